@@ -1,0 +1,107 @@
+"""The commands and their exit codes."""
+
+import queue
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated
+
+import structlog
+import typer
+
+from nakadipy.cli.exits import client_logs_errors, reporting_errors
+from nakadipy.cli.loading import load_handler
+from nakadipy.cli.local_run import run_local
+from nakadipy.cli.logs import LogFormat, LogLevel, configure_logging
+from nakadipy.client import NakadiClient
+from nakadipy.local import LocalNakadi
+from nakadipy.signals import next_item, stop_on_signals
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+log = structlog.get_logger("nakadipy")
+
+FormatOption = Annotated[
+    LogFormat, typer.Option(help="auto is text on a terminal, and JSON anywhere else.")
+]
+LevelOption = Annotated[LogLevel, typer.Option(help="The least severe level to log.")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"nakadipy {metadata.version('nakadipy')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _nakadipy(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Consume Nakadi subscriptions. Settings come from NAKADION_* variables, or from .env."""
+
+
+@app.command()
+def run(
+    target: Annotated[
+        str,
+        typer.Argument(
+            metavar="MODULE:HANDLER",
+            help="A Handler class, an instance or a function, found from the current folder.",
+        ),
+    ],
+    local: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="EVENTS",
+            help="Feed this file through the embedded broker, and end when all is committed. "
+            "JSON Lines or a JSON array, gzipped or not.",
+        ),
+    ] = None,
+    log_format: FormatOption = LogFormat.AUTO,
+    log_level: LevelOption = LogLevel.INFO,
+) -> None:
+    """Run a handler until it, or a signal, asks for a stop.
+
+    Example: nakadipy run app:Orders --local orders.jsonl
+    """
+    configure_logging(log_format, log_level)
+    with reporting_errors():
+        handler = load_handler(target)
+        if local is not None:
+            run_local(handler, local)
+            return
+        client = NakadiClient(handler)
+        with client_logs_errors():
+            client.run()
+
+
+@app.command()
+def serve(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free port.")] = 8080,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    event_type: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Create this event type at the start. Repeatable."),
+    ] = None,
+    partitions: Annotated[
+        int, typer.Option(min=1, max=100, help="Partitions of each such event type.")
+    ] = 1,
+    log_format: FormatOption = LogFormat.AUTO,
+    log_level: LevelOption = LogLevel.INFO,
+) -> None:
+    """Serve the embedded Nakadi: in memory, with no authentication, for development and tests.
+
+    Example: nakadipy serve --event-type orders --partitions 4
+    """
+    configure_logging(log_format, log_level)
+    signals: queue.SimpleQueue[str] = queue.SimpleQueue()
+    with reporting_errors(), stop_on_signals(signals.put), LocalNakadi(host, port) as nakadi:
+        for name in dict.fromkeys(event_type or ()):
+            nakadi.create_event_type(name, partitions=partitions)
+        log.info("the embedded Nakadi is listening", url=nakadi.url)
+        log.info("stopping", signal=next_item(signals))

@@ -1,0 +1,36 @@
+"""Ends the command with an error said once, and the exit code that goes with it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import structlog
+import typer
+
+from nakadipy.errors import NakadiError, SettingsError
+from nakadipy.worker.tracebacks import traceback_field
+
+_FAILURE = 1
+_BAD_USAGE = 2
+
+log = structlog.get_logger("nakadipy")
+
+
+@contextmanager
+def reporting_errors() -> Iterator[None]:
+    try:
+        yield
+    except SettingsError as error:
+        typer.echo(f"nakadipy: {error}", err=True)
+        raise typer.Exit(_BAD_USAGE) from None
+    except NakadiError as error:
+        log.error("failed", error=str(error), kind=type(error).__name__, **traceback_field(error))
+        raise typer.Exit(_FAILURE) from None
+
+
+@contextmanager
+def client_logs_errors() -> Iterator[None]:
+    """For `client.run()`, which has already logged whatever it raises."""
+    try:
+        yield
+    except Exception as error:
+        raise typer.Exit(_BAD_USAGE if isinstance(error, SettingsError) else _FAILURE) from None

@@ -1,0 +1,76 @@
+"""The command's logging: to standard error, readable on a terminal and JSON anywhere else."""
+
+import logging
+import os
+import sys
+from enum import StrEnum
+
+import structlog
+from structlog.typing import EventDict, Processor
+
+from nakadipy.text import printable
+
+
+class LogFormat(StrEnum):
+    AUTO = "auto"
+    TEXT = "text"
+    JSON = "json"
+
+
+class LogLevel(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            # Looked up each time, because the progress bar stands in for it while it shows.
+            sys.stderr.write(self.format(record) + "\n")
+            sys.stderr.flush()
+        except Exception:
+            self.handleError(record)
+
+
+def configure_logging(log_format: LogFormat, level: LogLevel) -> None:
+    """Also takes in what handlers and libraries log through the standard library."""
+    terminal = sys.stderr.isatty()
+    as_text = log_format is LogFormat.TEXT or (log_format is LogFormat.AUTO and terminal)
+    common: list[Processor] = [
+        structlog.contextvars.merge_contextvars,
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper("%H:%M:%S" if as_text else "iso", utc=not as_text),
+        structlog.processors.format_exc_info,
+    ]
+    render: list[Processor] = [structlog.processors.JSONRenderer()]
+    if as_text:
+        console = structlog.dev.ConsoleRenderer(
+            colors=terminal and not os.environ.get("NO_COLOR"),
+            sort_keys=False,
+            exception_formatter=structlog.dev.plain_traceback,
+        )
+        render = [_disarm, console]
+    handler = _Stderr()
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, *render],
+            foreign_pre_chain=common,
+        )
+    )
+    logging.basicConfig(handlers=[handler], level=level.upper(), force=True)
+    logging.captureWarnings(True)
+    structlog.configure(
+        processors=[*common, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
+        logger_factory=structlog.stdlib.LoggerFactory(),
+        wrapper_class=structlog.make_filtering_bound_logger(logging.getLogger().level),
+    )
+
+
+def _disarm(_logger: object, _method: str, line: EventDict) -> EventDict:
+    for key, value in line.items():
+        if isinstance(value, str):
+            parts = value.split("\n") if key == "exception" else [value]
+            line[key] = "\n".join(map(printable, parts))
+    return line

@@ -1,0 +1,140 @@
+"""An open stream as batches."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, Self, TypeVar, overload
+
+import msgspec
+import structlog
+from structlog.typing import FilteringBoundLogger
+
+from nakadipy.connector.decoding import decode_events, decoder_for
+from nakadipy.connector.framing import split_lines
+from nakadipy.connector.notes import closing_reason, reports_expired_events
+from nakadipy.connector.protocols import ByteStream
+from nakadipy.errors import ConnectionFailedError, UnparsableBatchError
+from nakadipy.model import CommitResult, Cursor
+from nakadipy.text import printable
+
+T = TypeVar("T")
+
+_MAX_NOTE_CHARS = 500
+# Only at the start of the line: further on, the same text could belong to an event.
+_LEADING_CURSOR = re.compile(rb'\s*\{\s*"cursor"\s*:\s*(\{[^{}]{1,4096}\})')
+
+
+class Batch(msgspec.Struct, frozen=True, gc=False):
+    """One line of a stream. Its events stay undecoded until they are asked for."""
+
+    cursor: Cursor
+    raw_events: Sequence[msgspec.Raw]
+    note: str | None = None
+
+    @overload
+    def events(self) -> list[dict[str, Any]]: ...
+    @overload
+    def events(self, event_class: type[T]) -> list[T]: ...
+    def events(self, event_class: Any = dict) -> list[Any]:
+        return decode_events(self.raw_events, decoder_for(event_class), self.cursor)
+
+
+class _Line(msgspec.Struct, gc=False):
+    cursor: Cursor
+    events: list[msgspec.Raw] | None = None
+    info: Any = None
+
+
+_decode_line = msgspec.json.Decoder(_Line).decode
+
+
+def read_batches(stream: ByteStream, line_limit: int, log: FilteringBoundLogger) -> Iterator[Batch]:
+    """Every line up to a closing one, keep-alives included: those have no events."""
+    for line in split_lines(stream, line_limit):
+        batch = _parse(line)
+        if batch.note is None:
+            yield batch
+            continue
+        if reports_expired_events(batch.note):
+            log.warning(
+                "events expired before they were read",
+                event_type=batch.cursor.event_type,
+                partition=batch.cursor.partition,
+                note=batch.note,
+            )
+        yield batch
+        # Nakadi now waits in silence for the last commits, so reading on would waste that chance.
+        if closing_reason(batch.note):
+            return
+
+
+def _parse(line: bytes) -> Batch:
+    try:
+        parsed = _decode_line(line)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        reason = "it is nested too deeply" if isinstance(error, RecursionError) else error
+        cursor = _salvage_cursor(line)
+        place = f"the line at {cursor}" if cursor else "a line of the stream"
+        raise UnparsableBatchError(f"{place} is not a batch: {reason}", cursor, line) from None
+    note = parsed.info.get("debug") if isinstance(parsed.info, dict) else None
+    note = printable(note, _MAX_NOTE_CHARS) if isinstance(note, str) else None
+    return Batch(parsed.cursor, parsed.events or (), note)
+
+
+def _salvage_cursor(line: bytes) -> Cursor | None:
+    if found := _LEADING_CURSOR.match(line):
+        with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            return msgspec.json.decode(found[1], type=Cursor)
+    return None
+
+
+class BatchStream:
+    """Iterate over it for batches, and commit them yourself. Iteration ends with the stream."""
+
+    def __init__(
+        self,
+        stream: ByteStream,
+        line_limit: int,
+        commit: Callable[[Sequence[Cursor]], list[CommitResult]],
+    ) -> None:
+        self.stream_id = stream.stream_id
+        self._stream = stream
+        self._commit = commit
+        # One iterator for good: after an error, a second loop must not resume past what was lost.
+        self._batches = self._with_events(
+            read_batches(stream, line_limit, structlog.get_logger("nakadipy"))
+        )
+        self._interrupted = False
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self._batches
+
+    def _with_events(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        try:
+            for batch in batches:
+                if self._interrupted:
+                    return
+                if batch.raw_events:
+                    yield batch
+        except ConnectionFailedError:
+            if not self._interrupted:
+                raise
+
+    def commit(self, *batches: Batch | Cursor) -> list[CommitResult]:
+        """Commit these batches and all before them on their partitions."""
+        cursors = [item.cursor if isinstance(item, Batch) else item for item in batches]
+        return self._commit(cursors) if cursors else []
+
+    def interrupt(self) -> None:
+        """End the iteration, from any thread."""
+        self._interrupted = True
+        self._stream.interrupt()
+
+    def close(self) -> None:
+        self._stream.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

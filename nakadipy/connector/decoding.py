@@ -1,0 +1,89 @@
+"""From an event's bytes to the type that the application asked for."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, get_args
+
+import msgspec
+import msgspec.inspect
+import pydantic
+
+from nakadipy.errors import EventDecodeError, SettingsError
+from nakadipy.model import Cursor
+from nakadipy.text import printable
+
+Decode: TypeAlias = Callable[[msgspec.Raw], Any]
+
+_MAX_REASON_CHARS = 500
+
+
+@functools.lru_cache(maxsize=256)
+def decoder_for(event_class: Any) -> Decode:
+    if event_class is bytes:
+        return bytes
+    try:
+        if _mentions_pydantic(event_class):
+            validate = pydantic.TypeAdapter(event_class).validate_json
+            return lambda raw: validate(bytes(raw))
+        if isinstance(msgspec.inspect.type_info(event_class), msgspec.inspect.CustomType):
+            raise TypeError("it does not declare its fields")
+        return msgspec.json.Decoder(event_class, dec_hook=_decode_nested_model).decode
+    except (TypeError, NameError, pydantic.PydanticUserError) as error:
+        raise SettingsError(
+            [
+                f"events cannot be decoded as {_name(event_class)}: {error}. Use a dataclass, "
+                "msgspec Struct, TypedDict, pydantic model, dict or bytes"
+            ]
+        ) from None
+
+
+def decode_events(raw_events: Sequence[msgspec.Raw], decode: Decode, cursor: Cursor) -> list[Any]:
+    events: list[Any] = []
+    try:
+        for raw in raw_events:
+            events.append(decode(raw))
+    except Exception as error:  # a type's own validators may raise anything
+        index = len(events)
+        reason = printable(_describe(error), _MAX_REASON_CHARS)
+    else:
+        return events
+    # Raised out here, because pydantic's error quotes the event, which may be confidential.
+    raise EventDecodeError(
+        f"event {index + 1} of {len(raw_events)} in the batch at {cursor} "
+        f"does not fit the event type: {reason}",
+        cursor,
+        index,
+        bytes(raw_events[index]),
+    )
+
+
+def _mentions_pydantic(annotation: Any) -> bool:
+    return hasattr(annotation, "__pydantic_validator__") or any(
+        map(_mentions_pydantic, get_args(annotation))
+    )
+
+
+def _decode_nested_model(annotation: Any, value: object) -> Any:
+    if not _mentions_pydantic(annotation):
+        raise TypeError(f"{_name(annotation)} cannot be decoded from JSON")
+    try:
+        return decoder_for(annotation)(msgspec.Raw(msgspec.json.encode(value)))
+    except pydantic.ValidationError as error:
+        raise ValueError(_describe(error)) from None
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, pydantic.ValidationError):
+        return "; ".join(
+            f"{fault['msg']} - at `{'.'.join(('$', *map(str, fault['loc'])))}`"
+            for fault in error.errors(include_input=False, include_url=False)
+        )
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply"
+    if isinstance(error, msgspec.DecodeError):
+        return str(error)
+    return f"{type(error).__name__}: {error}"
+
+
+def _name(annotation: Any) -> str:
+    return annotation.__name__ if isinstance(annotation, type) else repr(annotation)

@@ -1,0 +1,224 @@
+"""One HTTP request to Nakadi, with its token, flow id, timeouts and bounded reply."""
+
+import ssl
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import msgspec
+import requests
+import urllib3
+
+from nakadipy.connector import sockets
+from nakadipy.connector.framing import gunzip
+from nakadipy.connector.problems import error_kind, problem_detail, retry_after, safe_text
+from nakadipy.errors import (
+    CertificateError,
+    ClientError,
+    ConnectionFailedError,
+    InvalidResponseError,
+    SettingsError,
+    StreamSilentError,
+)
+from nakadipy.model import Token
+from nakadipy.text import without_credentials
+from nakadipy.tokens import TokenSource
+
+T = TypeVar("T")
+
+_READ_BYTES = 64 * 1024
+_MAX_PROBLEM_BYTES = 64 * 1024
+_MAX_REPLY_BYTES = 16 * 1024 * 1024
+_NETWORK_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError, OSError)
+
+
+class _Session(requests.Session):
+    def get_redirect_target(self, resp: requests.Response) -> None:
+        # Nakadi never redirects, and a token must not be led to another place.
+        return None
+
+
+class Reply:
+    """A response whose body is still to be read. Whoever gets one closes it."""
+
+    def __init__(
+        self, response: requests.Response, failure: str, flow_id: str, timeout: float
+    ) -> None:
+        self.status = response.status_code
+        self.headers = response.headers
+        self._response = response
+        self._failure = failure
+        self._flow_id = flow_id
+        self._timeout = timeout
+        self._interrupted = False
+
+    def pieces(self) -> Iterator[bytes]:
+        """The uncompressed body, as it arrives."""
+        if self.headers.get("Content-Encoding", "").lower() in ("gzip", "x-gzip"):
+            return gunzip(self._wire_pieces())
+        return self._wire_pieces()
+
+    def _wire_pieces(self) -> Iterator[bytes]:
+        # Not `stream()`: it waits for the CRLF that follows a chunk, and Jetty, Nakadi's web
+        # server, sends that only with the next chunk. Every batch would be a line late.
+        read = self._response.raw.read1
+        try:
+            while (piece := read(_READ_BYTES, decode_content=False)) and not self._interrupted:
+                yield piece
+        except _NETWORK_ERRORS as error:
+            if isinstance(error, urllib3.exceptions.ReadTimeoutError):
+                raise StreamSilentError(
+                    f"Nakadi sent nothing for {self._timeout:g} s", flow_id=self._flow_id
+                ) from None
+            raise ConnectionFailedError(
+                f"the connection broke: {type(_root_cause(error)).__name__}", flow_id=self._flow_id
+            ) from None
+
+    def set_timeout(self, seconds: float) -> None:
+        self._timeout = seconds
+        sockets.set_read_timeout(self._response.raw, seconds)
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+        sockets.interrupt(self._response.raw)
+
+    def close(self) -> None:
+        self._response.close()
+
+    def read(self, limit: int) -> bytes:
+        """The body, cut off soon after `limit` bytes. Closes the reply."""
+        body = bytearray()
+        deadline = time.monotonic() + self._timeout
+        try:
+            for piece in self.pieces():
+                body += piece
+                if len(body) > limit:
+                    break
+                if time.monotonic() > deadline:
+                    raise ConnectionFailedError(
+                        f"{self._failure}: the reply took over {self._timeout:g} s",
+                        flow_id=self._flow_id,
+                    )
+        finally:
+            self.close()
+        return bytes(body)
+
+    def decode(self, shape: type[T]) -> T:
+        try:
+            return msgspec.json.decode(self.read(_MAX_REPLY_BYTES), type=shape)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise self.error(InvalidResponseError, f"the reply is unreadable: {error}") from None
+
+    def error(self, kind: type[ClientError], detail: str) -> ClientError:
+        return kind(
+            self._failure,
+            status=self.status,
+            detail=detail,
+            flow_id=self._flow_id,
+            retry_after=retry_after(self.headers.get("Retry-After")),
+        )
+
+
+class Transport:
+    def __init__(
+        self,
+        host: str,
+        tokens: TokenSource,
+        *,
+        verify: bool | str | None,
+        cert: str | tuple[str, str] | None,
+        proxies: Mapping[str, str] | None,
+    ) -> None:
+        self._host = host
+        self._tokens = tokens
+        self._session = _Session()
+        adapter = sockets.SocketKeepingAdapter()
+        self._session.mount("http://", adapter)
+        self._session.mount("https://", adapter)
+        self._session.headers.update({"Accept-Encoding": "gzip", "User-Agent": "nakadipy"})
+        # Resolved once: requests would search the environment again for every commit.
+        self._options = self._session.merge_environment_settings(
+            host, dict(proxies or {}), True, verify, cert
+        )
+        self._session.trust_env = False
+
+    def send(
+        self,
+        method: str,
+        path: str,
+        *,
+        action: str,
+        timeout: float,
+        query: Mapping[str, Any] | None = None,
+        body: object = None,
+        headers: Mapping[str, str] | None = None,
+        kinds: Mapping[int, type[ClientError]] | None = None,
+    ) -> Reply:
+        """Try once, and raise unless the status is 2xx. `kinds` overrides what a status means."""
+        token = self._tokens.get_token()
+        flow_id = uuid.uuid4().hex
+        failure = f"cannot {action} at {self._host}"
+        headers = {**(headers or {}), "X-Flow-Id": flow_id}
+        if token is not None:
+            headers["Authorization"] = f"Bearer {token.reveal()}"
+        data = None
+        if body is not None:
+            data = msgspec.json.encode(body)
+            headers["Content-Type"] = "application/json"
+        try:
+            request = requests.Request(method, self._host + path, headers, data=data, params=query)
+            prepared = self._session.prepare_request(request)
+            response = self._session.send(prepared, timeout=timeout, **self._options)
+        except _NETWORK_ERRORS as error:
+            raise _unsent(error, failure, flow_id, timeout, token) from None
+        flow_id = safe_text(response.headers.get("X-Flow-Id") or flow_id, token)
+        reply = Reply(response, failure, flow_id, timeout)
+        if not 200 <= reply.status < 300:
+            kind = (kinds or {}).get(reply.status) or error_kind(reply.status)
+            raise reply.error(kind, _explanation(reply, token))
+        return reply
+
+    def close(self) -> None:
+        self._session.close()
+
+
+def _explanation(reply: Reply, token: Token | None) -> str:
+    body = b""
+    with suppress(ConnectionFailedError):  # the status says more than a broken body does
+        body = reply.read(_MAX_PROBLEM_BYTES)
+    if location := reply.headers.get("Location"):
+        target = without_credentials(location.partition("?")[0])
+        return safe_text(f"it redirects to {target}, and redirects are not followed", token)
+    return problem_detail(body, token)
+
+
+def _unsent(
+    error: Exception, failure: str, flow_id: str, timeout: float, token: Token | None
+) -> Exception:
+    cause = _root_cause(error)
+    reason = safe_text(without_credentials(str(cause) or type(cause).__name__), token)
+    # requests raises these before it connects: a malformed proxy URL, a missing CA file.
+    if isinstance(error, ValueError) or type(error) is OSError:
+        return SettingsError([f"{failure}: {reason}. Check the proxy and certificate settings"])
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return CertificateError(f"{failure}: {reason}", flow_id=flow_id)
+    if isinstance(error, requests.exceptions.SSLError) and "WRONG_VERSION_NUMBER" in reason:
+        return InvalidResponseError(f"{failure}: it does not speak HTTPS", flow_id=flow_id)
+    if isinstance(cause, TimeoutError):
+        reason = f"no answer within {timeout:g} s"
+    if isinstance(error, requests.exceptions.ProxyError):
+        reason = f"the proxy failed: {reason}"
+    return ConnectionFailedError(f"{failure}: {reason}", flow_id=flow_id)
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    """The socket's own complaint, from beneath the wrappers that requests and urllib3 add."""
+    while isinstance(error, requests.RequestException | urllib3.exceptions.HTTPError):
+        wrapped = (part for part in error.args if isinstance(part, BaseException))
+        inner = error.__cause__ or next(wrapped, None) or error.__context__
+        if inner is None:
+            break
+        error = inner
+    return error

@@ -1,0 +1,5 @@
+"""An embedded Nakadi, for development and tests. It keeps everything in memory."""
+
+from nakadipy.local.nakadi import LocalNakadi
+
+__all__ = ["LocalNakadi"]

@@ -1,0 +1,34 @@
+"""Which stream should have which partition."""
+
+from collections.abc import Collection, Mapping
+from typing import TypeAlias
+
+PartitionKey: TypeAlias = tuple[str, str]
+
+
+def assign(
+    holders: Mapping[PartitionKey, str | None],
+    in_transit: Collection[PartitionKey],
+    streams: Mapping[str, Collection[PartitionKey]],
+) -> dict[PartitionKey, str | None]:
+    """Share out the partitions, moving as few as possible.
+
+    `holders` says who has, or is about to get, each partition. `streams` has the partitions that
+    each stream named; one that named none takes an even share of the rest.
+    """
+    named = {key: stream for stream, keys in streams.items() for key in keys}
+    pool = [key for key in holders if key not in named]
+    automatic = sorted(stream for stream, keys in streams.items() if not keys)
+    if 0 < len(pool) < len(automatic):  # Nakadi skips a rebalance that would starve a stream
+        return {key: holder if holder in streams else None for key, holder in holders.items()}
+
+    result: dict[PartitionKey, str | None] = {**dict.fromkeys(pool), **named}
+    places: list[str] = []
+    for rank, stream in enumerate(automatic):
+        share = len(pool) // len(automatic) + (rank < len(pool) % len(automatic))
+        held = [key for key in pool if holders[key] == stream]
+        kept = sorted(held, key=lambda key: key in in_transit)[:share]
+        result.update(dict.fromkeys(kept, stream))
+        places += [stream] * (share - len(kept))
+    result.update(zip([key for key in pool if result[key] is None], places, strict=False))
+    return result

@@ -1,0 +1,228 @@
+"""The broker's state, behind one lock, with a method for each thing that a request can ask."""
+
+import threading
+import time
+import uuid
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from nakadipy.local import publishing
+from nakadipy.local.assignment import PartitionKey
+from nakadipy.local.event_types import MAX_PARTITIONS, EventType
+from nakadipy.local.log import PartitionLog
+from nakadipy.local.problems import ProblemError, choice, optional, required, strings
+from nakadipy.local.stream_options import StreamOptions
+from nakadipy.local.streams import State, Stream
+from nakadipy.local.subscriptions import Subscription
+
+
+class Broker:
+    def __init__(self) -> None:
+        self.changed = threading.Condition()
+        self._event_types: dict[str, EventType] = {}
+        self._subscriptions: dict[str, Subscription] = {}
+
+    def event_types(self) -> list[EventType]:
+        with self.changed:
+            return list(self._event_types.values())
+
+    def event_type(self, name: str, *, status: int = 404) -> EventType:
+        with self.changed:
+            if name not in self._event_types:
+                raise ProblemError(status, f'EventType "{name}" does not exist.')
+            return self._event_types[name]
+
+    def create_event_type(self, request: dict[str, Any]) -> None:
+        event_type = EventType(request, _timestamp())
+        with self.changed:
+            if self._event_types.setdefault(event_type.name, event_type) is not event_type:
+                raise ProblemError(409, f"EventType {event_type.name} already exists.")
+
+    def delete_event_type(self, name: str) -> None:
+        with self.changed:
+            self.event_type(name)
+            if any(name in sub.definition["event_types"] for sub in self._subscriptions.values()):
+                raise ProblemError(409, f"Can't remove event type {name}, as it has subscriptions")
+            del self._event_types[name]
+
+    def partitions(self, name: str) -> list[dict[str, str]]:
+        with self.changed:
+            return [log.describe() for log in self.event_type(name).logs.values()]
+
+    def publish(self, name: str, body: bytes, flow_id: str, partition: str | None = None) -> None:
+        """`partition` overrides the event type's strategy, which only a test has reason to do."""
+        event_type = self.event_type(name)
+        if partition is not None and partition not in event_type.logs:
+            raise ProblemError(422, f"non existing partition {partition}")
+        events = publishing.prepare(event_type, body, flow_id=flow_id, received_at=_timestamp())
+        self.append((event_type.logs[partition or chosen], event) for chosen, event in events)
+
+    def append(self, events: Iterable[tuple[PartitionLog, bytes]]) -> None:
+        with self.changed:
+            now = time.monotonic()
+            for log, event in events:
+                log.append(event, now)
+            self.changed.notify_all()
+
+    def subscription(self, subscription_id: str) -> Subscription:
+        with self.changed:
+            if subscription_id not in self._subscriptions:
+                raise ProblemError(404, f'Subscription with id "{subscription_id}" does not exist')
+            return self._subscriptions[subscription_id]
+
+    def create_subscription(self, request: dict[str, Any]) -> tuple[Subscription, bool]:
+        """The subscription, and whether it is new."""
+        identity = {
+            "owning_application": required(request, "owning_application", str),
+            "event_types": sorted(set(strings(request, "event_types"))),
+            "consumer_group": optional(request, "consumer_group", str) or "default",
+        }
+        read_from = choice(request, "read_from", ("end", "begin", "cursors"))
+        cursors: list[Any] = optional(request, "initial_cursors", list) or []
+        with self.changed:
+            for existing in self._subscriptions.values():
+                if identity.items() <= existing.definition.items():
+                    return existing, False
+            logs = self._logs_of(identity["event_types"])
+            positions = _initial_positions(cursors, logs) if read_from == "cursors" else {}
+            created_at = _timestamp()
+            definition = identity | {
+                "id": str(uuid.uuid4()),
+                "read_from": read_from,
+                "initial_cursors": cursors,
+                "created_at": created_at,
+                "updated_at": created_at,
+            }
+            subscription = Subscription(definition, logs, positions)
+            self._subscriptions[subscription.id] = subscription
+            return subscription, True
+
+    def delete_subscription(self, subscription_id: str) -> None:
+        with self.changed:
+            self.subscription(subscription_id).end_streams()
+            del self._subscriptions[subscription_id]
+            self.changed.notify_all()
+
+    def cursors(self, subscription_id: str) -> list[dict[str, str]]:
+        with self.changed:
+            return self.subscription(subscription_id).cursors()
+
+    def stats(self, subscription_id: str, *, time_lag: bool = False) -> list[dict[str, Any]]:
+        with self.changed:
+            return self.subscription(subscription_id).stats(time.monotonic(), time_lag=time_lag)
+
+    def commit(self, subscription_id: str, stream_id: str, items: list[Any]) -> list[bool]:
+        for index, item in enumerate(items):
+            for name in ("partition", "offset", "event_type"):
+                required(item, name, str, within=f"items[{index}].")
+            if optional(item, "cursor_token", str) is None:
+                raise ProblemError(422, f'Field "items[{index}].cursor_token" must not be null\n')
+        with self.changed:
+            positions = [self._position(item) for item in items]
+            if not positions:
+                raise ProblemError(422, "Cursors are empty")
+            subscription = self.subscription(subscription_id)
+            try:
+                uuid.UUID(stream_id)
+            except ValueError:
+                raise ProblemError(
+                    422, f"Stream id has to be valid UUID, but `{stream_id}` was provided"
+                ) from None
+            self.changed.notify_all()
+            return subscription.commit(stream_id, positions, time.monotonic())
+
+    def open_stream(self, subscription_id: str, options: StreamOptions) -> "OpenStream":
+        with self.changed:
+            subscription = self.subscription(subscription_id)
+            stream = subscription.open_stream(options, time.monotonic())
+            self.changed.notify_all()
+            return OpenStream(self.changed, subscription, stream)
+
+    def end_streams(self) -> None:
+        with self.changed:
+            for subscription in self._subscriptions.values():
+                subscription.end_streams()
+            self.changed.notify_all()
+
+    def _position(self, cursor: Mapping[str, str]) -> tuple[PartitionKey, int]:
+        name, partition = cursor["event_type"], cursor["partition"]
+        # An unknown partition is refused later, after the checks that Nakadi makes first.
+        log = self.event_type(name, status=422).logs.get(partition) or PartitionLog(name, partition)
+        return (name, partition), log.position_of(cursor["offset"])
+
+    def _logs_of(self, names: Iterable[str]) -> dict[PartitionKey, PartitionLog]:
+        if missing := [f"'{name}'" for name in names if name not in self._event_types]:
+            raise ProblemError(
+                422, f"Failed to create subscription, event type(s) not found: {', '.join(missing)}"
+            )
+        logs = [log for name in names for log in self._event_types[name].logs.values()]
+        if not logs:
+            raise ProblemError(422, 'Field "event_types" must contain at least one element\n')
+        if len(logs) > MAX_PARTITIONS:
+            raise ProblemError(
+                422,
+                f"total partition count for subscription is {len(logs)}, "
+                f"but the maximum partition count is {MAX_PARTITIONS}",
+            )
+        return {(log.event_type, log.partition): log for log in logs}
+
+
+class OpenStream:
+    """A stream, as the thread that writes its response sees it."""
+
+    def __init__(
+        self, changed: threading.Condition, subscription: Subscription, stream: Stream
+    ) -> None:
+        self.id = stream.id
+        self._changed = changed
+        self._subscription = subscription
+        self._stream = stream
+
+    def next_lines(self, timeout: float) -> bytes | None:
+        """Empty if nothing fell due in time, and None once the stream is over."""
+        with self._changed:
+            over = self.is_over()
+            now = time.monotonic()
+            lines = self._stream.take_lines(now)
+            if not lines and not over:
+                self._changed.wait(min(timeout, self._stream.next_event_at() - now))
+            return None if over and not lines else lines
+
+    def is_over(self) -> bool:
+        with self._changed:
+            if self._subscription.advance(time.monotonic()):
+                self._changed.notify_all()
+            return self._stream.state is State.CLOSED
+
+    def disconnected(self) -> None:
+        with self._changed:
+            self._stream.close_gracefully()
+            self.is_over()
+
+
+def _initial_positions(
+    cursors: list[Any], logs: Mapping[PartitionKey, PartitionLog]
+) -> dict[PartitionKey, int]:
+    offsets = {
+        (required(item, "event_type", str), required(item, "partition", str)): required(
+            item, "offset", str
+        )
+        for item in cursors
+    }
+    if logs.keys() - offsets.keys():
+        fault = "initial_cursors should contain cursors for all partitions of subscription"
+    elif offsets.keys() - logs.keys():
+        fault = "initial_cursors should contain cursors only for partitions of this subscription"
+    elif len(offsets) < len(cursors):
+        fault = "there should be no more than 1 cursor for each partition in initial_cursors"
+    else:
+        positions = {key: logs[key].position_of(offset) for key, offset in offsets.items()}
+        for key, position in positions.items():
+            logs[key].require_readable_after(position, 422)
+        return positions
+    raise ProblemError(422, fault)
+
+
+def _timestamp() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

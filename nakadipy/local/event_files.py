@@ -1,0 +1,185 @@
+"""Reads events from a file as people save them, in bounded memory.
+
+JSON Lines, a JSON array and pretty-printed objects are one grammar here: a run of objects, or of
+arrays of them.
+"""
+
+import codecs
+import gzip
+import io
+import json
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from nakadipy.errors import EventFileError, SettingsError
+from nakadipy.local.json_text import MAX_EVENT_BYTES, minify, read_value
+from nakadipy.text import detect_encoding, printable
+
+# The longest record, with room for the indentation that is taken out before publishing.
+_MAX_RECORD_CHARS = 4 * MAX_EVENT_BYTES
+_SIZE_RULE = f"Nakadi takes events of up to {MAX_EVENT_BYTES:,} bytes"
+_READ_BYTES = 256 * 1024
+_GZIP_MAGIC = b"\x1f\x8b"
+# Joined files leave a BOM between records, and old Windows tools a Ctrl-Z at the end.
+_BETWEEN_RECORDS = re.compile(r"[\s\ufeff\x1a]*")
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+class Record(NamedTuple):
+    line: int
+    event: bytes
+
+
+class EventFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self._file = path.open("rb")
+        except OSError as error:
+            raise SettingsError([f"cannot open {path}: {error.strerror}"]) from None
+        self._size = os.fstat(self._file.fileno()).st_size
+        self._pieces = self._decoded_pieces()
+        self._read_error: str | None = None
+        self._exhausted = False
+        self._text = ""
+        self._position = 0
+        self._chars_dropped = 0
+        self._share_buffered = 0.0
+        self._line = 1
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    @property
+    def share_read(self) -> float | None:
+        """About how much of the file has been yielded. None for a pipe."""
+        if not self._size:
+            return None
+        buffered = self._chars_dropped + len(self._text)
+        return self._share_buffered * (self._chars_dropped + self._position) / max(1, buffered)
+
+    def __iter__(self) -> Iterator[Record]:
+        while char := self._peek():
+            if char == "[":
+                yield from self._array()
+            else:
+                yield self._record()
+
+    def _array(self) -> Iterator[Record]:
+        self._position += 1
+        more = self._peek() != "]"
+        while more:
+            yield self._record()
+            if (char := self._peek()) not in (",", "]"):
+                raise self._fault(f"expected ',' or ']' after an event, but found {self._next()}")
+            more = char == ","
+            self._position += more
+        self._position += 1
+
+    def _record(self) -> Record:
+        if self._peek() != "{":
+            raise self._fault(
+                f"expected an event, which is a JSON object, but found {self._next()}. "
+                "The file must be JSON Lines or a JSON array"
+            )
+        start = self._position
+        try:
+            value, end = read_value(self._text, start)
+        except ValueError as error:
+            raise self._fault(self._why_unreadable(error)) from None
+        source = self._text[start:end]
+        try:
+            event = minify(source).encode()
+        except UnicodeEncodeError:
+            raise self._fault("the text is not valid UTF-8; save the file as UTF-8") from None
+        if _SURROGATE_ESCAPE.search(source) and not _is_unicode(value):
+            raise self._fault("a \\u escape is half of a surrogate pair; remove or complete it")
+        if len(event) > MAX_EVENT_BYTES:
+            raise self._fault(f"the event has {len(event):,} bytes; {_SIZE_RULE}")
+        record = Record(self._line, event)
+        self._move_to(end)
+        return record
+
+    def _why_unreadable(self, error: ValueError) -> str:
+        if not isinstance(error, json.JSONDecodeError):
+            return str(error)
+        ran_out = error.msg.startswith("Unterminated") or error.pos >= len(self._text) - 8
+        if ran_out and self._read_error:
+            return self._read_error
+        if ran_out and not self._exhausted:
+            return f"the record is over {_MAX_RECORD_CHARS:,} characters long; {_SIZE_RULE}"
+        line = self._line + self._text.count("\n", self._position, error.pos)
+        return (
+            f"the record that starts here is not valid JSON: {error.msg.removesuffix(' at')} "
+            f"at line {line}, column {error.colno}"
+        )
+
+    def _peek(self) -> str:
+        """Move to the next character that matters, and return it: nothing at the end."""
+        while True:
+            self._fill()
+            gap = _BETWEEN_RECORDS.match(self._text, self._position)
+            if gap is None or gap.end() == self._position:
+                break
+            self._move_to(gap.end())
+        if self._position == len(self._text) and self._read_error:
+            raise self._fault(self._read_error)
+        return self._text[self._position : self._position + 1]
+
+    def _move_to(self, position: int) -> None:
+        self._line += self._text.count("\n", self._position, position)
+        self._position = position
+
+    def _fill(self) -> None:
+        """Keep a whole record ahead, so that a failure to parse is never for want of text."""
+        if self._exhausted or len(self._text) - self._position > _MAX_RECORD_CHARS:
+            return
+        pieces = [self._text[self._position :]]
+        size = len(pieces[0])
+        while size < 2 * _MAX_RECORD_CHARS and not self._exhausted:
+            piece = next(self._pieces, None)
+            self._exhausted = piece is None
+            pieces.append(piece or "")
+            size += len(pieces[-1])
+        self._chars_dropped += self._position
+        self._text, self._position = "".join(pieces), 0
+        if self._size:
+            self._share_buffered = self._file.tell() / self._size
+
+    def _decoded_pieces(self) -> Iterator[str]:
+        # A fault is reported only when it is reached, so that the events before it still count.
+        try:
+            zipped = self._file.peek(2).startswith(_GZIP_MAGIC)
+            source = gzip.GzipFile(fileobj=self._file) if zipped else self._file
+            encoding = detect_encoding(source.peek(4)[:4])
+            errors = "surrogateescape" if encoding.startswith("utf-8") else "surrogatepass"
+            decoder = io.IncrementalNewlineDecoder(
+                codecs.getincrementaldecoder(encoding)(errors), translate=True
+            )
+            while piece := source.read1(_READ_BYTES):
+                yield decoder.decode(piece)
+            yield decoder.decode(b"", final=True)
+        except (OSError, EOFError, zlib.error, UnicodeError) as error:
+            self._read_error = f"the file is damaged or cut short ({error}); get a new copy"
+
+    def _next(self) -> str:
+        upcoming = self._text[self._position : self._position + 40].partition("\n")[0]
+        return f"'{printable(upcoming)}'" if upcoming else "the end of the file"
+
+    def _fault(self, reason: str) -> EventFileError:
+        return EventFileError(f"{self.path}, line {self._line}: {reason}")
+
+
+def _is_unicode(value: object) -> bool:
+    try:
+        json.dumps(value, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        return False
+    return True

@@ -1,0 +1,93 @@
+"""The embedded broker as users see it."""
+
+import json
+import threading
+import uuid
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from nakadipy.errors import SettingsError
+from nakadipy.local.broker import Broker
+from nakadipy.local.event_types import is_valid_name
+from nakadipy.local.server import Server
+
+
+class LocalNakadi:
+    """Serves Nakadi's API at `url` from `start()` to `close()`, or within a `with` block.
+
+    The other methods are short cuts for setting up a test. Port 0 picks a free one.
+    """
+
+    def __init__(self, host: str = "127.0.0.1", port: int = 0) -> None:
+        self._broker = Broker()
+        try:
+            self._server = Server(host, port, self._broker)
+        except OSError as error:
+            raise SettingsError(
+                [f"cannot listen on {host} port {port}: {error.strerror}. Choose another"]
+            ) from None
+        shown = f"[{host}]" if ":" in host else host
+        self.url = f"http://{shown}:{self._server.server_address[1]}"
+        self._thread = threading.Thread(
+            target=self._server.serve_forever, args=(0.05,), name="nakadipy-broker", daemon=True
+        )
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def close(self) -> None:
+        if self._thread.is_alive():
+            self._server.shutdown()
+            self._thread.join()
+        self._server.server_close()
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def create_event_type(self, name: str, *, partitions: int = 1) -> None:
+        """One that takes any JSON object, and delivers it unchanged."""
+        if not is_valid_name(name):
+            raise SettingsError(
+                [f"{name!r} cannot name an event type; start with a letter, as in shop.order-paid"]
+            )
+        self._broker.create_event_type(
+            {
+                "name": name,
+                "owning_application": "nakadipy",
+                "category": "undefined",
+                "schema": {"type": "json_schema", "schema": "{}"},
+                "default_statistic": {
+                    "messages_per_minute": 1,
+                    "message_size": 1,
+                    "read_parallelism": partitions,
+                    "write_parallelism": partitions,
+                },
+            }
+        )
+
+    def publish(
+        self,
+        event_type: str,
+        events: Iterable[Mapping[str, Any] | bytes],
+        *,
+        partition: str | None = None,
+    ) -> None:
+        texts = (item if isinstance(item, bytes) else json.dumps(item).encode() for item in events)
+        body = b"[" + b",".join(texts) + b"]"
+        self._broker.publish(event_type, body, uuid.uuid4().hex, partition)
+
+    def subscribe(self, *event_types: str) -> str:
+        """The id of a new subscription that reads from the beginning."""
+        subscription, _ = self._broker.create_subscription(
+            {
+                "owning_application": "nakadipy",
+                "event_types": list(event_types),
+                "consumer_group": uuid.uuid4().hex,
+                "read_from": "begin",
+            }
+        )
+        return subscription.id

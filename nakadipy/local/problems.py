@@ -1,0 +1,53 @@
+"""How the broker refuses a request, and the checks on fields that lead to it."""
+
+from collections.abc import Mapping, Sequence
+from http import HTTPStatus
+from typing import Any, TypeVar
+
+from nakadipy.errors import NakadiError
+
+T = TypeVar("T")
+
+
+class ProblemError(NakadiError):
+    """Answered as Nakadi's problem JSON, unless it has a `body` of its own."""
+
+    status: int
+
+    def __init__(self, status: int, detail: str, body: object = None) -> None:
+        super().__init__("the embedded Nakadi refused", status=status, detail=detail)
+        title = HTTPStatus(status).phrase
+        self.body = body or {"title": title, "status": status, "detail": detail}
+
+
+def optional(fields: object, name: str, kind: type[T]) -> T | None:
+    if not isinstance(fields, Mapping):
+        raise ProblemError(400, f'Expected a JSON object with the field "{name}"')
+    value = fields.get(name)
+    if value is not None and type(value) is not kind:
+        raise ProblemError(400, f'Field "{name}" has the wrong type')
+    return value
+
+
+def required(fields: object, name: str, kind: type[T], *, within: str = "") -> T:
+    value = optional(fields, name, kind)
+    if value is None:
+        raise ProblemError(422, f'Field "{within}{name}" must not be null\n')
+    if value == "":
+        raise ProblemError(422, f'Field "{within}{name}" must not be empty\n')
+    return value
+
+
+def strings(fields: object, name: str) -> list[str]:
+    values: list[Any] = optional(fields, name, list) or []
+    if not all(isinstance(value, str) for value in values):
+        raise ProblemError(400, f'Field "{name}" must hold strings')
+    return values
+
+
+def choice(fields: object, name: str, allowed: Sequence[str]) -> str:
+    """An enum field, in any case. The first allowed value is its default."""
+    value = (optional(fields, name, str) or allowed[0]).lower()
+    if value not in allowed:
+        raise ProblemError(400, f'Field "{name}" must be one of {", ".join(allowed)}')
+    return value

@@ -1,0 +1,64 @@
+"""The parameters of a request for a stream."""
+
+import random
+from dataclasses import dataclass
+from typing import Any, Self
+
+from nakadipy.local.assignment import PartitionKey
+from nakadipy.local.problems import ProblemError, optional, required
+
+_MAX_COMMIT_TIMEOUT = 60
+_MAX_STREAM_TIMEOUT = 4200
+
+
+@dataclass(frozen=True)
+class StreamOptions:
+    batch_limit: int
+    window: int
+    flush_timeout: int
+    timespan: int
+    stream_limit: int
+    stream_timeout: int
+    keep_alive_limit: int
+    commit_timeout: int
+    partitions: tuple[PartitionKey, ...]
+
+    @classmethod
+    def parse(cls, fields: dict[str, Any]) -> Self:
+        batch_limit = _integer(fields, "batch_limit", 1)
+        commit_timeout = _integer(fields, "commit_timeout", 0)
+        stream_timeout = _integer(fields, "stream_timeout", 0)
+        if batch_limit < 1:
+            raise ProblemError(422, "batch_limit can't be lower than 1")
+        if commit_timeout > _MAX_COMMIT_TIMEOUT:
+            raise ProblemError(422, f"commit_timeout can not be more than {_MAX_COMMIT_TIMEOUT}")
+        if commit_timeout < 0:
+            raise ProblemError(422, "commit_timeout can not be less than 0")
+        if not 0 < stream_timeout <= _MAX_STREAM_TIMEOUT:
+            stream_timeout = random.randrange(3000, _MAX_STREAM_TIMEOUT)
+        named: list[Any] = optional(fields, "partitions", list) or []
+        return cls(
+            batch_limit=batch_limit,
+            window=_integer(fields, "max_uncommitted_events", 10),
+            flush_timeout=_integer(fields, "batch_flush_timeout", 30),
+            timespan=_integer(fields, "batch_timespan", 0),
+            stream_limit=max(0, _integer(fields, "stream_limit", 0)),
+            stream_timeout=stream_timeout,
+            keep_alive_limit=_integer(fields, "stream_keep_alive_limit", 0),
+            commit_timeout=commit_timeout or _MAX_COMMIT_TIMEOUT,
+            partitions=tuple(
+                (required(item, "event_type", str), required(item, "partition", str))
+                for item in named
+            ),
+        )
+
+
+def _integer(fields: dict[str, Any], name: str, default: int) -> int:
+    value = fields.get(name)
+    try:
+        number = default if value is None else int(value)
+    except (ValueError, TypeError, OverflowError):
+        raise ProblemError(400, f"{name} must be a whole number") from None
+    if abs(number) >= 2**63:
+        raise ProblemError(400, f"{name} is out of range")
+    return number

@@ -1,0 +1,179 @@
+"""When a stream sends which line, and when it ends."""
+
+import math
+import uuid
+from collections.abc import Collection
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from nakadipy.local.json_text import dumps
+from nakadipy.local.log import PartitionLog, offset_text
+from nakadipy.local.stream_options import StreamOptions
+
+_BYTES_PER_TURN = 256 * 1024
+
+
+@dataclass(eq=False)
+class Slot:
+    """A subscription's view of one partition."""
+
+    log: PartitionLog
+    committed: int
+    owner: str | None = None
+    next_owner: str | None = None
+    hand_over_asked_at: float = math.inf
+    sent: int = -1
+    last_line_at: float = 0.0
+    keep_alives: int = 0
+
+    @property
+    def outstanding(self) -> int:
+        return max(0, self.sent - self.committed)
+
+    def give_to(self, stream_id: str | None, now: float) -> None:
+        self.owner, self.next_owner, self.hand_over_asked_at = stream_id, None, math.inf
+        self.sent, self.last_line_at, self.keep_alives = self.committed, now, 0
+
+    def cursor(self, position: int) -> dict[str, str]:
+        return {
+            "partition": self.log.partition,
+            "offset": offset_text(position),
+            "event_type": self.log.event_type,
+            "cursor_token": str(uuid.uuid4()),
+        }
+
+
+class State(Enum):
+    STREAMING = auto()
+    CLOSING = auto()
+    """Sends no more, but keeps its partitions and takes commits."""
+    CLOSED = auto()
+
+
+class Stream:
+    def __init__(self, options: StreamOptions, slots: Collection[Slot], now: float) -> None:
+        self.id = str(uuid.uuid4())
+        self.options = options
+        self.state = State.STREAMING
+        self._slots = slots
+        self._ends_at = now + options.stream_timeout
+        self._commit_deadline = math.inf
+        self._last_useful_at = now
+        self._sent_events = 0
+        self._committed_events = 0
+        self._started = False
+        self._outbox: list[bytes] = []
+
+    def advance(self, now: float) -> None:
+        """Apply the timeouts and limits. They hold whether or not the client is reading."""
+        owned = self._owned()
+        if self.state is State.STREAMING:
+            self._check_limits(owned, now)
+        settled = not any(slot.outstanding for slot in owned)
+        if self.state is State.CLOSING and (settled or now >= self._commit_deadline):
+            self.state = State.CLOSED
+
+    def take_lines(self, now: float) -> bytes:
+        if self.state is State.STREAMING:
+            self._send_due(now, flush=False)
+        lines, self._outbox = b"".join(self._outbox), []
+        return lines
+
+    def next_event_at(self) -> float:
+        """When time alone will next make a line due."""
+        if self.state is not State.STREAMING:
+            return math.inf
+        flushes = (slot.last_line_at + self.options.flush_timeout for slot in self._owned())
+        return min((self._ends_at, *flushes))
+
+    def record_commit(self, events: int, now: float) -> None:
+        self._committed_events += events
+        if self.state is State.STREAMING:
+            self._commit_deadline = now + self.options.commit_timeout
+
+    def close_gracefully(self, note: str | None = None) -> None:
+        if self.state is State.STREAMING:
+            if note is not None and (owned := self._owned()):
+                self._write(owned[0], [], note)
+            self.state = State.CLOSING
+
+    def _owned(self) -> list[Slot]:
+        return [slot for slot in self._slots if slot.owner == self.id]
+
+    def _check_limits(self, owned: list[Slot], now: float) -> None:
+        options = self.options
+        if owned or any(slot.next_owner == self.id for slot in self._slots):
+            self._last_useful_at = now
+        quiet = min((slot.keep_alives for slot in owned), default=0)
+        asked_at = min((slot.hand_over_asked_at for slot in owned), default=math.inf)
+        if any(slot.outstanding for slot in owned) and now >= self._commit_deadline:
+            self.close_gracefully("Commit timeout reached")
+        elif 0 < options.stream_limit <= self._committed_events:
+            self.close_gracefully(f"Stream limit in events reached: {self._committed_events}")
+        elif now >= self._ends_at:
+            self._send_due(now, flush=True)
+            self.close_gracefully("Stream timeout reached")
+        elif (
+            0 < options.keep_alive_limit <= quiet
+            or now >= asked_at + options.commit_timeout
+            or now >= self._last_useful_at + 2 * options.commit_timeout
+        ):
+            self.close_gracefully()
+
+    def _send_due(self, now: float, *, flush: bool) -> None:
+        slots = self._owned()
+        outstanding = sum(slot.outstanding for slot in slots)
+        size = 0
+        while slots and (flush or size < _BYTES_PER_TURN):
+            slot = slots.pop(0)
+            count = self._due(slot, self._room(outstanding), now, flush=flush)
+            if count is None:
+                continue
+            if count:
+                if not outstanding:
+                    self._commit_deadline = now + self.options.commit_timeout
+                outstanding += count
+                slots.append(slot)
+            size += self._send(slot, count, now)
+
+    def _room(self, outstanding: int) -> int:
+        room = self.options.window - outstanding
+        if self.options.stream_limit:
+            room = min(room, self.options.stream_limit - self._sent_events)
+        return max(0, room)
+
+    def _due(self, slot: Slot, room: int, now: float, *, flush: bool) -> int | None:
+        """How many events the partition sends now: 0 for a keep-alive, None for no line."""
+        options = self.options
+        waiting = 0 if slot.next_owner else max(0, slot.log.newest - slot.sent)
+        full = min(options.batch_limit, room)
+        if options.timespan > 0 and waiting and room:
+            span_end = slot.log.time_of(slot.sent + 1) + options.timespan
+            if (last := slot.log.last_before(span_end)) < slot.log.newest:
+                return last - slot.sent
+        if 0 < full <= waiting:
+            return full
+        if flush:
+            return min(full, waiting) or None
+        if now >= slot.last_line_at + options.flush_timeout:
+            return min(full, waiting)
+        return None
+
+    def _send(self, slot: Slot, count: int, now: float) -> int:
+        events = slot.log.read_after(slot.sent, count)
+        slot.sent += count
+        slot.last_line_at = now
+        slot.keep_alives = 0 if count else slot.keep_alives + 1
+        self._sent_events += count
+        return self._write(slot, events, None if self._started else "Stream started")
+
+    def _write(self, slot: Slot, events: list[bytes], note: str | None) -> int:
+        parts = [b'{"cursor":', dumps(slot.cursor(slot.sent)).encode()]
+        if events:
+            parts += [b',"events":[', b",".join(events), b"]"]
+        if note is not None:
+            parts += [b',"info":', dumps({"debug": note}).encode()]
+        line = b"".join((*parts, b"}\n"))
+        self._started = True
+        self._outbox.append(line)
+        return len(line)

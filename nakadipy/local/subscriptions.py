@@ -1,0 +1,171 @@
+"""A subscription: its cursors, its streams, and who owns what."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from nakadipy.local.assignment import PartitionKey, assign
+from nakadipy.local.log import PartitionLog
+from nakadipy.local.problems import ProblemError
+from nakadipy.local.stream_options import StreamOptions
+from nakadipy.local.streams import Slot, State, Stream
+
+
+class Subscription:
+    def __init__(
+        self,
+        definition: dict[str, Any],
+        logs: Mapping[PartitionKey, PartitionLog],
+        initial_positions: Mapping[PartitionKey, int],
+    ) -> None:
+        self.definition = definition
+        self.id: str = definition["id"]
+        self.slots: dict[PartitionKey, Slot] = {}
+        """Empty until the first stream, which is what fixes where `end` is."""
+        self._logs = dict(sorted(logs.items()))
+        self._initial_positions = initial_positions
+        self._streams: dict[str, Stream] = {}
+
+    def open_stream(self, options: StreamOptions, now: float) -> Stream:
+        self._check_named(options.partitions)
+        self.slots = self.slots or {
+            key: Slot(log, self._start_of(key)) for key, log in self._logs.items()
+        }
+        self.advance(now)
+        self._check_room(options.partitions)
+        for slot in self.slots.values():
+            slot.log.require_readable_after(slot.committed, 412)
+        stream = Stream(options, self.slots.values(), now)
+        self._streams[stream.id] = stream
+        self._rebalance(now)
+        return stream
+
+    def advance(self, now: float) -> bool:
+        """Let time act on every stream. Says whether partitions may have moved."""
+        for stream in self._streams.values():
+            stream.advance(now)
+        closed = [key for key, stream in self._streams.items() if stream.state is State.CLOSED]
+        for key in closed:
+            del self._streams[key]
+        if closed:
+            self._rebalance(now)
+        return bool(closed)
+
+    def commit(
+        self, stream_id: str, positions: Sequence[tuple[PartitionKey, int]], now: float
+    ) -> list[bool]:
+        """Whether each position moved its partition forward. One bad item refuses them all."""
+        self.advance(now)
+        stream = self._streams.get(stream_id)
+        if stream is None:
+            raise ProblemError(422, f"Session with stream id {stream_id} not found")
+        for (event_type, partition), position in positions:
+            if (event_type, partition) not in self.slots:
+                raise ProblemError(422, f"non existing partition {partition}")
+            if self.slots[event_type, partition].owner != stream_id:
+                raise ProblemError(
+                    422,
+                    f"Cursor T({event_type}:1:NULL)-P({partition})-O({position}) "
+                    f"cannot be committed with stream id {stream_id}",
+                )
+        moved = [self._move(stream, self.slots[key], position, now) for key, position in positions]
+        self._hand_over(now)
+        self.advance(now)
+        return moved
+
+    def end_streams(self) -> None:
+        for stream in self._streams.values():
+            stream.state = State.CLOSED
+
+    def cursors(self) -> list[dict[str, str]]:
+        return [slot.cursor(slot.committed) for slot in self.slots.values()]
+
+    def stats(self, now: float, *, time_lag: bool) -> list[dict[str, Any]]:
+        self.advance(now)
+        partitions: dict[str, list[dict[str, Any]]] = {}
+        for key in self._logs:
+            described = {"partition": key[1], "state": "unassigned", "stream_id": ""}
+            lag = self._slot_stats(self.slots[key], now, time_lag=time_lag) if self.slots else {}
+            partitions.setdefault(key[0], []).append(described | lag)
+        return [{"event_type": name, "partitions": items} for name, items in partitions.items()]
+
+    def _slot_stats(self, slot: Slot, now: float, *, time_lag: bool) -> dict[str, Any]:
+        lag = slot.log.newest - slot.committed
+        stats: dict[str, Any] = {"unconsumed_events": lag}
+        if time_lag:
+            age = now - slot.log.time_of(slot.committed + 1) if lag > 0 else 0
+            stats["consumer_lag_seconds"] = int(age)
+        if slot.owner is not None:
+            direct = self._streams[slot.owner].options.partitions
+            stats["state"] = "reassigning" if slot.next_owner else "assigned"
+            stats["stream_id"] = slot.owner
+            stats["assignment_type"] = "direct" if direct else "auto"
+        return stats
+
+    def _start_of(self, key: PartitionKey) -> int:
+        log = self._logs[key]
+        edge = log.oldest - 1 if self.definition["read_from"] == "begin" else log.newest
+        return self._initial_positions.get(key, edge)
+
+    def _check_named(self, named: Sequence[PartitionKey]) -> None:
+        if len(set(named)) < len(named):
+            raise ProblemError(422, "Duplicated partition specified")
+        if foreign := [key for key in named if key not in self._logs]:
+            raise ProblemError(
+                422,
+                "Wrong partitions specified - some partitions don't belong to subscription: "
+                + _listed(foreign),
+            )
+
+    def _check_room(self, named: Sequence[PartitionKey]) -> None:
+        requests = [stream.options.partitions for stream in self._streams.values()]
+        taken = {key for keys in requests for key in keys}
+        if overlap := [key for key in named if key in taken]:
+            raise ProblemError(
+                409,
+                "The following partitions are already requested by other stream(s) "
+                f"of this subscription: {_listed(overlap)}",
+            )
+        if not named and requests.count(()) >= len(self._logs) - len(taken):
+            raise ProblemError(
+                409,
+                f"No free slots for streaming available for subscription {self.id}. "
+                f"Total slots: {len(self._logs)}",
+            )
+
+    def _move(self, stream: Stream, slot: Slot, position: int, now: float) -> bool:
+        if position <= slot.committed:
+            return False
+        stream.record_commit(position - slot.committed, now)
+        slot.committed = position
+        slot.sent = max(slot.sent, position)
+        if position > slot.log.newest:
+            stream.state = State.CLOSED
+        return True
+
+    def _rebalance(self, now: float) -> None:
+        plan = assign(
+            {key: slot.next_owner or slot.owner for key, slot in self.slots.items()},
+            {key for key, slot in self.slots.items() if slot.next_owner},
+            {stream.id: stream.options.partitions for stream in self._streams.values()},
+        )
+        for key, holder in plan.items():
+            slot = self.slots[key]
+            if slot.owner not in self._streams:
+                slot.give_to(holder, now)
+            elif holder in (slot.owner, None):
+                slot.next_owner, slot.hand_over_asked_at = None, float("inf")
+            else:
+                slot.next_owner, slot.hand_over_asked_at = holder, min(slot.hand_over_asked_at, now)
+        self._hand_over(now)
+
+    def _hand_over(self, now: float) -> None:
+        for slot in self.slots.values():
+            if slot.next_owner and not slot.outstanding:
+                slot.give_to(slot.next_owner, now)
+
+
+def _listed(keys: Sequence[PartitionKey]) -> str:
+    return ", ".join(
+        f"EventTypePartition{{eventType='{event_type}', partition='{partition}'}}"
+        for event_type, partition in keys
+    )

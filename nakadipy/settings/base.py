@@ -1,0 +1,137 @@
+"""How a group of settings is loaded, and how its faults are reported."""
+
+import functools
+import re
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+import structlog
+from pydantic import ValidationError
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from nakadipy.errors import SettingsError
+from nakadipy.settings.variables import PREFIX, Variable, from_env_file, from_environment
+from nakadipy.text import nearest, printable
+
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
+
+OTHER_SPELLINGS = {
+    "nakadi_base_url": "nakadi_host",
+    "max_uncommited_events": "max_uncommitted_events",
+}
+# Kept for settings that this version does not have, so they are not taken for misspellings.
+_RESERVED_PREFIXES = ("kafka_", "oauth_")
+_URL_SECRETS = re.compile(r"(?<=[?#]).+|(?:(?<=://)|^(?!\w+://)).*(?=@)", re.DOTALL)
+
+log = structlog.get_logger("nakadipy")
+
+
+class ContradictionError(ValueError):
+    """Raised by a validator whose message says more than the field's description."""
+
+
+class SettingsGroup(BaseSettings):
+    """A field's `description` completes the sentence "expected ..." in an error."""
+
+    model_config = SettingsConfigDict(frozen=True, hide_input_in_errors=True)
+
+    def __init__(self, **values: Any) -> None:
+        problems: list[str] = []
+        variables = self._own_variables(problems)
+        given = {OTHER_SPELLINGS.get(name, name): value for name, value in values.items()}
+        variables = {name: found for name, found in variables.items() if name not in given}
+        given |= {name: variable.value for name, variable in variables.items()}
+        try:
+            super().__init__(**given)
+        except ValidationError as error:
+            lines = (self._explain(fault, given, variables) for fault in error.errors())
+            problems.extend(dict.fromkeys(lines))
+        # Raised out here, so that pydantic's error, which holds the values, is not chained to it.
+        if problems:
+            raise SettingsError(problems)
+        for caution in self._cautions():
+            _warn_once(caution)
+
+    @classmethod
+    def from_env(cls) -> Self:
+        return cls()
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        # The stock sources forget how and where a variable was written, which an error must say.
+        return (init_settings,)
+
+    def _cautions(self) -> Iterator[str]:
+        """Settings that are legal, but will not do what the user hopes."""
+        return iter(())
+
+    @classmethod
+    def _own_variables(cls, problems: list[str]) -> dict[str, Variable]:
+        own: dict[str, Variable] = {}
+        for variable in (*from_env_file(problems), *from_environment()):
+            name = OTHER_SPELLINGS.get(variable.setting, variable.setting)
+            if name not in cls.model_fields:
+                _warn_if_unknown(variable)
+                continue
+            rival = own.get(name, variable)
+            if rival.in_env_file == variable.in_env_file and rival.value != variable.value:
+                problems.append(f"{rival.name} and {variable.name} are one setting; set only one")
+            own[name] = variable
+        return own
+
+    @classmethod
+    def _explain(
+        cls, fault: "ErrorDetails", given: Mapping[str, object], variables: Mapping[str, Variable]
+    ) -> str:
+        name = str(fault["loc"][0])
+        if name not in cls.model_fields:
+            guess = nearest(name, cls.model_fields)
+            return f"{name} is not one of {cls.__name__}" + (f"; try {guess}" if guess else "")
+        cause = fault.get("ctx", {}).get("error")
+        reason = f"expected {cls.model_fields[name].description}"
+        if isinstance(cause, ContradictionError):
+            reason = str(cause)
+        if name not in given:
+            return f"{PREFIX}{name.upper()} is not set: {reason}"
+        shown = _shown(name, given[name])
+        if variable := variables.get(name):
+            return f"{variable.name}={shown}{' (in .env)' * variable.in_env_file}: {reason}"
+        return f"{name}={shown} ({PREFIX}{name.upper()}, given in code): {reason}"
+
+
+def _shown(name: str, value: object) -> str:
+    if name == "access_token_fixed":
+        return "***"
+    if name == "nakadi_host":
+        value = _URL_SECRETS.sub("***", str(value))
+    return printable(repr(value), limit=120)
+
+
+def _warn_if_unknown(variable: Variable) -> None:
+    known = {name for group in SettingsGroup.__subclasses__() for name in _names(group)}
+    known |= OTHER_SPELLINGS.keys()
+    if variable.setting in known or variable.setting.startswith(_RESERVED_PREFIXES):
+        return
+    guess = nearest(variable.setting, known)
+    advice = f"; did you mean {PREFIX}{guess.upper()}?" if guess else ""
+    _warn_once(f"{printable(variable.name)} is not a setting, and is ignored{advice}")
+
+
+def _names(group: type[SettingsGroup]) -> Iterator[str]:
+    yield from group.model_fields
+    for subgroup in group.__subclasses__():
+        yield from _names(subgroup)
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    # Each group reads the same variables, and a process may load many.
+    log.warning(message)

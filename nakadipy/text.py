@@ -1,0 +1,42 @@
+"""Text from outside: reading it as people save it, and showing it safely."""
+
+import codecs
+import difflib
+import re
+from collections.abc import Iterable
+
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
+
+
+def detect_encoding(head: bytes) -> str:
+    """The codec for a file that starts with these bytes and, past any BOM, with ASCII."""
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if len(head) >= 2 and (head[0] == 0) != (head[1] == 0):
+        return "utf-16-be" if head[0] == 0 else "utf-16-le"
+    return "utf-8-sig"
+
+
+def decode_saved_text(content: bytes) -> str:
+    return content.decode(detect_encoding(content), errors="replace")
+
+
+def printable(text: str, limit: int | None = None) -> str:
+    """Spell out control characters, so that the text cannot drive a terminal or forge a line."""
+    if limit is not None and len(text) > limit:
+        text = text[:limit] + "..."
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def without_credentials(text: str) -> str:
+    """Hide the user and password of every URL in the text."""
+    return _URL_CREDENTIALS.sub("***@", text)
+
+
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    matches = difflib.get_close_matches(name, list(known), n=1, cutoff=0.5)
+    return matches[0] if matches else None

@@ -1,0 +1,86 @@
+"""Why a stream ended, and what that says about its health."""
+
+from collections import Counter
+from dataclasses import dataclass
+from enum import StrEnum
+
+from nakadipy.connector.batches import Batch
+from nakadipy.connector.notes import closing_reason
+from nakadipy.model import StreamParameters
+
+_QUIET_PROOF_SECS = 0.5
+_LONG_LIFE_SECS = 60.0
+
+
+class Reason(StrEnum):
+    STREAM_TIMEOUT = "stream_timeout"
+    STREAM_LIMIT = "stream_limit"
+    KEEP_ALIVE_LIMIT = "keep_alive_limit"
+    CLOSED_BY_SERVER = "closed_by_server"
+    CURSORS_RESET = "cursors_reset"
+    RECONNECT_REQUESTED = "reconnect_requested"
+    STOPPING = "stopping"
+
+    COMMIT_TIMEOUT = "commit_timeout"
+    BLOCKED = "blocked"
+    CONNECTION_LOST = "connection_lost"
+    SILENCE = "silence"
+    COMMIT_REJECTED = "commit_rejected"
+    COMMIT_FAILED = "commit_failed"
+    BATCH_FAILED = "batch_failed"
+    CLIENT_FAILED = "client_failed"
+
+
+BOUNDS = frozenset({Reason.STREAM_TIMEOUT, Reason.STREAM_LIMIT, Reason.KEEP_ALIVE_LIMIT})
+"""The stream ran for as long as it was asked to."""
+ROUTINE = BOUNDS | {
+    Reason.CLOSED_BY_SERVER,
+    Reason.CURSORS_RESET,
+    Reason.RECONNECT_REQUESTED,
+    Reason.STOPPING,
+}
+STILL_TAKES_COMMITS = frozenset({Reason.STREAM_TIMEOUT, Reason.STREAM_LIMIT, Reason.CURSORS_RESET})
+"""After announcing one of these, Nakadi waits for what is outstanding to be committed."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    reason: Reason
+    detail: str | None = None
+
+
+class StreamHistory:
+    """Follows a stream's lines, to explain its end."""
+
+    def __init__(self, parameters: StreamParameters, now: float) -> None:
+        self._parameters = parameters
+        self._opened_at = now
+        self._last_note: str | None = None
+        self._events = 0
+        self._keep_alives_in_a_row: Counter[tuple[str, str]] = Counter()
+
+    def record(self, batch: Batch) -> None:
+        key = (batch.cursor.event_type, batch.cursor.partition)
+        self._last_note = batch.note
+        if batch.raw_events:
+            self._events += len(batch.raw_events)
+            self._keep_alives_in_a_row[key] = 0
+        else:
+            self._keep_alives_in_a_row[key] += 1
+
+    def explain_end(self) -> Ending:
+        """For a stream whose lines ran out. Nakadi ends one in the same way after an error."""
+        if announced := closing_reason(self._last_note):
+            return Ending(Reason(announced), self._last_note)
+        if 0 < (self._parameters.stream_limit or 0) <= self._events:
+            return Ending(Reason.STREAM_LIMIT)
+        quiet = min(self._keep_alives_in_a_row.values(), default=0)
+        if 0 < (self._parameters.stream_keep_alive_limit or 0) <= quiet:
+            return Ending(Reason.KEEP_ALIVE_LIMIT)
+        return Ending(Reason.CLOSED_BY_SERVER)
+
+    def proved_healthy(self, *, committed: int, now: float) -> bool:
+        """Connecting proves nothing: a poison batch or a sick server would make a tight loop."""
+        age = now - self._opened_at
+        idled = not self._events and bool(self._keep_alives_in_a_row) and age >= _QUIET_PROOF_SECS
+        return committed > 0 or idled or age >= _LONG_LIFE_SECS

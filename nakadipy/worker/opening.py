@@ -1,0 +1,70 @@
+"""Gets a stream, standing by for as long as there is none to be had."""
+
+import functools
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from tenacity import RetryCallState, Retrying, retry_if_exception_type
+
+from nakadipy.connector import ByteStream
+from nakadipy.connector.http import resolve_subscription
+from nakadipy.connector.retries import Backoff, Patience, last_error
+from nakadipy.errors import ConflictError, NoSubscriptionError
+from nakadipy.model import SubscriptionId
+from nakadipy.worker.context import Context, Reminder
+from nakadipy.worker.waiting import Waiter
+from nakadipy.worker.watchdog import Watchdog
+
+T = TypeVar("T")
+
+_STANDBY_CAP_SECS = 3.0
+
+
+class Opener:
+    def __init__(self, context: Context, waiter: Waiter, watchdog: Watchdog) -> None:
+        self.subscription_id: SubscriptionId | None = None
+        self.patience = Patience(context.settings.auth_retry_secs, time.monotonic)
+        self._context = context
+        self._waiter = waiter
+        self._watchdog = watchdog
+
+    def open(self) -> tuple[SubscriptionId, ByteStream]:
+        """Standing by is no failure, so it keeps its own backoff, apart from the loop's."""
+        settings = self._context.settings
+        missing = (NoSubscriptionError,) if settings.wait_for_subscription else ()
+        standing_by = Retrying(
+            retry=retry_if_exception_type((ConflictError, *missing)),
+            wait=Backoff(first=0.1, cap=min(_STANDBY_CAP_SECS, settings.max_backoff_secs)),
+            sleep=self._waiter.sleep,
+            before_sleep=functools.partial(self._stand_by, Reminder()),
+        )
+        return standing_by(self._open_once)
+
+    def _open_once(self) -> tuple[SubscriptionId, ByteStream]:
+        context = self._context
+        if self.subscription_id is None:
+            self.subscription_id = self._request(
+                functools.partial(resolve_subscription, context.connector, context.settings)
+            )
+            context.log = context.log.bind(subscription_id=self.subscription_id)
+        parameters = context.settings.stream_parameters()
+        read = functools.partial(context.connector.read, self.subscription_id, parameters)
+        stream = self._request(read, discard=lambda late: late.close())
+        self.patience.succeeded()
+        return self.subscription_id, stream
+
+    def _request(self, request: Callable[[], T], discard: Callable[[T], None] | None = None) -> T:
+        name = "the token provider or the request for a stream"
+        return self._waiter.call(lambda: self._watchdog.watch(name, None, request), discard)
+
+    def _stand_by(self, reminder: Reminder, state: RetryCallState) -> None:
+        self.patience.succeeded()  # to get this answer, we had to be let in
+        if reminder.due():
+            error = last_error(state)
+            wanted = "a free slot" if isinstance(error, ConflictError) else "the subscription"
+            self._context.log.info(
+                f"waiting for {wanted}",
+                detail=getattr(error, "detail", None),
+                seconds=round(state.seconds_since_start or 0),
+            )

@@ -1,0 +1,31 @@
+"""Which errors deserve a traceback in the log, and which part of it."""
+
+import traceback
+from pathlib import Path
+
+from nakadipy.errors import HandlerError, NakadiError
+from nakadipy.text import printable
+
+_PACKAGE = Path(__file__).parent.parent
+
+
+def traceback_field(error: BaseException | None) -> dict[str, str]:
+    """The `exception` of a log line: the user's own frames, or nothing for an expected error.
+
+    As text, because some renderers would print each frame's variables, secrets included.
+    """
+    if isinstance(error, HandlerError):
+        error = error.__cause__
+    elif isinstance(error, NakadiError):
+        error = None
+    if error is None:
+        return {}
+    frames = error.__traceback__
+    while frames and _is_ours(frames.tb_frame.f_code.co_filename):
+        frames = frames.tb_next
+    text = "".join(traceback.format_exception(type(error), error, frames or error.__traceback__))
+    return {"exception": "\n".join(map(printable, text.rstrip().split("\n")))}
+
+
+def _is_ours(filename: str) -> bool:
+    return Path(filename).is_relative_to(_PACKAGE) or filename.startswith("<frozen importlib")

@@ -1,0 +1,106 @@
+"""Says why nothing moves, from a thread of its own: the stuck thread cannot."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ParamSpec, TypeVar
+
+from nakadipy.model import Cursor
+from nakadipy.worker.context import Context
+from nakadipy.worker.session import SLOW_HANDLER_ADVICE, Session
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_SHARE_BEFORE_WARNING = 0.7
+_SLOW_CALL_SECS = 30.0
+_REPEAT_SECS = 60.0
+
+
+@dataclass(slots=True, eq=False)
+class _Call:
+    name: str
+    cursor: Cursor | None
+    started_at: float
+    warn_after: float
+
+
+class Watchdog:
+    def __init__(self, context: Context) -> None:
+        self.session: Session | None = None
+        self._context = context
+        self._timeout = context.settings.commit_timeout
+        self._warn_after = min(self._timeout * _SHARE_BEFORE_WARNING, _SLOW_CALL_SECS)
+        self._calls: set[_Call] = set()
+        self._last_warning = (0.0, 0.0)
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="nakadipy-watchdog", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def watch(
+        self,
+        name: str,
+        cursor: Cursor | None,
+        function: Callable[P, T],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T:
+        """Call code that might never return. `cursor` is the batch that waits for it, if any."""
+        call = _Call(name, cursor, time.monotonic(), self._warn_after)
+        self._calls.add(call)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self._calls.remove(call)
+
+    def _run(self) -> None:
+        while not self._closed.wait(min(1.0, self._timeout / 10)):
+            now = time.monotonic()
+            calls = self._calls.copy()
+            for call in calls:
+                self._check_call(call, now)
+            if (session := self.session) is not None and session.ending is None:
+                self._check_deadline(session, now, handling=any(call.cursor for call in calls))
+
+    def _check_call(self, call: _Call, now: float) -> None:
+        seconds = now - call.started_at
+        if seconds < call.warn_after:
+            return
+        call.warn_after += _REPEAT_SECS
+        if call.cursor is None:
+            self._context.log.warning(f"{call.name} has not returned", seconds=round(seconds, 1))
+            return
+        self._context.log.warning(
+            "the handler is slow; past the commit timeout, Nakadi sends this batch again",
+            cursor=str(call.cursor),
+            seconds=round(seconds, 1),
+            commit_timeout=self._timeout,
+            advice=SLOW_HANDLER_ADVICE,
+        )
+
+    def _check_deadline(self, session: Session, now: float, *, handling: bool) -> None:
+        ledger = session.ledger
+        deadline = ledger.deadline
+        near = deadline - now <= self._timeout * (1 - _SHARE_BEFORE_WARNING)
+        warning = (deadline, max(0.0, now - deadline) // _REPEAT_SECS)
+        if not near or warning == self._last_warning or (handling and not ledger.held):
+            return
+        self._last_warning = warning
+        log = session.log.bind(seconds_left=round(deadline - now, 1), commit_timeout=self._timeout)
+        if ledger.held:
+            log.warning(
+                "batches held back by CONTINUE_NO_CHECKPOINT near the commit timeout, "
+                "after which Nakadi sends them again",
+                held_events=ledger.held,
+                advice="call checkpoint() from on_tick, well within NAKADION_COMMIT_TIMEOUT_SECS",
+            )
+        else:
+            log.warning("a commit is overdue", uncommitted_events=ledger.uncommitted)
