@@ -37,9 +37,7 @@ def _import(name: str) -> ModuleType:
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise SettingsError(
-                [
-                    f"there is no module {name} in {folder}, nor installed; run from its folder"
-                ]
+                [f"there is no module {name} in {folder}, nor installed; run from its folder"]
             ) from None
         if isinstance(error, SettingsError):
             raise

@@ -36,6 +36,11 @@ def last_error(state: RetryCallState) -> BaseException | None:
     return state.outcome.exception() if state.outcome else None
 
 
+def retry_fields(state: RetryCallState) -> dict[str, float]:
+    """For the log line that announces a wait."""
+    return {"attempt": state.attempt_number, "wait_secs": round(state.upcoming_sleep, 2)}
+
+
 class Backoff(wait_base):
     """Doubles up to a cap, with jitter, and waits longer if the server asks for that."""
 

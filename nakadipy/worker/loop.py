@@ -9,7 +9,7 @@ from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_at
 from nakadipy.connector import Batch
 from nakadipy.connector.batches import read_batches
 from nakadipy.connector.notes import reports_expired_events
-from nakadipy.connector.retries import Backoff, Patience, jittered, last_error
+from nakadipy.connector.retries import Backoff, Patience, jittered, last_error, retry_fields
 from nakadipy.errors import (
     ConnectionFailedError,
     NakadiError,
@@ -227,9 +227,7 @@ class SessionLoop:
 
     def _log_backoff(self, state: RetryCallState) -> None:
         error = last_error(state)
-        log = self._context.log.bind(
-            attempt=state.attempt_number, wait_secs=round(state.upcoming_sleep, 2)
-        )
+        log = self._context.log.bind(**retry_fields(state))
         if isinstance(error, _UnhealthyStreamError):
             log.info("reconnecting after a wait")
         else:

@@ -11,7 +11,7 @@ from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_at
 
 from nakadipy.connector import Batch
 from nakadipy.connector.decoding import decode_events
-from nakadipy.connector.retries import Backoff, last_error
+from nakadipy.connector.retries import Backoff, last_error, retry_fields
 from nakadipy.errors import (
     AbortedError,
     EventDecodeError,
@@ -164,7 +164,7 @@ class SequentialWorker:
 
     def _log_retry(self, session: Session, state: RetryCallState) -> None:
         error = last_error(state)
-        log = session.log.bind(error=str(error), attempt=state.attempt_number)
+        log = session.log.bind(error=str(error), **retry_fields(state))
         # Otherwise the traceback comes with the error that ends the client.
         if self._retries_for_ever and state.attempt_number == 1:
             log = log.bind(**traceback_field(error))

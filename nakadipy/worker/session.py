@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tenacity import RetryCallState, Retrying, retry_if_exception
 
 from nakadipy.connector import Batch, ByteStream
-from nakadipy.connector.retries import Backoff, Patience, last_error
+from nakadipy.connector.retries import Backoff, Patience, last_error, retry_fields
 from nakadipy.errors import CursorUnprocessableError, NakadiError, StreamGoneError
 from nakadipy.model import CommitResult, Cursor, SubscriptionId
 from nakadipy.worker.context import Context, Reminder
@@ -171,5 +171,5 @@ class Session:
 
     def _log_retry(self, state: RetryCallState) -> None:
         self.log.warning(
-            "commit failed; retrying", error=str(last_error(state)), attempt=state.attempt_number
+            "commit failed; retrying", error=str(last_error(state)), **retry_fields(state)
         )

@@ -1,0 +1,99 @@
+import os
+import threading
+
+import hypothesis
+import pytest
+import structlog
+
+from nakadipy import NakadiClient, NakadiError, Settings
+from nakadipy.local import LocalNakadi
+from nakadipy.settings import base
+from tests.support.command import Command
+from tests.support.scripted import SUBSCRIPTION, ScriptedNakadi
+from tests.support.waiting import wait_until
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(monkeypatch, tmp_path):
+    """No variable or .env of the developer's reaches a test, and no thread outlives one."""
+    for name in os.environ:
+        if name.upper().startswith("NAKADION_") or name.upper().endswith("_PROXY"):
+            monkeypatch.delenv(name)
+    monkeypatch.chdir(tmp_path)
+    base._warn_once.cache_clear()
+    yield
+    wait_until(lambda: not [t for t in threading.enumerate() if t.name.startswith("nakadipy")])
+
+
+class Logs:
+    def __init__(self, lines):
+        self.lines = lines
+
+    def saying(self, text):
+        return [line for line in self.lines if text in line["event"]]
+
+    def wait_for(self, text):
+        return wait_until(lambda: self.saying(text))[0]
+
+    @property
+    def problems(self):
+        return [line for line in self.lines if line["log_level"] in ("warning", "error")]
+
+    @property
+    def reasons(self):
+        return [line["reason"] for line in self.saying("stream ended")]
+
+
+@pytest.fixture(autouse=True)
+def logs():
+    with structlog.testing.capture_logs() as lines:
+        yield Logs(lines)
+
+
+@pytest.fixture
+def server():
+    with ScriptedNakadi() as scripted:
+        yield scripted
+
+
+@pytest.fixture
+def nakadi():
+    with LocalNakadi() as local:
+        yield local
+
+
+@pytest.fixture
+def start(server):
+    """Starts a client, of the scripted server unless told otherwise, and stops it afterwards."""
+    clients = []
+
+    def start_client(handler, *, token_provider=None, event_class=None, **settings):
+        settings = {"nakadi_host": server.url, "subscription_id": SUBSCRIPTION} | settings
+        client = NakadiClient(
+            handler,
+            settings=Settings(**settings),
+            token_provider=token_provider,
+            event_class=event_class,
+        )
+        clients.append(client)
+        client.start()
+        return client
+
+    yield start_client
+    running = [client for client in clients if client.is_running]
+    for client in running:
+        client.stop()
+    for client in running:
+        try:
+            assert client.join(20)
+        except NakadiError as error:
+            pytest.fail(f"a client failed after its test: {error}")
+
+
+@pytest.fixture
+def command(tmp_path):
+    with Command(tmp_path) as runner:
+        yield runner
