@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 
 from nakadipy import AfterBatchAction, HandlerError, OffsetUnavailableError
@@ -71,7 +73,7 @@ def test_long_and_fragmented_lines_arrive_intact(server, start):
     data = line(1, [big])
     inside_a_character = data.index("€".encode(), 3_000_000) + 1
     cuts = [0, 7, 65_537, inside_a_character, len(data) - 1, len(data)]
-    pieces = [data[begin:stop] for begin, stop in zip(cuts, cuts[1:], strict=False)]
+    pieces = [data[begin:stop] for begin, stop in pairwise(cuts)]
     server.streams.answer(stream(*pieces, line(2) + line(3) + line(4)))
     handler = Recorder()
     start(handler)

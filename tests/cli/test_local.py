@@ -1,0 +1,93 @@
+from pathlib import Path
+
+import pytest
+import requests
+
+from tests.support.waiting import wait_until
+
+
+def write_events(count, then=""):
+    Path("events.jsonl").write_text("".join(f'{{"n": {n}}}\n' for n in range(count)) + then)
+
+
+def run_local(command, handler, **settings):
+    return command.run("run", f"app:{handler}", "--local", "events.jsonl", **settings)
+
+
+@pytest.mark.parametrize(
+    ("count", "settings"),
+    [
+        (0, {}),
+        (3456, {}),
+        (150, {"batch_limit": 7, "batch_flush_timeout_secs": 600, "stream_limit": 40}),
+        (50, {"max_uncommitted_events": 3}),
+    ],
+)
+def test_every_event_arrives_once_and_in_order(command, count, settings):
+    write_events(count)
+    process = run_local(command, "show", **settings)
+    assert (process.code, process.out.split()) == (0, [str(n) for n in range(count)])
+
+
+def test_settings_for_a_real_nakadi_play_no_part(command, server):
+    write_events(1)
+    real = {"nakadi_host": server.url, "access_token_path": "missing", "subscription_id": "x"}
+    process = run_local(command, "show", env={"HTTP_PROXY": server.url}, event_types="a", **real)
+    assert (process.code, process.out, server.accepted) == (0, "0\n", 0)
+    assert {entry["level"] for entry in process.logs} == {"info"}
+
+
+def test_a_bad_record_is_named_after_the_events_before_it_were_handled(command):
+    write_events(120, then='{"n": oops}\n{"n": 999}\n')
+    process = run_local(command, "show")
+    assert (process.code, len(process.out.split())) == (1, 120)
+    assert process.logs[-1]["error"].startswith("events.jsonl, line 121: ")
+
+
+def test_an_event_that_does_not_fit_is_traced_to_its_line(command):
+    write_events(299, then='\n{"n": "x"}\n')
+    process = run_local(command, "Typed")
+    assert process.code == 1
+    assert process.logs[-1]["event"].endswith("events.jsonl, line 301")
+
+
+def test_a_missing_file_is_bad_usage(command):
+    process = run_local(command, "show")
+    assert process.code == 2
+    assert "cannot open events.jsonl" in process.err
+
+
+@pytest.mark.parametrize(
+    ("handler", "code"), [("stop", 0), ("abort", 1), ("CommittingAtStop", 0), ("Holding", 1)]
+)
+def test_it_ends_whatever_the_handler_does(command, handler, code):
+    write_events(200)
+    process = run_local(command, handler)
+    assert process.code == code
+    assert ("never committed the last 200 events" in process.err) == (handler == "Holding")
+
+
+def test_progress_shows_on_a_terminal_and_stays_out_of_the_output(on_terminal):
+    write_events(500)
+    process, shown = on_terminal("run", "app:show", "--local", "events.jsonl")
+    assert "500 events committed" in shown
+    assert process.out.split() == [str(n) for n in range(500)]
+
+
+def test_serve_and_run_work_together_until_they_are_stopped(command):
+    broker = command.start("serve", "--port", "0", "--event-type", "orders", "--partitions", "2")
+    url = broker.wait_for_log("listening")["url"]
+    assert url.startswith("http://127.0.0.1:")
+    wanted = {"owning_application": "me", "event_types": "orders", "batch_limit": 1}
+    consumer = command.start("run", "app:show", nakadi_host=url, **wanted)
+    consumer.wait_for_log("stream opened")
+    requests.post(f"{url}/event-types/orders/events", json=[{"n": 7}], timeout=20)
+    wait_until(lambda: consumer.out == "7\n")
+
+    taken = command.run("serve", "--port", url.rpartition(":")[2])
+    assert (taken.code, "cannot listen" in taken.err) == (2, True)
+
+    consumer.popen.terminate()
+    assert consumer.code == 0
+    broker.popen.terminate()
+    assert broker.code == 0

@@ -1,0 +1,123 @@
+import gzip
+import json
+import tracemalloc
+from pathlib import Path
+
+import pytest
+
+from nakadipy import EventFileError
+from nakadipy.local.event_files import EventFile
+from nakadipy.local.feed import Feed
+
+EVENTS = [{"city": "Zürich \u2028", "fare": 1.5}, {"tags": ["a b", {"c": None}]}, {}]
+LINES = "".join(json.dumps(event, ensure_ascii=False) + "\n" for event in EVENTS)
+PRETTY = json.dumps(EVENTS, indent=2)
+
+
+def read(content):
+    """The records before any fault, and that fault."""
+    Path("events").write_bytes(content)
+    records = []
+    with EventFile(Path("events")) as file:
+        try:
+            records.extend(file)
+        except EventFileError as error:
+            return records, str(error)
+    return records, None
+
+
+SAVED = {
+    "lines": LINES.encode(),
+    "no last newline": LINES.rstrip("\n").encode(),
+    "bom and crlf": LINES.replace("\n", "\r\n").encode("utf-8-sig"),
+    "cr": LINES.replace("\n", "\r").encode(),
+    "blank lines": ("\n" + LINES.replace("\n", " \n\t\n")).encode(),
+    "joined files": b"".join(line.encode("utf-8-sig") for line in LINES.split("\n")),
+    "utf-16": LINES.encode("utf-16"),
+    "utf-16 big-endian, no bom": LINES.encode("utf-16-be"),
+    "utf-32": LINES.encode("utf-32"),
+    "array": json.dumps(EVENTS).encode(),
+    "pretty array": PRETTY.encode(),
+    "pretty objects": "\n".join(json.dumps(event, indent=4) for event in EVENTS).encode(),
+    "arrays": f"{json.dumps(EVENTS[:2])}\n[]\n{json.dumps(EVENTS[2:])}".encode(),
+}
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("form", SAVED)
+def test_every_form_gives_the_same_events(form, pack):
+    records, fault = read(pack(SAVED[form]))
+    assert ([json.loads(record.event) for record in records], fault) == (EVENTS, None)
+
+
+def test_events_keep_their_spelling_and_know_their_line():
+    records, _ = read(b'\n{ "a" : 1.50 }\r\n\r\n{\n"b": "\\u00e9 \\" x"\n}\n{}')
+    assert records == [(2, b'{"a":1.50}'), (4, b'{"b":"\\u00e9 \\" x"}'), (7, b"{}")]
+
+
+@pytest.mark.parametrize(
+    ("bad", "complaint"),
+    [
+        (b'{"a": 1\n{"b": 2}', "not valid JSON: Expecting ',' delimiter at line 4, column 1"),
+        (b'{"a": "cut', "not valid JSON: Unterminated string"),
+        (b"{'a': 1}", "double quotes"),
+        (b"carrier,distance\x1b[2J", r"found 'carrier,distance\x1b[2J'"),
+        (b"[1]", "expected an event, which is a JSON object"),
+        (b"[", "found the end of the file"),
+        (b'{"a": NaN}', "write null"),
+        (b'{"a": 1, "a": 2}', "the key 'a' occurs twice"),
+        ('{"a": "ü"}'.encode("cp1252"), "save the file as UTF-8"),
+        (rb'{"a": "\ud83d"}', "half of a surrogate pair"),
+        (b'{"a":' + b"[" * 10**6, "nested too deeply"),
+        (b'{"a":"' + b"x" * 999_000 + b'"}', "the event has 999,008 bytes"),
+        (b'{"a":"' + b"x" * 10**7 + b'"}', "the record is over 3,996,000 characters"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_record_is_named_after_the_good_ones_were_read(bad, complaint):
+    records, fault = read(b"{}\n{}\n" + bad)
+    assert len(records) == 2
+    assert fault.startswith("events, line 3: ")
+    assert complaint in fault
+
+
+def test_an_array_that_is_never_closed_is_a_fault():
+    assert read(b"[{},\n{}")[1].startswith("events, line 2: expected ',' or ']'")
+
+
+def test_a_truncated_gzip_is_never_taken_for_the_whole_file():
+    zipped = gzip.compress(b"".join(b'{"n":%d}\n' % n for n in range(5000)))
+    for missing in (4, 2000):
+        records, fault = read(zipped[:-missing])
+        assert len(records) > 1000
+        assert "damaged or cut short" in fault
+
+
+def test_memory_does_not_grow_with_a_one_line_array():
+    event = b'{"pad":"%b"}' % (b"x" * 10_000)
+    with gzip.open("big.gz", "wb", 1) as big:
+        big.writelines([b"[", event, *[b"," + event] * 9_999, b"]"])
+    tracemalloc.start()
+    try:
+        with EventFile(Path("big.gz")) as file:
+            assert sum(record.event == event for record in file) == 10_000
+        assert tracemalloc.get_traced_memory()[1] < 30_000_000  # of a file of 100 MB
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_feed_runs_no_further_ahead_than_the_commits(api, nakadi):
+    Path("events").write_text("{}\n" * 1000)
+    with EventFile(Path("events")) as file:
+        feed = Feed(nakadi, file, "e")
+
+        def settle():
+            for _ in range(5):
+                feed.step(max_backlog=20, timeout=0)
+            return feed.committed, feed.published
+
+        assert settle() == (0, 20)
+        api.open(feed.subscription_id).commit(6)
+        assert settle() == (7, 27)
+    oldest = api.call("GET", "/event-types/e/partitions/0").json()["oldest_available_offset"]
+    assert oldest == "001-0001-000000000000000007"

@@ -1,0 +1,83 @@
+"""Runs the examples, and every block of Python in the manual."""
+
+import gzip
+import json
+import re
+import sys
+from collections import defaultdict
+
+import pytest
+
+import nakadipy
+from nakadipy.worker.endings import Reason
+from tests.support.command import ROOT
+
+FLIGHTS = ROOT / "examples" / "data" / "flights.jsonl.gz"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCKS = {
+    f"{page.stem}-{number}": block
+    for page in PAGES
+    for number, block in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+}
+PROGRAM_OUTPUT = {
+    "connector-0": "0 [{'id': 7}]\nbehind by 0\n",
+    "embedded-broker-0": "[{'id': 1}]\n",
+    "running-0": "[{'id': 7}]\n",
+    "settings-0": "",
+}
+
+
+@pytest.fixture(scope="module")
+def flights():
+    return [json.loads(line) for line in gzip.decompress(FLIGHTS.read_bytes()).splitlines()]
+
+
+def test_every_block_is_run():
+    assert BLOCKS.keys() == PROGRAM_OUTPUT.keys() | {"README-0", "handlers-0"}
+
+
+@pytest.mark.parametrize("name", PROGRAM_OUTPUT)
+def test_a_program_in_the_manual_prints_what_it_should(command, nakadi, name):
+    nakadi.create_event_type("orders")
+    nakadi.publish("orders", [{"id": 7}])
+    command.write("program.py", BLOCKS[name])
+    where = {"nakadi_host": nakadi.url, "subscription_id": nakadi.subscribe("orders")}
+    process = command.run("program.py", program=sys.executable, **where)
+    printed = re.sub(r".*\[info +\].*\n", "", process.out)
+    assert (process.code, process.err, printed) == (0, "", PROGRAM_OUTPUT[name])
+
+
+def test_the_readmes_handler_adds_up_the_miles(command, flights):
+    command.write("app.py", BLOCKS["README-0"])
+    process = command.run("run", "app:Miles", "--local", FLIGHTS)
+    miles = [int(line.split()[0]) for line in process.out.splitlines()]
+    assert (process.code, sum(miles)) == (0, sum(flight["distance"] for flight in flights))
+
+
+def test_the_buffering_handler_stores_everything_once(command):
+    command.write("app.py", BLOCKS["handlers-0"])
+    process = command.run("run", "app:Buffering", "--local", FLIGHTS, max_uncommitted_events=3000)
+    stored = [int(line.split()[1]) for line in process.out.splitlines()]
+    assert (process.code, sum(stored)) == (0, 5000)
+
+
+def test_the_demo_prints_each_carriers_totals(command, flights):
+    expected = defaultdict(lambda: [0, 0, 0])
+    for flight in flights:
+        for index, amount in enumerate((1, flight["distance"], flight["dep_delay"] or 0)):
+            expected[flight["carrier"]][index] += amount
+    target = f"{ROOT / 'examples' / 'flight_delays.py'}:FlightDelays"
+    process = command.run("run", target, "--local", FLIGHTS, env={"COLUMNS": "80"})
+    rows = re.findall(r"^ (\w\w) \D+ (\d+) +(\d+) +(-?\d+) ", process.out.replace(",", ""), re.M)
+    assert {carrier: list(map(int, totals)) for carrier, *totals in rows} == expected
+
+
+def test_the_minimal_example_prints_each_event(command):
+    process = command.run("run", f"{ROOT / 'examples' / 'minimal.py'}:Printer", "--local", FLIGHTS)
+    assert (process.code, len(process.out.splitlines())) == (0, 5000)
+
+
+def test_the_manual_names_every_error_and_every_reason_for_a_disconnect():
+    manual = "".join(page.read_text() for page in PAGES)
+    names = [name for name in nakadipy.__all__ if name.endswith("Error")] + list(Reason)
+    assert [name for name in names if f"`{name}`" not in manual] == []
