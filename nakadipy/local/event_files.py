@@ -76,6 +76,8 @@ class EventFile:
         self._position += 1
         more = self._peek() != "]"
         while more:
+            if self._peek() == "]":
+                raise self._fault("a comma follows the array's last event; remove it")
             yield self._record()
             if (char := self._peek()) not in (",", "]"):
                 raise self._fault(f"expected ',' or ']' after an event, but found {self._next()}")

@@ -81,8 +81,11 @@ def test_a_bad_record_is_named_after_the_good_ones_were_read(bad, complaint):
     assert complaint in fault
 
 
-def test_an_array_that_is_never_closed_is_a_fault():
-    assert read(b"[{},\n{}")[1].startswith("events, line 2: expected ',' or ']'")
+@pytest.mark.parametrize(
+    ("content", "complaint"), [(b"[{},\n{}", "expected ',' or ']'"), (b"[{},\n]", "a comma follows")]
+)
+def test_an_array_must_be_closed_properly(content, complaint):
+    assert read(content)[1].startswith(f"events, line 2: {complaint}")
 
 
 def test_a_truncated_gzip_is_never_taken_for_the_whole_file():
