@@ -17,8 +17,8 @@ from nakadipy.errors import SettingsError
 from nakadipy.metrics import Metrics
 from nakadipy.model import SubscriptionId
 from nakadipy.settings import SettingsGroup
+from nakadipy.settings.base import merged_values
 from nakadipy.settings.groups import ClientSettings, HttpClientSettings
-from nakadipy.settings.support import refuse_unsupported
 from nakadipy.signals import next_item, stop_on_signals
 from nakadipy.tokens import TokenProvider
 from nakadipy.worker.context import Context
@@ -58,7 +58,6 @@ class NakadiClient:
             _check_connector(connector, token_provider)
             known = ClientSettings.model_fields.keys() & values.keys()
             self.settings = ClientSettings(**{name: values[name] for name in known})
-        refuse_unsupported(self.settings, has_token=bool(token_provider) or not self._own_connector)
         self.connector = connector
         self._context = Context(self.settings, connector, structlog.get_logger("nakadipy"))
         self._loop = SessionLoop(self._context, SequentialWorker(self._context, make_handler))
@@ -207,12 +206,9 @@ def _setting_values(
         raise SettingsError(["settings must be Settings(...), or a list of settings groups"])
     if isinstance(connector, HttpConnector):
         groups.insert(0, connector.settings)
-    values: dict[str, Any] = {}
-    for group in groups:
-        # A later group overrides an earlier one only where it was given a value.
-        values = dict(group) | values | {name: dict(group)[name] for name in group.model_fields_set}
+    values = merged_values(groups)
     if subscription_id is not None:
-        values["subscription_id"] = subscription_id
+        values |= {"subscription_id": subscription_id, "event_types": ()}
     return values
 
 

@@ -52,7 +52,8 @@ class SettingsError(NakadiError):
         self.args = (self.problems,)
 
     def __str__(self) -> str:
-        return "\n  ".join((f"{self.message}:", *self.problems))
+        separator = "\n  " if len(self.problems) > 1 else " "
+        return separator.join((f"{self.message}:", *self.problems))
 
 
 class EventFileError(NakadiError):
@@ -84,7 +85,7 @@ class StreamSilentError(ConnectionFailedError):
 
 
 class CertificateError(ClientError):
-    """The server's certificate is not trusted."""
+    """The server's certificate is not trusted, or a certificate file is missing."""
 
     remedy = "For a private CA, point REQUESTS_CA_BUNDLE at its certificate."
 
@@ -114,7 +115,7 @@ class ForbiddenError(ClientError):
 class NoSubscriptionError(ClientError):
     """404: the subscription does not exist."""
 
-    remedy = "Check NAKADION_SUBSCRIPTION_ID and NAKADION_NAKADI_HOST."
+    remedy = "It has been deleted, or else the subscription id or the host is wrong."
 
 
 class ConflictError(ClientError):

@@ -71,7 +71,8 @@ class AfterBatchAction(Enum):
     CONTINUE = "continue"
     """Commit, then go on."""
     CONTINUE_NO_CHECKPOINT = "continue_no_checkpoint"
-    """Go on without a commit. The handler's next commit on this partition covers the batch."""
+    """Go on without a commit. The handler's next commit on this partition covers the batch,
+    so the handler must keep its events until they are stored, even if `handle` raises."""
     RECONNECT = "reconnect"
     """Do not commit. Open a new stream, on which the batch comes again."""
     STOP = "stop"

@@ -6,9 +6,13 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_replaced_handlers: dict[signal.Signals, Any] = {}
+_forking = threading.local()
 
 
 @contextmanager
@@ -27,14 +31,11 @@ def stop_on_signals(ask_to_stop: Callable[[str], object]) -> Iterator[None]:
         asked = True
         ask_to_stop(signal.Signals(number).name)
 
-    previous = {
-        number: signal.signal(number, on_signal) for number in (signal.SIGTERM, signal.SIGINT)
-    }
+    _replaced_handlers.update({number: signal.signal(number, on_signal) for number in _SIGNALS})
     try:
         yield
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        _restore_handlers()
 
 
 def next_item(news: queue.SimpleQueue[T]) -> T:
@@ -42,3 +43,26 @@ def next_item(news: queue.SimpleQueue[T]) -> T:
         # A signal that lands on another thread is handled only once this one wakes.
         with suppress(queue.Empty):
             return news.get(timeout=0.25)
+
+
+def _restore_handlers() -> None:
+    while _replaced_handlers:
+        number, handler = _replaced_handlers.popitem()
+        signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+def _hold_signals() -> None:
+    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS if _replaced_handlers else ())
+
+
+def _release_signals() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
+
+
+# A forked child, such as a multiprocessing worker, must not inherit our handler: it would swallow
+# the SIGTERM that is meant to end it. Signals are held back until the child has its own again.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_hold_signals, after_in_parent=_release_signals, after_in_child=_restore_handlers
+    )
+    os.register_at_fork(after_in_child=_release_signals)

@@ -8,6 +8,7 @@ from typing import Protocol, TypeAlias, runtime_checkable
 from nakadipy.errors import InvalidTokenError, SettingsError, TokenError, TokenUnavailableError
 from nakadipy.model import Token
 from nakadipy.settings import ConnectorSettings
+from nakadipy.settings.variables import from_env_file, from_environment
 from nakadipy.text import decode_saved_text, without_credentials
 
 _MAX_TOKEN_FILE_BYTES = 64 * 1024
@@ -88,4 +89,16 @@ def _configured(settings: ConnectorSettings) -> ProvidesToken | None:
         return FileToken(settings.access_token_path)
     if settings.access_token_fixed is not None:
         return FixedToken(settings.access_token_fixed.get_secret_value())
+    oauth = {
+        variable.name
+        for variable in (*from_env_file([]), *from_environment())
+        if variable.setting.startswith("oauth_") and variable.value
+    }
+    if oauth:  # going on without a token would not be what their user wants
+        raise SettingsError(
+            [
+                f"{name} is not available in this version; use a token_provider"
+                for name in sorted(oauth)
+            ]
+        )
     return None

@@ -11,6 +11,7 @@ import pytest
 import nakadipy
 from nakadipy.worker.endings import Reason
 from tests.support.command import ROOT
+from tests.support.scripted import line, stream
 
 FLIGHTS = ROOT / "examples" / "data" / "flights.jsonl.gz"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -56,9 +57,30 @@ def test_the_readmes_handler_adds_up_the_miles(command, flights):
 
 def test_the_buffering_handler_stores_everything_once(command):
     command.write("app.py", BLOCKS["handlers-0"])
-    process = command.run("run", "app:Buffering", "--local", FLIGHTS, max_uncommitted_events=3000)
+    process = command.run("run", "app:Buffering", "--local", FLIGHTS)
     stored = [int(line.split()[1]) for line in process.out.splitlines()]
     assert (process.code, sum(stored)) == (0, 5000)
+
+
+def test_the_buffering_handler_survives_a_failing_store_and_a_routine_end(server, start, logs):
+    namespace = {}
+    exec(BLOCKS["handlers-0"], namespace)
+    stored, failures = [], [OSError("the store is down")]
+
+    class Flaky(namespace["Buffering"]):
+        on_tick = None
+
+        def store(self, events):
+            if failures:
+                raise failures.pop()
+            stored.extend(event["n"] for event in events)
+
+    closing = line(10, [], note="Stream timeout reached")
+    server.streams.answer(stream(*map(line, range(11)), closing))
+    start(Flaky())
+    assert logs.wait_for("stream ended")["uncommitted_events"] == 0
+    assert stored == list(range(11))
+    assert server.committed == [("stream-1", "7"), ("stream-1", "10")]
 
 
 def test_the_demo_prints_each_carriers_totals(command, flights):

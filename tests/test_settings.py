@@ -7,6 +7,7 @@ import pytest
 
 from nakadipy import (
     ConnectorSettings,
+    HttpConnector,
     NakadiClient,
     Settings,
     SettingsError,
@@ -81,6 +82,34 @@ def test_code_wins_over_the_environment_which_wins_over_the_file(environment):
     settings = Settings(batch_limit=3)
     assert (settings.nakadi_host, settings.batch_limit, settings.stream_limit) == (HOST, 3, 11)
     assert settings.consumer_group is None
+
+
+def test_an_empty_variable_hides_the_files_value(environment):
+    Path(".env").write_text("NAKADION_BATCH_LIMIT=5")
+    environment(NAKADI_HOST=HOST, NAKADI_BASE_URL="", BATCH_LIMIT="")
+    assert (Settings().nakadi_host, Settings().batch_limit) == (HOST, None)
+
+
+def test_the_stronger_source_decides_between_two_ways_to_say_one_thing(environment, logs):
+    Path(".env").write_text("NAKADION_ACCESS_TOKEN_PATH=file\nNAKADION_EVENT_TYPES=a")
+    environment(NAKADI_HOST=HOST, ACCESS_TOKEN_FIXED="t", SUBSCRIPTION_ID=SUBSCRIPTION)
+    assert (Settings().access_token_path, Settings().event_types) == (None, ())
+    in_code = Settings(access_token_path="mine", event_types=["b"])
+    assert (in_code.access_token_fixed, in_code.subscription_id) == (None, None)
+    assert logs.lines == []
+
+
+@pytest.mark.parametrize("through_a_connector", [False, True])
+def test_one_groups_variables_never_override_anothers_code(environment, through_a_connector):
+    environment(NAKADI_HOST=HOST, SUBSCRIPTION_ID=str(uuid.uuid4()), BATCH_LIMIT="99")
+    first = ConnectorSettings(subscription_id=SUBSCRIPTION, batch_limit=7)
+    second = Settings(on_error="retry")
+    if through_a_connector:
+        client = NakadiClient(Recorder(), connector=HttpConnector(first), settings=second)
+    else:
+        client = NakadiClient(Recorder(), settings=[first, second])
+    assert client.subscription_id == SUBSCRIPTION
+    assert (client.settings.batch_limit, client.settings.on_error) == (7, "retry")
 
 
 def test_one_error_lists_every_bad_variable_with_its_value(environment):

@@ -1,6 +1,8 @@
 """The commands and their exit codes."""
 
+import io
 import queue
+import sys
 from importlib import metadata
 from pathlib import Path
 from typing import Annotated
@@ -70,6 +72,9 @@ def run(
     Example: nakadipy run app:Orders --local orders.jsonl
     """
     configure_logging(log_format, log_level)
+    # Else a kill would lose what the handler printed for batches that are already committed.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
     with reporting_errors():
         handler = load_handler(target)
         if local is not None:

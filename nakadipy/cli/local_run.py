@@ -23,6 +23,7 @@ from nakadipy.worker.handler import Handler
 
 _DEFAULT_BATCH_LIMIT = 100
 _STEP_SECS = 0.1
+_PATIENCE_WITHOUT_TICKS_SECS = 2.0
 
 log = structlog.get_logger("nakadipy")
 
@@ -33,14 +34,14 @@ def run_local(handler: Any, path: Path) -> None:
         settings = _local_settings(nakadi.url)
         names = settings.event_types
         feed = Feed(nakadi, file, names[0] if names else _event_type_name(path))
-        with HttpConnector(settings, proxies={"no_proxy": "127.0.0.1"}) as connector:
+        with HttpConnector(settings, lambda: None, proxies={"no_proxy": "127.0.0.1"}) as connector:
             client = NakadiClient(
                 handler,
-                settings=settings.model_copy(update={"event_types": ()}),
+                settings=settings,
                 connector=connector,
                 subscription_id=feed.subscription_id,
             )
-            _Feeder(feed, file, client, _patience(handler, settings)).run_with_client()
+            _Feeder(feed, file, client, _has_ticks(handler)).run_with_client()
 
 
 def _local_settings(url: str) -> Settings:
@@ -65,21 +66,23 @@ def _event_type_name(path: Path) -> str:
     return stem if is_valid_name(stem) else "events"
 
 
-def _patience(handler: Any, settings: Settings) -> float:
-    """How long a handler may sit on the file's last events before it is told to stop."""
-    ticks = getattr(handler, "on_tick", None)
-    ticks = getattr(ticks, "__func__", ticks) not in (None, Handler.on_tick)
-    return settings.commit_timeout / 2 if ticks else 0.0
+def _has_ticks(handler: Any) -> bool:
+    hook = getattr(handler, "on_tick", None)
+    return getattr(hook, "__func__", hook) not in (None, Handler.on_tick)
 
 
 class _Feeder:
-    def __init__(self, feed: Feed, file: EventFile, client: NakadiClient, patience: float) -> None:
+    def __init__(self, feed: Feed, file: EventFile, client: NakadiClient, ticks: bool) -> None:
         self._feed = feed
         self._file = file
         self._client = client
-        self._patience = patience
+        # How long the handler may sit on all that it can get, before it is told to stop.
+        self._patience = client.settings.commit_timeout / 2
+        if not ticks:
+            self._patience = min(self._patience, _PATIENCE_WITHOUT_TICKS_SECS)
+        self._progress = _ProgressBar()
         self._client_ended = False
-        self._reached_the_end = False
+        self._nothing_more_to_do = False
         self._crash: BaseException | None = None
 
     def run_with_client(self) -> None:
@@ -95,66 +98,79 @@ class _Feeder:
                 raise
             finally:
                 self._client_ended = True
-                thread.join(1)
+                thread.join(3 * _STEP_SECS)
+                self._progress.close()
         self._raise_if_incomplete()
 
     def _raise_if_incomplete(self) -> None:
         feed = self._feed
         if self._crash is not None:
             raise self._crash
-        if not self._reached_the_end:
+        if not self._nothing_more_to_do:
             return
         feed.step(max_backlog=0, timeout=0)
+        if feed.committed < feed.published or not feed.exhausted:
+            raise HandlerError(
+                f"the run ends after {feed.committed:,} committed events, because the handler "
+                "holds events back without committing them. After CONTINUE_NO_CHECKPOINT, call "
+                "info.checkpoint() from on_tick, or before NAKADION_MAX_UNCOMMITTED_EVENTS "
+                f"({self._client.settings.window:,}) are held and in on_stop"
+            )
         if feed.error is not None:
             raise EventFileError(f"{feed.error}. Events before it: {feed.published:,}")
-        if feed.committed < feed.published:
-            raise HandlerError(
-                f"the handler never committed the last {feed.published - feed.committed:,} events. "
-                "After CONTINUE_NO_CHECKPOINT, call info.checkpoint() from on_tick or on_stop"
-            )
         if not feed.published:
             log.warning(f"{self._file.path} holds no events")
 
     def _run(self) -> None:
         try:
-            with _progress_bar() as progress:
-                self._feed_all(progress)
+            self._feed_all()
         except BaseException as error:
             self._crash = error
         finally:
+            self._progress.close()
             self._client.stop()
 
-    def _feed_all(self, progress: Progress) -> None:
+    def _feed_all(self) -> None:
         feed, settings = self._feed, self._client.settings
-        task = progress.add_task("", total=None, events=0)
-        last_activity = time.monotonic()
-        while not (self._client_ended or self._reached_the_end):
+        last_counts, moved_at = (0, 0), time.monotonic()
+        while not (self._client_ended or self._nothing_more_to_do):
             feed.step(settings.window + 2 * (settings.batch_limit or 1), _STEP_SECS)
-            share = self._file.share_read
-            progress.update(
-                task,
-                total=None if share is None else 1,
-                completed=(share or 0) * feed.committed / max(1, feed.published),
-                events=feed.committed,
-            )
+            self._progress.show(feed, self._file.share_read)
             metrics = self._client.metrics()
-            if metrics.committed_events + metrics.held_events < feed.published:
-                last_activity = time.monotonic()
-                done = feed.committed == feed.published
-            else:
-                waited = time.monotonic() - last_activity
-                done = not metrics.held_events or waited >= self._patience
-            self._reached_the_end = feed.exhausted and done
+            counts = (metrics.committed_events, metrics.held_events)
+            if counts != last_counts:
+                last_counts, moved_at = counts, time.monotonic()
+            holds_the_rest = feed.exhausted and sum(counts) >= feed.published
+            stalled = holds_the_rest or metrics.held_events >= settings.window
+            self._nothing_more_to_do = (feed.exhausted and feed.committed == feed.published) or (
+                stalled and time.monotonic() - moved_at >= self._patience
+            )
 
 
-def _progress_bar() -> Progress:
-    return Progress(
-        BarColumn(),
-        TaskProgressColumn(),
-        TextColumn("{task.fields[events]:,} events committed"),
-        TimeElapsedColumn(),
-        console=Console(stderr=True, soft_wrap=True),
-        transient=True,
-        disable=not sys.stderr.isatty(),
-        redirect_stdout=sys.stdout.isatty(),  # else the handler's output would leave its pipe
-    )
+class _ProgressBar:
+    """Shows only on a terminal."""
+
+    def __init__(self) -> None:
+        self._progress = Progress(
+            BarColumn(),
+            TaskProgressColumn(),
+            TextColumn("{task.fields[events]:,} events committed"),
+            TimeElapsedColumn(),
+            console=Console(stderr=True, soft_wrap=True),
+            transient=True,
+            redirect_stdout=sys.stdout.isatty(),  # else the handler's output would leave its pipe
+        )
+        self._task = self._progress.add_task("", total=None, events=0)
+        if sys.stderr.isatty():
+            self._progress.live.start(refresh=True)
+
+    def show(self, feed: Feed, share_read: float | None) -> None:
+        self._progress.update(
+            self._task,
+            total=None if share_read is None else 1,
+            completed=(share_read or 0) * feed.committed / max(1, feed.published),
+            events=feed.committed,
+        )
+
+    def close(self) -> None:
+        self._progress.live.stop()

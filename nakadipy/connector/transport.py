@@ -32,6 +32,11 @@ _READ_BYTES = 64 * 1024
 _MAX_PROBLEM_BYTES = 64 * 1024
 _MAX_REPLY_BYTES = 16 * 1024 * 1024
 _NETWORK_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError, OSError)
+_BAD_URLS = (
+    requests.exceptions.InvalidURL,
+    requests.exceptions.InvalidSchema,
+    urllib3.exceptions.LocationValueError,
+)
 
 
 class _Session(requests.Session):
@@ -199,10 +204,10 @@ def _unsent(
 ) -> Exception:
     cause = _root_cause(error)
     reason = safe_text(without_credentials(str(cause) or type(cause).__name__), token)
-    # requests raises these before it connects: a malformed proxy URL, a missing CA file.
-    if isinstance(error, ValueError) or type(error) is OSError:
-        return SettingsError([f"{failure}: {reason}. Check the proxy and certificate settings"])
-    if isinstance(cause, ssl.SSLCertVerificationError):
+    if isinstance(error, _BAD_URLS):
+        return SettingsError([f"{failure}: {reason}. Check the host's and the proxy's URL"])
+    # A plain OSError is how requests says that a certificate file is missing.
+    if isinstance(cause, ssl.SSLCertVerificationError) or type(error) is OSError:
         return CertificateError(f"{failure}: {reason}", flow_id=flow_id)
     if isinstance(error, requests.exceptions.SSLError) and "WRONG_VERSION_NUMBER" in reason:
         return InvalidResponseError(f"{failure}: it does not speak HTTPS", flow_id=flow_id)

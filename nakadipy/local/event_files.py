@@ -25,7 +25,7 @@ _SIZE_RULE = f"Nakadi takes events of up to {MAX_EVENT_BYTES:,} bytes"
 _READ_BYTES = 256 * 1024
 _GZIP_MAGIC = b"\x1f\x8b"
 # Joined files leave a BOM between records, and old Windows tools a Ctrl-Z at the end.
-_BETWEEN_RECORDS = re.compile(r"[\s\ufeff\x1a]*")
+_MATTERS = re.compile(r"[^\s\ufeff\x1a]")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -44,10 +44,10 @@ class EventFile:
         self._size = os.fstat(self._file.fileno()).st_size
         self._pieces = self._decoded_pieces()
         self._read_error: str | None = None
-        self._exhausted = False
         self._text = ""
         self._position = 0
         self._chars_dropped = 0
+        self._column_dropped = 0
         self._share_buffered = 0.0
         self._line = 1
 
@@ -55,12 +55,17 @@ class EventFile:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._file.close()
+        # Not the buffered file, whose close would wait for a thread that is reading a quiet pipe.
+        self._file.raw.close()
+
+    @property
+    def is_pipe(self) -> bool:
+        return not self._size
 
     @property
     def share_read(self) -> float | None:
         """About how much of the file has been yielded. None for a pipe."""
-        if not self._size:
+        if self.is_pipe:
             return None
         buffered = self._chars_dropped + len(self._text)
         return self._share_buffered * (self._chars_dropped + self._position) / max(1, buffered)
@@ -91,12 +96,8 @@ class EventFile:
                 f"expected an event, which is a JSON object, but found {self._next()}. "
                 "The file must be JSON Lines or a JSON array"
             )
-        start = self._position
-        try:
-            value, end = read_value(self._text, start)
-        except ValueError as error:
-            raise self._fault(self._why_unreadable(error)) from None
-        source = self._text[start:end]
+        value, end = self._read_value()
+        source = self._text[self._position : end]
         try:
             event = minify(source).encode()
         except UnicodeEncodeError:
@@ -109,51 +110,61 @@ class EventFile:
         self._move_to(end)
         return record
 
-    def _why_unreadable(self, error: ValueError) -> str:
-        if not isinstance(error, json.JSONDecodeError):
-            return str(error)
+    def _read_value(self) -> tuple[object, int]:
+        while True:
+            try:
+                return read_value(self._text, self._position)
+            except json.JSONDecodeError as error:
+                # Text that is merely incomplete looks like bad JSON, until the limit rules it out.
+                if len(self._text) - self._position > _MAX_RECORD_CHARS or not self._read_more():
+                    raise self._fault(self._why_unreadable(error)) from None
+            except ValueError as error:
+                raise self._fault(str(error)) from None
+
+    def _why_unreadable(self, error: json.JSONDecodeError) -> str:
         ran_out = error.msg.startswith("Unterminated") or error.pos >= len(self._text) - 8
         if ran_out and self._read_error:
             return self._read_error
-        if ran_out and not self._exhausted:
+        if ran_out and len(self._text) - self._position > _MAX_RECORD_CHARS:
             return f"the record is over {_MAX_RECORD_CHARS:,} characters long; {_SIZE_RULE}"
         line = self._line + self._text.count("\n", self._position, error.pos)
+        column = error.colno + self._column_dropped * (error.lineno == 1)
         return (
             f"the record that starts here is not valid JSON: {error.msg.removesuffix(' at')} "
-            f"at line {line}, column {error.colno}"
+            f"at line {line}, column {column}"
         )
 
     def _peek(self) -> str:
         """Move to the next character that matters, and return it: nothing at the end."""
-        while True:
-            self._fill()
-            gap = _BETWEEN_RECORDS.match(self._text, self._position)
-            if gap is None or gap.end() == self._position:
-                break
-            self._move_to(gap.end())
-        if self._position == len(self._text) and self._read_error:
-            raise self._fault(self._read_error)
-        return self._text[self._position : self._position + 1]
+        while not (found := _MATTERS.search(self._text, self._position)):
+            self._move_to(len(self._text))
+            if not self._read_more():
+                if self._read_error:
+                    raise self._fault(self._read_error)
+                return ""
+        self._move_to(found.start())
+        return found[0]
 
     def _move_to(self, position: int) -> None:
         self._line += self._text.count("\n", self._position, position)
         self._position = position
 
-    def _fill(self) -> None:
-        """Keep a whole record ahead, so that a failure to parse is never for want of text."""
-        if self._exhausted or len(self._text) - self._position > _MAX_RECORD_CHARS:
-            return
-        pieces = [self._text[self._position :]]
-        size = len(pieces[0])
-        while size < 2 * _MAX_RECORD_CHARS and not self._exhausted:
-            piece = next(self._pieces, None)
-            self._exhausted = piece is None
-            pieces.append(piece or "")
-            size += len(pieces[-1])
+    def _read_more(self) -> bool:
+        pieces: list[str] = []
+        # Doubling keeps the parsing of a long record linear. A pipe may have no more to give.
+        wanted = 1 if self.is_pipe else max(_READ_BYTES, len(self._text) - self._position)
+        while wanted > 0 and (piece := next(self._pieces, None)) is not None:
+            pieces.append(piece)
+            wanted -= len(piece)
+        if not pieces:
+            return False
+        line_start = self._text.rfind("\n", 0, self._position) + 1
+        self._column_dropped = self._position - line_start + self._column_dropped * (not line_start)
         self._chars_dropped += self._position
-        self._text, self._position = "".join(pieces), 0
-        if self._size:
+        self._text, self._position = "".join((self._text[self._position :], *pieces)), 0
+        if not self.is_pipe:
             self._share_buffered = self._file.tell() / self._size
+        return True
 
     def _decoded_pieces(self) -> Iterator[str]:
         # A fault is reported only when it is reached, so that the events before it still count.

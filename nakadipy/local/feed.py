@@ -26,6 +26,8 @@ class Feed:
         self._log = self._broker.event_type(event_type).logs["0"]
         self._subscription = self._broker.subscription(self.subscription_id)
         self._records: Iterator[Record] = iter(file)
+        # The next read of a pipe may block, and must not hold back what has been read.
+        self._events_per_step = 1 if file.is_pipe else _EVENTS_PER_STEP
         self._backlog: deque[Record] = deque()
 
     def step(self, max_backlog: int, timeout: float) -> None:
@@ -56,7 +58,7 @@ class Feed:
     def _publish(self, max_backlog: int) -> None:
         events: list[bytes] = []
         size = 0
-        while len(events) < _EVENTS_PER_STEP and self._has_room(size, max_backlog):
+        while len(events) < self._events_per_step and self._has_room(size, max_backlog):
             try:
                 record = next(self._records, None)
             except EventFileError as error:

@@ -2,11 +2,11 @@
 
 import functools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import structlog
-from pydantic import ValidationError
+from pydantic import PrivateAttr, ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from nakadipy.errors import SettingsError
@@ -19,6 +19,13 @@ if TYPE_CHECKING:
 OTHER_SPELLINGS = {
     "nakadi_base_url": "nakadi_host",
     "max_uncommited_events": "max_uncommitted_events",
+}
+# Two ways to say one thing: the way that comes from the stronger source silences the other.
+_RIVALS = {
+    "subscription_id": "event_types",
+    "event_types": "subscription_id",
+    "access_token_fixed": "access_token_path",
+    "access_token_path": "access_token_fixed",
 }
 # Kept for settings that this version does not have, so they are not taken for misspellings.
 _RESERVED_PREFIXES = ("kafka_", "oauth_")
@@ -35,11 +42,16 @@ class SettingsGroup(BaseSettings):
     """A field's `description` completes the sentence "expected ..." in an error."""
 
     model_config = SettingsConfigDict(frozen=True, hide_input_in_errors=True)
+    _given_in_code: frozenset[str] = PrivateAttr(default=frozenset())
 
     def __init__(self, **values: Any) -> None:
         problems: list[str] = []
         variables = self._own_variables(problems)
         given = {OTHER_SPELLINGS.get(name, name): value for name, value in values.items()}
+        for name, rival in _RIVALS.items():
+            if given.get(name) and rival in type(self).model_fields:
+                given.setdefault(rival, type(self).model_fields[rival].default)
+        given_in_code = frozenset(given)
         variables = {name: found for name, found in variables.items() if name not in given}
         given |= {name: variable.value for name, variable in variables.items()}
         try:
@@ -50,6 +62,7 @@ class SettingsGroup(BaseSettings):
         # Raised out here, so that pydantic's error, which holds the values, is not chained to it.
         if problems:
             raise SettingsError(problems)
+        self._given_in_code = given_in_code
         for caution in self._cautions():
             _warn_once(caution)
 
@@ -81,11 +94,20 @@ class SettingsGroup(BaseSettings):
             if name not in cls.model_fields:
                 _warn_if_unknown(variable)
                 continue
-            rival = own.get(name, variable)
-            if rival.in_env_file == variable.in_env_file and rival.value != variable.value:
-                problems.append(f"{rival.name} and {variable.name} are one setting; set only one")
+            twin = own.get(name)
+            if twin and twin.in_env_file == variable.in_env_file and twin.name != variable.name:
+                if variable.value and twin.value not in ("", variable.value):
+                    problems.append(f"{twin.name} and {variable.name} are one setting; set one")
+                variable = variable if variable.value else twin
             own[name] = variable
-        return own
+        # Templates and compose files set a variable to nothing when they mean to leave it out.
+        own = {name: variable for name, variable in own.items() if variable.value}
+        outranked = {_RIVALS.get(name) for name, found in own.items() if not found.in_env_file}
+        return {
+            name: found
+            for name, found in own.items()
+            if not (found.in_env_file and name in outranked)
+        }
 
     @classmethod
     def _explain(
@@ -105,6 +127,16 @@ class SettingsGroup(BaseSettings):
         if variable := variables.get(name):
             return f"{variable.name}={shown}{' (in .env)' * variable.in_env_file}: {reason}"
         return f"{name}={shown} ({PREFIX}{name.upper()}, given in code): {reason}"
+
+
+def merged_values(groups: Iterable[SettingsGroup]) -> dict[str, Any]:
+    """Later groups win, but never with a variable or a default over a value given in code."""
+    values: dict[str, Any] = {}
+    given: dict[str, Any] = {}
+    for group in groups:
+        values |= dict(group)
+        given |= {name: getattr(group, name) for name in group._given_in_code}
+    return values | given
 
 
 def _shown(name: str, value: object) -> str:

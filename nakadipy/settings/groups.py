@@ -236,6 +236,14 @@ class ClientSettings(StreamSettings, WorkerSettings):
             "NAKADION_EVENT_TYPES, to find or create one"
         )
 
+    @field_validator("use_concurrent_worker", "commit_strategy", "on_error", "metrics_port")
+    @classmethod
+    def _available(cls, value: object) -> object:
+        # Ignoring one would be worse: its user counts on the dead letters or the health probe.
+        if value and value not in ("each_batch", "stop", "retry"):
+            raise ContradictionError("not available in this version; unset it")
+        return value
+
 
 class HttpClientSettings(Settings, ClientSettings):
     """What a client needs if it makes its own connector."""

@@ -70,6 +70,5 @@ def _readable_lines(text: str, problems: list[str]) -> Iterator[str]:
 
 def _ours(items: Iterable[tuple[str, str | None]], *, in_env_file: bool) -> Iterator[Variable]:
     for name, value in items:
-        # Templates and compose files set a variable to nothing when they mean to leave it out.
-        if name.upper().startswith(PREFIX) and value and value.strip():
-            yield Variable(name.upper(), value.strip(), in_env_file)
+        if name.upper().startswith(PREFIX):
+            yield Variable(name.upper(), (value or "").strip(), in_env_file)

@@ -8,6 +8,7 @@ from structlog.typing import FilteringBoundLogger
 from nakadipy.connector import NakadiConnector
 from nakadipy.metrics import Tally
 from nakadipy.settings.groups import ClientSettings
+from nakadipy.worker.calls import Calls
 from nakadipy.worker.waiting import StopRequest
 
 _REMINDER_SECS = 300.0
@@ -20,6 +21,7 @@ class Context:
     log: FilteringBoundLogger
     stop: StopRequest = field(default_factory=StopRequest)
     tally: Tally = field(default_factory=Tally)
+    calls: Calls = field(default_factory=Calls)
 
 
 class Reminder:

@@ -36,7 +36,8 @@ class Handler(ABC, Generic[T]):
     def on_stream_end(self) -> None:
         """What was not committed will come again, so forget it, along with its `BatchInfo`.
 
-        If Nakadi announced the end, `checkpoint()` still works until this returns.
+        If Nakadi announced the end, `checkpoint()` still works until this returns. Otherwise it
+        raises `StreamGoneError`, which you may let pass.
         """
 
     def on_stop(self) -> None:

@@ -35,7 +35,7 @@ class Dispatcher(Protocol):
     the client.
     """
 
-    def start(self, watchdog: Watchdog) -> Callable[[], None] | None:
+    def start(self) -> Callable[[], None] | None:
         """May return a function, to be called about every second between batches."""
 
     def dispatch(self, batch: Batch, receipt: Receipt, session: Session) -> None:
@@ -61,7 +61,7 @@ class SessionLoop:
         self._dispatcher = dispatcher
         self._waiter = Waiter(context.stop)
         self._watchdog = Watchdog(context)
-        self.opener = Opener(context, self._waiter, self._watchdog)
+        self.opener = Opener(context, self._waiter)
         self.session: Session | None = None
         self._commit_patience = Patience(
             context.settings.auth_retry_secs, time.monotonic, proven=True
@@ -72,7 +72,7 @@ class SessionLoop:
     def run(self) -> None:
         """Returns after a stop, and raises whatever else ends the client."""
         self._watchdog.start()
-        self._waiter.start(self._dispatcher.start(self._watchdog))
+        self._waiter.start(self._dispatcher.start())
         try:
             while True:
                 self._until_healthy()(self._run_stream)
@@ -120,8 +120,11 @@ class SessionLoop:
         finished = ending.reason in BOUNDS and session.lost_commit is None
         if context.stop.requested or (finished and context.settings.stop_at_stream_end):
             raise Stopped
-        if not history.proved_healthy(committed=session.ledger.committed, now=time.monotonic()):
-            raise _UnhealthyStreamError(f"the stream ended early ({ending.reason})")
+        asked_wait = session.lost_commit.retry_after if session.lost_commit else None
+        healthy = history.proved_healthy(committed=session.ledger.committed, now=time.monotonic())
+        if asked_wait or not healthy:
+            message = f"the stream ended early ({ending.reason})"
+            raise _UnhealthyStreamError(message, retry_after=asked_wait)
         if ending.reason not in BOUNDS:  # it may have hit many consumers at once
             self._waiter.sleep(jittered(_FIRST_BACKOFF_SECS))
 

@@ -14,7 +14,6 @@ from nakadipy.errors import ConflictError, NoSubscriptionError
 from nakadipy.model import SubscriptionId
 from nakadipy.worker.context import Context, Reminder
 from nakadipy.worker.waiting import Waiter
-from nakadipy.worker.watchdog import Watchdog
 
 T = TypeVar("T")
 
@@ -22,12 +21,11 @@ _STANDBY_CAP_SECS = 3.0
 
 
 class Opener:
-    def __init__(self, context: Context, waiter: Waiter, watchdog: Watchdog) -> None:
+    def __init__(self, context: Context, waiter: Waiter) -> None:
         self.subscription_id: SubscriptionId | None = None
         self.patience = Patience(context.settings.auth_retry_secs, time.monotonic)
         self._context = context
         self._waiter = waiter
-        self._watchdog = watchdog
 
     def open(self) -> tuple[SubscriptionId, ByteStream]:
         """Standing by is no failure, so it keeps its own backoff, apart from the loop's."""
@@ -56,12 +54,14 @@ class Opener:
 
     def _request(self, request: Callable[[], T], discard: Callable[[T], None] | None = None) -> T:
         name = "the token provider or the request for a stream"
-        return self._waiter.call(lambda: self._watchdog.watch(name, None, request), discard)
+        return self._waiter.call(lambda: self._context.calls.make(name, None, request), discard)
 
     def _stand_by(self, reminder: Reminder, state: RetryCallState) -> None:
         self.patience.succeeded()  # to get this answer, we had to be let in
+        error = last_error(state)
+        if isinstance(error, NoSubscriptionError):
+            self.subscription_id = None  # one that was found by its description gets a new id
         if reminder.due():
-            error = last_error(state)
             wanted = "a free slot" if isinstance(error, ConflictError) else "the subscription"
             self._context.log.info(
                 f"waiting for {wanted}",

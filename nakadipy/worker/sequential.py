@@ -28,7 +28,7 @@ from nakadipy.worker.handler import HandlerParts
 from nakadipy.worker.ledger import Receipt
 from nakadipy.worker.session import Session
 from nakadipy.worker.tracebacks import traceback_field
-from nakadipy.worker.watchdog import Watchdog
+from nakadipy.worker.waiting import Stopped
 
 T = TypeVar("T")
 
@@ -39,15 +39,13 @@ _MAX_SUMMARY_CHARS = 500
 
 class SequentialWorker:
     _handler: HandlerParts
-    _watchdog: Watchdog
 
     def __init__(self, context: Context, make_handler: Callable[[], HandlerParts]) -> None:
         self._context = context
         self._make_handler = make_handler
         self._retries_for_ever = context.settings.on_error == "retry"
 
-    def start(self, watchdog: Watchdog) -> Callable[[], None] | None:
-        self._watchdog = watchdog
+    def start(self) -> Callable[[], None] | None:
         try:
             self._handler = self._call("creating the handler", None, self._make_handler)
         except HandlerError as error:
@@ -74,6 +72,8 @@ class SequentialWorker:
             action = self._retry(first_error, batch, info, session)
         except HandlerError as error:
             self._give_up(error, session)
+        except Stopped:
+            session.discard(Reason.BATCH_FAILED, "a stop came before the next try")
         else:
             self._act(action, receipt, session)
 
@@ -121,11 +121,10 @@ class SequentialWorker:
         self, error: HandlerError, batch: Batch, info: BatchInfo, session: Session
     ) -> object:
         """There are no ticks meanwhile: one might commit the batch that has just failed."""
-        stop = self._context.stop
 
         def worth_retrying(error: BaseException) -> bool:
             hopeless = isinstance(error, EventDecodeError) and not self._retries_for_ever
-            return not (hopeless or _is_exit(error) or session.ending or stop.requested)
+            return not (hopeless or _is_exit(error) or session.ending)
 
         retrying = self._schedule(session).copy(
             retry=retry_if_exception(worth_retrying),
@@ -134,13 +133,9 @@ class SequentialWorker:
         )
         for attempt in retrying:
             with attempt:
-                if attempt.retry_state.attempt_number == 1 or stop.requested:
-                    raise error
-                try:
-                    return self._attempt(batch, info)
-                except HandlerError as latest:
-                    error = latest
-                    raise
+                if attempt.retry_state.attempt_number == 1:
+                    raise error  # made without tenacity, which would slow every batch down
+                return self._attempt(batch, info)
         raise AssertionError("tenacity raises the last error")
 
     def _schedule(self, session: Session) -> Retrying:
@@ -160,7 +155,8 @@ class SequentialWorker:
         )
 
     def _pause(self, seconds: float) -> None:
-        self._context.stop.wait(seconds)
+        if self._context.stop.wait(seconds):
+            raise Stopped
 
     def _log_retry(self, session: Session, state: RetryCallState) -> None:
         error = last_error(state)
@@ -174,6 +170,12 @@ class SequentialWorker:
         """Either way, nothing that follows the batch on this stream is handled."""
         if _is_exit(error) or not (self._retries_for_ever or session.ending):
             raise error
+        if session.ending and not isinstance(error.__cause__, StreamGoneError):
+            session.log.warning(
+                "the batch failed after its stream had ended",
+                error=str(error),
+                **traceback_field(error),
+            )
         session.discard(Reason.BATCH_FAILED, str(error))
 
     def _hook(self, name: str) -> None:
@@ -190,7 +192,7 @@ class SequentialWorker:
         self, name: str, cursor: Cursor | None, function: Callable[..., T], *args: object
     ) -> T:
         try:
-            return self._watchdog.watch(name, cursor, function, *args)
+            return self._context.calls.make(name, cursor, function, *args)
         except BaseException as error:
             place = f" on the batch at {cursor}" if cursor else ""
             summary = " ".join(line.strip() for line in traceback.format_exception_only(error))

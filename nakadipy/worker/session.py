@@ -1,5 +1,6 @@
 """One stream's life as Nakadi sees it: the only place from which its cursors are committed."""
 
+import functools
 import threading
 import time
 from collections.abc import Sequence
@@ -102,10 +103,11 @@ class Session:
         """One request, for a caller to whom the result matters: a repeat would be `outdated`."""
         self._require_commits()
         tally = self._context.tally
+        commit = functools.partial(
+            self._context.connector.checkpoint, self.stream_id, self.subscription_id, cursors
+        )
         try:
-            results = self._context.connector.checkpoint(
-                self.stream_id, self.subscription_id, cursors
-            )
+            results = self._context.calls.make("the token provider or the commit", None, commit)
         except Exception:
             tally.count_commit("failed")
             raise
@@ -153,6 +155,7 @@ class Session:
             status=cause.status,
             detail=cause.detail,
             flow_id=cause.flow_id,
+            retry_after=cause.retry_after,
         )
         reason = Reason.COMMIT_REJECTED if rejected else Reason.COMMIT_FAILED
         self.discard(reason, str(self.lost_commit))

@@ -2,28 +2,14 @@
 
 import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import ParamSpec, TypeVar
 
-from nakadipy.model import Cursor
+from nakadipy.worker.calls import Call
 from nakadipy.worker.context import Context
 from nakadipy.worker.session import SLOW_HANDLER_ADVICE, Session
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 _SHARE_BEFORE_WARNING = 0.7
 _SLOW_CALL_SECS = 30.0
 _REPEAT_SECS = 60.0
-
-
-@dataclass(slots=True, eq=False)
-class _Call:
-    name: str
-    cursor: Cursor | None
-    started_at: float
-    warn_after: float
 
 
 class Watchdog:
@@ -32,7 +18,6 @@ class Watchdog:
         self._context = context
         self._timeout = context.settings.commit_timeout
         self._warn_after = min(self._timeout * _SHARE_BEFORE_WARNING, _SLOW_CALL_SECS)
-        self._calls: set[_Call] = set()
         self._last_warning = (0.0, 0.0)
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="nakadipy-watchdog", daemon=True)
@@ -45,36 +30,20 @@ class Watchdog:
         if self._thread.is_alive():
             self._thread.join()
 
-    def watch(
-        self,
-        name: str,
-        cursor: Cursor | None,
-        function: Callable[P, T],
-        *args: P.args,
-        **kwargs: P.kwargs,
-    ) -> T:
-        """Call code that might never return. `cursor` is the batch that waits for it, if any."""
-        call = _Call(name, cursor, time.monotonic(), self._warn_after)
-        self._calls.add(call)
-        try:
-            return function(*args, **kwargs)
-        finally:
-            self._calls.remove(call)
-
     def _run(self) -> None:
         while not self._closed.wait(min(1.0, self._timeout / 10)):
             now = time.monotonic()
-            calls = self._calls.copy()
+            calls = self._context.calls.running()
             for call in calls:
                 self._check_call(call, now)
             if (session := self.session) is not None and session.ending is None:
                 self._check_deadline(session, now, handling=any(call.cursor for call in calls))
 
-    def _check_call(self, call: _Call, now: float) -> None:
+    def _check_call(self, call: Call, now: float) -> None:
         seconds = now - call.started_at
-        if seconds < call.warn_after:
+        if seconds < self._warn_after + call.warnings * _REPEAT_SECS:
             return
-        call.warn_after += _REPEAT_SECS
+        call.warnings += 1
         if call.cursor is None:
             self._context.log.warning(f"{call.name} has not returned", seconds=round(seconds, 1))
             return

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -64,7 +65,27 @@ def test_it_ends_whatever_the_handler_does(command, handler, code):
     write_events(200)
     process = run_local(command, handler)
     assert process.code == code
-    assert ("never committed the last 200 events" in process.err) == (handler == "Holding")
+    assert ("holds events back" in process.err) == (handler == "Holding")
+
+
+@pytest.mark.parametrize("handler", ["Holding", "CommittingAtStop"])
+def test_a_handler_that_sits_on_a_whole_window_fails_the_run(command, handler):
+    write_events(5000)
+    process = run_local(command, handler)
+    assert process.code == 1
+    assert "NAKADION_MAX_UNCOMMITTED_EVENTS (1,000)" in process.logs[-1]["error"]
+
+
+def test_a_quiet_pipe_holds_up_neither_its_events_nor_a_stop(command):
+    os.mkfifo("events.jsonl")
+    process = command.start("run", "app:show", "--local", "events.jsonl")
+    with Path("events.jsonl").open("wb", buffering=0) as pipe:
+        pipe.write(b'{"n": 1}\n{"n"')
+        wait_until(lambda: process.out == "1\n")
+        pipe.write(b": 2}")
+        wait_until(lambda: process.out == "1\n2\n")
+        process.popen.terminate()
+        assert process.code == 0
 
 
 def test_progress_shows_on_a_terminal_and_stays_out_of_the_output(on_terminal):

@@ -41,7 +41,29 @@ def test_a_second_signal_exits_although_the_handler_is_stuck(command, server, wh
     process.popen.send_signal(signal.SIGTERM)
     process.wait_for_log("stopping")
     process.popen.send_signal(signal.SIGINT)
-    assert (process.code, server.committed) == (130, [])
+    assert (process.code, process.out, server.committed) == (130, "handling 1\n", [])
+
+
+def test_a_handlers_child_processes_can_be_terminated(command, server, where):
+    command.write(
+        "forking.py",
+        """
+        import multiprocessing, time
+        from nakadipy import AfterBatchAction
+
+        def handle(events, info):
+            for _ in range(20):
+                child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[5])
+                child.start()
+                child.terminate()
+                child.join()
+                print(child.exitcode)
+            return AfterBatchAction.STOP
+        """,
+    )
+    server.streams.answer(stream(line(1)))
+    process = command.run("run", "forking:handle", **where)
+    assert (process.code, process.out.split()) == (0, ["-15"] * 20)
 
 
 def test_logs_are_json_with_no_line_per_batch(command, server, where):

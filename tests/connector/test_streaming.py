@@ -138,12 +138,21 @@ def test_an_untrusted_certificate_names_the_remedy(secure):
         nakadi.read(SUBSCRIPTION, StreamParameters())
 
 
-def test_a_missing_ca_file_is_a_settings_error(secure):
+def test_a_missing_ca_file_is_named(secure):
     with (
         connector(secure.url, verify="nowhere.pem") as nakadi,
-        pytest.raises(nakadipy.SettingsError, match="nowhere"),
+        pytest.raises(nakadipy.CertificateError, match="nowhere"),
+    ):
+        nakadi.read(SUBSCRIPTION, StreamParameters())
+
+
+def test_a_malformed_proxy_url_is_a_settings_error_without_its_password(server):
+    with (
+        connector(server.url, proxies={"http": "http://me:hunter2@127.0.0.1:port"}) as nakadi,
+        pytest.raises(nakadipy.SettingsError, match="proxy") as caught,
     ):
         nakadi.batches()
+    assert "hunter2" not in str(caught.value)
 
 
 @pytest.mark.parametrize("bypass", [False, True])

@@ -232,3 +232,44 @@ def test_a_gzipped_batch_is_delivered_at_once(server, start):
     server.commits.wait_for(2)
     assert handler.seen == [1, 2]
     assert server.streams.requests[0].headers["Accept-Encoding"] == "gzip"
+
+
+@pytest.mark.parametrize(
+    "garbage",
+    [
+        b"HTTP/1.1 502 Bad\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\n",
+        b"SSH-2.0\r\n",
+        b"HTTP/1.1 200 OK\r\nX-Nakadi-StreamId: s\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n",
+    ],
+)
+def test_malformed_http_is_a_passing_fault(server, start, garbage):
+    server.streams.answer(lambda exchange: exchange.write(garbage), stream(line(1)))
+    start(Recorder())
+    server.commits.wait_for(1)
+    assert server.committed == [("stream-1", "1")]
+
+
+def test_a_wait_that_a_commit_was_told_is_kept_before_the_next_stream(server, start, logs):
+    server.streams.answer(stream(line(1), line(2)))
+    server.commits.answer(reply(204), problem(429, Retry_After=120))
+    start(Recorder())
+    assert logs.wait_for("reconnecting after a wait")["wait_secs"] >= 120
+
+
+def test_waiting_for_a_found_subscription_finds_it_anew(server, start):
+    server.others.answer(reply(201, {"id": "old"}), reply(201, {"id": "new"}))
+    server.streams.answer(problem(404), stream(line(1)))
+    described = {"subscription_id": None, "owning_application": "shop", "event_types": "orders"}
+    start(Recorder(), wait_for_subscription=True, **described)
+    server.commits.wait_for(1)
+    assert server.commits.requests[0].target == "/subscriptions/new/cursors"
+
+
+def test_a_token_provider_that_holds_up_a_commit_is_named(server, start, logs):
+    def provider():
+        if handler.batches:
+            logs.wait_for("the token provider or the commit has not returned")
+
+    server.streams.answer(stream(line(1)))
+    handler = Recorder(AfterBatchAction.STOP)
+    assert start(handler, token_provider=provider, commit_timeout_secs=1).join(20)

@@ -82,7 +82,8 @@ def test_a_bad_record_is_named_after_the_good_ones_were_read(bad, complaint):
 
 
 @pytest.mark.parametrize(
-    ("content", "complaint"), [(b"[{},\n{}", "expected ',' or ']'"), (b"[{},\n]", "a comma follows")]
+    ("content", "complaint"),
+    [(b"[{},\n{}", "expected ',' or ']'"), (b"[{},\n]", "a comma follows")],
 )
 def test_an_array_must_be_closed_properly(content, complaint):
     assert read(content)[1].startswith(f"events, line 2: {complaint}")
@@ -124,3 +125,10 @@ def test_a_feed_runs_no_further_ahead_than_the_commits(api, nakadi):
         assert settle() == (7, 27)
     oldest = api.call("GET", "/event-types/e/partitions/0").json()["oldest_available_offset"]
     assert oldest == "001-0001-000000000000000007"
+
+
+def test_a_fault_far_into_one_line_has_the_right_column():
+    good = b"[" + b'{"n":1},' * 100_000
+    records, fault = read(good + b'{"n":x}' + b" " * 10**6)
+    assert len(records) == 100_000
+    assert fault.endswith(f"at line 1, column {len(good) + 6}")

@@ -20,7 +20,7 @@ class Process:
             self.popen = subprocess.Popen(
                 arguments,
                 cwd=folder,
-                env=os.environ | {"PYTHONUNBUFFERED": "1"} | variables,
+                env=os.environ | {"PYTHONUNBUFFERED": ""} | variables,
                 stdin=subprocess.DEVNULL,
                 stdout=out,
                 stderr=terminal or err,

@@ -5,7 +5,7 @@ import pytest
 from nakadipy import AbortedError, AfterBatchAction, HandlerError, StreamGoneError
 from tests.support.handlers import Recorder
 from tests.support.scripted import SUBSCRIPTION, cut, line, problem, stream
-from tests.support.waiting import failure_of
+from tests.support.waiting import failure_of, wait_until
 
 CONTINUE = AfterBatchAction.CONTINUE
 HOLD = AfterBatchAction.CONTINUE_NO_CHECKPOINT
@@ -69,13 +69,33 @@ def test_a_retry_gets_the_events_as_they_were_sent(server, start):
     assert seen == [1, 1]
 
 
-def test_a_stop_ends_retrying_for_ever_without_a_commit(server, start, logs):
+@pytest.mark.parametrize("on_error", ["stop", "retry"])
+def test_a_stop_between_tries_commits_nothing_and_is_no_failure(server, start, on_error):
+    def stop_and_fail(info):
+        wait_until(lambda: clients)[0].stop()
+        raise ValueError
+
+    class Flushing(Recorder):
+        def on_stop(self):
+            self.infos[-1].checkpoint()
+
     server.streams.answer(stream(line(1)))
-    client = start(Recorder(then=ValueError()), on_error="retry")
-    logs.wait_for("the batch failed")
-    client.stop()
-    assert client.join(20)
-    assert server.committed == []
+    handler, clients = Flushing(then=stop_and_fail), []
+    clients.append(start(handler, on_error=on_error))
+    assert clients[0].join(20)
+    assert (handler.seen, server.committed) == ([1], [])
+
+
+def test_an_exception_after_a_lost_checkpoint_is_logged(server, start, logs):
+    def fail_after_the_checkpoint(info):
+        with pytest.raises(StreamGoneError):
+            info.checkpoint()
+        raise KeyError("mine")
+
+    server.streams.answer(stream(line(1)))
+    server.commits.answer(problem(422))
+    start(Recorder(fail_after_the_checkpoint))
+    assert "KeyError: 'mine'" in logs.wait_for("after its stream had ended")["exception"]
 
 
 def test_checkpoint_returns_once_nakadi_has_answered_and_is_not_repeated(server, start):
