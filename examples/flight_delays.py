@@ -56,7 +56,7 @@ class FlightDelays(Handler[Flight]):
 
     def on_stop(self) -> None:
         if self.per_carrier:
-            Console().print(report(self.per_carrier))
+            Console().print("", report(self.per_carrier))
 
 
 def report(per_carrier: dict[str, Totals]) -> Table:
