@@ -147,6 +147,8 @@ def test_a_client_needs_a_subscription_or_the_means_to_find_one(environment, giv
     host, subscription = sorted(problems_of(lambda: NakadiClient.from_env(Recorder())))
     assert host.startswith("NAKADION_NAKADI_HOST is not set")
     assert "NAKADION_OWNING_APPLICATION and NAKADION_EVENT_TYPES" in subscription
+    in_code = Settings(nakadi_host=HOST)
+    assert problems_of(lambda: NakadiClient(Recorder(), settings=in_code)) == [subscription]
 
 
 @pytest.mark.parametrize(

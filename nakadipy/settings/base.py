@@ -121,12 +121,12 @@ class SettingsGroup(BaseSettings):
         reason = f"expected {cls.model_fields[name].description}"
         if isinstance(cause, ContradictionError):
             reason = str(cause)
-        if name not in given:
+        if given.get(name) is None:
             return f"{PREFIX}{name.upper()} is not set: {reason}"
         shown = _shown(name, given[name])
         if variable := variables.get(name):
             return f"{variable.name}={shown}{' (in .env)' * variable.in_env_file}: {reason}"
-        return f"{name}={shown} ({PREFIX}{name.upper()}, given in code): {reason}"
+        return f"{name}={shown} ({PREFIX}{name.upper()}): {reason}"
 
 
 def merged_values(groups: Iterable[SettingsGroup]) -> dict[str, Any]:
