@@ -19,7 +19,7 @@ from nakadipy.local.event_files import EventFile
 from nakadipy.local.event_types import is_valid_name
 from nakadipy.local.feed import Feed
 from nakadipy.settings import Settings
-from nakadipy.worker.handler import Handler
+from nakadipy.worker.handler import defined_hooks
 
 _DEFAULT_BATCH_LIMIT = 100
 _STEP_SECS = 0.1
@@ -34,6 +34,7 @@ def run_local(handler: Any, path: Path) -> None:
         settings = _local_settings(nakadi.url)
         names = settings.event_types
         feed = Feed(nakadi, file, names[0] if names else _event_type_name(path))
+        # No token and no proxy, whatever the environment has for the real Nakadi.
         with HttpConnector(settings, lambda: None, proxies={"no_proxy": "127.0.0.1"}) as connector:
             client = NakadiClient(
                 handler,
@@ -41,7 +42,7 @@ def run_local(handler: Any, path: Path) -> None:
                 connector=connector,
                 subscription_id=feed.subscription_id,
             )
-            _Feeder(feed, file, client, _has_ticks(handler)).run_with_client()
+            _Feeder(feed, file, client, ticks="on_tick" in defined_hooks(handler)).run_with_client()
 
 
 def _local_settings(url: str) -> Settings:
@@ -64,11 +65,6 @@ def _local_settings(url: str) -> Settings:
 def _event_type_name(path: Path) -> str:
     stem = path.name.partition(".")[0]
     return stem if is_valid_name(stem) else "events"
-
-
-def _has_ticks(handler: Any) -> bool:
-    hook = getattr(handler, "on_tick", None)
-    return getattr(hook, "__func__", hook) not in (None, Handler.on_tick)
 
 
 class _Feeder:

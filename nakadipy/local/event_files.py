@@ -24,8 +24,8 @@ _MAX_RECORD_CHARS = 4 * MAX_EVENT_BYTES
 _SIZE_RULE = f"Nakadi takes events of up to {MAX_EVENT_BYTES:,} bytes"
 _READ_BYTES = 256 * 1024
 _GZIP_MAGIC = b"\x1f\x8b"
-# Joined files leave a BOM between records, and old Windows tools a Ctrl-Z at the end.
-_MATTERS = re.compile(r"[^\s\ufeff\x1a]")
+# Filler is white space, the BOM that joining files leaves, and old Windows tools' Ctrl-Z.
+_NOT_FILLER = re.compile(r"[^\s\ufeff\x1a]")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -136,7 +136,7 @@ class EventFile:
 
     def _peek(self) -> str:
         """Move to the next character that matters, and return it: nothing at the end."""
-        while not (found := _MATTERS.search(self._text, self._position)):
+        while not (found := _NOT_FILLER.search(self._text, self._position)):
             self._move_to(len(self._text))
             if not self._read_more():
                 if self._read_error:

@@ -66,17 +66,22 @@ def handler_parts(handler: object, event_class: Any = None) -> HandlerParts:
             [f"a {type(handler).__name__} is neither a Handler nor a function of (events, info)"]
         )
     check_call(handle, "events", "info")
-    hooks = {
-        name: hook
-        for name in _HOOKS
-        if (hook := getattr(handler, name, None)) is not None
-        and getattr(hook, "__func__", None) is not getattr(Handler, name)
-    }
+    hooks = defined_hooks(handler)
     for hook in hooks.values():
         check_call(hook)
     if event_class is None:
         event_class = _declared_event_class(getattr(handler, "__orig_class__", type(handler)))
     return HandlerParts(handle, decoder_for(event_class), hooks)
+
+
+def defined_hooks(handler: object) -> dict[str, Callable[[], None]]:
+    """The hooks of a handler, or of its class, that are not `Handler`'s empty ones."""
+    return {
+        name: hook
+        for name in _HOOKS
+        if (hook := getattr(handler, name, None)) is not None
+        and getattr(hook, "__func__", hook) is not getattr(Handler, name)
+    }
 
 
 def check_call(function: Callable[..., object], *arguments: str) -> None:

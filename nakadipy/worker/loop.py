@@ -60,7 +60,7 @@ class SessionLoop:
         self._context = context
         self._dispatcher = dispatcher
         self._waiter = Waiter(context.stop)
-        self._watchdog = Watchdog(context)
+        self._watchdog = Watchdog(context, lambda: self.session)
         self.opener = Opener(context, self._waiter)
         self.session: Session | None = None
         self._commit_patience = Patience(
@@ -110,7 +110,7 @@ class SessionLoop:
     def _run_stream(self) -> None:
         context = self._context
         session = Session(context, *self.opener.open(), self._commit_patience)
-        self.session = self._watchdog.session = session
+        self.session = session
         session.log.info("stream opened")
         history = StreamHistory(context.settings.stream_parameters(), time.monotonic())
         ending = self._read(session, history)
@@ -186,7 +186,7 @@ class SessionLoop:
             self._release(session)
 
     def _release(self, session: Session) -> None:
-        self.session = self._watchdog.session = None
+        self.session = None
         session.discard(Reason.STOPPING)
         self._waiter.await_stragglers()
         session.close()

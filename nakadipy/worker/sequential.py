@@ -134,7 +134,8 @@ class SequentialWorker:
         for attempt in retrying:
             with attempt:
                 if attempt.retry_state.attempt_number == 1:
-                    raise error  # made without tenacity, which would slow every batch down
+                    # The first try was made without tenacity, which would slow every batch down.
+                    raise error
                 return self._attempt(batch, info)
         raise AssertionError("tenacity raises the last error")
 

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 
 from nakadipy.worker.calls import Call
 from nakadipy.worker.context import Context
@@ -13,8 +14,8 @@ _REPEAT_SECS = 60.0
 
 
 class Watchdog:
-    def __init__(self, context: Context) -> None:
-        self.session: Session | None = None
+    def __init__(self, context: Context, current_session: Callable[[], Session | None]) -> None:
+        self._current_session = current_session
         self._context = context
         self._timeout = context.settings.commit_timeout
         self._warn_after = min(self._timeout * _SHARE_BEFORE_WARNING, _SLOW_CALL_SECS)
@@ -36,7 +37,7 @@ class Watchdog:
             calls = self._context.calls.running()
             for call in calls:
                 self._check_call(call, now)
-            if (session := self.session) is not None and session.ending is None:
+            if (session := self._current_session()) is not None and session.ending is None:
                 self._check_deadline(session, now, handling=any(call.cursor for call in calls))
 
     def _check_call(self, call: Call, now: float) -> None:

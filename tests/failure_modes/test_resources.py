@@ -5,14 +5,9 @@ import time
 import pytest
 
 from nakadipy import AfterBatchAction, SettingsError
-from tests.support.handlers import Recorder
+from tests.support.handlers import Recorder, Ticking
 from tests.support.scripted import SUBSCRIPTION, hang, line, problem, stream
 from tests.support.waiting import wait_until
-
-
-class Ticking(Recorder):
-    def on_tick(self):
-        pass
 
 
 def flood(exchange):

@@ -36,3 +36,8 @@ class Recorder(Handler):
 
     def wait_for(self, batches):
         wait_until(lambda: len(self.batches) >= batches)
+
+
+class Ticking(Recorder):
+    def on_tick(self):
+        self.calls.append("tick")

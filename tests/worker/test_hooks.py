@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from nakadipy import AfterBatchAction, Handler, HandlerError, StreamGoneError
-from tests.support.handlers import Recorder
+from tests.support.handlers import Recorder, Ticking
 from tests.support.scripted import cut, line, problem, stream
 from tests.support.waiting import failure_of, wait_until
 
@@ -57,11 +57,6 @@ def test_everything_runs_on_one_thread_in_order(server, start):
     assert [call for call in calls if call != "tick"] == ["start", "handle", "stream_end", "stop"]
 
 
-class Ticks(Recorder):
-    def on_tick(self):
-        self.calls.append("tick")
-
-
 @pytest.mark.parametrize(
     "script",
     [stream(), stream(b"".join(map(line, range(50_000)))), problem(503, Retry_After=200)],
@@ -69,7 +64,7 @@ class Ticks(Recorder):
 )
 def test_ticks_come_whatever_the_stream_does(server, start, script):
     server.streams.answer(script)
-    handler = Ticks()
+    handler = Ticking()
     start(handler)
     wait_until(lambda: handler.calls.count("tick") >= 2)
     assert len(handler.batches) < 50_000
@@ -77,7 +72,7 @@ def test_ticks_come_whatever_the_stream_does(server, start, script):
 
 def test_no_tick_comes_while_a_failed_batch_is_unsettled(server, start):
     server.streams.answer(stream(line(1)))
-    handler = Ticks(then=ValueError())
+    handler = Ticking(then=ValueError())
     failure_of(start(handler), HandlerError)
     assert handler.calls[-5:] == ["handle"] * 3 + ["stream_end", "stop"]
 
