@@ -95,6 +95,7 @@ def test_an_exception_after_a_lost_checkpoint_is_logged(server, start, logs):
     server.streams.answer(stream(line(1)))
     server.commits.answer(problem(422))
     start(Recorder(fail_after_the_checkpoint))
+    server.streams.wait_for(2)  # a stop any sooner would rightly fail over the lost commit
     assert "KeyError: 'mine'" in logs.wait_for("after its stream had ended")["exception"]
 
 
