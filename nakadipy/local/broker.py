@@ -8,18 +8,25 @@ from datetime import UTC, datetime
 from typing import Any
 
 from nakadipy.local import publishing
+from nakadipy.local.access import Access
 from nakadipy.local.assignment import PartitionKey
 from nakadipy.local.event_types import MAX_PARTITIONS, EventType
+from nakadipy.local.interference import Interference
 from nakadipy.local.log import PartitionLog
+from nakadipy.local.open_stream import OpenStream
 from nakadipy.local.problems import ProblemError, choice, optional, required, strings
 from nakadipy.local.stream_options import StreamOptions
-from nakadipy.local.streams import State, Stream
 from nakadipy.local.subscriptions import Subscription
+
+_RESET_CHECK_SECS = 0.05
 
 
 class Broker:
     def __init__(self) -> None:
         self.changed = threading.Condition()
+        self.access = Access()
+        self.interference = Interference()
+        self._open_streams: set[OpenStream] = set()
         self._event_types: dict[str, EventType] = {}
         self._subscriptions: dict[str, Subscription] = {}
 
@@ -132,14 +139,43 @@ class Broker:
             self.changed.notify_all()
             return subscription.commit(stream_id, positions, time.monotonic())
 
-    def open_stream(self, subscription_id: str, options: StreamOptions) -> "OpenStream":
+    def reset_cursors(self, subscription_id: str, offsets: Mapping[PartitionKey, str]) -> None:
+        """Returns once the streams are gone and the cursors have moved."""
+        with self.changed:
+            subscription = self.subscription(subscription_id)
+            positions = {key: subscription.log(key).position_of(at) for key, at in offsets.items()}
+            subscription.begin_reset(positions, time.monotonic())
+            self.changed.notify_all()
+            while positions and subscription.resetting:
+                # A stream whose client has left has no thread to notice its deadline.
+                self.changed.wait(_RESET_CHECK_SECS)
+                if subscription.advance(time.monotonic()):
+                    self.changed.notify_all()
+
+    def open_stream(self, subscription_id: str, options: StreamOptions) -> OpenStream:
         with self.changed:
             subscription = self.subscription(subscription_id)
             stream = subscription.open_stream(options, time.monotonic())
             self.changed.notify_all()
-            return OpenStream(self.changed, subscription, stream)
+            opened = OpenStream(self.changed, subscription, stream, self._open_streams.discard)
+            self._open_streams.add(opened)
+            return opened
 
-    def end_streams(self) -> None:
+    def open_streams(self, subscription_id: str | None) -> list[OpenStream]:
+        with self.changed:
+            if subscription_id is None:
+                return list(self._open_streams)
+            wanted = self.subscription(subscription_id).id
+            return [stream for stream in self._open_streams if stream.subscription_id == wanted]
+
+    def force_hand_over(self, subscription_id: str | None) -> None:
+        with self.changed:
+            for chosen in self._subscriptions if subscription_id is None else [subscription_id]:
+                self.subscription(chosen).force_hand_over(time.monotonic())
+            self.changed.notify_all()
+
+    def close(self) -> None:
+        self.interference.close()
         with self.changed:
             for subscription in self._subscriptions.values():
                 subscription.end_streams()
@@ -168,48 +204,21 @@ class Broker:
         return {(log.event_type, log.partition): log for log in logs}
 
 
-class OpenStream:
-    """A stream, as the thread that writes its response sees it."""
-
-    def __init__(
-        self, changed: threading.Condition, subscription: Subscription, stream: Stream
-    ) -> None:
-        self.id = stream.id
-        self._changed = changed
-        self._subscription = subscription
-        self._stream = stream
-
-    def next_lines(self, timeout: float) -> bytes | None:
-        """Empty if nothing fell due in time, and None once the stream is over."""
-        with self._changed:
-            over = self.is_over()
-            now = time.monotonic()
-            lines = self._stream.take_lines(now)
-            if not lines and not over:
-                self._changed.wait(min(timeout, self._stream.next_event_at() - now))
-            return None if over and not lines else lines
-
-    def is_over(self) -> bool:
-        with self._changed:
-            if self._subscription.advance(time.monotonic()):
-                self._changed.notify_all()
-            return self._stream.state is State.CLOSED
-
-    def disconnected(self) -> None:
-        with self._changed:
-            self._stream.close_gracefully()
-            self.is_over()
+def offsets_in(cursors: list[Any], field: str) -> dict[PartitionKey, str]:
+    offsets = {}
+    for index, item in enumerate(cursors):
+        event_type, partition, offset = (
+            required(item, name, str, within=f"{field}[{index}].")
+            for name in ("event_type", "partition", "offset")
+        )
+        offsets[event_type, partition] = offset
+    return offsets
 
 
 def _initial_positions(
     cursors: list[Any], logs: Mapping[PartitionKey, PartitionLog]
 ) -> dict[PartitionKey, int]:
-    offsets = {
-        (required(item, "event_type", str), required(item, "partition", str)): required(
-            item, "offset", str
-        )
-        for item in cursors
-    }
+    offsets = offsets_in(cursors, "initial_cursors")
     if logs.keys() - offsets.keys():
         fault = "initial_cursors should contain cursors for all partitions of subscription"
     elif offsets.keys() - logs.keys():

@@ -4,22 +4,25 @@ import json
 import threading
 import uuid
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from nakadipy.errors import SettingsError
 from nakadipy.local.broker import Broker
 from nakadipy.local.event_types import is_valid_name
+from nakadipy.local.faults import Faults
 from nakadipy.local.server import Server
 
 
 class LocalNakadi:
     """Serves Nakadi's API at `url` from `start()` to `close()`, or within a `with` block.
 
-    The other methods are short cuts for setting up a test. Port 0 picks a free one.
+    The other methods are short cuts for setting up a test, and `faults` makes things go wrong.
+    Port 0 picks a free one.
     """
 
     def __init__(self, host: str = "127.0.0.1", port: int = 0) -> None:
         self._broker = Broker()
+        self.faults = Faults(self._broker)
         try:
             self._server = Server(host, port, self._broker)
         except OSError as error:
@@ -91,3 +94,39 @@ class LocalNakadi:
             }
         )
         return subscription.id
+
+    def cursors(self, subscription_id: str) -> dict[tuple[str, str], str]:
+        """The committed offsets by event type and partition; none before a stream or a reset."""
+        cursors = self._broker.cursors(subscription_id)
+        return {(item["event_type"], item["partition"]): item["offset"] for item in cursors}
+
+    def lag(self, subscription_id: str) -> int:
+        """How many events are not committed yet."""
+        with self._broker.changed:
+            return self._broker.subscription(subscription_id).lag()
+
+    def reset_cursors(
+        self, subscription_id: str, offsets: Literal["begin"] | Mapping[tuple[str, str], str]
+    ) -> None:
+        """Close the streams, wait until they are gone, and move the cursors.
+
+        A stream is gone once it has committed what it was sent, or at its commit timeout.
+        """
+        if isinstance(offsets, str) and offsets.lower() == "begin":
+            offsets = dict.fromkeys(self._broker.subscription(subscription_id).partitions, "BEGIN")
+        if not isinstance(offsets, Mapping) or not all(map(_is_offset_item, offsets.items())):
+            raise SettingsError(
+                ['offsets must be "begin", or strings like {("orders", "0"): "BEGIN"}']
+            )
+        self._broker.reset_cursors(subscription_id, offsets)
+
+    def accept_tokens(self, *tokens: str) -> None:
+        """From now on, answer 401 to a request with none of these. With none given, let all in."""
+        self._broker.access.accept(tokens)
+
+
+def _is_offset_item(item: tuple[object, object]) -> bool:
+    match item:
+        case ((str(), str()), str()):
+            return True
+    return False

@@ -17,6 +17,7 @@ class ProblemError(NakadiError):
     def __init__(self, status: int, detail: str, body: object = None) -> None:
         super().__init__("the embedded Nakadi refused", status=status, detail=detail)
         title = HTTPStatus(status).phrase
+        self.media_type = "application/json" if body else "application/problem+json"
         self.body = body or {"title": title, "status": status, "detail": detail}
 
 

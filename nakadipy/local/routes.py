@@ -1,12 +1,14 @@
 """Nakadi's paths, mapped to the broker."""
 
+import functools
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 from urllib.parse import parse_qsl, unquote
 
-from nakadipy.local.broker import Broker, OpenStream
+from nakadipy.local.broker import Broker, offsets_in
+from nakadipy.local.open_stream import OpenStream
 from nakadipy.local.problems import ProblemError, required
 from nakadipy.local.stream_options import StreamOptions
 
@@ -18,6 +20,7 @@ class Request:
     body: bytes
     flow_id: str
     stream_id: str | None
+    authorization: str = field(repr=False)
 
     @property
     def query(self) -> dict[str, str]:
@@ -52,6 +55,8 @@ def answer(broker: Broker, request: Request) -> Answer:
     # Nakadi's paths alternate between fixed words and names.
     names = [unquote(name) for name in segments[1::2]]
     shape = "/".join("*" if index % 2 else part for index, part in enumerate(segments))
+    if shape != "health":
+        broker.access.check(request.authorization)
     if shape not in _routes:
         raise ProblemError(404, f"The embedded Nakadi has nothing at {path}")
     if request.method not in _routes[shape]:
@@ -130,12 +135,14 @@ def _delete_subscription(broker: Broker, request: Request, subscription_id: str)
 
 @_route("GET", "subscriptions/*/events")
 def _stream_by_query(broker: Broker, request: Request, subscription_id: str) -> Answer:
+    broker.interference.before_connect()
     options = StreamOptions.parse(request.query | {"partitions": None})
     return broker.open_stream(subscription_id, options)
 
 
 @_route("POST", "subscriptions/*/events")
 def _stream_by_body(broker: Broker, request: Request, subscription_id: str) -> Answer:
+    broker.interference.before_connect()
     return broker.open_stream(subscription_id, StreamOptions.parse(request.json()))
 
 
@@ -149,7 +156,8 @@ def _commit(broker: Broker, request: Request, subscription_id: str) -> Answer:
     if request.stream_id is None:
         raise ProblemError(400, "Missing request header 'X-Nakadi-StreamId'")
     cursors: list[Any] = required(request.json(), "items", list)
-    moved = broker.commit(subscription_id, request.stream_id, cursors)
+    commit = functools.partial(broker.commit, subscription_id, request.stream_id, cursors)
+    moved = broker.interference.around_commit(commit)
     if all(moved):
         return Response(204)
     results = ("committed" if forward else "outdated" for forward in moved)
@@ -158,6 +166,13 @@ def _commit(broker: Broker, request: Request, subscription_id: str) -> Answer:
         for cursor, result in zip(cursors, results, strict=True)
     ]
     return Response(200, {"items": items})
+
+
+@_route("PATCH", "subscriptions/*/cursors")
+def _reset_cursors(broker: Broker, request: Request, subscription_id: str) -> Answer:
+    cursors: list[Any] = required(request.json(), "items", list)
+    broker.reset_cursors(subscription_id, offsets_in(cursors, "items"))
+    return Response(204)
 
 
 @_route("GET", "subscriptions/*/stats")

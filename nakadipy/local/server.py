@@ -14,8 +14,9 @@ from typing import Any
 import structlog
 
 from nakadipy.local.bodies import read_body
-from nakadipy.local.broker import Broker, OpenStream
+from nakadipy.local.broker import Broker
 from nakadipy.local.json_text import dumps
+from nakadipy.local.open_stream import OpenStream
 from nakadipy.local.problems import ProblemError
 from nakadipy.local.routes import Answer, Request, Response, answer
 
@@ -48,7 +49,7 @@ class Server(socketserver.ThreadingTCPServer):
         super().shutdown_request(request)
 
     def server_close(self) -> None:
-        self.broker.end_streams()
+        self.broker.close()
         with self._lock:
             for connection in self._connections:
                 with suppress(OSError):
@@ -86,7 +87,8 @@ class _Exchange(BaseHTTPRequestHandler):
         try:
             body = read_body(self.headers, self.rfile)
             stream_id = self.headers.get("X-Nakadi-StreamId")
-            request = Request(self.command, self.path, body, flow_id, stream_id)
+            authorization = self.headers.get("Authorization", "")
+            request = Request(self.command, self.path, body, flow_id, stream_id, authorization)
             return answer(self.server.broker, request)
         except ProblemError as error:
             problem = error
@@ -96,8 +98,7 @@ class _Exchange(BaseHTTPRequestHandler):
             log.error("the embedded Nakadi failed", error=repr(error), flow_id=flow_id)
             problem = ProblemError(500, "An internal error happened")
         self.close_connection |= body is None  # or the unread body would pass for a request
-        kind = "application/problem+json" if isinstance(problem.body, dict) else "application/json"
-        return Response(problem.status, problem.body, {"Content-Type": kind})
+        return Response(problem.status, problem.body, {"Content-Type": problem.media_type})
 
     def _respond(self, response: Response, flow_id: str) -> None:
         body = b"" if response.body is None else dumps(response.body).encode()
@@ -146,7 +147,7 @@ class _Exchange(BaseHTTPRequestHandler):
             try:
                 unsent = unsent[self.connection.send(unsent) :]
             except TimeoutError:
-                if stream.is_over():
+                if stream.is_cut or stream.is_over():
                     raise
 
     def _client_left(self) -> bool:

@@ -30,6 +30,9 @@ class Slot:
     def outstanding(self) -> int:
         return max(0, self.sent - self.committed)
 
+    def promise_to(self, stream_id: str, now: float) -> None:
+        self.next_owner, self.hand_over_asked_at = stream_id, min(self.hand_over_asked_at, now)
+
     def give_to(self, stream_id: str | None, now: float) -> None:
         self.owner, self.next_owner, self.hand_over_asked_at = stream_id, None, math.inf
         self.sent, self.last_line_at, self.keep_alives = self.committed, now, 0

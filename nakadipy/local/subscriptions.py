@@ -20,18 +20,35 @@ class Subscription:
         self.definition = definition
         self.id: str = definition["id"]
         self.slots: dict[PartitionKey, Slot] = {}
-        """Empty until the first stream, which is what fixes where `end` is."""
+        """Empty until the first stream or reset, which is what fixes where `end` is."""
         self._logs = dict(sorted(logs.items()))
         self._initial_positions = initial_positions
         self._streams: dict[str, Stream] = {}
+        self._reset_to: dict[PartitionKey, int] = {}
+
+    @property
+    def partitions(self) -> list[PartitionKey]:
+        return list(self._logs)
+
+    @property
+    def resetting(self) -> bool:
+        return bool(self._reset_to)
+
+    def log(self, key: PartitionKey) -> PartitionLog:
+        event_type, partition = key
+        if key in self._logs:
+            return self._logs[key]
+        if any(name == event_type for name, _ in self._logs):
+            raise ProblemError(422, f"non existing partition {partition}")
+        raise ProblemError(422, f"Event type does not belong to subscription: [{event_type}]")
 
     def open_stream(self, options: StreamOptions, now: float) -> Stream:
         self._check_named(options.partitions)
-        self.slots = self.slots or {
-            key: Slot(log, self._start_of(key)) for key, log in self._logs.items()
-        }
+        self._initialise()
         self.advance(now)
         self._check_room(options.partitions)
+        if self.resetting:
+            raise ProblemError(409, "Resetting subscription cursors request is still in progress")
         for slot in self.slots.values():
             slot.log.require_readable_after(slot.committed, 412)
         stream = Stream(options, self.slots.values(), now)
@@ -48,7 +65,41 @@ class Subscription:
             del self._streams[key]
         if closed:
             self._rebalance(now)
-        return bool(closed)
+        reset_is_due = self.resetting and not self._streams
+        if reset_is_due:
+            self._finish_reset(now)
+        return bool(closed) or reset_is_due
+
+    def begin_reset(self, positions: Mapping[PartitionKey, int], now: float) -> None:
+        """Close every stream. `advance` moves the cursors once the last one is gone."""
+        for key, position in positions.items():
+            self.log(key).require_readable_after(position, 422)
+        self._initialise()
+        self.advance(now)
+        if not positions:
+            return
+        if self.resetting:
+            raise ProblemError(
+                409, "Cursors reset is already in progress for provided subscription"
+            )
+        self._reset_to = dict(positions)
+        for stream in self._streams.values():
+            stream.close_gracefully("Resetting subscription cursors")
+        self.advance(now)
+
+    def force_hand_over(self, now: float) -> None:
+        """Promise each partition to the next automatic stream, or failing that to its holder."""
+        self.advance(now)
+        ring = sorted(
+            stream.id
+            for stream in self._streams.values()
+            if stream.state is State.STREAMING and not stream.options.partitions
+        )
+        successors = dict(zip(ring, ring[1:] + ring[:1], strict=True))
+        for slot in self.slots.values():
+            if holder := slot.next_owner or slot.owner:
+                slot.promise_to(successors.get(holder, holder), now)
+        self._hand_over(now)
 
     def commit(
         self, stream_id: str, positions: Sequence[tuple[PartitionKey, int]], now: float
@@ -79,6 +130,13 @@ class Subscription:
     def cursors(self) -> list[dict[str, str]]:
         return [slot.cursor(slot.committed) for slot in self.slots.values()]
 
+    def lag(self) -> int:
+        stored = {key: slot.committed for key, slot in self.slots.items()}
+        return sum(
+            max(0, log.newest - stored.get(key, self._start_of(key)))
+            for key, log in self._logs.items()
+        )
+
     def stats(self, now: float, *, time_lag: bool) -> list[dict[str, Any]]:
         self.advance(now)
         partitions: dict[str, list[dict[str, Any]]] = {}
@@ -100,6 +158,17 @@ class Subscription:
             stats["stream_id"] = slot.owner
             stats["assignment_type"] = "direct" if direct else "auto"
         return stats
+
+    def _initialise(self) -> None:
+        self.slots = self.slots or {
+            key: Slot(log, self._start_of(key)) for key, log in self._logs.items()
+        }
+
+    def _finish_reset(self, now: float) -> None:
+        for key, position in self._reset_to.items():
+            self.slots[key].committed = position
+            self.slots[key].give_to(None, now)
+        self._reset_to = {}
 
     def _start_of(self, key: PartitionKey) -> int:
         log = self._logs[key]
@@ -152,10 +221,10 @@ class Subscription:
             slot = self.slots[key]
             if slot.owner not in self._streams:
                 slot.give_to(holder, now)
-            elif holder in (slot.owner, None):
+            elif holder is None or holder == slot.owner:
                 slot.next_owner, slot.hand_over_asked_at = None, float("inf")
             else:
-                slot.next_owner, slot.hand_over_asked_at = holder, min(slot.hand_over_asked_at, now)
+                slot.promise_to(holder, now)
         self._hand_over(now)
 
     def _hand_over(self, now: float) -> None:

@@ -1,0 +1,80 @@
+"""The failures and delays that await requests."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from nakadipy.local.problems import ProblemError
+
+T = TypeVar("T")
+
+_DETAIL = "A fault was injected into the embedded Nakadi"
+
+
+@dataclass(frozen=True)
+class CommitFailure:
+    status: int
+    stored: bool
+
+
+class Countdown(Generic[T]):
+    """A fault for so many requests, or for all of them."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._fault: T | None = None
+        self._times: int | None = None
+
+    def set(self, fault: T | None, times: int | None = None) -> None:
+        with self._lock:
+            self._fault, self._times = fault, times
+
+    def take(self) -> T | None:
+        with self._lock:
+            if self._times == 0:
+                return None
+            if self._times is not None:
+                self._times -= 1
+            return self._fault
+
+
+class Interference:
+    def __init__(self) -> None:
+        self.connect_status = Countdown[int]()
+        self.commit_failure = Countdown[CommitFailure]()
+        self.commit_delay = Countdown[float]()
+        self._lock = threading.Lock()
+        self._released = threading.Event()
+        self._closed = False
+
+    def before_connect(self) -> None:
+        if status := self.connect_status.take():
+            raise ProblemError(status, _DETAIL)
+
+    def around_commit(self, commit: Callable[[], T]) -> T:
+        released = self._released  # read first, so that no clear() can slip between the two
+        if delay := self.commit_delay.take():
+            released.wait(min(delay, threading.TIMEOUT_MAX))
+        failure = self.commit_failure.take()
+        if failure is None:
+            return commit()
+        if failure.stored:
+            with suppress(ProblemError):
+                commit()
+        raise ProblemError(failure.status, _DETAIL)
+
+    def clear(self) -> None:
+        with self._lock:
+            for countdown in (self.connect_status, self.commit_failure, self.commit_delay):
+                countdown.set(None)
+            self._released.set()
+            if not self._closed:
+                self._released = threading.Event()
+
+    def close(self) -> None:
+        """No request waits from now on, whatever is asked for later."""
+        with self._lock:
+            self._closed = True
+            self._released.set()

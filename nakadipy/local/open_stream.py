@@ -1,0 +1,66 @@
+"""A stream together with its connection, which can break or go silent while the stream lives."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from nakadipy.local.streams import State, Stream
+from nakadipy.local.subscriptions import Subscription
+
+_SOCKET_BUFFER_BYTES = 256 * 1024
+
+
+class OpenStream:
+    """A stream, as the thread that writes its response sees it."""
+
+    def __init__(
+        self,
+        changed: threading.Condition,
+        subscription: Subscription,
+        stream: Stream,
+        on_disconnect: Callable[["OpenStream"], None],
+    ) -> None:
+        self.id = stream.id
+        self.subscription_id = subscription.id
+        self.is_stalled = False
+        self.is_cut = False
+        self._changed = changed
+        self._subscription = subscription
+        self._stream = stream
+        self._on_disconnect = on_disconnect
+        self._unsent = b""
+
+    def next_lines(self, timeout: float) -> bytes | None:
+        """Empty if nothing fell due in time, and None once the stream is over."""
+        with self._changed:
+            if self.is_cut:
+                raise ConnectionAbortedError
+            over = self.is_over()
+            now = time.monotonic()
+            # A server cannot tell that its peer is cut off, and writes until its buffer is full.
+            if len(self._unsent) < _SOCKET_BUFFER_BYTES:
+                self._unsent += self._stream.take_lines(now)
+            if self.is_stalled:
+                self._changed.wait(timeout)
+                return b""
+            lines, self._unsent = self._unsent, b""
+            if not lines and not over:
+                self._changed.wait(min(timeout, self._stream.next_event_at() - now))
+            return None if over and not lines else lines
+
+    def is_over(self) -> bool:
+        with self._changed:
+            if self._subscription.advance(time.monotonic()):
+                self._changed.notify_all()
+            return self._stream.state is State.CLOSED
+
+    def cut(self) -> None:
+        with self._changed:
+            self.is_cut = True
+            self.disconnected()
+
+    def disconnected(self) -> None:
+        with self._changed:
+            self._on_disconnect(self)
+            self._stream.close_gracefully()
+            self.is_over()
