@@ -1,10 +1,12 @@
 """The client: puts settings, connector and worker together, and starts and stops them."""
 
+import asyncio
 import functools
 import queue
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from concurrent import futures
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any, Self
 from uuid import UUID
@@ -12,7 +14,7 @@ from uuid import UUID
 import structlog
 
 from nakadipy.connector import HttpConnector, NakadiConnector
-from nakadipy.connector.decoding import decoder_for
+from nakadipy.dead_letters.choosing import SinkLike, choose_sink, try_sink
 from nakadipy.errors import SettingsError
 from nakadipy.metrics import Metrics
 from nakadipy.model import SubscriptionId
@@ -21,10 +23,15 @@ from nakadipy.settings.base import merged_values
 from nakadipy.settings.groups import ClientSettings, HttpClientSettings
 from nakadipy.signals import next_item, stop_on_signals
 from nakadipy.tokens import TokenProvider
-from nakadipy.worker.context import Context
-from nakadipy.worker.handler import HandlerLike, HandlerParts, check_call, handler_parts
+from nakadipy.worker.catch_up import CatchUp
+from nakadipy.worker.concurrent import ConcurrentWorker
+from nakadipy.worker.context import Context, running_for
+from nakadipy.worker.event_loop import EventLoop
+from nakadipy.worker.handler import HandlerLike, handler_source
 from nakadipy.worker.loop import SessionLoop
+from nakadipy.worker.runner import Runner
 from nakadipy.worker.sequential import SequentialWorker
+from nakadipy.worker.setting_aside import SetAside
 from nakadipy.worker.tracebacks import traceback_field
 
 
@@ -32,8 +39,9 @@ class NakadiClient:
     """Consumes one subscription with one handler. Creating it does not connect; it runs once.
 
     `settings` is one group or several; what they do not cover comes from the environment.
-    `handler_factory`, or a class in place of `handler`, is called on the handler's own thread.
+    `handler_factory`, or a class in place of `handler`, is called once on each handler thread.
     `event_class` is what a plain function's events are decoded as.
+    `dead_letter_sink` gets the dead letters, in place of a file or an event type.
     """
 
     def __init__(
@@ -46,8 +54,9 @@ class NakadiClient:
         subscription_id: str | UUID | None = None,
         handler_factory: Callable[[], HandlerLike] | None = None,
         event_class: Any = None,
+        dead_letter_sink: SinkLike | None = None,
     ) -> None:
-        make_handler = _handler_maker(handler, handler_factory, event_class)
+        source = handler_source(handler, handler_factory, event_class)
         self._own_connector: HttpConnector | None = None
         values = _setting_values(settings, connector, subscription_id)
         self.settings: ClientSettings
@@ -59,11 +68,22 @@ class NakadiClient:
             known = ClientSettings.model_fields.keys() & values.keys()
             self.settings = ClientSettings(**{name: values[name] for name in known})
         self.connector = connector
-        self._context = Context(self.settings, connector, structlog.get_logger("nakadipy"))
-        self._loop = SessionLoop(self._context, SequentialWorker(self._context, make_handler))
+        self._context = context = Context(
+            self.settings, connector, structlog.get_logger("nakadipy")
+        )
+        self._event_loop = EventLoop()
+        self._sink = choose_sink(self.settings, dead_letter_sink, connector, self._event_loop.run)
+        if dead_letter_sink is not None and self._sink is None:
+            raise SettingsError(
+                ["a dead_letter_sink is used only with NAKADION_ON_ERROR=dead_letter"]
+            )
+        set_aside = SetAside(context, self._sink)
+        runner = Runner(context, source, self._event_loop, set_aside, CatchUp(context))
+        worker = ConcurrentWorker if self.settings.use_concurrent_worker else SequentialWorker
+        self._loop = SessionLoop(context, worker(runner))
         self._thread = threading.Thread(target=self._consume, name="nakadipy-worker", daemon=False)
-        self._ended = threading.Event()
-        self._on_end: Callable[[], None] = lambda: None
+        self._ended: futures.Future[None] = futures.Future()
+        self._ended.set_running_or_notify_cancel()  # so that no waiter can cancel it
         self._error: BaseException | None = None
 
     @classmethod
@@ -86,26 +106,39 @@ class NakadiClient:
         self._thread.start()
 
     def stop(self) -> None:
-        """Ask for a stop, from any thread. The running batch is finished and committed first."""
+        """Ask for a stop, from any thread. Running batches are finished and committed first."""
         self._context.stop.request()
 
     def join(self, timeout: float | None = None) -> bool:
         """Wait for the end, and raise what caused it, if anything. False means it still runs."""
-        if self._thread.ident is None:
-            raise RuntimeError("the client has not been started")
-        if threading.current_thread() is self._thread:
-            raise RuntimeError("a handler cannot wait for its own client; stop() is enough")
+        self._check_may_wait()
+        if self.is_running and timeout != 0 and self._event_loop.is_borrowed_from_this_thread():
+            raise RuntimeError("join() would block the handler's event loop; await join_async()")
         # Not Thread.join alone: before Python 3.13, Ctrl-C in it marks the thread as finished.
-        if not self._ended.wait(timeout):
+        try:
+            self._ended.result(timeout)
+        except TimeoutError:
             return False
         self._thread.join()
         if self._error is not None:
             raise self._error
         return True
 
+    async def run_async(self) -> None:
+        """Consume until stopped or cancelled. An async handler runs on the caller's loop."""
+        async with self:
+            await self.join_async()
+
+    async def join_async(self, timeout: float | None = None) -> bool:
+        """`join()` without blocking the event loop."""
+        self._check_may_wait()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.wrap_future(self._ended), timeout)
+        return self.join(0)
+
     @property
     def is_running(self) -> bool:
-        return self._thread.ident is not None and not self._ended.is_set()
+        return self._thread.ident is not None and not self._ended.done()
 
     @property
     def subscription_id(self) -> SubscriptionId | None:
@@ -133,12 +166,31 @@ class NakadiClient:
             if error_type is None:  # else it would hide the block's own error, and it is logged
                 raise
 
+    async def __aenter__(self) -> Self:
+        if self._thread.ident is None:
+            self._event_loop.borrowed = asyncio.get_running_loop()
+        return self.__enter__()
+
+    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self.stop()
+        await asyncio.wrap_future(self._ended)
+        self.__exit__(error_type)
+
+    def _check_may_wait(self) -> None:
+        if self._thread.ident is None:
+            raise RuntimeError("the client has not been started")
+        if running_for.get() is self._context and self.is_running:
+            raise RuntimeError("a handler cannot wait for its own client; stop() is enough")
+
     def _consume(self) -> None:
+        running_for.set(self._context)
         try:
             with ExitStack() as cleanup:
+                cleanup.callback(self._event_loop.close)
                 cleanup.callback(self._loop.close)
                 if self._own_connector is not None:
                     cleanup.callback(self._own_connector.close)
+                try_sink(self._sink, self._context.log)
                 self._loop.run()
         except BaseException as error:
             self._error = error
@@ -152,8 +204,7 @@ class NakadiClient:
             committed = self.metrics().committed_events
             self._context.log.info("client stopped", committed_events=committed)
         finally:
-            self._ended.set()
-            self._on_end()
+            self._ended.set_result(None)
 
 
 def run_all(*clients: NakadiClient) -> None:
@@ -162,8 +213,8 @@ def run_all(*clients: NakadiClient) -> None:
     news: queue.SimpleQueue[NakadiClient | str] = queue.SimpleQueue()
     with stop_on_signals(news.put), ExitStack() as running:
         for client in clients:
-            client._on_end = functools.partial(news.put, client)
             running.enter_context(client)
+            client._ended.add_done_callback(functools.partial(_report_end, news, client))
         running.callback(_stop_all, clients)  # at once, so that their last batches overlap
         for _ in clients:
             item = next_item(news)
@@ -175,25 +226,15 @@ def run_all(*clients: NakadiClient) -> None:
             item.join()
 
 
+def _report_end(
+    news: queue.SimpleQueue[NakadiClient | str], client: NakadiClient, _ended: object
+) -> None:
+    news.put(client)
+
+
 def _stop_all(clients: Sequence[NakadiClient]) -> None:
     for client in clients:
         client.stop()
-
-
-def _handler_maker(
-    handler: object, factory: Callable[[], object] | None, event_class: Any
-) -> Callable[[], HandlerParts]:
-    if (handler is None) == (factory is None):
-        raise SettingsError(["give the client either a handler or a handler_factory"])
-    if isinstance(handler, type):
-        factory = handler
-    if factory is None:
-        parts = handler_parts(handler, event_class)
-        return lambda: parts
-    check_call(factory)
-    if event_class is not None:
-        decoder_for(event_class)
-    return lambda: handler_parts(factory(), event_class)
 
 
 def _setting_values(

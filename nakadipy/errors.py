@@ -60,6 +60,10 @@ class EventFileError(NakadiError):
     """A file of events cannot be read, or holds a bad record."""
 
 
+class DeadLetterError(NakadiError):
+    """A dead letter can never be written, or what was read is not one."""
+
+
 class TokenError(NakadiError):
     """No usable token could be had."""
 
@@ -118,6 +122,12 @@ class NoSubscriptionError(ClientError):
     remedy = "It has been deleted, or else the subscription id or the host is wrong."
 
 
+class NoEventTypeError(ClientError):
+    """404: the event type does not exist."""
+
+    remedy = "Create it, or correct its name."
+
+
 class ConflictError(ClientError):
     """409: no slot is free, or the cursors are being reset. Worth waiting for."""
 
@@ -155,7 +165,7 @@ class LineTooLongError(ClientError):
 class UnparsableBatchError(ClientError):
     """A whole line of the stream is not a batch. `raw` is the line; `cursor` may be unknown."""
 
-    remedy = "Nothing was committed past it. To skip it, move the subscription's cursor."
+    remedy = "Nothing was committed past it. NAKADION_ON_ERROR=dead_letter would set it aside."
 
     def __init__(self, message: str, cursor: "Cursor | None" = None, raw: bytes = b"") -> None:
         super().__init__(message)
@@ -178,7 +188,10 @@ class AbortedError(HandlerError):
 class EventDecodeError(HandlerError):
     """Event `index` of a batch does not fit the handler's type. `raw` is the event's bytes."""
 
-    remedy = "Nothing was committed past it. Change the type so that it admits this event."
+    remedy = (
+        "Nothing was committed past it. Change the type so that it admits this event, "
+        "or set NAKADION_ON_ERROR=dead_letter."
+    )
 
     def __init__(
         self, message: str, cursor: "Cursor | None" = None, index: int = 0, raw: bytes = b""

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 
@@ -22,6 +22,11 @@ class Metrics:
     """Received on the current stream and not committed yet."""
     held_events: int = 0
     """Those of `uncommitted_events` for which the handler returned `CONTINUE_NO_CHECKPOINT`."""
+    queued_batches: int = 0
+    """Waiting for a thread of the concurrent worker."""
+    skipped_events: int = 0
+    dead_lettered_events: int = 0
+    """A line that is not valid JSON counts as one, here and in `skipped_events`."""
 
 
 class Tally:
@@ -32,7 +37,9 @@ class Tally:
         self.events = 0
         self.batches = 0
         self.keep_alives = 0
+        self.queued_batches: Callable[[], int] = lambda: 0
         self._lock = threading.Lock()
+        self._set_aside: Counter[str] = Counter()
         self._committed_events = 0
         self._commits: Counter[str] = Counter()
         self._disconnects: Counter[str] = Counter()
@@ -44,6 +51,10 @@ class Tally:
     def count_committed_events(self, events: int) -> None:
         with self._lock:
             self._committed_events += events
+
+    def count_set_aside(self, policy: str, events: int) -> None:
+        with self._lock:
+            self._set_aside[policy] += events
 
     def count_disconnect(self, reason: str) -> None:
         with self._lock:
@@ -58,4 +69,7 @@ class Tally:
                 committed_events=self._committed_events,
                 commits=dict(self._commits),
                 disconnects=dict(self._disconnects),
+                queued_batches=self.queued_batches(),
+                skipped_events=self._set_aside["skip"],
+                dead_lettered_events=self._set_aside["dead_letter"],
             )

@@ -1,10 +1,11 @@
 """The values that pass between Nakadi, the client and a handler."""
 
+import asyncio
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
-from typing import NewType
+from typing import Literal, NewType
 
 import msgspec
 
@@ -65,6 +66,19 @@ class CommitResult:
     outdated: bool = False
 
 
+class PublishResult(msgspec.Struct, frozen=True):
+    """What became of one event. `step` is how far it got, and `detail` Nakadi's reason."""
+
+    status: Literal["submitted", "failed", "aborted"] = msgspec.field(name="publishing_status")
+    step: str | None = None
+    detail: str | None = None
+
+    @property
+    def is_rejected(self) -> bool:
+        """Nakadi objects to the event itself, so another try would fail in the same way."""
+        return self.status == "failed" and self.step in ("validating", "partitioning", "enriching")
+
+
 class AfterBatchAction(Enum):
     """What a handler wants done once it has seen a batch."""
 
@@ -106,6 +120,10 @@ class BatchInfo:
         Raises `StreamGoneError` once the batch's stream is over.
         """
         self._commit()
+
+    async def checkpoint_async(self) -> None:
+        """`checkpoint()` without blocking the event loop."""
+        await asyncio.to_thread(self._commit)
 
     def __repr__(self) -> str:
         return (

@@ -1,3 +1,4 @@
+import functools
 import os
 import threading
 
@@ -9,8 +10,11 @@ from nakadipy import NakadiClient, NakadiError, Settings
 from nakadipy.local import LocalNakadi
 from nakadipy.settings import base
 from tests.support.command import Command
+from tests.support.orders import Orders
 from tests.support.scripted import SUBSCRIPTION, ScriptedNakadi
 from tests.support.waiting import wait_until
+
+CLIENT_ARGUMENTS = {"token_provider", "event_class", "handler_factory", "dead_letter_sink"}
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -66,18 +70,25 @@ def nakadi():
 
 
 @pytest.fixture
-def start(server):
+def worker():
+    """Settings that every started client gets. A module overrides it with `both_workers`."""
+    return {}
+
+
+@pytest.fixture(params=["sequential", "concurrent"])
+def both_workers(request):
+    return {"use_concurrent_worker": request.param == "concurrent"}
+
+
+@pytest.fixture
+def start(server, worker):
     """Starts a client, of the scripted server unless told otherwise, and stops it afterwards."""
     clients = []
 
-    def start_client(handler, *, token_provider=None, event_class=None, **settings):
-        settings = {"nakadi_host": server.url, "subscription_id": SUBSCRIPTION} | settings
-        client = NakadiClient(
-            handler,
-            settings=Settings(**settings),
-            token_provider=token_provider,
-            event_class=event_class,
-        )
+    def start_client(handler=None, **settings):
+        arguments = {name: settings.pop(name) for name in CLIENT_ARGUMENTS & settings.keys()}
+        settings = {"nakadi_host": server.url, "subscription_id": SUBSCRIPTION} | worker | settings
+        client = NakadiClient(handler, settings=Settings(**settings), **arguments)
         clients.append(client)
         client.start()
         return client
@@ -91,6 +102,12 @@ def start(server):
             assert client.join(20)
         except NakadiError as error:
             pytest.fail(f"a client failed after its test: {error}")
+
+
+@pytest.fixture
+def orders(nakadi):
+    """Makes an event type with a subscription, on the embedded broker."""
+    return functools.partial(Orders, nakadi)
 
 
 @pytest.fixture

@@ -66,12 +66,32 @@ def test_worker_settings_need_no_host():
     assert WorkerSettings().model_dump() == {
         "handler_max_attempts": 3,
         "on_error": "stop",
+        "max_failures_in_a_row": 10,
+        "dead_letter_path": None,
+        "dead_letter_event_type": None,
         "use_concurrent_worker": False,
         "max_workers": 16,
         "worker_buffer_size": 10,
+        "worker_buffer_bytes": 64_000_000,
         "commit_strategy": None,
         "metrics_port": None,
     }
+
+
+@pytest.mark.parametrize(
+    ("settings", "window"),
+    [
+        ({}, 100),
+        ({"commit_strategy": "background"}, 1000),
+        ({"commit_strategy": "background", "batch_limit": 100}, 10_000),
+        ({"commit_strategy": "background", "batch_limit": 1000}, 20_000),
+        ({"use_concurrent_worker": True, "commit_strategy": "each_batch"}, 160),
+        ({"use_concurrent_worker": True, "batch_limit": 100, "max_workers": 40}, 40_000),
+        ({"use_concurrent_worker": True, "max_uncommitted_events": 5}, 5),
+    ],
+)
+def test_an_unset_window_is_wide_enough_for_threads_and_background_commits(settings, window):
+    assert Settings(nakadi_host=HOST, **settings).window == window
 
 
 def test_code_wins_over_the_environment_which_wins_over_the_file(environment):
@@ -202,9 +222,6 @@ def test_a_silence_limit_must_outlast_the_keep_alive_period():
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("USE_CONCURRENT_WORKER", "true"),
-        ("COMMIT_STRATEGY", "background"),
-        ("ON_ERROR", "skip"),
         ("ON_ERROR", "dead_letter"),
         ("METRICS_PORT", "9100"),
         ("OAUTH_CLIENT_SECRET", "hunter2"),

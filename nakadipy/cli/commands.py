@@ -3,6 +3,7 @@
 import io
 import queue
 import sys
+from datetime import datetime
 from importlib import metadata
 from pathlib import Path
 from typing import Annotated
@@ -14,6 +15,7 @@ from nakadipy.cli.exits import client_logs_errors, reporting_errors
 from nakadipy.cli.loading import load_handler
 from nakadipy.cli.local_run import run_local
 from nakadipy.cli.logs import LogFormat, LogLevel, configure_logging
+from nakadipy.cli.replay import replay_letters
 from nakadipy.client import NakadiClient
 from nakadipy.local import LocalNakadi
 from nakadipy.signals import next_item, stop_on_signals
@@ -26,6 +28,13 @@ app = typer.Typer(
 )
 log = structlog.get_logger("nakadipy")
 
+HandlerArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="MODULE:HANDLER",
+        help="A Handler class, an instance or a function, found from the current folder.",
+    ),
+]
 FormatOption = Annotated[
     LogFormat, typer.Option(help="auto is text on a terminal, and JSON anywhere else.")
 ]
@@ -49,13 +58,7 @@ def _nakadipy(
 
 @app.command()
 def run(
-    target: Annotated[
-        str,
-        typer.Argument(
-            metavar="MODULE:HANDLER",
-            help="A Handler class, an instance or a function, found from the current folder.",
-        ),
-    ],
+    target: HandlerArgument,
     local: Annotated[
         Path | None,
         typer.Option(
@@ -83,6 +86,47 @@ def run(
         client = NakadiClient(handler)
         with client_logs_errors():
             client.run()
+
+
+@app.command()
+def replay(
+    target: HandlerArgument,
+    file: Annotated[
+        Path | None, typer.Argument(help="A file of dead letters. It is left as it is.")
+    ] = None,
+    event_type: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Read this event type instead. It is left as it is."),
+    ] = None,
+    since: Annotated[
+        datetime | None,
+        typer.Option(
+            formats=[
+                "%Y-%m-%d",
+                "%Y-%m-%dT%H:%M:%S",
+                "%Y-%m-%dT%H:%M:%S%z",
+                "%Y-%m-%dT%H:%M:%S.%f%z",
+            ],
+            metavar="TIME",
+            help="Only letters that failed at this time or later; UTC unless it says otherwise.",
+        ),
+    ] = None,
+    failed: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Add the letters that fail again to this file."),
+    ] = None,
+    log_format: FormatOption = LogFormat.AUTO,
+    log_level: LevelOption = LogLevel.INFO,
+) -> None:
+    """Put dead letters through a handler. Ends with 1 unless all of them were handled.
+
+    Without a file or an event type, it reads where NAKADION_DEAD_LETTER_* points.
+
+    Example: nakadipy replay app:Orders dead-letters.jsonl --failed still-dead.jsonl
+    """
+    configure_logging(log_format, log_level)
+    with reporting_errors():
+        replay_letters(load_handler(target), file, event_type, since=since, failed=failed)
 
 
 @app.command()

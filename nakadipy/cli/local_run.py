@@ -22,6 +22,7 @@ from nakadipy.settings import Settings
 from nakadipy.worker.handler import defined_hooks
 
 _DEFAULT_BATCH_LIMIT = 100
+_DEFAULT_DEAD_LETTERS = "dead-letters.jsonl"
 _STEP_SECS = 0.1
 _PATIENCE_WITHOUT_TICKS_SECS = 2.0
 
@@ -54,9 +55,13 @@ def _local_settings(url: str) -> Settings:
         "access_token_fixed": None,
         "access_token_path": None,
         "max_silence_secs": None,
+        "dead_letter_event_type": None,  # its letters would vanish with the embedded broker
         "batch_flush_timeout_secs": 1,  # or the file's last, short batch would be long in coming
     }
     settings = Settings(**fixed)
+    if settings.on_error == "dead_letter" and settings.dead_letter_path is None:
+        fixed["dead_letter_path"] = _DEFAULT_DEAD_LETTERS
+        log.info(f"any dead letters go to {_DEFAULT_DEAD_LETTERS}")
     return Settings(
         **fixed, batch_limit=settings.batch_limit or min(_DEFAULT_BATCH_LIMIT, settings.window)
     )

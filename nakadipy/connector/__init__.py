@@ -7,7 +7,9 @@ from nakadipy.connector.protocols import (
     Checkpoints,
     FindsSubscription,
     NakadiConnector,
+    ProvidesCursors,
     ProvidesStreamInfo,
+    PublishesEvents,
     ReadsStream,
 )
 
@@ -19,6 +21,8 @@ __all__ = [
     "FindsSubscription",
     "HttpConnector",
     "NakadiConnector",
+    "ProvidesCursors",
     "ProvidesStreamInfo",
+    "PublishesEvents",
     "ReadsStream",
 ]

@@ -30,6 +30,8 @@ class Batch(msgspec.Struct, frozen=True, gc=False):
     cursor: Cursor
     raw_events: Sequence[msgspec.Raw]
     note: str | None = None
+    size: int = 0
+    """The line's length in bytes."""
 
     @overload
     def events(self) -> list[dict[str, Any]]: ...
@@ -48,11 +50,13 @@ class _Line(msgspec.Struct, gc=False):
 _decode_line = msgspec.json.Decoder(_Line).decode
 
 
-def read_batches(stream: ByteStream, line_limit: int, log: FilteringBoundLogger) -> Iterator[Batch]:
-    """Every line up to a closing one, keep-alives included: those have no events."""
+def read_batches(
+    stream: ByteStream, line_limit: int, log: FilteringBoundLogger
+) -> Iterator[Batch | UnparsableBatchError]:
+    """Every line up to a closing one. Keep-alives have no events, and a bad line is its error."""
     for line in split_lines(stream, line_limit):
-        batch = _parse(line)
-        if batch.note is None:
+        batch = parse_line(line)
+        if not isinstance(batch, Batch) or batch.note is None:
             yield batch
             continue
         if reports_expired_events(batch.note):
@@ -68,17 +72,17 @@ def read_batches(stream: ByteStream, line_limit: int, log: FilteringBoundLogger)
             return
 
 
-def _parse(line: bytes) -> Batch:
+def parse_line(line: bytes) -> Batch | UnparsableBatchError:
     try:
         parsed = _decode_line(line)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         reason = "it is nested too deeply" if isinstance(error, RecursionError) else error
         cursor = _salvage_cursor(line)
         place = f"the line at {cursor}" if cursor else "a line of the stream"
-        raise UnparsableBatchError(f"{place} is not a batch: {reason}", cursor, line) from None
+        return UnparsableBatchError(f"{place} is not a batch: {reason}", cursor, line)
     note = parsed.info.get("debug") if isinstance(parsed.info, dict) else None
     note = printable(note, _MAX_NOTE_CHARS) if isinstance(note, str) else None
-    return Batch(parsed.cursor, parsed.events or (), note)
+    return Batch(parsed.cursor, parsed.events or (), note, len(line))
 
 
 def _salvage_cursor(line: bytes) -> Cursor | None:
@@ -109,11 +113,13 @@ class BatchStream:
     def __iter__(self) -> Iterator[Batch]:
         return self._batches
 
-    def _with_events(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+    def _with_events(self, batches: Iterator[Batch | UnparsableBatchError]) -> Iterator[Batch]:
         try:
             for batch in batches:
                 if self._interrupted:
                     return
+                if isinstance(batch, UnparsableBatchError):
+                    raise batch
                 if batch.raw_events:
                     yield batch
         except ConnectionFailedError:

@@ -37,13 +37,15 @@ def decoder_for(event_class: Any) -> Decode:
         ) from None
 
 
-def decode_events(raw_events: Sequence[msgspec.Raw], decode: Decode, cursor: Cursor) -> list[Any]:
+def decode_events(
+    raw_events: Sequence[msgspec.Raw], decode: Decode, cursor: Cursor, part: range | None = None
+) -> list[Any]:
     events: list[Any] = []
     try:
-        for raw in raw_events:
+        for raw in raw_events[part.start : part.stop] if part else raw_events:
             events.append(decode(raw))
     except Exception as error:  # a type's own validators may raise anything
-        index = len(events)
+        index = len(events) + (part.start if part else 0)
         reason = printable(_describe(error), _MAX_REASON_CHARS)
     else:
         return events

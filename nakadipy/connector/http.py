@@ -19,6 +19,7 @@ from nakadipy.errors import (
     ClientError,
     CursorUnprocessableError,
     InvalidResponseError,
+    NoEventTypeError,
     SettingsError,
 )
 from nakadipy.model import (
@@ -28,6 +29,7 @@ from nakadipy.model import (
     Cursor,
     EventType,
     PartitionId,
+    PublishResult,
     StreamId,
     StreamInfo,
     StreamParameters,
@@ -39,6 +41,7 @@ from nakadipy.tokens import TokenProvider, TokenSource
 T = TypeVar("T")
 
 _TRIES_WHEN_USED_ALONE = 6
+_LONGEST_WRITE_SECS = 35
 
 
 class _CommitItem(msgspec.Struct):
@@ -48,6 +51,10 @@ class _CommitItem(msgspec.Struct):
 
 class _CommitReply(msgspec.Struct):
     items: list[_CommitItem]
+
+
+class _Cursors(msgspec.Struct):
+    items: list[Cursor]
 
 
 class _Subscription(msgspec.Struct):
@@ -153,6 +160,46 @@ class HttpConnector:
             query={"show_time_lag": "true"} if time_lag else None,
         )
         return self._retry(lambda: ask().decode(StreamInfo))
+
+    def get_cursors(self, subscription_id: str | None = None) -> list[Cursor]:
+        """Where each partition is committed to. Empty before the subscription's first stream."""
+        ask = functools.partial(
+            self._transport.send,
+            "GET",
+            _path(self._subscription(subscription_id), "cursors"),
+            action="read the subscription's cursors",
+            timeout=self.settings.request_timeout_secs,
+        )
+        return self._retry(lambda: ask().decode(_Cursors)).items
+
+    def delete_subscription(self, subscription_id: str) -> None:
+        ask = functools.partial(
+            self._transport.send,
+            "DELETE",
+            f"/subscriptions/{quote(subscription_id, safe='')}",
+            action="delete the subscription",
+            timeout=self.settings.request_timeout_secs,
+        )
+        self._retry(lambda: ask().read(0))
+
+    def publish_once(self, event_type: str, events: Sequence[bytes]) -> list[PublishResult]:
+        """One request with these JSON objects, as they are."""
+        reply = self._transport.send(
+            "POST",
+            f"/event-types/{quote(event_type, safe='')}/events",
+            action=f"publish to {event_type}",
+            timeout=self.settings.request_timeout_secs + _LONGEST_WRITE_SECS * bool(events),
+            body=list(map(msgspec.Raw, events)),
+            kinds={404: NoEventTypeError},
+            expected={422},
+        )
+        if reply.status not in (207, 422):
+            reply.read(0)
+            return [PublishResult("submitted")] * len(events)
+        results = reply.decode(list[PublishResult])
+        if len(results) != len(events):
+            raise reply.error(InvalidResponseError, "the reply does not list every event")
+        return results
 
     def find_or_create_subscription(
         self,

@@ -6,6 +6,7 @@ from typing import Protocol, runtime_checkable
 from nakadipy.model import (
     CommitResult,
     Cursor,
+    PublishResult,
     StreamId,
     StreamInfo,
     StreamParameters,
@@ -51,6 +52,22 @@ class ProvidesStreamInfo(Protocol):
 @runtime_checkable
 class NakadiConnector(ReadsStream, Checkpoints, ProvidesStreamInfo, Protocol):
     """Implement this to give a client another transport, or a test double."""
+
+
+@runtime_checkable
+class ProvidesCursors(Protocol):
+    """Without it, work that outlasts the commit timeout cannot be committed later."""
+
+    def get_cursors(self, subscription_id: SubscriptionId) -> list[Cursor]:
+        """What the subscription has stored."""
+
+
+@runtime_checkable
+class PublishesEvents(Protocol):
+    """Needed only for dead letters that go to an event type."""
+
+    def publish_once(self, event_type: str, events: Sequence[bytes]) -> list[PublishResult]:
+        """Try once, and give a result for each event, in order."""
 
 
 @runtime_checkable

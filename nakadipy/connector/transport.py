@@ -3,7 +3,7 @@
 import ssl
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -160,8 +160,12 @@ class Transport:
         body: object = None,
         headers: Mapping[str, str] | None = None,
         kinds: Mapping[int, type[ClientError]] | None = None,
+        expected: Container[int] = (),
     ) -> Reply:
-        """Try once, and raise unless the status is 2xx. `kinds` overrides what a status means."""
+        """Try once, and raise unless the status is 2xx or `expected`.
+
+        `kinds` overrides which error a status stands for.
+        """
         token = self._tokens.get_token()
         flow_id = uuid.uuid4().hex
         failure = f"cannot {action} at {self._host}"
@@ -180,7 +184,7 @@ class Transport:
             raise _unsent(error, failure, flow_id, timeout, token) from None
         flow_id = safe_text(response.headers.get("X-Flow-Id") or flow_id, token)
         reply = Reply(response, failure, flow_id, timeout)
-        if not 200 <= reply.status < 300:
+        if not (200 <= reply.status < 300 or reply.status in expected):
             kind = (kinds or {}).get(reply.status) or error_kind(reply.status)
             raise reply.error(kind, _explanation(reply, token))
         return reply

@@ -11,7 +11,7 @@ import json
 import os
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -19,9 +19,6 @@ from nakadipy.errors import EventFileError, SettingsError
 from nakadipy.local.json_text import MAX_EVENT_BYTES, minify, read_value
 from nakadipy.text import detect_encoding, printable
 
-# The longest record, with room for the indentation that is taken out before publishing.
-_MAX_RECORD_CHARS = 4 * MAX_EVENT_BYTES
-_SIZE_RULE = f"Nakadi takes events of up to {MAX_EVENT_BYTES:,} bytes"
 _READ_BYTES = 256 * 1024
 _GZIP_MAGIC = b"\x1f\x8b"
 # Filler is white space, the BOM that joining files leaves, and old Windows tools' Ctrl-Z.
@@ -35,8 +32,12 @@ class Record(NamedTuple):
 
 
 class EventFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, max_bytes: int = MAX_EVENT_BYTES) -> None:
         self.path = path
+        self._max_bytes = max_bytes
+        self._max_chars = 4 * max_bytes  # with room for indentation, which is taken out
+        taker = "Nakadi takes events" if max_bytes == MAX_EVENT_BYTES else "a record may be"
+        self._size_rule = f"{taker} of up to {max_bytes:,} bytes"
         try:
             self._file = path.open("rb")
         except OSError as error:
@@ -77,6 +78,20 @@ class EventFile:
             else:
                 yield self._record()
 
+    def despite_faults(self, report: Callable[[EventFileError], None]) -> Iterator[Record]:
+        """After a bad record, go on at the next line that opens an object."""
+        while True:
+            try:
+                yield from self
+                return
+            except EventFileError as error:
+                report(error)
+            while (found := self._text.find("\n{", self._position)) < 0:
+                self._move_to(max(self._position, len(self._text) - 1))
+                if not self._read_more():
+                    return
+            self._move_to(found + 1)
+
     def _array(self) -> Iterator[Record]:
         self._position += 1
         more = self._peek() != "]"
@@ -104,8 +119,8 @@ class EventFile:
             raise self._fault("the text is not valid UTF-8; save the file as UTF-8") from None
         if _SURROGATE_ESCAPE.search(source) and not _is_unicode(value):
             raise self._fault("a \\u escape is half of a surrogate pair; remove or complete it")
-        if len(event) > MAX_EVENT_BYTES:
-            raise self._fault(f"the event has {len(event):,} bytes; {_SIZE_RULE}")
+        if len(event) > self._max_bytes:
+            raise self._fault(f"the event has {len(event):,} bytes; {self._size_rule}")
         record = Record(self._line, event)
         self._move_to(end)
         return record
@@ -115,18 +130,21 @@ class EventFile:
             try:
                 return read_value(self._text, self._position)
             except json.JSONDecodeError as error:
-                # Text that is merely incomplete looks like bad JSON, until the limit rules it out.
-                if len(self._text) - self._position > _MAX_RECORD_CHARS or not self._read_more():
+                too_long = len(self._text) - self._position > self._max_chars
+                if too_long or not self._may_be_incomplete(error) or not self._read_more():
                     raise self._fault(self._why_unreadable(error)) from None
             except ValueError as error:
                 raise self._fault(str(error)) from None
 
+    def _may_be_incomplete(self, error: json.JSONDecodeError) -> bool:
+        return error.msg.startswith("Unterminated") or error.pos >= len(self._text) - 16
+
     def _why_unreadable(self, error: json.JSONDecodeError) -> str:
-        ran_out = error.msg.startswith("Unterminated") or error.pos >= len(self._text) - 8
+        ran_out = self._may_be_incomplete(error)
         if ran_out and self._read_error:
             return self._read_error
-        if ran_out and len(self._text) - self._position > _MAX_RECORD_CHARS:
-            return f"the record is over {_MAX_RECORD_CHARS:,} characters long; {_SIZE_RULE}"
+        if ran_out and len(self._text) - self._position > self._max_chars:
+            return f"the record is over {self._max_chars:,} characters long; {self._size_rule}"
         line = self._line + self._text.count("\n", self._position, error.pos)
         column = error.colno + self._column_dropped * (error.lineno == 1)
         return (

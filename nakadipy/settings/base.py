@@ -26,6 +26,8 @@ _RIVALS = {
     "event_types": "subscription_id",
     "access_token_fixed": "access_token_path",
     "access_token_path": "access_token_fixed",
+    "dead_letter_path": "dead_letter_event_type",
+    "dead_letter_event_type": "dead_letter_path",
 }
 # Kept for settings that this version does not have, so they are not taken for misspellings.
 _RESERVED_PREFIXES = ("kafka_", "oauth_")

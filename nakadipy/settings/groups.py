@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 from uuid import UUID
 
@@ -18,56 +18,41 @@ from nakadipy.model import (
     Token,
 )
 from nakadipy.settings.base import ContradictionError, SettingsGroup
+from nakadipy.settings.fields import (
+    JAVA_INT_MAX,
+    Count,
+    Events,
+    EventTypeName,
+    KeepAlives,
+    Name,
+    PartitionName,
+    Seconds,
+    Switch,
+    WholeSeconds,
+    comma_separated,
+    lower_case,
+    uuid_text,
+)
 
 _MEGABYTE = 1_000_000
 _LONGEST_STREAM_SECS = 4200
-_JAVA_INT_MAX = 2**31 - 1
-
-
-def _comma_separated(value: object) -> object:
-    if isinstance(value, str):
-        return tuple(part.strip() for part in value.split(",") if part.strip())
-    return value
-
-
-def _lower_case(value: object) -> object:
-    return value.lower() if isinstance(value, str) else value
-
-
-def _uuid_text(value: object) -> str | None:
-    return None if value is None else str(UUID(str(value)))
-
-
-def _stream_parameter(unit: str) -> Any:
-    return Field(ge=0, le=_JAVA_INT_MAX, description=f"a whole number of {unit}, 0 or more")
-
-
-Events = Annotated[int | None, _stream_parameter("events")]
-WholeSeconds = Annotated[int | None, _stream_parameter("seconds")]
-KeepAlives = Annotated[int | None, _stream_parameter("keep-alives")]
-Seconds = Annotated[float, Field(gt=0, le=86_400, description="seconds, above 0 and up to 86400")]
-Count = Annotated[int, Field(ge=1, description="a whole number, 1 or more")]
-Switch = Annotated[bool, Field(description="true or false")]
-Name = Annotated[str | None, Field(min_length=1, description="a name")]
-_EventTypeName = Annotated[str, Field(pattern=r"^[\w.-]+$")]
-_PartitionName = Annotated[str, Field(pattern=r"^[\w.-]+:[^:\s]+$")]
 
 
 class StreamSettings(SettingsGroup):
     """Which subscription to read and how. This is all that a connector of your own needs."""
 
     owning_application: Name = None
-    event_types: Annotated[tuple[_EventTypeName, ...], BeforeValidator(_comma_separated)] = Field(
+    event_types: Annotated[tuple[EventTypeName, ...], BeforeValidator(comma_separated)] = Field(
         default=(), description="event type names, separated by commas"
     )
     consumer_group: Name = None
-    read_from: Annotated[Literal["begin", "end"] | None, BeforeValidator(_lower_case)] = Field(
+    read_from: Annotated[Literal["begin", "end"] | None, BeforeValidator(lower_case)] = Field(
         default=None, description="begin or end"
     )
-    subscription_id: Annotated[str | UUID | None, BeforeValidator(_uuid_text)] = Field(
+    subscription_id: Annotated[str | UUID | None, BeforeValidator(uuid_text)] = Field(
         default=None, description="a UUID"
     )
-    partitions: Annotated[tuple[_PartitionName, ...], BeforeValidator(_comma_separated)] = Field(
+    partitions: Annotated[tuple[PartitionName, ...], BeforeValidator(comma_separated)] = Field(
         default=(), description="pairs of event type and partition, such as orders:0,orders:1"
     )
 
@@ -126,9 +111,11 @@ class StreamSettings(SettingsGroup):
 
     @property
     def window(self) -> int:
+        return self.max_uncommitted_events or min(self._derived_window(), JAVA_INT_MAX)
+
+    def _derived_window(self) -> int:
         # Room to read ahead and for a handler to buffer, yet soon drained when a partition moves.
-        derived = min(max(100, 10 * (self.batch_limit or 1)), _JAVA_INT_MAX)
-        return self.max_uncommitted_events or derived
+        return max(100, 10 * (self.batch_limit or 1))
 
     @property
     def line_limit(self) -> int:
@@ -207,22 +194,57 @@ class WorkerSettings(SettingsGroup):
 
     handler_max_attempts: Count = 3
     on_error: Annotated[
-        Literal["stop", "retry", "skip", "dead_letter"], BeforeValidator(_lower_case)
+        Literal["stop", "retry", "skip", "dead_letter"], BeforeValidator(lower_case)
     ] = Field(default="stop", description="stop, retry, skip or dead_letter")
+    max_failures_in_a_row: int = Field(default=10, ge=0, description="a whole number, 0 or more")
+    dead_letter_path: Path | None = Field(default=None, description="the path of a file")
+    dead_letter_event_type: EventTypeName | None = Field(
+        default=None, description="an event type's name"
+    )
     use_concurrent_worker: Switch = False
     max_workers: Count = 16
     worker_buffer_size: Count = 10
+    worker_buffer_bytes: Count = 64 * _MEGABYTE
     commit_strategy: Annotated[
-        Literal["each_batch", "background"] | None, BeforeValidator(_lower_case)
+        Literal["each_batch", "background"] | None, BeforeValidator(lower_case)
     ] = Field(default=None, description="each_batch or background")
     metrics_port: int | None = Field(default=None, ge=0, le=65535, description="a port number")
 
+    @field_validator("dead_letter_event_type")
+    @classmethod
+    def _one_sink(cls, name: str | None, info: ValidationInfo) -> str | None:
+        if name and info.data.get("dead_letter_path"):
+            raise ContradictionError("NAKADION_DEAD_LETTER_PATH is set too; keep one of them")
+        return name
 
-class Settings(ConnectorSettings, WorkerSettings):
+    def _cautions(self) -> Iterator[str]:
+        yield from super()._cautions()
+        has_sink = self.dead_letter_path or self.dead_letter_event_type
+        if has_sink and self.on_error != "dead_letter":
+            yield f"no dead letters are written, because NAKADION_ON_ERROR is {self.on_error}"
+
+    @property
+    def commits_in_background(self) -> bool:
+        default = "background" if self.use_concurrent_worker else "each_batch"
+        return (self.commit_strategy or default) == "background"
+
+
+class _ConsumerSettings(StreamSettings, WorkerSettings):
+    def _derived_window(self) -> int:
+        batch_limit = self.batch_limit or 1
+        needs = [super()._derived_window()]
+        if self.commits_in_background:  # enough to go on while a commit is under way
+            needs += [1000, min(100 * batch_limit, 10_000), 20 * batch_limit]
+        if self.use_concurrent_worker:
+            needs.append(self.max_workers * self.worker_buffer_size * batch_limit)
+        return max(needs)
+
+
+class Settings(ConnectorSettings, _ConsumerSettings):
     """Every setting of a client, in one group."""
 
 
-class ClientSettings(StreamSettings, WorkerSettings):
+class ClientSettings(_ConsumerSettings):
     """What a client needs, whichever connector it has."""
 
     @field_validator("subscription_id")
@@ -236,11 +258,11 @@ class ClientSettings(StreamSettings, WorkerSettings):
             "NAKADION_EVENT_TYPES, to find or create one"
         )
 
-    @field_validator("use_concurrent_worker", "commit_strategy", "on_error", "metrics_port")
+    @field_validator("metrics_port")
     @classmethod
     def _available(cls, value: object) -> object:
-        # Ignoring one would be worse: its user counts on the dead letters or the health probe.
-        if value and value not in ("each_batch", "stop", "retry"):
+        # Ignoring it would be worse: its user counts on the health probe.
+        if value:
             raise ContradictionError("not available in this version; unset it")
         return value
 

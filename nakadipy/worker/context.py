@@ -1,17 +1,25 @@
 """What the parts of one running client share."""
 
+import threading
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from structlog.typing import FilteringBoundLogger
 
 from nakadipy.connector import NakadiConnector
+from nakadipy.errors import StreamGoneError
 from nakadipy.metrics import Tally
 from nakadipy.settings.groups import ClientSettings
 from nakadipy.worker.calls import Calls
 from nakadipy.worker.waiting import StopRequest
 
 _REMINDER_SECS = 300.0
+
+running_for: ContextVar["Context | None"] = ContextVar("nakadipy_client", default=None)
+"""Set wherever a client's handler runs."""
 
 
 @dataclass
@@ -22,6 +30,32 @@ class Context:
     stop: StopRequest = field(default_factory=StopRequest)
     tally: Tally = field(default_factory=Tally)
     calls: Calls = field(default_factory=Calls)
+    clock: Callable[[], float] = time.monotonic
+    commit_wanted: threading.Event = field(default_factory=threading.Event)
+    resets_seen: int = 0
+    failure: BaseException | None = None
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def fail(self, error: BaseException) -> None:
+        """End the whole client, from any thread. The first error is the one that it raises."""
+        with self._lock:
+            if self.failure is None:
+                self.failure = error
+        if error is not self.failure:
+            self.log.error("another failure while ending", error=str(error))
+        self.stop.request()
+
+    def fail_if_stopping(self, lost_commit: StreamGoneError) -> None:
+        """No new stream will make up for it, and a clean end promises that work is committed."""
+        if self.stop.requested and self.failure is None:
+            self.fail(lost_commit)
+
+    @contextmanager
+    def failing_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.fail(error)
 
 
 class Reminder:

@@ -19,6 +19,7 @@ class Reason(StrEnum):
     CLOSED_BY_SERVER = "closed_by_server"
     CURSORS_RESET = "cursors_reset"
     RECONNECT_REQUESTED = "reconnect_requested"
+    CAUGHT_UP = "caught_up"
     STOPPING = "stopping"
 
     COMMIT_TIMEOUT = "commit_timeout"
@@ -37,10 +38,15 @@ ROUTINE = BOUNDS | {
     Reason.CLOSED_BY_SERVER,
     Reason.CURSORS_RESET,
     Reason.RECONNECT_REQUESTED,
+    Reason.CAUGHT_UP,
     Reason.STOPPING,
 }
-STILL_TAKES_COMMITS = frozenset({Reason.STREAM_TIMEOUT, Reason.STREAM_LIMIT, Reason.CURSORS_RESET})
-"""After announcing one of these, Nakadi waits for what is outstanding to be committed."""
+ANNOUNCED = BOUNDS | {Reason.CURSORS_RESET}
+"""Nakadi is known to be waiting for what is outstanding to be committed."""
+TAKES_NO_COMMITS = frozenset(
+    {Reason.COMMIT_TIMEOUT, Reason.BLOCKED, Reason.COMMIT_REJECTED, Reason.COMMIT_FAILED}
+)
+"""After any other end, a commit is worth a try."""
 
 
 @dataclass(frozen=True)
@@ -79,8 +85,8 @@ class StreamHistory:
             return Ending(Reason.KEEP_ALIVE_LIMIT)
         return Ending(Reason.CLOSED_BY_SERVER)
 
-    def proved_healthy(self, *, committed: int, now: float) -> bool:
+    def proved_healthy(self, *, committed: bool, now: float) -> bool:
         """Connecting proves nothing: a poison batch or a sick server would make a tight loop."""
         age = now - self._opened_at
         idled = not self._events and bool(self._keep_alives_in_a_row) and age >= _QUIET_PROOF_SECS
-        return committed > 0 or idled or age >= _LONG_LIFE_SECS
+        return committed or idled or age >= _LONG_LIFE_SECS

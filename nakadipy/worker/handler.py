@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, get_args, get_origin
 
@@ -14,40 +14,44 @@ from nakadipy.model import AfterBatchAction, BatchInfo
 
 T = TypeVar("T", default=dict[str, Any])
 
+Answer: TypeAlias = AfterBatchAction | Awaitable[AfterBatchAction]
+Done: TypeAlias = Awaitable[None] | None
+
 _HOOKS = ("on_start", "on_tick", "on_stream_end", "on_stop")
 
 
 class Handler(ABC, Generic[T]):
     """Gets each batch's events as `T`: dicts unless you name a type, or `bytes` as they were sent.
 
-    All methods are called on one thread, one at a time.
+    Any method may be `async def`. They are called one at a time, with one exception: the
+    concurrent worker, if given an instance, calls its `handle` for several partitions at once.
     """
 
     @abstractmethod
-    def handle(self, events: list[T], info: BatchInfo) -> AfterBatchAction:
+    def handle(self, events: list[T], info: BatchInfo) -> Answer:
         """Deal with one batch of one partition. It is never empty."""
 
-    def on_start(self) -> None:
-        """Called once, before the first connection."""
+    def on_start(self) -> Done:
+        """Called once, before this handler's first batch."""
 
-    def on_tick(self) -> None:
+    def on_tick(self) -> Done:
         """Called about every second between batches, also while the stream is quiet or down."""
 
-    def on_stream_end(self) -> None:
+    def on_stream_end(self) -> Done:
         """What was not committed will come again, so forget it, along with its `BatchInfo`.
 
-        If Nakadi announced the end, `checkpoint()` still works until this returns. Otherwise it
+        `checkpoint()` works until this returns, unless Nakadi has dropped the stream. It then
         raises `StreamGoneError`, which you may let pass.
         """
 
-    def on_stop(self) -> None:
+    def on_stop(self) -> Done:
         """Called last.
 
         On a requested stop it takes the place of `on_stream_end`, and `checkpoint()` still works.
         """
 
 
-HandlerFunction: TypeAlias = Callable[[list[Any], BatchInfo], AfterBatchAction]
+HandlerFunction: TypeAlias = Callable[[list[Any], BatchInfo], Answer]
 HandlerLike: TypeAlias = Handler[Any] | HandlerFunction
 
 
@@ -55,8 +59,36 @@ HandlerLike: TypeAlias = Handler[Any] | HandlerFunction
 class HandlerParts:
     handle: HandlerFunction
     decode: Decode
-    hooks: Mapping[str, Callable[[], None]]
+    hooks: Mapping[str, Callable[[], Done]]
     """Only those that the handler defines."""
+
+
+@dataclass(frozen=True)
+class HandlerSource:
+    """Either the parts of an instance, which all threads share, or a factory for one each."""
+
+    parts: HandlerParts | None
+    factory: Callable[[], object] | None
+    event_class: Any
+
+    @property
+    def is_async_class(self) -> bool:
+        return inspect.iscoroutinefunction(getattr(self.factory, "handle", None))
+
+
+def handler_source(
+    handler: object, factory: Callable[[], object] | None = None, event_class: Any = None
+) -> HandlerSource:
+    if (handler is None) == (factory is None):
+        raise SettingsError(["give the client either a handler or a handler_factory"])
+    if isinstance(handler, type):
+        factory = handler
+    if factory is None:
+        return HandlerSource(handler_parts(handler, event_class), None, event_class)
+    check_call(factory)
+    if event_class is not None:
+        decoder_for(event_class)
+    return HandlerSource(None, factory, event_class)
 
 
 def handler_parts(handler: object, event_class: Any = None) -> HandlerParts:
@@ -74,7 +106,7 @@ def handler_parts(handler: object, event_class: Any = None) -> HandlerParts:
     return HandlerParts(handle, decoder_for(event_class), hooks)
 
 
-def defined_hooks(handler: object) -> dict[str, Callable[[], None]]:
+def defined_hooks(handler: object) -> dict[str, Callable[[], Done]]:
     """The hooks of a handler, or of its class, that are not `Handler`'s empty ones."""
     return {
         name: hook
@@ -89,8 +121,8 @@ def check_call(function: Callable[..., object], *arguments: str) -> None:
     name = getattr(function, "__qualname__", type(function).__name__)
     if inspect.isabstract(function):
         raise SettingsError([f"{name} is abstract; define handle(self, events, info) in it"])
-    if inspect.iscoroutinefunction(function):
-        raise SettingsError([f"{name} is async, which this version cannot run; use a plain def"])
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise SettingsError([f"{name} yields, so calling it would run nothing; return instead"])
     try:
         inspect.signature(function).bind(*arguments)
     except ValueError:

@@ -2,20 +2,41 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 from nakadipy.model import Cursor
 
+PartitionKey: TypeAlias = tuple[str, str]
+
+_COMMIT_DELAY_SECS = 0.05
+_WINDOW_SHARE_PER_COMMIT = 0.25
+
 
 @dataclass(slots=True, eq=False)
-class _Partition:
+class Account:
+    """One partition on one stream. Each number counts events from the first that it delivered."""
+
+    key: PartitionKey
     received: int = 0
     held: int = 0
+    asked: int = 0
     committed: int = 0
+    barred: float = math.inf
+    request: "Receipt | None" = None
+    """The newest batch whose commit was asked for, until Nakadi has accepted it."""
+    passed_over: "Receipt | None" = None
+    """A batch that was set aside behind held ones, and is committed along with them."""
+    stored: str | None = None
+    """The offset that the subscription has stored, if this stream has come to know it."""
 
     @property
     def held_back(self) -> int:
-        return max(0, self.held - self.committed)
+        return max(0, self.held - self.asked)
+
+    @property
+    def unfinished(self) -> int:
+        return self.received - max(self.held, self.asked)
 
 
 @dataclass(slots=True, eq=False)
@@ -23,62 +44,110 @@ class Receipt:
     """Stands for a batch, without its events, for as long as it may be committed."""
 
     cursor: Cursor
-    partition: _Partition
+    account: Account
     through: int
     """Events that its partition has delivered on this stream, the batch's own included."""
+    is_first: bool
+    void: bool = False
+
+    @property
+    def is_barred(self) -> bool:
+        return self.through >= self.account.barred
+
+    def reissue(self) -> "Receipt":
+        """A new receipt for the batch. Whoever kept this one can no longer commit with it."""
+        twin = replace(self)
+        self.void = True
+        return twin
 
 
 class Ledger:
-    def __init__(self, commit_timeout: float) -> None:
-        self._commit_timeout = commit_timeout
-        self._partitions: dict[tuple[str, str], _Partition] = {}
+    def __init__(self, commit_timeout: float, window: int) -> None:
+        self.accounts: dict[PartitionKey, Account] = {}
         self.received = 0
+        self.asked = 0
         self.committed = 0
         self.held = 0
         # Nakadi has one clock for the stream. It starts when events become outstanding, and
-        # starts again whenever a commit moves an offset.
+        # starts again whenever a commit moves an offset, unless the stream is closing.
         self.deadline = math.inf
+        self.closing = False
+        self.commit_due_at = math.inf
+        self._commit_timeout = commit_timeout
+        self._events_per_commit = window * _WINDOW_SHARE_PER_COMMIT
+        self._unsent: dict[Account, Receipt] = {}
+        self._unsent_events = 0
 
     @property
     def uncommitted(self) -> int:
         return self.received - self.committed
 
+    def share_of_time_left(self, now: float) -> float:
+        return (self.deadline - now) / self._commit_timeout
+
     def receive(self, cursor: Cursor, events: int, now: float) -> Receipt:
         if not self.uncommitted:
             self.deadline = now + self._commit_timeout
         key = (cursor.event_type, cursor.partition)
-        partition = self._partitions.get(key) or self._partitions.setdefault(key, _Partition())
-        partition.received += events
+        account = self.accounts.get(key) or self.accounts.setdefault(key, Account(key))
+        account.received += events
         self.received += events
-        return Receipt(cursor, partition, partition.received)
+        return Receipt(cursor, account, account.received, account.received == events)
 
     def hold(self, receipt: Receipt) -> None:
         """The batch was handled, but only a later request on its partition may commit it."""
-        partition = receipt.partition
-        self.held -= partition.held_back
-        partition.held = max(partition.held, receipt.through)
-        self.held += partition.held_back
+        account = receipt.account
+        self.held -= account.held_back
+        account.held = max(account.held, receipt.through)
+        self.held += account.held_back
 
-    def worth_committing(self, receipts: Iterable[Receipt]) -> list[Receipt]:
-        """The newest receipt of each partition, unless an earlier commit covers it."""
-        newest: dict[_Partition, Receipt] = {}
-        for receipt in receipts:
-            rival = newest.get(receipt.partition)
-            if receipt.through > (rival.through if rival else receipt.partition.committed):
-                newest[receipt.partition] = receipt
-        return list(newest.values())
+    def bar(self, receipt: Receipt) -> None:
+        """The batch must come again, so neither it nor a later one can be committed."""
+        receipt.account.barred = min(receipt.account.barred, receipt.through)
+
+    def pass_over(self, receipt: Receipt, now: float) -> None:
+        """The batch was set aside, which is no reason to commit what the handler holds back."""
+        if receipt.account.held_back:
+            receipt.account.passed_over = receipt
+        else:
+            self.ask(receipt, now)
+
+    def ask(self, receipt: Receipt, now: float) -> None:
+        """Have the next commit cover this batch."""
+        account = receipt.account
+        if receipt.void or receipt.is_barred or receipt.through <= account.asked:
+            return
+        if account.passed_over and account.held <= receipt.through < account.passed_over.through:
+            receipt = account.passed_over
+        events = receipt.through - account.asked
+        self.held -= min(events, account.held_back)
+        self.asked += events
+        account.asked = receipt.through
+        account.request = self._unsent[account] = receipt
+        self._unsent_events += events
+        delay = 0 if self._unsent_events >= self._events_per_commit else _COMMIT_DELAY_SECS
+        self.commit_due_at = min(self.commit_due_at, now + delay)
+
+    def take_unsent(self) -> list[Receipt]:
+        """The newest request of each partition."""
+        receipts = list(self._unsent.values())
+        self._unsent.clear()
+        self._unsent_events = 0
+        self.commit_due_at = math.inf
+        return receipts
 
     def commit(self, receipts: Iterable[Receipt], now: float, *, advanced: bool) -> int:
         """Record what Nakadi has accepted, and return how many events that newly covers."""
         before = self.committed
-        for receipt in self.worth_committing(receipts):
-            partition = receipt.partition
-            self.held -= partition.held_back
-            self.committed += receipt.through - partition.committed
-            partition.committed = receipt.through
-            self.held += partition.held_back
+        for receipt in receipts:
+            account = receipt.account
+            self.committed += receipt.through - account.committed
+            account.committed = receipt.through
+            account.stored = receipt.cursor.offset
+            if account.request is receipt:
+                account.request = None
         if not self.uncommitted:
             self.deadline = math.inf
-        elif advanced:
+        elif advanced and not self.closing:
             self.deadline = now + self._commit_timeout
         return self.committed - before

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NoReturn, Protocol
 
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, stop_never
@@ -14,12 +15,15 @@ from nakadipy.errors import (
     ConnectionFailedError,
     NakadiError,
     RetryLimitError,
+    StreamGoneError,
     StreamSilentError,
     UnparsableBatchError,
 )
+from nakadipy.worker.committer import Committer
 from nakadipy.worker.context import Context
 from nakadipy.worker.endings import BOUNDS, ROUTINE, Ending, Reason, StreamHistory
-from nakadipy.worker.ledger import Receipt
+from nakadipy.worker.job import Job
+from nakadipy.worker.ledger import PartitionKey
 from nakadipy.worker.opening import Opener
 from nakadipy.worker.session import Session
 from nakadipy.worker.waiting import Stopped, Waiter
@@ -29,7 +33,7 @@ _FIRST_BACKOFF_SECS = 0.2
 
 
 class Dispatcher(Protocol):
-    """Takes the loop's batches. Every method is called on the loop's thread.
+    """Takes the loop's batches. All but `inspect` is called on the loop's thread.
 
     It answers through the session, at once or later and from any thread. What it raises ends
     the client.
@@ -38,14 +42,17 @@ class Dispatcher(Protocol):
     def start(self) -> Callable[[], None] | None:
         """May return a function, to be called about every second between batches."""
 
-    def dispatch(self, batch: Batch, receipt: Receipt, session: Session) -> None:
+    def dispatch(self, job: Job) -> None:
         """No further line is read until this returns."""
 
     def unparsable(self, error: UnparsableBatchError, session: Session) -> None:
-        """Raise, or discard the session: nothing after that line has been read."""
+        """A line with no readable cursor. Reading goes on, unless the session is discarded."""
+
+    def inspect(self, session: Session) -> None:
+        """Called about every second by the watchdog, to log what holds the stream up."""
 
     def stream_ended(self, session: Session) -> None:
-        """The next stream is not opened until this returns."""
+        """When this returns, the next stream is opened. `retain` the session to commit later."""
 
     def close(self) -> None:
         """After a requested stop, the last session takes commits until this returns."""
@@ -60,32 +67,41 @@ class SessionLoop:
         self._context = context
         self._dispatcher = dispatcher
         self._waiter = Waiter(context.stop)
-        self._watchdog = Watchdog(context, lambda: self.session)
+        self._watchdog = Watchdog(context, lambda: self.session, dispatcher.inspect)
+        self._committer = Committer(context, lambda: self.session)
         self.opener = Opener(context, self._waiter)
         self.session: Session | None = None
         self._commit_patience = Patience(
             context.settings.auth_retry_secs, time.monotonic, proven=True
         )
-        self._undelivered_notes: dict[tuple[str, str], str | None] = {}
+        self._undelivered_notes: dict[PartitionKey, str | None] = {}
         context.stop.listen(self._interrupt_reading)
 
     def run(self) -> None:
         """Returns after a stop, and raises whatever else ends the client."""
+        context = self._context
         self._watchdog.start()
+        self._committer.start()
         self._waiter.start(self._dispatcher.start())
-        try:
+        with context.failing_on_error(), suppress(Stopped):
             while True:
                 self._until_healthy()(self._run_stream)
-        except Stopped:
-            pass
-        except BaseException:
-            self._close_after_failure()
-            raise
-        self._close_after_stop()
+        if context.failure is not None and (session := self.session) is not None:
+            session.discard(Reason.CLIENT_FAILED)
+            with context.failing_on_error():
+                self._end_session(session)
+        with context.failing_on_error():
+            self._dispatcher.close()
+        if (session := self.session) is not None:
+            with context.failing_on_error():
+                self._release(session)
+        if context.failure is not None:
+            raise context.failure
 
     def close(self) -> None:
         """End the threads that `run` started."""
         self._waiter.close()
+        self._committer.close()
         self._watchdog.close()
 
     def _until_healthy(self) -> Retrying:
@@ -114,15 +130,14 @@ class SessionLoop:
         session.log.info("stream opened")
         history = StreamHistory(context.settings.stream_parameters(), time.monotonic())
         ending = self._read(session, history)
-        self._raise_commit_failure(session)
+        self._fail_if_last_commit_is_lost(session)
         self._end_session(session)
-        self._raise_commit_failure(session)
-        finished = ending.reason in BOUNDS and session.lost_commit is None
+        finished = ending.reason in BOUNDS and session.starts_batches
         if context.stop.requested or (finished and context.settings.stop_at_stream_end):
             raise Stopped
         asked_wait = session.lost_commit.retry_after if session.lost_commit else None
-        healthy = history.proved_healthy(committed=session.ledger.committed, now=time.monotonic())
-        if asked_wait or not healthy:
+        committed = session.ledger.committed > 0 or session.caught_up
+        if asked_wait or not history.proved_healthy(committed=committed, now=time.monotonic()):
             message = f"the stream ended early ({ending.reason})"
             raise _UnhealthyStreamError(message, retry_after=asked_wait)
         if ending.reason not in BOUNDS:  # it may have hit many consumers at once
@@ -131,29 +146,41 @@ class SessionLoop:
     def _read(self, session: Session, history: StreamHistory) -> Ending:
         """Raises `Stopped` if a stop leaves the session open for the last commits."""
         stop = self._context.stop
-        batches = read_batches(session.stream, self._context.settings.line_limit, session.log)
-        batches = self._waiter.relay(batches)
+        lines = read_batches(session.stream, self._context.settings.line_limit, session.log)
+        lines = self._waiter.relay(lines)
         ending = None
-        while not (ending or session.ending or stop.requested):
+        while not (ending or stop.requested) and session.wants_line():
             try:
-                batch = next(batches)
+                line = next(lines)
             except StopIteration:
                 ending = history.explain_end()
             except ConnectionFailedError as error:
                 silent = isinstance(error, StreamSilentError)
                 ending = Ending(Reason.SILENCE if silent else Reason.CONNECTION_LOST, str(error))
-            except UnparsableBatchError as error:
-                self._dispatcher.unparsable(error, session)
             else:
-                history.record(batch)
-                if not (session.ending or stop.requested):
-                    self._pass_on(batch, session)
+                session.last_lines.reader_waits = False
+                self._take(line, session, history)
         # A stop interrupts the read, which then looks like a broken connection.
         if ending and not stop.requested:
             session.end(ending)
         if session.ending is None:
             raise Stopped
         return session.ending
+
+    def _take(
+        self, line: Batch | UnparsableBatchError, session: Session, history: StreamHistory
+    ) -> None:
+        if isinstance(line, Batch):
+            history.record(line)
+        if session.ending or self._context.stop.requested:
+            return
+        if isinstance(line, Batch):
+            self._pass_on(line, session)
+        elif line.cursor is None:
+            self._dispatcher.unparsable(line, session)
+        else:
+            batch = Batch(line.cursor, (), size=len(line.raw))
+            self._dispatcher.dispatch(session.receive(batch, line))
 
     def _pass_on(self, batch: Batch, session: Session) -> None:
         tally = self._context.tally
@@ -165,19 +192,15 @@ class SessionLoop:
                 self._undelivered_notes[key] = batch.note
             return
         if earlier := self._undelivered_notes.pop(key, None):
-            batch = Batch(
-                batch.cursor, batch.raw_events, "; ".join(filter(None, (earlier, batch.note)))
-            )
+            note = "; ".join(filter(None, (earlier, batch.note)))
+            batch = Batch(batch.cursor, batch.raw_events, note, batch.size)
         tally.batches += 1
         tally.events += len(batch.raw_events)
-        self._dispatcher.dispatch(batch, session.receive(batch), session)
+        self._dispatcher.dispatch(session.receive(batch))
 
-    def _raise_commit_failure(self, session: Session) -> None:
-        if session.fatal_error is not None:
-            raise session.fatal_error
-        # No new stream will make up for it, and a clean end promises that work is committed.
-        if session.lost_commit is not None and self._context.stop.requested:
-            raise session.lost_commit
+    def _fail_if_last_commit_is_lost(self, session: Session) -> None:
+        if session.lost_commit is not None:
+            self._context.fail_if_stopping(session.lost_commit)
 
     def _end_session(self, session: Session) -> None:
         try:
@@ -186,10 +209,15 @@ class SessionLoop:
             self._release(session)
 
     def _release(self, session: Session) -> None:
+        with suppress(StreamGoneError):
+            session.flush()
         self.session = None
-        session.discard(Reason.STOPPING)
+        session.end(Ending(Reason.STOPPING))
+        session.stream.interrupt()
         self._waiter.await_stragglers()
-        session.close()
+        session.hang_up()
+        session.release()
+        self._fail_if_last_commit_is_lost(session)
         assert session.ending is not None
         reason, detail = session.ending.reason, session.ending.detail
         self._context.tally.count_disconnect(reason.value)
@@ -200,29 +228,6 @@ class SessionLoop:
             committed_events=session.ledger.committed,
             uncommitted_events=session.ledger.uncommitted,
         )
-
-    def _close_after_stop(self) -> None:
-        session = self.session
-        try:
-            self._dispatcher.close()
-        finally:
-            if session is not None:
-                self._release(session)
-        if session is not None:
-            self._raise_commit_failure(session)
-
-    def _close_after_failure(self) -> None:
-        # The session goes first, so that no hook can commit the batch that failed.
-        if (session := self.session) is not None:
-            session.discard(Reason.CLIENT_FAILED)
-            self._despite_failure(lambda: self._end_session(session))
-        self._despite_failure(self._dispatcher.close)
-
-    def _despite_failure(self, step: Callable[[], None]) -> None:
-        try:
-            step()
-        except Exception as error:
-            self._context.log.error("cleaning up failed too", error=str(error))
 
     def _interrupt_reading(self) -> None:
         if (session := self.session) is not None:

@@ -9,10 +9,12 @@ from tenacity import RetryCallState, Retrying, retry_if_exception_type
 
 from nakadipy.connector import ByteStream
 from nakadipy.connector.http import resolve_subscription
+from nakadipy.connector.notes import closing_reason
 from nakadipy.connector.retries import Backoff, Patience, last_error
 from nakadipy.errors import ConflictError, NoSubscriptionError
 from nakadipy.model import SubscriptionId
 from nakadipy.worker.context import Context, Reminder
+from nakadipy.worker.endings import Reason
 from nakadipy.worker.waiting import Waiter
 
 T = TypeVar("T")
@@ -59,12 +61,15 @@ class Opener:
     def _stand_by(self, reminder: Reminder, state: RetryCallState) -> None:
         self.patience.succeeded()  # to get this answer, we had to be let in
         error = last_error(state)
+        detail = getattr(error, "detail", None)
+        if closing_reason(detail) == Reason.CURSORS_RESET:  # the refusal uses the same words
+            self._context.resets_seen += 1
         if isinstance(error, NoSubscriptionError):
             self.subscription_id = None  # one that was found by its description gets a new id
         if reminder.due():
             wanted = "a free slot" if isinstance(error, ConflictError) else "the subscription"
             self._context.log.info(
                 f"waiting for {wanted}",
-                detail=getattr(error, "detail", None),
+                detail=detail,
                 seconds=round(state.seconds_since_start or 0),
             )

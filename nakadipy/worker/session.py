@@ -1,22 +1,26 @@
 """One stream's life as Nakadi sees it: the only place from which its cursors are committed."""
 
-import functools
+import math
 import threading
-import time
-from collections.abc import Sequence
-
-from tenacity import RetryCallState, Retrying, retry_if_exception
+from collections.abc import Mapping, Sequence
 
 from nakadipy.connector import Batch, ByteStream
-from nakadipy.connector.retries import Backoff, Patience, last_error, retry_fields
-from nakadipy.errors import CursorUnprocessableError, NakadiError, StreamGoneError
+from nakadipy.connector.retries import Patience
+from nakadipy.errors import (
+    CursorUnprocessableError,
+    NakadiError,
+    StreamGoneError,
+    UnparsableBatchError,
+)
 from nakadipy.model import CommitResult, Cursor, SubscriptionId
+from nakadipy.worker.commits import CommitSender
 from nakadipy.worker.context import Context, Reminder
-from nakadipy.worker.endings import STILL_TAKES_COMMITS, Ending, Reason
-from nakadipy.worker.ledger import Ledger, Receipt
+from nakadipy.worker.endings import ANNOUNCED, TAKES_NO_COMMITS, Ending, Reason
+from nakadipy.worker.job import Job
+from nakadipy.worker.last_lines import LastLines
+from nakadipy.worker.ledger import Ledger, PartitionKey, Receipt
 
-_STOP_GRACE_SECS = 3.0
-_LONGEST_SLEEP_WHEN_STOPPING_SECS = 0.5
+_URGENT_SHARE_OF_TIME = 0.25
 
 SLOW_HANDLER_ADVICE = (
     "make the handler faster, lower NAKADION_BATCH_LIMIT, "
@@ -25,7 +29,11 @@ SLOW_HANDLER_ADVICE = (
 
 
 class Session:
-    """Safe to use from any thread. A receipt is good only with the session that issued it."""
+    """Safe to use from any thread. A receipt is good only with the session that issued it.
+
+    It outlives its connection: Nakadi takes commits for as long as events are outstanding, up to
+    the commit timeout, and frees the slot as soon as none are.
+    """
 
     def __init__(
         self,
@@ -38,30 +46,32 @@ class Session:
         self.stream_id = stream.stream_id
         self.stream = stream
         self.log = context.log.bind(stream_id=self.stream_id)
-        self.ledger = Ledger(context.settings.commit_timeout)
+        self.ledger = Ledger(context.settings.commit_timeout, context.settings.window)
+        self.last_lines = LastLines(stream)
         self.ending: Ending | None = None
-        """Once it is set, no further batch of this stream is started."""
+        self.starts_batches = True
+        self.takes_commits = True
+        self.timed_out = False
+        self.caught_up = False
+        self.refused_checkpoint = False
         self.lost_commit: StreamGoneError | None = None
-        self.fatal_error: BaseException | None = None
-        """A commit's error that a new stream would not cure."""
+        self.resets_seen_before = context.resets_seen
+        self.users = 1
         self._context = context
         self._patience = patience
-        self._takes_commits = True
+        self._in_background = context.settings.commits_in_background
         self._window_warning = Reminder()
         self._lock = threading.Lock()
         self._commit_lock = threading.Lock()
-        self._retrying = Retrying(
-            retry=retry_if_exception(patience.allows_retry),
-            wait=Backoff(first=0.1, cap=min(5.0, context.settings.commit_timeout / 4)),
-            stop=self._out_of_time,
-            sleep=self._sleep,
-            before_sleep=self._log_retry,
-            reraise=True,
+        self._sender = CommitSender(
+            context, subscription_id, self.stream_id, patience, self.log, self._retry_deadline
         )
 
-    def receive(self, batch: Batch) -> Receipt:
+    def receive(self, batch: Batch, error: UnparsableBatchError | None = None) -> Job:
         with self._lock:
-            return self.ledger.receive(batch.cursor, len(batch.raw_events), time.monotonic())
+            events = len(batch.raw_events) or 1
+            receipt = self.ledger.receive(batch.cursor, events, self._context.clock())
+        return Job(batch, receipt, self, error)
 
     def hold(self, receipt: Receipt) -> None:
         with self._lock:
@@ -76,103 +86,161 @@ class Session:
                 advice="commit more often, or raise NAKADION_MAX_UNCOMMITTED_EVENTS",
             )
 
+    def bar(self, receipt: Receipt) -> None:
+        with self._lock:
+            self.ledger.bar(receipt)
+
+    def checkpoint(self, receipt: Receipt) -> None:
+        """`acknowledge` for the handler's own use. After a failure, its buffer is not trusted."""
+        try:
+            if self._context.failure is not None or receipt.is_barred:
+                raise self._gone()
+            self.acknowledge(receipt)
+        except StreamGoneError:
+            self.refused_checkpoint = True
+            raise
+
     def acknowledge(self, *receipts: Receipt) -> None:
         """Commit these batches, and with them all earlier ones of their partitions.
 
         May be called long after they arrived. Retries while that can help. If it fails, the
         session is discarded and `StreamGoneError` raised.
         """
+        with self._lock:
+            for receipt in receipts:
+                self.ledger.ask(receipt, self._context.clock())
+        self.flush()
+
+    def acknowledge_soon(self, receipt: Receipt, *, set_aside: bool = False) -> None:
+        """`acknowledge`, in the background if the settings allow it and there is time."""
+        ledger, now = self.ledger, self._context.clock()
+        with self._lock:
+            was_due_at = ledger.commit_due_at
+            (ledger.pass_over if set_aside else ledger.ask)(receipt, now)
+            sooner = ledger.commit_due_at < was_due_at
+            # On a dying stream, the answer also decides whether its next batch is worth starting.
+            urgent = self.ending or ledger.share_of_time_left(now) < _URGENT_SHARE_OF_TIME
+        if urgent or not self._in_background:
+            self.flush()
+        elif sooner:
+            self._context.commit_wanted.set()
+
+    @property
+    def commit_due_at(self) -> float:
+        due_at = self.ledger.commit_due_at if self.takes_commits else math.inf
+        return 0 if self.ending and due_at < math.inf else due_at
+
+    def flush(self) -> None:
+        """Commit all that has been asked for, in one request."""
         with self._commit_lock:
-            self._require_commits()
+            if not self.takes_commits:
+                raise self._gone()
             with self._lock:
-                due = self.ledger.worth_committing(receipts)
-            if not due:
-                return
-            try:
-                results = self._retrying(self.commit_once, [receipt.cursor for receipt in due])
-            except StreamGoneError:
-                raise
-            except Exception as error:
-                raise self._give_up(due[0].cursor, error) from error
-            advanced = not all(result.outdated for result in results)
-            with self._lock:
-                events = self.ledger.commit(due, time.monotonic(), advanced=advanced)
-            self._context.tally.count_committed_events(events)
+                due = self.ledger.take_unsent()
+            if due:
+                results = self._send([receipt.cursor for receipt in due])
+                self.record_commit(due, advanced=not all(result.outdated for result in results))
+
+    def commit_earlier_work(self, cursors: Sequence[Cursor]) -> None:
+        """Commit cursors of an earlier stream. This one's batches may overlap them, so it ends."""
+        self.starts_batches = False
+        with self._commit_lock:
+            self._send(cursors)
+        self.caught_up = True
+        self.discard(Reason.CAUGHT_UP)
 
     def commit_once(self, cursors: Sequence[Cursor]) -> list[CommitResult]:
         """One request, for a caller to whom the result matters: a repeat would be `outdated`."""
-        self._require_commits()
-        tally = self._context.tally
-        commit = functools.partial(
-            self._context.connector.checkpoint, self.stream_id, self.subscription_id, cursors
-        )
-        try:
-            results = self._context.calls.make("the token provider or the commit", None, commit)
-        except Exception:
-            tally.count_commit("failed")
-            raise
-        self._patience.succeeded()
-        for result in results:
-            tally.count_commit("outdated" if result.outdated else "committed")
-            if result.outdated:
-                self.log.info("commit was outdated", cursor=str(result.cursor))
-        return results
+        if not self.takes_commits:
+            raise self._gone()
+        return self._sender.send_once(cursors)
+
+    def record_commit(self, receipts: Sequence[Receipt], *, advanced: bool) -> None:
+        with self._lock:
+            events = self.ledger.commit(receipts, self._context.clock(), advanced=advanced)
+        self._context.tally.count_committed_events(events)
+
+    def record_stored(self, offsets: Mapping[PartitionKey, str]) -> None:
+        with self._lock:
+            if self.takes_commits and self._context.clock() < self.ledger.deadline:
+                for key in offsets.keys() & self.ledger.accounts.keys():
+                    self.ledger.accounts[key].stored = offsets[key]
+
+    def wants_line(self) -> bool:
+        self.last_lines.reader_waits = True
+        return self.ending is None or (self.lost_commit is not None and self.last_lines.begin())
 
     def end(self, ending: Ending) -> None:
-        """Record that the stream is over. The first reason given is the one that is kept."""
+        """Record that no more batches come. The first reason given is the one that is kept."""
         with self._lock:
             self.ending = self.ending or ending
-            self._takes_commits &= ending.reason in STILL_TAKES_COMMITS
+            self.ledger.closing |= ending.reason in ANNOUNCED
+            self.timed_out |= ending.reason is Reason.COMMIT_TIMEOUT
+            if ending.reason in TAKES_NO_COMMITS:
+                self.takes_commits = self.starts_batches = False
+        if ending.reason is Reason.CURSORS_RESET:
+            self._context.resets_seen += 1
+        self._context.commit_wanted.set()
 
     def discard(self, reason: Reason, detail: str | None = None) -> None:
-        """Give up this stream and all that is uncommitted on it. The loop opens a new one."""
+        """Give up this stream and its batches that have not started. The loop opens a new one."""
+        self.starts_batches = False
         self.end(Ending(reason, detail))
         self.stream.interrupt()
 
-    def close(self) -> None:
-        self._takes_commits = False
+    def retain(self) -> None:
+        """Keep taking commits until the matching `release`."""
+        with self._lock:
+            self.users += 1
+
+    def release(self) -> None:
+        with self._lock:
+            self.users -= 1
+            self.takes_commits &= self.users > 0
+
+    def hang_up(self) -> None:
+        self.last_lines.close()
         self.stream.close()
 
-    def _require_commits(self) -> None:
-        if not self._takes_commits:
-            raise StreamGoneError(
-                f"stream {self.stream_id} is over, so its batches cannot be committed, and "
-                "Nakadi will send them again. Forget a stream's BatchInfos in on_stream_end"
-            )
+    def _retry_deadline(self) -> float:
+        return self.ledger.deadline if self.takes_commits else 0
+
+    def _gone(self) -> StreamGoneError:
+        return StreamGoneError(
+            f"stream {self.stream_id} is over, so its batches cannot be committed, and "
+            "Nakadi will send them again. Forget a stream's BatchInfos in on_stream_end"
+        )
+
+    def _send(self, cursors: Sequence[Cursor]) -> list[CommitResult]:
+        try:
+            return self._sender.send(cursors)
+        except Exception as error:
+            raise self._give_up(cursors[0], error) from error
 
     def _give_up(self, cursor: Cursor, error: Exception) -> StreamGoneError:
         rejected = isinstance(error, CursorUnprocessableError)
+        self.timed_out |= self._context.clock() > self.ledger.deadline
+        self.lost_commit = lost = self._explain_loss(cursor, error)
         if not rejected and not self._patience.allows_retry(error):
-            self.fatal_error = error
+            self._context.fail(error)  # a new stream would not cure it
+        if self.ending is not None:
+            self.log.warning("a commit after the stream's end was lost", error=str(lost))
+        self.end(Ending(Reason.COMMIT_REJECTED if rejected else Reason.COMMIT_FAILED, str(lost)))
+        if self.last_lines.reader_waits:
+            self.last_lines.begin()
+        return lost
+
+    def _explain_loss(self, cursor: Cursor, error: Exception) -> StreamGoneError:
         cause = error if isinstance(error, NakadiError) else NakadiError(repr(error))
         message = f"the batch at {cursor} will come again"
-        if rejected and time.monotonic() > self.ledger.deadline:
+        if self.timed_out and isinstance(error, CursorUnprocessableError):
             timeout = self._context.settings.commit_timeout
             message += f", as it outlasted the commit timeout of {timeout} s "
             message += f"({SLOW_HANDLER_ADVICE})"
-        self.lost_commit = StreamGoneError(
+        return StreamGoneError(
             f"{message}: {cause.message}",
             status=cause.status,
             detail=cause.detail,
             flow_id=cause.flow_id,
             retry_after=cause.retry_after,
-        )
-        reason = Reason.COMMIT_REJECTED if rejected else Reason.COMMIT_FAILED
-        self.discard(reason, str(self.lost_commit))
-        return self.lost_commit
-
-    def _out_of_time(self, state: RetryCallState) -> bool:
-        now = time.monotonic()
-        stopping_for = now - max(self._context.stop.requested_at, state.start_time)
-        return now + state.upcoming_sleep > self.ledger.deadline or stopping_for > _STOP_GRACE_SECS
-
-    def _sleep(self, seconds: float) -> None:
-        if self._context.stop.requested:
-            time.sleep(min(seconds, _LONGEST_SLEEP_WHEN_STOPPING_SECS))
-        else:
-            self._context.stop.wait(seconds)
-
-    def _log_retry(self, state: RetryCallState) -> None:
-        self.log.warning(
-            "commit failed; retrying", error=str(last_error(state)), **retry_fields(state)
         )

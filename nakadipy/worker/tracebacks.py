@@ -1,12 +1,24 @@
-"""Which errors deserve a traceback in the log, and which part of it."""
+"""What is told of an error in a log line or a dead letter."""
 
 import traceback
 from pathlib import Path
+from typing import TypedDict
 
 from nakadipy.errors import HandlerError, NakadiError
 from nakadipy.text import printable
 
 _PACKAGE = Path(__file__).parent.parent
+
+
+class ErrorFields(TypedDict):
+    error: str
+    error_kind: str
+
+
+def error_fields(error: NakadiError) -> ErrorFields:
+    """Without the remedy, which is about a client that has ended."""
+    kind = type(error.__cause__ or error).__name__
+    return {"error": printable(error.message), "error_kind": kind}
 
 
 def traceback_field(error: BaseException | None) -> dict[str, str]:

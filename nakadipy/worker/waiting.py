@@ -11,8 +11,8 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_TICK_SECS = 1.0
-_STRAGGLER_SECS = 0.4
+TICK_SECS = 1.0
+STRAGGLER_SECS = 0.4
 
 
 class Stopped(Exception):  # noqa: N818
@@ -59,7 +59,7 @@ class Waiter:
     def start(self, tick: Callable[[], None] | None) -> None:
         if tick is not None:
             self._tick = tick
-            self._next_tick = time.monotonic() + _TICK_SECS
+            self._next_tick = time.monotonic() + TICK_SECS
         self._thread.start()
 
     def sleep(self, seconds: float) -> None:
@@ -88,12 +88,12 @@ class Waiter:
 
     def await_stragglers(self) -> None:
         """Give a call whose wait was given up a moment to return."""
-        self._idle.wait(_STRAGGLER_SECS)
+        self._idle.wait(STRAGGLER_SECS)
 
     def close(self) -> None:
         if self._thread.is_alive():
             self._errands.put(None)
-            self._thread.join(_STRAGGLER_SECS)
+            self._thread.join(STRAGGLER_SECS)
 
     def _wait(self, done: Callable[[], bool], until: float = math.inf) -> None:
         while True:
@@ -103,7 +103,7 @@ class Waiter:
             now = time.monotonic()
             if self._tick is not None and now >= self._next_tick:
                 self._tick()
-                self._next_tick = time.monotonic() + _TICK_SECS
+                self._next_tick = time.monotonic() + TICK_SECS
             elif done() or now >= until:
                 return
             else:

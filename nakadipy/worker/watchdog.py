@@ -5,21 +5,32 @@ import time
 from collections.abc import Callable
 
 from nakadipy.worker.calls import Call
+from nakadipy.worker.catch_up import read_stored_offsets
 from nakadipy.worker.context import Context
 from nakadipy.worker.session import SLOW_HANDLER_ADVICE, Session
+from nakadipy.worker.waiting import STRAGGLER_SECS
 
 _SHARE_BEFORE_WARNING = 0.7
 _SLOW_CALL_SECS = 30.0
 _REPEAT_SECS = 60.0
+_SHARE_LEFT_AT_SURVEY = 0.6
 
 
 class Watchdog:
-    def __init__(self, context: Context, current_session: Callable[[], Session | None]) -> None:
+    def __init__(
+        self,
+        context: Context,
+        current_session: Callable[[], Session | None],
+        inspect: Callable[[Session], None],
+    ) -> None:
         self._current_session = current_session
+        self._inspect = inspect
         self._context = context
         self._timeout = context.settings.commit_timeout
         self._warn_after = min(self._timeout * _SHARE_BEFORE_WARNING, _SLOW_CALL_SECS)
         self._last_warning = (0.0, 0.0)
+        self._survey: threading.Thread | None = None
+        self._surveyed_deadline = 0.0
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="nakadipy-watchdog", daemon=True)
 
@@ -30,15 +41,42 @@ class Watchdog:
         self._closed.set()
         if self._thread.is_alive():
             self._thread.join()
+        if self._survey is not None:
+            self._survey.join(STRAGGLER_SECS)
 
     def _run(self) -> None:
-        while not self._closed.wait(min(1.0, self._timeout / 10)):
-            now = time.monotonic()
-            calls = self._context.calls.running()
-            for call in calls:
-                self._check_call(call, now)
-            if (session := self._current_session()) is not None and session.ending is None:
-                self._check_deadline(session, now, handling=any(call.cursor for call in calls))
+        with self._context.failing_on_error():
+            while not self._closed.wait(min(1.0, self._timeout / 10)):
+                self._check(time.monotonic())
+
+    def _check(self, now: float) -> None:
+        calls = self._context.calls.running()
+        for call in calls:
+            self._check_call(call, now)
+        if (session := self._current_session()) is None:
+            return
+        if session.takes_commits:
+            self._prepare_for_timeout(session, now)
+        if session.ending is None:
+            self._check_deadline(session, now, handling=any(call.cursor for call in calls))
+            self._inspect(session)
+
+    def _prepare_for_timeout(self, session: Session, now: float) -> None:
+        """A late commit needs to know where the cursors stood. A fast handler never gets here."""
+        ledger = session.ledger
+        if (
+            ledger.share_of_time_left(now) > _SHARE_LEFT_AT_SURVEY
+            or ledger.asked == ledger.received
+            or ledger.deadline == self._surveyed_deadline
+            or (self._survey is not None and self._survey.is_alive())
+        ):
+            return
+        self._surveyed_deadline = ledger.deadline
+        survey = self._context.failing_on_error()(read_stored_offsets)
+        self._survey = threading.Thread(
+            target=survey, args=(self._context, session), name="nakadipy-cursors", daemon=True
+        )
+        self._survey.start()
 
     def _check_call(self, call: Call, now: float) -> None:
         seconds = now - call.started_at
@@ -49,7 +87,7 @@ class Watchdog:
             self._context.log.warning(f"{call.name} has not returned", seconds=round(seconds, 1))
             return
         self._context.log.warning(
-            "the handler is slow; past the commit timeout, Nakadi sends this batch again",
+            "the handler is slow; at the commit timeout, Nakadi ends the stream",
             cursor=str(call.cursor),
             seconds=round(seconds, 1),
             commit_timeout=self._timeout,
@@ -59,7 +97,7 @@ class Watchdog:
     def _check_deadline(self, session: Session, now: float, *, handling: bool) -> None:
         ledger = session.ledger
         deadline = ledger.deadline
-        near = deadline - now <= self._timeout * (1 - _SHARE_BEFORE_WARNING)
+        near = ledger.share_of_time_left(now) <= 1 - _SHARE_BEFORE_WARNING
         warning = (deadline, max(0.0, now - deadline) // _REPEAT_SECS)
         if not near or warning == self._last_warning or (handling and not ledger.held):
             return

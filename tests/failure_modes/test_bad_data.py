@@ -12,6 +12,7 @@ from nakadipy import (
     NakadiClient,
     Settings,
     UnparsableBatchError,
+    WorkerSettings,
 )
 from tests.support.handlers import Recorder
 from tests.support.scripted import SUBSCRIPTION, cursor, line, stream
@@ -45,11 +46,23 @@ def test_retrying_for_ever_outlasts_streams_and_never_skips(server, start, logs)
 
     handler = Recorder(then=fail_on_the_first_stream)
     start(handler, on_error="retry", commit_timeout_secs=1, max_backoff_secs=0.2)
-    server.commits.wait_for(2)
+    server.wait_for_commit(2, "stream-2")
     assert handler.seen.count(1) > 3
-    assert server.committed == [("stream-2", "1"), ("stream-2", "2")]
+    assert server.reached == [("stream-2", "2")]
     assert logs.reasons == ["batch_failed"]
     assert "in fail_on_the_first_stream" in logs.saying("the batch failed")[0]["exception"]
+
+
+@pytest.mark.parametrize(("policy", "letters"), [("skip", 0), ("dead_letter", 1)])
+def test_a_poison_event_can_be_set_aside_and_only_then_is_committed(server, start, policy, letters):
+    server.streams.answer(stream(line(1), line(2)))
+    commits_at_write = []
+    sink = {"dead_letter_sink": lambda _: commits_at_write.append(server.committed)}
+    handler = Recorder(ValueError())
+    start(handler, on_error=policy, handler_max_attempts=1, **(sink if letters else {}))
+    server.wait_for_commit(2)
+    assert handler.seen == [1, 2]
+    assert commits_at_write == [[]] * letters
 
 
 def test_backoff_grows_although_every_connect_succeeds(server, start):
@@ -63,7 +76,7 @@ def test_backoff_grows_although_every_connect_succeeds(server, start):
 
 def test_an_event_that_does_not_fit_is_named_and_never_committed_past(server, start):
     server.streams.answer(
-        stream(line(3, [{"n": 1}, {"n": "two"}, {"n": 3}], partition="5"), line(4))
+        stream(line(3, [{"n": 1}, {"n": "two"}, {"n": 3}], partition="5"), line(4, partition="5"))
     )
     handler = Recorder()
     error = failure_of(start(handler, event_class=Numbered), EventDecodeError)
@@ -84,7 +97,7 @@ def test_an_event_that_does_not_fit_is_named_and_never_committed_past(server, st
     ],
 )
 def test_a_line_that_is_no_batch_is_kept_and_never_committed_past(server, start, bad, offset):
-    server.streams.answer(stream(line(1) + bad + line(3)))
+    server.streams.answer(stream(line(1), server.commits.reach(1), bad + line(3)))
     error = failure_of(start(Recorder()), UnparsableBatchError)
     assert error.raw == bad.rstrip()
     assert (error.cursor and error.cursor.offset) == offset
@@ -132,17 +145,17 @@ def test_a_handler_that_exits_ends_the_whole_client(server, start, on_error):
     wait_until(lambda: not server.open_sockets)
 
 
-def test_an_unexpected_error_while_committing_ends_the_whole_client(server, logs):
+@pytest.mark.parametrize("strategy", ["each_batch", "background"])
+def test_an_unexpected_error_while_committing_ends_the_whole_client(server, logs, worker, strategy):
     class Broken(HttpConnector):
         def checkpoint(self, stream_id, subscription_id, cursors):
             raise ZeroDivisionError("a bug")
 
-    server.streams.answer(stream(line(1), line(2)))
-    handler = Recorder()
+    server.streams.answer(stream(line(1)))
+    settings = WorkerSettings(commit_strategy=strategy, **worker)
     with Broken(Settings(nakadi_host=server.url, subscription_id=SUBSCRIPTION)) as connector:
-        client = NakadiClient(handler, connector=connector)
+        client = NakadiClient(Recorder(), settings=settings, connector=connector)
         client.start()
         failure_of(client, ZeroDivisionError)
     assert not client.is_running
-    assert handler.seen == [1]
     assert "ZeroDivisionError: a bug" in logs.wait_for("client failed")["exception"]

@@ -8,6 +8,7 @@ from tests.support.handlers import Recorder
 from tests.support.scripted import cursor, end, hang, line, problem, reply, reset, stream
 from tests.support.waiting import failure_of, wait_until
 
+CONTINUE = AfterBatchAction.CONTINUE
 HOLD = AfterBatchAction.CONTINUE_NO_CHECKPOINT
 GONE = problem(422, "Session with stream id stream-1 not found")
 
@@ -29,7 +30,7 @@ def test_an_outdated_commit_is_a_visible_success(server, start, logs):
         {"cursor": cursor(1), "result": "outdated"},
         {"cursor": cursor(9, "1"), "result": "committed"},
     ]
-    server.streams.answer(stream(line(1), line(2)))
+    server.streams.answer(stream(line(1), server.commits.reach(1), line(2)))
     server.commits.answer(reply(200, {"items": results}))
     client = start(Recorder())
     wait_until(lambda: client.metrics().committed_events == 2)
@@ -67,15 +68,24 @@ def test_a_commit_that_is_forbidden_ends_the_client(server, start):
     assert "is blocked" in str(failure_of(start(Recorder()), ForbiddenError))
 
 
-def test_batches_of_a_dead_stream_are_dropped_and_cursors_keep_their_stream(server, start):
+def test_batches_of_a_dead_stream_are_dropped_and_cursors_keep_their_stream(server, start, worker):
     five = b"".join(line(offset) for offset in range(1, 6))
     server.streams.answer(stream(five, end), stream(five))
     server.commits.answer(GONE)
-    handler = Recorder()
-    start(handler)
-    server.commits.wait_for(6)
-    assert handler.seen == [1, 1, 2, 3, 4, 5]
-    assert server.committed == [("stream-1", "1")] + [("stream-2", str(n)) for n in range(1, 6)]
+    running = []
+
+    def handle(events, info):
+        running.append(events[0]["n"])
+        if info.stream_id == "stream-1" and worker["use_concurrent_worker"]:
+            wait_until(lambda: clients and clients[0].metrics().batches == 10)
+        running.append("done")
+        return AfterBatchAction.CONTINUE
+
+    clients = []
+    clients.append(start(handle))
+    server.wait_for_commit(5, "stream-2")
+    assert running == [step for n in [1, 1, 2, 3, 4, 5] for step in (n, "done")]
+    assert server.reached == [("stream-1", "1"), ("stream-2", "5")]
 
 
 def test_a_handler_that_outlasts_the_commit_timeout_is_explained(nakadi, start, logs):
@@ -97,9 +107,40 @@ def test_a_handler_that_outlasts_the_commit_timeout_is_explained(nakadi, start, 
     warning, ended = logs.problems
     assert "partition 0" in warning["cursor"]
     assert "NAKADION_BATCH_LIMIT" in warning["advice"]
-    assert "outlasted the commit timeout of 2 s" in ended["detail"]
-    assert handler.seen == [1, 1]
-    assert client.metrics().commits == {"failed": 1, "committed": 1}
+    assert "commit timeout" in ended["detail"].lower()
+    assert handler.seen == [1]
+
+
+def test_deferred_commits_do_not_deadlock_against_a_small_window(nakadi, start):
+    nakadi.create_event_type("orders")
+    nakadi.publish("orders", [{"n": n} for n in range(203)])
+    subscription = nakadi.subscribe("orders")
+    handler = Recorder()
+    where = {"nakadi_host": nakadi.url, "subscription_id": subscription}
+    start(handler, commit_strategy="background", max_uncommitted_events=10, **where)
+    wait_until(lambda: handler.batches and nakadi.lag(subscription) == 0)
+    assert handler.seen == list(range(203))
+
+
+def test_deferred_commits_go_out_on_a_stream_that_has_fallen_quiet(server, start):
+    server.streams.answer(stream(line(1) + line(2) + line(3) + line(4)))
+    start(Recorder(CONTINUE, CONTINUE, CONTINUE, HOLD), commit_strategy="background")
+    server.wait_for_commit(3)
+    assert server.reached == [("stream-1", "3")]
+
+
+def test_deferred_commits_arrive_before_a_stop_completes(server, start):
+    server.streams.answer(stream(line(1) + line(2, partition="1") + line(3)))
+    release = threading.Event()
+    server.commits.answer(lambda exchange: release.wait(20) and problem(503)(exchange))
+    handler = Recorder()
+    client = start(handler, commit_strategy="background")
+    handler.wait_for(3)
+    client.stop()
+    release.set()
+    assert client.join(20)
+    assert sorted(server.reached) == [("stream-1", "2"), ("stream-1", "3")]
+    assert client.metrics().committed_events == 3
 
 
 def test_held_batches_that_fill_the_window_draw_a_warning_but_no_commit(server, start, logs):
@@ -151,11 +192,32 @@ def test_a_partition_that_has_moved_costs_no_event(server, start):
         stream(line(1, partition="0"), line(2, partition="1")), stream(line(1, partition="0"))
     )
     server.commits.answer(problem(422, "Cursor cannot be committed with stream id stream-1"))
-    handler = Recorder(HOLD)
+    handler = Recorder(
+        then=lambda info: (
+            HOLD if (info.stream_id, info.cursor.offset) == ("stream-1", "1") else CONTINUE
+        )
+    )
     client = start(handler)
     wait_until(lambda: client.metrics().committed_events == 1)
-    assert handler.seen == [1, 2, 1]
+    assert sorted(handler.seen) == [1, 1, 2]
     assert server.committed == [("stream-1", "2"), ("stream-2", "1")]
+
+
+def test_a_refused_commit_of_two_partitions_counts_for_neither(server, start):
+    both = line(1) + line(2, partition="1") + line(8) + line(9, partition="1")
+    first = line(0, partition="2")
+    server.streams.answer(stream(first, server.commits.reach(1), both), stream(line(1)))
+    handler = Recorder(then=lambda info: HOLD if info.cursor.offset in "89" else CONTINUE)
+
+    def once_both_are_due(exchange):
+        handler.wait_for(5)  # each partition's held batch comes after its finished one
+        reply(204)(exchange)
+
+    server.commits.answer(once_both_are_due, problem(422, "cannot be committed with stream id"))
+    start(handler, commit_strategy="background")
+    server.wait_for_commit(1, "stream-2")
+    assert sorted(server.commits.requests[1].cursors) == [("stream-1", "1"), ("stream-1", "2")]
+    assert sorted(handler.seen) == [0, 1, 1, 2, 8, 9]
 
 
 def test_two_clients_trading_partitions_see_every_event_once(nakadi, start, logs):

@@ -125,11 +125,12 @@ def test_a_half_open_connection_is_given_up(server, start, logs, chunked):
 
 
 def test_late_keep_alives_and_a_busy_handler_are_not_silence(server, start, logs):
+    one_slot = {"max_workers": 1, "worker_buffer_size": 1}
     late = [pause(1.2), line(1, [])]
-    server.streams.answer(stream(line(1), server.commits.reach(1), *late, *late, line(2)))
+    server.streams.answer(stream(line(0) + line(1), server.commits.reach(1), *late, *late, line(2)))
     busy = Recorder(lambda info: time.sleep(2.2) or AfterBatchAction.CONTINUE)
-    start(busy, batch_flush_timeout_secs=1, max_silence_secs=2, request_timeout_secs=1)
-    server.commits.wait_for(2)
+    start(busy, batch_flush_timeout_secs=1, max_silence_secs=2, request_timeout_secs=1, **one_slot)
+    server.wait_for_commit(2)
     assert logs.reasons == []
 
 
@@ -250,7 +251,7 @@ def test_malformed_http_is_a_passing_fault(server, start, garbage):
 
 
 def test_a_wait_that_a_commit_was_told_is_kept_before_the_next_stream(server, start, logs):
-    server.streams.answer(stream(line(1), line(2)))
+    server.streams.answer(stream(line(1), server.commits.reach(1), line(2)))
     server.commits.answer(reply(204), problem(429, Retry_After=120))
     start(Recorder())
     assert logs.wait_for("reconnecting after a wait")["wait_secs"] >= 120

@@ -25,20 +25,36 @@ def test_a_later_batch_waits_until_the_failed_one_has_succeeded(server, start):
     server.streams.answer(stream(line(1), line(2)))
     handler = Recorder(ValueError())
     start(handler)
-    server.commits.wait_for(2)
+    server.wait_for_commit(2)
     assert handler.seen == [1, 1, 2]
-    assert server.committed == [("stream-1", "1"), ("stream-1", "2")]
+
+
+def test_no_commit_passes_unfinished_work_and_other_partitions_carry_on(server, start, worker):
+    others = b"".join(line(offset, partition="1") for offset in range(10, 40))
+    server.streams.answer(stream(line(1) + line(2) + others))
+
+    def slow_then_failing(info):
+        if info.cursor.offset != "1":
+            return AfterBatchAction.CONTINUE
+        if worker["use_concurrent_worker"]:
+            server.wait_for_commit(39)
+        raise ValueError
+
+    handler = Recorder(then=slow_then_failing)
+    failure_of(start(handler, handler_max_attempts=1), HandlerError)
+    assert 2 not in handler.seen
+    assert server.reached == [("stream-1", "39")] * worker["use_concurrent_worker"]
 
 
 def test_each_batch_is_committed_before_the_next_is_started(server, start):
-    server.streams.answer(stream(line(1) + line(2, partition="1") + line(3)))
+    server.streams.answer(stream(line(1) + line(2) + line(3)))
     commits_so_far = []
 
     def handle(events, info):
         commits_so_far.append(len(server.committed))
         return AfterBatchAction.CONTINUE
 
-    start(handle)
+    start(handle, commit_strategy="each_batch")
     server.commits.wait_for(3)
     assert commits_so_far == [0, 1, 2]
 
@@ -77,7 +93,7 @@ def test_long_and_fragmented_lines_arrive_intact(server, start):
     server.streams.answer(stream(*pieces, line(2) + line(3) + line(4)))
     handler = Recorder()
     start(handler)
-    server.commits.wait_for(4)
+    server.wait_for_commit(4)
     assert handler.batches == [[big], [{"n": 2}], [{"n": 3}], [{"n": 4}]]
 
 

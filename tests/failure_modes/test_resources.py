@@ -63,11 +63,11 @@ def test_a_slow_handler_pauses_reading_and_loses_nothing(server, start, logs, ha
     release = threading.Event()
     handler = handler_class(lambda info: release.wait(20) and AfterBatchAction.CONTINUE)
     server.streams.answer(stream(send_200_megabytes))
-    start(handler, max_uncommitted_events=10**6)
+    start(handler, max_uncommitted_events=10**6, worker_buffer_bytes=5_000_000)
     wait_until(lambda: handler.batches and written and time.monotonic() - written[-1] > 0.5)
-    assert len(written) < total / 4  # what the kernel's buffers hold
+    assert len(written) < total / 4  # what the queues and the kernel's buffers hold
     release.set()
-    server.commits.wait_for(total)
+    server.wait_for_commit(total - 1)
     assert handler.seen == list(range(total))
     assert logs.reasons == []
 
@@ -75,7 +75,7 @@ def test_a_slow_handler_pauses_reading_and_loses_nothing(server, start, logs, ha
 def test_connections_are_reused_and_none_leaks(server, start):
     refusals = [problem(503, "x" * size) for size in (10, 100_000)] * 100
     server.streams.answer(*refusals, stream(b"".join(map(line, range(1000)))))
-    start(Recorder(), max_backoff_secs=0.001)
+    start(Recorder(), max_backoff_secs=0.001, commit_strategy="each_batch")
     server.commits.wait_for(1)
     accepted = server.accepted
     server.commits.wait_for(1000)
@@ -86,18 +86,24 @@ def test_connections_are_reused_and_none_leaks(server, start):
 def test_zeros_are_not_sent_and_no_slash_is_doubled(server, start):
     server.streams.answer(stream(line(1)))
     zeros = ["batch_limit", "stream_limit", "stream_timeout_secs", "batch_flush_timeout_secs"]
-    start(Recorder(), nakadi_host=server.url + "/", **dict.fromkeys(zeros, 0))
+    start(
+        Recorder(),
+        nakadi_host=server.url + "/",
+        max_uncommitted_events=7,
+        **dict.fromkeys(zeros, 0),
+    )
     server.commits.wait_for(1)
     base = f"/subscriptions/{SUBSCRIPTION}"
-    assert server.streams.requests[0].target == f"{base}/events?max_uncommitted_events=100"
+    assert server.streams.requests[0].target == f"{base}/events?max_uncommitted_events=7"
     assert server.commits.requests[0].target == f"{base}/cursors"
 
 
-def test_the_default_window_does_not_throttle_the_batch_limit(server, start):
+def test_the_default_window_does_not_throttle_the_batch_limit(server, start, worker):
     start(Recorder(), batch_limit=100)
     server.streams.wait_for(1)
     query = server.streams.requests[0].query
-    assert query == {"batch_limit": "100", "max_uncommitted_events": "1000"}
+    window = "16000" if worker["use_concurrent_worker"] else "1000"
+    assert query == {"batch_limit": "100", "max_uncommitted_events": window}
 
 
 def test_contradictions_are_explained_before_connecting(server, start, logs):

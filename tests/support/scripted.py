@@ -169,6 +169,18 @@ class ScriptedNakadi(socketserver.ThreadingTCPServer):
         """Every cursor that was sent, accepted or not, as (stream id, offset)."""
         return [pair for request in self.commits.requests for pair in request.cursors]
 
+    @property
+    def reached(self):
+        """The last cursor sent for each stream and partition, however commits were coalesced."""
+        last = {}
+        for request in self.commits.requests:
+            for item, pair in zip(request.body["items"], request.cursors, strict=True):
+                last[pair[0], item["partition"]] = pair
+        return list(last.values())
+
+    def wait_for_commit(self, offset, stream_id="stream-1"):
+        wait_until(lambda: (stream_id, str(offset)) in self.committed)
+
     def get_request(self):
         connection, address = super().get_request()
         if self.tls:
@@ -207,7 +219,9 @@ class _Exchange(BaseHTTPRequestHandler):
         self.asked = Request(
             self.command, target, self.headers, json.loads(body or "null"), time.monotonic()
         )
-        scripts = {"events": self.server.streams, "cursors": self.server.commits}
+        scripts = {"events": self.server.streams} if "/subscriptions/" in target else {}
+        if self.command == "POST":
+            scripts["cursors"] = self.server.commits
         resource = urlsplit(target).path.rpartition("/")[2]
         scripts.get(resource, self.server.others).take(self.asked)(self)
 

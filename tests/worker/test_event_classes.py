@@ -142,8 +142,8 @@ class Plain:
     pass
 
 
-async def asynchronous(events, info):
-    pass
+def generator(events, info):
+    yield
 
 
 class NoHandle(Handler):
@@ -165,7 +165,7 @@ class BadHook(Collector):
     [
         (Collector[Plain](), "events cannot be decoded as Plain"),
         (lambda events: None, r"call <lambda>\(events, info\)"),
-        (asynchronous, "is async"),
+        (generator, "yields"),
         (NoHandle, "is abstract"),
         (NeedsArguments, "'database'"),
         (BadHook(), r"call BadHook.on_tick\(\)"),

@@ -11,6 +11,11 @@ from tests.support.waiting import failure_of, wait_until
 HOLD = AfterBatchAction.CONTINUE_NO_CHECKPOINT
 
 
+@pytest.fixture
+def worker(both_workers):
+    return both_workers
+
+
 def committing_in(hook, *replies):
     """A handler that holds every batch back, and checkpoints the newest in that hook."""
 
@@ -113,12 +118,13 @@ def test_a_commit_that_fails_in_on_stop_fails_the_client(server, start):
     failure_of(client, StreamGoneError)
 
 
-def test_on_stream_end_can_commit_only_after_an_announced_end(server, start):
+def test_on_stream_end_can_commit_unless_nakadi_has_dropped_the_stream(server, start):
     closing = line(1, [], note="Stream timeout reached")
     server.streams.answer(stream(line(1), closing), stream(line(2), cut))
+    server.streams.answer(stream(line(3), line(3, [], note="Commit timeout reached")))
     start(committing_in("on_stream_end"))
-    server.streams.wait_for(3)
-    assert server.committed == [("stream-1", "1")]
+    server.streams.wait_for(4)
+    assert server.committed == [("stream-1", "1"), ("stream-2", "2")]
 
 
 @pytest.mark.parametrize("hook", ["on_stream_end", "on_stop", "on_tick"])

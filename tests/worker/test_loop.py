@@ -19,8 +19,8 @@ class Inbox:
     def __init__(self):
         self.batches = queue.Queue()
 
-    def dispatch(self, batch, receipt, session):
-        self.batches.put((receipt, session))
+    def dispatch(self, job):
+        self.batches.put((job.receipt, job.session))
 
     def take(self):
         return self.batches.get(timeout=20)
@@ -28,7 +28,7 @@ class Inbox:
     def start(self, *_):
         pass
 
-    stream_ended = close = start
+    inspect = stream_ended = close = start
 
 
 @pytest.fixture

@@ -1,0 +1,155 @@
+"""A dead letter and its JSON form. Stored letters must open in every later version."""
+
+import uuid
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Annotated, Any, Self
+
+import msgspec
+
+from nakadipy.errors import DeadLetterError
+from nakadipy.model import Cursor
+
+FORMAT = 1
+
+# Nakadi takes events of up to 999,000 bytes, and base64 adds a third.
+_MAX_RECORD_BYTES = 900_000
+_PIECE_BYTES = 600_000
+
+
+@dataclass(frozen=True, slots=True)
+class DeadLetter:
+    """Event `index` of the batch at `cursor`, or a whole line if `index` is None."""
+
+    raw: bytes = field(repr=False)
+    cursor: Cursor | None
+    index: int | None
+    error: str
+    error_kind: str
+    subscription_id: str
+    failed_at: datetime
+
+    def to_json(self) -> bytes:
+        """One line, without its line break."""
+        return _encode(_record(self))
+
+    @classmethod
+    def from_json(cls, text: bytes | str) -> Self:
+        return cls(**_fields(_decode(text)))
+
+
+class _Piece(msgspec.Struct, frozen=True):
+    letter: str
+    number: Annotated[int, msgspec.Meta(ge=1)]
+    of: Annotated[int, msgspec.Meta(ge=1)]
+
+
+class _Version(msgspec.Struct):
+    format: int
+
+
+class _Record(msgspec.Struct, omit_defaults=True):
+    format: int
+    failed_at: Annotated[datetime, msgspec.Meta(tz=True)]
+    subscription_id: str
+    cursor: Cursor | None
+    index: int | None
+    error_kind: str
+    error: str
+    raw: str | None = None
+    raw_base64: bytes | None = None
+    piece: _Piece | None = None
+    metadata: Any = None
+
+
+_encode = msgspec.json.encode
+
+
+def as_events(letter: DeadLetter) -> list[bytes]:
+    """The letter as Nakadi events: one, or several pieces if it is too large for that."""
+    identity = uuid.uuid5(uuid.NAMESPACE_OID, f"{letter.subscription_id} {letter.cursor}")
+    identity = uuid.uuid5(identity, f"{letter.index} {letter.failed_at.isoformat()}")
+    whole = _record(letter)
+    whole.metadata = {"eid": identity, "occurred_at": letter.failed_at}
+    if len(event := _encode(whole)) <= _MAX_RECORD_BYTES:
+        return [event]
+    starts = range(0, len(letter.raw), _PIECE_BYTES)
+    return [
+        _encode(
+            msgspec.structs.replace(
+                whole,
+                raw=None,
+                raw_base64=letter.raw[start : start + _PIECE_BYTES],
+                piece=_Piece(str(identity), number, len(starts)),
+                metadata=whole.metadata | {"eid": uuid.uuid5(identity, str(number))},
+            )
+        )
+        for number, start in enumerate(starts, 1)
+    ]
+
+
+class Assembler:
+    """Turns records back into letters. Pieces may come in any order, and more than once."""
+
+    def __init__(self) -> None:
+        self._pieces: dict[str, dict[int, DeadLetter]] = {}
+        self._complete: set[str] = set()
+
+    def add(self, text: bytes) -> DeadLetter | None:
+        """The letter that this record completes."""
+        record = _decode(text)
+        letter = DeadLetter(**_fields(record))
+        if (piece := record.piece) is None:
+            return letter
+        if piece.letter in self._complete:
+            return None
+        pieces = self._pieces.setdefault(piece.letter, {})
+        pieces[piece.number] = letter
+        if len(pieces) < piece.of:
+            return None
+        self._complete.add(piece.letter)
+        del self._pieces[piece.letter]
+        return replace(letter, raw=b"".join(pieces[number].raw for number in sorted(pieces)))
+
+    def incomplete(self) -> Iterable[DeadLetter]:
+        """One piece of each letter that still lacks others."""
+        return [next(iter(pieces.values())) for pieces in self._pieces.values()]
+
+
+def _record(letter: DeadLetter) -> _Record:
+    record = _Record(
+        FORMAT,
+        letter.failed_at,
+        letter.subscription_id,
+        letter.cursor,
+        letter.index,
+        letter.error_kind,
+        letter.error,
+    )
+    try:
+        record.raw = letter.raw.decode()
+    except UnicodeDecodeError:
+        record.raw_base64 = letter.raw
+    return record
+
+
+def _fields(record: _Record) -> dict[str, Any]:
+    names = ("cursor", "index", "error", "error_kind", "subscription_id", "failed_at")
+    raw = record.raw_base64 if record.raw is None else record.raw.encode()
+    return {"raw": raw} | {name: getattr(record, name) for name in names}
+
+
+def _decode(text: bytes | str) -> _Record:
+    try:
+        if (version := msgspec.json.decode(text, type=_Version).format) != FORMAT:
+            raise DeadLetterError(
+                f"the dead letter has format {version}, and this version reads {FORMAT}; "
+                "upgrade nakadipy"
+            )
+        record = msgspec.json.decode(text, type=_Record)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise DeadLetterError(f"it is not a dead letter: {error}") from None
+    if (record.raw is None) == (record.raw_base64 is None):
+        raise DeadLetterError("it is not a dead letter: it needs one of `raw` and `raw_base64`")
+    return record

@@ -1,0 +1,108 @@
+"""Where dead letters go."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, Protocol, runtime_checkable
+
+from nakadipy.connector import PublishesEvents
+from nakadipy.dead_letters.letter import DeadLetter, as_events
+from nakadipy.errors import (
+    DeadLetterError,
+    ForbiddenError,
+    NoEventTypeError,
+    RequestError,
+    ServerError,
+)
+from nakadipy.text import printable
+
+_MAX_REQUEST_BYTES = 4_000_000
+_MAX_DETAIL_CHARS = 500
+
+
+@runtime_checkable
+class DeadLetterSink(Protocol):
+    def write(self, letters: Sequence[DeadLetter]) -> object:
+        """Return only once they are durable. After an error, they are given again.
+
+        Raise `DeadLetterError` if another try cannot help; that ends the client.
+        """
+
+
+class DeadLetterFile:
+    """JSON Lines. Several processes can share it, and it can be moved away at any time."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().absolute()
+
+    def write(self, letters: Sequence[DeadLetter]) -> None:
+        with self._locked() as file:
+            size = file.seek(0, os.SEEK_END)
+            # A process that was killed in mid-line must not spoil the next letter.
+            file.seek(max(0, size - 1))
+            torn = file.read(1) not in (b"", b"\n")
+            file.write(b"\n" * torn + b"".join(letter.to_json() + b"\n" for letter in letters))
+            file.flush()
+            os.fsync(file.fileno())
+        if sys.platform != "win32":  # a new file's name is durable only once its folder is
+            folder = os.open(self.path.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+
+    @contextmanager
+    def _locked(self) -> Iterator[BinaryIO]:
+        # Private to the user: events may be confidential.
+        with open(self.path, "a+b", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            if sys.platform != "win32":
+                import fcntl
+
+                fcntl.flock(file, fcntl.LOCK_EX)
+            yield file
+
+
+class DeadLetterEventType:
+    """An event type of the category `undefined` or `business`, whose schema admits any object."""
+
+    def __init__(self, connector: PublishesEvents, event_type: str) -> None:
+        self._connector = connector
+        self._event_type = event_type
+
+    def write(self, letters: Sequence[DeadLetter]) -> None:
+        if any(
+            letter.cursor and letter.cursor.event_type == self._event_type for letter in letters
+        ):
+            raise DeadLetterError(
+                f"dead letters of {self._event_type} cannot go to that same event type, "
+                "where they would fail again for ever; choose another"
+            )
+        request: list[bytes] = []
+        size = 0
+        for event in (event for letter in letters for event in as_events(letter)):
+            if size + len(event) > _MAX_REQUEST_BYTES:
+                self._publish(request)
+                request, size = [], 0
+            request.append(event)
+            size += len(event)
+        self._publish(request)
+
+    def _publish(self, events: list[bytes]) -> None:
+        failure = f"cannot write dead letters to {self._event_type}"
+        try:
+            results = self._connector.publish_once(self._event_type, events)
+        except (NoEventTypeError, ForbiddenError, RequestError) as error:
+            raise DeadLetterError(
+                f"{failure}, which must exist and allow this application to publish",
+                status=error.status,
+                detail=error.detail,
+                flow_id=error.flow_id,
+            ) from None
+        for result in sorted(results, key=lambda result: not result.is_rejected):
+            detail = printable(result.detail or result.status, _MAX_DETAIL_CHARS)
+            if result.is_rejected:
+                raise DeadLetterError(f"{failure}, whose schema must admit them", detail=detail)
+            if result.status != "submitted":
+                raise ServerError(failure, detail=detail)

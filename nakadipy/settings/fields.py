@@ -1,0 +1,37 @@
+"""The kinds of value that settings have, each with the words for it in an error."""
+
+from typing import Annotated, Any
+from uuid import UUID
+
+from pydantic import Field
+
+JAVA_INT_MAX = 2**31 - 1
+
+
+def comma_separated(value: object) -> object:
+    if isinstance(value, str):
+        return tuple(part.strip() for part in value.split(",") if part.strip())
+    return value
+
+
+def lower_case(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
+def uuid_text(value: object) -> str | None:
+    return None if value is None else str(UUID(str(value)))
+
+
+def _stream_parameter(unit: str) -> Any:
+    return Field(ge=0, le=JAVA_INT_MAX, description=f"a whole number of {unit}, 0 or more")
+
+
+Events = Annotated[int | None, _stream_parameter("events")]
+WholeSeconds = Annotated[int | None, _stream_parameter("seconds")]
+KeepAlives = Annotated[int | None, _stream_parameter("keep-alives")]
+Seconds = Annotated[float, Field(gt=0, le=86_400, description="seconds, above 0 and up to 86400")]
+Count = Annotated[int, Field(ge=1, description="a whole number, 1 or more")]
+Switch = Annotated[bool, Field(description="true or false")]
+Name = Annotated[str | None, Field(min_length=1, description="a name")]
+EventTypeName = Annotated[str, Field(pattern=r"^[\w.-]+$")]
+PartitionName = Annotated[str, Field(pattern=r"^[\w.-]+:[^:\s]+$")]

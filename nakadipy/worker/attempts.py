@@ -1,0 +1,89 @@
+"""Tries failed work again. There are no ticks meanwhile: one might commit what has just failed."""
+
+import functools
+from collections.abc import Callable
+from typing import TypeVar
+
+from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt
+
+from nakadipy.connector.retries import Backoff, last_error, retry_fields
+from nakadipy.errors import EventDecodeError, HandlerError
+from nakadipy.worker.calling import is_exit, lost_its_stream
+from nakadipy.worker.context import Context
+from nakadipy.worker.session import Session
+from nakadipy.worker.tracebacks import traceback_field
+from nakadipy.worker.waiting import Stopped
+
+T = TypeVar("T")
+
+_ALL_ATTEMPTS_SECS = 2.0
+_ALL_ATTEMPTS_OF_AN_EVENT_SECS = 0.2
+_RETRY_CAP_SECS = 10.0
+
+
+class Attempts:
+    """Each method raises the last error, or `Stopped` if a stop comes between two tries."""
+
+    def __init__(self, context: Context, session: Session) -> None:
+        self._context = context
+        self._session = session
+
+    def worth_retrying(self, error: BaseException) -> bool:
+        """After a refused `checkpoint()`, whatever the handler raises may be due to that."""
+        excused = self._session.refused_checkpoint
+        return isinstance(error, HandlerError) and not (is_exit(error) or excused)
+
+    def blames_the_events(self, error: BaseException) -> bool:
+        return self.worth_retrying(error) and not lost_its_stream(error)
+
+    def of_batch(self, attempt: Callable[[], T]) -> T:
+        retrying = self._a_few(_ALL_ATTEMPTS_SECS)
+        announce = functools.partial(self._announce, "the batch failed; retrying", False)
+        return retrying.copy(before_sleep=announce)(attempt)
+
+    def of_event(self, attempt: Callable[[], T]) -> T:
+        """Brisk, since its batch has had its time, and may hold many more such events."""
+        return self._a_few(_ALL_ATTEMPTS_OF_AN_EVENT_SECS)(attempt)
+
+    def while_stream_lasts(
+        self,
+        attempt: Callable[[], T],
+        announcement: str,
+        worth_retrying: Callable[[BaseException], bool],
+    ) -> T:
+        """Past the commit timeout the partition may be another consumer's, so ask for it anew."""
+        session, context = self._session, self._context
+        retrying = Retrying(
+            retry=retry_if_exception(worth_retrying),
+            wait=Backoff(first=0.5, cap=min(context.settings.max_backoff_secs, _RETRY_CAP_SECS)),
+            stop=lambda _: not session.takes_commits or context.clock() > session.ledger.deadline,
+            sleep=self._pause,
+            before_sleep=functools.partial(self._announce, announcement, True),
+            reraise=True,
+        )
+        return retrying(attempt)
+
+    def _a_few(self, seconds: float) -> Retrying:
+        limit = self._context.settings.handler_max_attempts
+        doublings = min(max(limit - 1, 1), 30)
+        return Retrying(
+            retry=retry_if_exception(
+                lambda error: self.worth_retrying(error) and not isinstance(error, EventDecodeError)
+            ),
+            wait=Backoff(first=seconds / (2**doublings - 1), cap=seconds),
+            stop=stop_after_attempt(limit),
+            sleep=self._pause,
+            reraise=True,
+        )
+
+    def _pause(self, seconds: float) -> None:
+        if self._context.stop.wait(seconds):
+            raise Stopped
+
+    def _announce(self, announcement: str, with_traceback: bool, state: RetryCallState) -> None:
+        error = last_error(state)
+        log = self._session.log.bind(error=str(error), **retry_fields(state))
+        # Where tries are limited, the traceback comes with what follows the last one.
+        if with_traceback and state.attempt_number == 1:
+            log = log.bind(**traceback_field(error))
+        log.warning(announcement)

@@ -1,0 +1,75 @@
+"""The one event loop on which a client's coroutines run, while its threads wait for them."""
+
+import asyncio
+import inspect
+import threading
+from collections.abc import Callable
+from concurrent import futures
+from typing import Any
+
+_CLOSING_SECS = 5.0
+
+
+class EventLoop:
+    """The caller's loop, if it lends one. Otherwise one of its own, started when first needed."""
+
+    def __init__(self) -> None:
+        self.borrowed: asyncio.AbstractEventLoop | None = None
+        self._own: futures.Future[asyncio.AbstractEventLoop] = futures.Future()
+        self._closing = asyncio.Event()
+        self._lock = threading.Lock()
+        self._thread = threading.Thread(
+            target=lambda: asyncio.run(self._serve()), name="nakadipy-asyncio", daemon=True
+        )
+
+    def run(self, function: Callable[..., Any], *args: object) -> Any:
+        """Call `function` on the loop, await its result if need be, and return that."""
+        loop = self._loop()
+        outcome: futures.Future[Any] = futures.Future()
+        task = asyncio.run_coroutine_threadsafe(_settle(outcome, function, *args), loop)
+        while not futures.wait([outcome], timeout=1).done:
+            if (loop.is_closed() or task.cancelled()) and not outcome.done():
+                raise LoopClosed
+        return outcome.result()
+
+    def is_borrowed_from_this_thread(self) -> bool:
+        try:
+            return asyncio.get_running_loop() is self.borrowed
+        except RuntimeError:
+            return False
+
+    def close(self) -> None:
+        """Cancels the tasks that the handler has left on a loop of our own."""
+        if self._thread.is_alive():
+            self._own.result().call_soon_threadsafe(self._closing.set)
+            self._thread.join(_CLOSING_SECS)
+
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        with self._lock:
+            if self.borrowed is None and self._thread.ident is None:
+                self._thread.start()
+        loop = self.borrowed or self._own.result()
+        if loop.is_closed():
+            raise LoopClosed
+        return loop
+
+    async def _serve(self) -> None:
+        self._own.set_result(asyncio.get_running_loop())
+        await self._closing.wait()
+
+
+class LoopClosed(BaseException):
+    """Not an `Exception`, which would be taken for the fault of the batch."""
+
+    def __str__(self) -> str:
+        return "the event loop is shutting down; stop the client, and await its end, before that"
+
+
+async def _settle(
+    outcome: futures.Future[Any], function: Callable[..., Any], *args: object
+) -> None:
+    try:
+        result = function(*args)
+        outcome.set_result(await result if inspect.isawaitable(result) else result)
+    except BaseException as error:  # even SystemExit, which would take the loop down
+        outcome.set_exception(error)

@@ -1,0 +1,28 @@
+"""A batch on its way to the handler."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from nakadipy.connector.batches import Batch
+from nakadipy.errors import UnparsableBatchError
+from nakadipy.model import BatchInfo
+from nakadipy.worker.ledger import Receipt
+
+if TYPE_CHECKING:
+    from nakadipy.worker.session import Session
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    batch: Batch
+    receipt: Receipt
+    session: "Session"
+    error: UnparsableBatchError | None = None
+    """Set for a line of which only the cursor could be read."""
+
+    def info(self, commit: Callable[[], None]) -> BatchInfo:
+        session, batch = self.session, self.batch
+        return BatchInfo(
+            session.subscription_id, session.stream_id, batch.cursor, commit, batch.note
+        )

@@ -1,0 +1,180 @@
+"""Takes one batch through the handler, its retries and `ON_ERROR`, and acts on the outcome."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from nakadipy.errors import (
+    AbortedError,
+    HandlerError,
+    StreamGoneError,
+    UnparsableBatchError,
+)
+from nakadipy.model import AfterBatchAction
+from nakadipy.worker.attempts import Attempts
+from nakadipy.worker.calling import StartedHandler, is_exit, lost_its_stream, not_an_action
+from nakadipy.worker.catch_up import CatchUp
+from nakadipy.worker.context import Context
+from nakadipy.worker.endings import Reason
+from nakadipy.worker.event_loop import EventLoop
+from nakadipy.worker.handler import HandlerSource
+from nakadipy.worker.job import Job
+from nakadipy.worker.narrowing import Narrowing, Verdict
+from nakadipy.worker.session import Session
+from nakadipy.worker.setting_aside import TOO_MANY_FAILURES, ComesAgain, SetAside, failure_of
+from nakadipy.worker.tracebacks import traceback_field
+from nakadipy.worker.waiting import Stopped
+
+_UNSETTLED = (ComesAgain, Stopped)
+
+
+@dataclass
+class Runner:
+    """One for each client. Several threads may run batches, each of a different partition."""
+
+    context: Context
+    source: HandlerSource
+    event_loop: EventLoop
+    set_aside: SetAside
+    catch_up: CatchUp
+
+    def start_handler(self) -> StartedHandler:
+        return StartedHandler(self.source, self.context.calls, self.event_loop, self.context.log)
+
+    def run(self, job: Job, handler: StartedHandler) -> None:
+        """What it raises ends the client."""
+        session = job.session
+        if self.context.stop.requested or not session.starts_batches:
+            return
+        try:
+            if not (job.receipt.is_first and self.catch_up.takes(job)):
+                self._settle(job, handler)
+        except BaseException as error:
+            session.bar(job.receipt)
+            if not isinstance(error, _UNSETTLED):
+                raise
+            _ask_again(session, error)
+
+    def run_unparsable(self, error: UnparsableBatchError, session: Session) -> None:
+        """For a line that belongs to no known partition."""
+        try:
+            self._set_line_aside(error, session)
+        except _UNSETTLED as unsettled:
+            _ask_again(session, unsettled)
+
+    def _settle(self, job: Job, handler: StartedHandler) -> None:
+        if job.error is not None:
+            self._set_line_aside(job.error, job.session)
+            self._act(Verdict.ALL_SET_ASIDE, job)
+            return
+        info = job.info(functools.partial(job.session.checkpoint, job.receipt))
+        # The first try is made without tenacity, which would slow every batch down.
+        try:
+            action = handler.handle(job.batch, info)
+        except HandlerError as error:
+            first_error = error  # handled below, so that later errors are not chained to it
+        else:
+            self.set_aside.succeeded(job.receipt.account.key)
+            self._act(action, job)
+            return
+        attempt = _failing_first(first_error, functools.partial(handler.handle, job.batch, info))
+        try:
+            self._recover(attempt, job, handler)
+        except HandlerError as error:
+            if job.session.refused_checkpoint and error.__cause__ and not is_exit(error):
+                raise ComesAgain(str(error)) from error
+            raise
+
+    def _recover(self, attempt: Callable[[], object], job: Job, handler: StartedHandler) -> None:
+        policy = self.context.settings.on_error
+        attempts = Attempts(self.context, job.session)
+        try:
+            if policy == "retry":
+                action = attempts.while_stream_lasts(
+                    attempt, "the batch failed; retrying", attempts.worth_retrying
+                )
+            else:
+                action = attempts.of_batch(attempt)
+        except HandlerError as error:
+            if policy == "retry" and attempts.worth_retrying(error):
+                raise ComesAgain(str(error)) from error
+            if policy == "stop" or not attempts.blames_the_events(error):
+                raise
+            last_error = error
+        else:
+            self.set_aside.succeeded(job.receipt.account.key)
+            self._act(action, job)
+            return
+        narrowing = Narrowing(self.context, handler, self.set_aside, job)
+        self._act(narrowing.run(last_error), job, stop=narrowing.stop_asked)
+
+    def _set_line_aside(self, error: UnparsableBatchError, session: Session) -> None:
+        policy = self.context.settings.on_error
+        if policy == "stop":
+            raise error
+        if policy == "retry":
+            raise ComesAgain(str(error))
+        failure = failure_of(error, session, error.cursor, None, error.raw)
+        if not self.set_aside.admit(failure):
+            raise ComesAgain(f"{TOO_MANY_FAILURES}: {error.message}")
+        self.set_aside.store([failure], session)
+
+    def _act(self, action: object, job: Job, *, stop: bool = False) -> None:
+        stop |= action is AfterBatchAction.STOP
+        if stop:
+            job.session.starts_batches = False
+        lost = self._answer(action, job)
+        if stop:  # only now, because it would cut the commit's retries short
+            self.context.stop.request()
+        if lost is not None:
+            self.context.fail_if_stopping(lost)
+
+    def _answer(self, action: object, job: Job) -> StreamGoneError | None:
+        """Returns the error of a commit that was lost."""
+        session, receipt = job.session, job.receipt
+        try:
+            match action:
+                case AfterBatchAction.CONTINUE:
+                    session.acknowledge_soon(receipt)
+                case Verdict.ALL_SET_ASIDE:
+                    session.acknowledge_soon(receipt, set_aside=True)
+                case AfterBatchAction.STOP:
+                    session.acknowledge(receipt)
+                case AfterBatchAction.CONTINUE_NO_CHECKPOINT:
+                    session.hold(receipt)
+                case AfterBatchAction.RECONNECT:
+                    session.bar(receipt)
+                    session.discard(Reason.RECONNECT_REQUESTED)
+                case AfterBatchAction.ABORT:
+                    message = f"the handler returned ABORT for the batch at {receipt.cursor}"
+                    raise AbortedError(message, receipt.cursor)
+                case _:
+                    raise not_an_action(action, receipt.cursor)
+        except StreamGoneError as lost:
+            return session.lost_commit or lost
+        return None
+
+
+def _ask_again(session: Session, cause: BaseException) -> None:
+    """Nothing that follows on this stream is started."""
+    detail = str(cause) or "a stop came before the batch was settled"
+    error = cause.__cause__
+    if session.ending is not None and not (
+        isinstance(cause, Stopped) or (error and lost_its_stream(error))
+    ):
+        session.log.warning(
+            "the batch failed after its stream had ended", error=detail, **traceback_field(error)
+        )
+    if session.takes_commits:  # else the stream is over, and its last lines are being read
+        session.discard(Reason.BATCH_FAILED, detail)
+
+
+def _failing_first(error: HandlerError, attempt: Callable[[], object]) -> Callable[[], object]:
+    errors = [error]
+
+    def next_attempt() -> object:
+        if errors:
+            raise errors.pop()
+        return attempt()
+
+    return next_attempt

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def worker(both_workers):
+    return both_workers
