@@ -9,7 +9,7 @@ demo: $(VENV)/.runtime
 	@$(BIN)/nakadipy run examples.flight_delays:FlightDelays --local examples/data/flights.jsonl.gz
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 4
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -23,6 +23,7 @@ BLOCKS = {
 PROGRAM_OUTPUT = {
     "connector-0": "0 [{'id': 7}]\nbehind by 0\n",
     "embedded-broker-0": "[{'id': 1}]\n",
+    "handlers-1": "[{'id': 7}]\n",
     "running-0": "[{'id': 7}]\n",
     "settings-0": "",
 }

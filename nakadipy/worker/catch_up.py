@@ -40,7 +40,7 @@ class CatchUp:
         if (request := self._lost_request(key)) is None:
             return False
         session = job.session
-        stored = read_stored_offsets(self._context, session)
+        stored = read_stored_offsets(self._context, session, also=key)
         log = session.log.bind(cursor=str(request.cursor))
         if not _is_intact(request, stored):
             log.warning(
@@ -80,8 +80,13 @@ def _is_intact(request: Receipt, stored: dict[PartitionKey, str]) -> bool:
     return account.stored is not None and account.stored == stored.get(account.key)
 
 
-def read_stored_offsets(context: Context, session: Session) -> dict[PartitionKey, str]:
-    """Where the subscription stands on the session's partitions. The session keeps it too."""
+def read_stored_offsets(
+    context: Context, session: Session, also: PartitionKey | None = None
+) -> dict[PartitionKey, str]:
+    """Where the subscription stands on the session's partitions, which the session keeps too.
+
+    `also` is given without proof that it is the session's, for a commit to bring that proof.
+    """
     connector = context.connector
     if not isinstance(connector, ProvidesCursors):
         return {}
@@ -104,7 +109,6 @@ def read_stored_offsets(context: Context, session: Session) -> dict[PartitionKey
             for partition in event_type.partitions
             if partition.stream_id == session.stream_id
         }
-    offsets = {(cursor.event_type, cursor.partition): cursor.offset for cursor in cursors}
-    stored: dict[PartitionKey, str] = {key: offsets[key] for key in offsets if key in owned}
-    session.record_stored(stored)
-    return stored
+    stored: dict[PartitionKey, str] = {(c.event_type, c.partition): c.offset for c in cursors}
+    session.record_stored({key: stored[key] for key in stored.keys() & owned})
+    return {key: offset for key, offset in stored.items() if key in owned or key == also}
