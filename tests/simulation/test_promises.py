@@ -1,6 +1,7 @@
 """No event is lost, and a partition's batches are handled one at a time and in order."""
 
 import functools
+import random
 
 import hypothesis
 from hypothesis import strategies as st
@@ -74,10 +75,19 @@ class TwoConsumers(RuleBasedStateMachine):
                 consumer.lanes[lane].answer(reply)
                 consumer.begin_calls()
 
-    @rule(who=whose, lane=lanes, replies=st.lists(st.sampled_from([HOLD, "raise"]), min_size=3))
-    def handler_only_holds_or_fails(self, who, lane, replies):
-        self.handler_returns(who, lane, replies)
-        self.background_commit(who)
+    @rule(who=whose, seed=st.integers(0, 2**32))
+    def busy_spell(self, who, seed):
+        """Many calls in an even mix. Hypothesis's own draws lean towards repeating themselves."""
+        choose = random.Random(seed).choice
+        for _ in range(12):
+            self.publish(choose(KEYS), 1)
+            self.run_until_it_waits(who, choose([1, 2, 3]))
+            if choose(range(8)) == 0:
+                reset = (choose(KEYS), choose(range(-1, 6)), choose([True, False]))
+                self.handlers_outlast_the_timeout(who, choose([None, reset]))
+            reply = choose([CONTINUE, HOLD, "raise", "checkpoint"] * 4 + [RECONNECT])
+            self.handler_returns(who, choose(range(LANES)), [reply])
+            self.background_commit(who)
 
     @rule(who=whose, lane=lanes)
     def tick(self, who, lane):
@@ -159,7 +169,7 @@ class TwoConsumers(RuleBasedStateMachine):
 TestPromises = TwoConsumers.TestCase
 # Shrinking a run takes minutes. Turn it on to study a failure.
 TestPromises.settings = hypothesis.settings(
-    max_examples=120,
+    max_examples=150,
     stateful_step_count=40,
     phases=[hypothesis.Phase.generate],
     report_multiple_bugs=False,
