@@ -153,7 +153,7 @@ class RetryLimitError(ClientError):
 
 
 class StreamGoneError(ClientError):
-    """A cursor cannot be committed any more. Nakadi will deliver its batch again."""
+    """A commit was not confirmed, and its stream is over. The batch may come again, or not."""
 
 
 class LineTooLongError(ClientError):

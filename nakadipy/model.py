@@ -117,7 +117,8 @@ class BatchInfo:
     def checkpoint(self) -> None:
         """Commit this batch and all before it on its partition, and wait for Nakadi's answer.
 
-        Raises `StreamGoneError` once the batch's stream is over.
+        Raises `StreamGoneError` once the batch's stream is over. Even then the commit may have been
+        stored, or be made later, so call this only when the work is durable.
         """
         self._commit()
 

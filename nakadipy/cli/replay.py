@@ -45,13 +45,21 @@ def replay_letters(
         reader = _Reader(stack.enter_context(EventFile(file, _MAX_LETTER_BYTES)))
         replay = Replay(source, keep, log)
         letters = (letter for letter in reader if letter.failed_at >= earliest)
-        finished = replay.run(letters, go_on=signals.empty)
+        finished = False
+        try:
+            finished = replay.run(letters, go_on=signals.empty)
+        finally:
+            if not finished:
+                log.warning("the replay is incomplete, so keep its source", handled=replay.handled)
     counts = f"{replay.handled:,} handled, {replay.failed:,} failed, {reader.faults:,} unreadable"
     if not finished:
         raise DeadLetterError(f"the replay was stopped before its end: {counts}")
     if replay.failed or reader.faults:
         raise DeadLetterError(f"not every dead letter was handled: {counts}")
-    log.info("replayed the dead letters", handled=replay.handled)
+    if replay.handled:
+        log.info("replayed the dead letters", handled=replay.handled)
+    else:
+        log.warning(f"{origin} holds no dead letters{' of that time' if since else ''}")
 
 
 def _origin(path: Path | None, event_type: str | None) -> Path | str:

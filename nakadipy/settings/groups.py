@@ -232,12 +232,12 @@ class WorkerSettings(SettingsGroup):
 class _ConsumerSettings(StreamSettings, WorkerSettings):
     def _derived_window(self) -> int:
         batch_limit = self.batch_limit or 1
-        needs = [super()._derived_window()]
+        least = super()._derived_window()
+        if self.use_concurrent_worker:  # any wider, and one partition could fill the queues first
+            return max(least, self.max_workers * self.worker_buffer_size * batch_limit)
         if self.commits_in_background:  # enough to go on while a commit is under way
-            needs += [1000, min(100 * batch_limit, 10_000), 20 * batch_limit]
-        if self.use_concurrent_worker:
-            needs.append(self.max_workers * self.worker_buffer_size * batch_limit)
-        return max(needs)
+            return max(1000, min(100 * batch_limit, 10_000), 20 * batch_limit)
+        return least
 
 
 class Settings(ConnectorSettings, _ConsumerSettings):

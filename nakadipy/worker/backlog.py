@@ -72,10 +72,12 @@ class Backlog:
         self._count(job, 1)
         return number
 
-    def mark_end(self, session: "Session") -> int:
-        """Returns how many queues got the mark. One that is stuck does not collect them."""
+    def mark_end(self, session: "Session", served: int) -> int:
+        """Mark the first `served` queues, and say how many took it: a stuck one takes only one."""
         self.drop_obsolete()
-        marked = [queue for queue in self.queues if not queue or isinstance(queue[-1], Job)]
+        marked = [
+            queue for queue in self.queues[:served] if not queue or isinstance(queue[-1], Job)
+        ]
         for queue in marked:
             queue.append(session)
         return len(marked)

@@ -72,7 +72,8 @@ class CatchUp:
         session = self._last_worked_on.get(key)
         if session is None or session.resets_seen_before != self._context.resets_seen:
             return None
-        return session.ledger.accounts[key].request if session.timed_out else None
+        request = session.ledger.accounts[key].request
+        return request if request and session.timed_out and not request.is_barred else None
 
 
 def _is_intact(request: Receipt, stored: dict[PartitionKey, str]) -> bool:

@@ -65,7 +65,7 @@ class ConcurrentWorker:
     def stream_ended(self, session: Session) -> None:
         """Queued batches go on while the stream takes their commits, which frees its slot."""
         with self._lock:
-            for _ in range(self._backlog.mark_end(session)):
+            for _ in range(self._backlog.mark_end(session, len(self._threads))):
                 session.retain()
             self._wake_all()
         if self._shared is not None and self._shared.handler.defines("on_stream_end"):

@@ -1,4 +1,4 @@
-"""Reads on for a moment after a lost commit: the stream's last line may say why it was lost."""
+"""Reads on for a moment in a stream that is given up: its last line may tell of a reset."""
 
 import threading
 

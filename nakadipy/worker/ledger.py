@@ -1,7 +1,7 @@
 """What one stream has delivered and what of it is committed. Offsets are opaque, so it counts."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -64,6 +64,7 @@ class Receipt:
 class Ledger:
     def __init__(self, commit_timeout: float, window: int) -> None:
         self.accounts: dict[PartitionKey, Account] = {}
+        self._stored_before: dict[PartitionKey, str] = {}
         self.received = 0
         self.asked = 0
         self.committed = 0
@@ -89,10 +90,17 @@ class Ledger:
         if not self.uncommitted:
             self.deadline = now + self._commit_timeout
         key = (cursor.event_type, cursor.partition)
-        account = self.accounts.get(key) or self.accounts.setdefault(key, Account(key))
+        if (account := self.accounts.get(key)) is None:
+            account = self.accounts[key] = Account(key, stored=self._stored_before.get(key))
         account.received += events
         self.received += events
         return Receipt(cursor, account, account.received, account.received == events)
+
+    def note_stored(self, offsets: Mapping[PartitionKey, str]) -> None:
+        """Also for the stream's partitions that have yet to deliver anything."""
+        self._stored_before = dict(offsets)
+        for key in offsets.keys() & self.accounts.keys():
+            self.accounts[key].stored = offsets[key]
 
     def hold(self, receipt: Receipt) -> None:
         """The batch was handled, but only a later request on its partition may commit it."""
@@ -101,9 +109,11 @@ class Ledger:
         account.held = max(account.held, receipt.through)
         self.held += account.held_back
 
-    def bar(self, receipt: Receipt) -> None:
+    def bar(self, receipt: Receipt, *, unless_asked: bool = False) -> None:
         """The batch must come again, so neither it nor a later one can be committed."""
-        receipt.account.barred = min(receipt.account.barred, receipt.through)
+        account = receipt.account
+        spared = unless_asked and account.asked >= receipt.through
+        account.barred = min(account.barred, receipt.through + spared)
 
     def pass_over(self, receipt: Receipt, now: float) -> None:
         """The batch was set aside, which is no reason to commit what the handler holds back."""

@@ -67,10 +67,11 @@ class SessionLoop:
         self._context = context
         self._dispatcher = dispatcher
         self._waiter = Waiter(context.stop)
-        self._watchdog = Watchdog(context, lambda: self.session, dispatcher.inspect)
+        self._watchdog = Watchdog(context, self._live_sessions, dispatcher.inspect)
         self._committer = Committer(context, lambda: self.session)
         self.opener = Opener(context, self._waiter)
         self.session: Session | None = None
+        self._recent_sessions: list[Session] = []
         self._commit_patience = Patience(
             context.settings.auth_retry_secs, time.monotonic, proven=True
         )
@@ -104,6 +105,10 @@ class SessionLoop:
         self._committer.close()
         self._watchdog.close()
 
+    def _live_sessions(self) -> list[Session]:
+        """An ended stream's session lives on for as long as a thread still works on it."""
+        return [session for session in self._recent_sessions if session.takes_commits]
+
     def _until_healthy(self) -> Retrying:
         """One run of backoff. It lasts until a stream has proved healthy."""
         settings = self._context.settings
@@ -127,6 +132,7 @@ class SessionLoop:
         context = self._context
         session = Session(context, *self.opener.open(), self._commit_patience)
         self.session = session
+        self._recent_sessions = [*self._live_sessions(), session]
         session.log.info("stream opened")
         history = StreamHistory(context.settings.stream_parameters(), time.monotonic())
         ending = self._read(session, history)

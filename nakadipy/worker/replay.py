@@ -3,7 +3,7 @@
 import functools
 import time
 from collections.abc import Callable, Iterable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -41,16 +41,16 @@ class Replay:
 
     def run(self, letters: Iterable[DeadLetter], go_on: Callable[[], bool]) -> bool:
         """Whether it got to the end."""
-        with closing(EventLoop()) as event_loop:
+        with closing(EventLoop()) as event_loop, ExitStack() as afterwards:
             handler = StartedHandler(self._source, Calls(), event_loop, self._log)
-            try:
-                finished = self._feed(handler, letters, go_on)
-            finally:
-                handler.hook("on_stop")
+            afterwards.callback(self._fail_unconfirmed)
+            afterwards.callback(handler.hook, "on_stop")
+            return self._feed(handler, letters, go_on)
+
+    def _fail_unconfirmed(self) -> None:
         for held in self._unconfirmed.values():
             for letter in held.values():
                 self._fail(letter, HandlerError("the handler held it back, and never committed"))
-        return finished
 
     def _feed(
         self, handler: StartedHandler, letters: Iterable[DeadLetter], go_on: Callable[[], bool]

@@ -50,7 +50,8 @@ class Runner:
             if not (job.receipt.is_first and self.catch_up.takes(job)):
                 self._settle(job, handler)
         except BaseException as error:
-            session.bar(job.receipt)
+            # A handler that merely let a refused checkpoint() pass has not taken its request back.
+            session.bar(job.receipt, unless_asked=_follows_refusal(error))
             if not isinstance(error, _UNSETTLED):
                 raise
             _ask_again(session, error)
@@ -158,15 +159,14 @@ class Runner:
 def _ask_again(session: Session, cause: BaseException) -> None:
     """Nothing that follows on this stream is started."""
     detail = str(cause) or "a stop came before the batch was settled"
-    error = cause.__cause__
-    if session.ending is not None and not (
-        isinstance(cause, Stopped) or (error and lost_its_stream(error))
-    ):
-        session.log.warning(
-            "the batch failed after its stream had ended", error=detail, **traceback_field(error)
-        )
-    if session.takes_commits:  # else the stream is over, and its last lines are being read
-        session.discard(Reason.BATCH_FAILED, detail)
+    if session.ending and not (isinstance(cause, Stopped) or _follows_refusal(cause)):
+        log = session.log.bind(error=detail, **traceback_field(cause.__cause__))
+        log.warning("the batch failed after its stream had ended")
+    session.discard(Reason.BATCH_FAILED, detail)
+
+
+def _follows_refusal(error: BaseException) -> bool:
+    return error.__cause__ is not None and lost_its_stream(error.__cause__)
 
 
 def _failing_first(error: HandlerError, attempt: Callable[[], object]) -> Callable[[], object]:

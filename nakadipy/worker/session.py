@@ -56,6 +56,7 @@ class Session:
         self.refused_checkpoint = False
         self.lost_commit: StreamGoneError | None = None
         self.resets_seen_before = context.resets_seen
+        self.surveyed_deadline = 0.0
         self.users = 1
         self._context = context
         self._patience = patience
@@ -86,9 +87,9 @@ class Session:
                 advice="commit more often, or raise NAKADION_MAX_UNCOMMITTED_EVENTS",
             )
 
-    def bar(self, receipt: Receipt) -> None:
+    def bar(self, receipt: Receipt, *, unless_asked: bool = False) -> None:
         with self._lock:
-            self.ledger.bar(receipt)
+            self.ledger.bar(receipt, unless_asked=unless_asked)
 
     def checkpoint(self, receipt: Receipt) -> None:
         """`acknowledge` for the handler's own use. After a failure, its buffer is not trusted."""
@@ -163,12 +164,11 @@ class Session:
     def record_stored(self, offsets: Mapping[PartitionKey, str]) -> None:
         with self._lock:
             if self.takes_commits and self._context.clock() < self.ledger.deadline:
-                for key in offsets.keys() & self.ledger.accounts.keys():
-                    self.ledger.accounts[key].stored = offsets[key]
+                self.ledger.note_stored(offsets)
 
     def wants_line(self) -> bool:
         self.last_lines.reader_waits = True
-        return self.ending is None or (self.lost_commit is not None and self.last_lines.begin())
+        return self.ending is None or self.last_lines.begin()
 
     def end(self, ending: Ending) -> None:
         """Record that no more batches come. The first reason given is the one that is kept."""
@@ -186,7 +186,8 @@ class Session:
         """Give up this stream and its batches that have not started. The loop opens a new one."""
         self.starts_batches = False
         self.end(Ending(reason, detail))
-        self.stream.interrupt()
+        if self.last_lines.reader_waits:
+            self.last_lines.begin()
 
     def retain(self) -> None:
         """Keep taking commits until the matching `release`."""
@@ -207,8 +208,8 @@ class Session:
 
     def _gone(self) -> StreamGoneError:
         return StreamGoneError(
-            f"stream {self.stream_id} is over, so its batches cannot be committed, and "
-            "Nakadi will send them again. Forget a stream's BatchInfos in on_stream_end"
+            f"stream {self.stream_id} is over, so its batches cannot be committed now, and "
+            "may come again. Forget a stream's BatchInfos in on_stream_end"
         )
 
     def _send(self, cursors: Sequence[Cursor]) -> list[CommitResult]:
@@ -225,14 +226,12 @@ class Session:
             self._context.fail(error)  # a new stream would not cure it
         if self.ending is not None:
             self.log.warning("a commit after the stream's end was lost", error=str(lost))
-        self.end(Ending(Reason.COMMIT_REJECTED if rejected else Reason.COMMIT_FAILED, str(lost)))
-        if self.last_lines.reader_waits:
-            self.last_lines.begin()
+        self.discard(Reason.COMMIT_REJECTED if rejected else Reason.COMMIT_FAILED, str(lost))
         return lost
 
     def _explain_loss(self, cursor: Cursor, error: Exception) -> StreamGoneError:
         cause = error if isinstance(error, NakadiError) else NakadiError(repr(error))
-        message = f"the batch at {cursor} will come again"
+        message = f"the batch at {cursor} may come again"
         if self.timed_out and isinstance(error, CursorUnprocessableError):
             timeout = self._context.settings.commit_timeout
             message += f", as it outlasted the commit timeout of {timeout} s "

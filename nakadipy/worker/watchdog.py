@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from nakadipy.worker.calls import Call
 from nakadipy.worker.catch_up import read_stored_offsets
@@ -20,17 +20,16 @@ class Watchdog:
     def __init__(
         self,
         context: Context,
-        current_session: Callable[[], Session | None],
+        sessions: Callable[[], Iterable[Session]],
         inspect: Callable[[Session], None],
     ) -> None:
-        self._current_session = current_session
+        self._sessions = sessions
         self._inspect = inspect
         self._context = context
         self._timeout = context.settings.commit_timeout
         self._warn_after = min(self._timeout * _SHARE_BEFORE_WARNING, _SLOW_CALL_SECS)
         self._last_warning = (0.0, 0.0)
         self._survey: threading.Thread | None = None
-        self._surveyed_deadline = 0.0
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="nakadipy-watchdog", daemon=True)
 
@@ -53,25 +52,23 @@ class Watchdog:
         calls = self._context.calls.running()
         for call in calls:
             self._check_call(call, now)
-        if (session := self._current_session()) is None:
-            return
-        if session.takes_commits:
+        for session in self._sessions():
             self._prepare_for_timeout(session, now)
-        if session.ending is None:
-            self._check_deadline(session, now, handling=any(call.cursor for call in calls))
-            self._inspect(session)
+            if session.ending is None:
+                self._check_deadline(session, now, handling=any(call.cursor for call in calls))
+                self._inspect(session)
 
     def _prepare_for_timeout(self, session: Session, now: float) -> None:
         """A late commit needs to know where the cursors stood. A fast handler never gets here."""
         ledger = session.ledger
         if (
-            ledger.share_of_time_left(now) > _SHARE_LEFT_AT_SURVEY
+            not 0 < ledger.share_of_time_left(now) <= _SHARE_LEFT_AT_SURVEY
             or ledger.asked == ledger.received
-            or ledger.deadline == self._surveyed_deadline
+            or ledger.deadline == session.surveyed_deadline
             or (self._survey is not None and self._survey.is_alive())
         ):
             return
-        self._surveyed_deadline = ledger.deadline
+        session.surveyed_deadline = ledger.deadline
         survey = self._context.failing_on_error()(read_stored_offsets)
         self._survey = threading.Thread(
             target=survey, args=(self._context, session), name="nakadipy-cursors", daemon=True

@@ -37,6 +37,10 @@ APP = """
         def on_stop(self):
             self.info.checkpoint()
 
+    class FailingFlush(Holding):
+        def on_stop(self):
+            raise OSError("down")
+
     def stop(events, info):
         return AfterBatchAction.STOP
 """
@@ -118,6 +122,11 @@ def test_a_letter_counts_only_where_its_batch_would_be_committed(
     replay = app.run("replay", f"app:{handler}", DEAD)
     assert replay.code == code
     assert outcome in replay.err
+
+
+def test_held_letters_are_kept_if_the_last_flush_fails(app, letters):
+    assert app.run("replay", "app:FailingFlush", DEAD, "--failed", "again.jsonl").code == 1
+    assert len(Path("again.jsonl").read_bytes().splitlines()) == 3
 
 
 def test_since_leaves_out_earlier_letters(app, letters):

@@ -184,7 +184,7 @@ def test_a_stop_that_cannot_commit_is_bounded_and_is_a_failure(server, start, re
     )
     clients = []
     clients.append(start(handler))
-    assert "offset 1 will come again" in str(failure_of(clients[0], StreamGoneError))
+    assert "offset 1 may come again" in str(failure_of(clients[0], StreamGoneError))
 
 
 def test_a_partition_that_has_moved_costs_no_event(server, start):

@@ -152,7 +152,7 @@ class Consumer:
         if (session := self.session) is None:
             return
         self.receive()
-        while self._socket and (session.ending is None or session.lost_commit):
+        while self._socket:
             batch = parse_line(self._socket.popleft())
             self.cluster.delivered(batch.cursor, session.stream_id)
             self._tokens[batch.cursor.cursor_token] = session.stream_id
@@ -172,7 +172,7 @@ class Consumer:
         session.end(Ending(Reason.CONNECTION_LOST))
         self._stream.close_gracefully()
         self._socket.clear()
-        for _ in range(self.backlog.mark_end(session)):
+        for _ in range(self.backlog.mark_end(session, LANES)):
             session.retain()
         self.flush()
         session.release()

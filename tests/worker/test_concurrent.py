@@ -319,7 +319,20 @@ def test_a_commit_lost_on_an_earlier_stream_spoils_a_clean_stop(server, start):
     server.streams.wait_for(2)
     client.stop()
     handler.release.set()
-    assert "offset 1 will come again" in str(failure_of(client, Exception))
+    assert "offset 1 may come again" in str(failure_of(client, Exception))
+
+
+def test_a_thread_that_cannot_be_started_ends_the_client(server, start, monkeypatch):
+    start_thread = threading.Thread.start
+
+    def start_unless_it_is_the_second(thread):
+        if thread.name == "nakadipy-handler-1":
+            raise RuntimeError("can't start new thread")
+        start_thread(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", start_unless_it_is_the_second)
+    server.streams.answer(stream(line(1), line(2, partition="1")))
+    assert "new thread" in str(failure_of(start(Recorder()), RuntimeError))
 
 
 def test_no_handler_thread_can_wait_for_its_own_client(server, start):

@@ -1,8 +1,9 @@
 import threading
+from contextlib import suppress
 
 import pytest
 
-from nakadipy import AfterBatchAction, HttpConnector, NakadiClient, Settings
+from nakadipy import AfterBatchAction, HttpConnector, NakadiClient, Settings, StreamGoneError
 from tests.support.handlers import Recorder
 from tests.support.waiting import wait_until
 
@@ -70,7 +71,7 @@ def test_one_reconnect_catches_up_all_partitions(orders, start, outlast, logs):
                 self.calls.append("flushed")
                 outlast(self.infos[0])
                 for info in self.infos:
-                    with pytest.raises(Exception, match=r"will come again|is over"):
+                    with pytest.raises(StreamGoneError, match="may come again"):
                         info.checkpoint()
 
     handler = SlowFlush(then=HOLD)
@@ -86,6 +87,42 @@ def test_what_the_handler_held_back_is_not_remembered(orders, start, outlast):
     start(handler, **source.where)
     source.wait_until_committed()
     assert handler.seen == [0, 0]
+
+
+@pytest.mark.parametrize(("takes_it_back", "seen"), [(False, [0]), (True, [0, 0])])
+def test_a_refused_checkpoint_counts_unless_the_handler_takes_it_back(
+    orders, start, outlast, takes_it_back, seen
+):
+    def commit_by_itself(info):
+        outlast(info)
+        with suppress(*[StreamGoneError] * takes_it_back):
+            info.checkpoint()
+        return AfterBatchAction.RECONNECT
+
+    source = orders(range(1))
+    handler = Recorder(commit_by_itself)
+    start(handler, **source.where)
+    source.wait_until_committed()
+    assert handler.seen == seen
+
+
+def test_slow_work_counts_although_its_connection_was_cut(nakadi, orders, start, outlast):
+    source = orders(range(1))
+    handler = Recorder(lambda info: nakadi.faults.cut_streams() and outlast(info))
+    handler.on_stream_end = None
+    start(handler, commit_timeout_secs=3, **source.where)
+    source.wait_until_committed()
+    assert handler.seen == [0]
+
+
+def test_a_partition_whose_first_batch_comes_late_counts_too(orders, start, outlast, logs):
+    source = orders(range(1), [])
+    handler = Recorder(then=outlast)
+    start(handler, commit_timeout_secs=3, use_concurrent_worker=True, **source.where)
+    logs.wait_for("the handler is slow")
+    source.publish([1], partition=1)
+    source.wait_until_committed()
+    assert handler.seen == [0, 1]
 
 
 def test_a_reset_between_two_streams_is_replayed(nakadi, orders, start, outlast, logs):
