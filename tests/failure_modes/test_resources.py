@@ -1,4 +1,3 @@
-import itertools
 import threading
 import time
 
@@ -6,13 +5,8 @@ import pytest
 
 from nakadipy import AfterBatchAction, SettingsError
 from tests.support.handlers import Recorder, Ticking
-from tests.support.scripted import SUBSCRIPTION, hang, line, problem, stream
+from tests.support.scripted import SUBSCRIPTION, flood, hang, line, problem, stream
 from tests.support.waiting import wait_until
-
-
-def flood(exchange):
-    for offset in itertools.count():
-        exchange.send_chunk(line(offset))
 
 
 @pytest.mark.parametrize("handler_class", [Recorder, Ticking])

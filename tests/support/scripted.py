@@ -1,5 +1,6 @@
 """A server on a real socket that does what a test tells it to, down to the byte."""
 
+import itertools
 import json
 import select
 import socket
@@ -86,6 +87,11 @@ def hang(exchange):
     """Say nothing until the client hangs up."""
     select.select([exchange.connection], [], [])
     raise ConnectionAbortedError
+
+
+def flood(exchange):
+    for offset in itertools.count():
+        exchange.send_chunk(line(offset))
 
 
 def until(condition):

@@ -5,7 +5,7 @@ import pytest
 
 from nakadipy import AfterBatchAction, Handler, HandlerError, StreamGoneError
 from tests.support.handlers import Recorder, Ticking
-from tests.support.scripted import cut, line, problem, stream
+from tests.support.scripted import cut, flood, line, problem, stream
 from tests.support.waiting import failure_of, wait_until
 
 HOLD = AfterBatchAction.CONTINUE_NO_CHECKPOINT
@@ -64,7 +64,7 @@ def test_everything_runs_on_one_thread_in_order(server, start):
 
 @pytest.mark.parametrize(
     "script",
-    [stream(), stream(b"".join(map(line, range(50_000)))), problem(503, Retry_After=200)],
+    [stream(), stream(flood), problem(503, Retry_After=200)],
     ids=["quiet", "busy", "down"],
 )
 def test_ticks_come_whatever_the_stream_does(server, start, script):
@@ -72,7 +72,7 @@ def test_ticks_come_whatever_the_stream_does(server, start, script):
     handler = Ticking()
     start(handler)
     wait_until(lambda: handler.calls.count("tick") >= 2)
-    assert len(handler.batches) < 50_000
+    assert handler.calls.count("stream_end") == 0
 
 
 def test_no_tick_comes_while_a_failed_batch_is_unsettled(server, start):
