@@ -7,14 +7,14 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from nakadipy.local import publishing
+from nakadipy.local import publishing, subscription_definitions
 from nakadipy.local.access import Access
 from nakadipy.local.assignment import PartitionKey
 from nakadipy.local.event_types import MAX_PARTITIONS, EventType
 from nakadipy.local.interference import Interference
 from nakadipy.local.log import PartitionLog
 from nakadipy.local.open_stream import OpenStream
-from nakadipy.local.problems import ProblemError, choice, optional, required, strings
+from nakadipy.local.problems import ProblemError, optional, required
 from nakadipy.local.stream_options import StreamOptions
 from nakadipy.local.subscriptions import Subscription
 
@@ -45,6 +45,10 @@ class Broker:
         with self.changed:
             if self._event_types.setdefault(event_type.name, event_type) is not event_type:
                 raise ProblemError(409, f"EventType {event_type.name} already exists.")
+
+    def update_event_type(self, name: str, request: dict[str, Any]) -> None:
+        with self.changed:
+            self.event_type(name).update(request, _timestamp())
 
     def delete_event_type(self, name: str) -> None:
         with self.changed:
@@ -80,30 +84,31 @@ class Broker:
 
     def create_subscription(self, request: dict[str, Any]) -> tuple[Subscription, bool]:
         """The subscription, and whether it is new."""
-        identity = {
-            "owning_application": required(request, "owning_application", str),
-            "event_types": sorted(set(strings(request, "event_types"))),
-            "consumer_group": optional(request, "consumer_group", str) or "default",
-        }
-        read_from = choice(request, "read_from", ("end", "begin", "cursors"))
-        cursors: list[Any] = optional(request, "initial_cursors", list) or []
+        wanted = subscription_definitions.parse(request)
         with self.changed:
             for existing in self._subscriptions.values():
-                if identity.items() <= existing.definition.items():
+                if subscription_definitions.is_same(wanted, existing.definition):
                     return existing, False
-            logs = self._logs_of(identity["event_types"])
-            positions = _initial_positions(cursors, logs) if read_from == "cursors" else {}
-            created_at = _timestamp()
-            definition = identity | {
-                "id": str(uuid.uuid4()),
-                "read_from": read_from,
-                "initial_cursors": cursors,
-                "created_at": created_at,
-                "updated_at": created_at,
-            }
+            logs = self._logs_of(wanted["event_types"])
+            positions = subscription_definitions.initial_positions(wanted, logs)
+            now = _timestamp()
+            definition = wanted | {"id": str(uuid.uuid4()), "created_at": now, "updated_at": now}
             subscription = Subscription(definition, logs, positions)
             self._subscriptions[subscription.id] = subscription
             return subscription, True
+
+    def subscriptions(self) -> list[Subscription]:
+        """The newest first."""
+        with self.changed:
+            return list(reversed(self._subscriptions.values()))
+
+    def update_subscription(self, subscription_id: str, request: dict[str, Any]) -> None:
+        wanted = subscription_definitions.parse(request)
+        with self.changed:
+            subscription = self.subscription(subscription_id)
+            subscription.definition = subscription_definitions.updated(
+                subscription.definition, wanted, _timestamp()
+            )
 
     def delete_subscription(self, subscription_id: str) -> None:
         with self.changed:
@@ -193,8 +198,6 @@ class Broker:
                 422, f"Failed to create subscription, event type(s) not found: {', '.join(missing)}"
             )
         logs = [log for name in names for log in self._event_types[name].logs.values()]
-        if not logs:
-            raise ProblemError(422, 'Field "event_types" must contain at least one element\n')
         if len(logs) > MAX_PARTITIONS:
             raise ProblemError(
                 422,
@@ -202,35 +205,6 @@ class Broker:
                 f"but the maximum partition count is {MAX_PARTITIONS}",
             )
         return {(log.event_type, log.partition): log for log in logs}
-
-
-def offsets_in(cursors: list[Any], field: str) -> dict[PartitionKey, str]:
-    offsets = {}
-    for index, item in enumerate(cursors):
-        event_type, partition, offset = (
-            required(item, name, str, within=f"{field}[{index}].")
-            for name in ("event_type", "partition", "offset")
-        )
-        offsets[event_type, partition] = offset
-    return offsets
-
-
-def _initial_positions(
-    cursors: list[Any], logs: Mapping[PartitionKey, PartitionLog]
-) -> dict[PartitionKey, int]:
-    offsets = offsets_in(cursors, "initial_cursors")
-    if logs.keys() - offsets.keys():
-        fault = "initial_cursors should contain cursors for all partitions of subscription"
-    elif offsets.keys() - logs.keys():
-        fault = "initial_cursors should contain cursors only for partitions of this subscription"
-    elif len(offsets) < len(cursors):
-        fault = "there should be no more than 1 cursor for each partition in initial_cursors"
-    else:
-        positions = {key: logs[key].position_of(offset) for key, offset in offsets.items()}
-        for key, position in positions.items():
-            logs[key].require_readable_after(position, 422)
-        return positions
-    raise ProblemError(422, fault)
 
 
 def _timestamp() -> str:

@@ -21,6 +21,10 @@ class ProblemError(NakadiError):
         self.body = body or {"title": title, "status": status, "detail": detail}
 
 
+def invalid_field(name: str, complaint: str) -> ProblemError:
+    return ProblemError(422, f'Field "{name}" {complaint}\n')
+
+
 def optional(fields: object, name: str, kind: type[T]) -> T | None:
     if not isinstance(fields, Mapping):
         raise ProblemError(400, f'Expected a JSON object with the field "{name}"')
@@ -33,9 +37,7 @@ def optional(fields: object, name: str, kind: type[T]) -> T | None:
 def required(fields: object, name: str, kind: type[T], *, within: str = "") -> T:
     value = optional(fields, name, kind)
     if value is None:
-        raise ProblemError(422, f'Field "{within}{name}" must not be null\n')
-    if value == "":
-        raise ProblemError(422, f'Field "{within}{name}" must not be empty\n')
+        raise invalid_field(within + name, "must not be null")
     return value
 
 

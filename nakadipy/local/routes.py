@@ -7,10 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 from urllib.parse import parse_qsl, unquote
 
-from nakadipy.local.broker import Broker, offsets_in
+from nakadipy.local import subscription_definitions as definitions
+from nakadipy.local.broker import Broker
 from nakadipy.local.open_stream import OpenStream
 from nakadipy.local.problems import ProblemError, required
-from nakadipy.local.stream_options import StreamOptions
+from nakadipy.local.stream_options import StreamOptions, integer
+
+_TRUE = ("true", "on", "yes", "1")
+_FALSE = ("false", "off", "no", "0")
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,17 @@ class Request:
 
     @property
     def query(self) -> dict[str, str]:
-        return dict(parse_qsl(self.target.partition("?")[2]))
+        return dict(self.query_pairs)
+
+    @property
+    def query_pairs(self) -> list[tuple[str, str]]:
+        return parse_qsl(self.target.partition("?")[2])
+
+    def flag(self, name: str) -> bool:
+        value = self.query.get(name, "false").lower()
+        if value not in (*_TRUE, *_FALSE):
+            raise ProblemError(400, f"{name} must be true or false")
+        return value in _TRUE
 
     def json(self) -> dict[str, Any]:
         try:
@@ -89,6 +103,12 @@ def _get_event_type(broker: Broker, request: Request, name: str) -> Answer:
     return Response(200, broker.event_type(name).definition)
 
 
+@_route("PUT", "event-types/*")
+def _update_event_type(broker: Broker, request: Request, name: str) -> Answer:
+    broker.update_event_type(name, request.json())
+    return Response(200)
+
+
 @_route("DELETE", "event-types/*")
 def _delete_event_type(broker: Broker, request: Request, name: str) -> Answer:
     broker.delete_event_type(name)
@@ -125,6 +145,34 @@ def _create_subscription(broker: Broker, request: Request) -> Answer:
 @_route("GET", "subscriptions/*")
 def _get_subscription(broker: Broker, request: Request, subscription_id: str) -> Answer:
     return Response(200, broker.subscription(subscription_id).definition)
+
+
+@_route("GET", "subscriptions")
+def _list_subscriptions(broker: Broker, request: Request) -> Answer:
+    names = ("event_type", "reader", "owning_application", "show_status")
+    filters = [pair for name in names for pair in request.query_pairs if pair[0] == name]
+    offset, limit = integer(request.query, "offset", 0), integer(request.query, "limit", 20)
+    with broker.changed:
+        stored = [subscription.definition for subscription in broker.subscriptions()]
+        found = [item for item in stored if definitions.matches(item, filters)]
+        page = definitions.page(found, filters, offset, limit)
+        if request.flag("show_status"):
+            page["items"] = [item | {"status": _status(broker, item)} for item in page["items"]]
+    return Response(200, page)
+
+
+def _status(broker: Broker, definition: dict[str, Any]) -> list[dict[str, Any]]:
+    stats = broker.stats(definition["id"])
+    for event_type in stats:
+        for partition in event_type["partitions"]:
+            partition.pop("unconsumed_events", None)
+    return stats
+
+
+@_route("PUT", "subscriptions/*")
+def _update_subscription(broker: Broker, request: Request, subscription_id: str) -> Answer:
+    broker.update_subscription(subscription_id, request.json())
+    return Response(204)
 
 
 @_route("DELETE", "subscriptions/*")
@@ -171,11 +219,12 @@ def _commit(broker: Broker, request: Request, subscription_id: str) -> Answer:
 @_route("PATCH", "subscriptions/*/cursors")
 def _reset_cursors(broker: Broker, request: Request, subscription_id: str) -> Answer:
     cursors: list[Any] = required(request.json(), "items", list)
-    broker.reset_cursors(subscription_id, offsets_in(cursors, "items"))
+    offsets = definitions.offsets_of(definitions.cursors_in(cursors, "items"))
+    broker.reset_cursors(subscription_id, offsets)
     return Response(204)
 
 
 @_route("GET", "subscriptions/*/stats")
 def _stats(broker: Broker, request: Request, subscription_id: str) -> Answer:
-    time_lag = request.query.get("show_time_lag", "").lower() == "true"
+    time_lag = request.flag("show_time_lag")
     return Response(200, {"items": broker.stats(subscription_id, time_lag=time_lag)})

@@ -25,9 +25,9 @@ class StreamOptions:
 
     @classmethod
     def parse(cls, fields: dict[str, Any]) -> Self:
-        batch_limit = _integer(fields, "batch_limit", 1)
-        commit_timeout = _integer(fields, "commit_timeout", 0)
-        stream_timeout = _integer(fields, "stream_timeout", 0)
+        batch_limit = integer(fields, "batch_limit", 1)
+        commit_timeout = integer(fields, "commit_timeout", 0)
+        stream_timeout = integer(fields, "stream_timeout", 0)
         if batch_limit < 1:
             raise ProblemError(422, "batch_limit can't be lower than 1")
         if commit_timeout > _MAX_COMMIT_TIMEOUT:
@@ -39,12 +39,12 @@ class StreamOptions:
         named: list[Any] = optional(fields, "partitions", list) or []
         return cls(
             batch_limit=batch_limit,
-            window=_integer(fields, "max_uncommitted_events", 10),
-            flush_timeout=_integer(fields, "batch_flush_timeout", 30),
-            timespan=_integer(fields, "batch_timespan", 0),
-            stream_limit=max(0, _integer(fields, "stream_limit", 0)),
+            window=integer(fields, "max_uncommitted_events", 10),
+            flush_timeout=integer(fields, "batch_flush_timeout", 30),
+            timespan=integer(fields, "batch_timespan", 0),
+            stream_limit=max(0, integer(fields, "stream_limit", 0)),
             stream_timeout=stream_timeout,
-            keep_alive_limit=_integer(fields, "stream_keep_alive_limit", 0),
+            keep_alive_limit=integer(fields, "stream_keep_alive_limit", 0),
             commit_timeout=commit_timeout or _MAX_COMMIT_TIMEOUT,
             partitions=tuple(
                 (required(item, "event_type", str), required(item, "partition", str))
@@ -53,7 +53,7 @@ class StreamOptions:
         )
 
 
-def _integer(fields: dict[str, Any], name: str, default: int) -> int:
+def integer(fields: dict[str, Any], name: str, default: int) -> int:
     value = fields.get(name)
     try:
         number = default if value is None else int(value)

@@ -13,7 +13,13 @@ def create(api, partitions=1, **fields):
         "owning_application": "shop",
         "category": "undefined",
         "schema": {"type": "json_schema", "schema": "{}"},
-        "default_statistic": {"read_parallelism": partitions, "write_parallelism": 1},
+        "default_statistic": {
+            "messages_per_minute": 1,
+            "message_size": 1,
+            "read_parallelism": 1,
+            "write_parallelism": 1,
+        }
+        | {"read_parallelism": partitions, "write_parallelism": 1},
     }
     return api.call("POST", "/event-types", json=definition | fields)
 

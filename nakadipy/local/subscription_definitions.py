@@ -1,0 +1,126 @@
+"""What a subscription is created from, what may change later, and how they are listed."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from nakadipy.local import resource_fields
+from nakadipy.local.assignment import PartitionKey
+from nakadipy.local.log import PartitionLog
+from nakadipy.local.problems import (
+    ProblemError,
+    choice,
+    invalid_field,
+    optional,
+    required,
+    strings,
+)
+
+Definition = dict[str, Any]
+
+_IDENTITY = ("owning_application", "event_types", "consumer_group")
+_FIXED = {
+    "consumer_group": "subscription consumer group",
+    "event_types": "subscription event types",
+    "owning_application": "owning application",
+    "read_from": "read from",
+    "initial_cursors": "initial cursors",
+}
+_MAX_PAGE = 1000
+
+
+def parse(request: dict[str, Any]) -> Definition:
+    group = optional(request, "consumer_group", str)
+    required(request, "event_types", list)
+    definition = {
+        "owning_application": required(request, "owning_application", str),
+        "event_types": sorted(set(strings(request, "event_types"))),
+        "consumer_group": "default" if group is None else group,
+        "read_from": choice(request, "read_from", ("end", "begin", "cursors")),
+        "initial_cursors": cursors_in(
+            optional(request, "initial_cursors", list) or [], "initial_cursors"
+        ),
+        "authorization": resource_fields.authorization(request, ("admins", "readers")),
+    }
+    for name in _IDENTITY:
+        if not definition[name]:
+            unit = "element" if name == "event_types" else "character"
+            raise invalid_field(name, f"must contain at least one {unit}")
+    return definition | resource_fields.tags(request)
+
+
+def is_same(one: Definition, other: Definition) -> bool:
+    return all(one[name] == other[name] for name in _IDENTITY)
+
+
+def updated(old: Definition, new: Definition, now: str) -> Definition:
+    for name, label in _FIXED.items():
+        if new[name] != old[name]:
+            raise ProblemError(422, f"Not allowed to change {label}")
+    return old | new | {"updated_at": now}
+
+
+def cursors_in(items: list[Any], field: str) -> list[dict[str, str]]:
+    return [
+        {
+            name: required(item, name, str, within=f"{field}[{index}].")
+            for name in ("partition", "offset", "event_type")
+        }
+        for index, item in enumerate(items)
+    ]
+
+
+def offsets_of(cursors: Sequence[Mapping[str, str]]) -> dict[PartitionKey, str]:
+    return {(item["event_type"], item["partition"]): item["offset"] for item in cursors}
+
+
+def initial_positions(
+    definition: Definition, logs: Mapping[PartitionKey, PartitionLog]
+) -> dict[PartitionKey, int]:
+    if definition["read_from"] != "cursors":
+        return {}
+    offsets = offsets_of(definition["initial_cursors"])
+    if logs.keys() - offsets.keys():
+        fault = "initial_cursors should contain cursors for all partitions of subscription"
+    elif offsets.keys() - logs.keys():
+        fault = "initial_cursors should contain cursors only for partitions of this subscription"
+    elif len(offsets) < len(definition["initial_cursors"]):
+        fault = "there should be no more than 1 cursor for each partition in initial_cursors"
+    else:
+        positions = {key: logs[key].position_of(offset) for key, offset in offsets.items()}
+        for key, position in positions.items():
+            logs[key].require_readable_after(position, 422)
+        return positions
+    raise ProblemError(422, fault)
+
+
+def matches(definition: Definition, filters: Sequence[tuple[str, str]]) -> bool:
+    return all(_matches(definition, name, value) for name, value in filters)
+
+
+def _matches(definition: Definition, name: str, value: str) -> bool:
+    if name == "event_type":
+        return value in definition["event_types"]
+    if name == "reader":
+        return resource_fields.grants(definition, "readers", value)
+    return name != "owning_application" or definition[name] == value
+
+
+def page(
+    items: Sequence[Definition], filters: Sequence[tuple[str, str]], offset: int, limit: int
+) -> dict[str, Any]:
+    if not 1 <= limit <= _MAX_PAGE:
+        raise ProblemError(400, f"'limit' parameter should have value between 1 and {_MAX_PAGE}")
+    if offset < 0:
+        raise ProblemError(400, "'offset' parameter can't be lower than 0")
+    shown = items[offset : offset + limit]
+    starts = {"prev": max(0, offset - limit)} if offset else {}
+    if len(shown) == limit:
+        starts["next"] = offset + limit
+    links = {name: {"href": _link(filters, start, limit)} for name, start in starts.items()}
+    return {"items": shown, "_links": links}
+
+
+def _link(filters: Sequence[tuple[str, str]], offset: int, limit: int) -> str:
+    query = [*filters, ("offset", str(offset)), ("limit", str(limit))]
+    return f"/subscriptions?{urlencode(query, safe=':', quote_via=quote)}"
