@@ -1,74 +1,112 @@
 """A Nakadi consumer: set `NAKADION_*`, write a `Handler`, and run a `NakadiClient`."""
 
-from nakadipy.client import NakadiClient, run_all
-from nakadipy.connector import (
-    Batch,
-    BatchStream,
-    ByteStream,
-    Checkpoints,
-    FindsSubscription,
-    HttpConnector,
-    NakadiConnector,
-    ProvidesCursors,
-    ProvidesStreamInfo,
-    PublishesEvents,
-    ReadsStream,
-)
-from nakadipy.dead_letters import DeadLetter, DeadLetterEventType, DeadLetterFile, DeadLetterSink
-from nakadipy.errors import (
-    AbortedError,
-    CertificateError,
-    ClientError,
-    ConflictError,
-    ConnectionFailedError,
-    CursorUnprocessableError,
-    DeadLetterError,
-    EventDecodeError,
-    EventFileError,
-    ForbiddenError,
-    HandlerError,
-    InvalidResponseError,
-    InvalidTokenError,
-    LineTooLongError,
-    NakadiError,
-    NoEventTypeError,
-    NoSubscriptionError,
-    OffsetUnavailableError,
-    RequestError,
-    RetryLimitError,
-    ServerError,
-    SettingsError,
-    StreamGoneError,
-    StreamSilentError,
-    TokenError,
-    TokenUnavailableError,
-    UnauthorizedError,
-    UnparsableBatchError,
-)
-from nakadipy.metrics import Metrics
-from nakadipy.model import (
-    AfterBatchAction,
-    BatchInfo,
-    CommitResult,
-    Cursor,
-    EventType,
-    EventTypeInfo,
-    PartitionId,
-    PartitionInfo,
-    PublishResult,
-    StreamId,
-    StreamInfo,
-    StreamParameters,
-    SubscriptionId,
-    Token,
-)
-from nakadipy.settings import ConnectorSettings, Settings, StreamSettings, WorkerSettings
-from nakadipy.tokens import FileToken, FixedToken, ProvidesToken
-from nakadipy.worker.handler import Handler
+from typing import TYPE_CHECKING
+
+from nakadipy.lazy import lazy_names
+
+if TYPE_CHECKING:
+    from nakadipy.client import NakadiClient, run_all
+    from nakadipy.connector import (
+        Batch,
+        BatchStream,
+        ByteStream,
+        Checkpoints,
+        FindsSubscription,
+        HttpConnector,
+        NakadiConnector,
+        ProvidesCursors,
+        ProvidesStreamInfo,
+        PublishesEvents,
+        ReadsStream,
+    )
+    from nakadipy.connector.envelopes import business_event, data_change_event
+    from nakadipy.connector.publisher import Publisher
+    from nakadipy.dead_letters import (
+        DeadLetter,
+        DeadLetterEventType,
+        DeadLetterFile,
+        DeadLetterSink,
+    )
+    from nakadipy.errors import (
+        AbortedError,
+        CertificateError,
+        ClientError,
+        ConflictError,
+        ConnectionFailedError,
+        CursorUnprocessableError,
+        DeadLetterError,
+        EventDecodeError,
+        EventFileError,
+        ForbiddenError,
+        HandlerError,
+        InvalidResponseError,
+        InvalidTokenError,
+        LineTooLongError,
+        NakadiError,
+        NoEventTypeError,
+        NoSubscriptionError,
+        OffsetUnavailableError,
+        PublishError,
+        RequestError,
+        RetryLimitError,
+        ServerError,
+        SettingsError,
+        StreamGoneError,
+        StreamSilentError,
+        TokenError,
+        TokenUnavailableError,
+        UnauthorizedError,
+        UnparsableBatchError,
+    )
+    from nakadipy.metrics import Metrics
+    from nakadipy.model import (
+        AfterBatchAction,
+        BatchInfo,
+        CommitResult,
+        Cursor,
+        EventType,
+        EventTypeInfo,
+        PartitionId,
+        PartitionInfo,
+        PublishResult,
+        Rejection,
+        StreamId,
+        StreamInfo,
+        StreamParameters,
+        SubscriptionId,
+        Token,
+    )
+    from nakadipy.resources import (
+        Authorization,
+        EventTypeDefinition,
+        PartitionRange,
+        Principal,
+        Subscription,
+    )
+    from nakadipy.settings import ConnectorSettings, Settings, StreamSettings, WorkerSettings
+    from nakadipy.tokens import FileToken, FixedToken, ProvidesToken
+    from nakadipy.worker.handler import Handler
+else:
+    __getattr__, __dir__ = lazy_names(
+        globals(),
+        "errors",
+        "model",
+        "resources",
+        "metrics",
+        "settings",
+        "tokens",
+        "connector",
+        "connector.envelopes",
+        "connector.publisher",
+        "dead_letters",
+        "worker.handler",
+        "client",
+    )
 
 __all__ = [
     "AbortedError",
     "AfterBatchAction",
+    "Authorization",
     "Batch",
     "BatchInfo",
     "BatchStream",
@@ -90,6 +128,7 @@ __all__ = [
     "EventDecodeError",
     "EventFileError",
     "EventType",
+    "EventTypeDefinition",
     "EventTypeInfo",
     "FileToken",
     "FindsSubscription",
@@ -110,12 +149,17 @@ __all__ = [
     "OffsetUnavailableError",
     "PartitionId",
     "PartitionInfo",
+    "PartitionRange",
+    "Principal",
     "ProvidesCursors",
     "ProvidesStreamInfo",
     "ProvidesToken",
+    "PublishError",
     "PublishResult",
+    "Publisher",
     "PublishesEvents",
     "ReadsStream",
+    "Rejection",
     "RequestError",
     "RetryLimitError",
     "ServerError",
@@ -127,6 +171,7 @@ __all__ = [
     "StreamParameters",
     "StreamSettings",
     "StreamSilentError",
+    "Subscription",
     "SubscriptionId",
     "Token",
     "TokenError",
@@ -134,5 +179,7 @@ __all__ = [
     "UnauthorizedError",
     "UnparsableBatchError",
     "WorkerSettings",
+    "business_event",
+    "data_change_event",
     "run_all",
 ]

@@ -1,18 +1,18 @@
 """Every error that nakadipy raises, under one root."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 from nakadipy.text import printable
 
 if TYPE_CHECKING:
-    from nakadipy.model import Cursor
+    from nakadipy.model import Cursor, Rejection
 
 
 class NakadiError(Exception):
     """The root. Where a request is to blame, it keeps what is needed to trace that request."""
 
-    remedy: ClassVar[str] = ""
+    remedy = ""
 
     def __init__(
         self,
@@ -62,6 +62,28 @@ class EventFileError(NakadiError):
 
 class DeadLetterError(NakadiError):
     """A dead letter can never be written, or what was read is not one."""
+
+
+class PublishError(NakadiError):
+    """Not every event was stored. Of the first `taken` events, each is in one of three groups.
+
+    `published` counts those that are stored. `unconfirmed` ones may or may not be: they are kept
+    with their eids, ready to be published again. Later events were not looked at.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        published: int = 0,
+        rejected: "Sequence[Rejection]" = (),
+        unconfirmed: Sequence[bytes] = (),
+        taken: int = 0,
+    ) -> None:
+        super().__init__(message)
+        self.published = published
+        self.rejected = tuple(rejected)
+        self.unconfirmed = tuple(unconfirmed)
+        self.taken = taken
 
 
 class TokenError(NakadiError):
@@ -129,7 +151,7 @@ class NoEventTypeError(ClientError):
 
 
 class ConflictError(ClientError):
-    """409: no slot is free, or the cursors are being reset. Worth waiting for."""
+    """409: no slot is free, a reset is under way, or an event type exists or is in use."""
 
 
 class OffsetUnavailableError(ClientError):

@@ -74,9 +74,26 @@ class PublishResult(msgspec.Struct, frozen=True):
     detail: str | None = None
 
     @property
+    def is_submitted(self) -> bool:
+        return self.status == "submitted"
+
+    @property
     def is_rejected(self) -> bool:
         """Nakadi objects to the event itself, so another try would fail in the same way."""
         return self.status == "failed" and self.step in ("validating", "partitioning", "enriching")
+
+
+@dataclass(frozen=True, slots=True)
+class Rejection:
+    """Event `index` of those given to `publish` can never be stored as it is."""
+
+    index: int
+    eid: str | None
+    step: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"The event at index {self.index} failed in {self.step}: {self.reason}"
 
 
 class AfterBatchAction(Enum):

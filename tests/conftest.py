@@ -65,6 +65,7 @@ def server():
 
 @pytest.fixture
 def nakadi():
+    """The bare broker, in place of the plugin's."""
     with LocalNakadi() as local:
         yield local
 

@@ -2,24 +2,23 @@
 
 import dataclasses
 import functools
-import threading
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Literal, Self, TypeVar
-from urllib.parse import quote
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, Self
 
 import msgspec
-from tenacity import Retrying, retry_if_exception, stop_after_attempt
 
+from nakadipy.connector.api import Api, path
 from nakadipy.connector.batches import BatchStream
+from nakadipy.connector.event_types import EventTypes
+from nakadipy.connector.problems import safe_text
 from nakadipy.connector.protocols import ByteStream, FindsSubscription
-from nakadipy.connector.retries import Backoff, Patience
+from nakadipy.connector.subscriptions import Cursors, Subscriptions, creation_body
 from nakadipy.connector.transport import Reply, Transport
 from nakadipy.errors import (
-    ClientError,
     CursorUnprocessableError,
     InvalidResponseError,
     NoEventTypeError,
+    RequestError,
     SettingsError,
 )
 from nakadipy.model import (
@@ -38,9 +37,6 @@ from nakadipy.model import (
 from nakadipy.settings import ConnectorSettings, StreamSettings
 from nakadipy.tokens import TokenProvider, TokenSource
 
-T = TypeVar("T")
-
-_TRIES_WHEN_USED_ALONE = 6
 _LONGEST_WRITE_SECS = 35
 
 
@@ -53,8 +49,8 @@ class _CommitReply(msgspec.Struct):
     items: list[_CommitItem]
 
 
-class _Cursors(msgspec.Struct):
-    items: list[Cursor]
+class _Problem(msgspec.Struct):
+    detail: str = ""
 
 
 class _Subscription(msgspec.Struct):
@@ -81,7 +77,10 @@ class HttpConnector:
         self._transport = Transport(
             self.settings.nakadi_host, tokens, verify=verify, cert=cert, proxies=proxies
         )
-        self._closed = threading.Event()
+        self.api = Api(self.settings, self._transport)
+        self.event_types = EventTypes(self.api)
+        self.subscriptions = Subscriptions(self.api, self._subscription)
+        self.cursors = Cursors(self.api, self.subscriptions, self.event_types)
 
     @classmethod
     def from_env(cls, token_provider: TokenProvider | None = None) -> Self:
@@ -102,10 +101,12 @@ class HttpConnector:
             chosen = tuple((EventType(name), PartitionId(part)) for name, part in partitions)
             parameters = dataclasses.replace(parameters, partitions=chosen)
         subscription = self._subscription(subscription_id)
-        stream = self._retry(lambda: self.read(subscription, parameters))
+        stream = self.api.retry(lambda: self.read(subscription, parameters))
         commit = functools.partial(self.checkpoint, stream.stream_id, subscription)
         return BatchStream(
-            stream, self.settings.line_limit, lambda cursors: self._retry(lambda: commit(cursors))
+            stream,
+            self.settings.line_limit,
+            lambda cursors: self.api.retry(lambda: commit(cursors)),
         )
 
     def read(self, subscription_id: SubscriptionId, parameters: StreamParameters) -> ByteStream:
@@ -116,7 +117,7 @@ class HttpConnector:
             ]
         reply = self._transport.send(
             "POST" if parameters.partitions else "GET",
-            _path(subscription_id, "events"),
+            path("subscriptions", subscription_id, "events"),
             action="open a stream",
             timeout=self.settings.request_timeout_secs,
             query=None if parameters.partitions else values,
@@ -133,7 +134,7 @@ class HttpConnector:
     ) -> list[CommitResult]:
         reply = self._transport.send(
             "POST",
-            _path(subscription_id, "cursors"),
+            path("subscriptions", subscription_id, "cursors"),
             action="commit",
             # Short, so that several tries fit into the commit timeout.
             timeout=min(self.settings.request_timeout_secs / 2, self.settings.commit_timeout / 3),
@@ -150,53 +151,31 @@ class HttpConnector:
     def stream_info(
         self, subscription_id: str | None = None, *, time_lag: bool = False
     ) -> StreamInfo:
-        """Owner and lag of each partition. Passing faults are retried a few times."""
-        ask = functools.partial(
-            self._transport.send,
-            "GET",
-            _path(self._subscription(subscription_id), "stats"),
-            action="read the subscription's statistics",
-            timeout=self.settings.request_timeout_secs,
-            query={"show_time_lag": "true"} if time_lag else None,
-        )
-        return self._retry(lambda: ask().decode(StreamInfo))
+        return self.subscriptions.stats(subscription_id, time_lag=time_lag)
 
-    def get_cursors(self, subscription_id: str | None = None) -> list[Cursor]:
-        """Where each partition is committed to. Empty before the subscription's first stream."""
-        ask = functools.partial(
-            self._transport.send,
-            "GET",
-            _path(self._subscription(subscription_id), "cursors"),
-            action="read the subscription's cursors",
-            timeout=self.settings.request_timeout_secs,
-        )
-        return self._retry(lambda: ask().decode(_Cursors)).items
+    def get_cursors(self, subscription_id: SubscriptionId) -> Sequence[Cursor]:
+        return self.cursors.get(subscription_id)
 
-    def delete_subscription(self, subscription_id: str) -> None:
-        ask = functools.partial(
-            self._transport.send,
-            "DELETE",
-            f"/subscriptions/{quote(subscription_id, safe='')}",
-            action="delete the subscription",
-            timeout=self.settings.request_timeout_secs,
-        )
-        self._retry(lambda: ask().read(0))
-
-    def publish_once(self, event_type: str, events: Sequence[bytes]) -> list[PublishResult]:
+    def publish_once(
+        self, event_type: str, events: Sequence[bytes], *, compress: bool = True
+    ) -> list[PublishResult]:
         """One request with these JSON objects, as they are."""
         reply = self._transport.send(
             "POST",
-            f"/event-types/{quote(event_type, safe='')}/events",
+            path("event-types", event_type, "events"),
             action=f"publish to {event_type}",
             timeout=self.settings.request_timeout_secs + _LONGEST_WRITE_SECS * bool(events),
             body=list(map(msgspec.Raw, events)),
             kinds={404: NoEventTypeError},
             expected={422},
+            compress=compress,
         )
         if reply.status not in (207, 422):
             reply.read(0)
             return [PublishResult("submitted")] * len(events)
-        results = reply.decode(list[PublishResult])
+        results: list[PublishResult] | _Problem = reply.decode(list[PublishResult] | _Problem)
+        if isinstance(results, _Problem):
+            raise reply.error(RequestError, safe_text(results.detail, None))
         if len(results) != len(events):
             raise reply.error(InvalidResponseError, "the reply does not list every event")
         return results
@@ -210,26 +189,19 @@ class HttpConnector:
         read_from: str | None = None,
     ) -> SubscriptionId:
         """`read_from` matters only if the subscription is new."""
-        wanted = {
-            "owning_application": owning_application,
-            "event_types": list(event_types),
-            "consumer_group": consumer_group,
-            "read_from": read_from,
-        }
         reply = self._transport.send(
             "POST",
             "/subscriptions",
             action="find or create the subscription",
             timeout=self.settings.request_timeout_secs,
-            body={name: value for name, value in wanted.items() if value is not None},
+            body=creation_body(owning_application, event_types, consumer_group, read_from),
             kinds={404: InvalidResponseError},
         )
         return reply.decode(_Subscription).id
 
     def close(self) -> None:
         """Free the connections, and end the waits of other threads."""
-        self._closed.set()
-        self._transport.close()
+        self.api.close()
 
     def __enter__(self) -> Self:
         return self
@@ -240,7 +212,7 @@ class HttpConnector:
     def _subscription(self, given: str | None) -> SubscriptionId:
         if given is not None:
             return SubscriptionId(str(given))
-        return self._retry(lambda: resolve_subscription(self, self.settings))
+        return self.api.retry(lambda: resolve_subscription(self, self.settings))
 
     def _silence_limits(self, parameters: StreamParameters) -> tuple[float, float]:
         """How long a stream may say nothing before its first byte, and after it."""
@@ -250,22 +222,6 @@ class HttpConnector:
         # A stream that waits for another to hand over a partition gets no keep-alives.
         hand_over = 2 * (parameters.commit_timeout or DEFAULT_COMMIT_TIMEOUT_SECS)
         return silence + hand_over, silence
-
-    def _retry(self, request: Callable[[], T]) -> T:
-        retrying = Retrying(
-            retry=retry_if_exception(
-                Patience(self.settings.auth_retry_secs, time.monotonic).allows_retry
-            ),
-            wait=Backoff(first=0.2, cap=self.settings.max_backoff_secs),
-            stop=stop_after_attempt(_TRIES_WHEN_USED_ALONE),
-            sleep=self._sleep,
-            reraise=True,
-        )
-        return retrying(request)
-
-    def _sleep(self, seconds: float) -> None:
-        if self._closed.wait(seconds):
-            raise ClientError("the connector was closed")
 
 
 class _HttpByteStream:
@@ -312,7 +268,3 @@ def resolve_subscription(connector: object, settings: StreamSettings) -> Subscri
         consumer_group=settings.consumer_group,
         read_from=settings.read_from,
     )
-
-
-def _path(subscription_id: str, resource: str) -> str:
-    return f"/subscriptions/{quote(subscription_id, safe='')}/{resource}"

@@ -28,6 +28,7 @@ _KINDS: Mapping[int, type[ClientError]] = {
     408: ServerError,
     409: ConflictError,
     412: OffsetUnavailableError,
+    413: RequestError,
     422: RequestError,
     425: ServerError,
     429: ServerError,

@@ -58,7 +58,7 @@ class NakadiConnector(ReadsStream, Checkpoints, ProvidesStreamInfo, Protocol):
 class ProvidesCursors(Protocol):
     """Without it, work that outlasts the commit timeout cannot be committed later."""
 
-    def get_cursors(self, subscription_id: SubscriptionId) -> list[Cursor]:
+    def get_cursors(self, subscription_id: SubscriptionId) -> Sequence[Cursor]:
         """What the subscription has stored."""
 
 

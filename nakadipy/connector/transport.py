@@ -1,11 +1,13 @@
 """One HTTP request to Nakadi, with its token, flow id, timeouts and bounded reply."""
 
+import gzip
 import ssl
 import time
 import uuid
 from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from types import UnionType
+from typing import Any, TypeVar, cast
 
 import msgspec
 import requests
@@ -31,6 +33,7 @@ T = TypeVar("T")
 _READ_BYTES = 64 * 1024
 _MAX_PROBLEM_BYTES = 64 * 1024
 _MAX_REPLY_BYTES = 16 * 1024 * 1024
+_SMALLEST_TO_COMPRESS = 1024
 _NETWORK_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError, OSError)
 _BAD_URLS = (
     requests.exceptions.InvalidURL,
@@ -58,6 +61,7 @@ class Reply:
         self._flow_id = flow_id
         self._timeout = timeout
         self._interrupted = False
+        self.max_bytes = _MAX_REPLY_BYTES
 
     def pieces(self) -> Iterator[bytes]:
         """The uncompressed body, as it arrives."""
@@ -110,9 +114,11 @@ class Reply:
             self.close()
         return bytes(body)
 
-    def decode(self, shape: type[T]) -> T:
+    def decode(self, shape: type[T] | UnionType) -> T:
+        if len(body := self.read(self.max_bytes)) > self.max_bytes:
+            raise self.error(InvalidResponseError, f"the reply is over {self.max_bytes:,} bytes")
         try:
-            return msgspec.json.decode(self.read(_MAX_REPLY_BYTES), type=shape)
+            return cast(T, msgspec.json.decode(body, type=shape))
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise self.error(InvalidResponseError, f"the reply is unreadable: {error}") from None
 
@@ -161,6 +167,8 @@ class Transport:
         headers: Mapping[str, str] | None = None,
         kinds: Mapping[int, type[ClientError]] | None = None,
         expected: Container[int] = (),
+        compress: bool = False,
+        max_bytes: int = _MAX_REPLY_BYTES,
     ) -> Reply:
         """Try once, and raise unless the status is 2xx or `expected`.
 
@@ -174,8 +182,11 @@ class Transport:
             headers["Authorization"] = f"Bearer {token.reveal()}"
         data = None
         if body is not None:
-            data = msgspec.json.encode(body)
+            data = msgspec.json.encode(body, enc_hook=dict)
             headers["Content-Type"] = "application/json"
+            if compress and len(data) >= _SMALLEST_TO_COMPRESS:
+                data = gzip.compress(data, compresslevel=1)
+                headers["Content-Encoding"] = "gzip"
         try:
             request = requests.Request(method, self._host + path, headers, data=data, params=query)
             prepared = self._session.prepare_request(request)
@@ -184,6 +195,7 @@ class Transport:
             raise _unsent(error, failure, flow_id, timeout, token) from None
         flow_id = safe_text(response.headers.get("X-Flow-Id") or flow_id, token)
         reply = Reply(response, failure, flow_id, timeout)
+        reply.max_bytes = max_bytes
         if not (200 <= reply.status < 300 or reply.status in expected):
             kind = (kinds or {}).get(reply.status) or error_kind(reply.status)
             raise reply.error(kind, _explanation(reply, token))

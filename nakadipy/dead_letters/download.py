@@ -28,7 +28,7 @@ def download(
     try:
         yield from _until_caught_up(connector, subscription_id, go_on)
     finally:
-        connector.delete_subscription(subscription_id)
+        connector.subscriptions.delete(subscription_id)
 
 
 def _until_caught_up(

@@ -104,5 +104,5 @@ class DeadLetterEventType:
             detail = printable(result.detail or result.status, _MAX_DETAIL_CHARS)
             if result.is_rejected:
                 raise DeadLetterError(f"{failure}, whose schema must admit them", detail=detail)
-            if result.status != "submitted":
+            if not result.is_submitted:
                 raise ServerError(failure, detail=detail)

@@ -220,6 +220,8 @@ class _Exchange(BaseHTTPRequestHandler):
 
     def do_GET(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.headers.get("Content-Encoding") == "gzip":
+            body = zlib.decompress(body, wbits=31)
         # As sent: the base class tidies a doubled slash away.
         target = self.requestline.split()[1]
         self.asked = Request(
@@ -231,7 +233,7 @@ class _Exchange(BaseHTTPRequestHandler):
         resource = urlsplit(target).path.rpartition("/")[2]
         scripts.get(resource, self.server.others).take(self.asked)(self)
 
-    do_POST = do_GET  # noqa: N815
+    do_POST = do_PUT = do_PATCH = do_DELETE = do_GET  # noqa: N815
 
     def write(self, data):
         self.connection.sendall(data)

@@ -1,0 +1,96 @@
+"""Requests that are retried a few times, for callers with no retry loop of their own."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from tenacity import Retrying, retry_if_exception, stop_after_attempt
+
+from nakadipy.connector.retries import Backoff, Patience
+from nakadipy.connector.transport import Transport
+from nakadipy.errors import (
+    ClientError,
+    ConflictError,
+    ForbiddenError,
+    NoEventTypeError,
+    NoSubscriptionError,
+    RequestError,
+)
+from nakadipy.settings import ConnectorSettings
+
+T = TypeVar("T")
+
+_TRIES = 6
+# The kinds' own remedies are about a consumer's settings.
+_REMEDIES: Mapping[type[ClientError], str] = {
+    RequestError: "Correct what Nakadi objects to.",
+    ForbiddenError: "Have this application added to the resource's authorization.",
+}
+
+
+def path(*segments: str) -> str:
+    if bad := [segment for segment in map(str, segments) if not segment.strip(".")]:
+        # Quoting leaves these as they are, and they would lead to another resource.
+        raise ValueError(f"{bad[0]!r} is neither an id nor a name")
+    return "".join(f"/{quote(str(segment), safe='')}" for segment in segments)
+
+
+class Api:
+    def __init__(self, settings: ConnectorSettings, transport: Transport) -> None:
+        self.settings = settings
+        self.transport = transport
+        self._closed = threading.Event()
+
+    def ask(self, shape: type[T], method: str, target: str, action: str, **options: Any) -> T:
+        """The reply's body as `shape`. `options` are those of `Transport.send`."""
+        return self.retry(lambda: self.ask_once(shape, method, target, action, **options))
+
+    def ask_once(self, shape: type[T], method: str, target: str, action: str, **options: Any) -> T:
+        options.setdefault("timeout", self.settings.request_timeout_secs)
+        try:
+            reply = self.transport.send(method, target, action=action, **options)
+        except ClientError as error:
+            error.remedy = _REMEDIES.get(type(error), error.remedy)
+            raise
+        return reply.read(0) if shape is bytes else reply.decode(shape)  # type: ignore[return-value]
+
+    def change(self, method: str, target: str, action: str, **options: Any) -> None:
+        """For a request whose reply has no body, and to which a 409 is a final answer."""
+        tries = 0
+
+        def attempt() -> None:
+            nonlocal tries
+            tries += 1
+            try:
+                self.ask_once(bytes, method, target, action, **options)
+            except (NoSubscriptionError, NoEventTypeError):
+                # An earlier try may have deleted it, and lost only its answer.
+                if method != "DELETE" or tries == 1:
+                    raise
+
+        self.retry(attempt, final=(ConflictError,))
+
+    def retry(self, request: Callable[[], T], final: tuple[type[ClientError], ...] = ()) -> T:
+        return self.retrying(final).copy(stop=stop_after_attempt(_TRIES))(request)
+
+    def retrying(self, final: tuple[type[ClientError], ...] = ()) -> Retrying:
+        """Goes on for as long as the faults are passing ones, until the connector is closed."""
+        patience = Patience(self.settings.auth_retry_secs, time.monotonic)
+        return Retrying(
+            retry=retry_if_exception(
+                lambda error: not isinstance(error, final) and patience.allows_retry(error)
+            ),
+            wait=Backoff(first=0.2, cap=self.settings.max_backoff_secs),
+            sleep=self._sleep,
+            reraise=True,
+        )
+
+    def close(self) -> None:
+        self._closed.set()
+        self.transport.close()
+
+    def _sleep(self, seconds: float) -> None:
+        if self._closed.wait(seconds):
+            raise ClientError("the connector was closed")

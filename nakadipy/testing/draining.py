@@ -1,0 +1,60 @@
+"""Runs a client until it has nothing more to do."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+from nakadipy.client import NakadiClient
+from nakadipy.connector import HttpConnector
+from nakadipy.errors import HandlerError
+from nakadipy.metrics import Metrics
+from nakadipy.worker.handler import defined_hooks
+from nakadipy.worker.waiting import TICK_SECS
+
+_CLIENT_ARGUMENTS = {"handler_factory", "event_class", "dead_letter_sink"}
+_POLL_SECS = 0.005
+
+
+def split_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The client's arguments, and the settings."""
+    arguments = {name: options[name] for name in options.keys() & _CLIENT_ARGUMENTS}
+    return arguments, {name: options[name] for name in options.keys() - _CLIENT_ARGUMENTS}
+
+
+def drain(
+    handler: Any,
+    connector: HttpConnector,
+    arguments: dict[str, Any],
+    lag: Callable[[], int],
+    timeout: float,
+) -> Metrics:
+    client = NakadiClient(handler, settings=connector.settings, connector=connector, **arguments)
+    may_tick = handler is None or "on_tick" in defined_hooks(handler)
+    client.start()
+    try:
+        stopped_by_itself = _wait(client, lag, timeout, patience=2.5 * TICK_SECS * may_tick)
+    finally:
+        client.stop()
+    if not client.join(timeout):
+        raise TimeoutError(f"the handler had not returned {timeout:g} s after the stop")
+    if not stopped_by_itself and (left := lag()):
+        raise HandlerError(
+            f"{left:,} events were never committed. After CONTINUE_NO_CHECKPOINT, "
+            "call info.checkpoint(), for instance from on_tick and on_stop"
+        )
+    return client.metrics()
+
+
+def _wait(client: NakadiClient, lag: Callable[[], int], timeout: float, patience: float) -> bool:
+    """Whether the client ended by itself. One that holds all back has `patience` to commit."""
+    deadline, holding_since = time.monotonic() + timeout, math.inf
+    while not client.join(_POLL_SECS):
+        now, held, left = time.monotonic(), client.metrics().held_events, lag()
+        holds_all = held >= min(left, client.settings.window)
+        holding_since = min(holding_since, now) if holds_all else math.inf
+        if not left or now >= holding_since + patience:
+            return False
+        if now > deadline:
+            raise TimeoutError(f"{left:,} events were still uncommitted after {timeout:g} s")
+    return True

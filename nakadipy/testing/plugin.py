@@ -1,0 +1,18 @@
+"""The pytest plugin. Every pytest run loads it, so it imports nothing until it is used."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from nakadipy.testing.broker import NakadiFixture
+
+
+@pytest.fixture
+def nakadi() -> Iterator["NakadiFixture"]:
+    """An embedded Nakadi of the test's own: `publish` events, then `drain` them into a handler."""
+    from nakadipy.testing.broker import NakadiFixture
+
+    with NakadiFixture() as broker:
+        yield broker
