@@ -21,6 +21,8 @@ class Feed:
         self._nakadi = nakadi
         self._broker = nakadi._broker
         self._logs = self._broker.event_type("soak").logs
+        for log in self._logs.values():
+            log.is_pinned = True
         self._published_each = 0
         self._moved_at: dict[str, float] = {}
 

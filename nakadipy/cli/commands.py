@@ -3,6 +3,7 @@
 import io
 import queue
 import sys
+from contextlib import closing
 from datetime import datetime
 from importlib import metadata
 from pathlib import Path
@@ -18,6 +19,8 @@ from nakadipy.cli.logs import LogFormat, LogLevel, configure_logging
 from nakadipy.cli.replay import replay_letters
 from nakadipy.client import NakadiClient
 from nakadipy.local import LocalNakadi
+from nakadipy.local.access import read_tokens
+from nakadipy.local.retention import DEFAULT_MAX_BYTES
 from nakadipy.signals import next_item, stop_on_signals
 
 app = typer.Typer(
@@ -140,17 +143,31 @@ def serve(
     partitions: Annotated[
         int, typer.Option(min=1, max=100, help="Partitions of each such event type.")
     ] = 1,
+    max_bytes: Annotated[
+        int, typer.Option(min=1, help="Forget the oldest events once all take more than this.")
+    ] = DEFAULT_MAX_BYTES,
+    token_file: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Let in only the bearer tokens in it, one on each line."),
+    ] = None,
     log_format: FormatOption = LogFormat.AUTO,
     log_level: LevelOption = LogLevel.INFO,
 ) -> None:
-    """Serve the embedded Nakadi: in memory, with no authentication, for development and tests.
+    """Serve the embedded Nakadi: in memory, for development and tests.
 
     Example: nakadipy serve --event-type orders --partitions 4
     """
     configure_logging(log_format, log_level)
     signals: queue.SimpleQueue[str] = queue.SimpleQueue()
-    with reporting_errors(), stop_on_signals(signals.put), LocalNakadi(host, port) as nakadi:
+    with (
+        reporting_errors(),
+        stop_on_signals(signals.put),
+        closing(LocalNakadi(host, port, max_bytes=max_bytes)) as nakadi,
+    ):
+        if token_file is not None:
+            nakadi.accept_tokens(*read_tokens(token_file))
         for name in dict.fromkeys(event_type or ()):
             nakadi.create_event_type(name, partitions=partitions)
+        nakadi.start()
         log.info("the embedded Nakadi is listening", url=nakadi.url)
         log.info("stopping", signal=next_item(signals))

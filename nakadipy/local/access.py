@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from nakadipy.errors import SettingsError
 from nakadipy.local.problems import ProblemError
@@ -27,6 +28,16 @@ class Access:
             raise _unauthorized("Full authentication is required to access this resource")
         if token.strip() not in tokens:
             raise _unauthorized("The access token is invalid or has expired")
+
+
+def read_tokens(path: Path) -> list[str]:
+    try:
+        lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    except OSError as error:
+        raise SettingsError([f"cannot read the tokens in {path}: {error.strerror}"]) from None
+    if tokens := [line.strip() for line in lines if line.strip()]:
+        return tokens
+    raise SettingsError([f"{path} holds no token; write one on each line"])
 
 
 def _unauthorized(detail: str) -> ProblemError:

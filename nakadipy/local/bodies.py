@@ -15,17 +15,24 @@ _MAX_CHUNK_HEADER_BYTES = 1024
 
 def read_body(headers: Message, source: io.BufferedIOBase) -> bytes:
     if headers.get("Transfer-Encoding", "").lower() == "chunked":
-        body = _read_chunks(source)
-    else:
-        length = headers.get("Content-Length", "0").strip()
-        if not re.fullmatch(r"[0-9]{1,18}", length):
-            raise ProblemError(400, "Content-Length is not a number")
-        body = source.read(_within_limit(int(length)))
-    encoding = headers.get("Content-Encoding", "identity").lower()
-    if encoding == "identity":
-        return body
-    if encoding != "gzip":
+        return _read_chunks(source)
+    length = headers.get("Content-Length", "0").strip()
+    if not re.fullmatch(r"[0-9]{1,18}", length):
+        raise ProblemError(400, "Content-Length is not a number")
+    body = source.read(_within_limit(int(length)))
+    if len(body) < int(length):
+        raise ProblemError(400, "The body is shorter than its Content-Length")
+    return body
+
+
+def decode_body(method: str, headers: Message, body: bytes) -> bytes:
+    encoding = headers["Content-Encoding"]
+    if encoding is not None and method != "POST":
+        raise ProblemError(406, f"{method} method doesn't support gzip content encoding")
+    if "zstd" in (encoding or ""):
         raise ProblemError(415, "The embedded Nakadi reads only the gzip content encoding")
+    if "gzip" not in (encoding or ""):
+        return body
     try:
         body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_BODY_BYTES + 1)
     except (OSError, EOFError, zlib.error):

@@ -7,14 +7,15 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from nakadipy.local import publishing, subscription_definitions
+from nakadipy.local import publishing, retention, subscription_definitions
 from nakadipy.local.access import Access
 from nakadipy.local.assignment import PartitionKey
-from nakadipy.local.event_types import MAX_PARTITIONS, EventType
+from nakadipy.local.event_types import EventType
 from nakadipy.local.interference import Interference
 from nakadipy.local.log import PartitionLog
 from nakadipy.local.open_stream import OpenStream
-from nakadipy.local.problems import ProblemError, optional, required
+from nakadipy.local.problems import ProblemError
+from nakadipy.local.store import Store
 from nakadipy.local.stream_options import StreamOptions
 from nakadipy.local.subscriptions import Subscription
 
@@ -22,29 +23,26 @@ _RESET_CHECK_SECS = 0.05
 
 
 class Broker:
-    def __init__(self) -> None:
+    def __init__(self, max_bytes: int) -> None:
         self.changed = threading.Condition()
         self.access = Access()
         self.interference = Interference()
         self._open_streams: set[OpenStream] = set()
-        self._event_types: dict[str, EventType] = {}
+        self._store = Store(max_bytes)
         self._subscriptions: dict[str, Subscription] = {}
 
     def event_types(self) -> list[EventType]:
         with self.changed:
-            return list(self._event_types.values())
+            return list(self._store.event_types.values())
 
-    def event_type(self, name: str, *, status: int = 404) -> EventType:
+    def event_type(self, name: str) -> EventType:
         with self.changed:
-            if name not in self._event_types:
-                raise ProblemError(status, f'EventType "{name}" does not exist.')
-            return self._event_types[name]
+            return self._store.event_type(name)
 
     def create_event_type(self, request: dict[str, Any]) -> None:
         event_type = EventType(request, _timestamp())
         with self.changed:
-            if self._event_types.setdefault(event_type.name, event_type) is not event_type:
-                raise ProblemError(409, f"EventType {event_type.name} already exists.")
+            self._store.add(event_type)
 
     def update_event_type(self, name: str, request: dict[str, Any]) -> None:
         with self.changed:
@@ -55,26 +53,34 @@ class Broker:
             self.event_type(name)
             if any(name in sub.definition["event_types"] for sub in self._subscriptions.values()):
                 raise ProblemError(409, f"Can't remove event type {name}, as it has subscriptions")
-            del self._event_types[name]
+            del self._store.event_types[name]
 
-    def partitions(self, name: str) -> list[dict[str, str]]:
-        with self.changed:
-            return [log.describe() for log in self.event_type(name).logs.values()]
-
-    def publish(self, name: str, body: bytes, flow_id: str, partition: str | None = None) -> None:
-        """`partition` overrides the event type's strategy, which only a test has reason to do."""
+    def prepare(
+        self, name: str, body: bytes, flow_id: str, partition: str | None = None
+    ) -> list[tuple[PartitionLog, publishing.Item]]:
+        """A batch that is fit to be written. The checks are slow, and so hold no lock."""
         event_type = self.event_type(name)
         if partition is not None and partition not in event_type.logs:
             raise ProblemError(422, f"non existing partition {partition}")
-        events = publishing.prepare(event_type, body, flow_id=flow_id, received_at=_timestamp())
-        self.append((event_type.logs[partition or chosen], event) for chosen, event in events)
+        items = publishing.prepare(
+            event_type, body, flow_id=flow_id, now=_timestamp(), partition=partition
+        )
+        return [(event_type.logs[str(item.partition)], item) for item in items]
 
-    def append(self, events: Iterable[tuple[PartitionLog, bytes]]) -> None:
+    def append(
+        self, events: Iterable[tuple[PartitionLog, bytes]], reader: str | None = None
+    ) -> None:
         with self.changed:
-            now = time.monotonic()
-            for log, event in events:
-                log.append(event, now)
+            self._store.append(events, time.monotonic(), reader)
             self.changed.notify_all()
+
+    def events(self, name: str) -> list[bytes]:
+        with self.changed:
+            return self._store.events(name)
+
+    def expire_events(self) -> None:
+        with self.changed:
+            retention.expire(self._store.event_types.values(), time.monotonic())
 
     def subscription(self, subscription_id: str) -> Subscription:
         with self.changed:
@@ -89,7 +95,7 @@ class Broker:
             for existing in self._subscriptions.values():
                 if subscription_definitions.is_same(wanted, existing.definition):
                     return existing, False
-            logs = self._logs_of(wanted["event_types"])
+            logs = self._store.logs_for_subscription(wanted["event_types"])
             positions = subscription_definitions.initial_positions(wanted, logs)
             now = _timestamp()
             definition = wanted | {"id": str(uuid.uuid4()), "created_at": now, "updated_at": now}
@@ -124,12 +130,9 @@ class Broker:
         with self.changed:
             return self.subscription(subscription_id).stats(time.monotonic(), time_lag=time_lag)
 
-    def commit(self, subscription_id: str, stream_id: str, items: list[Any]) -> list[bool]:
-        for index, item in enumerate(items):
-            for name in ("partition", "offset", "event_type"):
-                required(item, name, str, within=f"items[{index}].")
-            if optional(item, "cursor_token", str) is None:
-                raise ProblemError(422, f'Field "items[{index}].cursor_token" must not be null\n')
+    def commit(
+        self, subscription_id: str, stream_id: str, items: list[dict[str, str]]
+    ) -> list[bool]:
         with self.changed:
             positions = [self._position(item) for item in items]
             if not positions:
@@ -189,22 +192,9 @@ class Broker:
     def _position(self, cursor: Mapping[str, str]) -> tuple[PartitionKey, int]:
         name, partition = cursor["event_type"], cursor["partition"]
         # An unknown partition is refused later, after the checks that Nakadi makes first.
-        log = self.event_type(name, status=422).logs.get(partition) or PartitionLog(name, partition)
+        logs = self._store.event_type(name, status=422).logs
+        log = logs.get(partition) or PartitionLog(name, partition)
         return (name, partition), log.position_of(cursor["offset"])
-
-    def _logs_of(self, names: Iterable[str]) -> dict[PartitionKey, PartitionLog]:
-        if missing := [f"'{name}'" for name in names if name not in self._event_types]:
-            raise ProblemError(
-                422, f"Failed to create subscription, event type(s) not found: {', '.join(missing)}"
-            )
-        logs = [log for name in names for log in self._event_types[name].logs.values()]
-        if len(logs) > MAX_PARTITIONS:
-            raise ProblemError(
-                422,
-                f"total partition count for subscription is {len(logs)}, "
-                f"but the maximum partition count is {MAX_PARTITIONS}",
-            )
-        return {(log.event_type, log.partition): log for log in logs}
 
 
 def _timestamp() -> str:

@@ -124,9 +124,11 @@ def _options(request: object) -> Definition:
 
 
 def _extras(request: object) -> Definition:
+    selector: dict[str, Any] | None = optional(request, "event_owner_selector", dict)
     extras: Definition = {
         "audience": optional(request, "audience", str),
-        "event_owner_selector": optional(request, "event_owner_selector", dict),
+        "event_owner_selector": selector
+        and {name: optional(selector, name, str) for name in ("type", "name", "value")},
     }
     return {name: value for name, value in extras.items() if value is not None}
 

@@ -1,48 +1,60 @@
 """An event type: its checked definition and its partitions."""
 
-import json
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from nakadipy.local import event_type_definitions as definitions
-from nakadipy.local.event_type_definitions import is_valid_name
+from nakadipy.local.event_type_definitions import Definition, is_valid_name
 from nakadipy.local.log import PartitionLog
-from nakadipy.local.problems import ProblemError
 
-__all__ = ["MAX_PARTITIONS", "EventType", "is_valid_name"]
+__all__ = ["MAX_PARTITIONS", "EventType", "Rules", "is_valid_name"]
 
 MAX_PARTITIONS = 100
 
 
+@dataclass(frozen=True)
+class Rules:
+    """Replaced as a whole by an update, so that a batch is judged by one version throughout."""
+
+    definition: Definition
+    fault_in: Callable[[dict[str, Any]], str | None]
+
+
 class EventType:
     def __init__(self, request: dict[str, Any], now: str) -> None:
-        self.definition = definitions.created(request, now)
-        _check(request)
+        self.rules = _checked(request, now)
         self.name: str = self.definition["name"]
         statistic = self.definition["default_statistic"] or {}
         wanted = max(statistic.get(f"{side}_parallelism", 1) for side in ("read", "write"))
         ids = map(str, range(min(wanted, MAX_PARTITIONS)))
         self.logs = {partition: PartitionLog(self.name, partition) for partition in ids}
 
+    @property
+    def definition(self) -> Definition:
+        return self.rules.definition
+
+    @property
+    def retention_secs(self) -> float:
+        if self.definition["cleanup_policy"] == "compact":
+            return float("inf")
+        return float(self.definition["options"]["retention_time"]) / 1000
+
     def update(self, request: dict[str, Any], now: str) -> None:
-        definitions.created(request, now)
-        _check(request)
-        self.definition = definitions.updated(self.definition, request, now)
-
-    @property
-    def category(self) -> str:
-        return str(self.definition["category"])
-
-    @property
-    def strategy(self) -> str:
-        return str(self.definition["partition_strategy"])
-
-    @property
-    def key_fields(self) -> list[str]:
-        return list(self.definition["partition_key_fields"])
+        fault_in = _checked(request, now).fault_in
+        self.rules = Rules(definitions.updated(self.definition, request, now), fault_in)
 
 
-def _check(request: dict[str, Any]) -> None:
-    try:
-        json.loads(request["schema"]["schema"])
-    except (ValueError, RecursionError):
-        raise ProblemError(422, "schema must be a valid json") from None
+def _checked(request: dict[str, Any], now: str) -> Rules:
+    definition = definitions.created(request, now)
+    takes_anything = (
+        definition["schema"]["schema"] == "{}"
+        and definition["category"] == "undefined"
+        and definition["compatibility_mode"] != "compatible"
+        and not (definition["ordering_key_fields"] or definition["ordering_instance_ids"])
+    )
+    if takes_anything:
+        return Rules(definition, lambda event: None)
+    from nakadipy.local.schemas import EventSchema  # would double the time that a start takes
+
+    return Rules(definition, EventSchema(definition).fault_in)

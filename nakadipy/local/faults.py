@@ -1,11 +1,11 @@
-"""Makes the embedded broker misbehave, for a test of how a consumer copes."""
+"""Makes the embedded broker misbehave, for a test of how a client copes."""
 
 from collections.abc import Callable
 from http import HTTPStatus
 
 from nakadipy.errors import SettingsError
 from nakadipy.local.broker import Broker
-from nakadipy.local.interference import CommitFailure
+from nakadipy.local.interference import CommitFailure, PublishFailure
 from nakadipy.local.open_stream import OpenStream
 
 _ERROR_STATUSES = frozenset(status for status in HTTPStatus if status >= HTTPStatus.BAD_REQUEST)
@@ -57,9 +57,23 @@ class Faults:
 
     def fail_commits(self, status: int = 503, times: int | None = 1, stored: bool = False) -> None:
         """Answer commits with an error. With `stored`, they take effect all the same."""
-        if not isinstance(stored, bool):
-            raise SettingsError([f"stored must be True or False, not {stored!r}"])
-        self._interference.commit_failure.set(CommitFailure(_status(status), stored), _times(times))
+        failure = CommitFailure(_status(status), _stored(stored))
+        self._interference.commit_failure.set(failure, _times(times))
+
+    def fail_publishes(
+        self, status: int = 207, times: int | None = 1, every: int = 2, stored: bool = False
+    ) -> None:
+        """Fail the write of valid batches that come over HTTP.
+
+        With 207, every `every`-th event times out and the others are submitted, so a shorter batch
+        gets 200. Any other status refuses the whole batch. With `stored`, the events that are
+        reported as failed are stored all the same.
+        """
+        if type(every) is not int or every < 1:
+            raise SettingsError([f"every must be 1 or more, not {every!r}"])
+        checked = 207 if status == HTTPStatus.MULTI_STATUS else _status(status)
+        failure = PublishFailure(checked, every, _stored(stored))
+        self._interference.publish_failure.set(failure, _times(times))
 
     def delay_commits(self, seconds: float, times: int | None = None) -> None:
         """Hold commits back before they are looked at, so one can miss the commit timeout."""
@@ -93,6 +107,12 @@ def _status(status: object) -> int:
     if not isinstance(status, int) or status not in _ERROR_STATUSES:
         raise SettingsError([f"status must be an HTTP error status, such as 503, not {status!r}"])
     return int(status)
+
+
+def _stored(stored: object) -> bool:
+    if not isinstance(stored, bool):
+        raise SettingsError([f"stored must be True or False, not {stored!r}"])
+    return stored
 
 
 def _times(times: object) -> int | None:

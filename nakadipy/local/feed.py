@@ -24,6 +24,7 @@ class Feed:
         """The bad record at which reading stopped."""
         self._broker = nakadi._broker
         self._log = self._broker.event_type(event_type).logs["0"]
+        self._log.is_pinned = True
         self._subscription = self._broker.subscription(self.subscription_id)
         self._records: Iterator[Record] = iter(file)
         # The next read of a pipe may block, and must not hold back what has been read.

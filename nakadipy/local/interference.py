@@ -1,9 +1,11 @@
 """The failures and delays that await requests."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from http import HTTPStatus
+from itertools import compress
 from typing import Generic, TypeVar
 
 from nakadipy.local.problems import ProblemError
@@ -17,6 +19,16 @@ _DETAIL = "A fault was injected into the embedded Nakadi"
 class CommitFailure:
     status: int
     stored: bool
+
+
+@dataclass(frozen=True)
+class PublishFailure:
+    status: int
+    every: int
+    stored: bool
+
+    def hits(self, index: int) -> bool:
+        return self.status != HTTPStatus.MULTI_STATUS or (index + 1) % self.every == 0
 
 
 class Countdown(Generic[T]):
@@ -45,6 +57,7 @@ class Interference:
         self.connect_status = Countdown[int]()
         self.commit_failure = Countdown[CommitFailure]()
         self.commit_delay = Countdown[float]()
+        self.publish_failure = Countdown[PublishFailure]()
         self._lock = threading.Lock()
         self._released = threading.Event()
         self._closed = False
@@ -65,9 +78,26 @@ class Interference:
                 commit()
         raise ProblemError(failure.status, _DETAIL)
 
+    def around_write(self, batch: Sequence[T], write: Callable[[Sequence[T]], None]) -> list[bool]:
+        """Whether each item is to be reported as submitted."""
+        failure = self.publish_failure.take()
+        if failure is None:
+            write(batch)
+            return [True] * len(batch)
+        submitted = [not failure.hits(index) for index in range(len(batch))]
+        write(batch if failure.stored else list(compress(batch, submitted)))
+        if failure.status != HTTPStatus.MULTI_STATUS:
+            raise ProblemError(failure.status, _DETAIL)
+        return submitted
+
     def clear(self) -> None:
         with self._lock:
-            for countdown in (self.connect_status, self.commit_failure, self.commit_delay):
+            for countdown in (
+                self.connect_status,
+                self.commit_failure,
+                self.commit_delay,
+                self.publish_failure,
+            ):
                 countdown.set(None)
             self._released.set()
             if not self._closed:

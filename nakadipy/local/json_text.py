@@ -1,6 +1,7 @@
 """JSON as Nakadi treats it: checked strictly, but kept as the producer spelt it."""
 
 import json
+import math
 import re
 from collections import Counter
 from typing import Any, NoReturn
@@ -9,6 +10,7 @@ MAX_EVENT_BYTES = 999_000
 
 _STRING_OR_SPACE = re.compile(r'("[^"\\]*+(?:\\.[^"\\]*+)*+")|[ \t\r\n]++')
 _SPACE = re.compile(r"[ \t\r\n]*")
+_NEXT_EVENT = re.compile(r"[^, \t\r\n]")
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -23,15 +25,40 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not JSON; write null instead")
 
 
+def _long(text: str) -> int:
+    if len(text) > 20 or not -(2**63) <= (number := int(text)) < 2**63:
+        raise ValueError(f"Can not use long value '{text[:80]}' cause it is too big")
+    return number
+
+
+def _double(text: str) -> float:
+    if math.isinf(number := float(text)):
+        raise ValueError(f"{text[:80]} can not be used")
+    return number
+
+
 _decoder = json.JSONDecoder(object_pairs_hook=_unique_keys, parse_constant=_refuse_constant)
+_java_decoder = json.JSONDecoder(
+    object_pairs_hook=_unique_keys,
+    parse_constant=_refuse_constant,
+    parse_int=_long,
+    parse_float=_double,
+)
 
 
-def read_value(text: str, start: int) -> tuple[Any, int]:
+def read_value(text: str, start: int, decoder: json.JSONDecoder = _decoder) -> tuple[Any, int]:
     """The value that begins at `start`, and where it ends. Raises `ValueError`."""
     try:
-        return _decoder.raw_decode(text, start)
+        return decoder.raw_decode(text, start)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+
+
+def read_document(text: str) -> Any:
+    value, end = read_value(text, skip_space(text, 0), _java_decoder)
+    if skip_space(text, end) < len(text):
+        raise ValueError(f"unexpected text at position {end}")
+    return value
 
 
 def skip_space(text: str, start: int) -> int:
@@ -39,24 +66,22 @@ def skip_space(text: str, start: int) -> int:
     return found.end() if found else start
 
 
-def split_array(text: str) -> list[tuple[str, Any]]:
-    """Each element of an array, as its own text and as a value."""
-    position = skip_space(text, 0)
+def split_batch(text: str) -> list[tuple[str, dict[str, Any]]]:
+    """Each event of an array, as its own text and as a value."""
+    position, last = skip_space(text, 0), len(text.rstrip(" \t\r\n")) - 1
     if not text.startswith("[", position):
-        raise ValueError("expected an array")
-    elements: list[tuple[str, Any]] = []
-    position = skip_space(text, position + 1)
-    while not text.startswith("]", position):
-        if elements:
-            if not text.startswith(",", position):
-                raise ValueError(f"expected ',' or ']' at position {position}")
-            position = skip_space(text, position + 1)
-        value, end = read_value(text, position)
-        elements.append((text[position:end], value))
-        position = skip_space(text, end)
-    if skip_space(text, position + 1) < len(text):
-        raise ValueError("unexpected text after the array")
-    return elements
+        raise ValueError(f"Array of events should start with [ at position {position}")
+    if not text.startswith("]", last):
+        raise ValueError(f"Array of events should end with ] at position {last}")
+    events = []
+    position += 1
+    # Nakadi does not count the commas between events.
+    while found := _NEXT_EVENT.search(text, position, last):
+        if found[0] != "{":
+            raise ValueError(f"Illegal character at position {found.start()}")
+        event, position = read_value(text, found.start(), _java_decoder)
+        events.append((text[found.start() : position], event))
+    return events
 
 
 def minify(text: str) -> str:

@@ -2,6 +2,9 @@
 
 import bisect
 import re
+from array import array
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from nakadipy.local.problems import ProblemError
 
@@ -19,21 +22,50 @@ class PartitionLog:
         self.partition = partition
         self.oldest = 0
         self.size_bytes = 0
+        self.is_pinned = False
+        """Exempt from retention, because its owner bounds it and must lose nothing."""
         self._events: list[bytes] = []
-        self._times: list[float] = []
+        self._times = array("d")
+        self._serials = array("q")
+        self._readers: dict[int, str] = {}
+
+    @property
+    def count(self) -> int:
+        return len(self._events)
 
     @property
     def newest(self) -> int:
         return self.oldest + len(self._events) - 1
 
-    def append(self, event: bytes, now: float) -> None:
+    def append(self, event: bytes, now: float, serial: int = 0, reader: str | None = None) -> None:
+        """`serial` orders events across partitions. With a `reader`, no one else sees the event."""
         self._events.append(event)
         self._times.append(now)
+        self._serials.append(serial)
         self.size_bytes += len(event)
+        if reader is not None:
+            self._readers[self.newest] = reader
 
-    def read_after(self, position: int, count: int) -> list[bytes]:
-        start = position + 1 - self.oldest
-        return self._events[start : start + count]
+    def entries(self) -> Iterator[tuple[int, bytes]]:
+        return zip(self._serials, self._events, strict=True)
+
+    def positions_for(self, reader: str, after: int, through: int, count: int) -> Sequence[int]:
+        """Where the next events stand that this subscription may see."""
+        positions = range(after + 1, through + 1)
+        if not self._readers:
+            return positions[:count]
+        visible = (at for at in positions if self._readers.get(at, reader) == reader)
+        return list(islice(visible, count))
+
+    def read(self, positions: Sequence[int]) -> list[bytes]:
+        if isinstance(positions, range):
+            return self._events[positions.start - self.oldest : positions.stop - self.oldest]
+        return [self._events[position - self.oldest] for position in positions]
+
+    def last_hidden_after(self, position: int, reader: str) -> int:
+        while self._readers.get(position + 1, reader) != reader:
+            position += 1
+        return position
 
     def time_of(self, position: int) -> float:
         return self._times[position - self.oldest]
@@ -44,7 +76,9 @@ class PartitionLog:
     def forget_through(self, position: int) -> None:
         count = max(0, position + 1 - self.oldest)
         self.size_bytes -= sum(map(len, self._events[:count]))
-        del self._events[:count], self._times[:count]
+        del self._events[:count], self._times[:count], self._serials[:count]
+        for forgotten in range(self.oldest, position + 1) if self._readers else ():
+            self._readers.pop(forgotten, None)
         self.oldest += count
 
     def position_of(self, offset: str) -> int:

@@ -10,6 +10,7 @@ from nakadipy.errors import SettingsError
 from nakadipy.local.broker import Broker
 from nakadipy.local.event_types import is_valid_name
 from nakadipy.local.faults import Faults
+from nakadipy.local.retention import DEFAULT_MAX_BYTES
 from nakadipy.local.server import Server
 
 
@@ -17,11 +18,15 @@ class LocalNakadi:
     """Serves Nakadi's API at `url` from `start()` to `close()`, or within a `with` block.
 
     The other methods are short cuts for setting up a test, and `faults` makes things go wrong.
-    Port 0 picks a free one.
+    Port 0 picks a free one. Once the events take more than `max_bytes`, the oldest are forgotten.
     """
 
-    def __init__(self, host: str = "127.0.0.1", port: int = 0) -> None:
-        self._broker = Broker()
+    def __init__(
+        self, host: str = "127.0.0.1", port: int = 0, *, max_bytes: int = DEFAULT_MAX_BYTES
+    ) -> None:
+        if type(max_bytes) is not int or max_bytes < 1:
+            raise SettingsError([f"max_bytes must be 1 or more, not {max_bytes!r}"])
+        self._broker = Broker(max_bytes)
         self.faults = Faults(self._broker)
         try:
             self._server = Server(host, port, self._broker)
@@ -32,7 +37,7 @@ class LocalNakadi:
         shown = f"[{host}]" if ":" in host else host
         self.url = f"http://{shown}:{self._server.server_address[1]}"
         self._thread = threading.Thread(
-            target=self._server.serve_forever, args=(0.05,), name="nakadipy-broker", daemon=True
+            target=self._server.serve, name="nakadipy-broker", daemon=True
         )
 
     def start(self) -> None:
@@ -40,7 +45,7 @@ class LocalNakadi:
 
     def close(self) -> None:
         if self._thread.is_alive():
-            self._server.shutdown()
+            self._server.stop()
             self._thread.join()
         self._server.server_close()
 
@@ -81,7 +86,12 @@ class LocalNakadi:
     ) -> None:
         texts = (item if isinstance(item, bytes) else json.dumps(item).encode() for item in events)
         body = b"[" + b",".join(texts) + b"]"
-        self._broker.publish(event_type, body, uuid.uuid4().hex, partition)
+        batch = self._broker.prepare(event_type, body, uuid.uuid4().hex, partition)
+        self._broker.append((log, item.stored) for log, item in batch)
+
+    def events(self, event_type: str) -> list[dict[str, Any]]:
+        """What is stored, with its enrichment, in the order in which it was published."""
+        return [json.loads(event) for event in self._broker.events(event_type)]
 
     def subscribe(self, *event_types: str) -> str:
         """The id of a new subscription that reads from the beginning."""

@@ -1,127 +1,129 @@
 """Takes a published batch through Nakadi's steps, up to the write: all of it passes, or none."""
 
-import random
-import re
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
-from nakadipy.local.event_types import EventType
-from nakadipy.local.json_text import MAX_EVENT_BYTES, dumps, minify, replace_member, split_array
+from nakadipy.local import partitioning
+from nakadipy.local.event_types import EventType, Rules
+from nakadipy.local.json_text import MAX_EVENT_BYTES, minify, replace_member, split_batch
 from nakadipy.local.problems import ProblemError
 
-_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
-_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)", re.IGNORECASE)
 _UNPARSABLE = "Error occurred when parsing event(s). "
+_TAG = "consumer_subscription_id"
 
 
 @dataclass
-class _Item:
+class Item:
     text: str
     event: dict[str, Any]
     step: str = "none"
     partition: str | None = None
+    stored: bytes = b""
+    """As it is to be streamed."""
 
     @property
     def metadata(self) -> dict[str, Any]:
         metadata = self.event.get("metadata")
         return metadata if isinstance(metadata, dict) else {}
 
-    def report(self, failure: str | None) -> dict[str, Any]:
+    def report(self, status: str, detail: str = "") -> dict[str, Any]:
+        eid = self.metadata.get("eid")
         return {
-            "publishing_status": "aborted" if failure is None else "failed",
+            "publishing_status": status,
             "step": self.step,
-            "detail": failure or "",
-            "eid": self.metadata.get("eid", ""),
+            "detail": detail,
+            "eid": eid if isinstance(eid, str) else "",
             "partition": self.partition,
         }
 
 
 def prepare(
-    event_type: EventType, body: bytes, *, flow_id: str, received_at: str
-) -> list[tuple[str, bytes]]:
-    """Each event's partition, and its bytes as they are to be streamed."""
+    event_type: EventType, body: bytes, *, flow_id: str, now: str, partition: str | None = None
+) -> list[Item]:
+    """`partition` overrides the event type's strategy, which only a test has reason to do."""
+    rules = event_type.rules
     try:
-        items = [_Item(text, event) for text, event in split_array(body.decode())]
+        items = [Item(text, event) for text, event in split_batch(body.decode(errors="replace"))]
+        _run_step("validating", items, lambda item: _validate(rules, item))
+        _run_step(
+            "partitioning", items, lambda item: _place(rules, event_type.logs, partition, item)
+        )
+        for item in items:
+            item.stored = _enriched(rules.definition, item, flow_id, now).encode()
+            item.step = "publishing"
     except ValueError as error:
         raise ProblemError(400, f"{_UNPARSABLE}{error}") from None
-    if not all(isinstance(item.event, dict) for item in items):
-        raise ProblemError(400, f"{_UNPARSABLE}Every event must be an object")
-    _run_step("validating", items, lambda item: _validate(event_type, item))
-    _run_step("partitioning", items, lambda item: _partition(event_type, item))
-    return [
-        (str(item.partition), _enriched(event_type, item, flow_id, received_at).encode())
-        for item in items
-    ]
+    return items
 
 
-def _run_step(name: str, items: list[_Item], step: Callable[[_Item], str | None]) -> None:
+def reader_in(header: str | None) -> str | None:
+    """The only subscription that may see the batch, from `X-Consumer-Tag`."""
+    if header is None:
+        return None
+    if not header.strip():
+        raise ProblemError(422, "X-Consumer-Tag: is empty!")
+    readers = [_tag_value(entry) for entry in "".join(header.split()).split(",")]
+    if len(readers) > 1:
+        raise ProblemError(422, f"duplicate header tag: {_TAG.upper()}")
+    return readers[0]
+
+
+def _tag_value(entry: str) -> str:
+    name, _, value = entry.partition("=")
+    if not value or "=" in value:
+        raise ProblemError(422, "header tag parameter is imbalanced, expected: 2 but provided 1")
+    if name.lower() != _TAG:
+        raise ProblemError(422, f"invalid header tag: {name}")
+    try:
+        uuid.UUID(value)
+    except ValueError:
+        raise ProblemError(422, f"header tag value: {value} is not an UUID") from None
+    return value
+
+
+def _run_step(name: str, items: list[Item], step: Callable[[Item], str | None]) -> None:
     for item in items:
         item.step = name
         if failure := step(item):
-            reports = [other.report(failure if other is item else None) for other in items]
+            reports = [
+                other.report("failed", failure) if other is item else other.report("aborted")
+                for other in items
+            ]
             raise ProblemError(422, failure, reports)
 
 
-def _validate(event_type: EventType, item: _Item) -> str | None:
-    if event_type.category != "undefined":
-        eid, occurred_at = item.metadata.get("eid"), item.metadata.get("occurred_at")
-        if not isinstance(eid, str):
-            raise ProblemError(400, f"{_UNPARSABLE}metadata.eid is missing")
-        if not _UUID.fullmatch(eid):
-            return "#/metadata/eid: not a UUID"
-        if not (isinstance(occurred_at, str) and _TIMESTAMP.fullmatch(occurred_at)):
-            return "#/metadata/occurred_at: missing, or not a valid date-time"
+def _validate(rules: Rules, item: Item) -> str | None:
+    if rules.definition["category"] != "undefined" and not isinstance(
+        item.metadata.get("eid"), str
+    ):
+        missing = "eid" if "metadata" in item.event else "metadata"
+        raise ValueError(f'JSONObject["{missing}"] not found.')
+    if fault := rules.fault_in(item.event):
+        return fault
     if (size := len(item.text.encode())) > MAX_EVENT_BYTES:
         return f"Event too large: {size} bytes, max size is {MAX_EVENT_BYTES} bytes"
     return None
 
 
-def _partition(event_type: EventType, item: _Item) -> str | None:
-    ids = sorted(event_type.logs)
-    if event_type.strategy == "random":
-        item.partition = random.choice(ids)
-    elif event_type.strategy == "user_defined":
-        if item.metadata.get("partition") not in ids:
-            return "Failed to resolve partition. metadata.partition is not an existing partition"
-        item.partition = item.metadata["partition"]
-    else:
-        root = "data." if event_type.category == "data" else ""
-        try:
-            keys = [_key_text(item.event, root + path) for path in event_type.key_fields]
-        except (KeyError, TypeError):
-            return f"Failed to resolve partition. An event needs {', '.join(event_type.key_fields)}"
-        item.partition = ids[abs(_signed(sum(map(_java_hash, keys)))) % len(ids)]
+def _place(rules: Rules, ids: Collection[str], forced: str | None, item: Item) -> str | None:
+    try:
+        item.partition = forced or partitioning.choose(rules.definition, ids, item.event)
+    except partitioning.NoPartitionError as error:
+        return str(error)
     return None
 
 
-def _key_text(event: Any, path: str) -> str:
-    for name in path.split("."):
-        event = event[name]
-    return event if isinstance(event, str) else dumps(event)
-
-
-def _java_hash(text: str) -> int:
-    units = text.encode("utf-16-be", errors="surrogatepass")
-    result = 0
-    for high, low in zip(units[::2], units[1::2], strict=True):
-        result = (31 * result + (high << 8 | low)) & 0xFFFFFFFF
-    return result
-
-
-def _signed(value: int) -> int:
-    return (value + 2**31) % 2**32 - 2**31
-
-
-def _enriched(event_type: EventType, item: _Item, flow_id: str, received_at: str) -> str:
+def _enriched(definition: dict[str, Any], item: Item, flow_id: str, now: str) -> str:
     text = minify(item.text)
-    if event_type.category == "undefined":
+    if definition["category"] == "undefined":
         return text
     added = {
-        "received_at": received_at,
-        "event_type": event_type.name,
+        "received_at": now,
+        "event_type": definition["name"],
         "partition": item.partition,
-        "version": "1.0.0",
+        "version": definition["schema"]["version"],
         "published_by": "unauthenticated",
         "flow_id": item.metadata.get("flow_id") or flow_id,
     }

@@ -1,61 +1,17 @@
 """Nakadi's paths, mapped to the broker."""
 
 import functools
-import json
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from typing import Any, TypeAlias
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import unquote
 
+from nakadipy.local import publishing, resource_fields
 from nakadipy.local import subscription_definitions as definitions
 from nakadipy.local.broker import Broker
+from nakadipy.local.messages import Request, Response
 from nakadipy.local.open_stream import OpenStream
 from nakadipy.local.problems import ProblemError, required
 from nakadipy.local.stream_options import StreamOptions, integer
-
-_TRUE = ("true", "on", "yes", "1")
-_FALSE = ("false", "off", "no", "0")
-
-
-@dataclass(frozen=True)
-class Request:
-    method: str
-    target: str
-    body: bytes
-    flow_id: str
-    stream_id: str | None
-    authorization: str = field(repr=False)
-
-    @property
-    def query(self) -> dict[str, str]:
-        return dict(self.query_pairs)
-
-    @property
-    def query_pairs(self) -> list[tuple[str, str]]:
-        return parse_qsl(self.target.partition("?")[2])
-
-    def flag(self, name: str) -> bool:
-        value = self.query.get(name, "false").lower()
-        if value not in (*_TRUE, *_FALSE):
-            raise ProblemError(400, f"{name} must be true or false")
-        return value in _TRUE
-
-    def json(self) -> dict[str, Any]:
-        try:
-            fields = json.loads(self.body)
-        except (ValueError, RecursionError) as error:
-            raise ProblemError(400, f"The body is not JSON: {error}") from None
-        if not isinstance(fields, dict):
-            raise ProblemError(400, "The body must be a JSON object")
-        return fields
-
-
-@dataclass(frozen=True)
-class Response:
-    status: int
-    body: object = None
-    headers: Mapping[str, str] = field(default_factory=dict)
-
 
 Answer: TypeAlias = Response | OpenStream
 _Route: TypeAlias = Callable[..., Answer]
@@ -70,7 +26,7 @@ def answer(broker: Broker, request: Request) -> Answer:
     names = [unquote(name) for name in segments[1::2]]
     shape = "/".join("*" if index % 2 else part for index, part in enumerate(segments))
     if shape != "health":
-        broker.access.check(request.authorization)
+        broker.access.check(request.headers.get("Authorization", ""))
     if shape not in _routes:
         raise ProblemError(404, f"The embedded Nakadi has nothing at {path}")
     if request.method not in _routes[shape]:
@@ -89,7 +45,12 @@ def _health(broker: Broker, request: Request) -> Answer:
 
 @_route("GET", "event-types")
 def _list_event_types(broker: Broker, request: Request) -> Answer:
-    return Response(200, [event_type.definition for event_type in broker.event_types()])
+    found = [event_type.definition for event_type in broker.event_types()]
+    if owner := request.query.get("owning_application"):
+        found = [item for item in found if item["owning_application"] == owner]
+    if writer := request.query.get("writer"):
+        found = [item for item in found if resource_fields.grants(item, "writers", writer)]
+    return Response(200, found)
 
 
 @_route("POST", "event-types")
@@ -117,21 +78,36 @@ def _delete_event_type(broker: Broker, request: Request, name: str) -> Answer:
 
 @_route("GET", "event-types/*/partitions")
 def _list_partitions(broker: Broker, request: Request, name: str) -> Answer:
-    return Response(200, broker.partitions(name))
+    with broker.changed:
+        return Response(200, [log.describe() for log in broker.event_type(name).logs.values()])
 
 
 @_route("GET", "event-types/*/partitions/*")
 def _get_partition(broker: Broker, request: Request, name: str, partition: str) -> Answer:
-    for described in broker.partitions(name):
-        if described["partition"] == partition:
-            return Response(200, described)
-    raise ProblemError(404, "partition not found")
+    with broker.changed:
+        log = broker.event_type(name).logs.get(partition)
+        if log is None:
+            raise ProblemError(404, "partition not found")
+        described: dict[str, object] = {**log.describe()}
+        if consumed := request.query.get("consumed_offset"):
+            described["unconsumed_events"] = log.newest - log.position_of(consumed)
+    return Response(200, described)
 
 
 @_route("POST", "event-types/*/events")
 def _publish(broker: Broker, request: Request, name: str) -> Answer:
-    broker.publish(name, request.body, request.flow_id)
-    return Response(200)
+    reader = publishing.reader_in(request.headers["X-Consumer-Tag"])
+    batch = broker.prepare(name, request.body, request.flow_id)
+    submitted = broker.interference.around_write(
+        batch, lambda part: broker.append(((log, item.stored) for log, item in part), reader)
+    )
+    if all(submitted):
+        return Response(200)
+    reports = [
+        item.report("submitted") if is_in else item.report("failed", "timed out")
+        for (_, item), is_in in zip(batch, submitted, strict=True)
+    ]
+    return Response(207, reports)
 
 
 @_route("POST", "subscriptions")
@@ -201,10 +177,12 @@ def _get_cursors(broker: Broker, request: Request, subscription_id: str) -> Answ
 
 @_route("POST", "subscriptions/*/cursors")
 def _commit(broker: Broker, request: Request, subscription_id: str) -> Answer:
-    if request.stream_id is None:
+    stream_id = request.headers["X-Nakadi-StreamId"]
+    if stream_id is None:
         raise ProblemError(400, "Missing request header 'X-Nakadi-StreamId'")
-    cursors: list[Any] = required(request.json(), "items", list)
-    commit = functools.partial(broker.commit, subscription_id, request.stream_id, cursors)
+    sent: list[Any] = required(request.json(), "items", list)
+    cursors = definitions.cursors_in(sent, "items", "cursor_token")
+    commit = functools.partial(broker.commit, subscription_id, stream_id, cursors)
     moved = broker.interference.around_commit(commit)
     if all(moved):
         return Response(204)

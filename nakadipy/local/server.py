@@ -1,9 +1,11 @@
 """The broker on a socket: HTTP/1.1, with a thread for each connection."""
 
 import secrets
+import selectors
 import socket
 import socketserver
 import threading
+import time
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,32 +13,48 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
-import structlog
-
-from nakadipy.local.bodies import read_body
+from nakadipy.local.bodies import decode_body, read_body
 from nakadipy.local.broker import Broker
 from nakadipy.local.json_text import dumps
+from nakadipy.local.messages import Request, Response
 from nakadipy.local.open_stream import OpenStream
 from nakadipy.local.problems import ProblemError
-from nakadipy.local.routes import Answer, Request, Response, answer
+from nakadipy.local.routes import Answer, answer
 
 _CHECK_SECS = 0.1
+_EXPIRY_SECS = 10
+_DRAIN_SECS = 2
 _IDLE_CONNECTION_SECS = 120
 _GZIP_WINDOW_BITS = 31
-
-log = structlog.get_logger("nakadipy.local")
 
 
 class Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = True
     request_queue_size = 128
+    timeout = 0
 
     def __init__(self, host: str, port: int, broker: Broker) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.broker = broker
         self._lock = threading.Lock()
         self._connections: set[socket.socket] = set()
+        self._stop_asked, self._stop_heard = socket.socketpair()
         super().__init__((host, port), _Exchange)
+
+    def serve(self) -> None:
+        """Unlike `serve_forever`, which polls, this ends the moment that `stop` is called."""
+        expired_at = time.monotonic()
+        with selectors.DefaultSelector() as selector:
+            selector.register(self, selectors.EVENT_READ)
+            selector.register(self._stop_heard, selectors.EVENT_READ)
+            while all(key.fileobj is self for key, _ in selector.select(_EXPIRY_SECS)):
+                self.handle_request()
+                if time.monotonic() >= expired_at + _EXPIRY_SECS:
+                    self.broker.expire_events()
+                    expired_at = time.monotonic()
+
+    def stop(self) -> None:
+        self._stop_asked.close()
 
     def process_request(self, request: Any, client_address: Any) -> None:
         with self._lock:
@@ -55,6 +73,8 @@ class Server(socketserver.ThreadingTCPServer):
                 with suppress(OSError):
                     connection.shutdown(socket.SHUT_RDWR)
         super().server_close()
+        self._stop_asked.close()
+        self._stop_heard.close()
 
 
 class _Exchange(BaseHTTPRequestHandler):
@@ -62,6 +82,7 @@ class _Exchange(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
     timeout = _IDLE_CONNECTION_SECS
     server: Server
+    _body_is_read = False
 
     def handle(self) -> None:
         with suppress(OSError):  # the client has gone
@@ -79,35 +100,46 @@ class _Exchange(BaseHTTPRequestHandler):
             self._stream(result, flow_id)
         else:
             self._respond(result, flow_id)
+        if not self._body_is_read:
+            self._drain()
 
-    do_POST = do_PUT = do_PATCH = do_DELETE = do_GET  # noqa: N815
+    do_POST = do_PUT = do_PATCH = do_DELETE = do_HEAD = do_OPTIONS = do_GET  # noqa: N815
 
     def _answer(self, flow_id: str) -> Answer:
-        body = None
+        self._body_is_read = False
         try:
-            body = read_body(self.headers, self.rfile)
-            stream_id = self.headers.get("X-Nakadi-StreamId")
-            authorization = self.headers.get("Authorization", "")
-            request = Request(self.command, self.path, body, flow_id, stream_id, authorization)
+            raw = read_body(self.headers, self.rfile)
+            self._body_is_read = True
+            body = decode_body(self.command, self.headers, raw)
+            request = Request(self.command, self.path, body, flow_id, self.headers)
             return answer(self.server.broker, request)
         except ProblemError as error:
             problem = error
+        except RecursionError:
+            problem = ProblemError(400, "The body is nested too deeply")
         except OSError:
             raise
         except Exception as error:
-            log.error("the embedded Nakadi failed", error=repr(error), flow_id=flow_id)
+            _log_failure(error, flow_id)
             problem = ProblemError(500, "An internal error happened")
-        self.close_connection |= body is None  # or the unread body would pass for a request
+        self.close_connection |= not self._body_is_read  # or it would pass for a request
         return Response(problem.status, problem.body, {"Content-Type": problem.media_type})
+
+    def _drain(self) -> None:
+        """Closing on unread data would reset the connection, and the client miss the answer."""
+        self.connection.shutdown(socket.SHUT_WR)
+        self.connection.settimeout(_DRAIN_SECS)
+        deadline = time.monotonic() + _DRAIN_SECS
+        while time.monotonic() < deadline and self.connection.recv(1024 * 1024):
+            pass
 
     def _respond(self, response: Response, flow_id: str) -> None:
         body = b"" if response.body is None else dumps(response.body).encode()
         headers = {"Content-Type": "application/json"} if body else {}
         if response.status != HTTPStatus.NO_CONTENT:
             headers["Content-Length"] = str(len(body))
-        self.wfile.write(
-            self._head(response.status, flow_id, headers | {**response.headers}) + body
-        )
+        head = self._head(response.status, flow_id, headers | {**response.headers})
+        self.wfile.write(head if self.command == "HEAD" else head + body)
 
     def _head(self, status: int, flow_id: str, headers: Mapping[str, str]) -> bytes:
         lines = [f"HTTP/1.1 {status} {HTTPStatus(status).phrase}", f"X-Flow-Id: {flow_id}"]
@@ -156,6 +188,13 @@ class _Exchange(BaseHTTPRequestHandler):
             return not self.connection.recv(1024)
         except BlockingIOError:
             return False
+
+
+def _log_failure(error: Exception, flow_id: str) -> None:
+    import structlog  # would double the time that a start takes
+
+    log = structlog.get_logger("nakadipy.local")
+    log.error("the embedded Nakadi failed", error=repr(error), flow_id=flow_id)
 
 
 def _chunk(data: bytes) -> bytes:

@@ -2,7 +2,7 @@
 
 import math
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -18,24 +18,35 @@ class Slot:
     """A subscription's view of one partition."""
 
     log: PartitionLog
+    subscription_id: str
     committed: int
     owner: str | None = None
     next_owner: str | None = None
     hand_over_asked_at: float = math.inf
     sent: int = -1
+    resumed_after: int = -1
+    """Beyond `committed` if retention took events that the owner should have been sent."""
     last_line_at: float = 0.0
     keep_alives: int = 0
 
     @property
+    def settled(self) -> int:
+        return max(self.committed, self.resumed_after)
+
+    @property
     def outstanding(self) -> int:
-        return max(0, self.sent - self.committed)
+        return max(0, self.sent - self.settled)
+
+    def unsent(self, through: int, count: int) -> Sequence[int]:
+        return self.log.positions_for(self.subscription_id, self.sent, through, count)
 
     def promise_to(self, stream_id: str, now: float) -> None:
         self.next_owner, self.hand_over_asked_at = stream_id, min(self.hand_over_asked_at, now)
 
     def give_to(self, stream_id: str | None, now: float) -> None:
         self.owner, self.next_owner, self.hand_over_asked_at = stream_id, None, math.inf
-        self.sent, self.last_line_at, self.keep_alives = self.committed, now, 0
+        self.sent = self.resumed_after = max(self.committed, self.log.oldest - 1)
+        self.last_line_at, self.keep_alives = now, 0
 
     def cursor(self, position: int) -> dict[str, str]:
         return {
@@ -111,6 +122,8 @@ class Stream:
         asked_at = min((slot.hand_over_asked_at for slot in owned), default=math.inf)
         if any(slot.outstanding for slot in owned) and now >= self._commit_deadline:
             self.close_gracefully("Commit timeout reached")
+        elif any(slot.sent < slot.log.oldest - 1 for slot in owned):
+            self.close_gracefully()  # only the start of a stream can report lost events
         elif 0 < options.stream_limit <= self._committed_events:
             self.close_gracefully(f"Stream limit in events reached: {self._committed_events}")
         elif now >= self._ends_at:
@@ -129,15 +142,15 @@ class Stream:
         size = 0
         while slots and (flush or size < _BYTES_PER_TURN):
             slot = slots.pop(0)
-            count = self._due(slot, self._room(outstanding), now, flush=flush)
-            if count is None:
+            due = self._due(slot, self._room(outstanding), now, flush=flush)
+            if due is None:
                 continue
-            if count:
+            if due:
                 if not outstanding:
                     self._commit_deadline = now + self.options.commit_timeout
-                outstanding += count
+                outstanding += due[-1] - slot.sent
                 slots.append(slot)
-            size += self._send(slot, count, now)
+            size += self._send(slot, due, now)
 
     def _room(self, outstanding: int) -> int:
         room = self.options.window - outstanding
@@ -145,30 +158,28 @@ class Stream:
             room = min(room, self.options.stream_limit - self._sent_events)
         return max(0, room)
 
-    def _due(self, slot: Slot, room: int, now: float, *, flush: bool) -> int | None:
-        """How many events the partition sends now: 0 for a keep-alive, None for no line."""
-        options = self.options
-        waiting = 0 if slot.next_owner else max(0, slot.log.newest - slot.sent)
+    def _due(self, slot: Slot, room: int, now: float, *, flush: bool) -> Sequence[int] | None:
+        """The positions that the partition sends now: none for a keep-alive, None for no line."""
+        options, log = self.options, slot.log
         full = min(options.batch_limit, room)
-        if options.timespan > 0 and waiting and room:
-            span_end = slot.log.time_of(slot.sent + 1) + options.timespan
-            if (last := slot.log.last_before(span_end)) < slot.log.newest:
-                return last - slot.sent
-        if 0 < full <= waiting:
-            return full
+        batch = slot.unsent(log.newest, 0 if slot.next_owner else full)
+        if options.timespan > 0 and batch:
+            last = log.last_before(log.time_of(batch[0]) + options.timespan)
+            if last < log.newest:
+                return slot.unsent(last, log.count)
+        if 0 < full == len(batch):
+            return batch
         if flush:
-            return min(full, waiting) or None
-        if now >= slot.last_line_at + options.flush_timeout:
-            return min(full, waiting)
-        return None
+            return batch or None
+        return batch if now >= slot.last_line_at + options.flush_timeout else None
 
-    def _send(self, slot: Slot, count: int, now: float) -> int:
-        events = slot.log.read_after(slot.sent, count)
-        slot.sent += count
+    def _send(self, slot: Slot, positions: Sequence[int], now: float) -> int:
+        slot.sent = positions[-1] if positions else slot.sent
         slot.last_line_at = now
-        slot.keep_alives = 0 if count else slot.keep_alives + 1
-        self._sent_events += count
-        return self._write(slot, events, None if self._started else "Stream started")
+        slot.keep_alives = 0 if positions else slot.keep_alives + 1
+        self._sent_events += len(positions)
+        note = None if self._started else _first_note(slot)
+        return self._write(slot, slot.log.read(positions), note)
 
     def _write(self, slot: Slot, events: list[bytes], note: str | None) -> int:
         parts = [b'{"cursor":', dumps(slot.cursor(slot.sent)).encode()]
@@ -180,3 +191,9 @@ class Stream:
         self._started = True
         self._outbox.append(line)
         return len(line)
+
+
+def _first_note(slot: Slot) -> str:
+    if lost := slot.settled - slot.committed:
+        return f"Stream started; skipped events due to retention time passed, count: {lost}"
+    return "Stream started"

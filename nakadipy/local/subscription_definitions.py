@@ -60,11 +60,11 @@ def updated(old: Definition, new: Definition, now: str) -> Definition:
     return old | new | {"updated_at": now}
 
 
-def cursors_in(items: list[Any], field: str) -> list[dict[str, str]]:
+def cursors_in(items: list[Any], field: str, *more: str) -> list[dict[str, str]]:
     return [
         {
             name: required(item, name, str, within=f"{field}[{index}].")
-            for name in ("partition", "offset", "event_type")
+            for name in ("partition", "offset", "event_type", *more)
         }
         for index, item in enumerate(items)
     ]

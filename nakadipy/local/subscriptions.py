@@ -50,7 +50,8 @@ class Subscription:
         if self.resetting:
             raise ProblemError(409, "Resetting subscription cursors request is still in progress")
         for slot in self.slots.values():
-            slot.log.require_readable_after(slot.committed, 412)
+            # What retention took is skipped. Only a cursor beyond the log is an error.
+            slot.log.require_readable_after(max(slot.committed, slot.log.oldest - 1), 412)
         stream = Stream(options, self.slots.values(), now)
         self._streams[stream.id] = stream
         self._rebalance(now)
@@ -58,6 +59,7 @@ class Subscription:
 
     def advance(self, now: float) -> bool:
         """Let time act on every stream. Says whether partitions may have moved."""
+        committed = self._commit_hidden(now)
         for stream in self._streams.values():
             stream.advance(now)
         closed = [key for key, stream in self._streams.items() if stream.state is State.CLOSED]
@@ -68,7 +70,7 @@ class Subscription:
         reset_is_due = self.resetting and not self._streams
         if reset_is_due:
             self._finish_reset(now)
-        return bool(closed) or reset_is_due
+        return bool(closed) or reset_is_due or committed
 
     def begin_reset(self, positions: Mapping[PartitionKey, int], now: float) -> None:
         """Close every stream. `advance` moves the cursors once the last one is gone."""
@@ -133,7 +135,7 @@ class Subscription:
     def lag(self) -> int:
         stored = {key: slot.committed for key, slot in self.slots.items()}
         return sum(
-            max(0, log.newest - stored.get(key, self._start_of(key)))
+            min(log.count, max(0, log.newest - stored.get(key, self._start_of(key))))
             for key, log in self._logs.items()
         )
 
@@ -150,7 +152,8 @@ class Subscription:
         lag = slot.log.newest - slot.committed
         stats: dict[str, Any] = {"unconsumed_events": lag}
         if time_lag:
-            age = now - slot.log.time_of(slot.committed + 1) if lag > 0 else 0
+            first = max(slot.committed + 1, slot.log.oldest)
+            age = now - slot.log.time_of(first) if first <= slot.log.newest else 0
             stats["consumer_lag_seconds"] = int(age)
         if slot.owner is not None:
             direct = self._streams[slot.owner].options.partitions
@@ -161,7 +164,7 @@ class Subscription:
 
     def _initialise(self) -> None:
         self.slots = self.slots or {
-            key: Slot(log, self._start_of(key)) for key, log in self._logs.items()
+            key: Slot(log, self.id, self._start_of(key)) for key, log in self._logs.items()
         }
 
     def _finish_reset(self, now: float) -> None:
@@ -201,10 +204,21 @@ class Subscription:
                 f"Total slots: {len(self._logs)}",
             )
 
+    def _commit_hidden(self, now: float) -> bool:
+        """No one will commit events meant for another subscription, so the broker does."""
+        moved = False
+        for slot in self.slots.values():
+            last = slot.log.last_hidden_after(slot.settled, self.id)
+            if slot.owner is not None and last > slot.settled:
+                moved |= self._move(self._streams[slot.owner], slot, last, now)
+        if moved:
+            self._hand_over(now)
+        return moved
+
     def _move(self, stream: Stream, slot: Slot, position: int, now: float) -> bool:
         if position <= slot.committed:
             return False
-        stream.record_commit(position - slot.committed, now)
+        stream.record_commit(max(0, position - slot.settled), now)
         slot.committed = position
         slot.sent = max(slot.sent, position)
         if position > slot.log.newest:

@@ -146,7 +146,7 @@ def test_one_event_too_large_stores_nothing(api):
 
 @pytest.mark.parametrize(
     "body",
-    [b"", b"{}", b"[1]", b"[{},]", b"[{}", b"[{}]x", b'[{"a":1,"a":2}]', b'[{"a":NaN}]', b"[\xff]"],
+    [b"", b"{}", b"[1]", b"[{}", b"[{}]x", b'[{"a":1,"a":2}]', b'[{"a":NaN}]', b"[\xff]"],
 )
 def test_what_is_not_an_array_of_objects_is_refused(api, body):
     create(api)

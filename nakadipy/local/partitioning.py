@@ -1,0 +1,52 @@
+"""Which partition an event goes to."""
+
+import random
+from collections.abc import Collection
+from typing import Any
+
+from nakadipy.local.json_text import dumps
+
+
+class NoPartitionError(Exception):
+    pass
+
+
+def choose(definition: dict[str, Any], partitions: Collection[str], event: dict[str, Any]) -> str:
+    ids = sorted(partitions)  # as strings, so "10" comes before "2"
+    if definition["partition_strategy"] == "random":
+        return random.choice(ids)
+    if definition["partition_strategy"] == "user_defined":
+        return _named(event["metadata"].get("partition"), ids)
+    root = "data." if definition["category"] == "data" else ""
+    keys = [_key_text(event, root + path) for path in definition["partition_key_fields"]]
+    return ids[abs(_signed(sum(map(_java_hash, keys)))) % len(ids)]
+
+
+def _named(partition: str | None, ids: list[str]) -> str:
+    if partition is None:
+        fault = "Failed to get partition from event metadata"
+    elif partition not in ids:
+        fault = f"Invalid partition specified when publishing event: {partition}"
+    else:
+        return partition
+    raise NoPartitionError(f"Failed to resolve partition. {fault}")
+
+
+def _key_text(event: Any, path: str) -> str:
+    for name in path.split("."):
+        if not isinstance(event, dict) or name not in event:
+            raise NoPartitionError(f"field {name} doesn't exist.")
+        event = event[name]
+    return event if isinstance(event, str) else dumps(event)
+
+
+def _java_hash(text: str) -> int:
+    units = text.encode("utf-16-be", errors="surrogatepass")
+    result = 0
+    for high, low in zip(units[::2], units[1::2], strict=True):
+        result = (31 * result + (high << 8 | low)) & 0xFFFFFFFF
+    return result
+
+
+def _signed(value: int) -> int:
+    return (value + 2**31) % 2**32 - 2**31
