@@ -24,6 +24,7 @@ PROGRAM_OUTPUT = {
     "connector-0": "0 [{'id': 7}]\nbehind by 0\n",
     "embedded-broker-0": "[{'id': 1}]\n",
     "handlers-1": "[{'id': 7}]\n",
+    "publishing-0": "1\n1 stored\n",
     "running-0": "[{'id': 7}]\n",
     "settings-0": "",
 }
@@ -35,7 +36,12 @@ def flights():
 
 
 def test_every_block_is_run():
-    assert BLOCKS.keys() == PROGRAM_OUTPUT.keys() | {"README-0", "handlers-0"}
+    assert BLOCKS.keys() == PROGRAM_OUTPUT.keys() | {
+        "README-0",
+        "handlers-0",
+        "testing-0",
+        "testing-1",
+    }
 
 
 @pytest.mark.parametrize("name", PROGRAM_OUTPUT)
@@ -54,6 +60,12 @@ def test_the_readmes_handler_adds_up_the_miles(command, flights):
     process = command.run("run", "app:Miles", "--local", FLIGHTS)
     miles = [int(line.split()[0]) for line in process.out.splitlines()]
     assert (process.code, sum(miles)) == (0, sum(flight["distance"] for flight in flights))
+
+
+def test_the_manuals_tests_pass_on_the_readmes_handler(command):
+    command.write("app.py", BLOCKS["README-0"])
+    command.write("test_app.py", BLOCKS["testing-0"] + BLOCKS["testing-1"])
+    assert "3 passed" in command.run("-m", "pytest", "-q", program=sys.executable).out
 
 
 def test_the_buffering_handler_stores_everything_once(command):

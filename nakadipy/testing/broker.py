@@ -30,7 +30,7 @@ class NakadiFixture(LocalNakadi):
             raise TypeError("publish takes several events; for a single one, pass [event]")
         if event_type not in self._event_type_names():
             self.create_event_type(event_type)
-        needs_metadata = self._broker.event_type(event_type).category != "undefined"
+        needs_metadata = self._broker.event_type(event_type).definition["category"] != "undefined"
         texts = [seal(e, needs_metadata=needs_metadata, compacted=True).text for e in events]
         super().publish(event_type, texts, partition=partition)
 

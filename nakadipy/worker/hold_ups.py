@@ -35,5 +35,5 @@ class HoldUps:
             event_type=slowest.key[0],
             partition=slowest.key[1],
             waiting_events=slowest.unfinished,
-            advice=f"make the handler faster, or raise NAKADION_{limit}",
+            advice=f"make the handler faster, start more consumers, or raise NAKADION_{limit}",
         )

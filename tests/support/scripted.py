@@ -219,7 +219,7 @@ class _Exchange(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = self.wire_body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if self.headers.get("Content-Encoding") == "gzip":
             body = zlib.decompress(body, wbits=31)
         # As sent: the base class tidies a doubled slash away.

@@ -3,11 +3,11 @@ import time
 import pytest
 
 
-def wait_until(condition, timeout=20):
+def wait_until(condition, timeout=20, every=0.005):
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.005)
+        time.sleep(every)
     return result
 
 
