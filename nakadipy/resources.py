@@ -44,8 +44,10 @@ class EventTypeDefinition(msgspec.Struct, frozen=True, kw_only=True):
 
     name: str
     owning_application: str | None = None
-    category: Category = "business"
-    schema: Mapping[str, Any] = msgspec.field(default_factory=lambda: {"type": "object"})
+    category: Category | None = None
+    """A new event type is a `business` one, unless this says otherwise."""
+    schema: Mapping[str, Any] | None = None
+    """A new event type without one takes any object."""
     partition_strategy: str | None = None
     """Unset, it is `hash` if there are key fields, and otherwise `random`."""
     partition_key_fields: tuple[str, ...] | None = None

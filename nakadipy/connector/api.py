@@ -77,7 +77,8 @@ class Api:
 
     def retrying(self, final: tuple[type[ClientError], ...] = ()) -> Retrying:
         """Goes on for as long as the faults are passing ones, until the connector is closed."""
-        patience = Patience(self.settings.auth_retry_secs, time.monotonic)
+        proven = self.transport.has_succeeded
+        patience = Patience(self.settings.auth_retry_secs, time.monotonic, proven=proven)
         return Retrying(
             retry=retry_if_exception(
                 lambda error: not isinstance(error, final) and patience.allows_retry(error)

@@ -31,7 +31,8 @@ class EventTypes:
         body = {
             "owning_application": self._api.settings.owning_application,
             "partition_strategy": "hash" if definition.partition_key_fields else "random",
-            "enrichment_strategies": ["metadata_enrichment"] * (definition.category != "undefined"),
+            "category": "business",
+            "schema": {"type": "json_schema", "schema": '{"type": "object"}'},
             "default_statistic": load
             | {"read_parallelism": partitions, "write_parallelism": partitions},
         }
@@ -52,9 +53,13 @@ class EventTypes:
         return _definition(self._stored(name))
 
     def update(self, definition: EventTypeDefinition) -> EventTypeDefinition:
-        """Pass a changed copy of what `get` gave. Fields that this class lacks are kept."""
+        """Changes the fields that are not `None`, and keeps all others."""
         name = definition.name
-        body = _overlaid(self._stored(name), definition)
+        body = _overlaid(stored := self._stored(name), definition)
+        keys = list(body.get("partition_key_fields") or ())
+        is_new = keys != (stored.get("partition_key_fields") or [])
+        if keys and is_new and body.get("partition_strategy") != "hash":
+            raise ValueError('key fields have no effect without partition_strategy="hash"')
         action = f"update the event type {name}"
         self._api.change("PUT", path("event-types", name), action, body=body, kinds=_MISSING)
         return self.get(name)
@@ -91,14 +96,21 @@ def _overlaid(stored: dict[str, Any], definition: EventTypeDefinition) -> dict[s
         for name, value in msgspec.structs.asdict(definition).items()
         if value is not None and name not in _SPELT_OTHERWISE
     }
+    if body.get("category") != "undefined" and not body.get("enrichment_strategies"):
+        body["enrichment_strategies"] = ["metadata_enrichment"]
     # Another spelling of the same schema would count as a new version.
-    if "schema" not in stored or _schema(stored) != definition.schema:
-        kind = stored.get("schema", {}).get("type", "json_schema")
-        body["schema"] = {"type": kind, "schema": json.dumps(dict(definition.schema))}
+    schema = definition.schema
+    if schema is not None and _canonical(_schema(stored)) != _canonical(dict(schema)):
+        body["schema"] = {"type": stored["schema"]["type"], "schema": json.dumps(dict(schema))}
     if definition.retention is not None:
         retention = {"retention_time": definition.retention // _MILLISECOND}
         body["options"] = (stored.get("options") or {}) | retention
     return body
+
+
+def _canonical(schema: object) -> str:
+    """As text, because to Python 1 equals true."""
+    return json.dumps(schema, sort_keys=True)
 
 
 def _schema(stored: dict[str, Any]) -> Any:

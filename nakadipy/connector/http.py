@@ -10,7 +10,6 @@ import msgspec
 from nakadipy.connector.api import Api, path
 from nakadipy.connector.batches import BatchStream
 from nakadipy.connector.event_types import EventTypes
-from nakadipy.connector.problems import safe_text
 from nakadipy.connector.protocols import ByteStream, FindsSubscription
 from nakadipy.connector.subscriptions import Cursors, Subscriptions, creation_body
 from nakadipy.connector.transport import Reply, Transport
@@ -175,10 +174,10 @@ class HttpConnector:
             return [PublishResult("submitted")] * len(events)
         results: list[PublishResult] | _Problem = reply.decode(list[PublishResult] | _Problem)
         if isinstance(results, _Problem):
-            raise reply.error(RequestError, safe_text(results.detail, None))
+            raise reply.error(RequestError, reply.safe(results.detail))
         if len(results) != len(events):
             raise reply.error(InvalidResponseError, "the reply does not list every event")
-        return results
+        return [PublishResult(item.status, item.step, reply.safe(item.detail)) for item in results]
 
     def find_or_create_subscription(
         self,

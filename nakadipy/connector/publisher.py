@@ -17,8 +17,6 @@ from nakadipy.model import PublishResult, Rejection
 from nakadipy.resources import EventTypeDefinition
 from nakadipy.text import printable
 
-_MAX_REASON_CHARS = 500
-
 log = structlog.get_logger("nakadipy")
 
 
@@ -121,7 +119,7 @@ class Publisher:
             try:
                 sealed = seal(event, needs_metadata=needs_metadata, compacted=compacted)
             except ValueError as error:
-                yield [batch, Rejection(position, None, "encoding", _reason(str(error)))]
+                yield [batch, Rejection(position, None, "encoding", printable(str(error)))]
                 batch, size = [], 0
                 continue
             if batch and size + len(sealed.text) > self._max_bytes:
@@ -167,6 +165,8 @@ class Publisher:
         except RequestError as error:  # it does not say which event is to blame
             if len(request) > 1:
                 return list(_halves(request))
+            # If it refuses no events at all as well, this one is not to blame.
+            self._connector.api.retry(lambda: self._connector.publish_once(self.event_type, []))
             (event,) = request
             return [Rejection(event.position, event.sealed.eid, "parsing", error.detail or "")]
 
@@ -183,7 +183,7 @@ class Publisher:
                 return [request[:place], _rejection(event, result), *_halves(request[place + 1 :])]
         if left:
             detail = next((result.detail for _, result in left if result.detail), "")
-            raise ServerError(f"{len(left):,} events were not stored", detail=_reason(detail))
+            raise ServerError(f"{len(left):,} events were not stored", detail=detail)
         return []
 
     def _log_retry(self, state: RetryCallState) -> None:
@@ -208,9 +208,4 @@ def _halves(request: list[_Event]) -> tuple[list[_Event], list[_Event]]:
 
 
 def _rejection(event: _Event, result: PublishResult) -> Rejection:
-    reason = _reason(result.detail or "")
-    return Rejection(event.position, event.sealed.eid, result.step or "", reason)
-
-
-def _reason(text: str) -> str:
-    return printable(" ".join(text.split()), _MAX_REASON_CHARS)
+    return Rejection(event.position, event.sealed.eid, result.step or "", result.detail or "")

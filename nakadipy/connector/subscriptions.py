@@ -13,7 +13,7 @@ from nakadipy.errors import InvalidResponseError
 from nakadipy.model import Cursor, StreamInfo, SubscriptionId
 from nakadipy.resources import Authorization, Subscription
 
-Offsets: TypeAlias = Mapping[tuple[str, str], str] | Iterable[Cursor]
+Offsets: TypeAlias = Mapping[tuple[Any, Any], str] | Iterable[Cursor]
 """Cursors, or offsets by event type and partition. Reading resumes after each."""
 
 _PAGE_SIZE = 200
@@ -54,8 +54,8 @@ class Subscriptions:
         consumer_group: str | None = None,
         read_from: Literal["begin", "end"] | Offsets | None = None,
         authorization: Authorization | None = None,
-        annotations: Mapping[str, str] | None = None,
-        labels: Mapping[str, str] | None = None,
+        annotations: Mapping[str, str | None] | None = None,
+        labels: Mapping[str, str | None] | None = None,
     ) -> Subscription:
         """If one has the same application, event types and group, that is returned unchanged."""
         body = creation_body(owning_application, event_types, consumer_group, read_from)
@@ -78,13 +78,22 @@ class Subscriptions:
         subscription_id: str,
         *,
         authorization: Authorization | None = None,
-        annotations: Mapping[str, str] | None = None,
-        labels: Mapping[str, str] | None = None,
+        annotations: Mapping[str, str | None] | None = None,
+        labels: Mapping[str, str | None] | None = None,
     ) -> None:
         """Replace those of the three that are given. Nakadi lets nothing else change."""
         target = path("subscriptions", subscription_id)
         stored = self._api.ask(dict, "GET", target, "read the subscription")
-        changes = _given(authorization=authorization, annotations=annotations, labels=labels)
+        # That reply may be minutes old, and would undo a recent update. A listing is not cached.
+        if authorization is None:
+            current = self.list(
+                owning_application=stored.get("owning_application"),
+                event_types=stored.get("event_types", ()),
+            )
+            found = (item.authorization for item in current if item.id == stored.get("id"))
+            authorization = next(found, stored.get("authorization"))
+        # Nakadi leaves annotations and labels as they are if they are null.
+        changes = {"authorization": authorization, "annotations": annotations, "labels": labels}
         self._api.change("PUT", target, "update the subscription", body=stored | changes)
 
     def delete(self, subscription_id: str) -> None:

@@ -52,7 +52,12 @@ class Reply:
     """A response whose body is still to be read. Whoever gets one closes it."""
 
     def __init__(
-        self, response: requests.Response, failure: str, flow_id: str, timeout: float
+        self,
+        response: requests.Response,
+        failure: str,
+        flow_id: str,
+        timeout: float,
+        token: Token | None,
     ) -> None:
         self.status = response.status_code
         self.headers = response.headers
@@ -60,6 +65,7 @@ class Reply:
         self._failure = failure
         self._flow_id = flow_id
         self._timeout = timeout
+        self._token = token
         self._interrupted = False
         self.max_bytes = _MAX_REPLY_BYTES
 
@@ -122,6 +128,10 @@ class Reply:
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise self.error(InvalidResponseError, f"the reply is unreadable: {error}") from None
 
+    def safe(self, text: str | None) -> str:
+        """Words from the body, made fit for a log or an error."""
+        return safe_text(text or "", self._token)
+
     def error(self, kind: type[ClientError], detail: str) -> ClientError:
         return kind(
             self._failure,
@@ -142,6 +152,7 @@ class Transport:
         cert: str | tuple[str, str] | None,
         proxies: Mapping[str, str] | None,
     ) -> None:
+        self.has_succeeded = False
         self._host = host
         self._tokens = tokens
         self._session = _Session()
@@ -194,11 +205,12 @@ class Transport:
         except _NETWORK_ERRORS as error:
             raise _unsent(error, failure, flow_id, timeout, token) from None
         flow_id = safe_text(response.headers.get("X-Flow-Id") or flow_id, token)
-        reply = Reply(response, failure, flow_id, timeout)
+        reply = Reply(response, failure, flow_id, timeout, token)
         reply.max_bytes = max_bytes
         if not (200 <= reply.status < 300 or reply.status in expected):
             kind = (kinds or {}).get(reply.status) or error_kind(reply.status)
             raise reply.error(kind, _explanation(reply, token))
+        self.has_succeeded = True
         return reply
 
     def close(self) -> None:

@@ -16,10 +16,8 @@ from nakadipy.errors import (
     RequestError,
     ServerError,
 )
-from nakadipy.text import printable
 
 _MAX_REQUEST_BYTES = 4_000_000
-_MAX_DETAIL_CHARS = 500
 
 
 @runtime_checkable
@@ -101,7 +99,7 @@ class DeadLetterEventType:
                 flow_id=error.flow_id,
             ) from None
         for result in sorted(results, key=lambda result: not result.is_rejected):
-            detail = printable(result.detail or result.status, _MAX_DETAIL_CHARS)
+            detail = result.detail or result.status
             if result.is_rejected:
                 raise DeadLetterError(f"{failure}, whose schema must admit them", detail=detail)
             if not result.is_submitted:

@@ -17,7 +17,7 @@ class NakadiFixture(LocalNakadi):
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
-        self._subscriptions: dict[frozenset[str], str] = {}
+        self._subscriptions: dict[frozenset[str], tuple[frozenset[str], str]] = {}
         self._connectors: list[HttpConnector] = []
 
     def publish(
@@ -84,8 +84,12 @@ class NakadiFixture(LocalNakadi):
         return [event_type.name for event_type in self._broker.event_types()]
 
     def _subscription(self, event_types: Iterable[str]) -> str:
-        if not (names := frozenset(event_types or self._event_type_names())):
+        asked = frozenset(event_types)
+        if not (names := asked or frozenset(self._event_type_names())):
             raise SettingsError(["there is nothing to drain; publish some events first"])
-        if names not in self._subscriptions:
-            self._subscriptions[names] = self.subscribe(*names)
-        return self._subscriptions[names]
+        covered, earlier = self._subscriptions.get(asked, (None, None))
+        if names != covered:  # "all" has grown, and a subscription cannot
+            self._subscriptions[asked] = names, (later := self.subscribe(*names))
+            if earlier is not None:
+                self.reset_cursors(later, self.cursors(earlier))
+        return self._subscriptions[asked][1]

@@ -41,7 +41,8 @@ def drain(
     if not stopped_by_itself and (left := lag()):
         raise HandlerError(
             f"{left:,} events were never committed. After CONTINUE_NO_CHECKPOINT, "
-            "call info.checkpoint(), for instance from on_tick and on_stop"
+            "call info.checkpoint(), for instance from on_tick and on_stop, and before "
+            f"max_uncommitted_events ({client.settings.window:,}) are held"
         )
     return client.metrics()
 
@@ -56,5 +57,8 @@ def _wait(client: NakadiClient, lag: Callable[[], int], timeout: float, patience
         if not left or now >= holding_since + patience:
             return False
         if now > deadline:
-            raise TimeoutError(f"{left:,} events were still uncommitted after {timeout:g} s")
+            raise TimeoutError(
+                f"{left:,} events were still uncommitted after {timeout:g} s. "
+                "If the handler publishes, name the event types that it should read"
+            )
     return True

@@ -40,6 +40,7 @@ class HandlerDriver:
         self._sent: Counter[tuple[str, str]] = Counter()
         self._committed: Counter[tuple[str, str]] = Counter()
         self._stream = 1
+        self._barred: tuple[tuple[str, str], int] | None = None
         self._event_loop = EventLoop()
         source = handler_source(handler, None, event_class)
         try:
@@ -63,17 +64,24 @@ class HandlerDriver:
         if not texts:
             raise ValueError("a batch is never empty; give at least one event")
         key = (event_type, str(partition))
-        self._sent[key] += len(texts)
-        offset = f"001-0001-{self._sent[key] - 1:018}"
+        through = self._sent[key] + len(texts)
+        offset = f"001-0001-{through - 1:018}"
         cursor = Cursor(EventType(event_type), PartitionId(key[1]), offset, "token")
-        commit = functools.partial(self._commit, self._stream, key, self._sent[key])
+        commit = functools.partial(self._commit, self._stream, key, through)
         info = BatchInfo(_SUBSCRIPTION_ID, StreamId(f"stream-{self._stream}"), cursor, commit)
         with _own_errors():
             action = self._handler.handle(Batch(cursor, list(map(msgspec.Raw, texts))), info)
         if not isinstance(action, AfterBatchAction):
             raise not_an_action(action, cursor)
-        if action in (AfterBatchAction.CONTINUE, AfterBatchAction.STOP):
-            commit()
+        if action is AfterBatchAction.ABORT:
+            self._stream += 1
+        elif action is AfterBatchAction.RECONNECT:
+            self._barred = (key, through)
+            self.end_stream()
+        else:
+            self._sent[key] = through
+            if action is not AfterBatchAction.CONTINUE_NO_CHECKPOINT:
+                commit()
         return action
 
     def tick(self) -> None:
@@ -83,6 +91,7 @@ class HandlerDriver:
         """Calls `on_stream_end`. After it, earlier batches can no longer be committed."""
         self._hook("on_stream_end")
         self._stream += 1
+        self._barred = None
         self._sent = self._committed.copy()
 
     def close(self) -> None:
@@ -100,7 +109,7 @@ class HandlerDriver:
             self._handler.hook(name)
 
     def _commit(self, stream: int, key: tuple[str, str], through: int) -> None:
-        if stream != self._stream:
+        if stream != self._stream or (key, through) == self._barred:
             raise StreamGoneError("the batch's stream is over; forget its info in on_stream_end")
         self._committed[key] = max(self._committed[key], through)
 

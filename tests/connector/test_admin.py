@@ -77,7 +77,7 @@ def test_a_conflict_is_final_except_in_the_race_to_create_a_subscription(server,
 def test_an_update_keeps_unknown_fields_and_the_schemas_spelling(server, connector):
     server.others.answer(then=reply(200, STORED))
     connector.event_types.update(
-        EventTypeDefinition(name="orders", category="undefined", audience="x")
+        EventTypeDefinition(name="orders", schema={"type": "object"}, audience="x")
     )
     assert server.others.requests[1].body == STORED | {"audience": "x"}
 

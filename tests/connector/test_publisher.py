@@ -16,6 +16,7 @@ from nakadipy import (
     Publisher,
     PublishError,
     PublishResult,
+    RequestError,
     ServerError,
     Settings,
     business_event,
@@ -70,7 +71,9 @@ def test_only_unsubmitted_events_are_retried_with_their_eids_and_before_later_on
     assert third == first[1::2]
 
 
-@pytest.mark.parametrize(("refusal", "cause"), [(503, ServerError), (403, ForbiddenError)])
+@pytest.mark.parametrize(
+    ("refusal", "cause"), [(503, ServerError), (403, ForbiddenError), (400, RequestError)]
+)
 def test_giving_up_accounts_for_every_event_taken(server, connector, refusal, cause):
     server.others.answer(partly("submitted", "failed"), then=problem(refusal))
     publisher = Publisher(ORDERS, connector, max_batch_bytes=250, retry_for=timedelta(seconds=0.3))
@@ -84,6 +87,12 @@ def test_giving_up_accounts_for_every_event_taken(server, connector, refusal, ca
     assert publisher.publish(error.unconfirmed) == 2
     assert sent(server)[-1] == [1, 2]
     assert server.others.requests[-1].body[0] == server.others.requests[0].body[1]
+
+
+def test_a_token_that_has_worked_is_waited_for(server, connector, monkeypatch):
+    monkeypatch.setattr("nakadipy.connector.retries._START_UP_PATIENCE_SECS", 0)
+    server.others.answer(reply(200), problem(401), problem(401))
+    assert Publisher(ORDERS, connector, max_batch_events=1).publish(numbered(2)) == 2
 
 
 def test_events_before_a_failing_source_are_published(server, connector):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from nakadipy import (
     Authorization,
     ConflictError,
+    EventTypeDefinition,
     NoEventTypeError,
     NoSubscriptionError,
     Principal,
@@ -59,6 +60,16 @@ def test_an_event_types_schema_evolves_within_nakadis_rules(site):
         types.update(replace(longer, schema={"type": "object"}))
 
 
+def test_an_update_changes_only_what_it_names(site):
+    types = site.connector.event_types
+    name = site.event_type(category="undefined", schema=NUMBERED, compatibility_mode="none").name
+    labelled = types.update(EventTypeDefinition(name=name, labels={"team": "a"}))
+    assert (labelled.category, labelled.schema) == ("undefined", NUMBERED)
+    assert types.update(EventTypeDefinition(name=name, category="business")).labels == {"team": "a"}
+    with pytest.raises(ValueError, match='partition_strategy="hash"'):
+        types.update(EventTypeDefinition(name=name, partition_key_fields=("n",)))
+
+
 def test_a_subscription_is_created_read_updated_and_deleted(site):
     subscriptions = site.connector.subscriptions
     name = site.event_type().name
@@ -69,8 +80,11 @@ def test_a_subscription_is_created_read_updated_and_deleted(site):
     authorization = Authorization(admins=everyone, readers=everyone)
     subscriptions.update(created.id, authorization=authorization, annotations={"why": "test"})
     (listed,) = subscriptions.list(event_types=name)
-    assert (listed.authorization, listed.annotations) == (authorization, {"why": "test"})
     assert listed.labels == {"team": "a"}
+    subscriptions.update(created.id, labels={"team": "b"})
+    (listed,) = subscriptions.list(event_types=name)
+    assert (listed.authorization, listed.annotations) == (authorization, {"why": "test"})
+    assert listed.labels == {"team": "b"}
     with pytest.raises(ConflictError, match="has subscriptions"):
         site.connector.event_types.delete(name)
     subscriptions.delete(created.id)

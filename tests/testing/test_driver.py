@@ -1,3 +1,4 @@
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 
@@ -43,6 +44,17 @@ def test_an_async_handler_is_awaited():
 def test_failures_come_through_as_what_they_are(reply, event, error):
     with pytest.raises(error):
         call_handler(Recorder(reply), [event], event_class=Order)
+
+
+@pytest.mark.parametrize(
+    "reply", [AfterBatchAction.RECONNECT, AfterBatchAction.ABORT, ValueError()]
+)
+def test_a_batch_that_was_not_accepted_is_never_counted(reply):
+    with HandlerDriver(Recorder(reply)) as driver:
+        with suppress(ValueError):
+            driver.send([{}, {}])
+        driver.send([{}])
+    assert driver.committed == 1
 
 
 def test_it_counts_what_a_client_would_have_committed():

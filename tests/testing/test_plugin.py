@@ -58,6 +58,14 @@ def test_draining_resumes_where_the_last_run_stopped(nakadi):
     assert (first.seen, second.batches) == ([0], [[{"n": 1}, {"n": 2}, {"n": 3}]])
 
 
+def test_a_new_event_type_does_not_bring_old_events_back(nakadi):
+    handler = Recorder()
+    for number, name in enumerate(["orders", "payments"]):
+        nakadi.publish(name, [{"n": number}])
+        nakadi.drain(handler)
+    assert handler.seen == [0, 1]
+
+
 def test_it_reads_all_event_types_or_the_named_ones_with_any_client_option(nakadi):
     @dataclass
     class Numbered:
