@@ -27,7 +27,7 @@ class Access:
         if scheme.lower() != "bearer" or not token.strip():
             raise _unauthorized("Full authentication is required to access this resource")
         if token.strip() not in tokens:
-            raise _unauthorized("The access token is invalid or has expired")
+            raise _unauthorized("Access Token not valid")
 
 
 def read_tokens(path: Path) -> list[str]:

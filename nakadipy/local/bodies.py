@@ -1,4 +1,4 @@
-"""Reads a request's body, within a limit."""
+"""Bodies on the wire: a request's, read within a limit, and a stream's."""
 
 import gzip
 import io
@@ -11,6 +11,34 @@ from nakadipy.local.problems import ProblemError
 MAX_BODY_BYTES = 64 * 1024 * 1024
 
 _MAX_CHUNK_HEADER_BYTES = 1024
+_GZIP_WINDOW_BITS = 31
+
+
+class StreamBody:
+    """Like Nakadi's server, this ends a chunk only when it begins the next.
+
+    A client that waits for a chunk's end is then a line behind, and its tests should show that.
+    """
+
+    def __init__(self, *, gzipped: bool) -> None:
+        self.gzipped = gzipped
+        self._deflater = zlib.compressobj(1, wbits=_GZIP_WINDOW_BITS) if gzipped else None
+        self._owed = b""
+
+    def chunk(self, lines: bytes) -> bytes:
+        if lines and self._deflater:
+            lines = self._deflater.compress(lines) + self._deflater.flush(zlib.Z_SYNC_FLUSH)
+        return self._framed(lines)
+
+    def end(self) -> bytes:
+        last = self._framed(self._deflater.flush() if self._deflater else b"")
+        return last + self._owed + b"0\r\n\r\n"
+
+    def _framed(self, data: bytes) -> bytes:
+        if not data:
+            return b""
+        owed, self._owed = self._owed, b"\r\n"
+        return b"%b%x\r\n%b" % (owed, len(data), data)
 
 
 def read_body(headers: Message, source: io.BufferedIOBase) -> bytes:

@@ -97,8 +97,7 @@ class Broker:
                     return existing, False
             logs = self._store.logs_for_subscription(wanted["event_types"])
             positions = subscription_definitions.initial_positions(wanted, logs)
-            now = _timestamp()
-            definition = wanted | {"id": str(uuid.uuid4()), "created_at": now, "updated_at": now}
+            definition = subscription_definitions.created(wanted, _timestamp())
             subscription = Subscription(definition, logs, positions)
             self._subscriptions[subscription.id] = subscription
             return subscription, True
@@ -142,7 +141,7 @@ class Broker:
                 uuid.UUID(stream_id)
             except ValueError:
                 raise ProblemError(
-                    422, f"Stream id has to be valid UUID, but `{stream_id}` was provided"
+                    422, f"Stream id has to be valid UUID, but `{stream_id} was provided"
                 ) from None
             self.changed.notify_all()
             return subscription.commit(stream_id, positions, time.monotonic())
@@ -151,6 +150,8 @@ class Broker:
         """Returns once the streams are gone and the cursors have moved."""
         with self.changed:
             subscription = self.subscription(subscription_id)
+            for name, _ in offsets:
+                self._store.event_type(name, status=422)
             positions = {key: subscription.log(key).position_of(at) for key, at in offsets.items()}
             subscription.begin_reset(positions, time.monotonic())
             self.changed.notify_all()

@@ -9,6 +9,7 @@ from nakadipy.local.problems import (
     choice,
     invalid_field,
     optional,
+    refuse_nulls,
     required,
     strings,
 )
@@ -16,6 +17,19 @@ from nakadipy.local.problems import (
 Definition = dict[str, Any]
 
 _NAME = re.compile(r"[a-zA-Z][-\w]*(?:\.[a-zA-Z0-9][-\w]*)*", re.ASCII)
+_NEVER_NULL = (
+    "enrichment_strategies",
+    "partition_strategy",
+    "cleanup_policy",
+    "compatibility_mode",
+)
+_AUDIENCES = (
+    "component-internal",
+    "business-unit-internal",
+    "company-internal",
+    "external-partner",
+    "external-public",
+)
 _HOUR_MS = 3_600_000
 _MIN_RETENTION_MS = 3 * _HOUR_MS
 _DEFAULT_RETENTION_MS = 48 * _HOUR_MS
@@ -61,6 +75,7 @@ def _parse(request: dict[str, Any]) -> Definition:
     if not is_valid_name(name):
         raise invalid_field("name", "format not allowed")
     required(request, "category", str)
+    refuse_nulls(request, *_NEVER_NULL)
     strategy = optional(request, "partition_strategy", str)
     definition = {
         "name": name,
@@ -105,10 +120,12 @@ def _statistic(request: object) -> Definition:
     given: dict[str, Any] | None = optional(request, "default_statistic", dict)
     if given is None:
         return {}
+    numbers = {}
     for name, (minimum, complaint) in _STATISTIC_MINIMA.items():
-        if required(given, name, int, within="default_statistic.") < minimum:
+        numbers[name] = required(given, name, int, within="default_statistic.")
+        if numbers[name] < minimum:
             raise invalid_field(f"default_statistic.{name}", complaint)
-    return {"default_statistic": {name: given[name] for name in _STATISTIC_MINIMA}}
+    return {"default_statistic": numbers}
 
 
 def _options(request: object) -> Definition:
@@ -126,7 +143,7 @@ def _options(request: object) -> Definition:
 def _extras(request: object) -> Definition:
     selector: dict[str, Any] | None = optional(request, "event_owner_selector", dict)
     extras: Definition = {
-        "audience": optional(request, "audience", str),
+        "audience": optional(request, "audience", str) and choice(request, "audience", _AUDIENCES),
         "event_owner_selector": selector
         and {name: optional(selector, name, str) for name in ("type", "name", "value")},
     }

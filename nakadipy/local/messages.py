@@ -1,6 +1,7 @@
 """A request and a response, apart from any socket."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from email.message import Message
@@ -36,6 +37,9 @@ class Request:
         return value in _TRUE
 
     def json(self) -> dict[str, Any]:
+        media_type = self.headers.get("Content-Type", "application/octet-stream")
+        if self.body and not re.match(r"application/([^;]*\+)?json\b", media_type.lower()):
+            raise ProblemError(415, f"Content type '{media_type}' not supported")
         try:
             fields = json.loads(self.body)
         except (ValueError, RecursionError) as error:
@@ -49,4 +53,5 @@ class Request:
 class Response:
     status: int
     body: object = None
+    """Sent as JSON, unless it is bytes."""
     headers: Mapping[str, str] = field(default_factory=dict)

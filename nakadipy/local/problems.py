@@ -1,6 +1,7 @@
 """How the broker refuses a request, and the checks on fields that lead to it."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from http import HTTPStatus
 from typing import Any, TypeVar
 
@@ -16,22 +17,44 @@ class ProblemError(NakadiError):
 
     def __init__(self, status: int, detail: str, body: object = None) -> None:
         super().__init__("the embedded Nakadi refused", status=status, detail=detail)
-        title = HTTPStatus(status).phrase
         self.media_type = "application/json" if body else "application/problem+json"
-        self.body = body or {"title": title, "status": status, "detail": detail}
+        self.body = body or _problem(status, detail)
 
 
 def invalid_field(name: str, complaint: str) -> ProblemError:
-    return ProblemError(422, f'Field "{name}" {complaint}\n')
+    problem = ProblemError(422, f'Field "{name}" {complaint}\n')
+    problem.body = {"type": "http://httpstatus.es/422"} | _problem(422, str(problem.detail))
+    return problem
+
+
+def _problem(status: int, detail: str) -> dict[str, object]:
+    return {"title": HTTPStatus(status).phrase, "status": status, "detail": detail}
 
 
 def optional(fields: object, name: str, kind: type[T]) -> T | None:
     if not isinstance(fields, Mapping):
         raise ProblemError(400, f'Expected a JSON object with the field "{name}"')
-    value = fields.get(name)
+    value = _coerced(fields.get(name), kind)
     if value is not None and type(value) is not kind:
         raise ProblemError(400, f'Field "{name}" has the wrong type')
     return value
+
+
+def _coerced(value: Any, kind: type) -> Any:
+    """Nakadi takes a number where it wants a string, and the other way round."""
+    if kind is str and isinstance(value, int | float):
+        return str(value).lower()
+    if kind is int and isinstance(value, str | float):
+        with suppress(ValueError, OverflowError):
+            return int(value)
+    return value
+
+
+def refuse_nulls(fields: Mapping[str, object], *names: str) -> None:
+    """These may be left out, but a null does not stand for their default."""
+    for name in names:
+        if name in fields and fields[name] is None:
+            raise invalid_field(name, "must not be null")
 
 
 def required(fields: object, name: str, kind: type[T], *, within: str = "") -> T:

@@ -63,7 +63,7 @@ def reader_in(header: str | None) -> str | None:
     if header is None:
         return None
     if not header.strip():
-        raise ProblemError(422, "X-Consumer-Tag: is empty!")
+        raise ProblemError(422, "X-CONSUMER-TAG: is empty!")
     readers = [_tag_value(entry) for entry in "".join(header.split()).split(",")]
     if len(readers) > 1:
         raise ProblemError(422, f"duplicate header tag: {_TAG.upper()}")

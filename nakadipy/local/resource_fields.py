@@ -1,9 +1,14 @@
 """The fields that event types and subscriptions have in common."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
-from nakadipy.local.problems import ProblemError, invalid_field, optional, required
+from nakadipy.local.problems import invalid_field, optional, required
+
+_WORD = r"[a-zA-Z0-9](?:[-.a-zA-Z0-9_]{0,61}[a-zA-Z0-9])?"
+_KEY = re.compile(r"(?:[-.a-z0-9]{1,253}/)?" + _WORD)
+_MAX_ANNOTATION_LENGTH = 1000
 
 
 def authorization(request: object, roles: Sequence[str]) -> dict[str, Any] | None:
@@ -35,9 +40,19 @@ def tags(request: object) -> dict[str, dict[str, str]]:
     found: dict[str, dict[str, str]] = {}
     for name in ("annotations", "labels"):
         pairs: dict[str, Any] | None = optional(request, name, dict)
-        if pairs is None:
-            continue
-        if not all(isinstance(value, str) for value in pairs.values()):
-            raise ProblemError(400, f'Field "{name}" must hold strings')
-        found[name] = pairs
+        if pairs is not None:
+            found[name] = {key: _tag_value(name, pairs, key) for key in pairs}
     return found
+
+
+def _tag_value(name: str, pairs: dict[str, Any], key: str) -> str:
+    value = optional(pairs, key, str) or ""
+    if not _KEY.fullmatch(key):
+        complaint = "Key name should start and end with a letter or a digit"
+    elif name == "labels" and value and not re.fullmatch(_WORD, value):
+        complaint = "Should contain only allowed symbols"
+    elif len(value) > _MAX_ANNOTATION_LENGTH:
+        complaint = f"size must be between 0 and {_MAX_ANNOTATION_LENGTH}"
+    else:
+        return value
+    raise invalid_field(f"{name}[{key}]", complaint)

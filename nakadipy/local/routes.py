@@ -40,7 +40,7 @@ def _route(method: str, shape: str) -> Callable[[_Route], _Route]:
 
 @_route("GET", "health")
 def _health(broker: Broker, request: Request) -> Answer:
-    return Response(200, "OK")
+    return Response(200, b"OK", {"Content-Type": "text/plain"})
 
 
 @_route("GET", "event-types")
@@ -127,6 +127,8 @@ def _get_subscription(broker: Broker, request: Request, subscription_id: str) ->
 def _list_subscriptions(broker: Broker, request: Request) -> Answer:
     names = ("event_type", "reader", "owning_application", "show_status")
     filters = [pair for name in names for pair in request.query_pairs if pair[0] == name]
+    if ":" not in request.query.get("reader", ":"):
+        raise ProblemError(400, "Authorization format is incorrect. Should be data_type:value")
     offset, limit = integer(request.query, "offset", 0), integer(request.query, "limit", 20)
     with broker.changed:
         stored = [subscription.definition for subscription in broker.subscriptions()]

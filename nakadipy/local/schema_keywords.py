@@ -1,22 +1,22 @@
 """The JSON Schema keywords that Nakadi treats otherwise than `jsonschema`, and its wording."""
 
-import functools
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
+from fractions import Fraction
 from typing import Any
 
-import pydantic_core
 from jsonschema import FormatChecker, ValidationError
 
 from nakadipy.local.json_text import dumps
-from nakadipy.local.problems import ProblemError
+from nakadipy.local.patterns import matcher
 from nakadipy.local.schema_documents import Schema
 
 Errors = Iterator[ValidationError]
 
-_DATE_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{0,9})?(Z|[+-]\d\d:\d\d)", re.ASCII)
+_ZONE = r"(Z|[+-](0\d|1[0-7]):[0-5]\d|[+-]18:00)"
+_DATE_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?" + _ZONE, re.ASCII)
 _JAVA_TYPES = {
     "string": "String",
     "integer": "Number",
@@ -49,18 +49,6 @@ FORMATS = FormatChecker(["email", "ipv4", "ipv6"])
 FORMATS.checks("date-time")(is_date_time)
 
 
-@functools.lru_cache(maxsize=1024)
-def matcher(pattern: str) -> Callable[[str], bool]:
-    """Like Nakadi's RE2, and unlike `re`, this engine cannot be made to backtrack for hours."""
-    try:
-        engine = pydantic_core.SchemaValidator(
-            pydantic_core.core_schema.str_schema(pattern=pattern)
-        )
-    except (pydantic_core.SchemaError, UnicodeError):
-        raise ProblemError(422, f'invalid regex pattern in the schema: "{pattern}"') from None
-    return lambda text: engine.isinstance_python(text.encode(errors="replace"))
-
-
 def _pattern(validator: Any, pattern: str, value: object, schema: Schema) -> Errors:
     if isinstance(value, str) and not matcher(pattern)(value):
         yield ValidationError(f"string [{value}] does not match pattern {pattern}")
@@ -90,11 +78,18 @@ def _required(validator: Any, names: list[str], value: object, schema: Schema) -
             yield ValidationError(f"required key [{name}] not found")
 
 
+def _multiple_of(validator: Any, step: float, value: Any, schema: Schema) -> Errors:
+    # In decimal, or 19.99 would not be a multiple of 0.01.
+    if type(value) in (int, float) and Fraction(str(value)) % Fraction(str(step)):
+        yield ValidationError(f"{value} is not a multiple of {step}")
+
+
 KEYWORDS: dict[str, Callable[..., Errors]] = {
     "pattern": _pattern,
     "patternProperties": _pattern_properties,
     "additionalProperties": _additional_properties,
     "required": _required,
+    "multipleOf": _multiple_of,
 }
 
 

@@ -9,10 +9,15 @@ import jsonschema
 from nakadipy.local import schema_documents as documents
 from nakadipy.local import schema_keywords as keywords
 from nakadipy.local.json_text import read_document
+from nakadipy.local.patterns import matcher
 from nakadipy.local.problems import ProblemError
 from nakadipy.local.schema_documents import Schema
 
-_LATER_DRAFTS = {"draft-06": jsonschema.Draft6Validator, "draft-07": jsonschema.Draft7Validator}
+_DRAFTS = {
+    "draft-04": jsonschema.Draft4Validator,
+    "draft-06": jsonschema.Draft6Validator,
+    "draft-07": jsonschema.Draft7Validator,
+}
 _IN_COMPATIBLE_MODE = {*jsonschema.Draft4Validator.META_SCHEMA["properties"], "$ref", "format"} - {
     "not",
     "additionalItems",
@@ -33,6 +38,7 @@ class EventSchema:
         parts = _checked_parts(own, draft)
         _check_against_event_type(own, parts, definition)
         self._root = documents.effective(own, definition)
+        draft = _draft(self._root)  # a data event's wrapper hides the `$schema` from Nakadi
         for part in _checked_parts(self._root, draft):
             # These would hand the part to another of the library's validators, or rebase it.
             for keyword in ("$schema", "id", "$id"):
@@ -89,8 +95,15 @@ def _depth(document: object) -> int:
 
 
 def _draft(schema: Schema) -> Any:
-    named = (draft for name, draft in _LATER_DRAFTS.items() if name in str(schema.get("$schema")))
-    return next(named, jsonschema.Draft4Validator)
+    if "$schema" not in schema:
+        return jsonschema.Draft4Validator
+    url = str(schema["$schema"])
+    for name, draft in _DRAFTS.items():
+        if url.startswith(f"http://json-schema.org/{name}/schema"):
+            return draft
+    raise ProblemError(
+        422, f"could not determine schema version: no meta-schema is known with URL [{url}]"
+    )
 
 
 def _checked_parts(root: Schema, draft: Any) -> list[Schema]:
@@ -121,7 +134,7 @@ def _check_form(schema: Schema, draft: Any) -> None:
 
 def _check_patterns(schema: Schema) -> None:
     for pattern in (schema.get("pattern", ""), *schema.get("patternProperties", ())):
-        keywords.matcher(pattern)
+        matcher(pattern)
 
 
 def _check_against_event_type(own: Schema, parts: list[Schema], definition: Schema) -> None:

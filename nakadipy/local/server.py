@@ -6,14 +6,13 @@ import socket
 import socketserver
 import threading
 import time
-import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
-from nakadipy.local.bodies import decode_body, read_body
+from nakadipy.local.bodies import StreamBody, decode_body, read_body
 from nakadipy.local.broker import Broker
 from nakadipy.local.json_text import dumps
 from nakadipy.local.messages import Request, Response
@@ -24,8 +23,9 @@ from nakadipy.local.routes import Answer, answer
 _CHECK_SECS = 0.1
 _EXPIRY_SECS = 10
 _DRAIN_SECS = 2
+_FIRST_LINE_SECS = 0.01
+"""Nakadi takes about this long, and pyNakadi misses a line that comes with the headers."""
 _IDLE_CONNECTION_SECS = 120
-_GZIP_WINDOW_BITS = 31
 
 
 class Server(socketserver.ThreadingTCPServer):
@@ -134,7 +134,8 @@ class _Exchange(BaseHTTPRequestHandler):
             pass
 
     def _respond(self, response: Response, flow_id: str) -> None:
-        body = b"" if response.body is None else dumps(response.body).encode()
+        body = b"" if response.body is None else response.body
+        body = body if isinstance(body, bytes) else dumps(body).encode()
         headers = {"Content-Type": "application/json"} if body else {}
         if response.status != HTTPStatus.NO_CONTENT:
             headers["Content-Length"] = str(len(body))
@@ -149,27 +150,25 @@ class _Exchange(BaseHTTPRequestHandler):
         return "\r\n".join([*lines, "", ""]).encode("latin-1")
 
     def _stream(self, stream: OpenStream, flow_id: str) -> None:
-        self.close_connection = True
         headers = {
             "Content-Type": "application/x-json-stream",
             "X-Nakadi-StreamId": stream.id,
             "Transfer-Encoding": "chunked",
         }
-        deflater = None
-        if "gzip" in self.headers.get("Accept-Encoding", "").lower():
+        body = StreamBody(gzipped="gzip" in self.headers.get("Accept-Encoding", "").lower())
+        if body.gzipped:
             headers["Content-Encoding"] = "gzip"
-            deflater = zlib.compressobj(1, wbits=_GZIP_WINDOW_BITS)
         try:
             self._send(self._head(200, flow_id, headers), stream)
+            time.sleep(_FIRST_LINE_SECS)
             while (lines := stream.next_lines(_CHECK_SECS)) is not None:
                 if self._client_left():
-                    return
-                if lines and deflater:
-                    lines = deflater.compress(lines) + deflater.flush(zlib.Z_SYNC_FLUSH)
-                self._send(_chunk(lines), stream)
-            self._send(_chunk(deflater.flush() if deflater else b"") + b"0\r\n\r\n", stream)
+                    raise ConnectionAbortedError
+                self._send(body.chunk(lines), stream)
+            self._send(body.end(), stream)
         finally:
             stream.disconnected()
+        self.connection.settimeout(self.timeout)
 
     def _send(self, data: bytes, stream: OpenStream) -> None:
         """A client may pause for as long as its stream lives, but no longer."""
@@ -195,7 +194,3 @@ def _log_failure(error: Exception, flow_id: str) -> None:
 
     log = structlog.get_logger("nakadipy.local")
     log.error("the embedded Nakadi failed", error=repr(error), flow_id=flow_id)
-
-
-def _chunk(data: bytes) -> bytes:
-    return b"%x\r\n%b\r\n" % (len(data), data) if data else b""

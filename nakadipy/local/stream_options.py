@@ -9,6 +9,7 @@ from nakadipy.local.problems import ProblemError, optional, required
 
 _MAX_COMMIT_TIMEOUT = 60
 _MAX_STREAM_TIMEOUT = 4200
+_LONGS = ("batch_timespan", "stream_limit", "stream_timeout", "commit_timeout")
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,6 @@ def integer(fields: dict[str, Any], name: str, default: int) -> int:
         number = default if value is None else int(value)
     except (ValueError, TypeError, OverflowError):
         raise ProblemError(400, f"{name} must be a whole number") from None
-    if abs(number) >= 2**63:
+    if abs(number) >= (2**63 if name in _LONGS else 2**31):
         raise ProblemError(400, f"{name} is out of range")
     return number

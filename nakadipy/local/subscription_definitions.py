@@ -1,5 +1,6 @@
 """What a subscription is created from, what may change later, and how they are listed."""
 
+import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -12,6 +13,7 @@ from nakadipy.local.problems import (
     choice,
     invalid_field,
     optional,
+    refuse_nulls,
     required,
     strings,
 )
@@ -30,6 +32,7 @@ _MAX_PAGE = 1000
 
 
 def parse(request: dict[str, Any]) -> Definition:
+    refuse_nulls(request, "consumer_group", "read_from")
     group = optional(request, "consumer_group", str)
     required(request, "event_types", list)
     definition = {
@@ -49,6 +52,11 @@ def parse(request: dict[str, Any]) -> Definition:
     return definition | resource_fields.tags(request)
 
 
+def created(wanted: Definition, now: str) -> Definition:
+    added = {"id": str(uuid.uuid4()), "created_at": now, "updated_at": now}
+    return {"annotations": {}, "labels": {}, **wanted, **added}
+
+
 def is_same(one: Definition, other: Definition) -> bool:
     return all(one[name] == other[name] for name in _IDENTITY)
 
@@ -61,13 +69,16 @@ def updated(old: Definition, new: Definition, now: str) -> Definition:
 
 
 def cursors_in(items: list[Any], field: str, *more: str) -> list[dict[str, str]]:
-    return [
-        {
-            name: required(item, name, str, within=f"{field}[{index}].")
-            for name in ("partition", "offset", "event_type", *more)
-        }
-        for index, item in enumerate(items)
-    ]
+    names = ("partition", "offset", "event_type", *more)
+    return [_cursor(item, names, f"{field}[{index}].") for index, item in enumerate(items)]
+
+
+def _cursor(item: object, names: Sequence[str], within: str) -> dict[str, str]:
+    cursor = {name: required(item, name, str, within=within) for name in names}
+    for name in ("partition", "offset"):
+        if not cursor[name]:
+            raise invalid_field(within + name, f"cursor {name} cannot be empty")
+    return cursor
 
 
 def offsets_of(cursors: Sequence[Mapping[str, str]]) -> dict[PartitionKey, str]:

@@ -96,7 +96,9 @@ def test_38_a_bad_commit_says_what_is_wrong(api):
 
 def test_39_a_cursor_of_another_stream_spoils_the_whole_commit(api):
     subscription = api.prepare(0, 0)
-    a, b = subscription.open(), subscription.open()
+    a = subscription.open()
+    subscription.wait_for_shares({a: 2})
+    b = subscription.open()
     subscription.wait_for_shares({a: 1, b: 1})
     subscription.event_type.add(1, 1)
     status, detail = problem(a.commit(a.batch().cursor, b.batch().cursor))

@@ -73,8 +73,14 @@ def test_47_a_stream_gets_just_the_partitions_that_it_names(api):
 
 def test_48_automatic_streams_share_what_is_not_named(api):
     subscription = api.prepare(*NONE_EACH)
-    a, b = subscription.open(), subscription.open()
-    six, seven = subscription.open(["6"]), subscription.open(["7"])
+    # One at a time: Nakadi can miss a change that comes on the heels of another.
+    a = subscription.open()
+    subscription.wait_for_shares({a: 8})
+    b = subscription.open()
+    subscription.wait_for_shares({a: 4, b: 4})
+    six = subscription.open(["6"])
+    subscription.wait_for_shares({six: 1})
+    seven = subscription.open(["7"])
     subscription.wait_for_shares({a: 3, b: 3, six: 1, seven: 1})
     subscription.event_type.add(*ONE_EACH)
     assert consume(a, 3) | consume(b, 3) == EIGHT - {"6", "7"}

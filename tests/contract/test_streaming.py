@@ -140,3 +140,7 @@ def test_14_the_server_commits_past_events_that_it_hid(api):
 def test_a_request_without_a_flow_id_is_given_one(api):
     flow_id = api.call("GET", f"/subscriptions/{uuid.uuid4()}").headers["X-Flow-Id"]
     assert re.fullmatch(r"[0-9A-Za-z]{24}", flow_id)
+
+
+def test_a_stream_does_not_announce_the_end_of_its_connection(api):
+    assert "Connection" not in api.prepare(0).open().response.headers

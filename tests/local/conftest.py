@@ -6,12 +6,20 @@ import pytest
 import requests
 
 
+def lines_of(response):
+    """`iter_lines` would wait for the end of a chunk, which comes only with the next one."""
+    unfinished = b""
+    while chunk := response.raw.read1(65536, decode_content=True):
+        *whole, unfinished = (unfinished + chunk).split(b"\n")
+        yield from whole
+
+
 class Stream:
     def __init__(self, api, subscription, response):
         assert response.status_code == 200, response.text
         self.api, self.subscription, self.response = api, subscription, response
         self.id = response.headers["X-Nakadi-StreamId"]
-        self.raw_lines = response.iter_lines(chunk_size=None)
+        self.raw_lines = lines_of(response)
 
     def line(self):
         raw = next(self.raw_lines, None)

@@ -4,6 +4,7 @@ from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 
 import pytest
 import requests
+import urllib3
 
 from nakadipy import NakadiError, SettingsError
 from tests.support.waiting import wait_until
@@ -20,7 +21,7 @@ def test_a_cut_stream_has_no_proper_end(api, nakadi):
     stream = api.open(api.prepare(1))
     stream.batch()
     assert nakadi.faults.cut_streams() == 1
-    with pytest.raises(requests.exceptions.ChunkedEncodingError):
+    with pytest.raises(urllib3.exceptions.ProtocolError):
         stream.line()
 
 
@@ -194,6 +195,8 @@ def test_a_lone_stream_that_misses_the_hand_over_is_closed(api, nakadi):
         ("fail_connects", {"times": 0}, "times must be 1 or more"),
         ("fail_commits", {"times": True}, "times must be 1 or more"),
         ("fail_commits", {"stored": "no"}, "stored must be True or False"),
+        ("fail_publishes", {"status": 200}, "status must be an HTTP error status"),
+        ("fail_publishes", {"every": 0}, "every must be 1 or more"),
         ("delay_commits", {"seconds": -1}, "seconds must be a number"),
         ("delay_commits", {"seconds": math.nan}, "seconds must be a number"),
         ("delay_commits", {"seconds": "1"}, "seconds must be a number"),

@@ -34,60 +34,6 @@ def used_partitions(api):
     return [p["partition"] for p in partitions if p["newest_available_offset"] != "001-0001--1"]
 
 
-def test_an_event_types_life(api, nakadi):
-    assert (create(api).status_code, create(api).status_code) == (201, 409)
-    assert api.call("GET", "/event-types/e").json()["partition_strategy"] == "random"
-    assert [item["name"] for item in api.call("GET", "/event-types").json()] == ["e"]
-    assert api.call("GET", "/event-types/e/partitions/0").json() == {
-        "partition": "0",
-        "oldest_available_offset": "001-0001-000000000000000000",
-        "newest_available_offset": "001-0001--1",
-    }
-    subscription = nakadi.subscribe("e")
-    assert api.call("DELETE", "/event-types/e").status_code == 409
-    api.call("DELETE", f"/subscriptions/{subscription}")
-    assert api.call("DELETE", "/event-types/e").status_code == 200
-    assert api.call("GET", "/event-types/e").json()["detail"] == 'EventType "e" does not exist.'
-
-
-@pytest.mark.parametrize(
-    ("fields", "status"),
-    [
-        ({"name": "1st"}, 422),
-        ({"name": None}, 422),
-        ({"name": 5}, 400),
-        ({"category": "business"}, 422),
-        ({"category": "gossip"}, 400),
-        ({"partition_strategy": "hash"}, 422),
-        ({"schema": {"type": "json_schema", "schema": "{"}}, 422),
-    ],
-)
-def test_a_bad_event_type_is_refused(api, fields, status):
-    assert create(api, **fields).status_code == status
-
-
-def test_creating_a_subscription_is_idempotent_and_end_is_fixed_by_the_first_stream(api):
-    create(api)
-    wanted = {"owning_application": "shop", "event_types": ["e"]}
-    new = api.call("POST", "/subscriptions", json=wanted)
-    again = api.call("POST", "/subscriptions", json=wanted | {"read_from": "begin"})
-    assert (new.status_code, again.status_code, again.json()) == (201, 200, new.json())
-    assert api.call("GET", new.headers["Location"]).json()["read_from"] == "end"
-    publish(api, [{"n": 0}])
-    stream = api.open(new.json()["id"])
-    publish(api, [{"n": 1}])
-    assert stream.batch()["events"] == [{"n": 1}]
-
-
-def test_a_subscription_can_start_from_cursors(api):
-    api.prepare(5)
-    wanted = {"owning_application": "shop", "event_types": ["e"], "read_from": "cursors"}
-    assert api.call("POST", "/subscriptions", json=wanted).status_code == 422
-    wanted["initial_cursors"] = [{"event_type": "e", "partition": "0", "offset": "2"}]
-    subscription = api.call("POST", "/subscriptions", json=wanted).json()["id"]
-    assert api.open(subscription).batch()["events"] == [{"n": 3}]
-
-
 def test_enrichment_touches_only_the_metadata(api, nakadi):
     create(api, **BUSINESS)
     body = b'[{"a": 1.50, "metadata": %b, "z": "\\u00e9"}]' % json.dumps(META).encode()
@@ -123,27 +69,6 @@ def test_keys_hash_as_they_do_in_java(api, keys, partition):
     assert used_partitions(api) == [partition]
 
 
-def test_a_producer_may_choose_the_partition(api):
-    create(api, 4, partition_strategy="user_defined", **BUSINESS)
-    (item,) = publish(api, [{"metadata": META | {"partition": "99"}}]).json()
-    assert (item["publishing_status"], item["step"]) == ("failed", "partitioning")
-    publish(api, [{"metadata": META | {"partition": "2"}}])
-    assert used_partitions(api) == ["2"]
-
-
-def test_one_event_too_large_stores_nothing(api):
-    create(api)
-    largest, too_large = (b'{"a":"%b"}' % (b"x" * (size - 8)) for size in (999_000, 999_001))
-    reply = publish(api, b"[%b,%b,{}]" % (largest, too_large))
-    assert reply.status_code == 422
-    assert [(i["publishing_status"], i["step"], i["detail"]) for i in reply.json()] == [
-        ("aborted", "validating", ""),
-        ("failed", "validating", "Event too large: 999001 bytes, max size is 999000 bytes"),
-        ("aborted", "none", ""),
-    ]
-    assert used_partitions(api) == []
-
-
 @pytest.mark.parametrize(
     "body",
     [b"", b"{}", b"[1]", b"[{}", b"[{}]x", b'[{"a":1,"a":2}]', b'[{"a":NaN}]', b"[\xff]"],
@@ -166,3 +91,34 @@ def test_bodies_may_be_gzipped_and_chunked_but_not_endless(api):
     assert publish(api, b"[{}]", **options).status_code == 400
     assert publish(api, gzip.compress(b" " * 70_000_000, 1), **options).status_code == 413
     assert publish(api, b"[" * 100_000).status_code == 400
+
+
+def test_stored_events_are_listed_in_the_order_of_publishing(nakadi):
+    nakadi.create_event_type("e", partitions=8)
+    events = [{"n": n} for n in range(100)]
+    nakadi.publish("e", events[:60])
+    nakadi.publish("e", events[60:])
+    assert nakadi.events("e") == events
+
+
+@pytest.mark.parametrize(("stored", "kept"), [(False, [0, 1, 3]), (True, [0, 1, 2, 3])])
+def test_a_publish_can_be_made_to_fail_in_part(api, nakadi, stored, kept):
+    create(api, **BUSINESS)
+    nakadi.faults.fail_publishes(every=3, stored=stored)
+    reply = publish(api, [{"n": n, "metadata": META} for n in range(4)])
+    item = {"step": "publishing", "eid": META["eid"], "partition": "0"}
+    submitted = item | {"publishing_status": "submitted", "detail": ""}
+    failed = item | {"publishing_status": "failed", "detail": "timed out"}
+    assert (reply.status_code, reply.json()) == (207, [submitted, submitted, failed, submitted])
+    assert [event["n"] for event in nakadi.events("e")] == kept
+    assert publish(api, [{"metadata": META}] * 4).status_code == 200
+
+
+def test_publishes_can_be_refused_until_cleared_but_never_the_tests_own(api, nakadi):
+    create(api)
+    nakadi.faults.fail_publishes(503, times=None)
+    assert [publish(api, [{"n": 1}]).status_code for _ in range(2)] == [503, 503]
+    nakadi.publish("e", [{"n": 2}])
+    nakadi.faults.clear()
+    publish(api, [{"n": 3}])
+    assert nakadi.events("e") == [{"n": 2}, {"n": 3}]

@@ -1,5 +1,3 @@
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
 from nakadipy import NakadiError, SettingsError
@@ -39,24 +37,6 @@ def test_a_reset_to_the_beginning_closes_the_stream_and_replays(api, nakadi):
     assert api.open(subscription).summary() == (0, 1, STARTED)
 
 
-def test_a_reset_waits_for_commits_and_then_overwrites_them(api):
-    subscription = api.prepare(1, 0)
-    stream = api.open(subscription)
-    stream.batch()
-    with ThreadPoolExecutor() as pool:
-        answer = pool.submit(reset, api, subscription, cursor("begin"))
-        assert stream.summary() == (0, 0, RESETTING)
-        refusals = reset(api, subscription, cursor("BEGIN")), api.try_open(subscription)
-        assert [(refusal.status_code, refusal.json()["detail"]) for refusal in refusals] == [
-            (409, "Cursors reset is already in progress for provided subscription"),
-            (409, "Resetting subscription cursors request is still in progress"),
-        ]
-        assert not answer.done()
-        assert stream.commit(0).status_code == 204
-        assert answer.result(20).status_code == 204
-    assert api.offsets(subscription) == [NOTHING, NOTHING]
-
-
 def test_a_reset_outwaits_a_stream_whose_client_has_gone(api, nakadi):
     subscription = api.prepare(3)
     api.open(subscription, commit_timeout=1).batch()
@@ -83,7 +63,7 @@ def test_an_empty_reset_pins_the_end_and_leaves_streams_alone(api, nakadi):
         (cursor(offset(1)), "is unavailable"),
         (cursor("soon"), "invalid offset soon for partition 0"),
         (cursor("BEGIN", partition="7"), "non existing partition 7"),
-        (cursor("BEGIN", event_type="x"), "Event type does not belong to subscription: [x]"),
+        (cursor("BEGIN", event_type="x"), 'EventType "x" does not exist.'),
         (cursor(None), 'Field "items[1].offset" must not be null'),
     ],
 )
