@@ -1,6 +1,7 @@
 """An open stream as batches."""
 
 import re
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Self, TypeVar, overload
@@ -20,6 +21,7 @@ from nakadipy.text import printable
 T = TypeVar("T")
 
 _MAX_NOTE_CHARS = 500
+_STRAGGLERS_SECS = 0.3
 # Only at the start of the line: further on, the same text could belong to an event.
 _LEADING_CURSOR = re.compile(rb'\s*\{\s*"cursor"\s*:\s*(\{[^{}]{1,4096}\})')
 
@@ -53,8 +55,9 @@ _decode_line = msgspec.json.Decoder(_Line).decode
 def read_batches(
     stream: ByteStream, line_limit: int, log: FilteringBoundLogger
 ) -> Iterator[Batch | UnparsableBatchError]:
-    """Every line up to a closing one. Keep-alives have no events, and a bad line is its error."""
-    for line in split_lines(stream, line_limit):
+    """Every line until the stream closes. Keep-alives have no events; a bad line is its error."""
+    lines = split_lines(stream, line_limit)
+    for line in lines:
         batch = parse_line(line)
         if not isinstance(batch, Batch) or batch.note is None:
             yield batch
@@ -67,9 +70,29 @@ def read_batches(
                 note=batch.note,
             )
         yield batch
-        # Nakadi now waits in silence for the last commits, so reading on would waste that chance.
         if closing_reason(batch.note):
+            yield from map(parse_line, _stragglers(stream, lines, line_limit))
             return
+
+
+def _stragglers(stream: ByteStream, lines: Iterator[bytes], max_bytes: int) -> list[bytes]:
+    """Nakadi may send a few batches just after its closing line, and holds the slot for them.
+
+    Then it waits in silence for the last commits, so reading to the end would waste that chance.
+    """
+    timer = threading.Timer(_STRAGGLERS_SECS, stream.interrupt)
+    timer.name, timer.daemon = "nakadipy-stragglers", True
+    timer.start()
+    found: list[bytes] = []
+    try:
+        with suppress(ConnectionFailedError):
+            while max_bytes > 0 and (line := next(lines, None)):
+                found.append(line)
+                max_bytes -= len(line)
+    finally:
+        timer.cancel()
+        timer.join()
+    return found
 
 
 def parse_line(line: bytes) -> Batch | UnparsableBatchError:

@@ -3,10 +3,13 @@
 from collections import Counter
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
-from nakadipy.connector.batches import Batch
 from nakadipy.connector.notes import closing_reason
 from nakadipy.model import StreamParameters
+
+if TYPE_CHECKING:
+    from nakadipy.connector.batches import Batch
 
 _QUIET_PROOF_SECS = 0.5
 _LONG_LIFE_SECS = 60.0
@@ -61,13 +64,14 @@ class StreamHistory:
     def __init__(self, parameters: StreamParameters, now: float) -> None:
         self._parameters = parameters
         self._opened_at = now
-        self._last_note: str | None = None
+        self.closing_note: str | None = None
         self._events = 0
         self._keep_alives_in_a_row: Counter[tuple[str, str]] = Counter()
 
-    def record(self, batch: Batch) -> None:
+    def record(self, batch: "Batch") -> None:
         key = (batch.cursor.event_type, batch.cursor.partition)
-        self._last_note = batch.note
+        if batch.note and closing_reason(batch.note):
+            self.closing_note = batch.note
         if batch.raw_events:
             self._events += len(batch.raw_events)
             self._keep_alives_in_a_row[key] = 0
@@ -76,8 +80,8 @@ class StreamHistory:
 
     def explain_end(self) -> Ending:
         """For a stream whose lines ran out. Nakadi ends one in the same way after an error."""
-        if announced := closing_reason(self._last_note):
-            return Ending(Reason(announced), self._last_note)
+        if announced := closing_reason(self.closing_note):
+            return Ending(Reason(announced), self.closing_note)
         if 0 < (self._parameters.stream_limit or 0) <= self._events:
             return Ending(Reason.STREAM_LIMIT)
         quiet = min(self._keep_alives_in_a_row.values(), default=0)

@@ -4,18 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from nakadipy.connector.batches import Batch
 from nakadipy.errors import UnparsableBatchError
 from nakadipy.model import BatchInfo
 from nakadipy.worker.ledger import Receipt
 
 if TYPE_CHECKING:
+    from nakadipy.connector.batches import Batch
     from nakadipy.worker.session import Session
 
 
 @dataclass(slots=True, eq=False)
 class Job:
-    batch: Batch
+    batch: "Batch"
     receipt: Receipt
     session: "Session"
     error: UnparsableBatchError | None = None

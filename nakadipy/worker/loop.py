@@ -167,6 +167,8 @@ class SessionLoop:
                 session.last_lines.reader_waits = False
                 self._take(line, session, history)
         # A stop interrupts the read, which then looks like a broken connection.
+        if history.closing_note:
+            ending = history.explain_end()
         if ending and not stop.requested:
             session.end(ending)
         if session.ending is None:
@@ -178,6 +180,8 @@ class SessionLoop:
     ) -> None:
         if isinstance(line, Batch):
             history.record(line)
+            if history.closing_note:
+                session.hear_closing(history.explain_end())
         if session.ending or self._context.stop.requested:
             return
         if isinstance(line, Batch):

@@ -120,7 +120,7 @@ class Session:
             (ledger.pass_over if set_aside else ledger.ask)(receipt, now)
             sooner = ledger.commit_due_at < was_due_at
             # On a dying stream, the answer also decides whether its next batch is worth starting.
-            urgent = self.ending or ledger.share_of_time_left(now) < _URGENT_SHARE_OF_TIME
+            urgent = self._is_dying or ledger.share_of_time_left(now) < _URGENT_SHARE_OF_TIME
         if urgent or not self._in_background:
             self.flush()
         elif sooner:
@@ -129,7 +129,7 @@ class Session:
     @property
     def commit_due_at(self) -> float:
         due_at = self.ledger.commit_due_at if self.takes_commits else math.inf
-        return 0 if self.ending and due_at < math.inf else due_at
+        return 0 if self._is_dying and due_at < math.inf else due_at
 
     def flush(self) -> None:
         """Commit all that has been asked for, in one request."""
@@ -170,6 +170,13 @@ class Session:
         self.last_lines.reader_waits = True
         return self.ending is None or self.last_lines.begin()
 
+    def hear_closing(self, ending: Ending) -> None:
+        """Nakadi has announced the end. If it still takes commits, a few batches may follow."""
+        if ending.reason in TAKES_NO_COMMITS:
+            self.end(ending)
+        self.ledger.closing = True
+        self._context.commit_wanted.set()
+
     def end(self, ending: Ending) -> None:
         """Record that no more batches come. The first reason given is the one that is kept."""
         with self._lock:
@@ -202,6 +209,10 @@ class Session:
     def hang_up(self) -> None:
         self.last_lines.close()
         self.stream.close()
+
+    @property
+    def _is_dying(self) -> bool:
+        return self.ending is not None or self.ledger.closing
 
     def _retry_deadline(self) -> float:
         return self.ledger.deadline if self.takes_commits else 0

@@ -27,6 +27,7 @@ from tests.support.scripted import (
 )
 from tests.support.waiting import failure_of, wait_until
 
+CONTINUE = AfterBatchAction.CONTINUE
 NO_SLOT = problem(409, "No free slots for streaming available")
 
 
@@ -159,6 +160,15 @@ def test_a_routine_end_is_followed_by_a_quiet_reconnect(server, start, logs, rea
     assert server.committed == [("stream-1", "1"), ("stream-2", "2")]
     assert logs.reasons == [reason]
     assert logs.problems == []
+
+
+def test_batches_that_follow_the_closing_line_are_committed_too(server, start, logs):
+    """Nakadi sends them when a commit arrives just as the stream times out."""
+    closing = line(1, [], note="Stream timeout reached")
+    server.streams.answer(stream(line(1), closing, line(2), line(3)))
+    start(Recorder(CONTINUE, lambda info: time.sleep(0.5) or CONTINUE))
+    server.streams.wait_for(2)
+    assert (server.reached, logs.reasons) == ([("stream-1", "3")], ["stream_timeout"])
 
 
 @pytest.mark.parametrize("reason", ["stream_timeout", "stream_limit", "keep_alive_limit"])
