@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         ReadsStream,
     )
     from nakadipy.connector.envelopes import business_event, data_change_event
+    from nakadipy.connector.oauth import OAuthToken
     from nakadipy.connector.publisher import Publisher
     from nakadipy.dead_letters import (
         DeadLetter,
@@ -58,7 +59,8 @@ if TYPE_CHECKING:
         UnauthorizedError,
         UnparsableBatchError,
     )
-    from nakadipy.metrics import Metrics
+    from nakadipy.health import Health, State
+    from nakadipy.metrics import Lag, Metrics, Timings
     from nakadipy.model import (
         AfterBatchAction,
         BatchInfo,
@@ -93,10 +95,12 @@ else:
         "model",
         "resources",
         "metrics",
+        "health",
         "settings",
         "tokens",
         "connector",
         "connector.envelopes",
+        "connector.oauth",
         "connector.publisher",
         "dead_letters",
         "worker.handler",
@@ -136,9 +140,11 @@ __all__ = [
     "ForbiddenError",
     "Handler",
     "HandlerError",
+    "Health",
     "HttpConnector",
     "InvalidResponseError",
     "InvalidTokenError",
+    "Lag",
     "LineTooLongError",
     "Metrics",
     "NakadiClient",
@@ -146,6 +152,7 @@ __all__ = [
     "NakadiError",
     "NoEventTypeError",
     "NoSubscriptionError",
+    "OAuthToken",
     "OffsetUnavailableError",
     "PartitionId",
     "PartitionInfo",
@@ -165,6 +172,7 @@ __all__ = [
     "ServerError",
     "Settings",
     "SettingsError",
+    "State",
     "StreamGoneError",
     "StreamId",
     "StreamInfo",
@@ -173,6 +181,7 @@ __all__ = [
     "StreamSilentError",
     "Subscription",
     "SubscriptionId",
+    "Timings",
     "Token",
     "TokenError",
     "TokenUnavailableError",

@@ -2,13 +2,14 @@
 
 import asyncio
 import functools
+import math
 import queue
 import threading
 from collections.abc import Callable, Sequence
 from concurrent import futures
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 from uuid import UUID
 
 import structlog
@@ -16,6 +17,7 @@ import structlog
 from nakadipy.connector import HttpConnector, NakadiConnector
 from nakadipy.dead_letters.choosing import SinkLike, choose_sink, try_sink
 from nakadipy.errors import SettingsError
+from nakadipy.health import Health
 from nakadipy.metrics import Metrics
 from nakadipy.model import SubscriptionId
 from nakadipy.settings import SettingsGroup
@@ -26,13 +28,18 @@ from nakadipy.tokens import TokenProvider
 from nakadipy.worker.catch_up import CatchUp
 from nakadipy.worker.concurrent import ConcurrentWorker
 from nakadipy.worker.context import Context, running_for
-from nakadipy.worker.event_loop import EventLoop
+from nakadipy.worker.event_loop import EventLoop, LoopClosed
 from nakadipy.worker.handler import HandlerLike, handler_source
+from nakadipy.worker.lag import LagPoller
 from nakadipy.worker.loop import SessionLoop
 from nakadipy.worker.runner import Runner
 from nakadipy.worker.sequential import SequentialWorker
 from nakadipy.worker.setting_aside import SetAside
+from nakadipy.worker.status import health_of
 from nakadipy.worker.tracebacks import traceback_field
+
+if TYPE_CHECKING:
+    from prometheus_client import CollectorRegistry
 
 
 class NakadiClient:
@@ -42,6 +49,7 @@ class NakadiClient:
     `handler_factory`, or a class in place of `handler`, is called once on each handler thread.
     `event_class` is what a plain function's events are decoded as.
     `dead_letter_sink` gets the dead letters, in place of a file or an event type.
+    `registry` is a Prometheus registry to show the metrics in, with `name` as their `client` label.
     """
 
     def __init__(
@@ -55,6 +63,8 @@ class NakadiClient:
         handler_factory: Callable[[], HandlerLike] | None = None,
         event_class: Any = None,
         dead_letter_sink: SinkLike | None = None,
+        registry: "CollectorRegistry | None" = None,
+        name: str | None = None,
     ) -> None:
         source = handler_source(handler, handler_factory, event_class)
         self._own_connector: HttpConnector | None = None
@@ -81,6 +91,11 @@ class NakadiClient:
         runner = Runner(context, source, self._event_loop, set_aside, CatchUp(context))
         worker = ConcurrentWorker if self.settings.use_concurrent_worker else SequentialWorker
         self._loop = SessionLoop(context, worker(runner))
+        self._lag = LagPoller(context, lambda: self._loop.session)
+        self.name = name
+        self._registry = registry
+        self._on_show = ExitStack()
+        self._stop_asked = False
         self._thread = threading.Thread(target=self._consume, name="nakadipy-worker", daemon=False)
         self._ended: futures.Future[None] = futures.Future()
         self._ended.set_running_or_notify_cancel()  # so that no waiter can cancel it
@@ -103,11 +118,21 @@ class NakadiClient:
         """Consume on another thread."""
         if self._thread.ident is not None:
             raise RuntimeError("a NakadiClient runs only once; create a new one")
+        port = self.settings.metrics_port
+        if port or self._registry is not None:
+            from nakadipy.monitoring.outlets import show  # the Prometheus library is slow to load
+
+            address = (self.settings.metrics_host, port) if port else None
+            self._on_show = show(self, address, self._registry)
+            self._lag.want(math.inf)
         self._thread.start()
 
     def stop(self) -> None:
         """Ask for a stop, from any thread. Running batches are finished and committed first."""
+        self._stop_asked = True
         self._context.stop.request()
+        if self._error is not None:
+            self._on_show.close()
 
     def join(self, timeout: float | None = None) -> bool:
         """Wait for the end, and raise what caused it, if anything. False means it still runs."""
@@ -147,12 +172,29 @@ class NakadiClient:
         return SubscriptionId(str(given)) if given else self._loop.opener.subscription_id
 
     def metrics(self) -> Metrics:
+        """A snapshot. The first call starts the polling that gives later ones their `lag`."""
+        if self.is_running:
+            self._lag.want()
         # The totals first, so that an event committed meanwhile cannot be counted as held too.
         totals = self._context.tally.snapshot()
         if (session := self._loop.session) is None:
             return totals
         ledger = session.ledger
-        return replace(totals, uncommitted_events=ledger.uncommitted, held_events=ledger.held)
+        return replace(
+            totals,
+            uncommitted_events=ledger.uncommitted,
+            held_events=ledger.held,
+            uncommitted_age_secs=session.uncommitted_age(),
+            lag=self._lag.latest(),
+        )
+
+    def health(self) -> Health:
+        failure = self._error or self._context.failure
+        if failure is None and self._event_loop.has_died:
+            failure = LoopClosed()
+        return health_of(
+            self._context, self._loop.session, ended=self._ended.done(), failure=failure
+        )
 
     def __enter__(self) -> Self:
         self.start()
@@ -188,6 +230,7 @@ class NakadiClient:
             with ExitStack() as cleanup:
                 cleanup.callback(self._event_loop.close)
                 cleanup.callback(self._loop.close)
+                cleanup.callback(self._lag.close)
                 if self._own_connector is not None:
                     cleanup.callback(self._own_connector.close)
                 try_sink(self._sink, self._context.log)
@@ -201,9 +244,11 @@ class NakadiClient:
                 **traceback_field(error),
             )
         else:
-            committed = self.metrics().committed_events
+            committed = self._context.tally.snapshot().committed_events
             self._context.log.info("client stopped", committed_events=committed)
         finally:
+            if self._error is None or self._stop_asked:  # else probes should get to see the failure
+                self._on_show.close()
             self._ended.set_result(None)
 
 

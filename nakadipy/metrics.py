@@ -1,9 +1,30 @@
 """What a client has done so far."""
 
+import bisect
+import math
 import threading
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+_BOUNDS_SECS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, math.inf)
+
+
+@dataclass(frozen=True, slots=True)
+class Timings:
+    count: int = 0
+    total_secs: float = 0
+    buckets: Mapping[float, int] = field(default_factory=dict)
+    """How many took at most that many seconds."""
+
+
+@dataclass(frozen=True, slots=True)
+class Lag:
+    """How far the commits are behind the newest event. `None` is unknown, which is not 0."""
+
+    events: int | None
+    seconds: int | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,16 +48,44 @@ class Metrics:
     skipped_events: int = 0
     dead_lettered_events: int = 0
     """A line that is not valid JSON counts as one, here and in `skipped_events`."""
+    received_bytes: int = 0
+    uncommitted_age_secs: float = 0
+    handler_time: Timings = field(default_factory=Timings)
+    commit_time: Timings = field(default_factory=Timings)
+    lag: Mapping[tuple[str, str], Lag] = field(default_factory=dict)
+    """By event type and partition, for those of the current stream, as of the last poll."""
+
+
+class Stopwatch:
+    """The running counts behind `Timings`."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._counts = [0] * len(_BOUNDS_SECS)
+        self._total_secs = 0.0
+
+    def record(self, seconds: float) -> None:
+        with self._lock:
+            self._counts[bisect.bisect_left(_BOUNDS_SECS, seconds)] += 1
+            self._total_secs += seconds
+
+    def snapshot(self) -> Timings:
+        with self._lock:
+            buckets = dict(zip(_BOUNDS_SECS, accumulate(self._counts), strict=True))
+            return Timings(buckets[math.inf], self._total_secs, buckets)
 
 
 class Tally:
     """The running counts behind `Metrics`."""
 
     def __init__(self) -> None:
-        # Only the thread that reads the stream writes these three, so they need no lock.
+        # Only the thread that reads the stream writes these four, so they need no lock.
         self.events = 0
         self.batches = 0
         self.keep_alives = 0
+        self.received_bytes = 0
+        self.handler_time = Stopwatch()
+        self.commit_time = Stopwatch()
         self.queued_batches: Callable[[], int] = lambda: 0
         self._lock = threading.Lock()
         self._set_aside: Counter[str] = Counter()
@@ -69,6 +118,9 @@ class Tally:
                 committed_events=self._committed_events,
                 commits=dict(self._commits),
                 disconnects=dict(self._disconnects),
+                received_bytes=self.received_bytes,
+                handler_time=self.handler_time.snapshot(),
+                commit_time=self.commit_time.snapshot(),
                 queued_batches=self.queued_batches(),
                 skipped_events=self._set_aside["skip"],
                 dead_lettered_events=self._set_aside["dead_letter"],

@@ -14,7 +14,14 @@ from tests.support.orders import Orders
 from tests.support.scripted import SUBSCRIPTION, ScriptedNakadi
 from tests.support.waiting import wait_until
 
-CLIENT_ARGUMENTS = {"token_provider", "event_class", "handler_factory", "dead_letter_sink"}
+CLIENT_ARGUMENTS = {
+    "token_provider",
+    "event_class",
+    "handler_factory",
+    "dead_letter_sink",
+    "registry",
+    "name",
+}
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -88,7 +95,9 @@ def start(server, worker):
 
     def start_client(handler=None, **settings):
         arguments = {name: settings.pop(name) for name in CLIENT_ARGUMENTS & settings.keys()}
-        settings = {"nakadi_host": server.url, "subscription_id": SUBSCRIPTION} | worker | settings
+        # No polling for lag, which would use up the scripted server's answers.
+        where = {"nakadi_host": server.url, "subscription_id": SUBSCRIPTION, "lag_interval_secs": 0}
+        settings = where | worker | settings
         client = NakadiClient(handler, settings=Settings(**settings), **arguments)
         clients.append(client)
         client.start()

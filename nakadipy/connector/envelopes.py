@@ -8,6 +8,8 @@ from typing import Any, Literal, NamedTuple, TypedDict, Unpack
 
 import msgspec
 
+from nakadipy.tracing import current_span_ctx
+
 _SET_BY_NAKADI = ("received_at", "version", "published_by", "event_type")
 _OPERATIONS = {"create": "C", "update": "U", "delete": "D", "snapshot": "S"}
 
@@ -68,6 +70,9 @@ def _publishable(given: dict[str, Any], *, compacted: bool) -> dict[str, Any]:
     metadata = {name: value for name, value in given.items() if value is not None}
     if "received_at" in metadata and not compacted:  # the key belonged to the type it came from
         metadata.pop("partition_compaction_key", None)
+    # A consumed event's context is its first producer's, and this is a new step of the trace.
+    if ("span_ctx" not in metadata or "received_at" in metadata) and (span := current_span_ctx()):
+        metadata["span_ctx"] = span
     for name in _SET_BY_NAKADI:
         metadata.pop(name, None)
     if "eid" not in metadata:

@@ -17,7 +17,7 @@ from nakadipy.model import (
     StreamParameters,
     Token,
 )
-from nakadipy.settings.base import ContradictionError, SettingsGroup
+from nakadipy.settings.base import ContradictionError, SettingsGroup, check_token_url
 from nakadipy.settings.fields import (
     JAVA_INT_MAX,
     Count,
@@ -150,8 +150,20 @@ class ConnectorSettings(StreamSettings):
         default=None, description="one word of printable ASCII, with no 'Bearer' before it"
     )
     access_token_path: Path | None = Field(default=None, description="the path of a file")
+    oauth_token_url: str | None = Field(
+        default=None, description="the token endpoint's http(s) URL, with no password in it"
+    )
+    oauth_client_id: Name = None
+    oauth_client_secret: SecretStr | None = Field(default=None, description="text")
+    oauth_client_secret_path: Path | None = Field(default=None, description="the path of a file")
+    oauth_scopes: Annotated[tuple[str, ...], BeforeValidator(comma_separated)] = Field(
+        default=(), description="scopes, separated by commas or spaces"
+    )
+    oauth_credentials_in_body: Switch = False
     request_timeout_secs: Seconds = 10
     max_silence_secs: Seconds | None = Field(default=None, description="seconds, above 0")
+
+    _token_url = field_validator("oauth_token_url")(check_token_url)
 
     @field_validator("nakadi_host")
     @classmethod
@@ -209,6 +221,11 @@ class WorkerSettings(SettingsGroup):
         Literal["each_batch", "background"] | None, BeforeValidator(lower_case)
     ] = Field(default=None, description="each_batch or background")
     metrics_port: int | None = Field(default=None, ge=0, le=65535, description="a port number")
+    metrics_host: str = Field(
+        default="0.0.0.0", min_length=1, description="an address to listen on"
+    )
+    lag_interval_secs: float = Field(default=15, ge=0, le=3600, description="seconds, up to 3600")
+    max_handler_secs: Seconds = 600
 
     @field_validator("dead_letter_event_type")
     @classmethod
@@ -257,14 +274,6 @@ class ClientSettings(_ConsumerSettings):
             "expected the subscription's UUID; or set both NAKADION_OWNING_APPLICATION and "
             "NAKADION_EVENT_TYPES, to find or create one"
         )
-
-    @field_validator("metrics_port")
-    @classmethod
-    def _available(cls, value: object) -> object:
-        # Ignoring it would be worse: its user counts on the health probe.
-        if value:
-            raise ContradictionError("not available in this version; unset it")
-        return value
 
 
 class HttpClientSettings(Settings, ClientSettings):

@@ -8,6 +8,8 @@ from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_at
 
 from nakadipy.connector.retries import Backoff, last_error, retry_fields
 from nakadipy.errors import EventDecodeError, HandlerError
+from nakadipy.health import State
+from nakadipy.text import printable
 from nakadipy.worker.calling import is_exit, lost_its_stream
 from nakadipy.worker.context import Context
 from nakadipy.worker.session import Session
@@ -39,7 +41,7 @@ class Attempts:
     def of_batch(self, attempt: Callable[[], T]) -> T:
         retrying = self._a_few(_ALL_ATTEMPTS_SECS)
         announce = functools.partial(self._announce, "the batch failed; retrying", False)
-        return retrying.copy(before_sleep=announce)(attempt)
+        return self._announcing(retrying.copy(before_sleep=announce), attempt)
 
     def of_event(self, attempt: Callable[[], T]) -> T:
         """Brisk, since its batch has had its time, and may hold many more such events."""
@@ -61,7 +63,13 @@ class Attempts:
             before_sleep=functools.partial(self._announce, announcement, True),
             reraise=True,
         )
-        return retrying(attempt)
+        return self._announcing(retrying, attempt)
+
+    def _announcing(self, retrying: Retrying, attempt: Callable[[], T]) -> T:
+        try:
+            return retrying(attempt)
+        finally:
+            self._context.troubles.pop(self, None)
 
     def _a_few(self, seconds: float) -> Retrying:
         limit = self._context.settings.handler_max_attempts
@@ -82,6 +90,7 @@ class Attempts:
 
     def _announce(self, announcement: str, with_traceback: bool, state: RetryCallState) -> None:
         error = last_error(state)
+        self._context.troubles[self] = State.RETRYING, f"{announcement}: {printable(str(error))}"
         log = self._session.log.bind(error=str(error), **retry_fields(state))
         # Where tries are limited, the traceback comes with what follows the last one.
         if with_traceback and state.attempt_number == 1:

@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
+from structlog.contextvars import bind_contextvars, reset_contextvars
 from structlog.typing import FilteringBoundLogger
 
 from nakadipy.connector import Batch
@@ -40,7 +41,17 @@ class StartedHandler:
     def handle(self, batch: Batch, info: BatchInfo, part: range | None = None) -> object:
         # Decoded anew for each attempt, because a failed one may have changed the events.
         events = decode_events(batch.raw_events, self._parts.decode, batch.cursor, part)
-        return self._call("the handler", batch.cursor, self._parts.handle, events, info)
+        cursor = batch.cursor
+        bound = bind_contextvars(
+            subscription_id=info.subscription_id,
+            event_type=cursor.event_type,
+            partition=cursor.partition,
+            offset=cursor.offset,
+        )
+        try:
+            return self._call("the handler", cursor, self._parts.handle, events, info)
+        finally:
+            reset_contextvars(**bound)
 
     def hook(self, name: str) -> None:
         if (hook := self._parts.hooks.get(name)) is None:
@@ -65,18 +76,21 @@ class StartedHandler:
         self, name: str, cursor: Cursor | None, function: Callable[..., Any], *args: object
     ) -> object:
         try:
-            if self._on_loop:
-                return self._calls.make(name, cursor, self._event_loop.run, function, *args)
-            result = self._calls.make(name, cursor, function, *args)
-            if type(result) is not AfterBatchAction and inspect.isawaitable(result):
-                return self._calls.make(name, cursor, self._event_loop.run, lambda: result)
-            return result
+            return self._calls.make(name, cursor, self._invoke, function, args)
         except BaseException as error:
             place = f" on the batch at {cursor}" if cursor else ""
             summary = " ".join(line.strip() for line in traceback.format_exception_only(error))
             raise HandlerError(
                 f"{name} failed{place}: {printable(summary, _MAX_SUMMARY_CHARS)}", cursor
             ) from error
+
+    def _invoke(self, function: Callable[..., Any], args: tuple[object, ...]) -> object:
+        if self._on_loop:
+            return self._event_loop.run(function, *args)
+        result = function(*args)
+        if type(result) is not AfterBatchAction and inspect.isawaitable(result):
+            return self._event_loop.run(lambda: result)
+        return result
 
 
 def is_exit(error: BaseException) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from nakadipy.metrics import Stopwatch
 from nakadipy.model import Cursor
 
 T = TypeVar("T")
@@ -20,7 +21,8 @@ class Call:
 
 
 class Calls:
-    def __init__(self) -> None:
+    def __init__(self, handler_time: Stopwatch | None = None) -> None:
+        self._handler_time = handler_time or Stopwatch()
         self._running: set[Call] = set()
 
     def running(self) -> set[Call]:
@@ -35,3 +37,5 @@ class Calls:
             return function(*args)
         finally:
             self._running.remove(call)
+            if cursor is not None:
+                self._handler_time.record(time.monotonic() - call.started_at)

@@ -8,6 +8,7 @@ from structlog.typing import FilteringBoundLogger
 from tenacity import RetryCallState, Retrying, retry_if_exception
 
 from nakadipy.connector.retries import Backoff, Patience, last_error, retry_fields
+from nakadipy.health import State
 from nakadipy.model import CommitResult, Cursor, StreamId, SubscriptionId
 from nakadipy.worker.context import Context
 
@@ -43,16 +44,22 @@ class CommitSender:
 
     def send(self, cursors: Sequence[Cursor]) -> list[CommitResult]:
         """Retries while that can help."""
-        return self._retrying(self.send_once, cursors)
+        try:
+            return self._retrying(self.send_once, cursors)
+        finally:
+            self._context.troubles.pop(self, None)
 
     def send_once(self, cursors: Sequence[Cursor]) -> list[CommitResult]:
         tally = self._context.tally
         name = "the token provider or the commit"
+        began = time.monotonic()
         try:
             results = self._context.calls.make(name, None, self._checkpoint, cursors)
         except Exception:
             tally.count_commit("failed")
             raise
+        finally:
+            tally.commit_time.record(time.monotonic() - began)
         self._patience.succeeded()
         for result in results:
             tally.count_commit("outdated" if result.outdated else "committed")
@@ -72,6 +79,6 @@ class CommitSender:
             self._context.stop.wait(seconds)
 
     def _log_retry(self, state: RetryCallState) -> None:
-        self._log.warning(
-            "commit failed; retrying", error=str(last_error(state)), **retry_fields(state)
-        )
+        error = str(last_error(state))
+        self._context.troubles[self] = State.COMMIT_FAILING, error
+        self._log.warning("commit failed; retrying", error=error, **retry_fields(state))

@@ -103,8 +103,9 @@ class ConcurrentWorker:
 
     def _add_thread(self) -> None:
         number = len(self._threads)
+        serve = self._context.failing_on_error()(self._serve)
         thread = threading.Thread(
-            target=self._serve, args=(number,), name=f"nakadipy-handler-{number}", daemon=False
+            target=serve, args=(number,), name=f"nakadipy-handler-{number}", daemon=False
         )
         self._arrivals.append(threading.Condition(self._lock))
         thread.start()

@@ -11,6 +11,7 @@ from structlog.typing import FilteringBoundLogger
 
 from nakadipy.connector import NakadiConnector
 from nakadipy.errors import StreamGoneError
+from nakadipy.health import State
 from nakadipy.metrics import Tally
 from nakadipy.settings.groups import ClientSettings
 from nakadipy.worker.calls import Calls
@@ -29,12 +30,19 @@ class Context:
     log: FilteringBoundLogger
     stop: StopRequest = field(default_factory=StopRequest)
     tally: Tally = field(default_factory=Tally)
-    calls: Calls = field(default_factory=Calls)
+    calls: Calls = field(init=False)
     clock: Callable[[], float] = time.monotonic
     commit_wanted: threading.Event = field(default_factory=threading.Event)
+    phase: tuple[State, str | None] = (State.STARTING, None)
+    """How far the loop has got towards a stream."""
+    troubles: dict[object, tuple[State, str]] = field(default_factory=dict)
+    """What is being retried, under the name of whoever retries it."""
     resets_seen: int = 0
     failure: BaseException | None = None
     _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def __post_init__(self) -> None:
+        self.calls = Calls(self.tally.handler_time)
 
     def fail(self, error: BaseException) -> None:
         """End the whole client, from any thread. The first error is the one that it raises."""

@@ -17,6 +17,7 @@ class EventLoop:
         self.borrowed: asyncio.AbstractEventLoop | None = None
         self._own: futures.Future[asyncio.AbstractEventLoop] = futures.Future()
         self._closing = asyncio.Event()
+        self._was_used = self._is_closing = False
         self._lock = threading.Lock()
         self._thread = threading.Thread(
             target=lambda: asyncio.run(self._serve()), name="nakadipy-asyncio", daemon=True
@@ -32,6 +33,12 @@ class EventLoop:
                 raise LoopClosed
         return outcome.result()
 
+    @property
+    def has_died(self) -> bool:
+        """A task that the handler left running can take the loop down, by `sys.exit()` say."""
+        loop = self.borrowed or (self._own.result() if self._own.done() else None)
+        return loop is not None and loop.is_closed() and self._was_used and not self._is_closing
+
     def is_borrowed_from_this_thread(self) -> bool:
         try:
             return asyncio.get_running_loop() is self.borrowed
@@ -40,11 +47,13 @@ class EventLoop:
 
     def close(self) -> None:
         """Cancels the tasks that the handler has left on a loop of our own."""
+        self._is_closing = True
         if self._thread.is_alive():
             self._own.result().call_soon_threadsafe(self._closing.set)
             self._thread.join(_CLOSING_SECS)
 
     def _loop(self) -> asyncio.AbstractEventLoop:
+        self._was_used = True
         with self._lock:
             if self.borrowed is None and self._thread.ident is None:
                 self._thread.start()

@@ -1,8 +1,9 @@
 """What one stream has delivered and what of it is committed. Offsets are opaque, so it counts."""
 
 import math
+from collections import deque
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from nakadipy.model import Cursor
@@ -11,6 +12,8 @@ PartitionKey: TypeAlias = tuple[str, str]
 
 _COMMIT_DELAY_SECS = 0.05
 _WINDOW_SHARE_PER_COMMIT = 0.25
+_ARRIVAL_STEP_SECS = 0.1
+_MOST_ARRIVALS = 1000
 
 
 @dataclass(slots=True, eq=False)
@@ -29,6 +32,8 @@ class Account:
     """A batch that was set aside behind held ones, and is committed along with them."""
     stored: str | None = None
     """The offset that the subscription has stored, if this stream has come to know it."""
+    arrivals: deque[tuple[int, float]] = field(default_factory=deque)
+    """When the uncommitted events came, coarsely: how many had come before, and the time."""
 
     @property
     def held_back(self) -> int:
@@ -37,6 +42,12 @@ class Account:
     @property
     def unfinished(self) -> int:
         return self.received - max(self.held, self.asked)
+
+    def forget_committed_arrivals(self) -> None:
+        if self.committed == self.received:
+            self.arrivals.clear()
+        while len(self.arrivals) > 1 and self.arrivals[1][0] <= self.committed:
+            self.arrivals.popleft()
 
 
 @dataclass(slots=True, eq=False)
@@ -86,12 +97,20 @@ class Ledger:
     def share_of_time_left(self, now: float) -> float:
         return (self.deadline - now) / self._commit_timeout
 
+    def uncommitted_age(self, now: float) -> float:
+        firsts = (account.arrivals[0][1] for account in self.accounts.values() if account.arrivals)
+        return now - min(firsts, default=now)
+
     def receive(self, cursor: Cursor, events: int, now: float) -> Receipt:
         if not self.uncommitted:
             self.deadline = now + self._commit_timeout
         key = (cursor.event_type, cursor.partition)
         if (account := self.accounts.get(key)) is None:
             account = self.accounts[key] = Account(key, stored=self._stored_before.get(key))
+        arrivals = account.arrivals
+        is_later = not arrivals or now - arrivals[-1][1] >= _ARRIVAL_STEP_SECS
+        if is_later and len(arrivals) < _MOST_ARRIVALS:
+            arrivals.append((account.received, now))
         account.received += events
         self.received += events
         return Receipt(cursor, account, account.received, account.received == events)
@@ -154,6 +173,7 @@ class Ledger:
             self.committed += receipt.through - account.committed
             account.committed = receipt.through
             account.stored = receipt.cursor.offset
+            account.forget_committed_arrivals()
             if account.request is receipt:
                 account.request = None
         if not self.uncommitted:

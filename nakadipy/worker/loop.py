@@ -19,6 +19,7 @@ from nakadipy.errors import (
     StreamSilentError,
     UnparsableBatchError,
 )
+from nakadipy.health import State
 from nakadipy.worker.committer import Committer
 from nakadipy.worker.context import Context
 from nakadipy.worker.endings import BOUNDS, ROUTINE, Ending, Reason, StreamHistory
@@ -84,6 +85,7 @@ class SessionLoop:
         self._watchdog.start()
         self._committer.start()
         self._waiter.start(self._dispatcher.start())
+        context.phase = State.CONNECTING, None
         with context.failing_on_error(), suppress(Stopped):
             while True:
                 self._until_healthy()(self._run_stream)
@@ -133,6 +135,7 @@ class SessionLoop:
         session = Session(context, *self.opener.open(), self._commit_patience)
         self.session = session
         self._recent_sessions = [*self._live_sessions(), session]
+        context.phase = State.CONSUMING, None
         session.log.info("stream opened")
         history = StreamHistory(context.settings.stream_parameters(), time.monotonic())
         ending = self._read(session, history)
@@ -178,6 +181,10 @@ class SessionLoop:
     def _take(
         self, line: Batch | UnparsableBatchError, session: Session, history: StreamHistory
     ) -> None:
+        session.has_sent_a_line = True
+        self._context.tally.received_bytes += (
+            line.size if isinstance(line, Batch) else len(line.raw)
+        )
         if isinstance(line, Batch):
             history.record(line)
             if history.closing_note:
@@ -231,6 +238,8 @@ class SessionLoop:
         assert session.ending is not None
         reason, detail = session.ending.reason, session.ending.detail
         self._context.tally.count_disconnect(reason.value)
+        because = f"the last stream ended ({reason})"
+        self._context.phase = State.CONNECTING, f"{because}: {detail}" if detail else because
         log = session.log.bind(detail=detail) if detail else session.log
         (log.info if reason in ROUTINE else log.warning)(
             "stream ended",
@@ -249,6 +258,7 @@ class SessionLoop:
         if isinstance(error, _UnhealthyStreamError):
             log.info("reconnecting after a wait")
         else:
+            self._context.phase = State.CONNECTING, str(error)
             log.warning("connecting failed; retrying", error=str(error))
 
 

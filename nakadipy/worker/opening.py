@@ -12,6 +12,7 @@ from nakadipy.connector.http import resolve_subscription
 from nakadipy.connector.notes import closing_reason
 from nakadipy.connector.retries import Backoff, Patience, last_error
 from nakadipy.errors import ConflictError, NoSubscriptionError
+from nakadipy.health import State
 from nakadipy.model import SubscriptionId
 from nakadipy.worker.context import Context, Reminder
 from nakadipy.worker.endings import Reason
@@ -66,8 +67,11 @@ class Opener:
             self._context.resets_seen += 1
         if isinstance(error, NoSubscriptionError):
             self.subscription_id = None  # one that was found by its description gets a new id
+        for_slot = isinstance(error, ConflictError)
+        waiting = State.WAITING_FOR_SLOT if for_slot else State.WAITING_FOR_SUBSCRIPTION
+        self._context.phase = waiting, detail
         if reminder.due():
-            wanted = "a free slot" if isinstance(error, ConflictError) else "the subscription"
+            wanted = "a free slot" if for_slot else "the subscription"
             self._context.log.info(
                 f"waiting for {wanted}",
                 detail=detail,

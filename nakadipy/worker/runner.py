@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from nakadipy.errors import (
@@ -11,6 +12,7 @@ from nakadipy.errors import (
     UnparsableBatchError,
 )
 from nakadipy.model import AfterBatchAction
+from nakadipy.tracing import batch_span, is_tracing
 from nakadipy.worker.attempts import Attempts
 from nakadipy.worker.calling import StartedHandler, is_exit, lost_its_stream, not_an_action
 from nakadipy.worker.catch_up import CatchUp
@@ -26,6 +28,7 @@ from nakadipy.worker.tracebacks import traceback_field
 from nakadipy.worker.waiting import Stopped
 
 _UNSETTLED = (ComesAgain, Stopped)
+_NO_SPAN = nullcontext()
 
 
 @dataclass
@@ -47,7 +50,9 @@ class Runner:
         if self.context.stop.requested or not session.starts_batches:
             return
         try:
-            if not (job.receipt.is_first and self.catch_up.takes(job)):
+            if job.receipt.is_first and self.catch_up.takes(job):
+                return
+            with _span(job) if is_tracing() else _NO_SPAN:
                 self._settle(job, handler)
         except BaseException as error:
             # A handler that merely let a refused checkpoint() pass has not taken its request back.
@@ -154,6 +159,10 @@ class Runner:
         except StreamGoneError as lost:
             return session.lost_commit or lost
         return None
+
+
+def _span(job: Job) -> AbstractContextManager[None]:
+    return batch_span(job.session.subscription_id, job.batch.cursor, job.batch.raw_events)
 
 
 def _ask_again(session: Session, cause: BaseException) -> None:

@@ -49,6 +49,8 @@ class Session:
         self.ledger = Ledger(context.settings.commit_timeout, context.settings.window)
         self.last_lines = LastLines(stream)
         self.ending: Ending | None = None
+        self.opened_at = context.clock()
+        self.has_sent_a_line = False
         self.starts_batches = True
         self.takes_commits = True
         self.timed_out = False
@@ -165,6 +167,10 @@ class Session:
         with self._lock:
             if self.takes_commits and self._context.clock() < self.ledger.deadline:
                 self.ledger.note_stored(offsets)
+
+    def uncommitted_age(self) -> float:
+        with self._lock:
+            return self.ledger.uncommitted_age(self._context.clock())
 
     def wants_line(self) -> bool:
         self.last_lines.reader_waits = True

@@ -16,6 +16,10 @@ _REPEAT_SECS = 60.0
 _SHARE_LEFT_AT_SURVEY = 0.6
 
 
+def slow_call_secs(commit_timeout: float) -> float:
+    return min(commit_timeout * _SHARE_BEFORE_WARNING, _SLOW_CALL_SECS)
+
+
 class Watchdog:
     def __init__(
         self,
@@ -27,7 +31,7 @@ class Watchdog:
         self._inspect = inspect
         self._context = context
         self._timeout = context.settings.commit_timeout
-        self._warn_after = min(self._timeout * _SHARE_BEFORE_WARNING, _SLOW_CALL_SECS)
+        self._warn_after = slow_call_secs(self._timeout)
         self._last_warning = (0.0, 0.0)
         self._survey: threading.Thread | None = None
         self._closed = threading.Event()

@@ -1,0 +1,64 @@
+# Prometheus rules. docs/runbook.md has a section for each alert. Adjust the thresholds.
+groups:
+  - name: nakadipy
+    rules:
+      - alert: NakadiNobodyConsuming
+        # By subscription, because a spare consumer that waits for a slot is normal.
+        expr: max by (subscription) (nakadipy_consuming) == 0
+        for: 5m
+        labels:
+          severity: page
+        annotations:
+          summary: No consumer of {{ $labels.subscription }} is consuming
+
+      - alert: NakadiConsumerHindered
+        # Over a range, because a stuck consumer changes state whenever it renews its stream.
+        expr: >
+          sum by (subscription, instance, client) (avg_over_time(
+            nakadipy_state{state=~"connecting|retrying|commit_failing|slow_call|holding_back|failed"}[10m]
+          )) > 0.5
+        for: 5m
+        labels:
+          severity: page
+        annotations:
+          summary: "{{ $labels.instance }} is mostly not consuming; its /health/ready says why"
+
+      - alert: NakadiConsumerBehind
+        expr: max by (subscription, event_type) (nakadipy_lag_seconds) > 900
+        for: 10m
+        labels:
+          severity: page
+        annotations:
+          summary: "{{ $labels.event_type }} is {{ $value | humanizeDuration }} behind"
+
+      - alert: NakadiEventsSetAside
+        expr: >
+          sum by (subscription) (
+            increase(nakadipy_skipped_events_total[15m])
+            + increase(nakadipy_dead_lettered_events_total[15m])
+          ) > 0
+        labels:
+          severity: ticket
+        annotations:
+          summary: Events of {{ $labels.subscription }} were skipped or dead-lettered
+
+      - alert: NakadiStreamsFailing
+        expr: >
+          sum by (subscription) (increase(
+            nakadipy_disconnects_total{reason=~"commit_.*|connection_lost|silence|blocked"}[15m]
+          )) > 5
+        labels:
+          severity: ticket
+        annotations:
+          summary: Streams of {{ $labels.subscription }} keep failing, so events are repeated
+
+      - alert: NakadiConsumersGone
+        # Silent again after an hour. Alert on your scrape job's `up` too.
+        expr: >
+          max by (subscription) (max_over_time(nakadipy_consuming{subscription!=""}[1h]))
+          unless on (subscription) nakadipy_consuming
+        for: 5m
+        labels:
+          severity: page
+        annotations:
+          summary: Every consumer of {{ $labels.subscription }} has disappeared

@@ -1,0 +1,1 @@
+"""Shows clients' metrics to Prometheus, and their health to probes."""

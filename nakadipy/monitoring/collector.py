@@ -1,0 +1,168 @@
+"""Any number of clients as one set of Prometheus metrics, read at the time of the scrape."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
+from typing import NamedTuple, Protocol
+
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.utils import floatToGoString
+
+from nakadipy.errors import SettingsError
+from nakadipy.health import Health, State
+from nakadipy.metrics import Metrics, Timings
+from nakadipy.worker.endings import Reason
+
+PREFIX = "nakadipy_"
+_LABELS = ("client", "subscription")
+_COUNTERS: Sequence[tuple[str, str, Callable[[Metrics], float]]] = (
+    ("events", "Events received, repeats included.", lambda m: m.events),
+    ("batches", "Batches received.", lambda m: m.batches),
+    ("received_bytes", "Bytes of lines received, uncompressed.", lambda m: m.received_bytes),
+    ("keep_alives", "Lines received without events.", lambda m: m.keep_alives),
+    ("committed_events", "Events whose commit Nakadi confirmed.", lambda m: m.committed_events),
+    ("skipped_events", "Events skipped under ON_ERROR=skip.", lambda m: m.skipped_events),
+    ("dead_lettered_events", "Events written as dead letters.", lambda m: m.dead_lettered_events),
+)
+_GAUGES: Sequence[tuple[str, str, Callable[[Metrics], float]]] = (
+    ("queued_batches", "Batches waiting for a thread.", lambda m: m.queued_batches),
+    ("uncommitted_events", "Events received and not committed.", lambda m: m.uncommitted_events),
+    ("held_events", "Events that the handler holds back.", lambda m: m.held_events),
+    (
+        "uncommitted_age_seconds",
+        "Time since the oldest uncommitted event was received.",
+        lambda m: m.uncommitted_age_secs,
+    ),
+)
+
+
+class Monitored(Protocol):
+    @property
+    def name(self) -> str | None: ...
+    @property
+    def subscription_id(self) -> str | None: ...
+    def metrics(self) -> Metrics: ...
+    def health(self) -> Health: ...
+
+
+class _Reading(NamedTuple):
+    labels: list[str]
+    metrics: Metrics
+    health: Health
+
+
+class Collector:
+    """One for each registry: two would both claim the same metric names."""
+
+    def __init__(self) -> None:
+        self._clients: dict[str, Monitored] = {}
+        self._lock = threading.Lock()
+
+    def clients(self) -> dict[str, Monitored]:
+        with self._lock:
+            return dict(self._clients)
+
+    def add(self, client: Monitored) -> None:
+        with self._lock:
+            kept = {name: old for name, old in self._clients.items() if not _replaces(client, old)}
+            name = client.name or next(str(n) for n in count() if str(n) not in kept)
+            if name in kept:
+                raise SettingsError([f"two clients are named {name!r}; give each its own name"])
+            self._clients = kept | {name: client}
+
+    def remove(self, client: Monitored) -> None:
+        with self._lock:
+            self._clients = {name: c for name, c in self._clients.items() if c is not client}
+
+    def describe(self) -> Iterator[Metric]:
+        return _families([])
+
+    def collect(self) -> Iterator[Metric]:
+        return _families(
+            [
+                _Reading([name, client.subscription_id or ""], client.metrics(), client.health())
+                for name, client in self.clients().items()
+            ]
+        )
+
+
+def _replaces(new: Monitored, old: Monitored) -> bool:
+    """A failed client stays on show until it is stopped, or until its successor starts."""
+    if old.health().state is not State.FAILED or new.name != old.name:
+        return False
+    ids = {new.subscription_id, old.subscription_id}
+    return new.name is not None or None in ids or len(ids) == 1
+
+
+def _families(readings: list[_Reading]) -> Iterator[Metric]:
+    for kind, table in ((CounterMetricFamily, _COUNTERS), (GaugeMetricFamily, _GAUGES)):
+        for name, meaning, read in table:
+            family = kind(PREFIX + name, meaning, labels=_LABELS)
+            for reading in readings:
+                family.add_metric(reading.labels, read(reading.metrics))
+            yield family
+    yield from _outcomes(readings)
+    yield _histogram("handler", "Time of one call of the handler.", readings, "handler_time")
+    yield _histogram("commit", "Time of one commit request.", readings, "commit_time")
+    yield from _lags(readings)
+    yield from _states(readings)
+
+
+def _outcomes(readings: list[_Reading]) -> Iterator[Metric]:
+    commits = CounterMetricFamily(
+        f"{PREFIX}commits",
+        "Cursors that were committed or outdated, and commit requests that failed.",
+        labels=[*_LABELS, "outcome"],
+    )
+    disconnects = CounterMetricFamily(
+        f"{PREFIX}disconnects", "Streams that ended.", labels=[*_LABELS, "reason"]
+    )
+    for labels, metrics, _ in readings:
+        # From zero, or a rate would miss the first of each kind.
+        for outcome in ("committed", "outdated", "failed"):
+            commits.add_metric([*labels, outcome], metrics.commits.get(outcome, 0))
+        for reason in Reason:
+            disconnects.add_metric([*labels, reason.value], metrics.disconnects.get(reason, 0))
+    yield from (commits, disconnects)
+
+
+def _histogram(name: str, meaning: str, readings: list[_Reading], field: str) -> Metric:
+    family = HistogramMetricFamily(f"{PREFIX}{name}_duration_seconds", meaning, labels=_LABELS)
+    for labels, metrics, _ in readings:
+        timings: Timings = getattr(metrics, field)
+        buckets = [(floatToGoString(bound), calls) for bound, calls in timings.buckets.items()]  # type: ignore[no-untyped-call]
+        family.add_metric(labels, buckets, timings.total_secs)
+    return family
+
+
+def _lags(readings: list[_Reading]) -> Iterator[Metric]:
+    names = [*_LABELS, "event_type", "partition"]
+    events = GaugeMetricFamily(f"{PREFIX}lag_events", "Events not committed yet.", labels=names)
+    seconds = GaugeMetricFamily(
+        f"{PREFIX}lag_seconds", "Age of the oldest event not committed yet.", labels=names
+    )
+    for labels, metrics, _ in readings:
+        for partition, lag in metrics.lag.items():
+            for family, value in ((events, lag.events), (seconds, lag.seconds)):
+                if value is not None:
+                    family.add_metric([*labels, *partition], value)
+    yield from (events, seconds)
+
+
+def _states(readings: list[_Reading]) -> Iterator[Metric]:
+    consuming = GaugeMetricFamily(
+        f"{PREFIX}consuming", "1 if nothing hinders the client.", labels=_LABELS
+    )
+    states = GaugeMetricFamily(
+        f"{PREFIX}state", "1 for what the client is doing.", labels=[*_LABELS, "state"]
+    )
+    for labels, _, health in readings:
+        consuming.add_metric(labels, health.consuming)
+        for state in State:
+            states.add_metric([*labels, state.value], state is health.state)
+    yield from (consuming, states)

@@ -1,0 +1,98 @@
+"""`/metrics`, `/health/live` and `/health/ready`, for the clients that share a port."""
+
+import dataclasses
+import json
+import socket
+import socketserver
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
+from typing import Any
+
+from prometheus_client import REGISTRY
+from prometheus_client.core import Metric
+from prometheus_client.exposition import choose_encoder
+
+from nakadipy.errors import SettingsError
+from nakadipy.monitoring.collector import PREFIX, Collector
+
+_PROBES = {"/health/live": "live", "/health/ready": "ready"}
+_REQUEST_TIMEOUT_SECS = 10
+
+
+class MonitoringServer(socketserver.ThreadingTCPServer):
+    allow_reuse_address = True
+    daemon_threads = True
+
+    def __init__(self, host: str, port: int, collector: Collector) -> None:
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        self.collector = collector
+        try:
+            super().__init__((host, port), _Exchange)
+        except OSError as error:
+            raise SettingsError(
+                [
+                    f"cannot serve metrics on {host} port {port}: {error.strerror}. "
+                    "Change NAKADION_METRICS_PORT or NAKADION_METRICS_HOST"
+                ]
+            ) from None
+        self._thread = threading.Thread(
+            target=self.serve_forever, args=(0.2,), name="nakadipy-monitoring", daemon=True
+        )
+        self._thread.start()
+
+    def close(self) -> None:
+        self.shutdown()
+        self._thread.join()
+        self.server_close()
+
+    def collect(self) -> Iterator[Metric]:
+        """Ours, and the default registry's: the process's own, and the application's."""
+        yield from self.collector.collect()
+        yield from (family for family in REGISTRY.collect() if not family.name.startswith(PREFIX))
+
+
+class _Exchange(BaseHTTPRequestHandler):
+    timeout = _REQUEST_TIMEOUT_SECS
+    server: MonitoringServer
+
+    def handle(self) -> None:
+        with suppress(OSError):  # the prober has gone
+            super().handle()
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+    def do_GET(self) -> None:
+        path = self.path.partition("?")[0].rstrip("/")
+        if path == "/metrics":
+            encode, content_type = choose_encoder(self.headers.get("Accept", ""))
+            self._respond(200, encode(self.server), content_type)
+        elif path in _PROBES:
+            self._probe(_PROBES[path])
+        else:
+            self._respond(404, b"Try /metrics, /health/live or /health/ready\n", "text/plain")
+
+    do_HEAD = do_GET  # noqa: N815
+
+    def _probe(self, verdict: str) -> None:
+        clients = [
+            {"name": name, "subscription_id": client.subscription_id}
+            | dataclasses.asdict(client.health())
+            for name, client in self.server.collector.clients().items()
+        ]
+        body: dict[str, Any] = {
+            key: all(client[key] for client in clients) for key in ("live", "ready", "consuming")
+        }
+        body["ready"] &= bool(clients)
+        text = json.dumps(body | {"clients": clients}) + "\n"
+        self._respond(200 if body[verdict] else 503, text.encode(), "application/json")
+
+    def _respond(self, status: int, body: bytes, content_type: str) -> None:
+        self.send_response(status)
+        self.send_header("Content-Type", content_type)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)

@@ -1,0 +1,89 @@
+"""Asks Nakadi how far behind this client's partitions are, on a thread that nothing waits for."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from nakadipy.connector import HttpConnector
+from nakadipy.errors import NakadiError
+from nakadipy.metrics import Lag
+from nakadipy.model import StreamInfo
+from nakadipy.worker.context import Context, Reminder
+from nakadipy.worker.ledger import PartitionKey
+from nakadipy.worker.session import Session
+from nakadipy.worker.waiting import STRAGGLER_SECS
+
+_LOOK_SECS = 0.5
+_INTEREST_SECS = 600
+_INTERVALS_UNTIL_STALE = 4
+
+
+class LagPoller:
+    """Polls only while someone reads the result: the time lag is costly for Nakadi."""
+
+    def __init__(self, context: Context, current_session: Callable[[], Session | None]) -> None:
+        self._context = context
+        self._current_session = current_session
+        self._interval = context.settings.lag_interval_secs
+        self._wanted_until = 0.0
+        self._latest: tuple[Session | None, float, dict[PartitionKey, Lag]] = (None, 0, {})
+        self._warning = Reminder()
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="nakadipy-lag", daemon=True)
+
+    def want(self, seconds: float = _INTEREST_SECS) -> None:
+        with self._lock:
+            self._wanted_until = max(self._wanted_until, time.monotonic() + seconds)
+            if self._interval and self._thread.ident is None and not self._closed.is_set():
+                self._thread.start()
+
+    def latest(self) -> dict[PartitionKey, Lag]:
+        """Nothing, rather than figures that are old or of an earlier stream."""
+        session, measured_at, lags = self._latest
+        is_fresh = time.monotonic() - measured_at < _INTERVALS_UNTIL_STALE * self._interval
+        return dict(lags) if is_fresh and session is self._current_session() else {}
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed.set()
+        if self._thread.is_alive():
+            self._thread.join(STRAGGLER_SECS)
+
+    def _run(self) -> None:
+        polled, due_at = None, -math.inf
+        while not self._closed.wait(min(_LOOK_SECS, self._interval)):
+            session, now = self._current_session(), time.monotonic()
+            if session is None or now > self._wanted_until:
+                continue
+            # A new stream is asked about once it has a partition, or else at the usual time.
+            is_news = session is not polled and session.has_sent_a_line
+            if is_news or now >= due_at:
+                polled = session if session.has_sent_a_line else None
+                self._poll(session)
+                due_at = time.monotonic() + self._interval
+
+    def _poll(self, session: Session) -> None:
+        try:
+            lags: dict[PartitionKey, Lag] = {
+                (info.event_type, part.partition): Lag(
+                    part.unconsumed_events, part.consumer_lag_seconds
+                )
+                for info in self._statistics(session).event_types
+                for part in info.partitions
+                if part.stream_id == session.stream_id
+            }
+        except Exception as error:
+            if not self._closed.is_set() and self._warning.due():
+                session.log.warning("the lag could not be read", error=str(error))
+        else:
+            self._latest = session, time.monotonic(), lags
+
+    def _statistics(self, session: Session) -> StreamInfo:
+        connector = self._context.connector
+        if isinstance(connector, HttpConnector):
+            with suppress(NakadiError):  # the count alone is far cheaper, and may still be had
+                return connector.stream_info(session.subscription_id, time_lag=True)
+        return connector.stream_info(session.subscription_id)
