@@ -48,11 +48,12 @@ class Metrics:
     skipped_events: int = 0
     dead_lettered_events: int = 0
     """A line that is not valid JSON counts as one, here and in `skipped_events`."""
-    received_bytes: int = 0
-    uncommitted_age_secs: float = 0
-    handler_time: Timings = field(default_factory=Timings)
-    commit_time: Timings = field(default_factory=Timings)
-    lag: Mapping[tuple[str, str], Lag] = field(default_factory=dict)
+    # Sizes and times differ from run to run, so two snapshots are equal if their counts are.
+    received_bytes: int = field(default=0, compare=False)
+    uncommitted_age_secs: float = field(default=0, compare=False)
+    handler_time: Timings = field(default_factory=Timings, compare=False)
+    commit_time: Timings = field(default_factory=Timings, compare=False)
+    lag: Mapping[tuple[str, str], Lag] = field(default_factory=dict, compare=False)
     """By event type and partition, for those of the current stream, as of the last poll."""
 
 
