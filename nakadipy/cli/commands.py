@@ -1,35 +1,29 @@
-"""The commands and their exit codes."""
+"""The command line. Each command imports what it needs when it runs, so `--help` is quick."""
 
 import io
 import queue
 import sys
 from contextlib import closing
 from datetime import datetime
-from importlib import metadata
 from pathlib import Path
 from typing import Annotated
 
-import structlog
 import typer
 
-from nakadipy.cli.exits import client_logs_errors, reporting_errors
-from nakadipy.cli.loading import load_handler
-from nakadipy.cli.local_run import run_local
-from nakadipy.cli.logs import LogFormat, LogLevel, configure_logging
-from nakadipy.cli.replay import replay_letters
-from nakadipy.client import NakadiClient
-from nakadipy.local import LocalNakadi
-from nakadipy.local.access import read_tokens
-from nakadipy.local.retention import DEFAULT_MAX_BYTES
-from nakadipy.signals import next_item, stop_on_signals
+from nakadipy.cli import admin, everyday
+from nakadipy.cli.options import LogFormat, LogLevel
 
 app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-log = structlog.get_logger("nakadipy")
+app.add_typer(everyday.app)
+app.add_typer(admin.subscriptions, name="subscriptions", no_args_is_help=True)
+app.add_typer(admin.event_types, name="event-types", no_args_is_help=True)
+app.add_typer(admin.cursors, name="cursors", no_args_is_help=True)
 
 HandlerArgument = Annotated[
     str,
@@ -46,6 +40,8 @@ LevelOption = Annotated[LogLevel, typer.Option(help="The least severe level to l
 
 def _show_version(asked: bool) -> None:
     if asked:
+        from importlib import metadata
+
         typer.echo(f"nakadipy {metadata.version('nakadipy')}")
         raise typer.Exit
 
@@ -77,6 +73,11 @@ def run(
 
     Example: nakadipy run app:Orders --local orders.jsonl
     """
+    from nakadipy.cli.exits import client_logs_errors, reporting_errors
+    from nakadipy.cli.loading import load_handler
+    from nakadipy.cli.logs import configure_logging
+    from nakadipy.client import NakadiClient
+
     configure_logging(log_format, log_level)
     # Else a kill would lose what the handler printed for batches that are already committed.
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -84,6 +85,8 @@ def run(
     with reporting_errors():
         handler = load_handler(target)
         if local is not None:
+            from nakadipy.cli.local_run import run_local
+
             run_local(handler, local)
             return
         client = NakadiClient(handler)
@@ -127,6 +130,11 @@ def replay(
 
     Example: nakadipy replay app:Orders dead-letters.jsonl --failed still-dead.jsonl
     """
+    from nakadipy.cli.exits import reporting_errors
+    from nakadipy.cli.loading import load_handler
+    from nakadipy.cli.logs import configure_logging
+    from nakadipy.cli.replay import replay_letters
+
     configure_logging(log_format, log_level)
     with reporting_errors():
         replay_letters(load_handler(target), file, event_type, since=since, failed=failed)
@@ -144,8 +152,9 @@ def serve(
         int, typer.Option(min=1, max=100, help="Partitions of each such event type.")
     ] = 1,
     max_bytes: Annotated[
-        int, typer.Option(min=1, help="Forget the oldest events once all take more than this.")
-    ] = DEFAULT_MAX_BYTES,
+        int | None,
+        typer.Option(min=1, help="Forget the oldest events once all take more. Unset: 256 MiB."),
+    ] = None,
     token_file: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Let in only the bearer tokens in it, one on each line."),
@@ -157,12 +166,22 @@ def serve(
 
     Example: nakadipy serve --event-type orders --partitions 4
     """
+    import structlog
+
+    from nakadipy.cli.exits import reporting_errors
+    from nakadipy.cli.logs import configure_logging
+    from nakadipy.local import LocalNakadi
+    from nakadipy.local.access import read_tokens
+    from nakadipy.local.retention import DEFAULT_MAX_BYTES
+    from nakadipy.signals import next_item, stop_on_signals
+
+    log = structlog.get_logger("nakadipy")
     configure_logging(log_format, log_level)
     signals: queue.SimpleQueue[str] = queue.SimpleQueue()
     with (
         reporting_errors(),
         stop_on_signals(signals.put),
-        closing(LocalNakadi(host, port, max_bytes=max_bytes)) as nakadi,
+        closing(LocalNakadi(host, port, max_bytes=max_bytes or DEFAULT_MAX_BYTES)) as nakadi,
     ):
         if token_file is not None:
             nakadi.accept_tokens(*read_tokens(token_file))

@@ -6,11 +6,9 @@ from contextlib import contextmanager
 import structlog
 import typer
 
+from nakadipy.cli.options import BAD_USAGE, FAILURE
 from nakadipy.errors import NakadiError, SettingsError
 from nakadipy.worker.tracebacks import traceback_field
-
-_FAILURE = 1
-_BAD_USAGE = 2
 
 log = structlog.get_logger("nakadipy")
 
@@ -21,10 +19,10 @@ def reporting_errors() -> Iterator[None]:
         yield
     except SettingsError as error:
         typer.echo(f"nakadipy: {error}", err=True)
-        raise typer.Exit(_BAD_USAGE) from None
+        raise typer.Exit(BAD_USAGE) from None
     except NakadiError as error:
         log.error("failed", error=str(error), kind=type(error).__name__, **traceback_field(error))
-        raise typer.Exit(_FAILURE) from None
+        raise typer.Exit(FAILURE) from None
 
 
 @contextmanager
@@ -33,4 +31,4 @@ def client_logs_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise typer.Exit(_BAD_USAGE if isinstance(error, SettingsError) else _FAILURE) from None
+        raise typer.Exit(BAD_USAGE if isinstance(error, SettingsError) else FAILURE) from None

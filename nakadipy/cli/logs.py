@@ -3,25 +3,12 @@
 import logging
 import os
 import sys
-from enum import StrEnum
 
 import structlog
 from structlog.typing import EventDict, Processor
 
+from nakadipy.cli.options import LogFormat, LogLevel
 from nakadipy.text import printable
-
-
-class LogFormat(StrEnum):
-    AUTO = "auto"
-    TEXT = "text"
-    JSON = "json"
-
-
-class LogLevel(StrEnum):
-    DEBUG = "debug"
-    INFO = "info"
-    WARNING = "warning"
-    ERROR = "error"
 
 
 class _Stderr(logging.Handler):

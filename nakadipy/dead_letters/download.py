@@ -1,34 +1,81 @@
-"""Reads all that an event type holds, through a subscription that is then deleted."""
+"""Reads event types through a subscription that is then deleted."""
 
+import re
+import shlex
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Literal
 
 import structlog
 
 from nakadipy.connector import HttpConnector
 from nakadipy.connector.batches import Batch, read_batches
-from nakadipy.errors import DeadLetterError
+from nakadipy.errors import DeadLetterError, NakadiError, NoSubscriptionError
 from nakadipy.model import StreamParameters, SubscriptionId
+from nakadipy.resources import Subscription
 
+_TEMPORARY_GROUP = re.compile(r"nakadipy-(replay|tail)-[0-9a-f]{32}")
 _PARAMETERS = StreamParameters(batch_limit=20, max_uncommitted_events=2000, batch_flush_timeout=1)
 
 log = structlog.get_logger("nakadipy")
 
 
+@contextmanager
+def temporary_subscription(
+    connector: HttpConnector,
+    purpose: Literal["replay", "tail"],
+    event_types: Sequence[str],
+    read_from: str,
+) -> Iterator[SubscriptionId]:
+    """Its consumer group says what it is for, should a kill leave it behind."""
+    group = f"nakadipy-{purpose}-{uuid.uuid4().hex}"
+    subscription_id = connector.api.retry(
+        lambda: connector.find_or_create_subscription(
+            _owner(connector), event_types, consumer_group=group, read_from=read_from
+        )
+    )
+    try:
+        yield subscription_id
+    finally:
+        try:
+            connector.subscriptions.delete(subscription_id)
+        except NoSubscriptionError:
+            pass
+        except NakadiError as error:
+            error.remedy = f"It is left behind; delete it: {deletion_command(subscription_id)}"
+            raise
+
+
+def leftovers(connector: HttpConnector) -> Iterator[Subscription]:
+    """This application's temporary subscriptions that nobody reads."""
+    for item in connector.subscriptions.list(owning_application=_owner(connector)):
+        if _TEMPORARY_GROUP.fullmatch(item.consumer_group) and _is_abandoned(connector, item.id):
+            yield item
+
+
+def deletion_command(subscription_id: str) -> str:
+    return f"nakadipy subscriptions delete --subscription {shlex.quote(subscription_id)} --yes"
+
+
+def _owner(connector: HttpConnector) -> str:
+    return connector.settings.owning_application or "nakadipy"
+
+
+def _is_abandoned(connector: HttpConnector, subscription_id: str) -> bool:
+    try:
+        info = connector.stream_info(subscription_id)
+    except NoSubscriptionError:
+        return False
+    return not any(part.stream_id for item in info.event_types for part in item.partitions)
+
+
 def download(
     connector: HttpConnector, event_type: str, go_on: Callable[[], bool]
 ) -> Iterator[bytes]:
-    subscription_id = connector.find_or_create_subscription(
-        connector.settings.owning_application or "nakadipy",
-        [event_type],
-        consumer_group=f"nakadipy-replay-{uuid.uuid4().hex}",
-        read_from="begin",
-    )
-    try:
+    """All that the event type holds."""
+    with temporary_subscription(connector, "replay", [event_type], "begin") as subscription_id:
         yield from _until_caught_up(connector, subscription_id, go_on)
-    finally:
-        connector.subscriptions.delete(subscription_id)
 
 
 def _until_caught_up(

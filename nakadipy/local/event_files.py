@@ -10,6 +10,7 @@ import io
 import json
 import os
 import re
+import stat
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -32,17 +33,22 @@ class Record(NamedTuple):
 
 
 class EventFile:
-    def __init__(self, path: Path, max_bytes: int = MAX_EVENT_BYTES) -> None:
+    def __init__(
+        self, path: Path, max_bytes: int = MAX_EVENT_BYTES, *, descriptor: int | None = None
+    ) -> None:
+        """With a `descriptor`, that is read and left open, and `path` only names it."""
         self.path = path
         self._max_bytes = max_bytes
         self._max_chars = 4 * max_bytes  # with room for indentation, which is taken out
         taker = "Nakadi takes events" if max_bytes == MAX_EVENT_BYTES else "a record may be"
         self._size_rule = f"{taker} of up to {max_bytes:,} bytes"
         try:
-            self._file = path.open("rb")
+            source = path if descriptor is None else descriptor
+            self._file = io.BufferedReader(io.FileIO(source, closefd=descriptor is None))
         except OSError as error:
             raise SettingsError([f"cannot open {path}: {error.strerror}"]) from None
-        self._size = os.fstat(self._file.fileno()).st_size
+        status = os.fstat(self._file.fileno())
+        self._size = status.st_size if stat.S_ISREG(status.st_mode) else 0
         self._pieces = self._decoded_pieces()
         self._read_error: str | None = None
         self._text = ""
@@ -51,6 +57,10 @@ class EventFile:
         self._column_dropped = 0
         self._share_buffered = 0.0
         self._line = 1
+
+    @classmethod
+    def standard_input(cls) -> Self:
+        return cls(Path("standard input"), descriptor=0)
 
     def __enter__(self) -> Self:
         return self

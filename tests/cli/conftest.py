@@ -1,9 +1,16 @@
 import os
 import pty
+import subprocess
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 
 import pytest
+
+from nakadipy.connector import HttpConnector
+from nakadipy.settings import ConnectorSettings
+from tests.support.command import EXECUTABLE
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -82,3 +89,72 @@ def on_terminal(command):
         return process, b"".join(shown).decode()
 
     return run
+
+
+@pytest.fixture
+def shell(command):
+    """Starts a pipeline, whose exit code is that of its last failing part."""
+
+    def start(line, **settings):
+        path = os.pathsep.join((str(Path(EXECUTABLE).parent), os.environ["PATH"]))
+        arguments = ("-o", "pipefail", "-c", line)
+        return command.start(*arguments, program="bash", env={"PATH": path}, **settings)
+
+    return start
+
+
+class Screen:
+    """A command that has a terminal for input, output and errors."""
+
+    def __init__(self, arguments, settings):
+        self._ours, theirs = pty.openpty()
+        variables = {f"NAKADION_{name.upper()}": value for name, value in settings.items()}
+        self.popen = subprocess.Popen(
+            [EXECUTABLE, *arguments],
+            env=os.environ | variables | {"TERM": "xterm", "COLUMNS": "120"},
+            stdin=theirs,
+            stdout=theirs,
+            stderr=theirs,
+        )
+        os.close(theirs)
+        self._shown = b""
+        self._watcher = threading.Thread(target=self._watch)
+        self._watcher.start()
+
+    def _watch(self):
+        with suppress(OSError):
+            while piece := os.read(self._ours, 65536):
+                self._shown += piece
+
+    @property
+    def text(self):
+        return self._shown.decode(errors="replace")
+
+    def wait_for(self, text):
+        wait_until(lambda: text in self.text)
+
+    def type(self, text):
+        os.write(self._ours, text.encode())
+
+    @property
+    def code(self):
+        self._watcher.join(30)
+        return self.popen.wait(30)
+
+    def close(self):
+        self.popen.kill()
+        self.popen.wait()
+        self._watcher.join()
+        os.close(self._ours)
+
+
+@pytest.fixture
+def screen():
+    with ExitStack() as stack:
+        yield lambda *arguments, **given: stack.enter_context(closing(Screen(arguments, given)))
+
+
+@pytest.fixture
+def admin(nakadi):
+    with HttpConnector(ConnectorSettings(nakadi_host=nakadi.url)) as connector:
+        yield connector

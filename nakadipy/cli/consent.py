@@ -1,0 +1,58 @@
+"""Shows what a change would do, and makes it only if that is wanted."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import typer
+
+from nakadipy.cli.options import BAD_USAGE, FAILURE
+from nakadipy.cli.output import print_json, print_table, say
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`facts` is for scripts, and the rest for people."""
+
+    facts: Mapping[str, object]
+    headers: Sequence[str]
+    rows: Sequence[Sequence[object]]
+    summary: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Consent:
+    yes: bool
+    dry_run: bool
+    as_json: bool
+
+    def carry_out(self, plan: Plan, change: Callable[[], None]) -> None:
+        asks = not (self.yes or self.dry_run)
+        if asks or not self.as_json:
+            # Beside the question, so that it is seen also when the output is redirected.
+            _show(plan, err=self.as_json or (asks and not sys.stdout.isatty()))
+        if asks:
+            _ask()
+        if not self.dry_run:
+            change()
+        if self.as_json:
+            print_json({**plan.facts, "applied": not self.dry_run})
+        else:
+            say("Dry run: nothing was changed." if self.dry_run else "Done.")
+
+
+def _show(plan: Plan, *, err: bool) -> None:
+    if plan.rows:
+        print_table(plan.headers, plan.rows, err=err)
+    for line in plan.summary:
+        say(line, err=err)
+
+
+def _ask() -> None:
+    if not (sys.stdin and sys.stdin.isatty()):
+        say("nakadipy: nothing was changed: there is no terminal to ask on; add --yes", err=True)
+        raise typer.Exit(BAD_USAGE)
+    typer.echo("Go ahead? [y/N] ", nl=False, err=True)
+    if sys.stdin.buffer.readline().strip().lower() not in (b"y", b"yes"):
+        say("Nothing was changed.", err=True)
+        raise typer.Exit(FAILURE)

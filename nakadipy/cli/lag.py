@@ -1,0 +1,189 @@
+"""`nakadipy lag`."""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+import msgspec
+from msgspec.structs import asdict
+
+from nakadipy.cli.finding import connected
+from nakadipy.cli.output import UNKNOWN, cell, console, print_json, print_table, say, table, total
+from nakadipy.cli.samples import History, Lag, Pace, lags_of, overall
+from nakadipy.connector import HttpConnector
+from nakadipy.connector.api import path
+from nakadipy.errors import (
+    ClientError,
+    ConnectionFailedError,
+    NakadiError,
+    RequestError,
+    ServerError,
+)
+from nakadipy.model import Cursor, StreamInfo
+from nakadipy.text import printable
+
+_HEADERS = ("PARTITION", "OWNER", ">EVENTS", ">BEHIND")
+_PACE_HEADERS = (">RATE", ">TREND", ">CATCH UP")
+_SHORT_ID_CHARS = 8
+
+
+class _Cursors(msgspec.Struct):
+    items: list[Cursor]
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """With an `error`, the figures are those of the last sample that succeeded."""
+
+    at: datetime
+    lags: Sequence[Lag] = ()
+    paces: Sequence[Pace] = ()
+    error: str | None = None
+
+
+def show_lag(given: str | None, as_json: bool) -> None:
+    with connected(given) as (connector, subscription_id):
+        lags = connector.api.retry(lambda: _read_lags(connector, subscription_id))
+    if as_json:
+        print_json({"subscription_id": subscription_id, **_totals(lags), "partitions": lags})
+        return
+    rows = [_row(lag, lag.stream_id) for lag in lags]
+    print_table(_HEADERS, [*rows, _total_row(lags)])
+
+
+def watch_lag(given: str | None, interval: float, as_json: bool) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), connected(given) as (connector, subscription_id):
+        samples = _samples(connector, subscription_id, interval)
+        if sys.stdout.isatty() and not as_json and console().is_interactive:
+            _show_live(subscription_id, samples)
+        else:
+            _print_lines(subscription_id, samples, as_json)
+
+
+def _read_lags(connector: HttpConnector, subscription_id: str) -> list[Lag]:
+    request = ("GET", path("subscriptions", subscription_id, "stats"), "read the lag")
+    # The time lag costs Nakadi a read of each partition, and can fail where the counts do not.
+    with suppress(ServerError, RequestError, ConnectionFailedError):
+        query = {"show_time_lag": "true"}
+        return lags_of(connector.api.ask_once(StreamInfo, *request, query=query))
+    return lags_of(connector.api.ask_once(StreamInfo, *request))
+
+
+def _read_offsets(connector: HttpConnector, subscription_id: str) -> dict[str, str]:
+    target = path("subscriptions", subscription_id, "cursors")
+    try:
+        cursors = connector.api.ask_once(_Cursors, "GET", target, "read the cursors").items
+    except ClientError:  # only the rate depends on them
+        return {}
+    return {f"{item.event_type}:{item.partition}": item.offset for item in cursors}
+
+
+def _samples(connector: HttpConnector, subscription_id: str, interval: float) -> Iterator[_Sample]:
+    history, sample = History(), _Sample(datetime.now(UTC))
+    while True:
+        try:
+            lags = _read_lags(connector, subscription_id)
+            offsets, now = _read_offsets(connector, subscription_id), time.monotonic()
+            paces = [history.add(now, lag, offsets) for lag in lags]
+            sample = _Sample(datetime.now(UTC), lags, paces)
+        except NakadiError as error:
+            if not (sample.lags or isinstance(error, ServerError | ConnectionFailedError)):
+                raise  # a wrong id or token will not right itself
+            sample = replace(sample, error=str(error))
+        yield sample
+        time.sleep(interval)
+
+
+def _show_live(subscription_id: str, samples: Iterator[_Sample]) -> None:
+    from rich.console import Group
+    from rich.live import Live
+    from rich.text import Text
+
+    with Live(console=console(), auto_refresh=False) as live:
+        for sample in samples:
+            title = Text(printable(f"{subscription_id} at {sample.at:%H:%M:%S} UTC; Ctrl-C ends"))
+            if sample.error:
+                title.append(f"\nNot up to date: {printable(sample.error)}", style="red")
+            # The total comes first, because a low window cuts off the last rows.
+            rows = [_total_row(sample.lags) + _pace_cells(overall(sample.paces))] + [
+                _row(lag, (lag.stream_id or "")[:_SHORT_ID_CHARS]) + _pace_cells(pace)
+                for lag, pace in zip(sample.lags, sample.paces, strict=True)
+            ]
+            figures = table(_HEADERS + _PACE_HEADERS, rows if sample.lags else [])
+            live.update(Group(title, figures), refresh=True)
+
+
+def _print_lines(subscription_id: str, samples: Iterator[_Sample], as_json: bool) -> None:
+    try:
+        for sample in samples:
+            now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+            if as_json:
+                head = {"time": now, "subscription_id": subscription_id}
+                print_json(head | _facts(sample), one_line=True)
+            else:
+                say(f"{now} {_line(sample)}")
+    except BrokenPipeError:
+        # Or Python would complain at exit of what it could not flush.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _facts(sample: _Sample) -> dict[str, object]:
+    if sample.error:
+        return {"error": sample.error}
+    pairs = zip(sample.lags, sample.paces, strict=True)
+    partitions = [asdict(lag) | asdict(pace) for lag, pace in pairs]
+    return {**_totals(sample.lags), **asdict(overall(sample.paces)), "partitions": partitions}
+
+
+def _line(sample: _Sample) -> str:
+    if sample.error:
+        return f"failed: {sample.error}"
+    _, owned, events, behind = _total_row(sample.lags)
+    rate, trend, catch_up = _pace_cells(overall(sample.paces))
+    return (
+        f"events {cell(events)}; behind {behind}; rate {rate}; trend {trend}; "
+        f"catch up {catch_up}; {owned}"
+    )
+
+
+def _totals(lags: Sequence[Lag]) -> dict[str, int | None]:
+    seconds = [lag.lag_seconds for lag in lags]
+    return {
+        "unconsumed_events": total(lag.unconsumed_events for lag in lags),
+        "lag_seconds": None if None in seconds else max((s or 0 for s in seconds), default=0),
+    }
+
+
+def _row(lag: Lag, owner: str | None) -> list[object]:
+    shown = (owner or "none") + " (moving)" * (lag.state == "reassigning")
+    return [lag.name, shown, lag.unconsumed_events, _duration(lag.lag_seconds)]
+
+
+def _total_row(lags: Sequence[Lag]) -> list[object]:
+    totals = _totals(lags)
+    owned = f"{sum(lag.stream_id is not None for lag in lags)}/{len(lags)} owned"
+    return ["total", owned, totals["unconsumed_events"], _duration(totals["lag_seconds"])]
+
+
+def _pace_cells(pace: Pace) -> list[object]:
+    rate = UNKNOWN if pace.rate is None else f"{pace.rate:,.1f}/s"
+    trend = UNKNOWN if pace.trend is None else f"{pace.trend:+,.1f}/s" if pace.trend else "steady"
+    if pace.catch_up_seconds is None:
+        return [rate, trend, UNKNOWN if pace.trend is None else "never"]
+    return [rate, trend, _duration(pace.catch_up_seconds) if pace.catch_up_seconds else "caught up"]
+
+
+def _duration(seconds: int | None) -> str:
+    if seconds is None:
+        return UNKNOWN
+    if seconds < 60:
+        return f"{seconds}s"
+    if seconds < 3600:
+        return f"{seconds // 60}m{seconds % 60:02}s"
+    return f"{seconds // 3600}h{seconds // 60 % 60:02}m"

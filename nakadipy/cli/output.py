@@ -1,0 +1,91 @@
+"""Tables and JSON. All text passes through here, so that none of it can drive a terminal."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import msgspec
+import typer
+
+from nakadipy.text import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.table import Table
+
+UNKNOWN = "unknown"
+_NO_WRAPPING = 100_000
+
+
+def say(text: str, *, err: bool = False) -> None:
+    typer.echo(printable(text), err=err)
+
+
+def print_json(value: object, *, one_line: bool = False) -> None:
+    typer.echo(json.dumps(msgspec.to_builtins(value), indent=None if one_line else 2))
+
+
+def counted(number: int | None, noun: str) -> str:
+    if number is None:
+        return f"an unknown number of {noun}s"
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def total(numbers: Iterable[int | None]) -> int | None:
+    """Unknown if any part is."""
+    parts = list(numbers)
+    return None if None in parts else sum(part or 0 for part in parts)
+
+
+def cell(value: object) -> str:
+    if value is None:
+        return UNKNOWN
+    return f"{value:,}" if type(value) is int else printable(str(value))
+
+
+def console(*, err: bool = False) -> "Console":
+    from rich.console import Console
+
+    on_terminal = (sys.stderr if err else sys.stdout).isatty()
+    width = None if on_terminal else _NO_WRAPPING
+    return Console(stderr=err, width=width, markup=False, emoji=False, highlight=False)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
+    """A header that starts with `>` stands over numbers."""
+    from rich.table import Table
+    from rich.text import Text
+
+    result = Table(box=None, pad_edge=False, show_header=any(headers))
+    for header in headers:
+        result.add_column(
+            header.removeprefix(">"),
+            justify="right" if header.startswith(">") else "left",
+            overflow="fold",
+            no_wrap=header == "ID",  # it is there to be copied
+        )
+    for row in rows:
+        result.add_row(*(Text(cell(value)) for value in row))
+    return result
+
+
+def print_table(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], *, err: bool = False
+) -> None:
+    screen = console(err=err)
+    with screen.capture() as captured:
+        screen.print(table(headers, rows))
+    typer.echo("\n".join(line.rstrip() for line in captured.get().splitlines()), err=err)
+
+
+def print_fields(fields: Mapping[str, object], as_json: bool) -> None:
+    if as_json:
+        print_json(fields)
+        return
+    rows = [
+        (name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+        for name, value in msgspec.to_builtins(fields).items()
+        if value is not None
+    ]
+    print_table(("", ""), rows)

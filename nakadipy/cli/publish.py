@@ -1,0 +1,197 @@
+"""`nakadipy publish`."""
+
+import queue
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+
+from nakadipy.cli.options import FAILURE
+from nakadipy.cli.output import console, counted, print_json, say
+from nakadipy.connector import HttpConnector
+from nakadipy.connector.publisher import Publisher
+from nakadipy.errors import NakadiError, PublishError
+from nakadipy.local.event_files import EventFile, Record
+from nakadipy.model import Rejection
+from nakadipy.signals import stop_on_signals
+
+_GROUP_EVENTS = 500
+_GROUP_BYTES = 900_000
+_STEP_SECS = 0.1
+
+
+class _Account(msgspec.Struct):
+    """Of the input's first `taken` events, each is published, rejected or unconfirmed."""
+
+    taken: int = 0
+    published: int = 0
+    rejected: int = 0
+    unconfirmed: int = 0
+    unconfirmed_lines: tuple[int, int] | None = None
+    last_line: int | None = None
+    error: str | None = None
+
+
+def publish_file(event_type: str, name: str, as_json: bool) -> int:
+    """Returns the exit code."""
+    file = EventFile.standard_input() if name == "-" else EventFile(Path(name))
+    with file, HttpConnector() as connector:
+        publisher = Publisher(connector.event_types.get(event_type), connector)
+        run = _Run(publisher, file, as_json)
+        with _stopping(connector) as stopped, _progress(file) as show:
+            run.publish_all(stopped, show)
+    account = run.account
+    if as_json:
+        print_json(account, one_line=True)
+    else:
+        _tell(account, event_type)
+    if account.error:
+        say(f"nakadipy: {account.error}", err=True)
+    return FAILURE if account.error or account.rejected else 0
+
+
+def _tell(account: _Account, event_type: str) -> None:
+    published = counted(account.published, "event")
+    say(f"Published {published} to {event_type}; {account.rejected:,} rejected.")
+    if account.unconfirmed_lines:
+        first, last = account.unconfirmed_lines
+        events = counted(account.unconfirmed, "event")
+        say(f"{events} of those on lines {first} to {last} may or may not be stored.")
+    if account.error and account.taken:
+        say(f"Nothing after event {account.taken:,}, on line {account.last_line}, was sent.")
+
+
+class _Run:
+    def __init__(self, publisher: Publisher, file: EventFile, as_json: bool) -> None:
+        self.account = _Account()
+        self._publisher = publisher
+        self._file = file
+        self._as_json = as_json
+
+    def publish_all(self, stopped: threading.Event, show: Callable[[int], None]) -> None:
+        intake = _Intake(self._file)
+        try:
+            while (group := intake.take()) is not None:
+                if stopped.is_set():
+                    raise NakadiError("stopped by a signal")
+                if group:
+                    self._publish(group)
+                show(self.account.published)
+        except NakadiError as error:
+            self.account.error = "stopped by a signal" if stopped.is_set() else str(error)
+
+    def _publish(self, group: Sequence[Record]) -> None:
+        def report(rejection: Rejection) -> None:
+            self._report(group[rejection.index].line, rejection)
+
+        try:
+            published = self._publisher.publish([record.event for record in group], report)
+        except PublishError as error:
+            for rejection in error.rejected:
+                report(rejection)
+            self._count(group[: error.taken], error.published, len(error.unconfirmed))
+            raise NakadiError(str(error.__cause__ or error)) from None
+        self._count(group, published, 0)
+
+    def _count(self, taken: Sequence[Record], published: int, unconfirmed: int) -> None:
+        account = self.account
+        account.taken += len(taken)
+        account.published += published
+        account.unconfirmed += unconfirmed
+        if taken:
+            account.last_line = taken[-1].line
+        if unconfirmed:
+            account.unconfirmed_lines = (taken[0].line, taken[-1].line)
+
+    def _report(self, line: int, rejection: Rejection) -> None:
+        self.account.rejected += 1
+        if self._as_json:
+            facts = {"eid": rejection.eid, "step": rejection.step, "reason": rejection.reason}
+            print_json({"line": line} | facts, one_line=True)
+        else:
+            say(f"{self._file.path}, line {line}: rejected: {rejection.reason}", err=True)
+
+
+class _Intake:
+    """Reads ahead by one group on a thread, so that what a slow pipe has given need not wait."""
+
+    def __init__(self, file: EventFile) -> None:
+        self._changed = threading.Condition()
+        self._records: list[Record] = []
+        self._bytes = 0
+        self._has_ended = False
+        self._error: Exception | None = None
+        # A daemon, because reading from a pipe can block for ever.
+        threading.Thread(target=self._read, args=[file], name="nakadipy-read", daemon=True).start()
+
+    def take(self) -> list[Record] | None:
+        """What has come within a moment, which may be nothing. `None` at the end."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._has_ended or self._is_full(), _STEP_SECS)
+            if self._has_ended and not self._records:
+                if self._error:
+                    raise self._error
+                return None
+            group, self._records, self._bytes = self._records, [], 0
+            self._changed.notify()
+            return group
+
+    def _is_full(self) -> bool:
+        return len(self._records) >= _GROUP_EVENTS or self._bytes >= _GROUP_BYTES
+
+    def _read(self, file: EventFile) -> None:
+        try:
+            for record in file:
+                self._add(record)
+        except Exception as error:
+            self._error = error
+        with self._changed:
+            self._has_ended = True
+            self._changed.notify()
+
+    def _add(self, record: Record) -> None:
+        with self._changed:
+            self._records.append(record)
+            self._bytes += len(record.event)
+            while self._is_full():
+                self._changed.notify()
+                self._changed.wait()
+
+
+@contextmanager
+def _stopping(connector: HttpConnector) -> Iterator[threading.Event]:
+    """A signal lets the request under way finish, so that it is accounted for, but ends retries."""
+    signals: queue.SimpleQueue[str] = queue.SimpleQueue()
+    stopped = threading.Event()
+
+    def stop() -> None:  # not in the signal handler, which must take no lock
+        signals.get()
+        stopped.set()
+        connector.close()
+
+    threading.Thread(target=stop, name="nakadipy-stop", daemon=True).start()
+    with stop_on_signals(signals.put):
+        yield stopped
+
+
+@contextmanager
+def _progress(file: EventFile) -> Iterator[Callable[[int], None]]:
+    if not sys.stderr.isatty():
+        yield lambda published: None
+        return
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    text = TextColumn("{task.fields[events]:,} events published")
+    with Progress(
+        BarColumn(),
+        TaskProgressColumn(),
+        text,
+        console=console(err=True),
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+    ) as bar:
+        task = bar.add_task("", total=None if file.is_pipe else 1, events=0)
+        yield lambda published: bar.update(task, completed=file.share_read, events=published)

@@ -1,0 +1,97 @@
+"""Samples of a subscription's lag, and the rates that follow from them. No I/O, and no clock."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from nakadipy.cli.offsets import distance
+from nakadipy.model import StreamInfo
+
+# Commits come in bursts, so a rate between two neighbouring samples would jump about.
+_WINDOW_SECS = 30
+
+
+class Lag(msgspec.Struct, frozen=True):
+    event_type: str
+    partition: str
+    state: str | None
+    stream_id: str | None
+    unconsumed_events: int | None
+    lag_seconds: int | None
+
+    @property
+    def name(self) -> str:
+        return f"{self.event_type}:{self.partition}"
+
+
+class Pace(msgspec.Struct, frozen=True):
+    """`rate` is committed events per second, and `trend` the lag's growth per second."""
+
+    rate: float | None = None
+    trend: float | None = None
+    catch_up_seconds: int | None = None
+
+
+class _Point(NamedTuple):
+    at: float
+    behind: int
+    offset: str | None
+
+
+def lags_of(info: StreamInfo) -> list[Lag]:
+    return [
+        Lag(
+            item.event_type,
+            part.partition,
+            part.state,
+            part.stream_id,
+            part.unconsumed_events,
+            part.consumer_lag_seconds,
+        )
+        for item in info.event_types
+        for part in item.partitions
+    ]
+
+
+class History:
+    def __init__(self) -> None:
+        self._points: dict[str, deque[_Point]] = {}
+
+    def add(self, now: float, lag: Lag, offsets: Mapping[str, str]) -> Pace:
+        points = self._points.setdefault(lag.name, deque())
+        offset = offsets.get(lag.name)
+        was_reset = points and (distance(points[-1].offset, offset) or 0) < 0
+        if was_reset or lag.unconsumed_events is None:
+            points.clear()
+        if lag.unconsumed_events is None:
+            return Pace()
+        points.append(_Point(now, lag.unconsumed_events, offset))
+        while len(points) > 2 and now - points[1].at >= _WINDOW_SECS:
+            points.popleft()
+        return _pace(points[0], points[-1])
+
+
+def _pace(first: _Point, last: _Point) -> Pace:
+    if (seconds := last.at - first.at) <= 0:
+        return Pace(catch_up_seconds=None if last.behind else 0)
+    moved = distance(first.offset, last.offset)
+    trend = (last.behind - first.behind) / seconds
+    catch_up = None if trend >= 0 else max(1, round(last.behind / -trend))
+    rate = None if moved is None else round(moved / seconds, 2)
+    return Pace(rate, round(trend, 2), catch_up if last.behind else 0)
+
+
+def overall(paces: Sequence[Pace]) -> Pace:
+    """A subscription has caught up only when its slowest partition has."""
+    waits = [pace.catch_up_seconds for pace in paces]
+    return Pace(
+        _sum([pace.rate for pace in paces]),
+        _sum([pace.trend for pace in paces]),
+        None if None in waits else max((wait or 0 for wait in waits), default=0),
+    )
+
+
+def _sum(parts: Sequence[float | None]) -> float | None:
+    return None if None in parts else round(sum(part or 0.0 for part in parts), 2)

@@ -1,0 +1,180 @@
+"""`nakadipy tail`."""
+
+import json
+import os
+import queue
+import re
+import select
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+
+import structlog
+
+from nakadipy.cli.output import say
+from nakadipy.connector import Batch, HttpConnector
+from nakadipy.connector.batches import read_batches
+from nakadipy.dead_letters.download import deletion_command, leftovers, temporary_subscription
+from nakadipy.errors import (
+    ClientError,
+    ConflictError,
+    ConnectionFailedError,
+    CursorUnprocessableError,
+    NakadiError,
+    ServerError,
+    TokenError,
+    UnauthorizedError,
+)
+from nakadipy.model import StreamId, StreamParameters, SubscriptionId
+from nakadipy.signals import stop_on_signals
+
+# After a broken connection, Nakadi holds the partitions until the commit timeout.
+_PARAMETERS = StreamParameters(
+    batch_limit=100, max_uncommitted_events=1000, batch_flush_timeout=1, commit_timeout=10
+)
+_PASSING = (ConnectionFailedError, ServerError, ConflictError)
+_STEP_SECS = 0.1
+_RECONNECT_SECS = 1.0
+_NOT_PLAIN = re.compile(r"[^ -~]")
+
+log = structlog.get_logger("nakadipy")
+
+
+def tail_events(event_types: Sequence[str], start: str, limit: int | None) -> None:
+    endings: queue.SimpleQueue[object] = queue.SimpleQueue()
+    with HttpConnector() as connector, stop_on_signals(endings.put), _on_hang_up(endings):
+        _report_leftovers(connector)
+        if not endings.empty():
+            return
+        with temporary_subscription(connector, "tail", event_types, start) as subscription_id:
+            reader = _Reader(connector, subscription_id, limit)
+            # A daemon, so that neither a full pipe nor a silent server holds up the deletion.
+            threading.Thread(
+                target=lambda: endings.put(reader.run()), name="nakadipy-tail", daemon=True
+            ).start()
+            ending = _wait(endings)
+            reader.stopped.set()
+            if isinstance(ending, Exception):
+                raise ending
+
+
+@contextmanager
+def _on_hang_up(endings: queue.SimpleQueue[object]) -> Iterator[None]:
+    # Not one of the signals whose repetition exits at once: a closing terminal can send two.
+    if not hasattr(signal, "SIGHUP") or signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        yield
+        return
+    before = signal.signal(signal.SIGHUP, lambda *_: endings.put("SIGHUP"))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGHUP, before)
+
+
+def _report_leftovers(connector: HttpConnector) -> None:
+    with suppress(ClientError):  # a courtesy; a lasting fault shows in the next request
+        for item in leftovers(connector):
+            say(
+                f"nakadipy: {item.consumer_group} is left from an earlier run, and has no reader. "
+                f"Delete it: {deletion_command(item.id)}",
+                err=True,
+            )
+
+
+def _wait(endings: queue.SimpleQueue[object]) -> object:
+    while not _output_is_closed():
+        with suppress(queue.Empty):
+            return endings.get(timeout=_STEP_SECS)
+    return None
+
+
+def _output_is_closed() -> bool:
+    """A write would tell too, but a quiet stream gives nothing to write."""
+    if not hasattr(select, "poll"):
+        return False
+    poll = select.poll()
+    poll.register(sys.stdout, select.POLLERR | select.POLLHUP)
+    return any(flags & (select.POLLERR | select.POLLHUP) for _, flags in poll.poll(0))
+
+
+class _Reader:
+    def __init__(
+        self, connector: HttpConnector, subscription_id: SubscriptionId, limit: int | None
+    ) -> None:
+        self.stopped = threading.Event()
+        self._connector = connector
+        self._subscription_id = subscription_id
+        self._left = limit
+        self._has_connected = False
+        self._is_troubled = False
+
+    def run(self) -> Exception | None:
+        try:
+            self._read_for_ever()
+        except BrokenPipeError:
+            return None
+        except OSError as error:
+            return NakadiError(f"cannot write the events: {error.strerror}")
+        except Exception as error:
+            return error
+        return None
+
+    def _read_for_ever(self) -> None:
+        while True:
+            try:
+                self._read_stream()
+            except CursorUnprocessableError:
+                pass
+            except _PASSING as error:
+                if not (self._is_troubled or self.stopped.is_set()):
+                    say(f"nakadipy: reconnecting: {error}", err=True)
+                self._is_troubled = True
+            if self._left == 0 or self.stopped.wait(_RECONNECT_SECS):
+                return
+
+    def _read_stream(self) -> None:
+        connector, subscription_id = self._connector, self._subscription_id
+        opened = connector.api.retry(lambda: connector.read(subscription_id, _PARAMETERS))
+        with closing(opened) as stream:
+            if not self._has_connected:
+                say(f"nakadipy: reading through the subscription {subscription_id}", err=True)
+            self._has_connected, self._is_troubled = True, False
+            for batch in read_batches(stream, connector.settings.line_limit, log):
+                if not isinstance(batch, Batch):
+                    raise NakadiError(batch.message)
+                if batch.raw_events:
+                    self._pass_on(batch, stream.stream_id)
+                if self._left == 0 or self.stopped.is_set():
+                    return
+
+    def _pass_on(self, batch: Batch, stream_id: StreamId) -> None:
+        # The commit comes first: a pager can hold up the write for longer than Nakadi waits, and
+        # a batch whose commit is refused comes again.
+        try:
+            self._connector.checkpoint(stream_id, self._subscription_id, [batch.cursor])
+        except (*_PASSING, UnauthorizedError, TokenError) as error:
+            self._write(batch)  # it may have been stored, and a repeat is better than a gap
+            raise ConnectionFailedError(error.message, status=error.status) from None
+        self._write(batch)
+
+    def _write(self, batch: Batch) -> None:
+        # In valid JSON, a carriage return or a tab can only be white space.
+        events = [bytes(raw).translate(None, b"\r\t") for raw in batch.raw_events[: self._left]]
+        if self._left is not None:
+            self._left -= len(events)
+        if sys.stdout.isatty():
+            events = [_harmless(event) for event in events]
+        rest = memoryview(b"\n".join(events) + b"\n")
+        while rest:  # past Python's buffer, whose lock this thread must not hold at exit
+            rest = rest[os.write(sys.stdout.fileno(), rest) :]
+
+
+def _harmless(event: bytes) -> bytes:
+    """The same JSON, with escapes for what a terminal would act on."""
+    return _NOT_PLAIN.sub(_escaped, event.decode(errors="replace")).encode()
+
+
+def _escaped(found: re.Match[str]) -> str:
+    return found[0] if found[0].isprintable() else json.dumps(found[0])[1:-1]

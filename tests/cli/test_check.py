@@ -1,0 +1,69 @@
+import json
+import sys
+
+from nakadipy.local import LocalNakadi
+
+
+def statuses(process):
+    return [item["status"] for item in json.loads(process.out)["checks"]]
+
+
+def test_it_names_each_origin_and_masks_secrets(command, nakadi, orders):
+    nakadi.accept_tokens("s3cret")
+    where = orders([1], [2]).where
+    saved = "NAKADION_BATCH_LIMIT=7\r\nNAKADION_ACCESS_TOKEN_FIXED=s3cret\r\nNAKADION_EVENT_TYPES=a"
+    (command.folder / ".env").write_bytes(saved.encode("utf-16"))
+    process = command.run("check", **where)
+    rows = [line.split() for line in process.out.splitlines()]
+    assert process.code == 0
+    assert ["NAKADION_BATCH_LIMIT", "7", ".env"] in rows
+    assert ["NAKADION_ACCESS_TOKEN_FIXED", "***", ".env"] in rows
+    assert ["NAKADION_NAKADI_HOST", nakadi.url, "environment"] in rows
+    assert ["NAKADION_EVENT_TYPES", "-", "default"] in rows
+    assert rows[-1] == ["slots", "ok", "2", "of", "2", "free"]
+    assert "s3cret" not in process.out + process.err
+
+
+def test_it_creates_no_subscription(command, nakadi, admin):
+    nakadi.create_event_type("orders")
+    described = {"nakadi_host": nakadi.url, "owning_application": "shop", "event_types": "orders"}
+    process = command.run("check", "--json", **described)
+    assert (process.code, statuses(process)) == (0, ["ok"] * 4)
+    assert list(admin.subscriptions.list()) == []
+
+
+def test_a_refused_token_comes_with_its_remedy(command, nakadi, orders):
+    nakadi.accept_tokens("right")
+    process = command.run("check", "--json", access_token_fixed="s3cret", **orders().where)
+    assert (process.code, statuses(process)) == (1, ["ok", "failed", "skipped", "skipped"])
+    assert "NAKADION_ACCESS_TOKEN" in json.loads(process.out)["checks"][1]["remedy"]
+    assert "s3cret" not in process.out + process.err
+
+
+def test_a_host_that_is_down_fails_first(command):
+    with LocalNakadi() as gone:
+        pass
+    process = command.run("check", "--json", nakadi_host=gone.url)
+    assert (process.code, statuses(process)) == (1, ["failed", "skipped", "skipped", "skipped"])
+
+
+def test_no_free_slot_is_a_failure(command, orders, admin):
+    subscription = orders()
+    with admin.batches(subscription.id):
+        process = command.run("check", **subscription.where)
+    assert process.code == 1
+    assert "no free slot" in process.out
+    assert "would stand by" in process.out
+
+
+def test_bad_settings_end_with_2(command):
+    process = command.run("check", "--json")
+    assert (process.code, statuses(process)) == (2, ["failed"])
+    assert "NAKADION_NAKADI_HOST is not set" in process.err
+
+
+def test_help_imports_nothing_heavy(command):
+    process = command.run("-X", "importtime", "-m", "nakadipy", "--help", program=sys.executable)
+    imported = {line.rpartition("|")[2].strip() for line in process.err.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"requests", "pydantic", "structlog", "rich", "msgspec"}
