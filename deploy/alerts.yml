@@ -4,7 +4,8 @@ groups:
     rules:
       - alert: NakadiNobodyConsuming
         # By subscription, because a spare consumer that waits for a slot is normal.
-        expr: max by (subscription) (nakadipy_consuming) == 0
+        # Over a range, because each new stream of a failing consumer looks well for a moment.
+        expr: max by (subscription) (avg_over_time(nakadipy_consuming[5m])) < 0.25
         for: 5m
         labels:
           severity: page
@@ -24,7 +25,7 @@ groups:
           summary: "{{ $labels.instance }} is mostly not consuming; its /health/ready says why"
 
       - alert: NakadiConsumerBehind
-        expr: max by (subscription, event_type) (nakadipy_lag_seconds) > 900
+        expr: max by (subscription, event_type) (max_over_time(nakadipy_lag_seconds[2m])) > 900
         for: 10m
         labels:
           severity: page

@@ -176,7 +176,7 @@ class NakadiClient:
         if self.is_running:
             self._lag.want()
         # The totals first, so that an event committed meanwhile cannot be counted as held too.
-        totals = self._context.tally.snapshot()
+        totals = replace(self._context.tally.snapshot(), lag=self._lag.latest())
         if (session := self._loop.session) is None:
             return totals
         ledger = session.ledger
@@ -185,7 +185,6 @@ class NakadiClient:
             uncommitted_events=ledger.uncommitted,
             held_events=ledger.held,
             uncommitted_age_secs=session.uncommitted_age(),
-            lag=self._lag.latest(),
         )
 
     def health(self) -> Health:

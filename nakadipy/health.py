@@ -29,3 +29,5 @@ class Health:
     consuming: bool
     state: State
     detail: str | None = None
+    stream_id: str | None = None
+    """What Nakadi's statistics call this client, as the owner of its partitions."""

@@ -54,7 +54,7 @@ class Metrics:
     handler_time: Timings = field(default_factory=Timings, compare=False)
     commit_time: Timings = field(default_factory=Timings, compare=False)
     lag: Mapping[tuple[str, str], Lag] = field(default_factory=dict, compare=False)
-    """By event type and partition, for those of the current stream, as of the last poll."""
+    """By event type and partition, for those that the client has, as of the last poll."""
 
 
 class Stopwatch:

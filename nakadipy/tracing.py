@@ -41,6 +41,13 @@ def current_span_ctx() -> dict[str, str]:
     return carrier
 
 
+def mark_span_failed(reason: str) -> None:
+    if is_tracing():
+        from opentelemetry import trace
+
+        trace.get_current_span().set_status(trace.StatusCode.ERROR, reason)
+
+
 @contextmanager
 def batch_span(
     subscription_id: str, cursor: Cursor, events: Sequence[msgspec.Raw]

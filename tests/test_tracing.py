@@ -40,7 +40,8 @@ TRACED = """
 
         nakadi.drain(forward, "orders", batch_limit=5, use_concurrent_worker=sys.argv[1] == "True")
         try:
-            nakadi.drain(lambda events, info: 1 / 0, "invoices")
+            policy = "skip" if sys.argv[1] == "True" else "stop"
+            nakadi.drain(lambda events, info: 1 / 0, "invoices", on_error=policy)
         except HandlerError:
             pass
 

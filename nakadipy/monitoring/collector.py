@@ -16,6 +16,7 @@ from prometheus_client.utils import floatToGoString
 from nakadipy.errors import SettingsError
 from nakadipy.health import Health, State
 from nakadipy.metrics import Metrics, Timings
+from nakadipy.settings import StreamSettings
 from nakadipy.worker.endings import Reason
 
 PREFIX = "nakadipy_"
@@ -46,6 +47,8 @@ class Monitored(Protocol):
     def name(self) -> str | None: ...
     @property
     def subscription_id(self) -> str | None: ...
+    @property
+    def settings(self) -> StreamSettings: ...
     def metrics(self) -> Metrics: ...
     def health(self) -> Health: ...
 
@@ -95,8 +98,14 @@ def _replaces(new: Monitored, old: Monitored) -> bool:
     """A failed client stays on show until it is stopped, or until its successor starts."""
     if old.health().state is not State.FAILED or new.name != old.name:
         return False
-    ids = {new.subscription_id, old.subscription_id}
-    return new.name is not None or None in ids or len(ids) == 1
+    return new.name is not None or _subscription_of(new) == _subscription_of(old)
+
+
+def _subscription_of(client: Monitored) -> object:
+    """As configured: one that is found by its description has no id at the start."""
+    settings = client.settings
+    described = settings.owning_application, set(settings.event_types), settings.consumer_group
+    return settings.subscription_id or described
 
 
 def _families(readings: list[_Reading]) -> Iterator[Metric]:

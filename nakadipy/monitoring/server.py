@@ -10,15 +10,19 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
+import structlog
 from prometheus_client import REGISTRY
 from prometheus_client.core import Metric
 from prometheus_client.exposition import choose_encoder
 
 from nakadipy.errors import SettingsError
 from nakadipy.monitoring.collector import PREFIX, Collector
+from nakadipy.worker.context import Reminder
 
 _PROBES = {"/health/live": "live", "/health/ready": "ready"}
 _REQUEST_TIMEOUT_SECS = 10
+
+log = structlog.get_logger("nakadipy")
 
 
 class MonitoringServer(socketserver.ThreadingTCPServer):
@@ -28,6 +32,7 @@ class MonitoringServer(socketserver.ThreadingTCPServer):
     def __init__(self, host: str, port: int, collector: Collector) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.collector = collector
+        self._warning = Reminder()
         try:
             super().__init__((host, port), _Exchange)
         except OSError as error:
@@ -50,7 +55,11 @@ class MonitoringServer(socketserver.ThreadingTCPServer):
     def collect(self) -> Iterator[Metric]:
         """Ours, and the default registry's: the process's own, and the application's."""
         yield from self.collector.collect()
-        yield from (family for family in REGISTRY.collect() if not family.name.startswith(PREFIX))
+        try:
+            yield from (each for each in REGISTRY.collect() if not each.name.startswith(PREFIX))
+        except Exception as error:
+            if self._warning.due():
+                log.warning("a collector in the default registry failed", error=repr(error))
 
 
 class _Exchange(BaseHTTPRequestHandler):

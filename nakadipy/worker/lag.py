@@ -28,7 +28,8 @@ class LagPoller:
         self._current_session = current_session
         self._interval = context.settings.lag_interval_secs
         self._wanted_until = 0.0
-        self._latest: tuple[Session | None, float, dict[PartitionKey, Lag]] = (None, 0, {})
+        self._latest: tuple[float, dict[PartitionKey, Lag]] = (0, {})
+        self._owners: dict[PartitionKey, str] = {}
         self._warning = Reminder()
         self._lock = threading.Lock()
         self._closed = threading.Event()
@@ -41,10 +42,10 @@ class LagPoller:
                 self._thread.start()
 
     def latest(self) -> dict[PartitionKey, Lag]:
-        """Nothing, rather than figures that are old or of an earlier stream."""
-        session, measured_at, lags = self._latest
+        """Nothing, rather than figures that are old."""
+        measured_at, lags = self._latest
         is_fresh = time.monotonic() - measured_at < _INTERVALS_UNTIL_STALE * self._interval
-        return dict(lags) if is_fresh and session is self._current_session() else {}
+        return dict(lags) if is_fresh else {}
 
     def close(self) -> None:
         with self._lock:
@@ -53,9 +54,9 @@ class LagPoller:
             self._thread.join(STRAGGLER_SECS)
 
     def _run(self) -> None:
-        polled, due_at = None, -math.inf
+        session, polled, due_at = None, None, -math.inf
         while not self._closed.wait(min(_LOOK_SECS, self._interval)):
-            session, now = self._current_session(), time.monotonic()
+            session, now = self._current_session() or session, time.monotonic()
             if session is None or now > self._wanted_until:
                 continue
             # A new stream is asked about once it has a partition, or else at the usual time.
@@ -67,19 +68,24 @@ class LagPoller:
 
     def _poll(self, session: Session) -> None:
         try:
-            lags: dict[PartitionKey, Lag] = {
-                (info.event_type, part.partition): Lag(
-                    part.unconsumed_events, part.consumer_lag_seconds
-                )
-                for info in self._statistics(session).event_types
-                for part in info.partitions
-                if part.stream_id == session.stream_id
-            }
+            statistics = self._statistics(session)
         except Exception as error:
             if not self._closed.is_set() and self._warning.due():
                 session.log.warning("the lag could not be read", error=str(error))
         else:
-            self._latest = session, time.monotonic(), lags
+            self._keep(statistics, session.stream_id)
+
+    def _keep(self, statistics: StreamInfo, stream_id: str) -> None:
+        """A partition stays ours until another stream has it: a stuck client's lag matters most."""
+        lags: dict[PartitionKey, Lag] = {}
+        owners: dict[PartitionKey, str] = {}
+        for info in statistics.event_types:
+            for part in info.partitions:
+                last = self._owners.get(key := (info.event_type, part.partition))
+                if (owner := part.stream_id or last) and owner in (stream_id, last):
+                    owners[key] = owner
+                    lags[key] = Lag(part.unconsumed_events, part.consumer_lag_seconds)
+        self._owners, self._latest = owners, (time.monotonic(), lags)
 
     def _statistics(self, session: Session) -> StreamInfo:
         connector = self._context.connector

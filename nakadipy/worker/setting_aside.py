@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from nakadipy.dead_letters import DeadLetter, DeadLetterSink
 from nakadipy.errors import DeadLetterError, NakadiError
 from nakadipy.model import Cursor
+from nakadipy.tracing import mark_span_failed
 from nakadipy.worker.attempts import Attempts
 from nakadipy.worker.context import Context
 from nakadipy.worker.ledger import PartitionKey
@@ -85,6 +86,7 @@ class SetAside:
             self._write(self._sink, [failure.letter for failure in failures], session)
         self._context.tally.count_set_aside(self._context.settings.on_error, len(failures))
         verb = "skipped" if self._sink is None else "dead-lettered"
+        mark_span_failed(f"{len(failures)} {verb}: {failures[0].letter.error}")
         for failure in failures:
             letter = failure.letter
             session.log.warning(

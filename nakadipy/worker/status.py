@@ -31,7 +31,8 @@ def health_of(
         place = f" on the batch at {longest.cursor}" if longest.cursor else ""
         detail = f"{longest.name} has been running{place} for {seconds:.0f} s"
     live = failure is None and (ended or not stuck)
-    return Health(live, state not in _NOT_READY, state is State.CONSUMING, state, detail)
+    ready, stream_id = state not in _NOT_READY, session.stream_id if session else None
+    return Health(live, ready, state is State.CONSUMING, state, detail, stream_id)
 
 
 def _delays(call: Call, seconds: float, context: Context, state: State) -> bool:

@@ -48,6 +48,7 @@ def test_a_failing_batch_or_commit_shows_for_as_long_as_it_lasts(server, start, 
     server.commits.answer(then=reply(204))
     assert port.wait_for_state("consuming") is None
     assert port.samples("consuming") == {"0": 1}
+    assert port.get("/health/live").json()["clients"][0]["stream_id"] == "stream-1"
 
 
 def test_a_window_full_of_held_batches_shows(server, start, port):
@@ -91,6 +92,10 @@ def test_a_failure_shows_until_the_client_is_stopped_or_replaced(server, start, 
     failure_of(failed, HandlerError)
     assert "poison" in port.wait_for_state("failed")
     assert port.statuses == (503, 503)
+    unrelated = start(Recorder(), subscription_id=None, owning_application="a", event_types="e")
+    assert port.statuses == (503, 503)
+    unrelated.stop()
+    unrelated.join(20)
     if replaced:
         start(Recorder())
         port.wait_for_state("consuming")

@@ -7,7 +7,7 @@ import threading
 import time
 
 import pytest
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import REGISTRY, CollectorRegistry, generate_latest
 
 from nakadipy import AfterBatchAction, Lag, SettingsError, State
 from tests.support.command import ROOT
@@ -94,6 +94,27 @@ def test_lag_covers_a_clients_own_partitions_and_forgets_those_that_leave(orders
     wait_until(lambda: port.samples("lag_events") == {"first": 0, "second": 3})
     wait_until(lambda: port.samples("lag_seconds")["second"] >= 1)
     assert list(first.metrics().lag.values()) == [Lag(0, 0)]
+
+
+def test_lag_is_still_reported_after_a_stuck_client_has_lost_its_stream(orders, start, port):
+    source = orders([1])
+    release = threading.Event()
+    handler = Recorder(lambda info: release.wait(20) and CONTINUE)
+    start(handler, commit_timeout_secs=2, lag_interval_secs=0.1, **source.where, **port.settings)
+    wait_until(lambda: port.samples("lag_seconds").get("0", 0) >= 3)
+    release.set()
+    source.wait_until_committed()
+
+
+def test_a_broken_collector_of_the_applications_spares_ours(start, port, logs):
+    broken = type("Broken", (), {"describe": lambda _: [], "collect": lambda _: 1 / 0})()
+    REGISTRY.register(broken)
+    try:
+        start(Recorder(), **port.settings)
+        assert port.samples("events_total") == {"0": 0}
+    finally:
+        REGISTRY.unregister(broken)
+    assert logs.saying("a collector in the default registry failed")
 
 
 @pytest.mark.parametrize("answer", [problem(403), reply(200, b"<html>"), hang])
