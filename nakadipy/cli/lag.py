@@ -45,6 +45,10 @@ class _Sample:
     paces: Sequence[Pace] = ()
     error: str | None = None
 
+    @property
+    def pace(self) -> Pace:
+        return overall(total(lag.unconsumed_events for lag in self.lags), self.paces)
+
 
 def show_lag(given: str | None, as_json: bool) -> None:
     with connected(given) as (connector, subscription_id):
@@ -111,7 +115,7 @@ def _show_live(subscription_id: str, samples: Iterator[_Sample]) -> None:
             if sample.error:
                 title.append(f"\nNot up to date: {printable(sample.error)}", style="red")
             # The total comes first, because a low window cuts off the last rows.
-            rows = [_total_row(sample.lags) + _pace_cells(overall(sample.paces))] + [
+            rows = [_total_row(sample.lags) + _pace_cells(sample.pace)] + [
                 _row(lag, (lag.stream_id or "")[:_SHORT_ID_CHARS]) + _pace_cells(pace)
                 for lag, pace in zip(sample.lags, sample.paces, strict=True)
             ]
@@ -138,14 +142,14 @@ def _facts(sample: _Sample) -> dict[str, object]:
         return {"error": sample.error}
     pairs = zip(sample.lags, sample.paces, strict=True)
     partitions = [asdict(lag) | asdict(pace) for lag, pace in pairs]
-    return {**_totals(sample.lags), **asdict(overall(sample.paces)), "partitions": partitions}
+    return {**_totals(sample.lags), **asdict(sample.pace), "partitions": partitions}
 
 
 def _line(sample: _Sample) -> str:
     if sample.error:
         return f"failed: {sample.error}"
     _, owned, events, behind = _total_row(sample.lags)
-    rate, trend, catch_up = _pace_cells(overall(sample.paces))
+    rate, trend, catch_up = _pace_cells(sample.pace)
     return (
         f"events {cell(events)}; behind {behind}; rate {rate}; trend {trend}; "
         f"catch up {catch_up}; {owned}"

@@ -75,22 +75,23 @@ class History:
 
 def _pace(first: _Point, last: _Point) -> Pace:
     if (seconds := last.at - first.at) <= 0:
-        return Pace(catch_up_seconds=None if last.behind else 0)
+        return Pace(catch_up_seconds=_catch_up(last.behind, None))
     moved = distance(first.offset, last.offset)
     trend = (last.behind - first.behind) / seconds
-    catch_up = None if trend >= 0 else max(1, round(last.behind / -trend))
     rate = None if moved is None else round(moved / seconds, 2)
-    return Pace(rate, round(trend, 2), catch_up if last.behind else 0)
+    return Pace(rate, round(trend, 2), _catch_up(last.behind, trend))
 
 
-def overall(paces: Sequence[Pace]) -> Pace:
-    """A subscription has caught up only when its slowest partition has."""
-    waits = [pace.catch_up_seconds for pace in paces]
-    return Pace(
-        _sum([pace.rate for pace in paces]),
-        _sum([pace.trend for pace in paces]),
-        None if None in waits else max((wait or 0 for wait in waits), default=0),
-    )
+def overall(behind: int | None, paces: Sequence[Pace]) -> Pace:
+    """Not the slowest partition's time: Nakadi tends to drain a backlog one partition at a time."""
+    trend = _sum([pace.trend for pace in paces])
+    return Pace(_sum([pace.rate for pace in paces]), trend, _catch_up(behind, trend))
+
+
+def _catch_up(behind: int | None, trend: float | None) -> int | None:
+    if not behind:
+        return behind
+    return None if trend is None or trend >= 0 else max(1, round(behind / -trend))
 
 
 def _sum(parts: Sequence[float | None]) -> float | None:

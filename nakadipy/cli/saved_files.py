@@ -37,8 +37,13 @@ def read_object(path: Path) -> dict[str, Any]:
         raise SettingsError([f"cannot open {path}: {error.strerror}"]) from None
     if len(content) > _MAX_BYTES:
         raise SettingsError([f"{path} is over 16 MiB; is it the right file?"])
+    if not (text := decode_saved_text(content).rstrip("\x1a")).strip():
+        raise SettingsError([f"{path} is empty"])
     try:
-        value = json.loads(decode_saved_text(content).rstrip("\x1a"))
+        value = json.loads(text)
+    except json.JSONDecodeError as error:
+        found = text[error.pos : error.pos + 20]
+        raise SettingsError([f"{path} is not valid JSON: {error}, at {found!r}"]) from None
     except (ValueError, RecursionError) as error:
         raise SettingsError([f"{path} is not valid JSON: {error}"]) from None
     if not isinstance(value, dict):

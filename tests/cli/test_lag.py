@@ -62,5 +62,5 @@ def test_catching_up_goes_by_the_trend_and_starts_afresh_after_a_reset():
     assert add(history, 20, 140, 0) == Pace()
 
 
-def test_one_stuck_partition_keeps_the_whole_from_catching_up():
-    assert overall([Pace(5, -2, 40), Pace(0, 0, None)]) == Pace(5, -2, None)
+def test_a_partition_that_waits_its_turn_counts_towards_the_total():
+    assert overall(200, [Pace(5, -2, 40), Pace(0, 0, None)]) == Pace(5, -2, 100)
