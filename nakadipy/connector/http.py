@@ -10,6 +10,7 @@ import msgspec
 from nakadipy.connector.api import Api, path
 from nakadipy.connector.batches import BatchStream
 from nakadipy.connector.event_types import EventTypes
+from nakadipy.connector.oauth import OAuthToken
 from nakadipy.connector.protocols import ByteStream, FindsSubscription
 from nakadipy.connector.subscriptions import Cursors, Subscriptions, creation_body
 from nakadipy.connector.transport import Reply, Transport
@@ -72,6 +73,11 @@ class HttpConnector:
         proxies: Mapping[str, str] | None = None,
     ) -> None:
         self.settings = settings or ConnectorSettings()
+        self._own_oauth: OAuthToken | None = None
+        if token_provider is None and self.settings.oauth_token_url:
+            token_provider = self._own_oauth = OAuthToken.from_settings(
+                self.settings, verify=verify, cert=cert, proxies=proxies
+            )
         tokens = TokenSource(self.settings, token_provider)
         self._transport = Transport(
             self.settings.nakadi_host, tokens, verify=verify, cert=cert, proxies=proxies
@@ -201,6 +207,8 @@ class HttpConnector:
     def close(self) -> None:
         """Free the connections, and end the waits of other threads."""
         self.api.close()
+        if self._own_oauth is not None:
+            self._own_oauth.close()
 
     def __enter__(self) -> Self:
         return self

@@ -1,16 +1,19 @@
-"""One HTTP request to Nakadi, with its token, flow id, timeouts and bounded reply."""
+"""One HTTP request, with its token, flow id, timeouts and bounded reply."""
 
 import gzip
+import ipaddress
 import ssl
 import time
 import uuid
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
 from types import UnionType
 from typing import Any, TypeVar, cast
+from urllib.parse import urlsplit
 
 import msgspec
 import requests
+import structlog
 import urllib3
 
 from nakadipy.connector import sockets
@@ -146,7 +149,7 @@ class Transport:
     def __init__(
         self,
         host: str,
-        tokens: TokenSource,
+        tokens: TokenSource | None,
         *,
         verify: bool | str | None,
         cert: str | tuple[str, str] | None,
@@ -165,6 +168,8 @@ class Transport:
             host, dict(proxies or {}), True, verify, cert
         )
         self._session.trust_env = False
+        proxy = requests.utils.select_proxy(host, self._options["proxies"])
+        self._owes_warning = [True] if _is_exposed(host, proxy) else []
 
     def send(
         self,
@@ -185,11 +190,12 @@ class Transport:
 
         `kinds` overrides which error a status stands for.
         """
-        token = self._tokens.get_token()
+        token = self._tokens.get_token() if self._tokens else None
         flow_id = uuid.uuid4().hex
         failure = f"cannot {action} at {self._host}"
         headers = {**(headers or {}), "X-Flow-Id": flow_id}
         if token is not None:
+            self._warn_if_exposed("the token")
             headers["Authorization"] = f"Bearer {token.reveal()}"
         data = None
         if body is not None:
@@ -200,10 +206,11 @@ class Transport:
                 headers["Content-Encoding"] = "gzip"
         try:
             request = requests.Request(method, self._host + path, headers, data=data, params=query)
-            prepared = self._session.prepare_request(request)
-            response = self._session.send(prepared, timeout=timeout, **self._options)
+            response = self._exchange(request, timeout)
         except _NETWORK_ERRORS as error:
-            raise _unsent(error, failure, flow_id, timeout, token) from None
+            raise _unsent(error, failure, flow_id, timeout, lambda s: safe_text(s, token)) from None
+        if response.status_code == 401 and self._tokens and token:
+            self._tokens.token_refused(token)
         flow_id = safe_text(response.headers.get("X-Flow-Id") or flow_id, token)
         reply = Reply(response, failure, flow_id, timeout, token)
         reply.max_bytes = max_bytes
@@ -213,8 +220,45 @@ class Transport:
         self.has_succeeded = True
         return reply
 
+    def post_credentials(
+        self, form: str, headers: Mapping[str, str], timeout: float, safe: Callable[[str], str]
+    ) -> Reply:
+        """Post a form to the host, whatever the status. `safe` hides the secrets in a text."""
+        self._warn_if_exposed("the client secret")
+        headers = {**headers, "Content-Type": "application/x-www-form-urlencoded"}
+        try:
+            request = requests.Request("POST", self._host, headers, data=form)
+            return Reply(self._exchange(request, timeout), "no whole reply", "", timeout, None)
+        except _NETWORK_ERRORS as error:
+            raise _unsent(error, "no reply", "", timeout, safe) from None
+
     def close(self) -> None:
         self._session.close()
+
+    def _exchange(self, request: requests.Request, timeout: float) -> requests.Response:
+        prepared = self._session.prepare_request(request)
+        return self._session.send(prepared, timeout=timeout, **self._options)
+
+    def _warn_if_exposed(self, secret: str) -> None:
+        with suppress(IndexError):
+            self._owes_warning.pop()  # atomic, so only one thread warns
+            structlog.get_logger("nakadipy").warning(
+                f"{secret} is sent over plain HTTP, where others can read it; use an https:// URL",
+                host=urlsplit(self._host).netloc,
+            )
+
+
+def _is_exposed(url: str, proxy: str | None) -> bool:
+    """Whether a request would leave this machine unencrypted."""
+    return urlsplit(url).scheme == "http" and not all(map(_is_loopback, (url, proxy or url)))
+
+
+def _is_loopback(url: str) -> bool:
+    try:
+        host = urlsplit(url if "://" in url else f"//{url}").hostname or ""
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
 
 
 def _explanation(reply: Reply, token: Token | None) -> str:
@@ -228,10 +272,10 @@ def _explanation(reply: Reply, token: Token | None) -> str:
 
 
 def _unsent(
-    error: Exception, failure: str, flow_id: str, timeout: float, token: Token | None
+    error: Exception, failure: str, flow_id: str, timeout: float, safe: Callable[[str], str]
 ) -> Exception:
     cause = _root_cause(error)
-    reason = safe_text(without_credentials(str(cause) or type(cause).__name__), token)
+    reason = safe(without_credentials(str(cause) or type(cause).__name__))
     if isinstance(error, _BAD_URLS):
         return SettingsError([f"{failure}: {reason}. Check the host's and the proxy's URL"])
     # A plain OSError is how requests says that a certificate file is missing.

@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import urlsplit
 
 import structlog
 from pydantic import PrivateAttr, ValidationError
@@ -20,17 +21,24 @@ OTHER_SPELLINGS = {
     "nakadi_base_url": "nakadi_host",
     "max_uncommited_events": "max_uncommitted_events",
 }
+_ACCESS_TOKENS = ("access_token_fixed", "access_token_path")
+_OAUTH_SECRETS = ("oauth_client_secret", "oauth_client_secret_path")
+_OAUTH = ("oauth_token_url", "oauth_client_id", *_OAUTH_SECRETS, "oauth_scopes")
 # Two ways to say one thing: the way that comes from the stronger source silences the other.
-_RIVALS = {
-    "subscription_id": "event_types",
-    "event_types": "subscription_id",
-    "access_token_fixed": "access_token_path",
-    "access_token_path": "access_token_fixed",
-    "dead_letter_path": "dead_letter_event_type",
-    "dead_letter_event_type": "dead_letter_path",
+_RIVALS: Mapping[str, tuple[str, ...]] = {
+    "subscription_id": ("event_types",),
+    "event_types": ("subscription_id",),
+    "access_token_fixed": ("access_token_path", *_OAUTH),
+    "access_token_path": ("access_token_fixed", *_OAUTH),
+    "oauth_token_url": _ACCESS_TOKENS,
+    "oauth_client_id": _ACCESS_TOKENS,
+    "oauth_client_secret": ("oauth_client_secret_path", *_ACCESS_TOKENS),
+    "oauth_client_secret_path": ("oauth_client_secret", *_ACCESS_TOKENS),
+    "dead_letter_path": ("dead_letter_event_type",),
+    "dead_letter_event_type": ("dead_letter_path",),
 }
 # Kept for settings that this version does not have, so they are not taken for misspellings.
-_RESERVED_PREFIXES = ("kafka_", "oauth_")
+_RESERVED_PREFIXES = ("kafka_",)
 _URL_SECRETS = re.compile(r"(?<=[?#]).+|(?:(?<=://)|^(?!\w+://)).*(?=@)", re.DOTALL)
 
 log = structlog.get_logger("nakadipy")
@@ -50,9 +58,8 @@ class SettingsGroup(BaseSettings):
         problems: list[str] = []
         variables = self._own_variables(problems)
         given = {OTHER_SPELLINGS.get(name, name): value for name, value in values.items()}
-        for name, rival in _RIVALS.items():
-            if given.get(name) and rival in type(self).model_fields:
-                given.setdefault(rival, type(self).model_fields[rival].default)
+        for rival in _silenced_by(given) & type(self).model_fields.keys():
+            given.setdefault(rival, type(self).model_fields[rival].default)
         given_in_code = frozenset(given)
         variables = {name: found for name, found in variables.items() if name not in given}
         given |= {name: variable.value for name, variable in variables.items()}
@@ -61,6 +68,8 @@ class SettingsGroup(BaseSettings):
         except ValidationError as error:
             lines = (self._explain(fault, given, variables) for fault in error.errors())
             problems.extend(dict.fromkeys(lines))
+        if "oauth_token_url" in type(self).model_fields:
+            problems.extend(_oauth_problems(given))
         # Raised out here, so that pydantic's error, which holds the values, is not chained to it.
         if problems:
             raise SettingsError(problems)
@@ -104,7 +113,7 @@ class SettingsGroup(BaseSettings):
             own[name] = variable
         # Templates and compose files set a variable to nothing when they mean to leave it out.
         own = {name: variable for name, variable in own.items() if variable.value}
-        outranked = {_RIVALS.get(name) for name, found in own.items() if not found.in_env_file}
+        outranked = _silenced_by({name: not found.in_env_file for name, found in own.items()})
         return {
             name: found
             for name, found in own.items()
@@ -141,10 +150,45 @@ def merged_values(groups: Iterable[SettingsGroup]) -> dict[str, Any]:
     return values | given
 
 
+def check_token_url(text: str | None) -> str | None:
+    """Unlike Nakadi's base URL, it may have a query: some servers take a realm there."""
+    if text is not None:
+        url = urlsplit(text)
+        plain = text.isprintable() and not set(text) & set(" #\\") and "@" not in url.netloc
+        if not plain or url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
+            raise ValueError("not a token URL")
+    return text
+
+
+def _silenced_by(stronger: Mapping[str, object]) -> set[str]:
+    silenced = {rival for name in stronger if stronger[name] for rival in _RIVALS.get(name, ())}
+    if stronger.get("oauth_token_url", "") is None:  # how code turns OAuth off
+        silenced.update(_OAUTH)
+    return silenced
+
+
+def _oauth_problems(given: Mapping[str, object]) -> Iterator[str]:
+    """Judged by what is set, valid or not, so that one error can list everything."""
+    variable = {name: PREFIX + name.upper() for name in (*_OAUTH, *_ACCESS_TOKENS)}
+    if not (present := [variable[name] for name in _OAUTH if given.get(name)]):
+        return
+    if tokens := [variable[name] for name in _ACCESS_TOKENS if given.get(name)]:
+        yield f"{present[0]} and {tokens[0]} are two ways to get a token; keep one of them"
+        return
+    needs = (("oauth_token_url",), ("oauth_client_id",), _OAUTH_SECRETS)
+    missing = [
+        " or ".join(map(variable.__getitem__, n)) for n in needs if not any(map(given.get, n))
+    ]
+    if missing:
+        yield f"{present[0]} is set, but OAuth also needs {', and '.join(missing)}"
+    if all(map(given.get, _OAUTH_SECRETS)):
+        yield f"{' and '.join(variable[n] for n in _OAUTH_SECRETS)} are both set; keep one of them"
+
+
 def _shown(name: str, value: object) -> str:
-    if name == "access_token_fixed":
+    if name in ("access_token_fixed", "oauth_client_secret"):
         return "***"
-    if name == "nakadi_host":
+    if name in ("nakadi_host", "oauth_token_url"):
         value = _URL_SECRETS.sub("***", str(value))
     return printable(repr(value), limit=120)
 
