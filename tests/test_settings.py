@@ -19,6 +19,7 @@ from tests.support.handlers import Recorder
 from tests.support.scripted import SUBSCRIPTION
 
 HOST = "http://127.0.0.1:1"  # never connected to
+OAUTH = {"oauth_token_url": f"{HOST}/token", "oauth_client_id": "shop"}
 
 
 @pytest.fixture
@@ -75,6 +76,9 @@ def test_worker_settings_need_no_host():
         "worker_buffer_bytes": 64_000_000,
         "commit_strategy": None,
         "metrics_port": None,
+        "metrics_host": "0.0.0.0",
+        "lag_interval_secs": 15,
+        "max_handler_secs": 600,
     }
 
 
@@ -178,6 +182,7 @@ def test_a_client_needs_a_subscription_or_the_means_to_find_one(environment, giv
         {"ACCESS_TOKEN_FIXED": "hunter2", "ACCESS_TOKEN_PATH": "token"},
         {"NAKADI_HOST": "https://me:hunter2@127.0.0.1"},
         {"NAKADI_HOST": "me:hunter2@127.0.0.1"},
+        {"OAUTH_TOKEN_URL": "https://me:hunter2@127.0.0.1", "OAUTH_CLIENT_SECRET": "hunter2"},
         {"NAKADI_HOST": "https://me:hunter2#x/y@127.0.0.1"},
         {"NAKADI_HOST": "https://127.0.0.1?access_token=hunter2"},
     ],
@@ -223,7 +228,6 @@ def test_a_silence_limit_must_outlast_the_keep_alive_period():
     ("name", "value"),
     [
         ("ON_ERROR", "dead_letter"),
-        ("METRICS_PORT", "9100"),
         ("OAUTH_CLIENT_SECRET", "hunter2"),
     ],
 )
@@ -232,6 +236,32 @@ def test_what_cannot_be_honoured_is_refused_not_ignored(environment, name, value
     (problem,) = problems_of(lambda: NakadiClient.from_env(Recorder()))
     assert problem.startswith(f"NAKADION_{name}")
     assert "hunter2" not in problem
+
+
+def test_incomplete_oauth_is_listed_with_the_other_problems(environment):
+    environment(NAKADI_HOST=HOST, OAUTH_TOKEN_URL=HOST, MAX_WORKERS="0")
+    assert problems_of(Settings) == [
+        "NAKADION_MAX_WORKERS='0': expected a whole number, 1 or more",
+        "NAKADION_OAUTH_TOKEN_URL is set, but OAuth also needs NAKADION_OAUTH_CLIENT_ID, and "
+        "NAKADION_OAUTH_CLIENT_SECRET or NAKADION_OAUTH_CLIENT_SECRET_PATH",
+    ]
+
+
+@pytest.mark.parametrize(
+    "rival", ["access_token_fixed", "access_token_path", "oauth_client_secret_path"]
+)
+def test_oauth_may_not_be_contradicted(rival):
+    given = OAUTH | {"oauth_client_secret": "s", rival: "x"}
+    (problem,) = problems_of(lambda: Settings(nakadi_host=HOST, **given))
+    assert re.search(f"NAKADION_{rival.upper()} .*keep one of them", problem)
+
+
+def test_the_stronger_source_decides_between_oauth_and_a_token(environment):
+    Path(".env").write_text("NAKADION_ACCESS_TOKEN_PATH=file\nNAKADION_OAUTH_CLIENT_ID=shop")
+    environment(NAKADI_HOST=HOST, OAUTH_TOKEN_URL=HOST, OAUTH_CLIENT_SECRET="s")
+    assert (Settings().access_token_path, Settings().oauth_client_id) == (None, "shop")
+    assert Settings(access_token_fixed="t").oauth_token_url is None
+    assert Settings(oauth_token_url=None).oauth_client_id is None
 
 
 def test_groups_are_combined_and_the_rest_comes_from_the_environment(environment):
@@ -319,6 +349,9 @@ def test_the_examples_commented_values_are_valid_and_show_the_defaults():
     found = re.findall(r"(.*)\n(?=#NAKADION_(\w+)=(.+))", EXAMPLE)
     assert len(found) > 20
     for comment, name, value in found:
-        shown = getattr(Settings(nakadi_host=HOST, **{name.lower(): value}), name.lower())
+        given = {name.lower(): value}
+        if name.startswith("OAUTH_"):
+            given = OAUTH | {"oauth_client_secret": None if "SECRET" in name else "s"} | given
+        shown = getattr(Settings(nakadi_host=HOST, **given), name.lower())
         if "Example" not in comment:
             assert (name, shown or None) == (name, getattr(defaults, name.lower()) or None)
