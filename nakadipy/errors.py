@@ -129,7 +129,10 @@ class RequestError(ClientError):
 class UnauthorizedError(ClientError):
     """401: the token is missing, invalid or expired."""
 
-    remedy = "Check NAKADION_ACCESS_TOKEN_PATH, NAKADION_ACCESS_TOKEN_FIXED or your token provider."
+    remedy = (
+        "Check NAKADION_ACCESS_TOKEN_PATH, NAKADION_ACCESS_TOKEN_FIXED, NAKADION_OAUTH_* "
+        "or your token provider."
+    )
 
 
 class ForbiddenError(ClientError):

@@ -54,6 +54,7 @@ def _local_settings(url: str) -> Settings:
         "partitions": (),
         "access_token_fixed": None,
         "access_token_path": None,
+        "oauth_token_url": None,
         "max_silence_secs": None,
         "dead_letter_event_type": None,  # its letters would vanish with the embedded broker
         "batch_flush_timeout_secs": 1,  # or the file's last, short batch would be long in coming

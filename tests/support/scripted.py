@@ -62,6 +62,8 @@ def stream(*steps, gzip=False):
         exchange.write(exchange.stream_head(gzip=gzip))
         for step in steps:
             exchange.send_chunk(step) if isinstance(step, bytes) else step(exchange)
+            if step is end:  # the client may already be sending its next request this way
+                return
         hang(exchange)
 
     return script
@@ -69,7 +71,7 @@ def stream(*steps, gzip=False):
 
 def end(exchange):
     exchange.write(b"0\r\n\r\n")
-    raise ConnectionAbortedError
+    exchange.deflater = None
 
 
 def cut(exchange):
