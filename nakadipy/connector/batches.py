@@ -1,9 +1,8 @@
 """An open stream as batches."""
 
 import re
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any, Self, TypeVar, overload
 
 import msgspec
@@ -12,6 +11,7 @@ from structlog.typing import FilteringBoundLogger
 
 from nakadipy.connector.decoding import decode_events, decoder_for
 from nakadipy.connector.framing import split_lines
+from nakadipy.connector.last_lines import LastLines
 from nakadipy.connector.notes import closing_reason, reports_expired_events
 from nakadipy.connector.protocols import ByteStream
 from nakadipy.errors import ConnectionFailedError, UnparsableBatchError
@@ -21,7 +21,6 @@ from nakadipy.text import printable
 T = TypeVar("T")
 
 _MAX_NOTE_CHARS = 500
-_STRAGGLERS_SECS = 0.3
 # Only at the start of the line: further on, the same text could belong to an event.
 _LEADING_CURSOR = re.compile(rb'\s*\{\s*"cursor"\s*:\s*(\{[^{}]{1,4096}\})')
 
@@ -80,18 +79,12 @@ def _stragglers(stream: ByteStream, lines: Iterator[bytes], max_bytes: int) -> l
 
     Then it waits in silence for the last commits, so reading to the end would waste that chance.
     """
-    timer = threading.Timer(_STRAGGLERS_SECS, stream.interrupt)
-    timer.name, timer.daemon = "nakadipy-stragglers", True
-    timer.start()
     found: list[bytes] = []
-    try:
-        with suppress(ConnectionFailedError):
-            while max_bytes > 0 and (line := next(lines, None)):
-                found.append(line)
-                max_bytes -= len(line)
-    finally:
-        timer.cancel()
-        timer.join()
+    with closing(LastLines(stream)) as moment, suppress(ConnectionFailedError):
+        moment.begin()
+        while max_bytes > 0 and (line := next(lines, None)):
+            found.append(line)
+            max_bytes -= len(line)
     return found
 
 

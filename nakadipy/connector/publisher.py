@@ -30,19 +30,21 @@ _Step: TypeAlias = list[_Event] | Rejection
 
 @dataclass
 class _Run:
-    """One call of `publish`. `todo` is a stack: its last entry comes first in the input."""
+    """One call of `publish`. `pending` is a stack: its last entry comes first in the input."""
 
     report: Callable[[Rejection], object]
     published: int = 0
     taken: int = 0
     source_error: Exception | None = None
-    todo: list[_Step] = field(default_factory=list)
+    pending: list[_Step] = field(default_factory=list)
     next_up: list[_Event] = field(default_factory=list)
     """The event that did not fit into the batch that is being sent."""
 
     @property
     def unconfirmed(self) -> list[bytes]:
-        requests = (entry for entry in (*self.todo[::-1], self.next_up) if isinstance(entry, list))
+        requests = (
+            entry for entry in (*self.pending[::-1], self.next_up) if isinstance(entry, list)
+        )
         return [event.sealed.text for request in requests for event in request]
 
 
@@ -87,7 +89,7 @@ class Publisher:
         rejected: list[Rejection] = []
         run = _Run(on_rejected or rejected.append)
         for entries in self._batches(_until_error(events, run), run):
-            run.todo = entries[::-1]
+            run.pending = entries[::-1]
             self._work_off(run, rejected)
         if (error := run.source_error) is not None:
             message = f"reading the events failed after {run.taken:,} of them: {error}"
@@ -135,10 +137,10 @@ class Publisher:
         yield [batch]
 
     def _work_off(self, run: _Run, rejected: list[Rejection]) -> None:
-        while run.todo:
-            if isinstance(entry := run.todo[-1], Rejection):
+        while run.pending:
+            if isinstance(entry := run.pending[-1], Rejection):
                 run.report(entry)
-                run.todo.pop()
+                run.pending.pop()
                 continue
             try:
                 instead = self._send(entry, run) if entry else []
@@ -146,12 +148,12 @@ class Publisher:
                 message = f"publishing ended after {run.published:,} events: {error}"
                 known = [
                     *rejected,
-                    *(item for item in run.todo[::-1] if isinstance(item, Rejection)),
+                    *(item for item in run.pending[::-1] if isinstance(item, Rejection)),
                 ]
                 raise PublishError(
                     message, run.published, known, run.unconfirmed, run.taken
                 ) from error
-            run.todo[-1:] = instead[::-1]
+            run.pending[-1:] = instead[::-1]
 
     def _send(self, request: list[_Event], run: _Run) -> list[_Step]:
         """Returns what is left to do, if Nakadi refuses the request for some event's sake."""

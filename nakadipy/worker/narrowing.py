@@ -46,7 +46,7 @@ class Narrowing:
         self._job = job
         self._attempts = Attempts(context, job.session)
         self._size = len(job.batch.raw_events)
-        self._todo = [range(self._size)]
+        self._pending = [range(self._size)]
         self._failures: list[Failure] = []
         self._streak: list[Failure] = []
         self._known_error: HandlerError | None = None
@@ -79,10 +79,10 @@ class Narrowing:
 
     def _sift(self) -> tuple[object] | None:
         """Ends early with an answer that leaves the batch uncommitted, if a part gives one."""
-        while self._todo:
+        while self._pending:
             if self._context.stop.requested:
                 raise Stopped
-            events = self._todo.pop()
+            events = self._pending.pop()
             try:
                 action = self._try(events)
             except HandlerError as error:
@@ -127,7 +127,7 @@ class Narrowing:
     def _failed(self, events: range, error: HandlerError) -> None:
         if len(events) > 1:
             middle = len(events) // 2
-            self._todo += [events[middle:], events[:middle]]
+            self._pending += [events[middle:], events[:middle]]
             return
         batch, index = self._job.batch, events.start
         raw = bytes(batch.raw_events[index])
@@ -137,7 +137,7 @@ class Narrowing:
             return
         # If it is an outage, the events just before this one were probably good too.
         self._set_aside.withdraw(self._job.receipt.account.key, self._streak)
-        self._todo = [range(index - len(self._streak), self._size)]
+        self._pending = [range(index - len(self._streak), self._size)]
         self._streak = []
         raise error
 

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Mapping, Sequence
 
 from nakadipy.connector import Batch, ByteStream
+from nakadipy.connector.last_lines import LastLines
 from nakadipy.connector.retries import Patience
 from nakadipy.errors import (
     CursorUnprocessableError,
@@ -17,7 +18,6 @@ from nakadipy.worker.commits import CommitSender
 from nakadipy.worker.context import Context, Reminder
 from nakadipy.worker.endings import ANNOUNCED, TAKES_NO_COMMITS, Ending, Reason
 from nakadipy.worker.job import Job
-from nakadipy.worker.last_lines import LastLines
 from nakadipy.worker.ledger import Ledger, PartitionKey, Receipt
 
 _URGENT_SHARE_OF_TIME = 0.25
@@ -173,6 +173,7 @@ class Session:
             return self.ledger.uncommitted_age(self._context.clock())
 
     def wants_line(self) -> bool:
+        """A stream that is given up is read on for a moment: its last line may tell of a reset."""
         self.last_lines.reader_waits = True
         return self.ending is None or self.last_lines.begin()
 

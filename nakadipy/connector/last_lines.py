@@ -1,8 +1,8 @@
-"""Reads on for a moment in a stream that is given up: its last line may tell of a reset."""
+"""Gives an ending stream a moment to deliver its last lines, and then interrupts it."""
 
 import threading
 
-from nakadipy.connector import ByteStream
+from nakadipy.connector.protocols import ByteStream
 
 _LAST_LINES_SECS = 0.3
 
