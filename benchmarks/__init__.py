@@ -1,0 +1,1 @@
+"""`make bench`. Every figure is compared with others from the same run."""

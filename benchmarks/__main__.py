@@ -1,0 +1,63 @@
+"""Runs the benchmarks and prints their tables. Nothing else should run meanwhile."""
+
+import argparse
+import os
+import platform
+import re
+from pathlib import Path
+
+from benchmarks import maven, threads
+from benchmarks.consumer import chart, jvm
+from benchmarks.consumer.cases import CASES
+from benchmarks.consumer.report import report
+from benchmarks.consumer.run import import_times, run_cases
+
+
+def main() -> None:
+    suites = {"consumer": _consumer, "threads": lambda options: threads.run(options.rounds)}
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("--suite", action="append", choices=suites, help="default: all")
+    parser.add_argument("--only", type=_pattern, default="", help="a pattern for case names")
+    parser.add_argument("--rounds", type=_count, default=5)
+    parser.add_argument("--jvm", action="store_true", help="add Java peers; needs Java and Maven")
+    parser.add_argument("--chart", type=Path, help="an SVG file to draw the consumer's chart in")
+    options = parser.parse_args()
+    if options.jvm and not maven.is_available():
+        parser.error("--jvm needs java and mvn on the PATH")
+    if not any(map(options.only.search, CASES)):
+        parser.error(f"--only matches none of the cases: {'; '.join(CASES)}")
+    print(f"{os.cpu_count()} cores, Python {platform.python_version()}")
+    print(f"Median (lowest to highest) of up to {options.rounds} interleaved rounds\n")
+    for name in options.suite or (["consumer"] if options.only.pattern else suites):
+        suites[name](options)
+
+
+def _consumer(options: argparse.Namespace) -> None:
+    if options.jvm:
+        maven.class_path(jvm.FOLDER)  # now, while Maven still has the user's variables
+    cases = {
+        name: case
+        for name, case in CASES.items()
+        if options.only.search(name) and (options.jvm or case.contender != "fahrschein")
+    }
+    samples = run_cases(cases, options.rounds)
+    report(samples, {} if options.only.pattern else import_times(options.rounds))
+    if options.chart:
+        chart.draw(samples, options.chart)
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"it is no regular expression: {error}") from None
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError("it must be 1 or more")
+    return int(text)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The consumer, beside other Nakadi clients and the limits of the machine."""

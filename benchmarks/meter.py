@@ -1,0 +1,64 @@
+"""Measures a stretch from the middle of a run, so without its start-up and its tail."""
+
+import resource
+import sys
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+_PATIENCE_SECS = 120
+
+
+@dataclass(frozen=True)
+class Sample:
+    events: int
+    seconds: float
+    cpu_secs: float
+    """Of the whole process, over all its threads."""
+    peak_mb: float
+    p99_ms: float = 0
+
+    @property
+    def rate(self) -> float:
+        return self.events / self.seconds
+
+    @property
+    def cpu_us(self) -> float:
+        return self.cpu_secs / self.events * 1e6
+
+
+class Meter:
+    """The contender adds to `events` on threads of its own, until it is `finished`."""
+
+    def __init__(self) -> None:
+        self.events = 0
+        self.finished = threading.Event()
+        self.delays_ns: list[int] = []
+
+    def sample(self, warm_up_secs: float, seconds: float, *, events: int = 1) -> Sample:
+        """Goes on for `seconds`, and then until there have been `events`."""
+        self._await(lambda: self.events >= min(events, 1))
+        time.sleep(warm_up_secs)
+        self.delays_ns.clear()
+        first, began, cpu = self.events, time.monotonic(), time.process_time()
+        time.sleep(seconds)
+        self._await(lambda: self.events - first >= events)
+        counted = self.events - first, time.monotonic() - began, time.process_time() - cpu
+        delays = sorted(self.delays_ns) or [0]
+        return Sample(*counted, peak_mb(), delays[len(delays) * 99 // 100] / 1e6)
+
+    def _await(self, condition: Callable[[], bool]) -> None:
+        seen, since = self.events, time.monotonic()
+        while not condition():
+            if self.finished.wait(0.05):
+                raise RuntimeError("the contender ended early")
+            if self.events != seen:
+                seen, since = self.events, time.monotonic()
+            elif time.monotonic() > since + _PATIENCE_SECS:
+                raise TimeoutError(f"no event for {_PATIENCE_SECS} s")
+
+
+def peak_mb() -> float:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / 1e6 if sys.platform == "darwin" else peak * 1024 / 1e6
