@@ -1,5 +1,6 @@
 """Requests that are retried a few times, for callers with no retry loop of their own."""
 
+import functools
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -30,6 +31,7 @@ _REMEDIES: Mapping[type[ClientError], str] = {
 }
 
 
+@functools.lru_cache(maxsize=64)
 def path(*segments: str) -> str:
     if bad := [segment for segment in map(str, segments) if not segment.strip(".")]:
         # Quoting leaves these as they are, and they would lead to another resource.

@@ -1,20 +1,22 @@
 """One HTTP request, with its token, flow id, timeouts and bounded reply."""
 
+import functools
 import gzip
 import ipaddress
+import secrets
 import ssl
 import time
-import uuid
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
 from types import UnionType
 from typing import Any, TypeVar, cast
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 import msgspec
 import requests
 import structlog
 import urllib3
+from requests.structures import CaseInsensitiveDict
 
 from nakadipy.connector import sockets
 from nakadipy.connector.framing import gunzip
@@ -33,22 +35,17 @@ from nakadipy.tokens import TokenSource
 
 T = TypeVar("T")
 
-_READ_BYTES = 64 * 1024
+_READ_BYTES = 128 * 1024
 _MAX_PROBLEM_BYTES = 64 * 1024
 _MAX_REPLY_BYTES = 16 * 1024 * 1024
 _SMALLEST_TO_COMPRESS = 1024
+_USUAL_HEADERS = {"Accept": "*/*", "Accept-Encoding": "gzip", "User-Agent": "nakadipy"}
 _NETWORK_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError, OSError)
 _BAD_URLS = (
     requests.exceptions.InvalidURL,
     requests.exceptions.InvalidSchema,
     urllib3.exceptions.LocationValueError,
 )
-
-
-class _Session(requests.Session):
-    def get_redirect_target(self, resp: requests.Response) -> None:
-        # Nakadi never redirects, and a token must not be led to another place.
-        return None
 
 
 class Reply:
@@ -158,16 +155,14 @@ class Transport:
         self.has_succeeded = False
         self._host = host
         self._tokens = tokens
-        self._session = _Session()
-        adapter = sockets.SocketKeepingAdapter()
-        self._session.mount("http://", adapter)
-        self._session.mount("https://", adapter)
-        self._session.headers.update({"Accept-Encoding": "gzip", "User-Agent": "nakadipy"})
-        # Resolved once: requests would search the environment again for every commit.
-        self._options = self._session.merge_environment_settings(
-            host, dict(proxies or {}), True, verify, cert
-        )
-        self._session.trust_env = False
+        # With no session, which would double the cost of a commit. Nor are redirects followed:
+        # Nakadi never sends one, and a token must not be led to another place.
+        self._adapter = sockets.SocketKeepingAdapter()
+        self._cookies = requests.cookies.RequestsCookieJar()
+        with requests.Session() as session:
+            self._options = session.merge_environment_settings(
+                host, dict(proxies or {}), True, verify, cert
+            )
         proxy = requests.utils.select_proxy(host, self._options["proxies"])
         self._owes_warning = [True] if _is_exposed(host, proxy) else []
 
@@ -191,7 +186,7 @@ class Transport:
         `kinds` overrides which error a status stands for.
         """
         token = self._tokens.get_token() if self._tokens else None
-        flow_id = uuid.uuid4().hex
+        flow_id = secrets.token_hex(16)
         failure = f"cannot {action} at {self._host}"
         headers = {**(headers or {}), "X-Flow-Id": flow_id}
         if token is not None:
@@ -205,8 +200,8 @@ class Transport:
                 data = gzip.compress(data, compresslevel=1)
                 headers["Content-Encoding"] = "gzip"
         try:
-            request = requests.Request(method, self._host + path, headers, data=data, params=query)
-            response = self._exchange(request, timeout)
+            url = self._host + path + (f"?{urlencode(query, doseq=True)}" if query else "")
+            response = self._exchange(method, url, headers, data, timeout)
         except _NETWORK_ERRORS as error:
             raise _unsent(error, failure, flow_id, timeout, lambda s: safe_text(s, token)) from None
         if response.status_code == 401 and self._tokens and token:
@@ -227,17 +222,28 @@ class Transport:
         self._warn_if_exposed("the client secret")
         headers = {**headers, "Content-Type": "application/x-www-form-urlencoded"}
         try:
-            request = requests.Request("POST", self._host, headers, data=form)
-            return Reply(self._exchange(request, timeout), "no whole reply", "", timeout, None)
+            response = self._exchange("POST", self._host, headers, form.encode(), timeout)
+            return Reply(response, "no whole reply", "", timeout, None)
         except _NETWORK_ERRORS as error:
             raise _unsent(error, "no reply", "", timeout, safe) from None
 
     def close(self) -> None:
-        self._session.close()
+        self._adapter.close()
 
-    def _exchange(self, request: requests.Request, timeout: float) -> requests.Response:
-        prepared = self._session.prepare_request(request)
-        return self._session.send(prepared, timeout=timeout, **self._options)
+    def _exchange(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None, timeout: float
+    ) -> requests.Response:
+        request = requests.PreparedRequest()
+        request.method, request.url, request.body = method, _checked(url), body
+        request.headers = CaseInsensitiveDict({**_USUAL_HEADERS, **headers})
+        if body is not None:
+            request.headers["Content-Length"] = str(len(body))
+        if self._cookies:
+            request.prepare_cookies(self._cookies)
+        response = self._adapter.send(request, timeout=timeout, **self._options)
+        if "Set-Cookie" in response.headers:  # a gateway's
+            requests.cookies.extract_cookies_to_jar(self._cookies, request, response.raw)
+        return response
 
     def _warn_if_exposed(self, secret: str) -> None:
         with suppress(IndexError):
@@ -246,6 +252,13 @@ class Transport:
                 f"{secret} is sent over plain HTTP, where others can read it; use an https:// URL",
                 host=urlsplit(self._host).netloc,
             )
+
+
+@functools.lru_cache(maxsize=64)
+def _checked(url: str) -> str | None:
+    request = requests.PreparedRequest()
+    request.prepare_url(url, None)
+    return request.url
 
 
 def _is_exposed(url: str, proxy: str | None) -> bool:

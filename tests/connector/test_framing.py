@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nakadipy import LineTooLongError
-from nakadipy.connector.framing import gunzip, split_lines
+from nakadipy.connector.framing import dechunk, gunzip, split_lines
 
 lines = st.lists(st.binary(max_size=40).map(lambda data: b"{" + data.replace(b"\n", b"\r")))
 cuts = st.lists(st.integers(0, 400), max_size=30)
@@ -52,3 +52,49 @@ def test_all_of_a_flushed_piece_comes_out_before_the_next_is_asked_for(size):
 
     inflated.extend(gunzip(pieces()))
     assert b"".join(inflated) == b"x" * size + b"|"
+
+
+chunks = st.lists(
+    st.tuples(
+        st.lists(st.sampled_from([b"\r\n", b"0", b"a", b"\n"]), min_size=1).map(b"".join),
+        st.sampled_from([b"%x", b"%X", b"00%x", b"%x ", b"%x;name=value"]),
+    ),
+    max_size=8,
+)
+
+
+def chunked(chunks):
+    return b"".join(form % len(data) + b"\r\n" + data + b"\r\n" for data, form in chunks)
+
+
+@given(chunks, cuts, st.sampled_from([b"", b"Expires: never\r\n"]))
+def test_chunks_do_not_depend_on_where_the_bytes_are_cut(chunks, places, trailer):
+    wire = chunked(chunks) + b"0\r\n" + trailer + b"\r\n"
+    pieces = iter([*filter(None, cut_up(wire, places)), b"the next reply"])
+    assert b"".join(dechunk(pieces)) == b"".join(data for data, _ in chunks)
+    assert list(pieces) == [b"the next reply"]
+
+
+@given(chunks, st.integers(0, 200))
+def test_a_body_without_its_last_chunk_is_an_error(chunks, length):
+    with pytest.raises(ValueError, match="last chunk"):
+        list(dechunk([chunked(chunks)[:length]]))
+
+
+def test_a_chunk_comes_out_before_the_line_break_that_ends_it():
+    assert next(dechunk(iter([b"2\r\nab\r\n1\r\nc"]))) == b"abc"
+
+
+@pytest.mark.parametrize(
+    "rest", [b"\r\nxyz\r\n", b"c\r\n1\r\n", b"\r\n-1\r\n", b"\r\n1;" + b"x" * 70_000]
+)
+def test_broken_chunks_are_refused_at_once_and_after_the_good_ones(rest):
+    pieces = dechunk([b"2\r\nab" + rest])
+    assert next(pieces) == b"ab"
+    with pytest.raises(ValueError, match="its size"):
+        next(pieces)
+
+
+def test_trailers_are_bounded():
+    with pytest.raises(ValueError, match="trailers"):
+        list(dechunk([b"0\r\n", *[b"Name: value\r\n" * 1000] * 10]))

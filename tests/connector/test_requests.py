@@ -8,7 +8,7 @@ import responses
 
 import nakadipy
 from nakadipy import CommitResult, Cursor, HttpConnector, Settings, StreamParameters
-from tests.support.scripted import SUBSCRIPTION, cursor, line
+from tests.support.scripted import SUBSCRIPTION, cursor, line, reply
 
 HOST = "https://nakadi.test/api"
 BASE = f"{HOST}/subscriptions/{SUBSCRIPTION}"
@@ -202,3 +202,11 @@ def test_retry_after_as_a_date(http):
 def test_a_provider_that_returns_nonsense_is_a_token_error():
     with pytest.raises(nakadipy.InvalidTokenError, match="returned bytes"):
         connector(lambda: b"hunter2").read(SUBSCRIPTION, StreamParameters())
+
+
+def test_a_gateways_cookie_goes_back_to_it(server):
+    server.commits.answer(reply(204, Set_Cookie="route=b; Path=/"))
+    with HttpConnector(Settings(nakadi_host=server.url)) as connector:
+        for _ in range(2):
+            connector.checkpoint("s-1", SUBSCRIPTION, [CURSOR])
+    assert [sent.headers.get("Cookie") for sent in server.commits.requests] == [None, "route=b"]
