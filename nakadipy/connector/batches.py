@@ -1,7 +1,7 @@
 """An open stream as batches."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from typing import Any, Self, TypeVar, overload
 
@@ -9,7 +9,14 @@ import msgspec
 import structlog
 from structlog.typing import FilteringBoundLogger
 
-from nakadipy.connector.decoding import decode_events, decoder_for
+from nakadipy.connector.decoding import (
+    DecodedEvents,
+    DecodeLine,
+    Line,
+    decode_envelope,
+    decode_events,
+    decoder_for,
+)
 from nakadipy.connector.framing import split_lines
 from nakadipy.connector.last_lines import LastLines
 from nakadipy.connector.notes import closing_reason, reports_expired_events
@@ -42,22 +49,21 @@ class Batch(msgspec.Struct, frozen=True, gc=False):
         return decode_events(self.raw_events, decoder_for(event_class), self.cursor)
 
 
-class _Line(msgspec.Struct, gc=False):
-    cursor: Cursor
-    events: list[msgspec.Raw] | None = None
-    info: Any = None
-
-
-_decode_line = msgspec.json.Decoder(_Line).decode
-
-
 def read_batches(
-    stream: ByteStream, line_limit: int, log: FilteringBoundLogger
+    stream: ByteStream,
+    line_limit: int,
+    log: FilteringBoundLogger,
+    *,
+    pieces: Iterable[bytes] | None = None,
+    decode: DecodeLine | None = None,
 ) -> Iterator[Batch | UnparsableBatchError]:
-    """Every line until the stream closes. Keep-alives have no events; a bad line is its error."""
-    lines = split_lines(stream, line_limit)
+    """Every line until the stream closes. Keep-alives have no events; a bad line is its error.
+
+    `pieces` are the stream's, for a caller that reads them itself.
+    """
+    lines = split_lines(stream if pieces is None else pieces, line_limit)
     for line in lines:
-        batch = parse_line(line)
+        batch = parse_line(line, decode)
         if not isinstance(batch, Batch) or batch.note is None:
             yield batch
             continue
@@ -88,17 +94,29 @@ def _stragglers(stream: ByteStream, lines: Iterator[bytes], max_bytes: int) -> l
     return found
 
 
-def parse_line(line: bytes) -> Batch | UnparsableBatchError:
+def parse_line(line: bytes, decode: DecodeLine | None = None) -> Batch | UnparsableBatchError:
+    """`decode` saves a second pass over events that are about to be used."""
+    if decode is not None:
+        try:
+            typed = decode(line)
+        except Exception:
+            pass  # taken one by one, the events will show which is at fault
+        else:
+            events = DecodedEvents(line, typed.events) if typed.events else ()
+            return Batch(typed.cursor, events, _note(typed) if typed.info else None, len(line))
     try:
-        parsed = _decode_line(line)
+        parsed = decode_envelope(line)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         reason = "it is nested too deeply" if isinstance(error, RecursionError) else error
         cursor = _salvage_cursor(line)
         place = f"the line at {cursor}" if cursor else "a line of the stream"
         return UnparsableBatchError(f"{place} is not a batch: {reason}", cursor, line)
-    note = parsed.info.get("debug") if isinstance(parsed.info, dict) else None
-    note = printable(note, _MAX_NOTE_CHARS) if isinstance(note, str) else None
-    return Batch(parsed.cursor, parsed.events or (), note, len(line))
+    return Batch(parsed.cursor, parsed.events or (), _note(parsed), len(line))
+
+
+def _note(line: Line[Any]) -> str | None:
+    note = line.info.get("debug") if isinstance(line.info, dict) else None
+    return printable(note, _MAX_NOTE_CHARS) if isinstance(note, str) else None
 
 
 def _salvage_cursor(line: bytes) -> Cursor | None:

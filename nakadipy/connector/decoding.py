@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, get_args
+from typing import Any, Generic, TypeAlias, TypeVar, get_args
 
 import msgspec
 import msgspec.inspect
@@ -14,7 +14,38 @@ from nakadipy.text import printable
 
 Decode: TypeAlias = Callable[[msgspec.Raw], Any]
 
+T = TypeVar("T")
+
 _MAX_REASON_CHARS = 500
+
+
+class Line(msgspec.Struct, Generic[T], gc=False):
+    cursor: Cursor
+    events: list[T] | None = None
+    info: Any = None
+
+
+DecodeLine: TypeAlias = Callable[[bytes], Line[Any]]
+decode_envelope = msgspec.json.Decoder(Line[msgspec.Raw]).decode
+
+
+class DecodedEvents(Sequence[msgspec.Raw]):
+    """Events that were decoded along with their line. Their bytes are cut out only on demand."""
+
+    __slots__ = ("_count", "_line", "_raw", "unused")
+
+    def __init__(self, line: bytes, events: list[Any]) -> None:
+        self.unused = events
+        self._count = len(events)
+        self._line = line
+        self._raw: list[msgspec.Raw] = []
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: Any) -> Any:
+        self._raw = self._raw or decode_envelope(self._line).events or []
+        return self._raw[index]
 
 
 @functools.lru_cache(maxsize=256)
@@ -37,10 +68,22 @@ def decoder_for(event_class: Any) -> Decode:
         ) from None
 
 
+@functools.lru_cache(maxsize=256)
+def line_decoder_for(event_class: Any) -> DecodeLine | None:
+    """Decodes a line along with its events, unless they have to be cut out of it first."""
+    if event_class is bytes or _mentions_pydantic(event_class):
+        return None
+    return msgspec.json.Decoder(Line[event_class], dec_hook=_decode_nested_model).decode
+
+
 def decode_events(
     raw_events: Sequence[msgspec.Raw], decode: Decode, cursor: Cursor, part: range | None = None
 ) -> list[Any]:
+    """Never the same objects twice, because a failed attempt may have changed them."""
     events: list[Any] = []
+    if type(raw_events) is DecodedEvents and raw_events.unused and part is None:
+        events, raw_events.unused = raw_events.unused, events
+        return events
     try:
         for raw in raw_events[part.start : part.stop] if part else raw_events:
             events.append(decode(raw))

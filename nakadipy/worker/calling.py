@@ -1,11 +1,12 @@
 """Makes every call into a handler, plain or async, and turns what it raises into an error."""
 
+import contextvars
 import inspect
 import traceback
 from collections.abc import Callable
 from typing import Any
 
-from structlog.contextvars import bind_contextvars, reset_contextvars
+from structlog.contextvars import bind_contextvars
 from structlog.typing import FilteringBoundLogger
 
 from nakadipy.connector import Batch
@@ -18,6 +19,16 @@ from nakadipy.worker.event_loop import EventLoop
 from nakadipy.worker.handler import HandlerSource, handler_parts
 
 _MAX_SUMMARY_CHARS = 500
+
+
+def _log_variable(name: str) -> contextvars.ContextVar[Any]:
+    """structlog's own. Setting it directly costs a third of what binding it by name does."""
+    return contextvars.Context().run(bind_contextvars, **{name: None})[name].var
+
+
+_SUBSCRIPTION, _EVENT_TYPE, _PARTITION, _OFFSET = map(
+    _log_variable, ("subscription_id", "event_type", "partition", "offset")
+)
 
 
 class StartedHandler:
@@ -33,25 +44,26 @@ class StartedHandler:
         self._parts = source.parts or handler_parts(self._create(source), source.event_class)
         # Its plain hooks too, so that all of an async handler runs on one thread.
         self._on_loop = inspect.iscoroutinefunction(self._parts.handle)
+        self.decode_line = self._parts.decode_line
         self.hook("on_start")
 
     def defines(self, hook: str) -> bool:
         return hook in self._parts.hooks
 
     def handle(self, batch: Batch, info: BatchInfo, part: range | None = None) -> object:
-        # Decoded anew for each attempt, because a failed one may have changed the events.
         events = decode_events(batch.raw_events, self._parts.decode, batch.cursor, part)
         cursor = batch.cursor
-        bound = bind_contextvars(
-            subscription_id=info.subscription_id,
-            event_type=cursor.event_type,
-            partition=cursor.partition,
-            offset=cursor.offset,
+        bound = (
+            _SUBSCRIPTION.set(info.subscription_id),
+            _EVENT_TYPE.set(cursor.event_type),
+            _PARTITION.set(cursor.partition),
+            _OFFSET.set(cursor.offset),
         )
         try:
             return self._call("the handler", cursor, self._parts.handle, events, info)
         finally:
-            reset_contextvars(**bound)
+            for token in bound:
+                token.var.reset(token)
 
     def hook(self, name: str) -> None:
         if (hook := self._parts.hooks.get(name)) is None:
@@ -75,22 +87,22 @@ class StartedHandler:
     def _call(
         self, name: str, cursor: Cursor | None, function: Callable[..., Any], *args: object
     ) -> object:
+        call = self._calls.begin(name, cursor)
         try:
-            return self._calls.make(name, cursor, self._invoke, function, args)
+            if self._on_loop:
+                return self._event_loop.run(function, *args)
+            result = function(*args)
+            if type(result) is not AfterBatchAction and inspect.isawaitable(result):
+                return self._event_loop.run(lambda: result)
+            return result
         except BaseException as error:
             place = f" on the batch at {cursor}" if cursor else ""
             summary = " ".join(line.strip() for line in traceback.format_exception_only(error))
             raise HandlerError(
                 f"{name} failed{place}: {printable(summary, _MAX_SUMMARY_CHARS)}", cursor
             ) from error
-
-    def _invoke(self, function: Callable[..., Any], args: tuple[object, ...]) -> object:
-        if self._on_loop:
-            return self._event_loop.run(function, *args)
-        result = function(*args)
-        if type(result) is not AfterBatchAction and inspect.isawaitable(result):
-            return self._event_loop.run(lambda: result)
-        return result
+        finally:
+            self._calls.end(call)
 
 
 def is_exit(error: BaseException) -> bool:

@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TypeVar
+
+import msgspec
 
 from nakadipy.metrics import Stopwatch
 from nakadipy.model import Cursor
@@ -11,8 +12,7 @@ from nakadipy.model import Cursor
 T = TypeVar("T")
 
 
-@dataclass(slots=True, eq=False)
-class Call:
+class Call(msgspec.Struct, eq=False, gc=False):
     name: str
     cursor: Cursor | None
     """The batch that is being handled, if this is a call of the handler."""
@@ -28,14 +28,19 @@ class Calls:
     def running(self) -> set[Call]:
         return self._running.copy()
 
-    def make(
-        self, name: str, cursor: Cursor | None, function: Callable[..., T], *args: object
-    ) -> T:
+    def begin(self, name: str, cursor: Cursor | None) -> Call:
         call = Call(name, cursor, time.monotonic())
         self._running.add(call)
+        return call
+
+    def end(self, call: Call) -> None:
+        self._running.remove(call)
+        if call.cursor is not None:
+            self._handler_time.record(time.monotonic() - call.started_at)
+
+    def make(self, name: str, function: Callable[..., T], *args: object) -> T:
+        call = self.begin(name, None)
         try:
             return function(*args)
         finally:
-            self._running.remove(call)
-            if cursor is not None:
-                self._handler_time.record(time.monotonic() - call.started_at)
+            self.end(call)

@@ -95,7 +95,6 @@ def read_stored_offsets(
     try:
         cursors = context.calls.make(
             "the request for the stored cursors",
-            None,
             connector.get_cursors,
             session.subscription_id,
         )

@@ -54,7 +54,7 @@ class CommitSender:
         name = "the token provider or the commit"
         began = time.monotonic()
         try:
-            results = self._context.calls.make(name, None, self._checkpoint, cursors)
+            results = self._context.calls.make(name, self._checkpoint, cursors)
         except Exception:
             tally.count_commit("failed")
             raise

@@ -18,9 +18,13 @@ from nakadipy.worker.turns import Turns
 # For what changes without a notification: a stop, a deadline, a stream that is given up.
 _POLL_SECS = 0.05
 _WIND_DOWN_SECS = 0.5
+# Refilling each place as it comes free would cost quick handlers a change of thread per batch.
+_REFILL_SECS = 0.004
 
 
 class ConcurrentWorker:
+    decode_line = None  # decoded events would take several times the room in the queues
+
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
         self._context = context = runner.context
@@ -31,6 +35,7 @@ class ConcurrentWorker:
         self._shared: Turns | None = None
         self._lock = threading.Lock()
         self._progress = threading.Condition(self._lock)
+        self._drained = threading.Condition(self._lock)
         self._arrivals: list[threading.Condition] = []
         self._threads: list[threading.Thread] = []
         self._first_handler_started = threading.Event()
@@ -52,6 +57,9 @@ class ConcurrentWorker:
             if number == len(self._threads):
                 self._add_thread()
             self._arrivals[number].notify()
+            if not backlog.is_full:
+                return
+            self._drained.wait(_REFILL_SECS)
             while backlog.is_full and not (stop.requested or job.session.ending):
                 if not self._progress.wait(_POLL_SECS):
                     backlog.drop_obsolete()
@@ -143,6 +151,8 @@ class ConcurrentWorker:
                 if self._backlog.queues[number]:
                     if self._backlog.is_full:
                         self._progress.notify()
+                    if self._backlog.batches == 1:
+                        self._drained.notify()
                     return self._backlog.take(number)
                 if self._closed:
                     return None

@@ -1,6 +1,5 @@
 """Why a stream ended, and what that says about its health."""
 
-from collections import Counter
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING
@@ -66,17 +65,17 @@ class StreamHistory:
         self._opened_at = now
         self.closing_note: str | None = None
         self._events = 0
-        self._keep_alives_in_a_row: Counter[tuple[str, str]] = Counter()
+        self._keep_alives_in_a_row: dict[tuple[str, str], int] = {}
 
     def record(self, batch: "Batch") -> None:
         key = (batch.cursor.event_type, batch.cursor.partition)
         if batch.note and closing_reason(batch.note):
             self.closing_note = batch.note
-        if batch.raw_events:
-            self._events += len(batch.raw_events)
+        if events := len(batch.raw_events):
+            self._events += events
             self._keep_alives_in_a_row[key] = 0
         else:
-            self._keep_alives_in_a_row[key] += 1
+            self._keep_alives_in_a_row[key] = self._keep_alives_in_a_row.get(key, 0) + 1
 
     def explain_end(self) -> Ending:
         """For a stream whose lines ran out. Nakadi ends one in the same way after an error."""

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeAlias, get_args, get_origin
 
 from typing_extensions import TypeVar
 
-from nakadipy.connector.decoding import Decode, decoder_for
+from nakadipy.connector.decoding import Decode, DecodeLine, decoder_for, line_decoder_for
 from nakadipy.errors import SettingsError
 from nakadipy.model import AfterBatchAction, BatchInfo
 
@@ -59,6 +59,7 @@ HandlerLike: TypeAlias = Handler[Any] | HandlerFunction
 class HandlerParts:
     handle: HandlerFunction
     decode: Decode
+    decode_line: DecodeLine | None
     hooks: Mapping[str, Callable[[], Done]]
     """Only those that the handler defines."""
 
@@ -103,7 +104,7 @@ def handler_parts(handler: object, event_class: Any = None) -> HandlerParts:
         check_call(hook)
     if event_class is None:
         event_class = _declared_event_class(getattr(handler, "__orig_class__", type(handler)))
-    return HandlerParts(handle, decoder_for(event_class), hooks)
+    return HandlerParts(handle, decoder_for(event_class), line_decoder_for(event_class), hooks)
 
 
 def defined_hooks(handler: object) -> dict[str, Callable[[], Done]]:

@@ -1,8 +1,9 @@
 """A batch on its way to the handler."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+import msgspec
 
 from nakadipy.errors import UnparsableBatchError
 from nakadipy.model import BatchInfo
@@ -13,8 +14,7 @@ if TYPE_CHECKING:
     from nakadipy.worker.session import Session
 
 
-@dataclass(slots=True, eq=False)
-class Job:
+class Job(msgspec.Struct, eq=False):
     batch: "Batch"
     receipt: Receipt
     session: "Session"

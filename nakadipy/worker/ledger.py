@@ -3,8 +3,10 @@
 import math
 from collections import deque
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TypeAlias
+
+import msgspec
 
 from nakadipy.model import Cursor
 
@@ -50,8 +52,7 @@ class Account:
             self.arrivals.popleft()
 
 
-@dataclass(slots=True, eq=False)
-class Receipt:
+class Receipt(msgspec.Struct, eq=False):
     """Stands for a batch, without its events, for as long as it may be committed."""
 
     cursor: Cursor
@@ -67,7 +68,7 @@ class Receipt:
 
     def reissue(self) -> "Receipt":
         """A new receipt for the batch. Whoever kept this one can no longer commit with it."""
-        twin = replace(self)
+        twin = msgspec.structs.replace(self)
         self.void = True
         return twin
 
@@ -102,7 +103,7 @@ class Ledger:
         return now - min(firsts, default=now)
 
     def receive(self, cursor: Cursor, events: int, now: float) -> Receipt:
-        if not self.uncommitted:
+        if self.received == self.committed:
             self.deadline = now + self._commit_timeout
         key = (cursor.event_type, cursor.partition)
         if (account := self.accounts.get(key)) is None:
@@ -149,13 +150,15 @@ class Ledger:
         if account.passed_over and account.held <= receipt.through < account.passed_over.through:
             receipt = account.passed_over
         events = receipt.through - account.asked
-        self.held -= min(events, account.held_back)
+        if self.held:
+            self.held -= min(events, account.held_back)
         self.asked += events
         account.asked = receipt.through
         account.request = self._unsent[account] = receipt
         self._unsent_events += events
-        delay = 0 if self._unsent_events >= self._events_per_commit else _COMMIT_DELAY_SECS
-        self.commit_due_at = min(self.commit_due_at, now + delay)
+        is_plenty = self._unsent_events >= self._events_per_commit
+        if (due_at := now if is_plenty else now + _COMMIT_DELAY_SECS) < self.commit_due_at:
+            self.commit_due_at = due_at
 
     def take_unsent(self) -> list[Receipt]:
         """The newest request of each partition."""

@@ -9,6 +9,7 @@ from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_at
 
 from nakadipy.connector import Batch
 from nakadipy.connector.batches import read_batches
+from nakadipy.connector.decoding import DecodeLine
 from nakadipy.connector.notes import reports_expired_events
 from nakadipy.connector.retries import Backoff, Patience, jittered, last_error, retry_fields
 from nakadipy.errors import (
@@ -39,6 +40,10 @@ class Dispatcher(Protocol):
     It answers through the session, at once or later and from any thread. What it raises ends
     the client.
     """
+
+    @property
+    def decode_line(self) -> DecodeLine | None:
+        """For a dispatcher that uses each batch's events at once. Read after `start`."""
 
     def start(self) -> Callable[[], None] | None:
         """May return a function, to be called about every second between batches."""
@@ -155,8 +160,13 @@ class SessionLoop:
     def _read(self, session: Session, history: StreamHistory) -> Ending:
         """Raises `Stopped` if a stop leaves the session open for the last commits."""
         stop = self._context.stop
-        lines = read_batches(session.stream, self._context.settings.line_limit, session.log)
-        lines = self._waiter.relay(lines)
+        lines = read_batches(
+            session.stream,
+            self._context.settings.line_limit,
+            session.log,
+            pieces=self._waiter.relay(iter(session.stream)),
+            decode=self._dispatcher.decode_line,
+        )
         ending = None
         while not (ending or stop.requested) and session.wants_line():
             try:
@@ -168,7 +178,12 @@ class SessionLoop:
                 ending = Ending(Reason.SILENCE if silent else Reason.CONNECTION_LOST, str(error))
             else:
                 session.last_lines.reader_waits = False
-                self._take(line, session, history)
+                session.has_sent_a_line = True
+                self._waiter.tick_if_due()
+                if isinstance(line, Batch):
+                    self._take(line, session, history)
+                else:
+                    self._take_unparsable(line, session)
         # A stop interrupts the read, which then looks like a broken connection.
         if history.closing_note:
             ending = history.explain_end()
@@ -178,42 +193,43 @@ class SessionLoop:
             raise Stopped
         return session.ending
 
-    def _take(
-        self, line: Batch | UnparsableBatchError, session: Session, history: StreamHistory
-    ) -> None:
-        session.has_sent_a_line = True
-        self._context.tally.received_bytes += (
-            line.size if isinstance(line, Batch) else len(line.raw)
-        )
-        if isinstance(line, Batch):
-            history.record(line)
-            if history.closing_note:
-                session.hear_closing(history.explain_end())
+    def _take(self, batch: Batch, session: Session, history: StreamHistory) -> None:
+        tally = self._context.tally
+        tally.received_bytes += batch.size
+        history.record(batch)
+        if history.closing_note:
+            session.hear_closing(history.explain_end())
         if session.ending or self._context.stop.requested:
             return
-        if isinstance(line, Batch):
-            self._pass_on(line, session)
-        elif line.cursor is None:
+        if batch.note or self._undelivered_notes:
+            batch = self._carry_note(batch)
+        if events := len(batch.raw_events):
+            tally.batches += 1
+            tally.events += events
+            self._dispatcher.dispatch(session.receive(batch))
+        else:
+            tally.keep_alives += 1
+
+    def _take_unparsable(self, line: UnparsableBatchError, session: Session) -> None:
+        self._context.tally.received_bytes += len(line.raw)
+        if session.ending or self._context.stop.requested:
+            return
+        if line.cursor is None:
             self._dispatcher.unparsable(line, session)
         else:
             batch = Batch(line.cursor, (), size=len(line.raw))
             self._dispatcher.dispatch(session.receive(batch, line))
 
-    def _pass_on(self, batch: Batch, session: Session) -> None:
-        tally = self._context.tally
+    def _carry_note(self, batch: Batch) -> Batch:
+        """Keep-alives reach no handler, but the application must hear of expired events."""
         key = (batch.cursor.event_type, batch.cursor.partition)
         if not batch.raw_events:
-            tally.keep_alives += 1
-            # Keep-alives stop here, but the application must hear of expired events.
             if reports_expired_events(batch.note):
                 self._undelivered_notes[key] = batch.note
-            return
-        if earlier := self._undelivered_notes.pop(key, None):
+        elif earlier := self._undelivered_notes.pop(key, None):
             note = "; ".join(filter(None, (earlier, batch.note)))
-            batch = Batch(batch.cursor, batch.raw_events, note, batch.size)
-        tally.batches += 1
-        tally.events += len(batch.raw_events)
-        self._dispatcher.dispatch(session.receive(batch))
+            return Batch(batch.cursor, batch.raw_events, note, batch.size)
+        return batch
 
     def _fail_if_last_commit_is_lost(self, session: Session) -> None:
         if session.lost_commit is not None:

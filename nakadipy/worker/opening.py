@@ -57,7 +57,7 @@ class Opener:
 
     def _request(self, request: Callable[[], T], discard: Callable[[T], None] | None = None) -> T:
         name = "the token provider or the request for a stream"
-        return self._waiter.call(lambda: self._context.calls.make(name, None, request), discard)
+        return self._waiter.call(lambda: self._context.calls.make(name, request), discard)
 
     def _stand_by(self, reminder: Reminder, state: RetryCallState) -> None:
         self.patience.succeeded()  # to get this answer, we had to be let in

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from nakadipy.errors import (
@@ -28,7 +28,8 @@ from nakadipy.worker.tracebacks import traceback_field
 from nakadipy.worker.waiting import Stopped
 
 _UNSETTLED = (ComesAgain, Stopped)
-_NO_SPAN = nullcontext()
+# Looking an enum's member up is slow, and these are needed for every batch.
+_CONTINUE, _STOP = AfterBatchAction.CONTINUE, AfterBatchAction.STOP
 
 
 @dataclass
@@ -52,7 +53,10 @@ class Runner:
         try:
             if job.receipt.is_first and self.catch_up.takes(job):
                 return
-            with _span(job) if is_tracing() else _NO_SPAN:
+            if is_tracing():
+                with _span(job):
+                    self._settle(job, handler)
+            else:
                 self._settle(job, handler)
         except BaseException as error:
             # A handler that merely let a refused checkpoint() pass has not taken its request back.
@@ -126,7 +130,7 @@ class Runner:
         self.set_aside.store([failure], session)
 
     def _act(self, action: object, job: Job, *, stop: bool = False) -> None:
-        stop |= action is AfterBatchAction.STOP
+        stop |= action is _STOP
         if stop:
             job.session.starts_batches = False
         lost = self._answer(action, job)
@@ -140,7 +144,7 @@ class Runner:
         session, receipt = job.session, job.receipt
         try:
             match action:
-                case AfterBatchAction.CONTINUE:
+                case _ if action is _CONTINUE:
                     session.acknowledge_soon(receipt)
                 case Verdict.ALL_SET_ASIDE:
                     session.acknowledge_soon(receipt, set_aside=True)

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 
+from nakadipy.connector.decoding import DecodeLine
 from nakadipy.errors import UnparsableBatchError
 from nakadipy.worker.calling import StartedHandler
 from nakadipy.worker.job import Job
@@ -12,12 +13,14 @@ from nakadipy.worker.session import Session
 
 class SequentialWorker:
     _handler: StartedHandler
+    decode_line: DecodeLine | None = None
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
 
     def start(self) -> Callable[[], None] | None:
         self._handler = handler = self._runner.start_handler()
+        self.decode_line = handler.decode_line
         return functools.partial(handler.hook, "on_tick") if handler.defines("on_tick") else None
 
     def dispatch(self, job: Job) -> None:

@@ -111,7 +111,7 @@ class SetAside:
 
     def _write_once(self, sink: DeadLetterSink, letters: list[DeadLetter]) -> None:
         with self._sink_lock:
-            self._context.calls.make("the dead-letter sink", None, sink.write, letters)
+            self._context.calls.make("the dead-letter sink", sink.write, letters)
 
 
 def _may_pass(error: BaseException) -> bool:

@@ -86,6 +86,13 @@ class Waiter:
             return items
         return iter(lambda: self.call(lambda: next(items, None)), None)
 
+    def tick_if_due(self) -> bool:
+        if self._tick is None or time.monotonic() < self._next_tick or self._stop.requested:
+            return False
+        self._tick()
+        self._next_tick = time.monotonic() + TICK_SECS
+        return True
+
     def await_stragglers(self) -> None:
         """Give a call whose wait was given up a moment to return."""
         self._idle.wait(STRAGGLER_SECS)
@@ -100,14 +107,12 @@ class Waiter:
             self._wake.clear()
             if self._stop.requested:
                 raise Stopped
+            if self.tick_if_due():
+                continue
             now = time.monotonic()
-            if self._tick is not None and now >= self._next_tick:
-                self._tick()
-                self._next_tick = time.monotonic() + TICK_SECS
-            elif done() or now >= until:
+            if done() or now >= until:
                 return
-            else:
-                self._wake.wait(min(min(until, self._next_tick) - now, threading.TIMEOUT_MAX))
+            self._wake.wait(min(min(until, self._next_tick) - now, threading.TIMEOUT_MAX))
 
     def _settle(self, outcome: futures.Future[T], function: Callable[[], T]) -> None:
         try:

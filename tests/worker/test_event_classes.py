@@ -176,3 +176,16 @@ class BadHook(Collector):
 def test_an_unusable_handler_is_refused_before_connecting(start, handler, complaint):
     with pytest.raises(SettingsError, match=complaint):
         start(handler)
+
+
+def test_what_a_failed_attempt_did_to_the_events_does_not_reach_the_next(deliver):
+    seen = []
+
+    def handle(events, info):
+        seen.append(events[0].pop("n"))
+        if len(seen) < 3:
+            raise ValueError
+        return AfterBatchAction.STOP
+
+    assert deliver(handle).join(20)
+    assert seen == [1, 1, 1]

@@ -1,5 +1,6 @@
 import sqlite3
 import threading
+import time
 
 import pytest
 
@@ -73,6 +74,20 @@ def test_ticks_come_whatever_the_stream_does(server, start, script):
     start(handler)
     wait_until(lambda: handler.calls.count("tick") >= 2)
     assert handler.calls.count("stream_end") == 0
+
+
+def test_ticks_come_between_batches_that_arrived_together(server, start):
+    def slowly(info):
+        time.sleep(0.1)
+        return AfterBatchAction.CONTINUE
+
+    server.streams.answer(stream(b"".join(map(line, range(100)))))
+    handler = Ticking(then=slowly)
+    start(handler)
+    handler.wait_for(1)
+    ticks = handler.calls.count("tick")
+    wait_until(lambda: handler.calls.count("tick") > ticks)
+    assert len(handler.batches) < 100
 
 
 def test_no_tick_comes_while_a_failed_batch_is_unsettled(server, start):

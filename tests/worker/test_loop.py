@@ -16,6 +16,8 @@ from tests.support.scripted import SUBSCRIPTION, cursor, line, problem, reply, s
 class Inbox:
     """Leaves every batch to the test's thread."""
 
+    decode_line = None
+
     def __init__(self):
         self.batches = queue.Queue()
 
