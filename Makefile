@@ -20,8 +20,8 @@ lint: $(VENV)/.dev
 soak: $(VENV)/.runtime
 	$(BIN)/python -m soak $(ARGS)
 
-bench: $(VENV)/.runtime
-	$(BIN)/python benchmarks/threads.py
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks $(ARGS)
 
 clean:
 	rm -rf $(VENV) dist .*_cache .hypothesis
@@ -37,4 +37,8 @@ $(VENV)/.runtime: $(VENV)/.created pyproject.toml constraints.txt
 
 $(VENV)/.dev: $(VENV)/.created pyproject.toml constraints.txt
 	$(INSTALL) -e '.[dev]'
+	@touch $@ $(VENV)/.runtime
+
+$(VENV)/.bench: $(VENV)/.created pyproject.toml constraints.txt
+	$(INSTALL) -e '.[bench]'
 	@touch $@ $(VENV)/.runtime

@@ -58,7 +58,9 @@ def _cases() -> dict[str, Case]:
     return cases | {
         "decoding Structs": Case("decoding", options={"shape": "struct"}),
         "Structs": Case("nakadipy", options={"shape": "struct"}),
+        "Structs @1000": Case("nakadipy", Load(batch_limit=1000), {"shape": "struct"}),
         "bytes": Case("nakadipy", options={"shape": "bytes"}),
+        "bytes @1000": Case("nakadipy", Load(batch_limit=1000), {"shape": "bytes"}),
         "pydantic": Case("nakadipy", options={"shape": "pydantic"}),
         "gzip": Case("nakadipy", Load(gzip=True)),
         "TLS": Case("nakadipy", Load(tls=True)),
@@ -112,7 +114,9 @@ TARGETS = (
 )
 
 GROWTH = (
-    Target("Batch 1000 to 100", "nakadipy @1000", "nakadipy @100"),
+    Target("Batch 1000 to 100, bytes", "bytes @1000", "bytes"),
+    Target("Batch 1000 to 100, Structs", "Structs @1000", "Structs"),
+    Target("Batch 1000 to 100, dicts", "nakadipy @1000", "nakadipy @100"),
     Target("The same for decoding alone", "decoding @1000", "decoding @100"),
     Target("100 partitions to 8, batch 100", "100 partitions", "nakadipy @100"),
     Target("100 partitions to 8, batch 1", "100 partitions @1", "nakadipy @1"),

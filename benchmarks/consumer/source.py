@@ -104,12 +104,13 @@ class _Requests(socketserver.StreamRequestHandler):
         return self.rfile.readline().strip()
 
     def _commit(self, load: Load, headers: dict[str, str]) -> None:
-        cursors = json.loads(self.rfile.read(int(headers["content-length"])))["items"]
+        body = self.rfile.read(int(headers["content-length"]))
         if load.commit_secs:
             time.sleep(load.commit_secs)
-        if stream := _streams.get(headers["x-nakadi-streamid"]):
-            stream.commit([cursor["offset"] for cursor in cursors])
+        # The answer goes first, or it would wait for the batches that the commit lets through.
         self.wfile.write(b"HTTP/1.1 204 No Content\r\n\r\n")
+        if stream := _streams.get(headers["x-nakadi-streamid"]):
+            stream.commit([cursor["offset"] for cursor in json.loads(body)["items"]])
 
     def _stream(self, load: Load, query: dict[str, str]) -> None:
         stream_id = str(uuid.uuid4())
