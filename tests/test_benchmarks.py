@@ -21,6 +21,7 @@ def test_the_source_sends_what_the_window_allows_and_goes_on_past_its_tapes_end(
             subscription_id=address.subscription_id,
             batch_limit=1000,
             max_uncommitted_events=3000,
+            batch_flush_timeout_secs=1,
             max_silence_secs=3,
         )
         with (
