@@ -1,5 +1,6 @@
 """Measures a stretch from the middle of a run, so without its start-up and its tail."""
 
+import math
 import resource
 import sys
 import threading
@@ -17,7 +18,7 @@ class Sample:
     cpu_secs: float
     """Of the whole process, over all its threads."""
     peak_mb: float
-    p99_ms: float = 0
+    p99_ms: float = math.nan
 
     @property
     def rate(self) -> float:
@@ -45,8 +46,9 @@ class Meter:
         time.sleep(seconds)
         self._await(lambda: self.events - first >= events)
         counted = self.events - first, time.monotonic() - began, time.process_time() - cpu
-        delays = sorted(self.delays_ns) or [0]
-        return Sample(*counted, peak_mb(), delays[len(delays) * 99 // 100] / 1e6)
+        delays = sorted(self.delays_ns)
+        p99_ms = delays[len(delays) * 99 // 100] / 1e6 if delays else math.nan
+        return Sample(*counted, peak_mb(), p99_ms)
 
     def _await(self, condition: Callable[[], bool]) -> None:
         seen, since = self.events, time.monotonic()

@@ -107,18 +107,21 @@ TARGETS = (
         for n in BATCH_LIMITS
     ),
     *(
-        Target(f"Batch {n}, to fahrschein", f"nakadipy @{n}", f"fahrschein @{n}")
+        Target(
+            f"A commit per batch, batch {n}, to fahrschein", f"each batch @{n}", f"fahrschein @{n}"
+        )
         for n in BATCH_LIMITS
     ),
     Target("Two computing processes to one", "computing, 2 processes", "computing"),
 )
 
+LONGER_RUN = Target("10 million events to 1 million", "10 million", "1 million")
 GROWTH = (
-    Target("Batch 1000 to 100, bytes", "bytes @1000", "bytes"),
-    Target("Batch 1000 to 100, Structs", "Structs @1000", "Structs"),
-    Target("Batch 1000 to 100, dicts", "nakadipy @1000", "nakadipy @100"),
-    Target("The same for decoding alone", "decoding @1000", "decoding @100"),
+    Target("batch 1000 to 100, bytes", "bytes @1000", "bytes"),
+    Target("batch 1000 to 100, Structs", "Structs @1000", "Structs"),
+    Target("batch 1000 to 100, dicts", "nakadipy @1000", "nakadipy @100"),
+    Target("batch 1000 to 100, decoding dicts alone", "decoding @1000", "decoding @100"),
     Target("100 partitions to 8, batch 100", "100 partitions", "nakadipy @100"),
     Target("100 partitions to 8, batch 1", "100 partitions @1", "nakadipy @1"),
-    Target("10 million events to 1 million", "10 million", "1 million"),
+    LONGER_RUN,
 )

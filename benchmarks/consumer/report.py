@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from benchmarks.consumer.cases import GROWTH, TARGETS, Target
+from benchmarks.consumer.cases import GROWTH, LONGER_RUN, TARGETS, Target
 from benchmarks.harness import Spread, print_table, verdict
 from benchmarks.meter import Sample
 
@@ -10,14 +10,15 @@ Samples = Mapping[str, Sequence[Sample]]
 
 _MOST_ADDED_MS = 1
 _MOST_MB = 100
+_MOST_CPU_GROWTH = 1.15  # none, within the noise
+_MOST_MEMORY_GROWTH = 1.03
 _MOST_IDLE_PERCENT = 0.5
 
 
 def report(samples: Samples, imports: Mapping[str, Iterable[float]]) -> None:
     print_table(("Case", "Events/s", "CPU µs/event", "Peak MB"), _rates(samples))
     print_table(("Ratio of rates", "Measured", "Floor", "Aim", "Verdict"), _targets(samples))
-    growth = _ratios(samples, GROWTH, lambda sample: sample.cpu_us)
-    print_table(("CPU per event", "Ratio"), ((t.title, f"{ratio:.2f}") for t, ratio in growth))
+    print_table(("Growth", "Ratio", "Limit", "Verdict"), _growth(samples))
     print_table(("Figure", "Measured", "Limit", "Verdict"), _limits(samples))
     print_table(("Import", "ms"), ((s, f"{Spread.of(ms):.0f}") for s, ms in imports.items()))
 
@@ -49,10 +50,20 @@ def _ratios(
             yield target, Spread.of(figure(ours) / figure(base) for ours, base in pairs)
 
 
+def _below(title: str, spread: Spread, limit: float) -> tuple[str, ...]:
+    return title, f"{spread:.2f}", f"{limit:g}", "met" if spread.median < limit else "MISSED"
+
+
+def _growth(samples: Samples) -> Iterator[tuple[str, ...]]:
+    for target, ratio in _ratios(samples, GROWTH, lambda sample: sample.cpu_us):
+        yield _below(f"CPU: {target.title}", ratio, _MOST_CPU_GROWTH)
+    for target, ratio in _ratios(samples, [LONGER_RUN], lambda sample: sample.peak_mb):
+        yield _below(f"Memory: {target.title}", ratio, _MOST_MEMORY_GROWTH)
+
+
 def _limits(samples: Samples) -> Iterator[tuple[str, ...]]:
     def row(title: str, values: Iterable[float], limit: float) -> tuple[str, ...]:
-        spread = Spread.of(values)
-        return title, f"{spread:.2f}", f"{limit:g}", "met" if spread.median < limit else "MISSED"
+        return _below(title, Spread.of(values), limit)
 
     for name in ("latency", "latency, each batch"):
         if pairs := list(

@@ -164,7 +164,8 @@ class SessionLoop:
             session.stream,
             self._context.settings.line_limit,
             session.log,
-            pieces=self._waiter.relay(iter(session.stream)),
+            # A tick could use up the moment in which batches may follow the closing line.
+            pieces=self._waiter.relay(iter(session.stream), lambda: bool(history.closing_note)),
             decode=self._dispatcher.decode_line,
         )
         ending = None

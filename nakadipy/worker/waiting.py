@@ -80,11 +80,12 @@ class Waiter:
             raise
         return outcome.result()
 
-    def relay(self, items: Iterator[T]) -> Iterator[T]:
+    def relay(self, items: Iterator[T], in_a_hurry: Callable[[], bool]) -> Iterator[T]:
         """Without ticks to deliver, reading needs no second thread: a stop interrupts it."""
         if self._tick is None:
             return items
-        return iter(lambda: self.call(lambda: next(items, None)), None)
+        read = functools.partial(next, items, None)
+        return iter(lambda: read() if in_a_hurry() else self.call(read), None)
 
     def tick_if_due(self) -> bool:
         if self._tick is None or time.monotonic() < self._next_tick or self._stop.requested:

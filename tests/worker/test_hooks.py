@@ -6,7 +6,7 @@ import pytest
 
 from nakadipy import AfterBatchAction, Handler, HandlerError, StreamGoneError
 from tests.support.handlers import Recorder, Ticking
-from tests.support.scripted import cut, flood, line, problem, stream
+from tests.support.scripted import cut, flood, line, pause, problem, stream, until
 from tests.support.waiting import failure_of, wait_until
 
 HOLD = AfterBatchAction.CONTINUE_NO_CHECKPOINT
@@ -88,6 +88,23 @@ def test_ticks_come_between_batches_that_arrived_together(server, start):
     ticks = handler.calls.count("tick")
     wait_until(lambda: handler.calls.count("tick") > ticks)
     assert len(handler.batches) < 100
+
+
+def test_a_slow_tick_does_not_cost_the_batches_that_follow_a_closing_line(server, start):
+    class SlowTicks(Ticking):
+        def on_tick(self):
+            time.sleep(0.5)
+            super().on_tick()
+
+    handler = SlowTicks()
+    just_before_a_tick = (until(lambda: "tick" in handler.calls), pause(0.95))
+    closing = line(0, [], note="Stream timeout reached")
+    server.streams.answer(
+        stream(*just_before_a_tick, closing, pause(0.07), line(1), pause(0.02), line(2))
+    )
+    start(handler)
+    handler.wait_for(2)
+    assert handler.seen == [1, 2]
 
 
 def test_no_tick_comes_while_a_failed_batch_is_unsettled(server, start):
