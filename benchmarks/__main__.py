@@ -18,7 +18,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--suite", action="append", choices=suites, help="default: all")
     parser.add_argument("--only", type=_pattern, default="", help="a pattern for case names")
-    parser.add_argument("--rounds", type=_count, default=5)
+    parser.add_argument("--rounds", type=_count, default=15)
     parser.add_argument("--jvm", action="store_true", help="add Java peers; needs Java and Maven")
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the consumer's chart in")
     options = parser.parse_args()

@@ -2,14 +2,15 @@
 
 import multiprocessing
 import os
+import signal
 import statistics
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import chdir, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from typing import Any, Self
+from typing import Protocol, Self
 
 from benchmarks.meter import Meter, Sample
 
@@ -57,21 +58,79 @@ def server_process(serve: Callable[[Connection], None]) -> Iterator[Connection]:
     process.join()
 
 
-def in_new_processes(count: int, function: Callable[..., Sample], *args: Any) -> list[Sample]:
-    with ProcessPoolExecutor(count, _SPAWN) as pool:
-        return [run.result() for run in [pool.submit(function, *args) for _ in range(count)]]
+class Contender(Protocol):
+    """A process that consumes until it is closed, and measures itself when asked."""
+
+    @property
+    def pid(self) -> int: ...
+
+    def ask(self, warm_up_secs: float, seconds: float, events: int = 1) -> None: ...
+
+    def answer(self) -> Sample: ...
+
+    def close(self) -> None: ...
 
 
-def metered(contender: Callable[[Meter], None], measure: Callable[[Meter], Sample]) -> Sample:
+class PythonContender:
+    def __init__(self, consume: Callable[[Meter], None]) -> None:
+        self._pipe, theirs = _SPAWN.Pipe()
+        self._process = _SPAWN.Process(target=_contend, args=(consume, theirs), daemon=True)
+        self._process.start()
+        self.pid = self._process.pid
+        theirs.close()
+
+    def ask(self, warm_up_secs: float, seconds: float, events: int = 1) -> None:
+        self._pipe.send((warm_up_secs, seconds, events))
+
+    def answer(self) -> Sample:
+        return self._pipe.recv()
+
+    def close(self) -> None:
+        self._pipe.close()
+        self._process.join()
+        if self._process.exitcode:
+            raise RuntimeError("a contender failed, so the figures are void")
+
+
+def _contend(consume: Callable[[Meter], None], parent: Connection) -> None:
     meter = Meter()
     with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(contender, meter)
+        running = pool.submit(consume, meter)
         running.add_done_callback(lambda _: meter.finished.set())
         try:
-            return measure(meter)
+            with suppress(EOFError):
+                while True:
+                    parent.send(meter.sample(*parent.recv()))
         finally:
             meter.finished.set()
             running.result()
+
+
+def take_turn(contenders: Sequence[Contender], *question: float) -> Sample:
+    """Let them run for one sample. Suspended in between, they disturb nobody else's."""
+    for contender in contenders:
+        os.kill(contender.pid, signal.SIGCONT)
+        contender.ask(*question)
+    parts = [contender.answer() for contender in contenders]
+    for contender in contenders:
+        os.kill(contender.pid, signal.SIGSTOP)
+    return Sample(
+        events=sum(part.events for part in parts),
+        seconds=statistics.mean(part.seconds for part in parts),
+        cpu_secs=sum(part.cpu_secs for part in parts),
+        peak_mb=sum(part.peak_mb for part in parts),
+        p99_ms=max(part.p99_ms for part in parts),
+    )
+
+
+@contextmanager
+def entered(contender: Contender) -> Iterator[Contender]:
+    try:
+        yield contender
+    finally:
+        with suppress(ProcessLookupError):
+            os.kill(contender.pid, signal.SIGCONT)
+        contender.close()
 
 
 def verdict(ratio: float, floor: float | None, aim: float | None = None) -> str:

@@ -37,7 +37,7 @@ class Meter:
         self.finished = threading.Event()
         self.delays_ns: list[int] = []
 
-    def sample(self, warm_up_secs: float, seconds: float, *, events: int = 1) -> Sample:
+    def sample(self, warm_up_secs: float, seconds: float, events: int = 1) -> Sample:
         """Goes on for `seconds`, and then until there have been `events`."""
         self._await(lambda: self.events >= min(events, 1))
         time.sleep(warm_up_secs)

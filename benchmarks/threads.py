@@ -1,26 +1,29 @@
 """How much faster 8 threads are than one, for a handler that waits 10 ms a batch."""
 
+import functools
 import logging
 import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
 from benchmarks.harness import (
+    PythonContender,
     Spread,
-    in_new_processes,
-    metered,
+    entered,
     print_table,
     server_process,
+    take_turn,
     verdict,
     without_local_settings,
 )
-from benchmarks.meter import Meter, Sample
+from benchmarks.meter import Meter
 
 PARTITIONS = 8
 EVENTS_PER_PARTITION = 2000
 WAIT_SECS = 0.01
 WARM_UP_SECS = 0.4
 MEASURED_SECS = 1.5
+MOST_ROUNDS = 5
 TARGET = 7
 
 MANY = "concurrent, 8 threads"
@@ -34,9 +37,11 @@ VARIANTS = {
 def run(rounds: int) -> None:
     rates: dict[str, list[float]] = {name: [] for name in VARIANTS}
     with without_local_settings(), server_process(_serve) as broker:
-        for name in list(VARIANTS) * rounds:
+        for name in list(VARIANTS) * min(rounds, MOST_ROUNDS):
             broker.send(None)
-            rates[name].append(in_new_processes(1, _trial, *broker.recv(), name)[0].rate)
+            consume = functools.partial(_consume, *broker.recv(), name)
+            with entered(PythonContender(consume)) as contender:
+                rates[name].append(take_turn([contender], WARM_UP_SECS, MEASURED_SECS).rate)
     rows = ((name, f"{Spread.of(values):.0f}") for name, values in rates.items())
     print_table(("A handler that waits 10 ms", "Batches/s"), rows)
     ratios = {
@@ -50,23 +55,20 @@ def run(rounds: int) -> None:
     )
 
 
-def _trial(url: str, subscription_id: str, variant: str) -> Sample:
+def _consume(url: str, subscription_id: str, variant: str, meter: Meter) -> None:
     import structlog
 
     from nakadipy import AfterBatchAction, BatchInfo, NakadiClient, Settings
 
-    def consume(meter: Meter) -> None:
-        def handle(events: list[dict], info: BatchInfo) -> AfterBatchAction:
-            time.sleep(WAIT_SECS)
-            meter.events += 1
-            return AfterBatchAction.CONTINUE
-
-        settings = Settings(nakadi_host=url, subscription_id=subscription_id, **VARIANTS[variant])
-        with NakadiClient(handle, settings=settings):
-            meter.finished.wait()
+    def handle(events: list[dict], info: BatchInfo) -> AfterBatchAction:
+        time.sleep(WAIT_SECS)
+        meter.events += 1
+        return AfterBatchAction.CONTINUE
 
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
-    return metered(consume, lambda meter: meter.sample(WARM_UP_SECS, MEASURED_SECS))
+    settings = Settings(nakadi_host=url, subscription_id=subscription_id, **VARIANTS[variant])
+    with NakadiClient(handle, settings=settings):
+        meter.finished.wait()
 
 
 def _serve(parent: Connection) -> None:

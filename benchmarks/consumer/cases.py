@@ -17,10 +17,11 @@ class Case:
     options: Mapping[str, Any] = field(default_factory=dict)
     processes: int = 1
     warm_up_secs: float = 0.4
-    seconds: float = 1.2
+    runs_alone: int = 0
+    """If it cannot be suspended between turns: how often it is run from start to end."""
+    seconds: float = 0
     events: int = 1
-    """It runs on until there have been as many."""
-    most_rounds: int = 100
+    """Such a run lasts for `seconds`, and then until there have been as many events."""
 
 
 @dataclass(frozen=True)
@@ -46,14 +47,14 @@ def _cases() -> dict[str, Case]:
             "each batch": Case("nakadipy", load, _EACH),
             "pynakadi": Case("pynakadi", load),
             "hand-written": Case("hand_written", load),
-            "fahrschein": Case("fahrschein", load, warm_up_secs=8, seconds=2),
+            "fahrschein": Case("fahrschein", load, warm_up_secs=8),
         }
         if limit < 1000:
             instant = replace(load, commit_secs=0)
             row["each batch, 0 ms"] = Case("nakadipy", instant, _EACH)
             row["pynakadi, 0 ms"] = Case("pynakadi", instant)
         cases |= {f"{name} @{limit}": case for name, case in row.items()}
-    busy = Case("nakadipy", options={"handler": "compute"}, warm_up_secs=1, seconds=2)
+    busy = Case("nakadipy", options={"handler": "compute"})
     trickle = Load(batch_limit=1, pace="trickle")
     return cases | {
         "decoding Structs": Case("decoding", options={"shape": "struct"}),
@@ -69,15 +70,19 @@ def _cases() -> dict[str, Case]:
         "on_tick @1": Case("nakadipy", Load(batch_limit=1), {"handler": "tick"}),
         "computing": busy,
         "computing, 2 processes": replace(busy, processes=2),
-        "latency, bare socket": Case("bare_socket", trickle, seconds=3),
-        "latency": Case("nakadipy", trickle, {"handler": "stamp"}, seconds=3),
+        "latency, bare socket": Case("bare_socket", trickle, runs_alone=3, seconds=3),
+        "latency": Case("nakadipy", trickle, {"handler": "stamp"}, runs_alone=3, seconds=3),
         "latency, each batch": Case(
-            "nakadipy", replace(trickle, commit_secs=0), {"handler": "stamp", **_EACH}, seconds=3
+            "nakadipy",
+            replace(trickle, commit_secs=0),
+            {"handler": "stamp", **_EACH},
+            runs_alone=3,
+            seconds=3,
         ),
-        "1 million": Case("nakadipy", seconds=0, events=10**6, most_rounds=3),
-        "10 million": Case("nakadipy", seconds=0, events=10**7, most_rounds=3),
+        "1 million": Case("nakadipy", events=10**6, runs_alone=3),
+        "10 million": Case("nakadipy", events=10**7, runs_alone=3),
         "idle": Case(
-            "nakadipy", Load(pace="idle"), warm_up_secs=3, seconds=30, events=0, most_rounds=1
+            "nakadipy", Load(pace="idle"), warm_up_secs=3, seconds=30, events=0, runs_alone=1
         ),
     }
 

@@ -5,16 +5,26 @@ import subprocess
 from pathlib import Path
 
 from benchmarks import maven
-from benchmarks.consumer.cases import Case
-from benchmarks.consumer.source import Address
+from benchmarks.consumer.source import Address, Load
 from benchmarks.meter import Sample
 
 FOLDER = Path(__file__).resolve().parent / "fahrschein"
 
 
-def fahrschein(case: Case, address: Address) -> Sample:
-    load = case.load
-    figures = (load.batch_limit, load.window, case.warm_up_secs, case.seconds)
-    command = ["java", "-cp", maven.class_path(FOLDER), FOLDER / "Peer.java"]
-    command += [address.url, address.subscription_id, *map(str, figures)]
-    return Sample(**json.loads(subprocess.check_output(command, timeout=120)))
+class Fahrschein:
+    def __init__(self, address: Address, load: Load) -> None:
+        command = ["java", "-cp", maven.class_path(FOLDER), FOLDER / "Peer.java", address.url]
+        command += [address.subscription_id, str(load.batch_limit), str(load.window)]
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+        self.pid = self._process.pid
+
+    def ask(self, warm_up_secs: float, seconds: float, events: int = 1) -> None:
+        print(warm_up_secs, seconds, file=self._process.stdin, flush=True)
+
+    def answer(self) -> Sample:
+        return Sample(**json.loads(self._process.stdout.readline()))
+
+    def close(self) -> None:
+        self._process.communicate()

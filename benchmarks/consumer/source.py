@@ -56,7 +56,7 @@ class _Stream:
     def next_bytes(self) -> memoryview:
         most = max(1, _BYTES_PER_WRITE // (self._load.batch_limit * tape.EVENT_BYTES))
         with self._changed:
-            if not self._changed.wait_for(self._free, timeout=10):
+            if not self._changed.wait_for(self._free, timeout=300):
                 raise TimeoutError
             start = self._sent % self._tape.batches
             end = min(start + min(most, self._free()), self._tape.batches)

@@ -102,7 +102,8 @@ def parse_line(line: bytes, decode: DecodeLine | None = None) -> Batch | Unparsa
         except Exception:
             pass  # taken one by one, the events will show which is at fault
         else:
-            events = DecodedEvents(line, typed.events) if typed.events else ()
+            events: Any = typed.events or ()
+            events = events and DecodedEvents(line, len(events), events)
             return Batch(typed.cursor, events, _note(typed) if typed.info else None, len(line))
     try:
         parsed = decode_envelope(line)

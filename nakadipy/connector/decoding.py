@@ -29,23 +29,20 @@ DecodeLine: TypeAlias = Callable[[bytes], Line[Any]]
 decode_envelope = msgspec.json.Decoder(Line[msgspec.Raw]).decode
 
 
-class DecodedEvents(Sequence[msgspec.Raw]):
+class DecodedEvents(msgspec.Struct, eq=False, gc=False):
     """Events that were decoded along with their line. Their bytes are cut out only on demand."""
 
-    __slots__ = ("_count", "_line", "_raw", "unused")
-
-    def __init__(self, line: bytes, events: list[Any]) -> None:
-        self.unused = events
-        self._count = len(events)
-        self._line = line
-        self._raw: list[msgspec.Raw] = []
+    line: bytes
+    size: int
+    unused: list[Any]
+    raw: Sequence[msgspec.Raw] = ()
 
     def __len__(self) -> int:
-        return self._count
+        return self.size
 
     def __getitem__(self, index: Any) -> Any:
-        self._raw = self._raw or decode_envelope(self._line).events or []
-        return self._raw[index]
+        self.raw = self.raw or decode_envelope(self.line).events or ()
+        return self.raw[index]
 
 
 @functools.lru_cache(maxsize=256)
@@ -81,8 +78,9 @@ def decode_events(
 ) -> list[Any]:
     """Never the same objects twice, because a failed attempt may have changed them."""
     events: list[Any] = []
-    if type(raw_events) is DecodedEvents and raw_events.unused and part is None:
-        events, raw_events.unused = raw_events.unused, events
+    ready: object = raw_events
+    if type(ready) is DecodedEvents and ready.unused and part is None:
+        events, ready.unused = ready.unused, events
         return events
     try:
         for raw in raw_events[part.start : part.stop] if part else raw_events:

@@ -67,11 +67,11 @@ class StreamHistory:
         self._events = 0
         self._keep_alives_in_a_row: dict[tuple[str, str], int] = {}
 
-    def record(self, batch: "Batch") -> None:
+    def record(self, batch: "Batch", events: int) -> None:
         key = (batch.cursor.event_type, batch.cursor.partition)
         if batch.note and closing_reason(batch.note):
             self.closing_note = batch.note
-        if events := len(batch.raw_events):
+        if events:
             self._events += events
             self._keep_alives_in_a_row[key] = 0
         else:

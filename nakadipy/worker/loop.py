@@ -197,14 +197,14 @@ class SessionLoop:
     def _take(self, batch: Batch, session: Session, history: StreamHistory) -> None:
         tally = self._context.tally
         tally.received_bytes += batch.size
-        history.record(batch)
+        history.record(batch, events := len(batch.raw_events))
         if history.closing_note:
             session.hear_closing(history.explain_end())
         if session.ending or self._context.stop.requested:
             return
         if batch.note or self._undelivered_notes:
             batch = self._carry_note(batch)
-        if events := len(batch.raw_events):
+        if events:
             tally.batches += 1
             tally.events += events
             self._dispatcher.dispatch(session.receive(batch))

@@ -21,6 +21,7 @@ from nakadipy.worker.endings import Reason
 from nakadipy.worker.event_loop import EventLoop
 from nakadipy.worker.handler import HandlerSource
 from nakadipy.worker.job import Job
+from nakadipy.worker.ledger import Receipt
 from nakadipy.worker.narrowing import Narrowing, Verdict
 from nakadipy.worker.session import Session
 from nakadipy.worker.setting_aside import TOO_MANY_FAILURES, ComesAgain, SetAside, failure_of
@@ -130,39 +131,38 @@ class Runner:
         self.set_aside.store([failure], session)
 
     def _act(self, action: object, job: Job, *, stop: bool = False) -> None:
-        stop |= action is _STOP
-        if stop:
-            job.session.starts_batches = False
-        lost = self._answer(action, job)
+        session, lost = job.session, None
+        if stop := stop or action is _STOP:
+            session.starts_batches = False
+        try:
+            if action is _CONTINUE:
+                session.acknowledge_soon(job.receipt)
+            else:
+                _answer(action, session, job.receipt)
+        except StreamGoneError as error:
+            lost = session.lost_commit or error
         if stop:  # only now, because it would cut the commit's retries short
             self.context.stop.request()
         if lost is not None:
             self.context.fail_if_stopping(lost)
 
-    def _answer(self, action: object, job: Job) -> StreamGoneError | None:
-        """Returns the error of a commit that was lost."""
-        session, receipt = job.session, job.receipt
-        try:
-            match action:
-                case _ if action is _CONTINUE:
-                    session.acknowledge_soon(receipt)
-                case Verdict.ALL_SET_ASIDE:
-                    session.acknowledge_soon(receipt, set_aside=True)
-                case AfterBatchAction.STOP:
-                    session.acknowledge(receipt)
-                case AfterBatchAction.CONTINUE_NO_CHECKPOINT:
-                    session.hold(receipt)
-                case AfterBatchAction.RECONNECT:
-                    session.bar(receipt)
-                    session.discard(Reason.RECONNECT_REQUESTED)
-                case AfterBatchAction.ABORT:
-                    message = f"the handler returned ABORT for the batch at {receipt.cursor}"
-                    raise AbortedError(message, receipt.cursor)
-                case _:
-                    raise not_an_action(action, receipt.cursor)
-        except StreamGoneError as lost:
-            return session.lost_commit or lost
-        return None
+
+def _answer(action: object, session: Session, receipt: Receipt) -> None:
+    match action:
+        case Verdict.ALL_SET_ASIDE:
+            session.acknowledge_soon(receipt, set_aside=True)
+        case AfterBatchAction.STOP:
+            session.acknowledge(receipt)
+        case AfterBatchAction.CONTINUE_NO_CHECKPOINT:
+            session.hold(receipt)
+        case AfterBatchAction.RECONNECT:
+            session.bar(receipt)
+            session.discard(Reason.RECONNECT_REQUESTED)
+        case AfterBatchAction.ABORT:
+            message = f"the handler returned ABORT for the batch at {receipt.cursor}"
+            raise AbortedError(message, receipt.cursor)
+        case _:
+            raise not_an_action(action, receipt.cursor)
 
 
 def _span(job: Job) -> AbstractContextManager[None]:

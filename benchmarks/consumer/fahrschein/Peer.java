@@ -5,6 +5,7 @@ import java.nio.file.Path;
 import java.time.OffsetDateTime;
 import java.util.Locale;
 import java.util.Map;
+import java.util.Scanner;
 import java.util.Set;
 import java.util.concurrent.atomic.AtomicLong;
 import org.zalando.fahrschein.ManagedCursorManager;
@@ -15,7 +16,10 @@ import org.zalando.fahrschein.domain.Subscription;
 import org.zalando.fahrschein.http.api.ContentEncoding;
 import org.zalando.fahrschein.http.simple.SimpleRequestFactory;
 
-/** Counts events as maps. Arguments: URL, subscription, batch limit, window, warm-up, seconds. */
+/**
+ * Counts events as maps. Arguments: URL, subscription, batch limit, window. Each line of input asks
+ * for a sample: the seconds to wait, and the seconds to measure.
+ */
 public class Peer {
     public static void main(String[] args) throws Exception {
         var events = new AtomicLong();
@@ -27,9 +31,15 @@ public class Peer {
         reader.setDaemon(true);
         reader.start();
 
-        sleep(args[4]);
+        for (var input = new Scanner(System.in); input.hasNext(); ) {
+            sample(events, input.next(), input.next());
+        }
+    }
+
+    static void sample(AtomicLong events, String wait, String seconds) throws Exception {
+        sleep(wait);
         long first = events.get(), began = System.nanoTime(), cpu = cpuNanos();
-        sleep(args[5]);
+        sleep(seconds);
         System.out.printf(
                 Locale.ROOT,
                 "{\"events\": %d, \"seconds\": %f, \"cpu_secs\": %f, \"peak_mb\": %f}%n",
