@@ -1,0 +1,84 @@
+"""Stream processing in the manner of Kafka Streams."""
+
+from nakadipy.streams import transducers
+from nakadipy.streams.dsl.builder import StreamsBuilder
+from nakadipy.streams.dsl.grouped import (
+    CogroupedStream,
+    GroupedStream,
+    GroupedTable,
+    WindowedCogroupedStream,
+    WindowedStream,
+)
+from nakadipy.streams.dsl.stream import Stream
+from nakadipy.streams.dsl.table import GlobalTable, Table
+from nakadipy.streams.errors import (
+    DeserializationError,
+    ProcessingError,
+    SerdeError,
+    StateError,
+    StreamsError,
+    TopologyError,
+)
+from nakadipy.streams.records import Record, Windowed
+from nakadipy.streams.runtime.failures import DeadLetterTopic, Failure
+from nakadipy.streams.runtime.processor import Processor, ProcessorContext
+from nakadipy.streams.runtime.punctuation import Schedule
+from nakadipy.streams.serdes import Exact, Json, Serde, WindowedKeys, serde
+from nakadipy.streams.state.backend import Backend
+from nakadipy.streams.state.queries import (
+    ReadOnlyKeyValueStore,
+    ReadOnlySessionStore,
+    ReadOnlyWindowStore,
+)
+from nakadipy.streams.state.specs import StoreSpec, key_value_store, session_store, window_store
+from nakadipy.streams.state.stores import KeyValueStore, SessionStore, WindowStore
+from nakadipy.streams.topology.topology import Topology
+from nakadipy.streams.windows import Hopping, JoinWindow, Session, Sliding, Tumbling
+
+__all__ = [
+    "Backend",
+    "CogroupedStream",
+    "DeadLetterTopic",
+    "DeserializationError",
+    "Exact",
+    "Failure",
+    "GlobalTable",
+    "GroupedStream",
+    "GroupedTable",
+    "Hopping",
+    "JoinWindow",
+    "Json",
+    "KeyValueStore",
+    "ProcessingError",
+    "Processor",
+    "ProcessorContext",
+    "ReadOnlyKeyValueStore",
+    "ReadOnlySessionStore",
+    "ReadOnlyWindowStore",
+    "Record",
+    "Schedule",
+    "Serde",
+    "SerdeError",
+    "Session",
+    "SessionStore",
+    "Sliding",
+    "StateError",
+    "StoreSpec",
+    "Stream",
+    "StreamsBuilder",
+    "StreamsError",
+    "Table",
+    "Topology",
+    "TopologyError",
+    "Tumbling",
+    "WindowStore",
+    "Windowed",
+    "WindowedCogroupedStream",
+    "WindowedKeys",
+    "WindowedStream",
+    "key_value_store",
+    "serde",
+    "session_store",
+    "transducers",
+    "window_store",
+]

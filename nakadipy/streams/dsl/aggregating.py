@@ -1,0 +1,173 @@
+"""The nodes of an aggregate, and of a transducer stack."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from nakadipy.streams.checks import millis
+from nakadipy.streams.dsl.options import StateOptions, TableOptions, WindowOptions, check_options
+from nakadipy.streams.dsl.origins import Stored
+from nakadipy.streams.dsl.rows import Rows
+from nakadipy.streams.dsl.wiring import Flow, Serdes, Wiring, store_spec
+from nakadipy.streams.errors import TopologyError
+from nakadipy.streams.operators.aggregates import Folding, StreamAggregate, TableAggregate
+from nakadipy.streams.operators.sliding import SlidingAggregate
+from nakadipy.streams.operators.stateless import Pass
+from nakadipy.streams.operators.transducing import Transduce, TransduceInWindows
+from nakadipy.streams.operators.windowed import HoppingAggregate, SessionAggregate
+from nakadipy.streams.records import detached
+from nakadipy.streams.runtime.operator import Operator, Site
+from nakadipy.streams.serdes.exact import Exact
+from nakadipy.streams.serdes.naming import BYTES
+from nakadipy.streams.serdes.plain import Json, Serde, is_model
+from nakadipy.streams.serdes.windowed import WindowedKeys
+from nakadipy.streams.signatures import taking, with_key
+from nakadipy.streams.state.specs import StoreSpec
+from nakadipy.streams.transducers.stack import Stack, Transducer
+from nakadipy.streams.windows import Hopping, Session, Sliding, Window
+
+Input = Callable[[str, Serde | None], str]
+"""Gives the node to aggregate from, for the aggregate's name and key serde."""
+
+COUNTING = Folding(
+    add=lambda key, value, count: count + 1,
+    initial=int,
+    subtract=lambda key, value, count: count - 1,
+    merge=lambda key, first, second: first + second,
+)
+
+
+def reducing(reducer: Callable[..., Any], subtractor: Callable[..., Any] | None = None) -> Folding:
+    taking(reducer, "reduce", "so_far", "value")
+    folding = Folding(
+        lambda key, value, so_far: reducer(so_far, value),
+        merge=lambda key, first, second: reducer(first, second),
+    )
+    if subtractor is None:
+        return folding
+    taking(subtractor, "reduce", "so_far", "value")
+    return replace(folding, subtract=lambda key, value, so_far: subtractor(so_far, value))
+
+
+def aggregating(
+    initializer: object, aggregator: Callable[..., Any], **others: Callable[..., Any] | None
+) -> Folding:
+    """`others` are `subtract` and `merge`."""
+    names = {"subtract": ("value", "aggregate"), "merge": ("first", "second")}
+    checked = {
+        role: with_key(f, "aggregate", *names[role]) for role, f in others.items() if f is not None
+    }
+    initial = (
+        taking(initializer, "aggregate's initializer")
+        if callable(initializer)
+        else functools.partial(detached, initializer)
+    )
+    return Folding(with_key(aggregator, "aggregate", "value", "aggregate"), initial, **checked)
+
+
+def serde_for(folding: Folding) -> Serde | None:
+    """One that brings the initializer's value back as it is, where JSON would not."""
+    sample = folding.initial() if folding.initial else None
+    if is_model(type(sample)):
+        return Json(type(sample))
+    return (
+        None if sample is None or type(sample) in (dict, list, str, int, float, bool) else Exact()
+    )
+
+
+@dataclass(frozen=True)
+class Aggregation:
+    wiring: Wiring
+    key_serde: Serde | None
+    window: Window | None = None
+    final: bool = False
+    of_table: bool = False
+
+    def rows(
+        self,
+        kind: str,
+        inputs: Sequence[tuple[Input, Folding]],
+        value_serde: Serde | None,
+        options: Mapping[str, Any],
+    ) -> Rows:
+        check_options(options, WindowOptions if self.window else TableOptions, kind)
+        if isinstance(self.window, Session) and inputs[0][1].merge is None:
+            raise TopologyError("sessions can grow together, so give merger=(first, second) -> one")
+        name = self.wiring.state_name(kind, options.get("name"))
+        serdes = Serdes(self.key_serde, value_serde).with_options(options)
+        origin = Stored(spec := self._store(name, serdes, options))
+        nodes = []
+        for number, (source, folding) in enumerate(inputs, 1):
+            label = name if len(inputs) == 1 else f"{name}-{number}"
+            # Final results need one clock, or an input could add to a window that has been emitted.
+            create = functools.partial(
+                self._operator, folding, origin, name if self.final else label
+            )
+            parent = source(label, serdes.key)
+            nodes.append(self.wiring.step(kind, [parent], create, [spec.name], is_internal=True))
+        if len(nodes) > 1:
+            nodes = [self.wiring.step("merge", nodes, Pass, is_internal=True)]
+        if self.window is not None:
+            serdes = Serdes(WindowedKeys(self.window, serdes.of_keys), serdes.value)
+        return Rows(self.wiring, nodes[0], serdes, origin, self.window).cached_if(options)
+
+    def transduced(
+        self,
+        source: Input,
+        flow: Flow,
+        steps: Sequence[Transducer],
+        types: Sequence[type],
+        options: Mapping[str, Any],
+    ) -> Flow:
+        check_options(options, StateOptions, "transduce")
+        window = self.window
+        shape: Any = getattr(flow.serdes.value, "shape", None)
+        if not isinstance(window, Hopping | None):
+            raise TopologyError(
+                "the states of two windows cannot be merged; use Tumbling or Hopping"
+            )
+        stack = Stack(steps, Exact(*dict.fromkeys([*types, *([shape] if is_model(shape) else [])])))
+        if window is None and not stack.is_stateful:
+            node = self.wiring.step("transduce", [flow.node], lambda site: Transduce(site, stack))
+            return Flow(self.wiring, node, Serdes(self.key_serde), flow.is_rekeyed)
+        name = self.wiring.state_name("transduce", options.get("name"))
+        self._store(name, Serdes(self.key_serde, BYTES), options)
+        node = self.wiring.step(
+            "transduce",
+            [source(name, self.key_serde)],
+            lambda site: (
+                TransduceInWindows(site, stack, window) if window else Transduce(site, stack)
+            ),
+            [name],
+        )
+        keys = WindowedKeys(window, Serdes(self.key_serde).of_keys) if window else self.key_serde
+        return Flow(self.wiring, node, Serdes(keys))
+
+    def _store(self, name: str, serdes: Serdes, options: Mapping[str, Any]) -> StoreSpec:
+        if (window := self.window) is None:
+            spec = store_spec("key-value", name, serdes, options)
+        else:
+            retention_ms = window.retention_ms
+            if options.get("retention") is not None:
+                what = "retention, which must cover the window and its grace,"
+                retention_ms = millis(options["retention"], what, least=retention_ms)
+            if isinstance(window, Session):
+                # A session is still open at the instant at which that retention would drop it.
+                retention_ms = max(retention_ms, window.retention_ms + self.final)
+                spec = store_spec("session", name, serdes, options, retention_ms)
+            else:
+                spec = store_spec("window", name, serdes, options, retention_ms, window.size_ms)
+        self.wiring.graph.add_store(spec)
+        return spec
+
+    def _operator(self, folding: Folding, origin: Stored, mark: str, site: Site) -> Operator:
+        shared = site, folding, origin.sends_old
+        match self.window:
+            case Hopping():
+                return HoppingAggregate(*shared, self.window, mark, final=self.final)
+            case Sliding():
+                return SlidingAggregate(*shared, self.window, mark, final=self.final)
+            case Session():
+                return SessionAggregate(*shared, self.window, mark, final=self.final)
+        return (TableAggregate if self.of_table else StreamAggregate)(*shared)

@@ -1,0 +1,295 @@
+"""Streams: records that each stand alone."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Generic, TextIO, TypeAlias, Unpack
+
+from nakadipy.streams.checks import at_least
+from nakadipy.streams.dsl.aggregating import Aggregation
+from nakadipy.streams.dsl.grouped import GroupedStream
+from nakadipy.streams.dsl.joining import Join
+from nakadipy.streams.dsl.options import (
+    K2,
+    V2,
+    Function,
+    Function2,
+    JoinOptions,
+    R,
+    StateOptions,
+    TableOptions,
+    check_options,
+)
+from nakadipy.streams.dsl.rows import rows_of_updates
+from nakadipy.streams.dsl.table import GlobalTable, Table
+from nakadipy.streams.dsl.wiring import Flow, Serdes
+from nakadipy.streams.errors import TopologyError
+from nakadipy.streams.operators import stateless
+from nakadipy.streams.records import K, V
+from nakadipy.streams.runtime.plan import Partitioner
+from nakadipy.streams.runtime.processor import Processor
+from nakadipy.streams.serdes.naming import STATE_JSON, SerdeLike
+from nakadipy.streams.signatures import taking, with_key
+from nakadipy.streams.state.specs import StoreSpec
+from nakadipy.streams.topology.topology import processor_node, sink_node
+from nakadipy.streams.transducers.stack import Transducer
+from nakadipy.streams.windows import JoinWindow
+from nakadipy.text import printable
+
+Joinable: TypeAlias = "Stream[K, V2] | Table[K, V2] | GlobalTable[Any, V2]"
+
+
+class Stream(Generic[K, V]):
+    """Functions take `(value)` or `(key, value)`. Either may be None.
+
+    A step that changes the key or the value forgets its serde; the others pass it on.
+    """
+
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
+        self._wiring = flow.wiring
+
+    @property
+    def node_name(self) -> str:
+        """For `Topology.add_processor` and `add_sink`."""
+        return self._flow.node
+
+    def filter(self, predicate: Function[K, V, object]) -> "Stream[K, V]":
+        return self._then("filter", stateless.Filter, predicate)
+
+    def filter_not(self, predicate: Function[K, V, object]) -> "Stream[K, V]":
+        test = with_key(predicate, "filter_not")
+        return self._then("filter_not", stateless.Filter, lambda key, value: not test(key, value))
+
+    def map(self, mapper: Function[K, V, tuple[K2, V2]]) -> "Stream[K2, V2]":
+        return self._then("map", stateless.Map, mapper, new_key=True, new_value=True)
+
+    def map_values(self, mapper: Function[K, V, R]) -> "Stream[K, R]":
+        return self._then("map_values", stateless.MapValues, mapper, new_value=True)
+
+    def flat_map(self, mapper: Function[K, V, Iterable[tuple[K2, V2]]]) -> "Stream[K2, V2]":
+        return self._then("flat_map", stateless.FlatMap, mapper, new_key=True, new_value=True)
+
+    def flat_map_values(self, mapper: Function[K, V, Iterable[R]]) -> "Stream[K, R]":
+        return self._then("flat_map_values", stateless.FlatMapValues, mapper, new_value=True)
+
+    def select_key(self, selector: Function[K, V, K2]) -> "Stream[K2, V]":
+        return self._then("select_key", stateless.SelectKey, selector, new_key=True)
+
+    def peek(self, action: Function[K, V, object]) -> "Stream[K, V]":
+        return self._then("peek", stateless.Peek, action)
+
+    def foreach(self, action: Function[K, V, object]) -> None:
+        """No transaction covers what it does, so after a crash it can see a record again."""
+        self._then("foreach", stateless.Peek, action)
+
+    def print(self, label: str | None = None, *, file: TextIO | None = None) -> None:
+        def show(key: object, value: object) -> None:
+            print(printable(f"{f'[{label}] ' if label else ''}{key!r}: {value!r}"), file=file)
+
+        self._then("print", stateless.Peek, show)
+
+    def split(
+        self, *, default: str | None = None, **branches: Function[K, V, object]
+    ) -> "dict[str, Stream[K, V]]":
+        """Each record goes to the first branch that takes it, else to `default`, else nowhere."""
+        if not branches or default in branches or not isinstance(default, str | None):
+            raise TopologyError("write split(name=predicate, ..., default='another_name')")
+        tests = {name: with_key(predicate, "split") for name, predicate in branches.items()}
+        if default is not None:
+            tests[default] = lambda key, value: True
+        fork = self._wiring.step(
+            "split",
+            [self.node_name],
+            lambda site: stateless.Split(site, list(tests.values())),
+            is_internal=True,
+        )
+        return {
+            name: self._at(self._wiring.step("branch", [fork], stateless.Pass)) for name in tests
+        }
+
+    def merge(self, *others: "Stream[K, V]") -> "Stream[K, V]":
+        for other in others:
+            self._wiring.same_builder(other, Stream, "merge")
+        flows = [self._flow, *(other._flow for other in others)]
+        # Each has a node of its own, or a stream could not be merged with itself.
+        parents = [self._wiring.step("merging", [flow.node], stateless.Pass) for flow in flows]
+        first = self._flow.serdes
+        serdes = Serdes(
+            first.key if all(flow.serdes.key == first.key for flow in flows) else None,
+            first.value if all(flow.serdes.value == first.value for flow in flows) else None,
+        )
+        node = self._wiring.step("merge", parents, stateless.Pass)
+        return Stream(Flow(self._wiring, node, serdes, any(flow.is_rekeyed for flow in flows)))
+
+    def repartition(
+        self,
+        *,
+        name: str | None = None,
+        partitions: int | None = None,
+        key_serde: SerdeLike[K] | None = None,
+        value_serde: SerdeLike[V] | None = None,
+        partitioner: Partitioner | None = None,
+    ) -> "Stream[K, V]":
+        """Through an internal topic. `process` never does this by itself."""
+        serdes = self._flow.serdes.overridden(key_serde, value_serde)
+        node = self._wiring.through_topic(
+            f"{self._wiring.state_name('stream', name)}-repartition",
+            [self.node_name],
+            serdes.of_keys,
+            serdes.of_state,
+            partitions=None if partitions is None else at_least(partitions, 1, "partitions"),
+            partitioner=partitioner
+            and taking(partitioner, "partitioner", "key", "value", "partitions"),
+        )
+        return Stream(Flow(self._wiring, node, serdes))
+
+    def process(
+        self,
+        supplier: Callable[[], Processor[K, V]],
+        *,
+        stores: Sequence[StoreSpec | str] = (),
+        name: str | None = None,
+    ) -> "Stream[Any, Any]":
+        """`supplier` is a `Processor` class, or a function that makes a new one each time."""
+        return self._process(supplier, stores, name, keeps_key=False)
+
+    def process_values(
+        self,
+        supplier: Callable[[], Processor[K, V]],
+        *,
+        stores: Sequence[StoreSpec | str] = (),
+        name: str | None = None,
+    ) -> "Stream[K, Any]":
+        """For a processor that forwards under the same key, which spares a repartitioning."""
+        return self._process(supplier, stores, name, keeps_key=True)
+
+    def transduce(
+        self, *steps: Transducer, types: Sequence[type] = (), **options: Unpack[StateOptions]
+    ) -> "Stream[K, Any]":
+        """Each key's values through these steps. `types` are classes that their state may hold."""
+        flow = self._flow
+        aggregation = Aggregation(self._wiring, flow.serdes.key)
+        return Stream(
+            aggregation.transduced(
+                lambda name, _: flow.by_key(name, flow.serdes), flow, steps, types, options
+            )
+        )
+
+    def to(
+        self,
+        topic: str | Function[K, V, str],
+        *,
+        key_serde: SerdeLike | None = None,
+        value_serde: SerdeLike | None = None,
+        partitioner: Partitioner | None = None,
+    ) -> None:
+        serdes = self._flow.serdes.overridden(key_serde, value_serde)
+        values = None if serdes.value is STATE_JSON else serdes.value
+        name = self._wiring.node_name("sink")
+        self._wiring.graph.add(
+            sink_node(name, (self.node_name,), topic, serdes.key, values, partitioner)
+        )
+
+    def to_table(self, **options: Unpack[TableOptions]) -> Table[K, V]:
+        check_options(options, TableOptions, "to_table")
+        name = self._wiring.state_name("table", options.get("name"))
+        serdes = self._flow.serdes.with_options(options)
+        return Table(
+            rows_of_updates(self._wiring, self._flow.by_key(name, serdes), name, serdes, options)
+        )
+
+    def group_by_key(
+        self,
+        *,
+        name: str | None = None,
+        key_serde: SerdeLike[K] | None = None,
+        value_serde: SerdeLike[V] | None = None,
+    ) -> GroupedStream[K, V]:
+        serdes = self._flow.serdes.overridden(key_serde, value_serde)
+        return GroupedStream(self._flow, serdes, name, Aggregation(self._wiring, serdes.key))
+
+    def group_by(
+        self,
+        selector: Function[K, V, K2],
+        *,
+        name: str | None = None,
+        key_serde: SerdeLike[K2] | None = None,
+        value_serde: SerdeLike[V] | None = None,
+    ) -> GroupedStream[K2, V]:
+        rekeyed = self._then("group_by", stateless.SelectKey, selector, new_key=True)
+        return rekeyed.group_by_key(name=name, key_serde=key_serde, value_serde=value_serde)
+
+    def join(
+        self,
+        other: "Joinable[K, V2]",
+        joiner: Function2[K, V, V2, R],
+        *,
+        window: JoinWindow | None = None,
+        key: Function[K, V, object] | None = None,
+        **options: Unpack[JoinOptions],
+    ) -> "Stream[K, R]":
+        """A stream needs `window`. For a global table, `key` gives the key to look up."""
+        return self._join("join", other, joiner, window, key, options)
+
+    def left_join(
+        self,
+        other: "Joinable[K, V2]",
+        joiner: Function2[K, V, V2 | None, R],
+        *,
+        window: JoinWindow | None = None,
+        key: Function[K, V, object] | None = None,
+        **options: Unpack[JoinOptions],
+    ) -> "Stream[K, R]":
+        return self._join("left_join", other, joiner, window, key, options)
+
+    def outer_join(
+        self,
+        other: "Stream[K, V2]",
+        joiner: Function2[K, V | None, V2 | None, R],
+        *,
+        window: JoinWindow | None = None,
+        **options: Unpack[JoinOptions],
+    ) -> "Stream[K, R]":
+        return self._join("outer_join", other, joiner, window, None, options)
+
+    def _join(
+        self,
+        step: str,
+        other: object,
+        joiner: Any,
+        window: JoinWindow | None,
+        key: Any,
+        options: Mapping[str, Any],
+    ) -> "Stream[K, Any]":
+        self._wiring.same_builder(other, (Stream, Table, GlobalTable), step)
+        if window is not None and not isinstance(other, Stream):
+            raise TopologyError(f"{step} sees a table as it is at the time; leave window out")
+        if key is not None and not isinstance(other, GlobalTable):
+            raise TopologyError(f"only a global table has every key; call select_key before {step}")
+        join = Join(step, joiner, options)
+        if isinstance(other, Stream):
+            return Stream(join.of_streams(self._flow, other._flow, window))
+        if isinstance(other, Table):
+            return Stream(join.with_table(self._flow, other._rows))
+        assert isinstance(other, GlobalTable)
+        return Stream(join.with_global_table(self._flow, other._view, key))
+
+    def _process(
+        self, supplier: Any, stores: Sequence[StoreSpec | str], name: str | None, *, keeps_key: bool
+    ) -> "Stream[Any, Any]":
+        graph, name = self._wiring.graph, name or self._wiring.node_name("process")
+        node = processor_node(graph, name, supplier, (self.node_name,), stores, keeps_key=keeps_key)
+        return self._at(graph.add(node), new_key=not keeps_key, new_value=True)
+
+    def _then(
+        self, step: str, kind: type[stateless.Applying], function: Any, **changes: bool
+    ) -> "Stream[Any, Any]":
+        checked = with_key(function, step)
+        node = self._wiring.step(
+            step.replace("_", "-"), [self.node_name], lambda site: kind(site, checked)
+        )
+        return self._at(node, **changes)
+
+    def _at(self, node: str, new_key: bool = False, new_value: bool = False) -> "Stream[Any, Any]":
+        before = self._flow.serdes
+        serdes = Serdes(None if new_key else before.key, None if new_value else before.value)
+        return Stream(Flow(self._wiring, node, serdes, new_key or self._flow.is_rekeyed))

@@ -1,0 +1,191 @@
+"""Tables: the latest value of each key."""
+
+import functools
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack
+
+from nakadipy.streams.dsl.aggregating import Aggregation
+from nakadipy.streams.dsl.joining import Join
+from nakadipy.streams.dsl.options import (
+    K2,
+    V2,
+    Function,
+    Function2,
+    R,
+    StateOptions,
+    TableOptions,
+    check_options,
+)
+from nakadipy.streams.dsl.origins import View, computed_view
+from nakadipy.streams.dsl.rows import Rows
+from nakadipy.streams.dsl.wiring import Flow, Serdes, Wiring
+from nakadipy.streams.operators.stateless import OfRecord
+from nakadipy.streams.operators.tables import Regroup, ToStream
+from nakadipy.streams.records import K, V
+from nakadipy.streams.serdes.naming import SerdeLike
+from nakadipy.streams.signatures import with_key
+
+# Streams, groups and tables each make the others, so one way has to be imported late.
+if TYPE_CHECKING:
+    from nakadipy.streams.dsl.grouped import GroupedTable
+    from nakadipy.streams.dsl.stream import Stream
+
+
+class Table(Generic[K, V]):
+    """A step with no `name` may have no store, and run again for each lookup: keep it pure.
+
+    Functions never see a deleted row.
+    """
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+        self._wiring = rows.wiring
+
+    def filter(
+        self, predicate: Function[K, V, object], **options: Unpack[TableOptions]
+    ) -> "Table[K, V]":
+        """A row that fails it is deleted from the result."""
+        keep = _keeping(predicate, "filter", wanted=True)
+        return Table(self._rows.computed("filter", keep, self._rows.serdes, options))
+
+    def filter_not(
+        self, predicate: Function[K, V, object], **options: Unpack[TableOptions]
+    ) -> "Table[K, V]":
+        keep = _keeping(predicate, "filter_not", wanted=False)
+        return Table(self._rows.computed("filter", keep, self._rows.serdes, options))
+
+    def map_values(
+        self, mapper: Function[K, V, R], **options: Unpack[TableOptions]
+    ) -> "Table[K, R]":
+        compute, serdes = with_key(mapper, "map_values"), Serdes(self._rows.serdes.key)
+        return Table(self._rows.computed("map-values", compute, serdes, options))
+
+    def to_stream(self) -> "Stream[K, V]":
+        """Every update. A deletion has the value None."""
+        from nakadipy.streams.dsl.stream import Stream
+
+        node = self._wiring.step("to-stream", [self._rows.node], ToStream)
+        return Stream(Flow(self._wiring, node, self._rows.serdes))
+
+    def group_by(
+        self,
+        selector: Function[K, V, tuple[K2, V2]],
+        *,
+        name: str | None = None,
+        key_serde: SerdeLike[K2] | None = None,
+        value_serde: SerdeLike[V2] | None = None,
+    ) -> "GroupedTable[K2, V2]":
+        """`selector` gives a row's group and what it adds to it, as a pair."""
+        from nakadipy.streams.dsl.grouped import GroupedTable
+
+        select, serdes = with_key(selector, "group_by"), Serdes().overridden(key_serde, value_serde)
+        self._rows.origin.ask_for_old(insist=True)
+        node = self._wiring.step(
+            "group-by", [self._rows.node], lambda site: Regroup(site, select), is_internal=True
+        )
+        aggregation = Aggregation(self._wiring, serdes.key, of_table=True)
+        return GroupedTable(
+            Flow(self._wiring, node, serdes, is_rekeyed=True), serdes, name, aggregation
+        )
+
+    def suppress(
+        self,
+        time_limit: timedelta | None = None,
+        *,
+        max_records: int | None = None,
+        max_bytes: int | None = None,
+        when_full: Literal["fail", "emit"] = "fail",
+        **options: Unpack[StateOptions],
+    ) -> "Table[K, V]":
+        """Only a key's last update: `time_limit` after its first, or else as its window closes."""
+        check_options(options, StateOptions, "suppress")
+        return Table(
+            self._rows.suppressed(time_limit, (max_records, max_bytes), when_full, options)
+        )
+
+    def join(
+        self,
+        other: "Table[K2, V2]",
+        joiner: Function2[K, V, V2, R],
+        *,
+        foreign_key: Function[K, V, K2 | None] | None = None,
+        **options: Unpack[TableOptions],
+    ) -> "Table[K, R]":
+        """On the key, or on what `foreign_key` finds in this table's row."""
+        return self._join("join", other, joiner, foreign_key, options)
+
+    def left_join(
+        self,
+        other: "Table[K2, V2]",
+        joiner: Function2[K, V, V2 | None, R],
+        *,
+        foreign_key: Function[K, V, K2 | None] | None = None,
+        **options: Unpack[TableOptions],
+    ) -> "Table[K, R]":
+        return self._join("left_join", other, joiner, foreign_key, options)
+
+    def outer_join(
+        self,
+        other: "Table[K, V2]",
+        joiner: Function2[K, V | None, V2 | None, R],
+        **options: Unpack[TableOptions],
+    ) -> "Table[K, R]":
+        return self._join("outer_join", other, joiner, None, options)
+
+    def _join(
+        self,
+        step: str,
+        other: "Table[Any, Any]",
+        joiner: Any,
+        foreign_key: Any,
+        options: Mapping[str, Any],
+    ) -> "Table[K, Any]":
+        self._wiring.same_builder(other, Table, f"{step} of a table")
+        join = Join(step, joiner, options)
+        if foreign_key is None:
+            return Table(join.of_tables(self._rows, other._rows))
+        return Table(join.on_foreign_key(self._rows, other._rows, foreign_key))
+
+
+class GlobalTable(Generic[K, V]):
+    """A table that every instance holds in full, so a stream can look up any key in it."""
+
+    def __init__(self, wiring: Wiring, view: View, partitioned: Callable[[], Table[K, V]]) -> None:
+        self._wiring = wiring
+        self._view = view
+        self._partitioned = functools.cache(partitioned)
+
+    def filter(self, predicate: Function[K, V, object]) -> "GlobalTable[K, V]":
+        view = computed_view(self._view, _keeping(predicate, "filter", wanted=True))
+        return GlobalTable(self._wiring, view, lambda: self._partitioned().filter(predicate))
+
+    def filter_not(self, predicate: Function[K, V, object]) -> "GlobalTable[K, V]":
+        view = computed_view(self._view, _keeping(predicate, "filter_not", wanted=False))
+        return GlobalTable(self._wiring, view, lambda: self._partitioned().filter_not(predicate))
+
+    def map_values(self, mapper: Function[K, V, R]) -> "GlobalTable[K, R]":
+        view = computed_view(self._view, with_key(mapper, "map_values"))
+        return GlobalTable(self._wiring, view, lambda: self._partitioned().map_values(mapper))
+
+    def to_stream(self) -> "Stream[K, V]":
+        """The topic is read a second time, by partition, so that each update comes only once."""
+        return self._partitioned().to_stream()
+
+    def group_by(
+        self,
+        selector: Function[K, V, tuple[K2, V2]],
+        *,
+        name: str | None = None,
+        key_serde: SerdeLike[K2] | None = None,
+        value_serde: SerdeLike[V2] | None = None,
+    ) -> "GroupedTable[K2, V2]":
+        """Reads the topic as `to_stream` does."""
+        return self._partitioned().group_by(
+            selector, name=name, key_serde=key_serde, value_serde=value_serde
+        )
+
+
+def _keeping(predicate: Callable[..., object], step: str, *, wanted: bool) -> OfRecord:
+    test = with_key(predicate, step)
+    return lambda key, value: value if bool(test(key, value)) is wanted else None

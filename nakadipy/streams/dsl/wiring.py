@@ -1,0 +1,157 @@
+"""Adds the DSL's nodes, stores and internal topics to a topology, and names them."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from nakadipy.streams.checks import checked_name, millis
+from nakadipy.streams.errors import TopologyError
+from nakadipy.streams.operators.stateless import DropNullKeys
+from nakadipy.streams.runtime.operator import OperatorFactory
+from nakadipy.streams.runtime.plan import Partitioner, Sink, Source, Step
+from nakadipy.streams.serdes.naming import STATE_JSON, STRING, SerdeLike, for_keys, serde
+from nakadipy.streams.serdes.plain import Serde
+from nakadipy.streams.state.specs import Kind, StoreSpec, make_spec
+from nakadipy.streams.topology.topology import Topology
+
+
+@dataclass(frozen=True)
+class Serdes:
+    """None where a step has changed the key or the value, and nobody has named a serde since."""
+
+    key: Serde | None = None
+    value: Serde | None = None
+
+    def overridden(self, key: SerdeLike | None, value: SerdeLike | None) -> "Serdes":
+        return Serdes(
+            self.key if key is None else for_keys(key),
+            self.value if value is None else serde(value),
+        )
+
+    def with_options(self, options: Mapping[str, Any]) -> "Serdes":
+        return self.overridden(options.get("key_serde"), options.get("value_serde"))
+
+    @property
+    def of_keys(self) -> Serde:
+        return self.key or STRING
+
+    @property
+    def of_state(self) -> Serde:
+        return self.value or STATE_JSON
+
+
+class Wiring:
+    def __init__(self, topology: Topology) -> None:
+        self.graph = topology.graph
+        self._nodes: Counter[str] = Counter()
+        self._states: Counter[str] = Counter()
+
+    def node_name(self, kind: str) -> str:
+        self._nodes[kind] += 1
+        name = f"{kind}-{self._nodes[kind]}"
+        return self.node_name(kind) if name in self.graph.nodes else name
+
+    def state_name(self, kind: str, given: str | None) -> str:
+        """Counted apart from the nodes, so that no stateless step can change it."""
+        if given is not None:
+            return checked_name(given, "a step")
+        self._states[kind] += 1
+        return f"{kind}-{self._states[kind]}"
+
+    def step(
+        self,
+        kind: str,
+        parents: Sequence[str],
+        create: OperatorFactory,
+        stores: Sequence[str] = (),
+        *,
+        is_internal: bool = False,
+    ) -> str:
+        step = Step(self.node_name(kind), tuple(parents), create, tuple(stores), is_internal)
+        return self.graph.add(step)
+
+    def through_topic(
+        self,
+        topic: str,
+        parents: Sequence[str],
+        key_serde: Serde,
+        value_serde: Serde,
+        *,
+        partitions: int | None = None,
+        partitioner: Partitioner | None = None,
+    ) -> str:
+        """Returns the source that reads what the parents write."""
+        self.graph.add_internal_topic(topic, partitions)
+        serdes = key_serde, value_serde
+        self.graph.add(Sink(self.node_name("send"), tuple(parents), topic, *serdes, partitioner))
+        return self.graph.add(Source(self.node_name("receive"), (topic,), *serdes))
+
+    def same_builder(self, other: object, kinds: type | tuple[type, ...], step: str) -> None:
+        if not isinstance(other, kinds):
+            wanted = " or ".join(
+                k.__name__ for k in (kinds if isinstance(kinds, tuple) else [kinds])
+            )
+            raise TopologyError(f"{step} needs a {wanted}, not a {type(other).__name__}")
+        if other._wiring is not self:  # type: ignore[attr-defined]
+            raise TopologyError(f"{step} was given something of another builder; use only one")
+
+
+def store_spec(
+    kind: Kind,
+    name: str,
+    serdes: Serdes,
+    options: Mapping[str, Any],
+    retention_ms: int | None = None,
+    window_size_ms: int = 0,
+    *,
+    duplicates: bool = False,
+) -> StoreSpec:
+    if options.get("ttl") is not None:
+        retention_ms = millis(options["ttl"], "ttl")
+    backend, changelog = options.get("backend"), options.get("changelog", True)
+    return make_spec(
+        kind,
+        name,
+        serdes.of_keys,
+        serdes.of_state,
+        backend,
+        changelog,
+        retention_ms,
+        window_size_ms,
+        duplicates,
+    )
+
+
+@dataclass(eq=False)
+class _Repartition:
+    node: str = ""
+    keeps_null_keys: bool = False
+
+
+@dataclass(frozen=True)
+class Flow:
+    """Where a stream's records come from, and what is known of them."""
+
+    wiring: Wiring
+    node: str
+    serdes: Serdes
+    is_rekeyed: bool = False
+    _repartitions: list[tuple[Serdes, _Repartition]] = field(default_factory=list, init=False)
+
+    def by_key(self, name: str, serdes: Serdes, *, keep_null_keys: bool = False) -> str:
+        """A node at which each key is on its own partition. Steps with equal serdes share it."""
+        if not self.is_rekeyed:
+            return self.node
+        serdes = Serdes(serdes.of_keys, serdes.of_state)
+        found = next((made for used, made in self._repartitions if used == serdes), None)
+        if (shared := found) is None:
+            made = shared = _Repartition()
+            sieve = self.wiring.step(
+                "drop-null-keys", [self.node], lambda site: DropNullKeys(site, made.keeps_null_keys)
+            )
+            topic = f"{name}-repartition"
+            made.node = self.wiring.through_topic(topic, [sieve], serdes.of_keys, serdes.of_state)
+            self._repartitions.append((serdes, made))
+        shared.keeps_null_keys |= keep_null_keys
+        return shared.node

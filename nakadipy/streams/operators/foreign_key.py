@@ -1,0 +1,112 @@
+"""A join on a foreign key.
+
+A left row subscribes at the partition of its foreign key, which answers now and whenever the right
+row changes. An answer carries a digest of the left row that asked, so an outdated one is known.
+"""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from nakadipy.streams.operators.messages import Answer, Subscription, Wish
+from nakadipy.streams.operators.stateless import OfRecord
+from nakadipy.streams.operators.tables import Lookup, Row
+from nakadipy.streams.records import NO_TIME, Record
+from nakadipy.streams.runtime.operator import Operator, Site
+from nakadipy.streams.serdes.placed import Placed
+from nakadipy.streams.state.stores import load_state
+
+
+@dataclass(frozen=True)
+class ForeignKeyJoin:
+    foreign_key: OfRecord
+    joiner: Callable[[Any, Any, Any], Any]
+    keeps_left: bool
+    subscriptions: str
+    left_keys: Placed
+    left_values: Placed
+    right_keys: Placed
+    right_values: Placed
+
+    def digest(self, left: Row | None) -> bytes | None:
+        return left and hashlib.blake2b(self.left_values.dump(left[0]), digest_size=16).digest()
+
+
+class _Part(Operator):
+    def __init__(self, site: Site, join: ForeignKeyJoin, look_up: Lookup) -> None:
+        super().__init__(site)
+        self.join = join
+        self.look_up = look_up
+
+
+class Subscribe(_Part):
+    def process(self, record: Record) -> None:
+        change = record.value
+        old_key, new_key = (self._foreign_key(record.key, row) for row in (change.old, change.new))
+        # Of the row as a lookup gives it, since that is what the answer will be checked against.
+        digest = self.join.digest(self.look_up(record.key))
+        left_key = self.join.left_keys.dump(record.key)
+        if self.join.keeps_left and change.old is None and change.new is None:
+            return
+        if new_key is None and change.new is not None and not self.join.keeps_left:
+            self.site.drop("null_key")
+        for key, wish in self._wishes(old_key, new_key):
+            subscription = Subscription(wish, left_key, digest, self.site.task.partition)
+            self.forward(Record(key, subscription, record.timestamp_ms, record.headers))
+
+    def _foreign_key(self, key: Any, row: Any) -> bytes | None:
+        return None if row is None else self.join.right_keys.dump(self.join.foreign_key(key, row))
+
+    def _wishes(
+        self, old_key: bytes | None, new_key: bytes | None
+    ) -> list[tuple[bytes | None, Wish]]:
+        has_moved = old_key is not None and old_key != new_key
+        if new_key is None and not self.join.keeps_left:
+            return [(old_key, Wish.FORGET_AND_ANSWER)] if has_moved else []
+        if has_moved:
+            return [(old_key, Wish.FORGET), (new_key, Wish.ANSWER_ALWAYS)]
+        return [(new_key, Wish.ANSWER_ALWAYS if self.join.keeps_left else Wish.ANSWER_IF_FOUND)]
+
+
+class AnswerSubscription(_Part):
+    def process(self, record: Record) -> None:
+        asked, right = record.value, None
+        if record.key is not None:
+            forgets = asked.wish in (Wish.FORGET, Wish.FORGET_AND_ANSWER)
+            store = self.site.store(self.join.subscriptions)
+            store.put(_prefix(record.key) + asked.left_key, None if forgets else asked)
+            right = self.look_up(load_state(self.join.right_keys, record.key))
+        if asked.wish is Wish.FORGET or (asked.wish is Wish.ANSWER_IF_FOUND and right is None):
+            return
+        value, right_ms = right or (None, NO_TIME)
+        data = None if asked.wish is Wish.FORGET_AND_ANSWER else self.join.right_values.dump(value)
+        answer = Answer(data, asked.digest, asked.partition)
+        self.forward(
+            Record(asked.left_key, answer, max(record.timestamp_ms, right_ms), record.headers)
+        )
+
+
+class AnswerSubscribers(_Part):
+    def process(self, record: Record) -> None:
+        data = self.join.right_values.dump(record.value.new)
+        prefix = _prefix(self.join.right_keys.dump(record.key))
+        for _, asked in self.site.store(self.join.subscriptions).prefix(prefix):
+            answer = Answer(data, asked.digest, asked.partition)
+            self.forward(Record(asked.left_key, answer, record.timestamp_ms, record.headers))
+
+
+class Resolve(_Part):
+    def process(self, record: Record) -> None:
+        key, answer = load_state(self.join.left_keys, record.key), record.value
+        left = self.look_up(key)
+        if answer.digest != self.join.digest(left):
+            return
+        value = None
+        if left is not None and (answer.right is not None or self.join.keeps_left):
+            value = self.join.joiner(key, left[0], load_state(self.join.right_values, answer.right))
+        self.forward(Record(key, value, record.timestamp_ms, record.headers))
+
+
+def _prefix(foreign_key: bytes) -> bytes:
+    return len(foreign_key).to_bytes(4) + foreign_key

@@ -1,0 +1,105 @@
+"""Aggregates in sliding windows.
+
+A record at t has a left window [t-d, t], and a right one [t+1, t+1+d] once another record is in it.
+"""
+
+from nakadipy.streams.operators.windowed import WindowAggregating
+from nakadipy.streams.records import Record, detached
+from nakadipy.streams.state.layouts import Entry, unstamped
+from nakadipy.streams.windows import Sliding
+
+
+class SlidingAggregate(WindowAggregating[Sliding]):
+    def process(self, record: Record) -> None:
+        if record.value is None:
+            self.site.drop("null_value")
+        else:
+            super().process(record)
+
+    def take(self, record: Record, key: bytes, last_closed_ms: int) -> None:
+        if record.timestamp_ms <= last_closed_ms:
+            self.site.drop("late")
+            return
+        time_ms, size_ms = record.timestamp_ms, self.window.size_ms
+        nearby = list(self.store.layout.of_key(key, time_ms - 2 * size_ms, time_ms + 1))
+        update = _Update(self, record, key, last_closed_ms, nearby)
+        if time_ms < size_ms:
+            update.near_time_zero()
+        else:
+            update.newest_first()
+
+
+class _Update:
+    """One record's way through the windows around it, which are as they were before it came."""
+
+    def __init__(
+        self,
+        owner: SlidingAggregate,
+        record: Record,
+        key: bytes,
+        last_closed_ms: int,
+        nearby: list[Entry],
+    ) -> None:
+        self._owner = owner
+        self._record = record
+        self._key = key
+        self._last_closed_ms = last_closed_ms
+        self._time_ms = record.timestamp_ms
+        self._size_ms = owner.window.size_ms
+        self._stored = {entry.time_ms: entry.stored for entry in nearby}
+        self._starts = [start_ms for start_ms in self._stored if start_ms <= self._time_ms]
+
+    def newest_first(self) -> None:
+        left_ms = self._time_ms - self._size_ms
+        for start_ms in reversed(self._starts):
+            if start_ms >= left_ms:
+                self._add_to(start_ms, self._stored[start_ms])
+        earlier = [start_ms for start_ms in self._starts if start_ms <= left_ms]
+        if left_ms in self._stored and self._latest_in(left_ms) >= self._time_ms:
+            return  # a record of this very time has made all the windows
+        # The record before this one: the latest in the newest window that ends before it.
+        ended = [start_ms for start_ms in earlier if start_ms < left_ms] or earlier
+        previous_ms = self._latest_in(ended[-1]) if ended else None
+        if previous_ms is not None and previous_ms + 1 + self._size_ms >= self._time_ms:
+            self._open_after(previous_ms)
+        if left_ms not in self._stored:
+            is_near = previous_ms is not None and previous_ms >= left_ms
+            self._add_to(left_ms, self._stored[earlier[-1]] if is_near else None)
+        self._open_own_right_window([start_ms for start_ms in self._starts if start_ms > left_ms])
+
+    def near_time_zero(self) -> None:
+        """No window starts before 0, so [0, d] is the left window of all that come before d."""
+        for start_ms in self._starts:
+            if start_ms > 0:
+                self._add_to(start_ms, self._stored[start_ms])
+        self._open_own_right_window(self._starts)
+        if 0 in self._stored and self._latest_in(0) < self._time_ms:
+            self._open_after(self._latest_in(0))
+        self._add_to(0, self._stored.get(0))
+
+    def _latest_in(self, start_ms: int) -> int:
+        return unstamped(self._stored[start_ms])[1]
+
+    def _open_after(self, previous_ms: int) -> None:
+        if previous_ms + 1 not in self._stored:
+            self._add_to(previous_ms + 1, None)
+
+    def _open_own_right_window(self, holding: list[int]) -> None:
+        """It starts as a copy of the newest window that holds the record."""
+        start_ms, owner = self._time_ms + 1, self._owner
+        if holding and start_ms not in self._stored and self._latest_in(holding[-1]) >= start_ms:
+            owner.store.layout.put(self._key, start_ms, 0, stored := self._stored[holding[-1]])
+            aggregate, time_ms = owner.store.codec.load(stored)
+            change = owner.change(aggregate, None)
+            owner.emit(self._record, start_ms, start_ms + self._size_ms, change, time_ms)
+
+    def _add_to(self, start_ms: int, seed: bytes | None) -> None:
+        owner, record = self._owner, self._record
+        if start_ms <= self._last_closed_ms:
+            owner.site.drop("late")
+            return
+        aggregate, time_ms = owner.current(seed, self._time_ms)
+        aggregate = owner.folding.added(record.key, detached(record.value), aggregate)
+        owner.store.layout.put(self._key, start_ms, 0, owner.store.codec.dump(aggregate, time_ms))
+        change = owner.change(aggregate, self._stored.get(start_ms))
+        owner.emit(record, start_ms, start_ms + self._size_ms, change, time_ms)

@@ -1,0 +1,123 @@
+"""Joins of a stream with a stream, a table or a global table.
+
+They forward the two values as a pair. The joiner is the next step, so that its failure costs only
+that one result.
+"""
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from nakadipy.streams.operators.stateless import OfRecord
+from nakadipy.streams.operators.tables import Lookup
+from nakadipy.streams.records import Headers, Record, detached
+from nakadipy.streams.runtime.operator import Operator, Site
+from nakadipy.streams.state.layouts import Entry
+
+
+@dataclass(frozen=True)
+class Side:
+    is_left: bool
+    store: str
+    unmatched: str | None
+    """The store of those that wait for a match, on a side that is kept without one."""
+    back_ms: int
+    ahead_ms: int
+    """How far before and after a record of this side its matches lie."""
+
+    def paired(self, own: object, other: object) -> tuple[object, object]:
+        return (own, other) if self.is_left else (other, own)
+
+
+class StreamJoin(Operator):
+    """One side. Both share the clock that `mark` names."""
+
+    def __init__(self, site: Site, own: Side, other: Side, grace_ms: int, mark: str) -> None:
+        super().__init__(site)
+        self._own, self._other = own, other
+        self._grace_ms = grace_ms
+        self._mark = mark
+        self._store, self._others = site.store(own.store), site.store(other.store)
+        self._waiting = {
+            side: site.store(side.unmatched) for side in (own, other) if side.unmatched
+        }
+        self._swept_at_ms = 0
+
+    def process(self, record: Record) -> None:
+        now_ms = self.site.clock(self._mark, time_ms := record.timestamp_ms)
+        if record.value is None or (record.key is None and not self._own.unmatched):
+            self.site.drop("null_value" if record.value is None else "null_key")
+            return
+        alone = Record(record.key, self._own.paired(record.value, None), time_ms, record.headers)
+        if record.key is None:
+            self.forward(alone)
+            return
+        key = self._store.codec.dump_key(record.key)
+        stored = self._store.codec.dump(record.value, time_ms)
+        if time_ms == now_ms:
+            self._emit_unmatched(now_ms, record.headers)
+        rank = self._store.layout.next_rank
+        self._store.layout.put(key, time_ms, rank, stored)
+        if self._emit_matches(record, key) or not self._own.unmatched:
+            return
+        if time_ms + self._own.ahead_ms < now_ms:
+            self.forward(alone)
+        else:
+            self._waiting[self._own].layout.put(key, time_ms, rank, stored)
+
+    def advance(self, now_ms: int) -> None:
+        self._emit_unmatched(self.site.clock(self._mark, now_ms), ())
+
+    def _emit_matches(self, record: Record, key: bytes) -> bool:
+        time_ms, waiting = record.timestamp_ms, self._waiting.get(self._other)
+        span = time_ms - self._own.back_ms, time_ms + self._own.ahead_ms
+        matched = False
+        for entry in self._others.layout.of_key(key, *span):
+            matched = True
+            if waiting and waiting.layout.get(key, entry.time_ms, entry.rank):
+                waiting.layout.put(key, entry.time_ms, entry.rank, None)
+            pair = self._own.paired(detached(record.value), self._others.codec.value(entry.stored))
+            self.forward(
+                Record(detached(record.key), pair, max(time_ms, entry.time_ms), record.headers)
+            )
+        return matched
+
+    def _emit_unmatched(self, now_ms: int, headers: Headers) -> None:
+        if now_ms <= self._swept_at_ms:
+            return
+        overdue = [self._overdue(side, now_ms) for side in self._waiting]
+        self._swept_at_ms = now_ms
+        for side, entry in heapq.merge(*overdue, key=lambda due: (due[1].time_ms, due[0].is_left)):
+            store = self._waiting[side]
+            store.layout.put(entry.key, entry.time_ms, entry.rank, None)
+            pair = side.paired(store.codec.value(entry.stored), None)
+            self.forward(Record(store.codec.load_key(entry.key), pair, entry.time_ms, headers))
+
+    def _overdue(self, side: Side, now_ms: int) -> Iterator[tuple[Side, Entry]]:
+        wait_ms = side.ahead_ms + self._grace_ms
+        entries = self._waiting[side].layout.by_time(
+            self._swept_at_ms - wait_ms, now_ms - wait_ms - 1
+        )
+        return ((side, entry) for entry in entries)
+
+
+class LookupJoin(Operator):
+    def __init__(
+        self, site: Site, look_up: Lookup, select: OfRecord, *, keeps_unmatched: bool
+    ) -> None:
+        super().__init__(site)
+        self._look_up = look_up
+        self._select = select
+        self._keeps_unmatched = keeps_unmatched
+
+    def process(self, record: Record) -> None:
+        if record.value is None:
+            self.site.drop("null_value")
+            return
+        key = self._select(record.key, record.value)
+        row = None if key is None else self._look_up(key)
+        if row is not None or self._keeps_unmatched:
+            pair = record.value, None if row is None else row[0]
+            self.forward(Record(record.key, pair, record.timestamp_ms, record.headers))
+        elif key is None:
+            self.site.drop("null_key")

@@ -1,0 +1,116 @@
+"""Holds a table's updates back, and lets only the last of each key through."""
+
+from dataclasses import dataclass
+
+import msgspec
+from sortedcontainers import SortedDict
+
+from nakadipy.streams.errors import StateError
+from nakadipy.streams.operators.tables import Lookup, Row
+from nakadipy.streams.records import NO_TIME, Change, Headers, Record
+from nakadipy.streams.runtime.operator import Operator, Site
+from nakadipy.streams.serdes.placed import Placed
+from nakadipy.streams.serdes.plain import Serde
+from nakadipy.streams.state.layouts import stamped, unstamped
+from nakadipy.streams.state.stores import load_state
+
+
+@dataclass(frozen=True)
+class Suppression:
+    store: str
+    value_serde: Serde
+    wait_ms: int
+    from_window_end: bool
+    """Otherwise the wait runs from the key's first update."""
+    max_records: float
+    max_bytes: float
+    emits_when_full: bool
+
+    @property
+    def values(self) -> Placed:
+        return Placed(self.value_serde, "value", f"store {self.store!r}")
+
+
+class _Held(msgspec.Struct, array_like=True, gc=False):
+    since_ms: int
+    new: bytes | None
+    last_emitted: bytes | None
+    headers: Headers
+
+
+_decode = msgspec.msgpack.Decoder(_Held).decode
+
+
+def _read(stored: bytes) -> tuple[_Held, int]:
+    data, timestamp_ms = unstamped(stored)
+    return _decode(data), timestamp_ms
+
+
+class Suppress(Operator):
+    def __init__(self, site: Site, rule: Suppression) -> None:
+        super().__init__(site)
+        self._rule = rule
+        self._values = rule.values
+        self._store = site.store(rule.store)
+        self._sizes: SortedDict[tuple[int, bytes], int] = SortedDict()
+        self._bytes = 0
+
+    def start(self) -> None:
+        for key, stored in self._store.layout.scan(b"", None, False):
+            self._count(_read(stored)[0].since_ms, key, stored)
+
+    def process(self, record: Record) -> None:
+        key, new = self._store.codec.dump_key(record.key), self._values.dump(record.value.new)
+        if (earlier := self._store.layout.get(key)) is not None:
+            held = msgspec.structs.replace(_read(earlier)[0], new=new, headers=record.headers)
+        else:
+            since_ms = record.key.end_ms if self._rule.from_window_end else record.timestamp_ms
+            held = _Held(since_ms, new, self._values.dump(record.value.old), record.headers)
+        stored = stamped(msgspec.msgpack.encode(held), record.timestamp_ms)
+        assert stored is not None
+        self._store.layout.put(key, stored)
+        self._count(held.since_ms, key, stored)
+        self.advance(record.timestamp_ms)
+        while len(self._sizes) > self._rule.max_records or self._bytes > self._rule.max_bytes:
+            if not self._rule.emits_when_full:
+                raise StateError(
+                    f"{self._rule.store!r} is full, with {len(self._sizes):,} keys and "
+                    f"{self._bytes:,} bytes held back; raise its max_records or max_bytes"
+                )
+            self._release_oldest()
+
+    def advance(self, now_ms: int) -> None:
+        due_ms = self.site.clock(self._rule.store, now_ms) - self._rule.wait_ms
+        while self._sizes and self._sizes.peekitem(0)[0][0] <= due_ms:
+            self._release_oldest()
+
+    def _count(self, since_ms: int, key: bytes, stored: bytes) -> None:
+        size = len(key) + len(stored)
+        self._bytes += size - self._sizes.get((since_ms, key), 0)
+        self._sizes[since_ms, key] = size
+
+    def _release_oldest(self) -> None:
+        (_, key), size = self._sizes.popitem(0)
+        self._bytes -= size
+        held, timestamp_ms = _read(self._store.layout.get(key))
+        self._store.layout.put(key, None)
+        if held.new is not None or not self._rule.from_window_end:
+            # The old value is the one that later steps last saw, not that of the last update.
+            change = Change(
+                load_state(self._values, held.new), load_state(self._values, held.last_emitted)
+            )
+            self.forward(
+                Record(self._store.codec.load_key(key), change, timestamp_ms, held.headers)
+            )
+
+
+def last_emitted(site: Site, rule: Suppression, unsuppressed: Lookup) -> Lookup:
+    store, values = site.store(rule.store), rule.values
+
+    def look_up(key: object) -> Row | None:
+        if (stored := store.layout.get(store.codec.dump_key(key))) is None:
+            return unsuppressed(key)
+        value = load_state(values, _read(stored)[0].last_emitted)
+        return None if value is None else (value, NO_TIME)
+
+    return look_up

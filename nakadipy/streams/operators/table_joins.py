@@ -1,0 +1,63 @@
+"""Joins of two tables on their key."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from nakadipy.streams.operators.tables import Lookup, Row
+from nakadipy.streams.records import NO_TIME, Change, Record, detached
+from nakadipy.streams.runtime.operator import Operator, Site
+
+_ABSENT = (None, NO_TIME)
+
+
+@dataclass(frozen=True)
+class Joining:
+    joiner: Callable[[Any, Any, Any], Any]
+    keeps_left: bool
+    keeps_right: bool
+
+    def joined(self, key: Any, left: Any, right: Any) -> Any:
+        if left is None:
+            has_row = right is not None and self.keeps_right
+        else:
+            has_row = right is not None or self.keeps_left
+        return self.joiner(key, left, right) if has_row else None
+
+    def lookup(self, left: Lookup, right: Lookup) -> Lookup:
+        def look_up(key: Any) -> Row | None:
+            (first, first_ms), (second, second_ms) = left(key) or _ABSENT, right(key) or _ABSENT
+            value = self.joined(key, first, second)
+            return None if value is None else (value, max(first_ms, second_ms))
+
+        return look_up
+
+
+class TableJoin(Operator):
+    """One side."""
+
+    def __init__(
+        self, site: Site, joining: Joining, other: Lookup, *, is_left: bool, sends_old: bool
+    ) -> None:
+        super().__init__(site)
+        self._joining = joining
+        self._other = other
+        self._is_left = is_left
+        self._is_kept = joining.keeps_left if is_left else joining.keeps_right
+        self._sends_old = sends_old
+
+    def process(self, record: Record) -> None:
+        key, change = record.key, record.value
+        other, other_ms = self._other(key) or _ABSENT
+        if other is None and not (
+            self._is_kept and (change.new is not None or change.old is not None)
+        ):
+            return
+        old = self._joined(key, change.old, detached(other)) if self._sends_old else None
+        new = self._joined(key, change.new, other)
+        self.forward(
+            Record(key, Change(new, old), max(record.timestamp_ms, other_ms), record.headers)
+        )
+
+    def _joined(self, key: Any, own: Any, other: Any) -> Any:
+        return self._joining.joined(key, *((own, other) if self._is_left else (other, own)))

@@ -1,0 +1,116 @@
+"""Steps that keep a table, or make one table's changes into another's."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from nakadipy.streams.operators.stateless import Applying, OfRecord, as_pair
+from nakadipy.streams.records import Change, Record, detached
+from nakadipy.streams.runtime.operator import Operator, Site, forward_each
+from nakadipy.streams.serdes.placed import Placed
+from nakadipy.streams.serdes.plain import Serde
+from nakadipy.streams.state.stores import KeyValueStore
+
+Row: TypeAlias = tuple[Any, int]
+"""A value and its timestamp."""
+Lookup: TypeAlias = Callable[[Any], Row | None]
+
+_MOST_CACHED_KEYS = 10_000
+
+
+def replace_row(store: KeyValueStore, record: Record, value: Any, *, wants_old: bool) -> Any:
+    key = store.codec.dump_key(record.key)
+    old = store.codec.value(store.layout.get(key)) if wants_old else None
+    store.layout.put(key, store.codec.dump(value, record.timestamp_ms))
+    return old
+
+
+class TableSource(Operator):
+    """Reads records as updates. It has a store only if something needs one."""
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self._store = site.store(site.stores[0]) if site.stores else None
+
+    def process(self, record: Record) -> None:
+        if record.key is None:
+            self.site.drop("null_key")
+            return
+        old = self._store and replace_row(self._store, record, record.value, wants_old=True)
+        self.forward(
+            Record(record.key, Change(record.value, old), record.timestamp_ms, record.headers)
+        )
+
+
+class TableMap(Operator):
+    """`compute` gives a row's new value, and None for one that a filter leaves out."""
+
+    def __init__(self, site: Site, compute: OfRecord, *, sends_old: bool, is_filter: bool) -> None:
+        super().__init__(site)
+        self._compute = compute
+        self._sends_old = sends_old
+        self._is_filter = is_filter
+        self._store = site.store(site.stores[0]) if site.stores else None
+
+    def process(self, record: Record) -> None:
+        key, change = record.key, record.value
+        new = None if change.new is None else self._compute(key, change.new)
+        old = None
+        if self._store is not None:
+            old = replace_row(self._store, record, new, wants_old=self._sends_old)
+        elif self._sends_old and change.old is not None:
+            old = self._compute(key, change.old)
+        if not (self._is_filter and self._sends_old and new is None and old is None):
+            self.forward(Record(key, Change(new, old), record.timestamp_ms, record.headers))
+
+
+class ToStream(Operator):
+    def process(self, record: Record) -> None:
+        self.forward(Record(record.key, record.value.new, record.timestamp_ms, record.headers))
+
+
+class Regroup(Applying):
+    """A row that moves is taken from its old group before it is added to its new one."""
+
+    def process(self, record: Record) -> None:
+        new_key, new = self._mapped(record.key, record.value.new)
+        old_key, old = self._mapped(record.key, record.value.old)
+        if new is not None and old is not None and new_key == old_key:
+            changes = [(old_key, Change(new, old))]
+        else:
+            changes = [(old_key, Change(None, old))] * (old is not None)
+            changes += [(new_key, Change(new, None))] * (new is not None)
+        time_ms, headers = record.timestamp_ms, record.headers
+        forward_each(
+            self.forward, [Record(key, change, time_ms, headers) for key, change in changes]
+        )
+
+    def _mapped(self, key: Any, value: Any) -> tuple[Any, Any]:
+        group, mapped = (None, None) if value is None else as_pair(self.function(key, value))
+        return group, None if group is None else mapped
+
+
+class Cache(Operator):
+    """Holds a table's updates back until the commit, and passes on only the last of each key."""
+
+    def __init__(self, site: Site, key_serde: Serde) -> None:
+        super().__init__(site)
+        self._keys = Placed(key_serde, "key", site.name)
+        self._held: dict[bytes, Record] = {}
+
+    def process(self, record: Record) -> None:
+        key, record = self._keys.dump(record.key), detached(record)
+        if (earlier := self._held.pop(key, None)) is not None:
+            change = Change(record.value.new, earlier.value.old)
+            record = Record(record.key, change, record.timestamp_ms, record.headers)
+        self._held[key] = record
+        if len(self._held) > _MOST_CACHED_KEYS:
+            self.flush()
+
+    def advance(self, now_ms: int) -> None:
+        self.flush()  # or the windows that follow would close without these
+
+    def flush(self) -> None:
+        held, self._held = self._held, {}
+        for record in held.values():
+            if record.value.new is not None or record.value.old is not None:
+                self.forward(record)

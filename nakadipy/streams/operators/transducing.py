@@ -1,0 +1,90 @@
+"""Runs a transducer stack, with its state in a store."""
+
+from typing import Any
+
+from nakadipy.streams.operators.closing import newly_closed
+from nakadipy.streams.records import Headers, Record, Windowed, detached
+from nakadipy.streams.runtime.operator import Forward, Operator, Site, forward_each
+from nakadipy.streams.state.layouts import stamped, unstamped
+from nakadipy.streams.transducers.stack import Stack
+from nakadipy.streams.windows import Hopping
+
+
+class Transduce(Operator):
+    def __init__(self, site: Site, stack: Stack) -> None:
+        super().__init__(site)
+        self._stack = stack
+        self._store = site.store(site.stores[0]) if site.stores else None
+
+    def process(self, record: Record) -> None:
+        if self._store is None:
+            _emit(self.forward, record, self._stack.take(record.key, None, record.value)[1])
+        elif record.key is None:
+            self.site.drop("null_key")
+        else:
+            stored = self._store.layout.get(key := self._store.codec.dump_key(record.key))
+            before = stored and unstamped(stored)[0]
+            state, outputs = self._stack.take(record.key, before, record.value)
+            if state != before:
+                self._store.layout.put(key, stamped(state, record.timestamp_ms))
+            _emit(self.forward, record, outputs)
+
+
+class TransduceInWindows(Operator):
+    """What is flushed as a window closes has the timestamp of the window's latest record."""
+
+    def __init__(self, site: Site, stack: Stack, window: Hopping) -> None:
+        super().__init__(site)
+        self._stack = stack
+        self._window = window
+        self._store = site.store(site.stores[0])
+        # Each window on its own, so that a failure in one costs the others nothing.
+        self._take = site.task.failures.guard(site.name, self._take_into_window)
+
+    def process(self, record: Record) -> None:
+        if record.key is None:
+            self.site.drop("null_key")
+            return
+        last_closed_ms = self._window.last_closed(
+            self._close_windows(record.timestamp_ms, record.headers)
+        )
+        for start_ms in self._window.starts(record.timestamp_ms):
+            if start_ms <= last_closed_ms:
+                self.site.drop("late")
+            else:
+                window = Windowed(record.key, start_ms, start_ms + self._window.size_ms)
+                self._take(
+                    detached(Record(window, record.value, record.timestamp_ms, record.headers))
+                )
+
+    def advance(self, now_ms: int) -> None:
+        self._close_windows(now_ms, ())
+
+    def _take_into_window(self, record: Record) -> None:
+        key, start_ms = self._store.codec.dump_key(record.key.key), record.key.start_ms
+        stored = self._store.layout.get(key, start_ms)
+        before, latest_ms = unstamped(stored) if stored else (None, 0)
+        state, outputs = self._stack.take(record.key, before, record.value)
+        if (updated := stamped(state, max(latest_ms, record.timestamp_ms))) != stored:
+            self._store.layout.put(key, start_ms, 0, updated)
+        _emit(self.forward, record, outputs)
+
+    def _close_windows(self, timestamp_ms: int, headers: Headers) -> int:
+        now_ms = self.site.clock(self.site.stores[0], timestamp_ms)
+        for entry in newly_closed(self.site, self._window, now_ms):
+            self._store.layout.put(entry.key, entry.time_ms, 0, None)
+            state, latest_ms = unstamped(entry.stored)
+            closing = Record(self._store.window_of(entry), state, latest_ms, headers)
+            try:
+                outputs = self._stack.flush(state)
+            except Exception as error:
+                self.site.task.failures.in_step(error, self.site.name, closing)
+            else:
+                _emit(self.forward, closing, outputs)
+        return now_ms
+
+
+def _emit(forward: Forward, like: Record, values: list[Any]) -> None:
+    forward_each(
+        forward, [Record(like.key, value, like.timestamp_ms, like.headers) for value in values]
+    )

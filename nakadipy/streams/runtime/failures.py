@@ -1,0 +1,196 @@
+"""What becomes of a record that cannot be read, that makes a step raise, or that is dropped."""
+
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import msgspec
+import structlog
+
+from nakadipy.streams.checks import checked_name
+from nakadipy.streams.errors import (
+    DeserializationError,
+    ProcessingError,
+    SerdeError,
+    StreamsError,
+    TopologyError,
+)
+from nakadipy.streams.records import Headers, Message, Record
+from nakadipy.streams.runtime.outlet import Outlet
+from nakadipy.streams.signatures import taking
+from nakadipy.text import printable
+
+_DEAD_LETTER_FORMAT = b"1"
+_MAX_SUMMARY_CHARS = 500
+
+
+@dataclass(frozen=True)
+class DeadLetterTopic:
+    """The input record goes to this topic as it came, with headers that say what went wrong."""
+
+    topic: str
+
+    def __post_init__(self) -> None:
+        checked_name(self.topic, "a topic")
+
+
+@dataclass(frozen=True)
+class Failure:
+    error: Exception
+    node: str
+    record: Record | None
+    """What the node was given. None if it could not be read, and in a punctuator."""
+    message: Message | None
+    """The input that was being processed, if any was."""
+
+
+Verdict: TypeAlias = Literal["fail", "skip"] | DeadLetterTopic
+Policy: TypeAlias = Verdict | Callable[[Failure], Verdict]
+
+
+@dataclass(frozen=True)
+class Policies:
+    on_deserialization_error: Policy = "fail"
+    on_processing_error: Policy = "fail"
+
+    def __post_init__(self) -> None:
+        for name, policy in vars(self).items():
+            if callable(policy):
+                taking(policy, name, "failure")
+            else:
+                _checked(policy)
+
+    @property
+    def dead_letter_topics(self) -> list[str]:
+        return [
+            policy.topic for policy in vars(self).values() if isinstance(policy, DeadLetterTopic)
+        ]
+
+    @property
+    def are_computed(self) -> bool:
+        return any(map(callable, vars(self).values()))
+
+
+class Failures:
+    """`counts` has the records that did not get through, by reason."""
+
+    def __init__(
+        self, policies: Policies, outlet: Outlet, counts: Counter[str], task_id: str
+    ) -> None:
+        self.message: Message | None = None
+        self._policies = policies
+        self._outlet = outlet
+        self._counts = counts
+        self._task_id = task_id
+        self._logged: Counter[tuple[str, str]] = Counter()
+
+    def guard(self, node: str, process: Callable[[Record], None]) -> Callable[[Record], None]:
+        """A step's failure ends with that step, so the one before it can finish its work."""
+
+        def guarded(record: Record) -> None:
+            try:
+                process(record)
+            except Exception as error:
+                self.in_step(error, node, record)
+
+        return guarded
+
+    def in_step(self, error: Exception, node: str, record: Record | None) -> None:
+        if isinstance(error, StreamsError) and not isinstance(error, SerdeError):
+            raise error
+        failure = Failure(error, node, record, self.message)
+        self._settle(failure, "on_processing_error", ProcessingError)
+
+    def unreadable(self, error: Exception, node: str, message: Message) -> None:
+        failure = Failure(error, node, None, message)
+        self._settle(failure, "on_deserialization_error", DeserializationError)
+
+    def dropped(self, node: str, reason: str, message: Message | None = None, **more: str) -> None:
+        self._counts[reason] += 1
+        self._logged[node, reason] += 1
+        # The first ten, and then each time the count doubles: a flood must not drown the log.
+        if (count := self._logged[node, reason]) <= 10 or not count & (count - 1):
+            structlog.get_logger("nakadipy").warning(
+                "a record was dropped",
+                reason=reason,
+                node=node,
+                task=self._task_id,
+                input=_place(message or self.message),
+                so_far=count,
+                **more,
+            )
+
+    def _settle(self, failure: Failure, setting: str, kind: type[StreamsError]) -> None:
+        summary = _summary(failure.error)
+        verdict = self._verdict(getattr(self._policies, setting), failure, setting)
+        if verdict == "fail":
+            raise kind(
+                f"{failure.node} failed on {_place(failure.message)}: {summary}. "
+                f"To go on past such records, set {setting}"
+            ) from failure.error
+        if isinstance(verdict, DeadLetterTopic):
+            self._send_letter(verdict.topic, failure, summary)
+        reason = "skipped" if verdict == "skip" else "dead_lettered"
+        self.dropped(failure.node, reason, failure.message, error=summary)
+
+    def _verdict(self, policy: Policy, failure: Failure, setting: str) -> Verdict:
+        try:
+            return _checked(policy(failure) if callable(policy) else policy)
+        except Exception as error:  # as it is, the step before would take it for its own
+            raise TopologyError(f"{setting} failed: {_summary(error)}") from error
+
+    def _send_letter(self, topic: str, failure: Failure, summary: str) -> None:
+        message, record = failure.message, failure.record
+        facts = {
+            "format": _DEAD_LETTER_FORMAT,
+            "node": failure.node.encode(),
+            "error": summary.encode(),
+        }
+        if record is not None:  # it may stem from state, which the input would not bring back
+            facts["record"] = _as_json(record)
+        if message is None:
+            timestamp_ms = record.timestamp_ms if record else 0
+            message = Message(None, None, timestamp_ms, (), "", 0, 0)
+        else:
+            origin = {
+                "topic": message.topic,
+                "partition": message.partition,
+                "offset": message.offset,
+            }
+            facts |= {name: str(value).encode() for name, value in origin.items()}
+        added: Headers = tuple((f"nakadipy-{name}", value) for name, value in facts.items())
+        timestamp_ms = max(0, message.timestamp_ms)
+        self._outlet.send(
+            topic, None, message.key, message.value, timestamp_ms, message.headers + added
+        )
+
+
+def _checked(verdict: object) -> Verdict:
+    if verdict not in ("fail", "skip") and not isinstance(verdict, DeadLetterTopic):
+        raise TopologyError(
+            f"{verdict!r} is no policy; use 'fail', 'skip' or DeadLetterTopic(name)"
+        )
+    return verdict
+
+
+def _as_json(record: Record) -> bytes:
+    parts = {"key": record.key, "value": record.value}
+    try:
+        return msgspec.json.encode(parts, enc_hook=repr)
+    except (TypeError, ValueError, RecursionError, msgspec.EncodeError):
+        return msgspec.json.encode(dict.fromkeys(parts, "(it has no JSON form)"))
+
+
+def _place(message: Message | None) -> str:
+    if message is None:
+        return "no input record"
+    return f"topic {message.topic}, partition {message.partition}, offset {message.offset}"
+
+
+def _summary(error: Exception) -> str:
+    if isinstance(error, StreamsError):
+        return printable(str(error), 2 * _MAX_SUMMARY_CHARS)
+    text = " ".join(line.strip() for line in traceback.format_exception_only(error))
+    return printable(text, _MAX_SUMMARY_CHARS)

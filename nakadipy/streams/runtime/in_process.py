@@ -1,0 +1,221 @@
+"""Runs every task of a plan over a log in memory, for the test driver and `--local`."""
+
+import itertools
+import shutil
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from nakadipy.streams.checks import at_least, unknown
+from nakadipy.streams.errors import TopologyError
+from nakadipy.streams.records import LAST_TIME, Headers, Message
+from nakadipy.streams.runtime.inputs import Input
+from nakadipy.streams.runtime.outlet import partition_of
+from nakadipy.streams.runtime.plan import Plan, Subtopology
+from nakadipy.streams.runtime.task import Surroundings, Task
+from nakadipy.streams.state.queries import READ_ONLY_CLASSES
+from nakadipy.streams.state.specs import Kind
+from nakadipy.streams.state.task_state import Folders, TaskState
+
+_END_OF_TIME_MS = LAST_TIME // 2
+
+
+class InProcessRun:
+    """`partitions` is one count for all topics, or counts by topic, with 1 for the others.
+
+    `listener` hears of every message. Changelogs are kept only if it is `restartable`.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        listener: Callable[[Message], None],
+        wall_clock: Callable[[], int],
+        *,
+        partitions: int | Mapping[str, int] = 1,
+        rocksdb: bool = False,
+        restartable: bool = False,
+    ) -> None:
+        self._partitions = partitions
+        self._listener = listener
+        self._restartable = restartable
+        self._ends: Counter[tuple[str, int]] = Counter()
+        self._turns = itertools.count()
+        self._changelogs: dict[tuple[str, int], list[tuple[Any, bytes | None]]] = defaultdict(list)
+        self._progress: dict[tuple[str, int], str] = {}
+        self._tasks: dict[tuple[int, int], Task] = {}
+        self._busy: dict[Task, None] = {}
+        self._readers: dict[tuple[str, int], list[Task]] = defaultdict(list)
+        self._around = Surroundings(plan, self, wall_clock)
+        self.dropped = self._around.dropped
+        self._adopt(plan)
+        self._folders = Folders(Path(tempfile.mkdtemp(prefix="nakadipy-state-")), rocksdb)
+        try:
+            for part in plan.global_stores:
+                task = self._open(part, 0, range(self._counts[next(iter(part.sources))]))
+                self._around.global_stores.update(task.state.stores)
+                task.start()
+            self._open_tasks()
+        except BaseException:
+            self.close()
+            raise
+
+    def partition_count(self, topic: str) -> int:
+        return self._counts[topic]
+
+    def send(
+        self,
+        topic: str,
+        partition: int | None,
+        key: bytes | None,
+        value: bytes | None,
+        timestamp_ms: int,
+        headers: Headers,
+    ) -> None:
+        if partition is None:
+            count = self._counts[topic]
+            if key is None or count == 1:
+                partition = next(self._turns) % count if count > 1 else 0
+            else:
+                partition = partition_of(key, count)
+        place = topic, partition
+        message = Message(key, value, timestamp_ms, headers, topic, partition, self._ends[place])
+        self._ends[place] += 1
+        if self._restartable and topic in self._changelog_topics:
+            self._changelogs[place].append((key, value))
+        for task in self._readers.get(place, ()):
+            task.inputs[topic].queue.append(message)
+            self._busy[task] = None
+        self._listener(message)
+
+    def process(self) -> None:
+        """All that has been sent, and all that follows from it, oldest first."""
+        while self._busy:
+            ready: list[tuple[int, Task, Input]] = []
+            for task in list(self._busy):
+                if (chosen := task.next_input()) and (head := chosen.head()):
+                    ready.append((head.timestamp_ms, task, chosen))
+                elif not any(source.queue for source in task.inputs.values()):
+                    del self._busy[task]
+            if ready:
+                _, task, chosen = min(ready, key=lambda option: option[0])
+                task.process(chosen)
+
+    def tick(self) -> None:
+        for task in self._tasks.values():
+            task.tick()
+            self.process()
+
+    def close_windows(self) -> None:
+        """The input has ended for good. Each sub-topology first gets what the earlier ones held."""
+        for part in self.plan.subtopologies:
+            self.commit()
+            for partition in range(self._task_counts[part.number]):
+                self._tasks[part.number, partition].advance(_END_OF_TIME_MS)
+        self.commit()
+
+    def commit(self) -> None:
+        self.process()
+        while due := [(place, task) for place, task in self._tasks.items() if task.needs_commit]:
+            for (number, partition), task in due:
+                task.flush()
+                if number >= 0:
+                    self._progress |= {(topic, partition): task.progress() for topic in task.inputs}
+                topics = (spec.changelog_topic for spec in task.state.logged)
+                task.state.save_logged({topic: self._ends[topic, partition] for topic in topics})
+                self.process()
+
+    def restart(self, plan: Plan, *, keep_folder: bool) -> None:
+        """Commit, drop the tasks, and restore those of `plan`. Global stores stay as they are."""
+        self.commit()
+        for part in self.plan.subtopologies:
+            for partition in range(self._task_counts[part.number]):
+                task = self._tasks.pop((part.number, partition))
+                for topic in task.inputs:
+                    self._readers[topic, partition].remove(task)
+                _close(task)
+            for spec in () if keep_folder else part.stores:
+                shutil.rmtree(self._folders.root / spec.name, ignore_errors=True)
+        self._adopt(plan)
+        self._open_tasks()
+
+    def store(self, name: str, kind: Kind) -> Any:
+        if (spec := self.plan.stores.get(name)) is None:
+            raise unknown(name, self.plan.stores, "store", "A table has one if it has a name.")
+        if spec.kind != kind:
+            raise TopologyError(f"{name!r} is a {spec.kind} store, not a {kind} store")
+        return READ_ONLY_CLASSES[kind](
+            lambda: [
+                task.state.stores[name]
+                for task in self._tasks.values()
+                if name in task.state.stores
+            ]
+        )
+
+    def close(self) -> None:
+        tasks, self._tasks = self._tasks, {}
+        with ExitStack() as stack:
+            stack.callback(shutil.rmtree, self._folders.root, ignore_errors=True)
+            for task in tasks.values():
+                stack.callback(_close, task)
+
+    def _adopt(self, plan: Plan) -> None:
+        self.plan = self._around.plan = plan
+        self._counts, self._task_counts = _partition_counts(plan, self._partitions)
+        self._changelog_topics = {spec.changelog_topic for spec in plan.stores.values()}
+
+    def _open_tasks(self) -> None:
+        opened = [
+            self._open(part, partition, [partition])
+            for part in self.plan.subtopologies
+            for partition in range(self._task_counts[part.number])
+        ]
+        for task in opened:
+            task.start()
+
+    def _open(self, part: Subtopology, partition: int, reads: range | list[int]) -> Task:
+        state = TaskState(part.stores, partition, self._folders)
+        try:
+            for spec in state.logged:
+                changelog = self._changelogs[spec.changelog_topic, partition]
+                state.restore(
+                    spec.name, changelog[state.restored_until(spec.name) :], len(changelog)
+                )
+            committed = (self._progress.get((topic, partition)) for topic in part.sources)
+            progress = next(filter(None, committed), None)
+            task = self._tasks[part.number, partition] = Task(
+                part, partition, state, self._around, progress
+            )
+        except BaseException:
+            state.close()
+            raise
+        for topic, source in task.inputs.items():
+            source.caught_up = True
+            for read in reads:
+                self._readers[topic, read].append(task)
+        return task
+
+
+def _close(task: Task) -> None:
+    try:
+        task.close()
+    finally:
+        task.state.close()
+
+
+def _partition_counts(
+    plan: Plan, partitions: int | Mapping[str, int]
+) -> tuple[dict[str, int], dict[int, int]]:
+    """By topic, and by sub-topology."""
+    named = dict(partitions) if isinstance(partitions, Mapping) else {}
+    usual = 1 if isinstance(partitions, Mapping) else at_least(partitions, 1, "partitions")
+    counts = defaultdict(lambda: usual, named)
+    for topic, count in named.items():
+        at_least(count, 1, f"the partition count of {topic!r}")
+    task_counts = plan.task_counts({topic: counts[topic] for topic in plan.input_topics})
+    for part in plan.subtopologies:
+        counts.update(dict.fromkeys(part.sources, task_counts[part.number]))
+    return counts, task_counts

@@ -1,0 +1,73 @@
+"""One partition of a source topic, as a task sees it."""
+
+from collections import deque
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from nakadipy.streams.errors import SerdeError
+from nakadipy.streams.records import LAST_TIME, Message, Record
+from nakadipy.streams.runtime.failures import Failures
+from nakadipy.streams.runtime.operator import Forward
+from nakadipy.streams.runtime.plan import Source
+from nakadipy.streams.serdes.placed import Placed
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+
+
+class Input:
+    def __init__(self, topic: str, source: Source, forward: Forward, failures: Failures) -> None:
+        self.forward = forward
+        self.queue: deque[Message] = deque()
+        self.caught_up = False
+        """Whether the log is known to hold nothing beyond the queue."""
+        self.position: int | None = None
+        """The offset to commit, once a record has been dealt with."""
+        self._source = source
+        self._failures = failures
+        self._keys = Placed(source.key_serde, "key", f"topic {topic!r}")
+        self._values = Placed(source.value_serde, "value", f"topic {topic!r}")
+        self._head: Record | None = None
+
+    def head(self) -> Record | None:
+        """The next record. Those that cannot be used are dealt with on the way to it."""
+        while self._head is None and self.queue:
+            self._head = self._read(self.queue[0])
+            if self._head is None:
+                self.pop()
+        return self._head
+
+    def pop(self) -> Message:
+        message = self.queue.popleft()
+        self._head, self.position = None, message.offset + 1
+        return message
+
+    def _read(self, message: Message) -> Record | None:
+        extract = self._source.timestamp
+        try:
+            key, value = self._keys.load(message.key), self._values.load(message.value)
+            timestamp_ms = as_millis(extract(key, value)) if extract else message.timestamp_ms
+            if timestamp_ms < 0 and not extract:
+                raise SerdeError("it has no timestamp; give its source a `timestamp` function")
+        except Exception as error:
+            self._failures.unreadable(error, self._source.name, message)
+            return None
+        if timestamp_ms < 0:
+            self._failures.dropped(self._source.name, "no_timestamp", message)
+            return None
+        return Record(key, value, timestamp_ms, message.headers)
+
+
+def as_millis(time: Any) -> int:
+    """From milliseconds, an aware datetime or its ISO text. None is negative."""
+    if type(time) is int and time <= LAST_TIME // 2:
+        return time
+    if time is None:
+        return -1
+    moment = datetime.fromisoformat(time) if isinstance(time, str) else time
+    if not isinstance(moment, datetime) or moment.tzinfo is None:
+        raise TypeError(
+            "a timestamp must be whole milliseconds since 1970, or a datetime or ISO text "
+            "with a time zone"
+        )
+    return (moment - _EPOCH) // _MILLISECOND

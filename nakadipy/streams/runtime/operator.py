@@ -1,0 +1,104 @@
+"""What a task runs at each node, and what it offers the node."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from nakadipy.streams.records import NO_TIME, Record, detached
+from nakadipy.streams.runtime.failures import Failures
+from nakadipy.streams.runtime.punctuation import Schedules
+from nakadipy.streams.state.task_state import TaskState
+
+Forward: TypeAlias = Callable[[Record], None]
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What the nodes of one task have in common."""
+
+    task_id: str
+    partition: int
+    state: TaskState
+    global_stores: Mapping[str, Any]
+    failures: Failures
+    marks: dict[str, int]
+    """The nodes' clocks. They are committed along with the offsets."""
+    stream_schedules: Schedules
+    wall_schedules: Schedules
+    wall_clock: Callable[[], int]
+
+
+@dataclass(frozen=True)
+class Site:
+    """One node in one task."""
+
+    name: str
+    task: Shared
+    stores: tuple[str, ...]
+    children: Mapping[str, Forward]
+    forward: Forward
+
+    def store(self, name: str) -> Any:
+        stores = self.task.state.stores
+        return stores[name] if name in stores else self.task.global_stores[name]
+
+    def drop(self, reason: str) -> None:
+        self.task.failures.dropped(self.name, reason)
+
+    def clock(self, mark: str, timestamp_ms: int) -> int:
+        """The latest time that has reached this mark, this one included."""
+        marks = self.task.marks
+        if (now_ms := marks.get(mark, NO_TIME)) < timestamp_ms:
+            now_ms = marks[mark] = timestamp_ms
+        return now_ms
+
+
+class Operator(ABC):
+    """Whoever forwards a record gives it up: the next step may change its key and value."""
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self.forward = site.forward
+
+    @abstractmethod
+    def process(self, record: Record) -> None: ...
+
+    def start(self) -> None:  # noqa: B027
+        """Called once the stores are restored and all nodes exist."""
+
+    def advance(self, now_ms: int) -> None:  # noqa: B027
+        """Time has moved on with no record."""
+
+    def flush(self) -> None:  # noqa: B027
+        """A commit is coming, so what only memory holds must be forwarded."""
+
+    def close(self) -> None:  # noqa: B027
+        """The task is leaving."""
+
+
+OperatorFactory: TypeAlias = Callable[[Site], Operator]
+
+
+def fan_out(children: Sequence[Forward]) -> Forward:
+    """Each child but the last gets a copy, so that none sees what another has done to it."""
+    if not children:
+        return lambda record: None
+    *others, last = children
+    if not others:
+        return last
+
+    def forward(record: Record) -> None:
+        for child in others:
+            child(detached(record))
+        last(record)
+
+    return forward
+
+
+def forward_each(forward: Forward, records: Sequence[Record]) -> None:
+    """For records that were made from one, and so may share its parts."""
+    for record in records[:-1]:
+        forward(detached(record))
+    if records:
+        forward(records[-1])

@@ -1,0 +1,38 @@
+"""Where a task writes."""
+
+import struct
+from typing import Protocol
+
+from nakadipy.streams.records import Headers
+
+_SEED, _FACTOR, _MASK = 0x9747B28C, 0x5BD1E995, 0xFFFFFFFF
+
+
+class Outlet(Protocol):
+    """Its own failures are `StreamsError`s, so that no error policy skips them."""
+
+    def partition_count(self, topic: str) -> int: ...
+
+    def send(
+        self,
+        topic: str,
+        partition: int | None,
+        key: bytes | None,
+        value: bytes | None,
+        timestamp_ms: int,
+        headers: Headers,
+    ) -> None:
+        """With no partition, it goes where `partition_of` puts its key."""
+
+
+def partition_of(key: bytes, partitions: int) -> int:
+    """Where Java's producer puts the key: by its MurmurHash2, with Kafka's seed."""
+    whole = len(key) & ~3
+    state = _SEED ^ len(key)
+    for (word,) in struct.iter_unpack("<I", key[:whole]):
+        word = word * _FACTOR & _MASK
+        state = (state * _FACTOR ^ (word ^ word >> 24) * _FACTOR) & _MASK
+    if whole < len(key):
+        state = (state ^ int.from_bytes(key[whole:], "little")) * _FACTOR & _MASK
+    state = (state ^ state >> 13) * _FACTOR & _MASK
+    return ((state ^ state >> 15) & 0x7FFFFFFF) % partitions

@@ -1,0 +1,148 @@
+"""A checked topology, in the form that tasks are made from."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from nakadipy.streams.checks import unknown
+from nakadipy.streams.errors import TopologyError
+from nakadipy.streams.runtime.failures import Policies
+from nakadipy.streams.runtime.operator import OperatorFactory
+from nakadipy.streams.serdes.naming import BYTES, SerdeLike, for_keys, for_values
+from nakadipy.streams.serdes.placed import Placed
+from nakadipy.streams.serdes.plain import Serde
+from nakadipy.streams.state.specs import StoreSpec
+
+Partitioner: TypeAlias = Callable[[Any, Any, int], int]
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    topics: tuple[str, ...]
+    key_serde: Serde
+    value_serde: Serde
+    timestamp: Callable[[Any, Any], Any] | None = None
+    feeds_table: bool = False
+    """Of records with the same timestamp, a table's go first."""
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    parents: tuple[str, ...]
+    create: OperatorFactory
+    stores: tuple[str, ...] = ()
+    is_internal: bool = False
+    """What it forwards is of no use to a processor or sink of the user's."""
+
+
+@dataclass(frozen=True)
+class Sink:
+    name: str
+    parents: tuple[str, ...]
+    topic: str | Callable[[Any, Any], str]
+    key_serde: Serde
+    value_serde: Serde
+    partitioner: Partitioner | None = None
+
+
+Node: TypeAlias = Source | Step | Sink
+
+
+@dataclass(frozen=True)
+class Subtopology:
+    """Nodes that are linked by edges or stores. Parents come before their children.
+
+    Global stores have negative numbers.
+    """
+
+    number: int
+    nodes: tuple[Node, ...]
+    stores: tuple[StoreSpec, ...]
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        """By topic."""
+        sources = (node for node in self.nodes if isinstance(node, Source))
+        return {topic: source for source in sources for topic in source.topics}
+
+    @property
+    def sinks(self) -> list[Sink]:
+        return [node for node in self.nodes if isinstance(node, Sink)]
+
+    def children(self, name: str) -> list[str]:
+        return [n.name for n in self.nodes if not isinstance(n, Source) and name in n.parents]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Internal topics are named without the application's id, which the log puts in front."""
+
+    subtopologies: tuple[Subtopology, ...]
+    global_stores: tuple[Subtopology, ...]
+    internal_topics: Mapping[str, int | None]
+    """Those that carry records between sub-topologies, with their partition count if it was set."""
+    policies: Policies
+    advance_on_idle_ms: int | None
+
+    @property
+    def stores(self) -> dict[str, StoreSpec]:
+        parts = (*self.subtopologies, *self.global_stores)
+        return {spec.name: spec for part in parts for spec in part.stores}
+
+    @property
+    def input_topics(self) -> list[str]:
+        parts = (*self.subtopologies, *self.global_stores)
+        topics = dict.fromkeys(topic for part in parts for topic in part.sources)
+        return [topic for topic in topics if topic not in self.internal_topics]
+
+    def serdes_of(
+        self, topic: str, key_serde: SerdeLike | None = None, value_serde: SerdeLike | None = None
+    ) -> tuple[Placed, Placed]:
+        """Those given, else those of its source or sink. Changelogs and dead letters are bytes."""
+        parts = (*self.subtopologies, *self.global_stores)
+        sinks = [sink for part in parts for sink in part.sinks]
+        computed = [(s.key_serde, s.value_serde) for s in sinks if not isinstance(s.topic, str)]
+        known = dict.fromkeys(
+            (spec.changelog_topic for spec in self.stores.values()), (BYTES, BYTES)
+        )
+        known |= dict.fromkeys(self.policies.dead_letter_topics, (BYTES, BYTES))
+        known |= {s.topic: (s.key_serde, s.value_serde) for s in sinks if isinstance(s.topic, str)}
+        known |= {
+            t: (s.key_serde, s.value_serde) for part in parts for t, s in part.sources.items()
+        }
+        if topic not in known and not computed and not self.policies.are_computed:
+            raise unknown(topic, known, "topic")
+        keys, values = known.get(topic) or (computed or [(BYTES, BYTES)])[0]
+        place = f"topic {topic!r}"
+        keys = keys if key_serde is None else for_keys(key_serde)
+        return Placed(keys, "key", place), Placed(for_values(value_serde, values), "value", place)
+
+    def task_counts(self, partitions: Mapping[str, int]) -> dict[int, int]:
+        """For each sub-topology that these input topics settle, its number of partitions."""
+        known = {**partitions, **{name: n for name, n in self.internal_topics.items() if n}}
+        counts = {
+            part.number: n for part in self.subtopologies if (n := _shared_count(part, known))
+        }
+        for _ in self.subtopologies:
+            for part in self.subtopologies:
+                writers = [w.number for w in self.subtopologies if _writes_to(w, part)]
+                if part.number not in counts and writers and all(w in counts for w in writers):
+                    counts[part.number] = max(counts[writer] for writer in writers)
+        return counts
+
+
+def _writes_to(writer: Subtopology, reader: Subtopology) -> bool:
+    return writer is not reader and any(sink.topic in reader.sources for sink in writer.sinks)
+
+
+def _shared_count(part: Subtopology, known: Mapping[str, int]) -> int | None:
+    counts = {topic: known[topic] for topic in part.sources if topic in known}
+    if len(set(counts.values())) > 1:
+        listed = ", ".join(f"{topic!r} has {count}" for topic, count in counts.items())
+        raise TopologyError(
+            f"topics that are joined, merged or share a store need as many partitions each, but "
+            f"{listed}. Call repartition(partitions={max(counts.values())}) on the smaller's stream"
+        )
+    return next(iter(counts.values()), None)

@@ -1,0 +1,35 @@
+"""Writes records to a topic."""
+
+from nakadipy.streams.checks import is_name
+from nakadipy.streams.records import Record
+from nakadipy.streams.runtime.outlet import Outlet, partition_of
+from nakadipy.streams.runtime.plan import Sink
+from nakadipy.streams.serdes.placed import Placed
+from nakadipy.streams.serdes.windowed import WindowedKeys
+
+
+class SinkWriter:
+    def __init__(self, sink: Sink, outlet: Outlet) -> None:
+        place = f"topic {sink.topic!r}" if isinstance(sink.topic, str) else "its topic"
+        self._sink = sink
+        self._outlet = outlet
+        self._keys = Placed(sink.key_serde, "key", place)
+        self._values = Placed(sink.value_serde, "value", place)
+        self._windowed = sink.key_serde if isinstance(sink.key_serde, WindowedKeys) else None
+
+    def write(self, record: Record) -> None:
+        key, value = self._keys.dump(record.key), self._values.dump(record.value)
+        named = self._sink.topic
+        topic = named if isinstance(named, str) else named(record.key, record.value)
+        if topic is not named and not is_name(topic):
+            raise ValueError(f"{topic!r} cannot name a topic")
+        partition = None
+        if choose := self._sink.partitioner:
+            count = self._outlet.partition_count(topic)
+            partition = choose(record.key, record.value, count)
+            if type(partition) is not int or not 0 <= partition < count:
+                raise ValueError(f"the partitioner chose {partition!r}, of {count} partitions")
+        elif self._windowed and key is not None:  # so that a key's windows stay together
+            count = self._outlet.partition_count(topic)
+            partition = partition_of(self._windowed.without_window(key), count)
+        self._outlet.send(topic, partition, key, value, record.timestamp_ms, record.headers)

@@ -1,0 +1,197 @@
+"""One partition of one sub-topology. It has no thread, socket or clock of its own."""
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+import msgspec
+
+from nakadipy.streams.errors import StateError
+from nakadipy.streams.records import NO_TIME
+from nakadipy.streams.runtime.failures import Failures
+from nakadipy.streams.runtime.inputs import Input
+from nakadipy.streams.runtime.operator import Forward, Operator, Shared, Site, fan_out
+from nakadipy.streams.runtime.outlet import Outlet
+from nakadipy.streams.runtime.plan import Plan, Sink, Step, Subtopology
+from nakadipy.streams.runtime.punctuation import Schedules
+from nakadipy.streams.runtime.sinks import SinkWriter
+from nakadipy.streams.state.stores import Store
+from nakadipy.streams.state.task_state import TaskState
+
+_PROGRESS_FORMAT = 1
+
+
+class _Progress(msgspec.Struct):
+    format: int
+    stream_ms: int = NO_TIME
+    marks: dict[str, int] = {}
+
+
+@dataclass
+class Surroundings:
+    """What all tasks of a process are given."""
+
+    plan: Plan
+    outlet: Outlet
+    wall_clock: Callable[[], int]
+    global_stores: dict[str, Store] = field(default_factory=dict)
+    dropped: Counter[str] = field(default_factory=Counter)
+
+
+class Task:
+    """Made once its stores are restored. `progress` is what it gave for its last commit.
+
+    A commit is `flush`, then the log's own commit of `positions` and `progress`, then
+    `state.save_logged`. After an error, the task is closed and made anew.
+    """
+
+    def __init__(
+        self,
+        part: Subtopology,
+        partition: int,
+        state: TaskState,
+        around: Surroundings,
+        progress: str | None = None,
+    ) -> None:
+        self.id = f"{part.number}_{partition}"
+        self.state = state
+        self.processed = 0
+        self.needs_commit = False
+        self._around = around
+        resumed = _read_progress(progress)
+        state.time.stream_ms = resumed.stream_ms
+        self._failures = Failures(around.plan.policies, around.outlet, around.dropped, self.id)
+        self._shared = Shared(
+            self.id,
+            partition,
+            state,
+            around.global_stores,
+            self._failures,
+            resumed.marks,
+            Schedules(),
+            Schedules(),
+            around.wall_clock,
+        )
+        self._operators: list[Operator] = []
+        self._started = ExitStack()
+        self.inputs = self._wire(part)
+        self._inputs = list(self.inputs.values())
+        self._quiet_since = (self.processed, around.wall_clock(), resumed.stream_ms)
+
+    def start(self) -> None:
+        self.needs_commit = True
+        for operator in self._operators:
+            operator.start()
+            self._started.callback(operator.close)
+
+    def next_input(self) -> Input | None:
+        """The one whose record is oldest. None while an empty one may yet get an older record."""
+        chosen, oldest_ms = None, 0
+        for candidate in self._inputs:
+            self.needs_commit |= bool(candidate.queue)
+            if (head := candidate.head()) is None:
+                if not candidate.caught_up:
+                    return None
+            elif chosen is None or head.timestamp_ms < oldest_ms:
+                chosen, oldest_ms = candidate, head.timestamp_ms
+        return chosen
+
+    def process(self, chosen: Input) -> None:
+        record, time = chosen.head(), self.state.time
+        assert record is not None
+        self._failures.message = chosen.pop()
+        self.processed += 1
+        self.needs_commit = True
+        if record.timestamp_ms > time.stream_ms:
+            time.stream_ms = record.timestamp_ms
+        chosen.forward(record)
+        self._failures.message = None
+        if time.stream_ms >= self._shared.stream_schedules.next_due_ms:
+            self._shared.stream_schedules.run_due(time.stream_ms)
+
+    def tick(self) -> None:
+        """Does what the wall clock has made due."""
+        now_ms, stream_ms = self._around.wall_clock(), self.state.time.stream_ms
+        if now_ms >= self._shared.wall_schedules.next_due_ms:
+            self.needs_commit = True
+            self._shared.wall_schedules.run_due(now_ms)
+        processed, since_ms, stream_then_ms = self._quiet_since
+        is_idle = all(source.caught_up and not source.queue for source in self._inputs)
+        patience_ms = self._around.plan.advance_on_idle_ms
+        if processed != self.processed or not is_idle:
+            self._quiet_since = (self.processed, now_ms, stream_ms)
+        elif patience_ms and stream_ms != NO_TIME and now_ms - since_ms >= patience_ms:
+            self.advance(stream_then_ms + now_ms - since_ms)
+
+    def advance(self, stream_ms: int) -> None:
+        """Move every clock on, as if a record of this time had reached every node."""
+        if stream_ms <= self.state.time.stream_ms:
+            return
+        self.needs_commit = True
+        self.state.time.stream_ms = stream_ms
+        for operator in self._operators:
+            operator.advance(stream_ms)
+        self._shared.stream_schedules.run_due(stream_ms)
+
+    def flush(self) -> None:
+        """Send all that the commit must cover."""
+        for operator in self._operators:
+            operator.flush()
+        now_ms, partition = self._around.wall_clock(), self._shared.partition
+        for spec, changes in self.state.take_changes():
+            topic = spec.changelog_topic
+            for key, stored in changes.items():
+                # By the wall clock: Kafka would expire the state of a replay of old events at once.
+                self._around.outlet.send(topic, partition, key, stored, now_ms, ())
+        self.state.save_unlogged()
+        self.needs_commit = False
+
+    def positions(self) -> dict[str, int]:
+        inputs = self.inputs.items()
+        return {topic: source.position for topic, source in inputs if source.position is not None}
+
+    def progress(self) -> str:
+        progress = _Progress(_PROGRESS_FORMAT, self.state.time.stream_ms, self._shared.marks)
+        return msgspec.json.encode(progress).decode()
+
+    def close(self) -> None:
+        self._started.close()
+
+    def _wire(self, part: Subtopology) -> dict[str, Input]:
+        """Children first, because each node is given the ways into them."""
+        entries: dict[str, Forward] = {}
+        for node in reversed(part.nodes):
+            children = {name: entries[name] for name in part.children(node.name)}
+            forward = fan_out(list(children.values()))
+            if isinstance(node, Sink):
+                forward = self._failures.guard(
+                    node.name, SinkWriter(node, self._around.outlet).write
+                )
+            elif isinstance(node, Step):
+                operator = node.create(
+                    Site(node.name, self._shared, node.stores, children, forward)
+                )
+                self._operators.insert(0, operator)
+                forward = self._failures.guard(node.name, operator.process)
+            entries[node.name] = forward
+        tables_first = sorted(part.sources.items(), key=lambda item: not item[1].feeds_table)
+        return {
+            topic: Input(topic, source, entries[source.name], self._failures)
+            for topic, source in tables_first
+        }
+
+
+def _read_progress(text: str | None) -> _Progress:
+    if not text:
+        return _Progress(_PROGRESS_FORMAT)
+    try:
+        progress = msgspec.json.decode(text, type=_Progress)
+    except msgspec.DecodeError:
+        progress = None
+    if progress is None or progress.format != _PROGRESS_FORMAT:
+        raise StateError(
+            f"the committed offsets were not written in progress format {_PROGRESS_FORMAT}. If a "
+            "later nakadipy wrote them, upgrade; otherwise give this application an id of its own"
+        )
+    return progress

@@ -1,0 +1,94 @@
+"""A serde that brings a value back with the types that it had, or refuses it."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from datetime import date, datetime, timedelta, timezone
+from decimal import Decimal
+from itertools import chain
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+from nakadipy.streams.errors import TopologyError
+from nakadipy.streams.serdes.plain import Json
+
+_NATIVE = frozenset({type(None), bool, float, str, bytes})
+_NATIVE_INTS = range(-(2**63), 2**64)
+
+
+def _flat(mapping: dict[Any, Any]) -> Iterable[Any]:
+    return chain.from_iterable(mapping.items())
+
+
+def _paired(parts: list[Any]) -> dict[Any, Any]:
+    return dict(zip(parts[::2], parts[1::2], strict=True))
+
+
+def _moment(value: datetime) -> list[str]:
+    if value.fold or type(value.tzinfo) not in (type(None), timezone):
+        raise TypeError("a datetime would lose its time zone; use astimezone(UTC)")
+    return [value.isoformat()]
+
+
+# A type's name is its tag in stored data. It is taken apart by the first, and made by the second.
+_FORMS: dict[type, tuple[Callable[[Any], Iterable[Any]], Callable[[list[Any]], Any]]] = {
+    list: (iter, list),
+    tuple: (iter, tuple),
+    set: (iter, set),
+    frozenset: (iter, frozenset),
+    dict: (_flat, _paired),
+    Counter: (_flat, lambda parts: Counter(_paired(parts))),
+    deque: (lambda value: (value.maxlen, *value), lambda parts: deque(parts[1:], parts[0])),
+    int: (lambda value: [hex(value)], lambda parts: int(parts[0], 16)),
+    Decimal: (lambda value: [str(value)], lambda parts: Decimal(*parts)),
+    UUID: (lambda value: [str(value)], lambda parts: UUID(*parts)),
+    date: (lambda value: [value.isoformat()], lambda parts: date.fromisoformat(*parts)),
+    datetime: (_moment, lambda parts: datetime.fromisoformat(*parts)),
+    timedelta: (lambda t: (t.days, t.seconds, t.microseconds), lambda parts: timedelta(*parts)),
+}
+_MAKERS = {kind.__name__: make for kind, (_, make) in _FORMS.items()}
+
+
+class Exact:
+    """Python's containers, numbers, dates and UUIDs, as tagged MessagePack.
+
+    `types` are the dataclasses, Structs, pydantic models, named tuples and enums that may occur
+    too. Stored data can name no other class.
+    """
+
+    def __init__(self, *types: type) -> None:
+        self._types: dict[type, Json] = {kind: Json(kind) for kind in types}
+        self._by_name = {kind.__name__: json for kind, json in self._types.items()}
+        if len(self._by_name) < len(self._types):
+            raise TopologyError("two of the types have the same name; rename one")
+
+    def serialize(self, value: Any) -> bytes:
+        return msgspec.msgpack.encode(self._pack(value))
+
+    def deserialize(self, data: bytes) -> Any:
+        return self._unpack(msgspec.msgpack.decode(data))
+
+    def _pack(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in _NATIVE or (kind is int and value in _NATIVE_INTS):
+            return value
+        if kind in _FORMS:
+            parts = list(map(self._pack, _FORMS[kind][0](value)))
+            if kind in (set, frozenset):  # their order differs from process to process
+                parts.sort(key=msgspec.msgpack.encode)
+            return [kind.__name__, *parts]
+        if (json := self._types.get(kind)) is None:
+            raise TypeError(f"it holds a {kind.__name__}, which is not among the declared types")
+        if json.deserialize(data := json.serialize(value)) != value:
+            raise TypeError(f"a {kind.__name__} would come back changed; declare its fields' types")
+        return ["class", kind.__name__, data]
+
+    def _unpack(self, packed: Any) -> Any:
+        if type(packed) is not list:
+            return packed
+        if packed[0] != "class":
+            return _MAKERS[packed[0]](list(map(self._unpack, packed[1:])))
+        if (json := self._by_name.get(packed[1])) is None:
+            raise TypeError(f"it holds a {packed[1]}, which is not among the declared types")
+        return json.deserialize(packed[2])

@@ -1,0 +1,128 @@
+"""Text, numbers and JSON."""
+
+import dataclasses
+import struct
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, get_args, runtime_checkable
+
+import msgspec
+import msgspec.inspect
+import pydantic
+from typing_extensions import TypeVar
+
+from nakadipy.streams.errors import TopologyError
+
+T = TypeVar("T", default=Any)
+
+_JSON_TYPES = frozenset({dict, list, tuple, str, int, float, bool})
+
+
+@runtime_checkable
+class Serde(Protocol[T]):
+    """Neither method ever sees None. As a key's serde, it must give equal keys the same bytes."""
+
+    def serialize(self, value: T, /) -> bytes: ...
+
+    def deserialize(self, data: bytes, /) -> T: ...
+
+
+class String:
+    def serialize(self, value: str) -> bytes:
+        if not isinstance(value, str):
+            raise TypeError("it is not a str")
+        return value.encode()
+
+    def deserialize(self, data: bytes) -> str:
+        return data.decode()
+
+
+class Bytes:
+    def serialize(self, value: bytes) -> bytes:
+        if not isinstance(value, bytes | bytearray | memoryview):
+            raise TypeError("it is not bytes")
+        return bytes(value)
+
+    def deserialize(self, data: bytes) -> bytes:
+        return data
+
+
+class Number:
+    """Big-endian, as Java's serdes write it."""
+
+    def __init__(self, code: str) -> None:
+        self._form = struct.Struct(f">{code}")
+
+    def serialize(self, value: float) -> bytes:
+        return self._form.pack(value)
+
+    def deserialize(self, data: bytes) -> Any:
+        return self._form.unpack(data)[0]
+
+
+@dataclass(unsafe_hash=True)
+class Json(Generic[T]):
+    """JSON, read as `shape` if one is given: a dataclass, Struct, TypedDict or pydantic model.
+
+    `sort_keys` gives equal dicts the same bytes. It is switched on for keys.
+    """
+
+    shape: type[T] | None = None
+    sort_keys: bool = False
+
+    def __post_init__(self) -> None:
+        self._encode = msgspec.json.Encoder(
+            enc_hook=_plain_model,
+            order="deterministic" if self.sort_keys or self.shape else None,
+        ).encode
+        try:
+            self._decode = _decoder(self.shape or Any)
+        except (TypeError, NameError, pydantic.PydanticUserError) as error:
+            raise TopologyError(
+                f"{self.shape!r} cannot be read from JSON: {error}. Use a dataclass, msgspec "
+                "Struct, TypedDict or pydantic model, or write a serde of your own"
+            ) from None
+
+    def serialize(self, value: T) -> bytes:
+        return self._encode(value)
+
+    def deserialize(self, data: bytes) -> T:
+        return self._decode(data)  # type: ignore[no-any-return]
+
+
+class UnnamedJson(Json[Any]):
+    """For state whose serde nobody named: it refuses an object that would come back as a dict."""
+
+    def serialize(self, value: Any) -> bytes:
+        if type(value) not in _JSON_TYPES:
+            raise TypeError("JSON would bring it back as another type")
+        return self._encode(value)
+
+
+def is_model(shape: object) -> bool:
+    return isinstance(shape, type) and (
+        dataclasses.is_dataclass(shape) or issubclass(shape, msgspec.Struct | pydantic.BaseModel)
+    )
+
+
+def _decoder(shape: Any) -> Any:
+    if _mentions_pydantic(shape):
+        return pydantic.TypeAdapter(shape).validate_json
+    if isinstance(msgspec.inspect.type_info(shape), msgspec.inspect.CustomType):
+        raise TypeError("it does not declare its fields")
+    return msgspec.json.Decoder(shape, dec_hook=_nested_model).decode
+
+
+def _mentions_pydantic(shape: Any) -> bool:
+    return hasattr(shape, "__pydantic_validator__") or any(map(_mentions_pydantic, get_args(shape)))
+
+
+def _nested_model(shape: Any, value: object) -> Any:
+    if not issubclass(shape, pydantic.BaseModel):
+        raise TypeError(f"{shape.__name__} cannot be read from JSON")
+    return shape.model_validate_json(msgspec.json.encode(value))
+
+
+def _plain_model(value: object) -> Any:
+    if not isinstance(value, pydantic.BaseModel):
+        raise TypeError(f"JSON has no form for a {type(value).__name__}")
+    return value.model_dump(mode="json", by_alias=True)

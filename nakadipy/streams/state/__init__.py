@@ -1,0 +1,1 @@
+"""Stores. From the outside in: typed stores, byte layouts, the journal, a backend."""

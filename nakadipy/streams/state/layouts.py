@@ -1,0 +1,202 @@
+"""How entries are laid out in a backend and in a changelog. This is state format 1.
+
+A backend's keys start with D for data, T for the index by time, or M for the store's own notes.
+A changelog has only the data, from which a restore rebuilds the rest.
+"""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from nakadipy.streams.errors import StateError
+from nakadipy.streams.records import LAST_TIME, NO_TIME
+from nakadipy.streams.state.journal import Journal
+
+FORMAT = 1
+_STAMP = struct.Struct(">Bq")
+_TIME = struct.Struct(">Q")
+_TIME_AND_RANK = struct.Struct(">QQ")
+
+
+@dataclass(slots=True)
+class TaskTime:
+    record_ms: int = 0
+    """The timestamp of what is being processed."""
+    stream_ms: int = NO_TIME
+
+
+def stamped(value: bytes | None, timestamp_ms: int) -> bytes | None:
+    return None if value is None else _STAMP.pack(FORMAT, timestamp_ms) + value
+
+
+def unstamped(stored: bytes) -> tuple[bytes, int]:
+    if len(stored) < _STAMP.size or stored[0] != FORMAT:
+        raise StateError(
+            f"an entry is not in state format {FORMAT}. If a later nakadipy wrote it, upgrade"
+        )
+    return stored[_STAMP.size :], _STAMP.unpack_from(stored)[1]
+
+
+class Rows:
+    """One entry for each key. With a TTL, it expires that long after its timestamp."""
+
+    def __init__(self, journal: Journal, time: TaskTime, ttl_ms: int | None) -> None:
+        self._journal = journal
+        self._time = time
+        self._ttl_ms = ttl_ms
+        self._swept_ms = NO_TIME
+        self._changes: dict[bytes, bytes | None] = {}
+
+    def get(self, key: bytes) -> bytes | None:
+        stored = self._journal.get(b"D" + key)
+        return None if self._ttl_ms and stored and self._has_expired(stored) else stored
+
+    def put(self, key: bytes, stored: bytes | None) -> None:
+        if self._ttl_ms and stored and self._has_expired(stored):
+            stored = None
+        self._changes[key] = stored
+        self.restore(key, stored)
+
+    def restore(self, key: bytes, stored: bytes | None) -> None:
+        if self._ttl_ms:
+            if earlier := self._journal.get(b"D" + key):
+                self._journal.put(_expiry_key(key, earlier), None)
+            if stored:
+                self._journal.put(_expiry_key(key, stored), b"")
+        self._journal.put(b"D" + key, stored)
+
+    def scan(
+        self, start: bytes, stop: bytes | None, reverse: bool
+    ) -> Iterator[tuple[bytes, bytes]]:
+        entries = self._journal.scan(b"D" + start, b"E" if stop is None else b"D" + stop, reverse)
+        return (
+            (key[1:], stored)
+            for key, stored in entries
+            if not (self._ttl_ms and self._has_expired(stored))
+        )
+
+    def take_changes(self) -> dict[bytes, bytes | None]:
+        """Expiry is among them, or the changelog would keep what the store has dropped."""
+        if self._ttl_ms and (through := self._time.stream_ms - self._ttl_ms) > self._swept_ms:
+            for index_key, _ in self._journal.scan(*_index_range(self._swept_ms + 1, through)):
+                self._journal.put(index_key, None)
+                if self.get(key := index_key[1 + _TIME.size :]) is None:
+                    self.put(key, None)
+            self._swept_ms = through
+        changes, self._changes = self._changes, {}
+        return changes
+
+    def _has_expired(self, stored: bytes) -> bool:
+        assert self._ttl_ms is not None
+        return unstamped(stored)[1] + self._ttl_ms <= self._time.stream_ms
+
+
+class Entry(NamedTuple):
+    key: bytes
+    time_ms: int
+    rank: int
+    stored: bytes
+
+
+class Timeline:
+    """Entries by key, time and rank: a window's start and sequence, or a session's end and start.
+
+    Its clock is the latest time put into it. What is `retention_ms` behind that is gone.
+    """
+
+    def __init__(self, journal: Journal, retention_ms: int) -> None:
+        self._journal = journal
+        self._retention_ms = retention_ms
+        self._swept_ms = NO_TIME
+        self._changes: dict[bytes, bytes | None] = {}
+        notes = journal.get(b"Mclock")
+        self._clock_ms, self.next_rank = _TIME_AND_RANK.unpack(notes) if notes else (0, 0)
+
+    def get(self, key: bytes, time_ms: int, rank: int = 0) -> bytes | None:
+        if time_ms <= self._clock_ms - self._retention_ms or time_ms < 0:
+            return None
+        return self._journal.get(b"D" + _delimited(key) + _TIME_AND_RANK.pack(time_ms, rank))
+
+    def put(self, key: bytes, time_ms: int, rank: int, stored: bytes | None) -> bool:
+        """False if it is too old to be kept."""
+        if kept := self._apply(key, time_ms, rank, stored):
+            self._changes[key + _TIME_AND_RANK.pack(time_ms, rank)] = stored
+        return kept
+
+    def restore(self, key: bytes, stored: bytes | None) -> None:
+        time_ms, rank = _TIME_AND_RANK.unpack(key[-_TIME_AND_RANK.size :])
+        self._apply(key[: -_TIME_AND_RANK.size], time_ms, rank, stored)
+
+    def of_key(
+        self, key: bytes, from_ms: int, to_ms: int, reverse: bool = False
+    ) -> Iterator[Entry]:
+        prefix = b"D" + _delimited(key)
+        start, stop = _time_range(prefix, self._visible_from(from_ms), to_ms)
+        return (
+            _entry(key, found, stored) for found, stored in self._journal.scan(start, stop, reverse)
+        )
+
+    def by_time(self, from_ms: int, to_ms: int, reverse: bool = False) -> Iterator[Entry]:
+        """Of all keys. An entry that is changed before its turn shows its new value."""
+        index = self._journal.scan(*_index_range(self._visible_from(from_ms), to_ms), reverse)
+        for index_key, _ in index:
+            data_key = _data_key(index_key)
+            if (stored := self._journal.get(data_key)) is not None:
+                key = data_key[1 : -_TIME_AND_RANK.size - 2].replace(b"\0\xff", b"\0")
+                yield _entry(key, data_key, stored)
+
+    def take_changes(self) -> dict[bytes, bytes | None]:
+        """Expiry is not among them: the changelog has a retention of its own."""
+        if (through := self._clock_ms - self._retention_ms) > self._swept_ms:
+            for index_key, _ in self._journal.scan(*_index_range(self._swept_ms + 1, through)):
+                self._journal.put(index_key, None)
+                self._journal.put(_data_key(index_key), None)
+            self._swept_ms = through
+        if self._journal.pending:
+            self._journal.put(b"Mclock", _TIME_AND_RANK.pack(self._clock_ms, self.next_rank))
+        changes, self._changes = self._changes, {}
+        return changes
+
+    def _apply(self, key: bytes, time_ms: int, rank: int, stored: bytes | None) -> bool:
+        time, order, delimited = _TIME.pack(time_ms), _TIME.pack(rank), _delimited(key)
+        if time_ms > self._clock_ms:
+            self._clock_ms = time_ms
+        if rank >= self.next_rank:
+            self.next_rank = rank + 1
+        if time_ms <= self._clock_ms - self._retention_ms:
+            return False
+        self._journal.put(b"D" + delimited + time + order, stored)
+        self._journal.put(b"T" + time + delimited + order, None if stored is None else b"")
+        return True
+
+    def _visible_from(self, time_ms: int) -> int:
+        return max(time_ms, self._clock_ms - self._retention_ms + 1)
+
+
+def _entry(key: bytes, data_key: bytes, stored: bytes) -> Entry:
+    time_ms, rank = _TIME_AND_RANK.unpack(data_key[-_TIME_AND_RANK.size :])
+    return Entry(key, time_ms, rank, stored)
+
+
+def _delimited(key: bytes) -> bytes:
+    """Sorts as the key does, and is the start of no other."""
+    return key.replace(b"\0", b"\0\xff") + b"\0\0"
+
+
+def _data_key(index_key: bytes) -> bytes:
+    size = _TIME.size
+    return b"D" + index_key[1 + size : -size] + index_key[1 : 1 + size] + index_key[-size:]
+
+
+def _expiry_key(key: bytes, stored: bytes) -> bytes:
+    return b"T" + _TIME.pack(unstamped(stored)[1]) + key
+
+
+def _index_range(from_ms: int, to_ms: int) -> tuple[bytes, bytes]:
+    return _time_range(b"T", from_ms, to_ms)
+
+
+def _time_range(prefix: bytes, from_ms: int, to_ms: int) -> tuple[bytes, bytes]:
+    start, stop = (min(max(0, time_ms), LAST_TIME + 1) for time_ms in (from_ms, to_ms + 1))
+    return prefix + _TIME.pack(start), prefix + _TIME.pack(stop)

@@ -1,0 +1,110 @@
+"""Read-only stores that span partitions."""
+
+import heapq
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Generic, TypeAlias
+
+from nakadipy.streams.records import LAST_TIME, K, V, Windowed
+from nakadipy.streams.state.stores import (
+    STORE_CLASSES,
+    KeyValueStore,
+    SessionStore,
+    Store,
+    WindowStore,
+)
+
+
+class ReadOnlyKeyValueStore(Generic[K, V]):
+    """The reading half of `KeyValueStore`."""
+
+    def __init__(self, parts: Callable[[], Sequence[KeyValueStore[K, V]]]) -> None:
+        self._parts = parts
+
+    def get(self, key: K) -> V | None:
+        return _first(part.get(key) for part in self._parts())
+
+    def range(
+        self, first: K | None, last: K | None, *, reverse: bool = False
+    ) -> Iterator[tuple[K, V]]:
+        return self._merged(lambda part: part.range(first, last, reverse=reverse), reverse)
+
+    def prefix(self, prefix: str | bytes, *, reverse: bool = False) -> Iterator[tuple[K, V]]:
+        return self._merged(lambda part: part.prefix(prefix, reverse=reverse), reverse)
+
+    def all(self, *, reverse: bool = False) -> Iterator[tuple[K, V]]:
+        return self.range(None, None, reverse=reverse)
+
+    def _merged(
+        self, scan: Callable[[KeyValueStore[K, V]], Iterator[tuple[K, V]]], reverse: bool
+    ) -> Iterator[tuple[K, V]]:
+        parts = self._parts()
+        scans = map(scan, parts)
+        return iter(
+            heapq.merge(*scans, key=lambda row: parts[0].codec.dump_key(row[0]), reverse=reverse)
+        )
+
+
+class _ReadOnlyWindows(Generic[K, V]):
+    _ordered_by: str
+
+    def __init__(
+        self, parts: Callable[[], Sequence[WindowStore[K, V] | SessionStore[K, V]]]
+    ) -> None:
+        self._parts: Callable[[], Sequence[Any]] = parts
+
+    def fetch(
+        self, key: K, from_ms: int = 0, to_ms: int = LAST_TIME, *, reverse: bool = False
+    ) -> Iterator[tuple[Windowed[K], V]]:
+        return self._merged(lambda part: part.fetch(key, from_ms, to_ms, reverse=reverse), reverse)
+
+    def all(
+        self, from_ms: int = 0, to_ms: int = LAST_TIME, *, reverse: bool = False
+    ) -> Iterator[tuple[Windowed[K], V]]:
+        return self._merged(lambda part: part.all(from_ms, to_ms, reverse=reverse), reverse)
+
+    def _merged(
+        self, scan: Callable[[Any], Iterator[tuple[Windowed[K], V]]], reverse: bool
+    ) -> Iterator[tuple[Windowed[K], V]]:
+        parts = self._parts()
+
+        def place(row: tuple[Windowed[K], V]) -> tuple[int, bytes]:
+            return getattr(row[0], self._ordered_by), parts[0].codec.dump_key(row[0].key)
+
+        return iter(heapq.merge(*map(scan, parts), key=place, reverse=reverse))
+
+
+class ReadOnlyWindowStore(_ReadOnlyWindows[K, V]):
+    """The reading half of `WindowStore`."""
+
+    _ordered_by = "start_ms"
+
+    def get(self, key: K, start_ms: int) -> V | None:
+        return _first(part.get(key, start_ms) for part in self._parts())
+
+
+class ReadOnlySessionStore(_ReadOnlyWindows[K, V]):
+    """The reading half of `SessionStore`."""
+
+    _ordered_by = "end_ms"
+
+    def get(self, key: K, start_ms: int, end_ms: int) -> V | None:
+        return _first(part.get(key, start_ms, end_ms) for part in self._parts())
+
+
+ReadOnlyStore: TypeAlias = (
+    ReadOnlyKeyValueStore[Any, Any] | ReadOnlyWindowStore[Any, Any] | ReadOnlySessionStore[Any, Any]
+)
+READ_ONLY_CLASSES: dict[str, Callable[[Any], ReadOnlyStore]] = {
+    "key-value": ReadOnlyKeyValueStore,
+    "window": ReadOnlyWindowStore,
+    "session": ReadOnlySessionStore,
+}
+
+
+def read_only(store: Store) -> ReadOnlyStore:
+    kind = next(kind for kind, made in STORE_CLASSES.items() if isinstance(store, made))
+    return READ_ONLY_CLASSES[kind](lambda: [store])
+
+
+def _first(values: Iterator[V | None]) -> V | None:
+    return next((value for value in values if value is not None), None)

@@ -1,0 +1,117 @@
+"""The stores of one task, and their part in a restore and a commit."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from nakadipy.streams.errors import StateError, StreamsError
+from nakadipy.streams.state.backend import Backend, MemoryBackend
+from nakadipy.streams.state.journal import Journal, backend_failure
+from nakadipy.streams.state.layouts import FORMAT, TaskTime, unstamped
+from nakadipy.streams.state.specs import StoreSpec
+from nakadipy.streams.state.stores import STORE_CLASSES, Store
+
+
+@dataclass(frozen=True)
+class Folders:
+    """Where RocksDB keeps its files, and whether it is used for stores that do not choose."""
+
+    root: Path
+    by_default: bool
+
+
+class TaskState:
+    def __init__(self, specs: Iterable[StoreSpec], partition: int, folders: Folders) -> None:
+        self.time = TaskTime()
+        self.specs = {spec.name: spec for spec in specs}
+        self.stores: dict[str, Store] = {}
+        self._journals: dict[str, Journal] = {}
+        with ExitStack() as opened:
+            for name, spec in self.specs.items():
+                backend = _open(spec, partition, folders)
+                opened.callback(backend.close)
+                journal = self._journals[name] = Journal(name, backend)
+                _check_format(spec, journal)
+                self.stores[name] = STORE_CLASSES[spec.kind](spec, journal, self.time)
+            self._opened = opened.pop_all()
+
+    @property
+    def logged(self) -> list[StoreSpec]:
+        return [spec for spec in self.specs.values() if spec.changelog is not None]
+
+    def restored_until(self, name: str) -> int:
+        """The first offset of its changelog that the store does not reflect."""
+        return int(self._journals[name].get(b"Moffset") or 0)
+
+    def restore(self, name: str, entries: Iterable[tuple[bytes, bytes | None]], until: int) -> None:
+        layout = self.stores[name].layout
+        for key, stored in entries:
+            if stored is not None:
+                unstamped(stored)  # an unknown format is refused now, not when its key comes up
+            layout.restore(key, stored)
+        layout.take_changes()
+        self._save(name, until)
+
+    def take_changes(self) -> Iterator[tuple[StoreSpec, Mapping[bytes, bytes | None]]]:
+        """What the changelogs must get before a commit."""
+        for name, spec in self.specs.items():
+            changes = self.stores[name].layout.take_changes()
+            if changes and spec.changelog is not None:
+                yield spec, changes
+
+    def save_unlogged(self) -> None:
+        """Before the commit: with nothing to restore from, a repeat is better than a loss."""
+        for name, spec in self.specs.items():
+            if spec.changelog is None:
+                self._journals[name].save()
+
+    def save_logged(self, until: Mapping[str, int]) -> None:
+        """After the commit. `until` has the next offset of each changelog that was written to."""
+        for spec in self.logged:
+            self._save(spec.name, until.get(spec.changelog_topic))
+
+    def close(self) -> None:
+        """What was not saved is dropped."""
+        self._opened.close()
+
+    def _save(self, name: str, until: int | None) -> None:
+        journal = self._journals[name]
+        if until is not None:
+            journal.put(b"Moffset", b"%d" % until)
+        journal.save()
+
+
+def _open(spec: StoreSpec, partition: int, folders: Folders) -> Backend:
+    choice = spec.backend or ("rocksdb" if folders.by_default else "memory")
+    if choice == "memory":
+        return MemoryBackend()
+    try:
+        if callable(choice):
+            return choice(spec.name, partition)
+        return _open_rocksdb(folders.root / spec.name / str(partition))
+    except StreamsError:
+        raise
+    except Exception as error:
+        raise backend_failure(spec.name, error) from error
+
+
+def _open_rocksdb(folder: Path) -> Backend:
+    try:
+        from nakadipy.streams.state.rocks import RocksBackend
+    except ImportError:
+        raise StateError(
+            "RocksDB stores need nakadipy's `kafka` extra: in its checkout, pip install '.[kafka]'"
+        ) from None
+    return RocksBackend(folder)
+
+
+def _check_format(spec: StoreSpec, journal: Journal) -> None:
+    ours = f"{spec.kind} {FORMAT}".encode()
+    if (found := journal.get(b"Mformat")) is None:
+        journal.put(b"Mformat", ours)
+    elif found != ours:
+        raise StateError(
+            f"store {spec.name!r} was written as {found.decode(errors='replace')!r}, and is opened "
+            f"as {ours.decode()!r}. If a later nakadipy wrote it, upgrade; otherwise rename it"
+        )

@@ -1,0 +1,1 @@
+"""The graph of sources, processors, sinks and stores."""

@@ -1,0 +1,137 @@
+"""Nodes and stores as they are added, and how they fall into sub-topologies."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from nakadipy.streams.checks import checked_name, unknown
+from nakadipy.streams.errors import TopologyError
+from nakadipy.streams.runtime.failures import Policies
+from nakadipy.streams.runtime.plan import Node, Plan, Sink, Source, Step, Subtopology
+from nakadipy.streams.state.specs import StoreSpec
+
+
+class Graph:
+    """A node comes after its parents, so there can be no cycle."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[str, Node] = {}
+        self.stores: dict[str, StoreSpec] = {}
+        self.internal_topics: dict[str, int | None] = {}
+        self._globals: dict[str, tuple[Source, Step]] = {}
+
+    def add(self, node: Node) -> str:
+        if checked_name(node.name, "a node") in self.nodes:
+            raise TopologyError(f"there is a node named {node.name!r} already; choose another name")
+        if isinstance(node, Source):
+            self._check_topics(node.topics)
+        else:
+            self._check_parents(node)
+        if isinstance(node, Step):
+            self._check_stores(node.stores)
+        self.nodes[node.name] = node
+        return node.name
+
+    def add_store(self, spec: StoreSpec) -> str:
+        if not isinstance(spec, StoreSpec):
+            raise TopologyError("a store is made by key_value_store, window_store or session_store")
+        for name, other in self.stores.items():
+            # Folders differ by more than case on some systems, and Kafka confuses '.' with '_'.
+            if other is not spec and _folded(name) == _folded(spec.name):
+                raise TopologyError(f"there is a store named {name!r} already; choose another name")
+        self.stores[spec.name] = spec
+        return spec.name
+
+    def add_global(self, spec: StoreSpec, source: Source, step: Step) -> None:
+        """Its topic serves as its changelog."""
+        checked_name(source.topics[0], "a topic")
+        self._globals[self.add_store(replace(spec, changelog=None))] = source, step
+
+    def add_internal_topic(self, name: str, partitions: int | None) -> str:
+        if checked_name(name, "a topic") in self.internal_topics:
+            raise TopologyError(f"two steps both need a topic named {name!r}; rename one of them")
+        self.internal_topics[name] = partitions
+        return name
+
+    def connect(self, name: str, stores: Iterable[str]) -> None:
+        steps = {n: node for n, node in self.nodes.items() if isinstance(node, Step)}
+        if name not in steps:
+            raise unknown(name, steps, "processor")
+        self.nodes[name] = replace(steps[name], stores=(*steps[name].stores, *stores))
+
+    def source_of(self, topic: str) -> Source | None:
+        sources = (node for node in self.nodes.values() if isinstance(node, Source))
+        return next((source for source in sources if topic in source.topics), None)
+
+    def plan(self, policies: Policies, advance_on_idle_ms: int | None) -> Plan:
+        if not (self.nodes or self._globals):
+            raise TopologyError("the topology reads no topic; add a stream, a table or a source")
+        parts = tuple(
+            Subtopology(number, nodes, self._stores_of(nodes))
+            for number, nodes in enumerate(self._linked_groups())
+        )
+        global_parts = tuple(
+            Subtopology(-number, nodes, (self.stores[name],))
+            for number, (name, nodes) in enumerate(self._globals.items(), 1)
+        )
+        plan = Plan(parts, global_parts, dict(self.internal_topics), policies, advance_on_idle_ms)
+        plan.task_counts({})  # partition counts that were set may already disagree
+        _check_own_topics(plan)
+        return plan
+
+    def _linked_groups(self) -> list[tuple[Node, ...]]:
+        groups: list[set[tuple[str, str]]] = []
+        for node in self.nodes.values():
+            links = {("node", name) for name in (node.name, *getattr(node, "parents", ()))}
+            links |= {("store", spec.name) for spec in self._stores_of([node])}
+            touched = [group for group in groups if group & links]
+            if touched:
+                touched[0].update(links, *touched)
+                groups = [g for g in groups if g is touched[0] or not g & links]
+            else:
+                groups.append(links)
+        return [
+            tuple(node for name, node in self.nodes.items() if ("node", name) in group)
+            for group in groups
+        ]
+
+    def _stores_of(self, nodes: Iterable[Node]) -> tuple[StoreSpec, ...]:
+        names = dict.fromkeys(name for n in nodes if isinstance(n, Step) for name in n.stores)
+        return tuple(self.stores[name] for name in names if name not in self._globals)
+
+    def _check_topics(self, topics: tuple[str, ...]) -> None:
+        if not topics:
+            raise TopologyError("a source needs at least one topic")
+        for topic in topics:
+            if earlier := self.source_of(checked_name(topic, "a topic")):
+                raise TopologyError(
+                    f"topic {topic!r} is read by {earlier.name} already. Use that stream or table "
+                    "twice; to_table() and to_stream() make one of the other"
+                )
+
+    def _check_parents(self, node: Step | Sink) -> None:
+        if not node.parents or len(set(node.parents)) < len(node.parents):
+            raise TopologyError(f"{node.name} needs at least one parent, and each only once")
+        for parent in node.parents:
+            if parent not in self.nodes:
+                raise unknown(parent, self.nodes, "node", "Add parents before their children.")
+            if isinstance(self.nodes[parent], Sink):
+                raise TopologyError(f"{parent} is a sink, so it has no children; use its parent")
+
+    def _check_stores(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.stores:
+                raise unknown(name, self.stores, "store", "Add it first, or list its spec instead.")
+
+
+def _folded(name: str) -> str:
+    return name.lower().replace(".", "_")
+
+
+def _check_own_topics(plan: Plan) -> None:
+    parts = (*plan.subtopologies, *plan.global_stores)
+    written = [sink.topic for part in parts for sink in part.sinks]
+    used = [*written, *(topic for part in parts for topic in part.sources)]
+    taken = [topic for topic in plan.internal_topics if used.count(topic) > 2]
+    taken += [spec.changelog_topic for spec in plan.stores.values() if spec.changelog_topic in used]
+    if taken:
+        raise TopologyError(f"{taken[0]!r} is also an internal topic's name; rename its step")

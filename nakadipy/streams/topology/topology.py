@@ -1,0 +1,203 @@
+"""The low-level API."""
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from datetime import timedelta
+from typing import Any, Literal, Self
+
+from nakadipy.streams.checks import checked_name, millis, one_of
+from nakadipy.streams.errors import TopologyError
+from nakadipy.streams.runtime.failures import Policies, Policy
+from nakadipy.streams.runtime.plan import Partitioner, Plan, Sink, Source, Step
+from nakadipy.streams.runtime.processor import Processor, ProcessorHost
+from nakadipy.streams.serdes.naming import JSON, STATE_JSON, SerdeLike, for_keys, for_values
+from nakadipy.streams.signatures import taking, with_key
+from nakadipy.streams.state.specs import StoreSpec
+from nakadipy.streams.topology.describing import as_mermaid, as_text
+from nakadipy.streams.topology.graph import Graph
+
+Names = str | Iterable[str]
+
+
+class Topology:
+    """Each method returns the topology, so that calls can be chained.
+
+    With `advance_on_idle`, stream time follows the wall clock once a task's inputs have been
+    quiet and without lag for that long.
+    """
+
+    def __init__(
+        self,
+        *,
+        on_deserialization_error: Policy = "fail",
+        on_processing_error: Policy = "fail",
+        advance_on_idle: timedelta | None = None,
+    ) -> None:
+        self.graph = Graph()
+        self._policies = Policies(on_deserialization_error, on_processing_error)
+        self._idle_ms = (
+            None if advance_on_idle is None else millis(advance_on_idle, "advance_on_idle")
+        )
+
+    def add_source(
+        self,
+        name: str,
+        topics: Names,
+        *,
+        key_serde: SerdeLike | None = None,
+        value_serde: SerdeLike | None = None,
+        timestamp: Callable[..., Any] | None = None,
+    ) -> Self:
+        self.graph.add(source_node(name, topics, key_serde, value_serde, timestamp))
+        return self
+
+    def add_processor(
+        self,
+        name: str,
+        supplier: Callable[[], Processor],
+        parents: Names,
+        *,
+        stores: Sequence[StoreSpec | str] = (),
+    ) -> Self:
+        """`supplier` is a `Processor` class, or a function that makes a new one each time."""
+        self.graph.add(processor_node(self.graph, name, supplier, self._parents(parents), stores))
+        return self
+
+    def add_sink(
+        self,
+        name: str,
+        topic: str | Callable[..., str],
+        parents: Names,
+        *,
+        key_serde: SerdeLike | None = None,
+        value_serde: SerdeLike | None = None,
+        partitioner: Partitioner | None = None,
+    ) -> Self:
+        node = sink_node(name, self._parents(parents), topic, key_serde, value_serde, partitioner)
+        self.graph.add(node)
+        return self
+
+    def add_store(self, store: StoreSpec, *processors: str) -> Self:
+        """For a store that processors ask for by name."""
+        name = self.graph.add_store(store)
+        for processor in processors:
+            self.graph.connect(processor, [name])
+        return self
+
+    def add_global_store(
+        self,
+        store: StoreSpec,
+        topic: str,
+        supplier: Callable[[], Processor] | None = None,
+        *,
+        key_serde: SerdeLike | None = None,
+        value_serde: SerdeLike | None = None,
+        timestamp: Callable[..., Any] | None = None,
+    ) -> Self:
+        """Every instance holds all of it, and every processor may read it.
+
+        Only `supplier`'s processor writes it. Without one, it has each key's latest value.
+        """
+        if not isinstance(store, StoreSpec) or (supplier is None and store.kind != "key-value"):
+            raise TopologyError("a global store needs a key_value_store, or a processor to fill it")
+        as_stored = JSON if store.value_serde is STATE_JSON else store.value_serde
+        serdes = key_serde or store.key_serde, value_serde or as_stored
+        source = source_node(f"{store.name}-source", topic, *serdes, timestamp)
+        make = _checked_supplier(supplier or (lambda: _Mirror(store.name)))
+        step = Step(
+            store.name, (source.name,), lambda at: ProcessorHost(at, make, False), (store.name,)
+        )
+        self.graph.add_global(store, source, step)
+        return self
+
+    def describe(self, form: Literal["text", "mermaid"] = "text") -> str:
+        one_of(form, ("text", "mermaid"), "form")
+        return (as_text if form == "text" else as_mermaid)(self.plan())
+
+    def plan(self) -> Plan:
+        """What a runtime runs. Raises `TopologyError` if the topology is impossible."""
+        return self.graph.plan(self._policies, self._idle_ms)
+
+    def _parents(self, names: Names) -> tuple[str, ...]:
+        for name in (parents := _several(names)):
+            if getattr(self.graph.nodes.get(name), "is_internal", False):
+                raise TopologyError(
+                    f"{name} passes on a table's or a join's inner workings, not plain records; "
+                    "use a stream's node_name, after to_stream() if need be"
+                )
+        return parents
+
+
+class _Mirror(Processor):
+    def __init__(self, store: str) -> None:
+        self._store = store
+
+    def process(self, key: Any, value: Any) -> None:
+        if key is not None:
+            self.context.store(self._store).put(key, value)
+
+
+def source_node(
+    name: str,
+    topics: Names,
+    key_serde: SerdeLike | None,
+    value_serde: SerdeLike | None,
+    timestamp: Callable[..., Any] | None,
+) -> Source:
+    extract = None if timestamp is None else with_key(timestamp, "timestamp")
+    return Source(name, _several(topics), for_keys(key_serde), for_values(value_serde), extract)
+
+
+def sink_node(
+    name: str,
+    parents: tuple[str, ...],
+    topic: str | Callable[..., str],
+    key_serde: SerdeLike | None,
+    value_serde: SerdeLike | None,
+    partitioner: Partitioner | None,
+) -> Sink:
+    if partitioner is not None:
+        taking(partitioner, "partitioner", "key", "value", "partitions")
+    chosen = with_key(topic, "to") if callable(topic) else checked_name(topic, "a topic")
+    return Sink(name, parents, chosen, for_keys(key_serde), for_values(value_serde), partitioner)
+
+
+def processor_node(
+    graph: Graph,
+    name: str,
+    supplier: Callable[[], Processor],
+    parents: tuple[str, ...],
+    stores: Sequence[StoreSpec | str],
+    *,
+    keeps_key: bool = False,
+) -> Step:
+    """Also adds the stores whose specs it lists."""
+    _checked_supplier(supplier)
+    sample: Any = supplier if isinstance(supplier, type) else supplier()
+    if not issubclass(sample if isinstance(sample, type) else type(sample), Processor):
+        raise TopologyError(f"{name} needs a subclass of Processor, or a function that makes one")
+    listed = [*_listed(sample.stores), *_listed(stores)]
+    names = tuple(store if isinstance(store, str) else graph.add_store(store) for store in listed)
+    return Step(name, parents, lambda site: ProcessorHost(site, supplier, keeps_key), names)
+
+
+def _checked_supplier(supplier: Callable[[], Processor]) -> Callable[[], Processor]:
+    if isinstance(supplier, Processor):
+        raise TopologyError(
+            f"each task needs a {type(supplier).__name__} of its own; pass the class, or a lambda "
+            "that makes one"
+        )
+    if isinstance(supplier, type) and issubclass(supplier, Processor):
+        if inspect.isabstract(supplier):
+            raise TopologyError(f"{supplier.__name__} needs a method process(self, key, value)")
+        taking(supplier.process, f"{supplier.__name__}.process", "self", "key", "value")
+        taking(supplier.init, f"{supplier.__name__}.init", "self", "context")
+    return taking(supplier, "making a processor")
+
+
+def _listed(stores: Any) -> Sequence[StoreSpec | str]:
+    return [stores] if isinstance(stores, str | StoreSpec) else stores
+
+
+def _several(names: Names) -> tuple[str, ...]:
+    return tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)

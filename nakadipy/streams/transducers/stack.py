@@ -1,0 +1,135 @@
+"""What a transducer is, and how a stack of them runs over one key's state."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from enum import Enum
+from typing import Any, Final
+
+from nakadipy.streams.errors import SerdeError, StateError, TopologyError
+from nakadipy.streams.serdes.exact import Exact
+from nakadipy.streams.signatures import taking
+from nakadipy.text import printable
+
+_FINGERPRINT_BYTES = 8
+
+
+class _Done(Enum):
+    DONE = "done"
+
+
+DONE: Final = _Done.DONE
+"""In place of a state: this key gets no further. What later steps hold is flushed."""
+
+
+class Transducer(ABC):
+    """One instance serves all keys, so all that it remembers must be in the state."""
+
+    is_stateful = True
+
+    @property
+    def identity(self) -> str:
+        """Stored state is refused once this changes. Put in what the state's meaning rests on."""
+        return type(self).__name__
+
+    def initial(self, key: Any) -> Any:
+        return None
+
+    @abstractmethod
+    def step(self, state: Any, value: Any) -> tuple[Any, Iterable[Any]]:
+        """The new state, and the values to pass on."""
+
+    def complete(self, state: Any) -> Iterable[Any]:
+        """What is still held when a window closes, or an earlier step is done."""
+        return ()
+
+
+class Stack:
+    """It is stored as its fingerprint, then its steps' states, or None for a key that is done."""
+
+    def __init__(self, steps: Sequence[Transducer], serde: Exact) -> None:
+        if not steps:
+            raise TopologyError("transduce needs at least one step, such as transducers.dedupe()")
+        for step in steps:
+            if not isinstance(step, Transducer):
+                name = getattr(step, "__name__", type(step).__name__)
+                raise TopologyError(
+                    f"{name} is no transducer; call it, or wrap it in transducers.map"
+                )
+            taking(step.step, f"{step.identity}.step", "state", "value")
+            taking(step.initial, f"{step.identity}.initial", "key")
+        self._steps = list(steps)
+        self._serde = serde
+        self._shape = ", ".join(step.identity for step in steps)
+        self._fingerprint = hashlib.blake2b(
+            self._shape.encode(), digest_size=_FINGERPRINT_BYTES
+        ).digest()
+        self.is_stateful = any(step.is_stateful for step in steps)
+
+    def take(self, key: Any, stored: bytes | None, value: Any) -> tuple[bytes | None, list[Any]]:
+        """The key's new state, and the outputs."""
+        states = (
+            [step.initial(key) for step in self._steps] if stored is None else self._load(stored)
+        )
+        outputs: list[Any] = []
+        if states is not None and not self._push(states, 0, [value], outputs):
+            self._complete(states, outputs)
+            states = None
+        return self._dump(states) if self.is_stateful else b"", outputs
+
+    def flush(self, stored: bytes) -> list[Any]:
+        outputs: list[Any] = []
+        if self.is_stateful and (states := self._load(stored)) is not None:
+            self._complete(states, outputs)
+        return outputs
+
+    def _push(
+        self, states: list[Any], index: int, values: Iterable[Any], outputs: list[Any]
+    ) -> bool:
+        """Depth first, so that a step that is done stops an endless supply. False if one is."""
+        if index == len(self._steps):
+            outputs.extend(values)
+            return True
+        step = self._steps[index]
+        for value in values:
+            result = step.step(states[index], value)
+            if (
+                type(result) is not tuple
+                or len(result) != 2
+                or isinstance(result[1], str | bytes | dict)
+            ):
+                raise TypeError(f"{step.identity}.step must return (state, [outputs])")
+            states[index], passed = result
+            if not self._push(states, index + 1, passed, outputs) or states[index] is DONE:
+                return False
+        return True
+
+    def _complete(self, states: list[Any], outputs: list[Any]) -> None:
+        for index, step in enumerate(self._steps):
+            if not any(state is DONE for state in states[index:]):
+                self._push(states, index + 1, step.complete(states[index]), outputs)
+
+    def _dump(self, states: list[Any] | None) -> bytes:
+        try:
+            return self._fingerprint + self._serde.serialize(states)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise SerdeError(
+                f"the state of [{self._shape}] would not come back as it is: "
+                f"{printable(str(error), 300)}. List its classes in transduce(types=[...])"
+            ) from None
+
+    def _load(self, stored: bytes) -> list[Any] | None:
+        if not self.is_stateful and not stored:
+            return [None] * len(self._steps)
+        if not stored.startswith(self._fingerprint):
+            raise StateError(
+                f"the stored state is not that of the steps [{self._shape}]. Put the earlier steps "
+                "back, or give transduce a new name to start every key afresh"
+            )
+        try:
+            return self._serde.deserialize(stored[_FINGERPRINT_BYTES:])  # type: ignore[no-any-return]
+        except Exception as error:
+            raise StateError(
+                f"the state of [{self._shape}] cannot be read: {type(error).__name__}. Its classes "
+                "must be in transduce(types=[...]), and still fit what was stored"
+            ) from None
