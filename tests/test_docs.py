@@ -9,6 +9,7 @@ from collections import defaultdict
 import pytest
 
 import nakadipy
+import nakadipy.streams
 from nakadipy.worker.endings import Reason
 from tests.support.command import ROOT
 from tests.support.scripted import line, stream
@@ -27,6 +28,10 @@ PROGRAM_OUTPUT = {
     "publishing-0": "1\n1 stored\n",
     "running-0": "[{'id': 7}]\n",
     "settings-0": "",
+    "processors-0": "[Record(key='ada', value=12, timestamp_ms=60000, headers=())]\n",
+    "streams-0": "[('to', 2), ('be', 2)]\n1\n",
+    "streams-1": "Windowed(key='ada', start_ms=0, end_ms=60000): 2\n",
+    "transducers-0": "[[1, 3], [6, 10]]\n",
 }
 
 
@@ -114,5 +119,7 @@ def test_the_minimal_example_prints_each_event(command):
 
 def test_the_manual_names_every_error_and_every_reason_for_a_disconnect():
     manual = "".join(page.read_text() for page in PAGES)
-    names = [name for name in nakadipy.__all__ if name.endswith("Error")] + list(Reason)
+    names = [
+        name for name in nakadipy.__all__ + nakadipy.streams.__all__ if name.endswith("Error")
+    ] + list(Reason)
     assert [name for name in names if f"`{name}`" not in manual] == []
