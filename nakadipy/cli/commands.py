@@ -10,8 +10,8 @@ from typing import Annotated
 
 import typer
 
-from nakadipy.cli import admin, everyday
-from nakadipy.cli.options import LogFormat, LogLevel
+from nakadipy.cli import admin, everyday, streams
+from nakadipy.cli.options import FormatOption, LevelOption, LogFormat, LogLevel
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -24,6 +24,7 @@ app.add_typer(everyday.app)
 app.add_typer(admin.subscriptions, name="subscriptions", no_args_is_help=True)
 app.add_typer(admin.event_types, name="event-types", no_args_is_help=True)
 app.add_typer(admin.cursors, name="cursors", no_args_is_help=True)
+app.add_typer(streams.app, name="streams", no_args_is_help=True)
 
 HandlerArgument = Annotated[
     str,
@@ -32,10 +33,6 @@ HandlerArgument = Annotated[
         help="A Handler class, an instance or a function, found from the current folder.",
     ),
 ]
-FormatOption = Annotated[
-    LogFormat, typer.Option(help="auto is text on a terminal, and JSON anywhere else.")
-]
-LevelOption = Annotated[LogLevel, typer.Option(help="The least severe level to log.")]
 
 
 def _show_version(asked: bool) -> None:

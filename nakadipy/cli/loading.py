@@ -1,4 +1,4 @@
-"""Finds the handler that `MODULE:HANDLER` names."""
+"""Finds what `MODULE:NAME` names."""
 
 import importlib
 import os
@@ -12,9 +12,13 @@ from nakadipy.text import nearest
 
 
 def load_handler(target: str) -> Any:
+    return load(target, "MODULE:HANDLER, such as app:Orders")
+
+
+def load(target: str, form: str) -> Any:
     module_name, _, attribute = target.rpartition(":")
     if not module_name or not attribute:
-        raise SettingsError([f"{target!r} is not of the form MODULE:HANDLER, such as app:Orders"])
+        raise SettingsError([f"{target!r} is not of the form {form}"])
     found: Any = _import(module_name)
     for name in attribute.split("."):
         if not hasattr(found, name):

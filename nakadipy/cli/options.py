@@ -66,3 +66,7 @@ EventTypeArgument = Annotated[str, typer.Argument(metavar="EVENT_TYPE", parser=e
 EventTypesArgument = Annotated[
     list[str], typer.Argument(metavar="EVENT_TYPE", parser=event_type_name)
 ]
+FormatOption = Annotated[
+    LogFormat, typer.Option(help="auto is text on a terminal, and JSON anywhere else.")
+]
+LevelOption = Annotated[LogLevel, typer.Option(help="The least severe level to log.")]

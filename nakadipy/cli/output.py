@@ -1,6 +1,7 @@
 """Tables and JSON. All text passes through here, so that none of it can drive a terminal."""
 
 import json
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 UNKNOWN = "unknown"
 _NO_WRAPPING = 100_000
+_NOT_PLAIN = re.compile(r"[^ -~]")
 
 
 def say(text: str, *, err: bool = False) -> None:
@@ -24,6 +26,15 @@ def say(text: str, *, err: bool = False) -> None:
 
 def print_json(value: object, *, one_line: bool = False) -> None:
     typer.echo(json.dumps(msgspec.to_builtins(value), indent=None if one_line else 2))
+
+
+def harmless_json(line: bytes) -> str:
+    """The same JSON, with escapes for what a terminal would act on."""
+    return _NOT_PLAIN.sub(_escaped, line.decode(errors="replace"))
+
+
+def _escaped(found: re.Match[str]) -> str:
+    return found[0] if found[0].isprintable() else json.dumps(found[0])[1:-1]
 
 
 def counted(number: int | None, noun: str) -> str:

@@ -1,9 +1,7 @@
 """`nakadipy tail`."""
 
-import json
 import os
 import queue
-import re
 import select
 import signal
 import sys
@@ -13,7 +11,7 @@ from contextlib import closing, contextmanager, suppress
 
 import structlog
 
-from nakadipy.cli.output import say
+from nakadipy.cli.output import harmless_json, say
 from nakadipy.connector import Batch, HttpConnector
 from nakadipy.connector.batches import read_batches
 from nakadipy.dead_letters.download import deletion_command, leftovers, temporary_subscription
@@ -37,7 +35,6 @@ _PARAMETERS = StreamParameters(
 _PASSING = (ConnectionFailedError, ServerError, ConflictError)
 _STEP_SECS = 0.1
 _RECONNECT_SECS = 1.0
-_NOT_PLAIN = re.compile(r"[^ -~]")
 
 log = structlog.get_logger("nakadipy")
 
@@ -165,16 +162,7 @@ class _Reader:
         if self._left is not None:
             self._left -= len(events)
         if sys.stdout.isatty():
-            events = [_harmless(event) for event in events]
+            events = [harmless_json(event).encode() for event in events]
         rest = memoryview(b"\n".join(events) + b"\n")
         while rest:  # past Python's buffer, whose lock this thread must not hold at exit
             rest = rest[os.write(sys.stdout.fileno(), rest) :]
-
-
-def _harmless(event: bytes) -> bytes:
-    """The same JSON, with escapes for what a terminal would act on."""
-    return _NOT_PLAIN.sub(_escaped, event.decode(errors="replace")).encode()
-
-
-def _escaped(found: re.Match[str]) -> str:
-    return found[0] if found[0].isprintable() else json.dumps(found[0])[1:-1]

@@ -1,0 +1,209 @@
+"""Which file feeds which topic, and how its events become records."""
+
+import heapq
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nakadipy.cli.output import counted
+from nakadipy.errors import EventFileError, SettingsError
+from nakadipy.local.event_files import EventFile
+from nakadipy.streams import Json, Serde
+from nakadipy.streams.checks import is_name, unknown
+from nakadipy.streams.runtime.inputs import as_millis
+from nakadipy.streams.runtime.plan import Plan, Source
+from nakadipy.streams.serdes.naming import BYTES, STRING
+from nakadipy.text import printable
+
+_TIME_FIELD = "metadata.occurred_at"
+_STANDARD_INPUT = "-"
+
+
+class Entry(NamedTuple):
+    feed: "Feed"
+    line: int
+    key: bytes | None
+    value: bytes | None
+    timestamp_ms: int | None
+
+
+@dataclass
+class Feed:
+    topic: str
+    path: str
+    source: Source
+    is_table: bool
+    key_field: str | None
+    value_field: str | None
+    _count: int = 0
+    _lacking: Counter[str] = field(default_factory=Counter)
+
+    def open(self) -> EventFile:
+        if self.path == _STANDARD_INPUT:
+            return EventFile.standard_input()
+        return EventFile(Path(self.path))
+
+    def place(self, line: int) -> str:
+        return f"{self._name}, line {line}"
+
+    def entries(self, file: EventFile) -> Iterator[Entry]:
+        for line, raw in file:
+            self._count += 1
+            try:
+                event = json.loads(raw)
+                parts = self._key(event), self._value(event, raw), self._timestamp_ms(event)
+            except ValueError as error:
+                raise EventFileError(f"{self.place(line)}: {error}") from None
+            yield Entry(self, line, *parts)
+
+    def doubts(self) -> Iterator[str]:
+        """What may have made the results differ from what was meant."""
+        if not self._count:
+            yield f"{self._name} holds no events"
+        for name, count in self._lacking.items():
+            lack = f"{name} is missing from {count:,} of {counted(self._count, 'event')}"
+            if name in (self.key_field, self.value_field):
+                yield f"{lack} in {self._name}, and was taken as null"
+            elif count < self._count:
+                yield f"{lack} in {self._name}; their time is now, which makes older events late"
+
+    @property
+    def _name(self) -> str:
+        return "standard input" if self.path == _STANDARD_INPUT else self.path
+
+    def _key(self, event: Any) -> bytes | None:
+        if self.key_field is None:
+            return None
+        return _encoded(self._field(event, self.key_field), self.source.key_serde, "key")
+
+    def _value(self, event: Any, raw: bytes) -> bytes | None:
+        serde = self.source.value_serde
+        if self.value_field is not None:
+            return _encoded(self._field(event, self.value_field), serde, "value")
+        if isinstance(serde, Json) or serde in (STRING, BYTES):
+            return raw
+        return _encoded(event, serde, "value")
+
+    def _timestamp_ms(self, event: Any) -> int | None:
+        if self.source.timestamp is not None:
+            return None
+        if (time := self._field(event, _TIME_FIELD)) is None:
+            return None
+        # Only text: a number could be seconds as well as milliseconds.
+        with suppress(TypeError, ValueError):
+            if isinstance(time, str) and (time_ms := as_millis(time.strip().upper())) >= 0:
+                return time_ms
+        raise ValueError(
+            f"{_TIME_FIELD} is {printable(json.dumps(time), 40)}; write a time since 1970 with its "
+            "zone, such as 2013-01-01T10:15:00Z, or give the source a timestamp function"
+        )
+
+    def _field(self, event: Any, path: str) -> Any:
+        try:
+            for name in path.split("."):
+                event = event[name]
+        except (KeyError, TypeError):
+            self._lacking[path] += 1
+            return None
+        return event
+
+
+def _encoded(value: Any, serde: Serde, role: str) -> bytes | None:
+    if value is None:
+        return None
+    if serde in (STRING, BYTES):
+        return (value if isinstance(value, str) else _as_json(value)).encode()
+    try:
+        if role == "key" and isinstance(serde, Json):  # in the bytes that its own type would have
+            value = serde.deserialize(_as_json(value).encode())
+        return serde.serialize(value)
+    except Exception as error:
+        raise ValueError(
+            f"the source's {role}_serde cannot write this {type(value).__name__}: {error}. "
+            f"Name a field that fits with --{role}"
+        ) from None
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def in_order(opened: Sequence[tuple[Feed, EventFile]]) -> Iterator[Entry]:
+    """Tables first. Then the streams side by side, or one would make the other's records late."""
+    for feed, file in opened:
+        if feed.is_table:
+            yield from feed.entries(file)
+    streams = [feed.entries(file) for feed, file in opened if not feed.is_table]
+    yield from streams[0] if len(streams) == 1 else heapq.merge(*streams, key=_time_to_merge_by)
+
+
+def _time_to_merge_by(entry: Entry) -> int:
+    source = entry.feed.source
+    if source.timestamp is None:
+        return entry.timestamp_ms or 0
+    try:
+        key = None if entry.key is None else source.key_serde.deserialize(entry.key)
+        value = None if entry.value is None else source.value_serde.deserialize(entry.value)
+        return as_millis(source.timestamp(key, value))
+    except Exception:  # the task will meet this too, and has a policy for it
+        return 0
+
+
+def outside_topics(plan: Plan) -> list[str]:
+    """The input topics that the topology does not fill by itself."""
+    written = [sink.topic for part in plan.subtopologies for sink in part.sinks]
+    return [topic for topic in plan.input_topics if topic not in written] or plan.input_topics
+
+
+def choose_feeds(
+    plan: Plan, files: Sequence[str], keys: Sequence[str], values: Sequence[str]
+) -> list[Feed]:
+    parts = (*plan.subtopologies, *plan.global_stores)
+    sources = {topic: source for part in parts for topic, source in part.sources.items()}
+    global_topics = {topic for part in plan.global_stores for topic in part.sources}
+    key_fields, value_fields = _fields(plan, "--key", keys), _fields(plan, "--value", values)
+    feeds = []
+    for text in files:
+        topic, path = (None, text) if os.path.lexists(text) else _split(plan, "--local", text)
+        topic = topic or _only_topic(plan)
+        is_table = sources[topic].feeds_table or topic in global_topics
+        key, value = (given.get(topic, given.get(None)) for given in (key_fields, value_fields))
+        feeds.append(Feed(topic, path, sources[topic], is_table, key, value))
+    if sum(feed.path == _STANDARD_INPUT for feed in feeds) > 1:
+        raise SettingsError(["only one --local can be standard input"])
+    return feeds
+
+
+def _only_topic(plan: Plan) -> str:
+    if len(topics := outside_topics(plan)) > 1:
+        each = " ".join(f"--local {topic}=FILE" for topic in topics)
+        raise SettingsError([f"the topology reads several topics; say which is which: {each}"])
+    return topics[0]
+
+
+def _fields(plan: Plan, option: str, texts: Sequence[str]) -> dict[str | None, str]:
+    """By topic. None stands for all the others."""
+    fields: dict[str | None, str] = {}
+    for text in texts:
+        topic, path = _split(plan, option, text)
+        if not all(path.split(".")):
+            raise SettingsError([f"{option} {text}: name a field, such as id or customer.id"])
+        if fields.setdefault(topic, path) != path:
+            raise SettingsError([f"{option} is given twice; write {option} TOPIC=FIELD for each"])
+    return fields
+
+
+def _split(plan: Plan, option: str, text: str) -> tuple[str | None, str]:
+    topic, equals, rest = text.partition("=")
+    if not (equals and is_name(topic)):
+        return None, text
+    if topic not in plan.input_topics:
+        raise SettingsError(
+            [f"{option} {text}: {unknown(topic, plan.input_topics, 'input topic')}"]
+        )
+    return topic, rest

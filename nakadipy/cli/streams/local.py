@@ -1,0 +1,163 @@
+"""`nakadipy streams run --local`: files, the real tasks and a log in memory, joined up."""
+
+import io
+import os
+import queue
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+
+import structlog
+
+from nakadipy.cli.streams.feeds import Entry, Feed, in_order, outside_topics
+from nakadipy.cli.streams.printing import Printer
+from nakadipy.errors import EventFileError, NakadiError
+from nakadipy.signals import stop_on_signals
+from nakadipy.streams import StreamsError
+from nakadipy.streams.runtime.in_process import InProcessRun
+from nakadipy.streams.runtime.plan import Plan
+
+# By count and not by time, so that a cache passes on the same updates in every run over a file.
+_RECORDS_PER_COMMIT = 1000
+_TICK_SECS = 0.1
+_READ_AHEAD = 100
+
+log = structlog.get_logger("nakadipy")
+
+
+def run_local(plan: Plan, feeds: Sequence[Feed], *, partitions: int, close_windows: bool) -> None:
+    """Returns at the end of the files, on a signal, or when the output's reader has gone."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    with ExitStack() as stack:
+        opened = [(feed, stack.enter_context(feed.open())) for feed in feeds]
+        for topic in outside_topics(plan):
+            if all(feed.topic != topic for feed in feeds):
+                log.warning(f"topic {topic} stays empty; feed it with --local {topic}=FILE")
+        entries = in_order(opened)
+        may_wait = any(file.is_pipe for _, file in opened)
+        run = stack.enter_context(closing(_LocalRun(plan, partitions)))
+        stack.enter_context(stop_on_signals(run.ask_to_stop))
+        try:
+            run.feed(_with_pauses(entries) if may_wait else entries, close_windows)
+        except OSError as error:
+            # Or Python would try again at exit, and complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if not isinstance(error, BrokenPipeError):
+                raise NakadiError(f"cannot write the results: {error.strerror}") from None
+        else:
+            run.report(feeds)
+
+
+class _LocalRun:
+    def __init__(self, plan: Plan, partitions: int) -> None:
+        self._printer = Printer(plan)
+        self._run = InProcessRun(plan, self._printer.hear, _now_ms, partitions=partitions)
+        self._read: Counter[str] = Counter()
+        self._signal: str | None = None
+        self._are_windows_closed = False
+
+    def ask_to_stop(self, signal: str) -> None:
+        self._signal = signal
+
+    def feed(self, entries: Iterator[Entry | None], close_windows: bool) -> None:
+        try:
+            self._feed_all(entries)
+            self._run.tick()
+            self._run.commit()
+            if close_windows and not self._signal:
+                self._run.close_windows()
+                self._are_windows_closed = True
+        except EventFileError:
+            self._run.commit()  # the events before the bad one still count
+            raise
+        finally:
+            self._printer.write()
+            sys.stdout.flush()
+
+    def report(self, feeds: Sequence[Feed]) -> None:
+        dropped = self._run.dropped
+        for feed in feeds:
+            for doubt in feed.doubts():
+                log.warning(doubt)
+        keyless = dict.fromkeys(feed.topic for feed in feeds if feed.key_field is None)
+        if keyless and any("key" in reason for reason in dropped):
+            log.warning(f"records of {', '.join(keyless)} have no key; name its field with --key")
+        if not (self._are_windows_closed or self._signal) and _waits_for_time(self._run.plan):
+            log.warning("windows may still be open; --close-windows gives what they hold back")
+        log.info(
+            f"stopped by {self._signal}" if self._signal else "finished",
+            read=dict(self._read),
+            written=dict(self._printer.counts),
+            dropped=dict(dropped),
+        )
+
+    def close(self) -> None:
+        self._run.close()
+
+    def _feed_all(self, entries: Iterator[Entry | None]) -> None:
+        next_tick = time.monotonic() + _TICK_SECS
+        for turn, entry in enumerate(entries, 1):
+            if self._signal:
+                return
+            if entry is not None:
+                self._process(entry)
+            if is_due := time.monotonic() >= next_tick:
+                self._run.tick()
+                next_tick = time.monotonic() + _TICK_SECS
+            if entry is None or not turn % _RECORDS_PER_COMMIT:
+                self._run.commit()
+            self._printer.write()
+            if is_due or entry is None:
+                sys.stdout.flush()
+
+    def _process(self, entry: Entry) -> None:
+        topic = entry.feed.topic
+        time_ms = _now_ms() if entry.timestamp_ms is None else entry.timestamp_ms
+        self._read[topic] += 1
+        self._run.send(topic, None, entry.key, entry.value, time_ms, ())
+        self._printer.waiting.pop()  # it hears of the input too
+        try:
+            self._run.process()
+        except StreamsError as error:
+            error.add_note(entry.feed.place(entry.line))
+            raise
+
+
+def _waits_for_time(plan: Plan) -> bool:
+    steps = (node.name for part in plan.subtopologies for node in part.nodes)
+    has_windows = any(spec.kind != "key-value" for spec in plan.stores.values())
+    return has_windows or any(name.startswith("suppress") for name in steps)
+
+
+def _now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def _with_pauses(entries: Iterator[Entry]) -> Iterator[Entry | None]:
+    """None now and then while a pipe is quiet, so that schedules and signals need not wait."""
+    news: queue.Queue[Entry | BaseException] = queue.Queue(_READ_AHEAD)
+
+    def read() -> None:
+        try:
+            while True:
+                news.put(next(entries))
+        except BaseException as ending:
+            news.put(ending)
+
+    # A daemon, because reading from a pipe can block for ever.
+    threading.Thread(target=read, name="nakadipy-feed", daemon=True).start()
+    while True:
+        try:
+            item = news.get(timeout=_TICK_SECS)
+        except queue.Empty:
+            yield None
+            continue
+        if isinstance(item, StopIteration):
+            return
+        if isinstance(item, BaseException):
+            raise item
+        yield item

@@ -1,0 +1,78 @@
+"""Prints what a topology writes to its own output topics, as JSON Lines."""
+
+import base64
+import functools
+import sys
+from collections import Counter, deque
+from typing import Any
+
+import msgspec
+import pydantic
+
+from nakadipy.cli.output import harmless_json
+from nakadipy.streams import SerdeError
+from nakadipy.streams.records import Message
+from nakadipy.streams.runtime.plan import Plan
+from nakadipy.streams.serdes.placed import Placed
+
+
+class Printer:
+    """Messages wait for `write`: in a step, a closed pipe would be left to the error policy."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.counts: Counter[str] = Counter()
+        self.waiting: list[Message] = []
+        changelogs = (spec.changelog_topic for spec in plan.stores.values())
+        self._internal = {*plan.internal_topics, *changelogs}
+        self._serdes_of = functools.lru_cache(1024)(plan.serdes_of)
+
+    def hear(self, message: Message) -> None:
+        if message.topic not in self._internal:
+            self.waiting.append(message)
+
+    def write(self) -> None:
+        messages, self.waiting = self.waiting, []
+        for message in messages:
+            self.counts[message.topic] += 1
+            sys.stdout.write(self._line(message) + "\n")
+
+    def _line(self, message: Message) -> str:
+        keys, values = self._serdes_of(message.topic)
+        fields = {
+            "topic": message.topic,
+            "key": _shown(message.key, keys),
+            "value": _shown(message.value, values),
+            "timestamp_ms": message.timestamp_ms,
+        }
+        if message.headers:
+            fields["headers"] = [(name, _readable(value)) for name, value in message.headers]
+        return harmless_json(_encode(fields))
+
+
+def _shown(data: bytes | None, serde: Placed) -> msgspec.Raw:
+    try:
+        value = serde.load(data)
+    except SerdeError:
+        value = data
+    try:
+        return msgspec.Raw(_encode(_readable(value)))
+    except (TypeError, ValueError, msgspec.EncodeError):  # such as a dict with tuples for keys
+        return msgspec.Raw(_encode(repr(value)))
+
+
+def _readable(value: Any) -> Any:
+    if not isinstance(value, bytes):
+        return value
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return {"base64": base64.b64encode(value).decode()}
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, pydantic.BaseModel):
+        return value.model_dump(mode="json", by_alias=True)
+    return list(value) if isinstance(value, deque) else repr(value)
+
+
+_encode = msgspec.json.Encoder(enc_hook=_plain).encode
