@@ -230,3 +230,12 @@ def test_describe_gives_mermaid_in_which_every_edge_joins_declared_boxes(countin
     ]
     assert chart.startswith("flowchart TD\n")
     assert edges == {*itertools.pairwise(path), ("count-1", "counts")}
+
+
+def test_a_computed_topic_is_read_as_bytes_if_its_serde_is_in_doubt(builder, drive):
+    source = builder.stream("in")
+    source.to(lambda value: "whole", value_serde="long")
+    source.to(lambda value: "out", value_serde="short")
+    driver = drive(builder)
+    driver.send("in", "k", 1)
+    assert values(driver) == [b"\0\1"]

@@ -182,3 +182,10 @@ def test_an_errors_text_cannot_forge_a_line(builder, drive):
     with pytest.raises(ProcessingError) as caught:
         drive(builder).send("in", "k", "\x1b[2J\r\nforged")
     assert str(caught.value).isprintable()
+
+
+def test_a_letter_can_leave_out_what_the_step_was_given(drive):
+    driver = drive(inverting(on_processing_error=DeadLetterTopic("letters", with_record=False)))
+    driver.send("in", "k", 0)
+    (letter,) = driver.read("letters")
+    assert (letter.value, "nakadipy-record" in dict(letter.headers)) == (b"0", False)

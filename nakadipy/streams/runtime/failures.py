@@ -28,9 +28,13 @@ _MAX_SUMMARY_CHARS = 500
 
 @dataclass(frozen=True)
 class DeadLetterTopic:
-    """The input record goes to this topic as it came, with headers that say what went wrong."""
+    """The input record goes to this topic as it came, with headers that say what went wrong.
+
+    `with_record` adds what the failing step was given, which can hold a joined table's data.
+    """
 
     topic: str
+    with_record: bool = True
 
     def __post_init__(self) -> None:
         checked_name(self.topic, "a topic")
@@ -131,7 +135,7 @@ class Failures:
                 f"To go on past such records, set {setting}"
             ) from failure.error
         if isinstance(verdict, DeadLetterTopic):
-            self._send_letter(verdict.topic, failure, summary)
+            self._send_letter(verdict, failure, summary)
         reason = "skipped" if verdict == "skip" else "dead_lettered"
         self.dropped(failure.node, reason, failure.message, error=summary)
 
@@ -141,14 +145,14 @@ class Failures:
         except Exception as error:  # as it is, the step before would take it for its own
             raise TopologyError(f"{setting} failed: {_summary(error)}") from error
 
-    def _send_letter(self, topic: str, failure: Failure, summary: str) -> None:
+    def _send_letter(self, to: DeadLetterTopic, failure: Failure, summary: str) -> None:
         message, record = failure.message, failure.record
         facts = {
             "format": _DEAD_LETTER_FORMAT,
             "node": failure.node.encode(),
             "error": summary.encode(),
         }
-        if record is not None:  # it may stem from state, which the input would not bring back
+        if record and to.with_record:  # it may stem from state, which no replay brings back
             facts["record"] = _as_json(record)
         if message is None:
             timestamp_ms = record.timestamp_ms if record else 0
@@ -163,7 +167,7 @@ class Failures:
         added: Headers = tuple((f"nakadipy-{name}", value) for name, value in facts.items())
         timestamp_ms = max(0, message.timestamp_ms)
         self._outlet.send(
-            topic, None, message.key, message.value, timestamp_ms, message.headers + added
+            to.topic, None, message.key, message.value, timestamp_ms, message.headers + added
         )
 
 

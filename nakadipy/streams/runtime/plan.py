@@ -103,7 +103,7 @@ class Plan:
         """Those given, else those of its source or sink. Changelogs and dead letters are bytes."""
         parts = (*self.subtopologies, *self.global_stores)
         sinks = [sink for part in parts for sink in part.sinks]
-        computed = [(s.key_serde, s.value_serde) for s in sinks if not isinstance(s.topic, str)]
+        computed = [sink for sink in sinks if not isinstance(sink.topic, str)]
         known = dict.fromkeys(
             (spec.changelog_topic for spec in self.stores.values()), (BYTES, BYTES)
         )
@@ -114,7 +114,11 @@ class Plan:
         }
         if topic not in known and not computed and not self.policies.are_computed:
             raise unknown(topic, known, "topic")
-        keys, values = known.get(topic) or (computed or [(BYTES, BYTES)])[0]
+        # If computed sinks differ in a serde, nothing tells which of them wrote this topic.
+        keys, values = known.get(topic) or (
+            _agreed([sink.key_serde for sink in computed]),
+            _agreed([sink.value_serde for sink in computed]),
+        )
         place = f"topic {topic!r}"
         keys = keys if key_serde is None else for_keys(key_serde)
         return Placed(keys, "key", place), Placed(for_values(value_serde, values), "value", place)
@@ -131,6 +135,10 @@ class Plan:
                 if part.number not in counts and writers and all(w in counts for w in writers):
                     counts[part.number] = max(counts[writer] for writer in writers)
         return counts
+
+
+def _agreed(serdes: list[Serde]) -> Serde:
+    return serdes[0] if serdes and all(serde == serdes[0] for serde in serdes) else BYTES
 
 
 def _writes_to(writer: Subtopology, reader: Subtopology) -> bool:
