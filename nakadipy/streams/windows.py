@@ -1,4 +1,8 @@
-"""The kinds of window, and their arithmetic."""
+"""The kinds of window, and their arithmetic.
+
+`retention_ms` is the least that a user may ask of an aggregate's store. Open windows need `edge_ms`
+more than that, so the store keeps that too.
+"""
 
 from datetime import timedelta
 from typing import TypeAlias
@@ -22,6 +26,7 @@ class Hopping:
                 "records between the windows would be lost; make advance no longer than the size"
             )
         self.retention_ms = self.size_ms + self.grace_ms
+        self.edge_ms = 0
 
     def starts(self, timestamp_ms: int) -> range:
         """Of the windows that hold this time, oldest first."""
@@ -49,6 +54,7 @@ class Sliding:
         self.size_ms = millis(difference, "a sliding window's difference")
         self.grace_ms = millis(grace, "grace", least=0)
         self.retention_ms = 2 * self.size_ms + self.grace_ms  # new windows start from older ones
+        self.edge_ms = 2  # both that older window and the new one include their ends
 
     def last_closed(self, now_ms: int) -> int:
         """The start of the newest closed window. The end is inclusive, so it must be passed."""
@@ -62,6 +68,7 @@ class Session:
         self.gap_ms = millis(gap, "a session's gap")
         self.grace_ms = millis(grace, "grace", least=0)
         self.retention_ms = self.gap_ms + self.grace_ms
+        self.edge_ms = 1  # a session is still open at the instant at which that would drop it
 
     def last_closed(self, now_ms: int) -> int:
         """The end of the newest closed session."""
@@ -82,7 +89,8 @@ class JoinWindow:
         self.before_ms = millis(within if before is None else before, "a join's window", least=0)
         self.after_ms = millis(within if after is None else after, "a join's window", least=0)
         self.grace_ms = millis(grace, "grace", least=0)
-        self.retention_ms = max(1, self.before_ms + self.after_ms + self.grace_ms)
+        # Both ends are included, so a record can still be matched when it is exactly that old.
+        self.retention_ms = self.before_ms + self.after_ms + self.grace_ms + 1
 
 
 Window: TypeAlias = Hopping | Sliding | Session

@@ -152,9 +152,8 @@ class Aggregation:
             if options.get("retention") is not None:
                 what = "retention, which must cover the window and its grace,"
                 retention_ms = millis(options["retention"], what, least=retention_ms)
+            retention_ms = max(retention_ms, window.retention_ms + window.edge_ms)
             if isinstance(window, Session):
-                # A session is still open at the instant at which that retention would drop it.
-                retention_ms = max(retention_ms, window.retention_ms + self.final)
                 spec = store_spec("session", name, serdes, options, retention_ms)
             else:
                 spec = store_spec("window", name, serdes, options, retention_ms, window.size_ms)

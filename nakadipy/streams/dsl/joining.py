@@ -52,9 +52,7 @@ class Join:
             ),
         ):
             serdes = flow.serdes.overridden(key, self.options.get(option))
-            parents.append(
-                flow.by_key(f"{name}-{label}", serdes, keep_null_keys=joining.keeps_left)
-            )
+            parents.append(flow.by_key(f"{name}-{label}", serdes))
             store = self._join_store(wiring, f"{name}-{label}", serdes, window.retention_ms)
             # These are deleted as they are emitted or matched, however long that takes.
             unmatched = (
@@ -81,7 +79,7 @@ class Join:
         key = self.options.get("key_serde") or stream.serdes.key or table.serdes.key
         serdes = stream.serdes.overridden(key, self.options.get("value_serde"))
         name = wiring.state_name("table-join", self.options.get("name"))
-        parent = stream.by_key(name, serdes, keep_null_keys=self.step != "join")
+        parent = stream.by_key(name, serdes)
         node = self._lookup_node(wiring, parent, table.origin.view(), lambda key, value: key)
         return Flow(wiring, node, Serdes(serdes.key))
 
@@ -203,6 +201,9 @@ class Join:
 
     def _joiner_node(self, wiring: Wiring, parents: list[str]) -> str:
         joiner = self.joining.joiner
-        return wiring.step(
+        node = wiring.step(
             "join", parents, lambda site: MapValues(site, lambda key, pair: joiner(key, *pair))
         )
+        if self.joining.keeps_left:
+            wiring.takers_of_null_keys.add(node)
+        return node

@@ -129,11 +129,14 @@ class Stream(Generic[K, V]):
         value_serde: SerdeLike[V] | None = None,
         partitioner: Partitioner | None = None,
     ) -> "Stream[K, V]":
-        """Through an internal topic. `process` never does this by itself."""
+        """Through an internal topic. `process` never does this by itself.
+
+        Null keys are dropped, unless a left or outer join follows.
+        """
         serdes = self._flow.serdes.overridden(key_serde, value_serde)
         node = self._wiring.through_topic(
             f"{self._wiring.state_name('stream', name)}-repartition",
-            [self.node_name],
+            [self._wiring.without_null_keys(self.node_name)],
             serdes.of_keys,
             serdes.of_state,
             partitions=None if partitions is None else at_least(partitions, 1, "partitions"),

@@ -44,6 +44,7 @@ class Serdes:
 class Wiring:
     def __init__(self, topology: Topology) -> None:
         self.graph = topology.graph
+        self.takers_of_null_keys: set[str] = set()
         self._nodes: Counter[str] = Counter()
         self._states: Counter[str] = Counter()
 
@@ -87,6 +88,27 @@ class Wiring:
         self.graph.add(Sink(self.node_name("send"), tuple(parents), topic, *serdes, partitioner))
         return self.graph.add(Source(self.node_name("receive"), (topic,), *serdes))
 
+    def without_null_keys(self, parent: str) -> str:
+        """They stay if a left or outer join follows, which is known only once all is built."""
+        sieve: str = self.step(
+            "drop-null-keys",
+            [parent],
+            lambda site: DropNullKeys(site, bool(self._after(sieve) & self.takers_of_null_keys)),
+        )
+        return sieve
+
+    def _after(self, start: str) -> set[str]:
+        reached, topics = {start}, set[object]()
+        for node in self.graph.nodes.values():
+            if isinstance(node, Source):
+                if topics.intersection(node.topics):
+                    reached.add(node.name)
+            elif reached.intersection(node.parents):
+                reached.add(node.name)
+                if isinstance(node, Sink) and node.topic in list(self.graph.internal_topics):
+                    topics.add(node.topic)
+        return reached
+
     def same_builder(self, other: object, kinds: type | tuple[type, ...], step: str) -> None:
         if not isinstance(other, kinds):
             wanted = " or ".join(
@@ -123,12 +145,6 @@ def store_spec(
     )
 
 
-@dataclass(eq=False)
-class _Repartition:
-    node: str = ""
-    keeps_null_keys: bool = False
-
-
 @dataclass(frozen=True)
 class Flow:
     """Where a stream's records come from, and what is known of them."""
@@ -137,21 +153,16 @@ class Flow:
     node: str
     serdes: Serdes
     is_rekeyed: bool = False
-    _repartitions: list[tuple[Serdes, _Repartition]] = field(default_factory=list, init=False)
+    _repartitions: list[tuple[Serdes, str]] = field(default_factory=list, init=False)
 
-    def by_key(self, name: str, serdes: Serdes, *, keep_null_keys: bool = False) -> str:
+    def by_key(self, name: str, serdes: Serdes) -> str:
         """A node at which each key is on its own partition. Steps with equal serdes share it."""
         if not self.is_rekeyed:
             return self.node
         serdes = Serdes(serdes.of_keys, serdes.of_state)
-        found = next((made for used, made in self._repartitions if used == serdes), None)
-        if (shared := found) is None:
-            made = shared = _Repartition()
-            sieve = self.wiring.step(
-                "drop-null-keys", [self.node], lambda site: DropNullKeys(site, made.keeps_null_keys)
-            )
-            topic = f"{name}-repartition"
-            made.node = self.wiring.through_topic(topic, [sieve], serdes.of_keys, serdes.of_state)
-            self._repartitions.append((serdes, made))
-        shared.keeps_null_keys |= keep_null_keys
-        return shared.node
+        node = next((made for used, made in self._repartitions if used == serdes), None)
+        if node is None:
+            sieve, topic = self.wiring.without_null_keys(self.node), f"{name}-repartition"
+            node = self.wiring.through_topic(topic, [sieve], serdes.of_keys, serdes.of_state)
+            self._repartitions.append((serdes, node))
+        return node

@@ -1,5 +1,6 @@
 """Aggregates in tumbling, hopping and session windows."""
 
+import itertools
 from abc import abstractmethod
 from typing import Any, Generic, TypeVar
 
@@ -49,9 +50,13 @@ class WindowAggregating(Aggregating, Generic[W]):
             self.forward(Record(windowed, change, time_ms, record.headers))
 
     def _emit_closed(self, now_ms: int, headers: Headers) -> None:
-        for entry in newly_closed(self.site, self.window, now_ms):
-            aggregate, time_ms = self.store.codec.load(entry.stored)
-            self.forward(Record(self.store.window_of(entry), Change(aggregate), time_ms, headers))
+        closed = newly_closed(self.site, self.window, now_ms)
+        # Sessions that end together leave by their starts, and only then by their keys.
+        for _, together in itertools.groupby(closed, lambda entry: entry.time_ms):
+            for entry in sorted(together, key=lambda entry: entry.rank):
+                aggregate, time_ms = self.store.codec.load(entry.stored)
+                window = self.store.window_of(entry)
+                self.forward(Record(window, Change(aggregate), time_ms, headers))
 
 
 class HoppingAggregate(WindowAggregating[Hopping]):
@@ -75,7 +80,9 @@ class SessionAggregate(WindowAggregating[Session]):
     def take(self, record: Record, key: bytes, last_closed_ms: int) -> None:
         codec, sessions = self.store.codec, self.store.layout
         time_ms, gap_ms = record.timestamp_ms, self.window.gap_ms
-        later = sessions.of_key(key, time_ms - gap_ms, LAST_TIME)
+        # A long retention keeps closed sessions, but one that was emitted as final must not grow.
+        from_ms = max(time_ms - gap_ms, last_closed_ms + 1 if self.final else 0)
+        later = sessions.of_key(key, from_ms, LAST_TIME)
         touched = [entry for entry in later if entry.rank <= time_ms + gap_ms]
         start_ms = min([time_ms, *(entry.rank for entry in touched)])
         end_ms = max([time_ms, *(entry.time_ms for entry in touched)])
