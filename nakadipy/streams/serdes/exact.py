@@ -1,7 +1,8 @@
 """A serde that brings a value back with the types that it had, or refuses it."""
 
+import dataclasses
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 from itertools import chain
@@ -9,6 +10,7 @@ from typing import Any
 from uuid import UUID
 
 import msgspec
+import pydantic
 
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.serdes.plain import Json
@@ -80,7 +82,7 @@ class Exact:
             return [kind.__name__, *parts]
         if (json := self._types.get(kind)) is None:
             raise TypeError(f"it holds a {kind.__name__}, which is not among the declared types")
-        if json.deserialize(data := json.serialize(value)) != value:
+        if not _is_same(value, json.deserialize(data := json.serialize(value))):
             raise TypeError(f"a {kind.__name__} would come back changed; declare its fields' types")
         return ["class", kind.__name__, data]
 
@@ -92,3 +94,35 @@ class Exact:
         if (json := self._by_name.get(packed[1])) is None:
             raise TypeError(f"it holds a {packed[1]}, which is not among the declared types")
         return json.deserialize(packed[2])
+
+
+def _is_same(value: Any, back: Any) -> bool:
+    """Stricter than `==`, to which a Counter is a dict, 1 is 1.0, and a time zone is its offset."""
+    if type(value) is not type(back):
+        return False
+    if isinstance(value, datetime) and value.tzinfo and value.tzinfo.utcoffset(None) is None:
+        return False
+    if isinstance(value, set | frozenset | dict):
+        twins = {member: member for member in back}
+        return len(value) == len(back) and all(
+            member in twins
+            and _is_same(member, twins[member])
+            and (not isinstance(value, dict) or _is_same(value[member], back[member]))
+            for member in value
+        )
+    if (parts := _parts(value)) is None:
+        return bool(value == back)
+    others = _parts(back) or ()
+    return len(parts) == len(others) and all(map(_is_same, parts, others))
+
+
+def _parts(value: Any) -> Sequence[Any] | None:
+    if isinstance(value, list | tuple | deque):
+        return value
+    if isinstance(value, msgspec.Struct):
+        return msgspec.structs.astuple(value)
+    if isinstance(value, pydantic.BaseModel):
+        return dict(value), value.__pydantic_private__
+    if dataclasses.is_dataclass(value):
+        return [getattr(value, field.name) for field in dataclasses.fields(value)]
+    return None

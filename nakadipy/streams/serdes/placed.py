@@ -1,14 +1,17 @@
 """A serde at work in one place, which its errors name."""
 
+import re
 from typing import Any
 
+import msgspec
 import pydantic
 
 from nakadipy.streams.errors import SerdeError
-from nakadipy.streams.serdes.plain import Serde
+from nakadipy.streams.serdes.plain import Serde, faults_of
 from nakadipy.text import printable
 
 _MAX_REASON_CHARS = 300
+_QUOTED_CHOICE = re.compile(r"^(Invalid (?:enum )?value) .*?( - at `\$[^`]*`)?$", re.DOTALL)
 
 
 class Placed:
@@ -45,9 +48,10 @@ class Placed:
 
 
 def _reason(error: Exception) -> str:
-    if isinstance(error, pydantic.ValidationError):  # its own text quotes the value
-        faults = error.errors(include_input=False, include_url=False)
-        text = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in faults)
+    if isinstance(error, pydantic.ValidationError):
+        text = faults_of(error)
+    elif isinstance(error, msgspec.ValidationError):
+        text = _QUOTED_CHOICE.sub(r"\1\2", str(error))
     else:
         text = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
     return printable(text or type(error).__name__, _MAX_REASON_CHARS)

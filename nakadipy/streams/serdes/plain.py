@@ -14,7 +14,7 @@ from nakadipy.streams.errors import TopologyError
 
 T = TypeVar("T", default=Any)
 
-_JSON_TYPES = frozenset({dict, list, tuple, str, int, float, bool})
+_JSON_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 @runtime_checkable
@@ -83,24 +83,57 @@ class Json(Generic[T]):
             ) from None
 
     def serialize(self, value: T) -> bytes:
-        return self._encode(value)
+        try:
+            return self._encode(value)
+        except TypeError:
+            if self.shape is None:
+                raise
+        # msgspec sorts only dicts with str keys, and a shape can bring other keys back.
+        return self._encode(
+            msgspec.to_builtins(value, str_keys=True, order="deterministic", enc_hook=_plain_model)
+        )
 
     def deserialize(self, data: bytes) -> T:
         return self._decode(data)  # type: ignore[no-any-return]
 
 
 class UnnamedJson(Json[Any]):
-    """For state whose serde nobody named: it refuses an object that would come back as a dict."""
+    """For state whose serde nobody named. Tuples apart, it refuses what JSON would change."""
 
     def serialize(self, value: Any) -> bytes:
-        if type(value) not in _JSON_TYPES:
+        if type(value) in _JSON_SCALARS:
+            return self._encode(value)
+        if type(value) not in (dict, list, tuple):
             raise TypeError("JSON would bring it back as another type")
-        return self._encode(value)
+        if self._decode(data := self._encode(value)) != value:  # quicker than the search
+            _refuse_foreign_parts(value)
+        return data
+
+
+def _refuse_foreign_parts(value: object) -> None:
+    if isinstance(value, dict):
+        if not all(isinstance(name, str) for name in value):
+            raise TypeError("JSON would bring its dict's keys back as strings")
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for part in value:
+            _refuse_foreign_parts(part)
+    elif not isinstance(value, str | int | float | None):
+        raise TypeError(f"JSON would bring the {type(value).__name__} in it back as another type")
 
 
 def is_model(shape: object) -> bool:
     return isinstance(shape, type) and (
         dataclasses.is_dataclass(shape) or issubclass(shape, msgspec.Struct | pydantic.BaseModel)
+    )
+
+
+def faults_of(error: pydantic.ValidationError) -> str:
+    """Without the value, which the error's own text quotes."""
+    return "; ".join(
+        f"{'.'.join(map(str, fault['loc']))}: "
+        + ("Unknown tag" if fault["type"] == "union_tag_invalid" else fault["msg"])
+        for fault in error.errors(include_input=False, include_url=False)
     )
 
 
@@ -119,7 +152,10 @@ def _mentions_pydantic(shape: Any) -> bool:
 def _nested_model(shape: Any, value: object) -> Any:
     if not issubclass(shape, pydantic.BaseModel):
         raise TypeError(f"{shape.__name__} cannot be read from JSON")
-    return shape.model_validate_json(msgspec.json.encode(value))
+    try:
+        return shape.model_validate_json(msgspec.json.encode(value))
+    except pydantic.ValidationError as error:
+        raise ValueError(faults_of(error)) from None
 
 
 def _plain_model(value: object) -> Any:

@@ -22,6 +22,15 @@ class WindowedKeys:
         self._size_ms = None if isinstance(window, Session) else window.size_ms
         self._suffix = _END_AND_START if self._size_ms is None else _START
 
+    def __eq__(self, other: object) -> bool:
+        """Merged streams keep a serde only if theirs are equal."""
+        if not isinstance(other, WindowedKeys):
+            return NotImplemented
+        return (self.inner, self._size_ms) == (other.inner, other._size_ms)
+
+    def __hash__(self) -> int:
+        return hash(self._size_ms)
+
     def serialize(self, value: Windowed[Any]) -> bytes:
         times = (value.start_ms,) if self._size_ms else (value.end_ms, value.start_ms)
         return self.inner.serialize(value.key) + self._suffix.pack(*times)
