@@ -7,7 +7,8 @@ from typing import Protocol, TypeAlias
 
 from sortedcontainers import SortedDict
 
-_PAGE = 128
+PAGE = 128
+Page: TypeAlias = list[tuple[bytes, bytes]]
 
 
 class Backend(Protocol):
@@ -28,6 +29,18 @@ BackendFactory: TypeAlias = Callable[[str, int], Backend]
 """Called with the store's name and the partition."""
 
 
+def by_pages(
+    read: Callable[[bytes, bytes, bool], Page], start: bytes, stop: bytes, reverse: bool
+) -> Iterator[tuple[bytes, bytes]]:
+    """A scan that holds no lock or cursor while its caller runs, or after it has lost interest."""
+    while True:
+        page = read(start, stop, reverse)
+        yield from page
+        if len(page) < PAGE:
+            return
+        start, stop = (start, page[-1][0]) if reverse else (page[-1][0] + b"\0", stop)
+
+
 class MemoryBackend:
     def __init__(self) -> None:
         self._entries: SortedDict[bytes, bytes] = SortedDict()
@@ -37,15 +50,7 @@ class MemoryBackend:
         return self._entries.get(key)
 
     def scan(self, start: bytes, stop: bytes, reverse: bool) -> Iterator[tuple[bytes, bytes]]:
-        # By pages, so that a write between two of them disturbs nothing.
-        while True:
-            with self._lock:
-                keys = self._entries.irange(start, stop, (True, False), reverse)
-                page = [(key, self._entries[key]) for key in islice(keys, _PAGE)]
-            yield from page
-            if len(page) < _PAGE:
-                return
-            start, stop = (start, page[-1][0]) if reverse else (page[-1][0] + b"\0", stop)
+        return by_pages(self._page, start, stop, reverse)
 
     def write(self, changes: Mapping[bytes, bytes | None]) -> None:
         with self._lock:
@@ -56,5 +61,9 @@ class MemoryBackend:
                     self._entries[key] = value
 
     def close(self) -> None:
+        """The entries stay, so that a scan that is under way is not cut short unnoticed."""
+
+    def _page(self, start: bytes, stop: bytes, reverse: bool) -> Page:
         with self._lock:
-            self._entries.clear()
+            keys = self._entries.irange(start, stop, (True, False), reverse)
+            return [(key, self._entries[key]) for key in islice(keys, PAGE)]

@@ -7,6 +7,7 @@ A changelog has only the data, from which a restore rebuilds the rest.
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import starmap
 from typing import NamedTuple
 
 from nakadipy.streams.errors import StateError
@@ -38,6 +39,13 @@ def unstamped(stored: bytes) -> tuple[bytes, int]:
     return stored[_STAMP.size :], _STAMP.unpack_from(stored)[1]
 
 
+def other_kind(name: str) -> StateError:
+    return StateError(
+        f"the changelog of store {name!r} was written by another kind of store. "
+        "Go back to that kind, or rename the store to start empty"
+    )
+
+
 class Rows:
     """One entry for each key. With a TTL, it expires that long after its timestamp."""
 
@@ -47,6 +55,8 @@ class Rows:
         self._ttl_ms = ttl_ms
         self._swept_ms = NO_TIME
         self._changes: dict[bytes, bytes | None] = {}
+        if bool(ttl_ms) != bool(journal.get(b"Mindexed")):
+            self._index_anew()
 
     def get(self, key: bytes) -> bytes | None:
         stored = self._journal.get(b"D" + key)
@@ -87,6 +97,16 @@ class Rows:
         changes, self._changes = self._changes, {}
         return changes
 
+    def _index_anew(self) -> None:
+        """The store has gained or lost its TTL since its backend was written."""
+        journal = self._journal
+        for index_key, _ in journal.scan(b"T", b"U"):
+            journal.put(index_key, None)
+        if self._ttl_ms:
+            for key, stored in journal.scan(b"D", b"E"):
+                journal.put(_expiry_key(key[1:], stored), b"")
+        journal.put(b"Mindexed", b"1" if self._ttl_ms else None)
+
     def _has_expired(self, stored: bytes) -> bool:
         assert self._ttl_ms is not None
         return unstamped(stored)[1] + self._ttl_ms <= self._time.stream_ms
@@ -110,8 +130,8 @@ class Timeline:
         self._retention_ms = retention_ms
         self._swept_ms = NO_TIME
         self._changes: dict[bytes, bytes | None] = {}
-        notes = journal.get(b"Mclock")
-        self._clock_ms, self.next_rank = _TIME_AND_RANK.unpack(notes) if notes else (0, 0)
+        self._notes = journal.get(b"Mclock") or _TIME_AND_RANK.pack(0, 0)
+        self._clock_ms, self.next_rank = _TIME_AND_RANK.unpack(self._notes)
 
     def get(self, key: bytes, time_ms: int, rank: int = 0) -> bytes | None:
         if time_ms <= self._clock_ms - self._retention_ms or time_ms < 0:
@@ -125,6 +145,8 @@ class Timeline:
         return kept
 
     def restore(self, key: bytes, stored: bytes | None) -> None:
+        if len(key) < _TIME_AND_RANK.size:
+            raise other_kind(self._journal.name)
         time_ms, rank = _TIME_AND_RANK.unpack(key[-_TIME_AND_RANK.size :])
         self._apply(key[: -_TIME_AND_RANK.size], time_ms, rank, stored)
 
@@ -138,13 +160,9 @@ class Timeline:
         )
 
     def by_time(self, from_ms: int, to_ms: int, reverse: bool = False) -> Iterator[Entry]:
-        """Of all keys. An entry that is changed before its turn shows its new value."""
-        index = self._journal.scan(*_index_range(self._visible_from(from_ms), to_ms), reverse)
-        for index_key, _ in index:
-            data_key = _data_key(index_key)
-            if (stored := self._journal.get(data_key)) is not None:
-                key = data_key[1 : -_TIME_AND_RANK.size - 2].replace(b"\0\xff", b"\0")
-                yield _entry(key, data_key, stored)
+        """Of all keys."""
+        start, stop = _index_range(self._visible_from(from_ms), to_ms)
+        return starmap(_indexed_entry, self._journal.scan_index(start, stop, reverse, _data_key))
 
     def take_changes(self) -> dict[bytes, bytes | None]:
         """Expiry is not among them: the changelog has a retention of its own."""
@@ -153,8 +171,9 @@ class Timeline:
                 self._journal.put(index_key, None)
                 self._journal.put(_data_key(index_key), None)
             self._swept_ms = through
-        if self._journal.pending:
-            self._journal.put(b"Mclock", _TIME_AND_RANK.pack(self._clock_ms, self.next_rank))
+        if (notes := _TIME_AND_RANK.pack(self._clock_ms, self.next_rank)) != self._notes:
+            self._journal.put(b"Mclock", notes)
+            self._notes = notes
         changes, self._changes = self._changes, {}
         return changes
 
@@ -177,6 +196,12 @@ class Timeline:
 def _entry(key: bytes, data_key: bytes, stored: bytes) -> Entry:
     time_ms, rank = _TIME_AND_RANK.unpack(data_key[-_TIME_AND_RANK.size :])
     return Entry(key, time_ms, rank, stored)
+
+
+def _indexed_entry(index_key: bytes, stored: bytes) -> Entry:
+    data_key = _data_key(index_key)
+    key = data_key[1 : -_TIME_AND_RANK.size - 2].replace(b"\0\xff", b"\0")
+    return _entry(key, data_key, stored)
 
 
 def _delimited(key: bytes) -> bytes:

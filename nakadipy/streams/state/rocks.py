@@ -6,6 +6,8 @@ from pathlib import Path
 
 import rocksdict
 
+from nakadipy.streams.state.backend import PAGE, Page, by_pages
+
 _WRITE_BUFFER_BYTES = 16 * 1024 * 1024
 _CACHE_BYTES = 64 * 1024 * 1024
 _BLOOM_BITS_PER_KEY = 10
@@ -34,22 +36,17 @@ class RocksBackend:
         return self._db.get(key)
 
     def scan(self, start: bytes, stop: bytes, reverse: bool) -> Iterator[tuple[bytes, bytes]]:
-        # Without bounds, a scan would walk over all the deleted entries beyond its range.
-        bounds = rocksdict.ReadOptions()
-        bounds.set_iterate_lower_bound(start)
-        bounds.set_iterate_upper_bound(stop)
-        cursor = self._db.iter(bounds)
+        # By pages, because a cursor that is left open keeps the folder locked even after `close`.
         if reverse:
-            cursor.seek_for_prev(stop)
-        else:
+            # rocksdict's lower bound sets the upper one. Without one, a step back from the first
+            # entry walks over all the deleted ones before the range, so the scan must end there.
+            cursor = self._cursor(stop)
             cursor.seek(start)
-        while cursor.valid():
-            if start <= (key := cursor.key()) < stop:
-                yield key, cursor.value()
-            elif not (reverse and key == stop):
-                return
-            cursor.prev() if reverse else cursor.next()
-        cursor.status()
+            if not cursor.valid():
+                cursor.status()
+                return iter(())
+            start = cursor.key()
+        return by_pages(self._page, start, stop, reverse)
 
     def write(self, changes: Mapping[bytes, bytes | None]) -> None:
         batch = rocksdict.WriteBatch(raw_mode=True)
@@ -62,3 +59,22 @@ class RocksBackend:
 
     def close(self) -> None:
         self._db.close()
+
+    def _page(self, start: bytes, stop: bytes, reverse: bool) -> Page:
+        cursor = self._cursor(stop)
+        cursor.seek_to_last() if reverse else cursor.seek(start)
+        page: Page = []
+        while cursor.valid() and (key := cursor.key()) >= start:
+            page.append((key, cursor.value()))
+            if len(page) == PAGE or (reverse and key == start):
+                break
+            cursor.prev() if reverse else cursor.next()
+        cursor.status()
+        return page
+
+    def _cursor(self, stop: bytes) -> rocksdict.RdictIter:
+        """It points into `stop`, which the caller must keep for as long as the cursor."""
+        # Without the bound, it would walk over all the deleted entries beyond the range.
+        bound = rocksdict.ReadOptions()
+        bound.set_iterate_upper_bound(stop)
+        return self._db.iter(bound)

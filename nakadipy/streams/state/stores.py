@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeAlias
 from nakadipy.streams.errors import SerdeError, StateError
 from nakadipy.streams.records import LAST_TIME, K, V, Windowed
 from nakadipy.streams.serdes.placed import Placed
+from nakadipy.streams.serdes.plain import Json
 from nakadipy.streams.state.journal import Journal
 from nakadipy.streams.state.layouts import Entry, Rows, TaskTime, Timeline, stamped, unstamped
 from nakadipy.streams.state.specs import StoreSpec
@@ -16,6 +17,7 @@ class Codec:
         self._name = spec.name
         self._keys = Placed(spec.key_serde, "key", f"store {spec.name!r}")
         self._values = Placed(spec.value_serde, "value", f"store {spec.name!r}")
+        self._is_typed = isinstance(spec.value_serde, Json) and spec.value_serde.shape is not None
 
     def dump_key(self, key: Any) -> bytes:
         if key is None:
@@ -23,7 +25,10 @@ class Codec:
         return self._keys.dump(key)  # type: ignore[no-any-return]
 
     def dump(self, value: Any, timestamp_ms: int) -> bytes | None:
-        return stamped(self._values.dump(value), timestamp_ms)
+        data = self._values.dump(value)
+        if self._is_typed:  # only reading checks the type, and by then the state would be lost
+            self._values.load(data)
+        return stamped(data, timestamp_ms)
 
     def load_key(self, data: bytes) -> Any:
         return load_state(self._keys, data)
@@ -60,9 +65,9 @@ class KeyValueStore(Generic[K, V]):
 
     def delete(self, key: K) -> V | None:
         """Returns the value that was there."""
-        if (present := self.get(key)) is not None:
-            self.put(key, None)
-        return present
+        if (stored := self.layout.get(data := self.codec.dump_key(key))) is not None:
+            self.layout.put(data, None)
+        return self.codec.value(stored)  # type: ignore[no-any-return]
 
     def range(
         self, first: K | None, last: K | None, *, reverse: bool = False

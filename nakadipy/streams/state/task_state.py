@@ -8,9 +8,12 @@ from pathlib import Path
 from nakadipy.streams.errors import StateError, StreamsError
 from nakadipy.streams.state.backend import Backend, MemoryBackend
 from nakadipy.streams.state.journal import Journal, backend_failure
-from nakadipy.streams.state.layouts import FORMAT, TaskTime, unstamped
+from nakadipy.streams.state.layouts import FORMAT, TaskTime, other_kind, unstamped
 from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.streams.state.stores import STORE_CLASSES, Store
+
+# A changelog's keys do not show what wrote them, so the upper half of its values' first byte does.
+_KINDS = ("key-value", "window", "session", "window with duplicates")
 
 
 @dataclass(frozen=True)
@@ -45,11 +48,9 @@ class TaskState:
         return int(self._journals[name].get(b"Moffset") or 0)
 
     def restore(self, name: str, entries: Iterable[tuple[bytes, bytes | None]], until: int) -> None:
-        layout = self.stores[name].layout
-        for key, stored in entries:
-            if stored is not None:
-                unstamped(stored)  # an unknown format is refused now, not when its key comes up
-            layout.restore(key, stored)
+        layout, kind = self.stores[name].layout, _KINDS.index(_kind(self.specs[name]))
+        for key, logged in entries:
+            layout.restore(key, None if logged is None else _from_changelog(name, kind, logged))
         layout.take_changes()
         self._save(name, until)
 
@@ -58,7 +59,7 @@ class TaskState:
         for name, spec in self.specs.items():
             changes = self.stores[name].layout.take_changes()
             if changes and spec.changelog is not None:
-                yield spec, changes
+                yield spec, _for_changelog(spec, changes)
 
     def save_unlogged(self) -> None:
         """Before the commit: with nothing to restore from, a repeat is better than a loss."""
@@ -106,8 +107,29 @@ def _open_rocksdb(folder: Path) -> Backend:
     return RocksBackend(folder)
 
 
+def _kind(spec: StoreSpec) -> str:
+    return f"{spec.kind} with duplicates" if spec.duplicates else spec.kind
+
+
+def _for_changelog(
+    spec: StoreSpec, changes: Mapping[bytes, bytes | None]
+) -> Mapping[bytes, bytes | None]:
+    if not (kind := _KINDS.index(_kind(spec))):
+        return changes
+    first = bytes([kind << 4 | FORMAT])
+    return {key: stored and first + stored[1:] for key, stored in changes.items()}
+
+
+def _from_changelog(name: str, kind: int, logged: bytes) -> bytes:
+    stored = logged and bytes([logged[0] & 0x0F]) + logged[1:]
+    unstamped(stored)  # an unknown format is refused now, not when its key comes up
+    if logged[0] >> 4 != kind:
+        raise other_kind(name)
+    return stored
+
+
 def _check_format(spec: StoreSpec, journal: Journal) -> None:
-    ours = f"{spec.kind} {FORMAT}".encode()
+    ours = f"{_kind(spec)} {FORMAT}".encode()
     if (found := journal.get(b"Mformat")) is None:
         journal.put(b"Mformat", ours)
     elif found != ours:
