@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test lint soak bench clean
+.PHONY: demo test lint soak bench record-streams clean
 
 demo: $(VENV)/.runtime
 	@$(BIN)/nakadipy run examples.flight_delays:FlightDelays --local examples/data/flights.jsonl.gz
@@ -22,6 +22,9 @@ soak: $(VENV)/.runtime
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+record-streams: $(VENV)/.runtime
+	$(BIN)/python -m tests.streams.differential.record
 
 clean:
 	rm -rf $(VENV) dist .*_cache .hypothesis
