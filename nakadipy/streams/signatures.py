@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nakadipy.streams.errors import TopologyError
+from nakadipy.streams.records import detached
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -16,7 +17,10 @@ def with_key(function: Callable[..., Any], step: str, *names: str) -> Callable[.
     signature = _signature(function, step, forms)
     if signature is not None and _required(signature) == len(names) + 1:
         _check(function, signature, ("key", *names), step, forms)
-        return function
+        # The key goes on to other windows, stores and results, so the function gets a copy.
+        if len(names) == 1:
+            return lambda key, value: function(detached(key), value)
+        return lambda key, first, second: function(detached(key), first, second)
     _check(function, signature, names, step, forms)
     if len(names) == 1:
         return lambda _, value: function(value)

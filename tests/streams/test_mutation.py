@@ -5,7 +5,7 @@ import copy
 import pytest
 
 from nakadipy.streams import Hopping, JoinWindow, Session, Sliding, StreamsBuilder
-from tests.support.streams import ms, pairs
+from tests.support.streams import ms, pairs, values
 
 HOPS = Hopping(ms(10), ms(5), grace=ms(50))
 SLIDES = Sliding(ms(10), grace=ms(50))
@@ -25,7 +25,7 @@ def spoil(thing):
 
 
 class Case:
-    """Its functions work on copies, and may then spoil the values that they were given."""
+    """Its functions work on copies, and then spoil the originals in the places named."""
 
     def __init__(self, spoils):
         self.builder = StreamsBuilder()
@@ -45,8 +45,7 @@ class Case:
 
     def _call(self, function, key, *given):
         result = function(*copy.deepcopy((key, *given)))
-        if "values" in self._spoils:
-            spoil(list(given))
+        spoil([key] * ("key" in self._spoils) + [*given] * ("values" in self._spoils))
         return result
 
     def collected(self, window=None, **options):
@@ -73,6 +72,7 @@ class Case:
 
 STEPS = {
     "flat_map": lambda c: c.stream().flat_map_values(lambda value: [value] * 3),
+    "split": lambda c: c.stream().split(none=lambda value: False, default="all")["all"],
     "aggregate": lambda c: c.collected(),
     "reduce": lambda c: c.stream().group_by_key().reduce(lambda first, second: [first, second]),
     "hopping": lambda c: c.collected(HOPS),
@@ -89,6 +89,16 @@ STEPS = {
     "table join": lambda c: c.regrouped(c.table().outer_join(c.table("b"), c.joiner)),
     "foreign key": lambda c: c.table().join(c.table("b"), c.joiner, foreign_key=lambda v: [0]),
     "regroup": lambda c: c.regrouped(c.table(cache=True).map_values(c.mapper)),
+    "table filter": lambda c: c.table().filter(c.one(lambda key, value: True), name="kept"),
+    "split predicate": lambda c: c.stream().split(none=c.one(lambda k, v: False), default="all")[
+        "all"
+    ],
+    "foreign key function": lambda c: c.table().join(
+        c.table("b"), c.joiner, foreign_key=c.one(lambda k, v: [0])
+    ),
+    "lookup key function": lambda c: c.stream().join(
+        c.builder.global_table("b", **JSON_KEYS), c.joiner, key=c.one(lambda k, v: k)
+    ),
 }
 
 
@@ -119,12 +129,24 @@ def outcome(drive, step, spoils):
     return {topic: [(m.key, m.value) for m in driver.read_raw(topic)] for topic in topics}
 
 
-@pytest.mark.parametrize("spoils", ["values", "results"])
+@pytest.mark.parametrize("spoils", ["values", "results", "key"])
 @pytest.mark.parametrize("step", STEPS)
 def test_spoiling_changes_neither_the_output_nor_a_store(drive, step, spoils):
     expected = outcome(drive, step, ())
     assert expected["out"]
     assert outcome(drive, step, (spoils,)) == expected
+
+
+def test_a_generator_may_yield_one_object_again_after_changing_it(builder, drive):
+    def numbered(value):
+        for number in range(2):
+            value["number"] = number
+            yield value
+
+    builder.stream("in").flat_map_values(numbered).to("out")
+    driver = drive(builder)
+    driver.send("in", "k", {})
+    assert values(driver) == [{"number": 0}, {"number": 1}]
 
 
 def test_an_aggregator_may_change_an_initial_value_in_place(builder, drive):

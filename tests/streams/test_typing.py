@@ -35,6 +35,8 @@ grouped = orders.group_by(customer)
 assert_type(orders, Stream[str, Order])
 assert_type(everywhere, GlobalTable[int, str])
 assert_type(orders.filter(total).map_values(total), Stream[str, float])
+assert_type(orders.map_values(lambda order: order.total), Stream[str, float])
+assert_type(orders.map_values(lambda key, order: order.total), Stream[str, float])
 assert_type(orders.select_key(customer), Stream[int, Order])
 assert_type(orders.map(swapped).flat_map_values(letters), Stream[int, bytes])
 assert_type(orders.split(big=total)["big"].to_table(), Table[str, Order])
@@ -54,6 +56,7 @@ def read(store: KeyValueStore[str, Order]) -> None:
 
 orders.map_values(letters)  # wrong
 orders.map(total)  # wrong
+orders.map_values(lambda order: order.totl)  # wrong
 orders.left_join(names, label)  # wrong
 orders.select_key(customer).join(names, label)  # wrong
 orders.merge(names.to_stream())  # wrong

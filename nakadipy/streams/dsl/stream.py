@@ -1,7 +1,7 @@
 """Streams: records that each stand alone."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Generic, TextIO, TypeAlias, Unpack
+from typing import Any, Generic, TextIO, TypeAlias, Unpack, overload
 
 from nakadipy.streams.checks import at_least
 from nakadipy.streams.dsl.aggregating import Aggregation
@@ -52,6 +52,11 @@ class Stream(Generic[K, V]):
         """For `Topology.add_processor` and `add_sink`."""
         return self._flow.node
 
+    # The overloads are for lambdas, whose parameters mypy cannot infer from a union.
+    @overload
+    def filter(self, predicate: Callable[[K, V], object]) -> "Stream[K, V]": ...
+    @overload
+    def filter(self, predicate: Callable[[V], object]) -> "Stream[K, V]": ...
     def filter(self, predicate: Function[K, V, object]) -> "Stream[K, V]":
         return self._then("filter", stateless.Filter, predicate)
 
@@ -59,18 +64,38 @@ class Stream(Generic[K, V]):
         test = with_key(predicate, "filter_not")
         return self._then("filter_not", stateless.Filter, lambda key, value: not test(key, value))
 
+    @overload
+    def map(self, mapper: Callable[[K, V], tuple[K2, V2]]) -> "Stream[K2, V2]": ...
+    @overload
+    def map(self, mapper: Callable[[V], tuple[K2, V2]]) -> "Stream[K2, V2]": ...
     def map(self, mapper: Function[K, V, tuple[K2, V2]]) -> "Stream[K2, V2]":
         return self._then("map", stateless.Map, mapper, new_key=True, new_value=True)
 
+    @overload
+    def map_values(self, mapper: Callable[[K, V], R]) -> "Stream[K, R]": ...
+    @overload
+    def map_values(self, mapper: Callable[[V], R]) -> "Stream[K, R]": ...
     def map_values(self, mapper: Function[K, V, R]) -> "Stream[K, R]":
         return self._then("map_values", stateless.MapValues, mapper, new_value=True)
 
+    @overload
+    def flat_map(self, mapper: Callable[[K, V], Iterable[tuple[K2, V2]]]) -> "Stream[K2, V2]": ...
+    @overload
+    def flat_map(self, mapper: Callable[[V], Iterable[tuple[K2, V2]]]) -> "Stream[K2, V2]": ...
     def flat_map(self, mapper: Function[K, V, Iterable[tuple[K2, V2]]]) -> "Stream[K2, V2]":
         return self._then("flat_map", stateless.FlatMap, mapper, new_key=True, new_value=True)
 
+    @overload
+    def flat_map_values(self, mapper: Callable[[K, V], Iterable[R]]) -> "Stream[K, R]": ...
+    @overload
+    def flat_map_values(self, mapper: Callable[[V], Iterable[R]]) -> "Stream[K, R]": ...
     def flat_map_values(self, mapper: Function[K, V, Iterable[R]]) -> "Stream[K, R]":
         return self._then("flat_map_values", stateless.FlatMapValues, mapper, new_value=True)
 
+    @overload
+    def select_key(self, selector: Callable[[K, V], K2]) -> "Stream[K2, V]": ...
+    @overload
+    def select_key(self, selector: Callable[[V], K2]) -> "Stream[K2, V]": ...
     def select_key(self, selector: Function[K, V, K2]) -> "Stream[K2, V]":
         return self._then("select_key", stateless.SelectKey, selector, new_key=True)
 
@@ -210,6 +235,24 @@ class Stream(Generic[K, V]):
         serdes = self._flow.serdes.overridden(key_serde, value_serde)
         return GroupedStream(self._flow, serdes, name, Aggregation(self._wiring, serdes.key))
 
+    @overload
+    def group_by(
+        self,
+        selector: Callable[[K, V], K2],
+        *,
+        name: str | None = None,
+        key_serde: SerdeLike[K2] | None = None,
+        value_serde: SerdeLike[V] | None = None,
+    ) -> GroupedStream[K2, V]: ...
+    @overload
+    def group_by(
+        self,
+        selector: Callable[[V], K2],
+        *,
+        name: str | None = None,
+        key_serde: SerdeLike[K2] | None = None,
+        value_serde: SerdeLike[V] | None = None,
+    ) -> GroupedStream[K2, V]: ...
     def group_by(
         self,
         selector: Function[K, V, K2],

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Mapping
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack, overload
 
 from nakadipy.streams.dsl.aggregating import Aggregation
 from nakadipy.streams.dsl.joining import Join
@@ -22,7 +22,7 @@ from nakadipy.streams.dsl.rows import Rows
 from nakadipy.streams.dsl.wiring import Flow, Serdes, Wiring
 from nakadipy.streams.operators.stateless import OfRecord
 from nakadipy.streams.operators.tables import Regroup, ToStream
-from nakadipy.streams.records import K, V
+from nakadipy.streams.records import K, V, detached
 from nakadipy.streams.serdes.naming import SerdeLike
 from nakadipy.streams.signatures import with_key
 
@@ -55,6 +55,14 @@ class Table(Generic[K, V]):
         keep = _keeping(predicate, "filter_not", wanted=False)
         return Table(self._rows.computed("filter", keep, self._rows.serdes, options))
 
+    @overload
+    def map_values(
+        self, mapper: Callable[[K, V], R], **options: Unpack[TableOptions]
+    ) -> "Table[K, R]": ...
+    @overload
+    def map_values(
+        self, mapper: Callable[[V], R], **options: Unpack[TableOptions]
+    ) -> "Table[K, R]": ...
     def map_values(
         self, mapper: Function[K, V, R], **options: Unpack[TableOptions]
     ) -> "Table[K, R]":
@@ -188,4 +196,4 @@ class GlobalTable(Generic[K, V]):
 
 def _keeping(predicate: Callable[..., object], step: str, *, wanted: bool) -> OfRecord:
     test = with_key(predicate, step)
-    return lambda key, value: value if bool(test(key, value)) is wanted else None
+    return lambda key, value: value if bool(test(key, detached(value))) is wanted else None

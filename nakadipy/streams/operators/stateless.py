@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from nakadipy.streams.records import Record, as_items
-from nakadipy.streams.runtime.operator import Operator, Site, forward_each
+from nakadipy.streams.records import Record, as_items, detached
+from nakadipy.streams.runtime.operator import Operator, Site
 
 OfRecord: TypeAlias = Callable[[Any, Any], Any]
 
@@ -54,14 +54,16 @@ class FlatMap(Applying):
     def process(self, record: Record) -> None:
         pairs = map(as_pair, as_items(self.function(record.key, record.value)))
         time_ms, headers = record.timestamp_ms, record.headers
-        forward_each(self.forward, [Record(key, value, time_ms, headers) for key, value in pairs])
+        for each in [detached(Record(key, value, time_ms, headers)) for key, value in pairs]:
+            self.forward(each)
 
 
 class FlatMapValues(Applying):
     def process(self, record: Record) -> None:
         values = as_items(self.function(record.key, record.value))
         key, time_ms, headers = record.key, record.timestamp_ms, record.headers
-        forward_each(self.forward, [Record(key, value, time_ms, headers) for value in values])
+        for each in [detached(Record(key, value, time_ms, headers)) for value in values]:
+            self.forward(each)
 
 
 class Split(Operator):
@@ -73,7 +75,7 @@ class Split(Operator):
 
     def process(self, record: Record) -> None:
         for matches, branch in self._branches:
-            if matches(record.key, record.value):
+            if matches(record.key, detached(record.value)):
                 branch(record)
                 return
 

@@ -114,7 +114,7 @@ class LookupJoin(Operator):
         if record.value is None:
             self.site.drop("null_value")
             return
-        key = self._select(record.key, record.value)
+        key = self._select(record.key, detached(record.value))
         row = None if key is None else self._look_up(key)
         if row is not None or self._keeps_unmatched:
             pair = record.value, None if row is None else row[0]
