@@ -1,7 +1,7 @@
 """However updates race across partitions, a foreign-key join ends as the relational join."""
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from nakadipy.streams import StreamsBuilder
@@ -12,6 +12,11 @@ rows = st.none() | st.fixed_dictionaries({"ref": st.none() | keys, "n": st.integ
 updates = st.tuples(st.sampled_from(["left", "right"]), keys, rows, st.integers(0, 5))
 bursts = st.lists(st.lists(updates, min_size=1, max_size=8), min_size=1, max_size=5)
 counts = st.integers(1, 4)
+
+OVERTAKEN_DELETION = [
+    [("right", "a", {"ref": None, "n": 0}, 0), ("left", "a", {"ref": "a", "n": 0}, 0)],
+    [("left", "a", None, 0), ("left", "a", {"ref": None, "n": 0}, 0)],
+]
 
 
 def racing(how, right_topic):
@@ -47,6 +52,7 @@ def relational(how, left, right):
 @pytest.mark.parametrize("how", ["join", "left_join"])
 @settings(max_examples=60, deadline=None)
 @given(bursts=bursts, left_count=counts, right_count=counts, restarts=st.booleans())
+@example(bursts=OVERTAKEN_DELETION, left_count=1, right_count=1, restarts=True)
 def test_it_settles_on_the_relational_join(
     how, right_topic, bursts, left_count, right_count, restarts
 ):

@@ -132,6 +132,7 @@ class Join:
             joining.joiner,
             joining.keeps_left,
             f"{name}-subscriptions",
+            None if joining.keeps_left else f"{name}-matched",
             Placed(left.serdes.of_keys, "key", place),
             Placed(left.serdes.of_state, "value", place),
             Placed(right.serdes.of_keys, "key", place),
@@ -174,7 +175,10 @@ class Join:
             Packed(Answer),
             partitioner=lambda key, answer, count: answer.partition,
         )
-        resolved = part(fk.Resolve, "join", answered, left)
+        notes = [join.matched] if join.matched else []
+        for note in notes:
+            wiring.graph.add_store(store_spec("key-value", note, Serdes(BYTES, BYTES), kept))
+        resolved = part(fk.Resolve, "join", answered, left, *notes)
         serdes = Serdes(left.serdes.key).with_options(self.options)
         return replace(
             rows_of_updates(wiring, resolved, name, serdes, self.options), window=left.window

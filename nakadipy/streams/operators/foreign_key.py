@@ -2,6 +2,7 @@
 
 A left row subscribes at the partition of its foreign key, which answers now and whenever the right
 row changes. An answer carries a digest of the left row that asked, so an outdated one is known.
+The outdated one may have been a deletion, so every update is answered, if only quietly.
 """
 
 import hashlib
@@ -24,6 +25,8 @@ class ForeignKeyJoin:
     joiner: Callable[[Any, Any, Any], Any]
     keeps_left: bool
     subscriptions: str
+    matched: str | None
+    """An inner join's store of the left keys that have a result."""
     left_keys: Placed
     left_values: Placed
     right_keys: Placed
@@ -47,7 +50,7 @@ class Subscribe(_Part):
         # Of the row as a lookup gives it, since that is what the answer will be checked against.
         digest = self.join.digest(self.look_up(record.key))
         left_key = self.join.left_keys.dump(record.key)
-        if self.join.keeps_left and change.old is None and change.new is None:
+        if change.old is None and change.new is None:
             return
         if new_key is None and change.new is not None and not self.join.keeps_left:
             self.site.drop("null_key")
@@ -63,7 +66,9 @@ class Subscribe(_Part):
     ) -> list[tuple[bytes | None, Wish]]:
         has_moved = old_key is not None and old_key != new_key
         if new_key is None and not self.join.keeps_left:
-            return [(old_key, Wish.FORGET_AND_ANSWER)] if has_moved else []
+            return (
+                [(old_key, Wish.FORGET_AND_ANSWER)] if has_moved else [(None, Wish.ANSWER_IF_FOUND)]
+            )
         if has_moved:
             return [(old_key, Wish.FORGET), (new_key, Wish.ANSWER_ALWAYS)]
         return [(new_key, Wish.ANSWER_ALWAYS if self.join.keeps_left else Wish.ANSWER_IF_FOUND)]
@@ -77,11 +82,12 @@ class AnswerSubscription(_Part):
             store = self.site.store(self.join.subscriptions)
             store.put(_prefix(record.key) + asked.left_key, None if forgets else asked)
             right = self.look_up(load_state(self.join.right_keys, record.key))
-        if asked.wish is Wish.FORGET or (asked.wish is Wish.ANSWER_IF_FOUND and right is None):
+        if asked.wish is Wish.FORGET:
             return
         value, right_ms = right or (None, NO_TIME)
         data = None if asked.wish is Wish.FORGET_AND_ANSWER else self.join.right_values.dump(value)
-        answer = Answer(data, asked.digest, asked.partition)
+        is_quiet = asked.wish is Wish.ANSWER_IF_FOUND and right is None
+        answer = Answer(data, asked.digest, asked.partition, is_quiet)
         self.forward(
             Record(asked.left_key, answer, max(record.timestamp_ms, right_ms), record.headers)
         )
@@ -105,6 +111,11 @@ class Resolve(_Part):
         value = None
         if left is not None and (answer.right is not None or self.join.keeps_left):
             value = self.join.joiner(key, left[0], load_state(self.join.right_values, answer.right))
+        if self.join.matched:
+            matched = self.site.store(self.join.matched)
+            if answer.is_quiet and matched.get(record.key) is None:
+                return
+            matched.put(record.key, None if value is None else b"")
         self.forward(Record(key, value, record.timestamp_ms, record.headers))
 
 

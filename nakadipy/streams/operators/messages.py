@@ -32,6 +32,8 @@ class Answer(msgspec.Struct, array_like=True, tag=_FORMAT):
     right: bytes | None
     digest: bytes | None
     partition: int
+    is_quiet: bool = False
+    """Nothing was found, which is news only if the row has a result."""
 
 
 class _Pair(msgspec.Struct, array_like=True, tag=_FORMAT):
