@@ -2,6 +2,7 @@ import functools
 import itertools
 import re
 import traceback
+from collections import defaultdict
 
 import pytest
 
@@ -120,6 +121,15 @@ MISTAKES = [
         lambda b, s: (s.repartition(name="x").to("x-repartition"), b.build()),
         "internal topic's name",
     ),
+    (lambda b, s: s.join(b.stream("x", key_serde="long"), max, window=NEAR), "same key serde"),
+    (lambda b, s: s.join(b.table("x", key_serde="json"), max), "same key serde"),
+    (lambda b, s: b.table("x", key_serde="int").join(b.table("y", key_serde="long"), max), "same"),
+    (lambda b, s: s.join(s.group_by_key().windowed_by(TENS).count(), max), "same windows"),
+    (
+        lambda b, s: s.group_by_key().cogroup(max).cogroup(s.group_by(len, key_serde="int"), max),
+        "same",
+    ),
+    (lambda b, s: s.group_by_key().aggregate(lambda: defaultdict(int), max), "give a value_serde"),
     (lambda b, s: StreamsBuilder().build(), "reads no topic"),
     (lambda b, s: StreamsBuilder(on_processing_error="ignore"), "no policy"),
     (lambda b, s: Topology().add_sink("sink", "out", "nowhere"), "Add parents before"),

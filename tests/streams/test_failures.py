@@ -189,3 +189,13 @@ def test_a_letter_can_leave_out_what_the_step_was_given(drive):
     driver.send("in", "k", 0)
     (letter,) = driver.read("letters")
     assert (letter.value, "nakadipy-record" in dict(letter.headers)) == (b"0", False)
+
+
+def test_a_row_that_cannot_be_regrouped_costs_only_itself(drive):
+    builder = StreamsBuilder(on_processing_error="skip")
+    groups = builder.table("in").group_by(lambda row: (row["group"], row["n"]))
+    groups.reduce(lambda a, b: a + b, lambda a, b: a - b).to_stream().to("out")
+    driver = drive(builder)
+    for row in ({"group": "x", "n": 1}, {"n": 2}, {"group": "x", "n": 5}, {"group": "x", "n": 7}):
+        driver.send("in", "k", row)
+    assert (values(driver), driver.dropped) == ([1, 0, 5, 7], {"skipped": 1})

@@ -8,6 +8,7 @@ from nakadipy.streams import (
     JoinWindow,
     Session,
     Sliding,
+    StateError,
     StreamsBuilder,
     Tumbling,
     Windowed,
@@ -143,3 +144,11 @@ def test_closing_the_windows_goes_through_every_stage(builder, drive):
         driver.send("in", key, 1, timestamp_ms=3)
     driver.close_windows()
     assert pairs(driver) == [(Windowed("all", 0, 100), 5)]
+
+
+@pytest.mark.parametrize("changed", [Tumbling(ms(20), grace=ms(5)), Tumbling(ms(10), grace=ms(0))])
+def test_a_restart_with_other_windows_is_refused(drive, changed):
+    driver = drive(finals(TENS))
+    driver.send("in", "k", 1)
+    with pytest.raises(StateError, match="new name"):
+        driver.restart(finals(changed).build())

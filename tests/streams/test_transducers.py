@@ -255,3 +255,26 @@ def test_a_jump_in_time_still_flushes_every_window(drive):
 def test_a_mistake_is_refused_while_building(build, message):
     with pytest.raises(TopologyError, match=message):
         build()
+
+
+def test_a_later_step_cannot_change_an_earlier_ones_state(drive):
+    class History(xf.Transducer):
+        def initial(self, key):
+            return []
+
+        def step(self, seen, value):
+            seen.append(value)
+            return seen, [seen]
+
+    driver = drive(stack(xf.cat(), History(), xf.map(lambda seen: seen.append("end") or seen)))
+    driver.send("in", "a", [1, 2])
+    assert values(driver) == [[1, "end"], [1, 2, "end"]]
+
+
+def test_a_rekeyed_stream_takes_its_serdes_from_the_options(builder, drive):
+    rekeyed = builder.stream("in").map(lambda value: (value, Reading(value)))
+    rekeyed.transduce(xf.partition_all(2), key_serde="long", value_serde=Reading).to("out")
+    driver = drive(builder)
+    for _ in range(2):
+        driver.send("in", "a", 7)
+    assert pairs(driver) == [(7, [{"value": 7}] * 2)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from nakadipy.streams.checks import millis
-from nakadipy.streams.dsl.options import StateOptions, TableOptions, WindowOptions, check_options
+from nakadipy.streams.dsl.options import TableOptions, WindowOptions, check_options
 from nakadipy.streams.dsl.origins import Stored
 from nakadipy.streams.dsl.rows import Rows
 from nakadipy.streams.dsl.wiring import Flow, Serdes, Wiring, store_spec
@@ -19,8 +19,9 @@ from nakadipy.streams.operators.windowed import HoppingAggregate, SessionAggrega
 from nakadipy.streams.records import detached
 from nakadipy.streams.runtime.operator import Operator, Site
 from nakadipy.streams.serdes.exact import Exact
+from nakadipy.streams.serdes.inferred import inferred_from
 from nakadipy.streams.serdes.naming import BYTES
-from nakadipy.streams.serdes.plain import Json, Serde, is_model
+from nakadipy.streams.serdes.plain import Serde, is_model
 from nakadipy.streams.serdes.windowed import WindowedKeys
 from nakadipy.streams.signatures import taking, with_key
 from nakadipy.streams.state.specs import StoreSpec
@@ -66,14 +67,10 @@ def aggregating(
     return Folding(with_key(aggregator, "aggregate", "value", "aggregate"), initial, **checked)
 
 
-def serde_for(folding: Folding) -> Serde | None:
-    """One that brings the initializer's value back as it is, where JSON would not."""
-    sample = folding.initial() if folding.initial else None
-    if is_model(type(sample)):
-        return Json(type(sample))
-    return (
-        None if sample is None or type(sample) in (dict, list, str, int, float, bool) else Exact()
-    )
+def serde_for(folding: Folding, options: Mapping[str, Any]) -> Serde | None:
+    if folding.initial is None or options.get("value_serde") is not None:
+        return None
+    return inferred_from(folding.initial())
 
 
 @dataclass(frozen=True)
@@ -120,7 +117,6 @@ class Aggregation:
         types: Sequence[type],
         options: Mapping[str, Any],
     ) -> Flow:
-        check_options(options, StateOptions, "transduce")
         window = self.window
         shape: Any = getattr(flow.serdes.value, "shape", None)
         if not isinstance(window, Hopping | None):

@@ -6,13 +6,22 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack
 
 from nakadipy.streams.checks import checked_name, one_of
 from nakadipy.streams.dsl.aggregating import COUNTING, Aggregation, aggregating, reducing, serde_for
-from nakadipy.streams.dsl.options import V2, A, Function2, StateOptions, TableOptions, WindowOptions
+from nakadipy.streams.dsl.options import (
+    V2,
+    A,
+    Function2,
+    StateOptions,
+    TableOptions,
+    WindowOptions,
+    check_options,
+)
 from nakadipy.streams.dsl.table import Table
-from nakadipy.streams.dsl.wiring import Flow, Serdes
+from nakadipy.streams.dsl.wiring import Flow, Serdes, common_keys
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.operators.aggregates import Folding
 from nakadipy.streams.operators.messages import Changes
 from nakadipy.streams.records import K, V, Windowed
+from nakadipy.streams.serdes.naming import STRING
 from nakadipy.streams.serdes.plain import Serde
 from nakadipy.streams.signatures import with_key
 from nakadipy.streams.transducers.stack import Transducer
@@ -41,7 +50,7 @@ class _Grouping:
         return self._flow.by_key(self._name or name, serdes)
 
     def _table(self, kind: str, folding: Folding, options: Mapping[str, Any]) -> Table[Any, Any]:
-        serde = self._serdes.value if kind == "reduce" else serde_for(folding)
+        serde = self._serdes.value if kind == "reduce" else serde_for(folding, options)
         return Table(self._aggregation.rows(kind, [(self._input, folding)], serde, options))
 
 
@@ -101,6 +110,7 @@ class WindowedStream(_Grouping, Generic[K, V]):
         steps hold is flushed and the state freed."""
         from nakadipy.streams.dsl.stream import Stream
 
+        check_options(options, StateOptions, "transduce")
         if self._aggregation.final:
             raise TopologyError("transducers decide for themselves when to emit; leave emit out")
         flow = replace(self._flow, serdes=self._serdes)
@@ -119,7 +129,9 @@ class _Cogrouping:
             (grouped._input, aggregating(initializer, aggregator, merge=merger))
             for grouped, aggregator in self._inputs
         ]
-        return Table(self._aggregation.rows("cogroup", inputs, serde_for(inputs[0][1]), options))
+        return Table(
+            self._aggregation.rows("cogroup", inputs, serde_for(inputs[0][1], options), options)
+        )
 
 
 class CogroupedStream(_Cogrouping, Generic[K, A]):
@@ -130,6 +142,7 @@ class CogroupedStream(_Cogrouping, Generic[K, A]):
     ) -> "CogroupedStream[K, A]":
         self._aggregation.wiring.same_builder(grouped, GroupedStream, "cogroup")
         checked = with_key(aggregator, "cogroup", "value", "aggregate")
+        common_keys("cogroup", self._aggregation.key_serde or STRING, grouped._serdes.of_keys)
         return CogroupedStream(self._aggregation, [*self._inputs, (grouped, checked)])
 
     def windowed_by(

@@ -7,7 +7,7 @@ from typing import Any
 from nakadipy.streams.dsl.options import JoinOptions, TableOptions, check_options
 from nakadipy.streams.dsl.origins import Joined, View
 from nakadipy.streams.dsl.rows import Rows, rows_of_updates, wants_store
-from nakadipy.streams.dsl.wiring import Flow, Serdes, Wiring, store_spec
+from nakadipy.streams.dsl.wiring import Flow, Serdes, Wiring, common_keys, store_spec
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.operators import foreign_key as fk
 from nakadipy.streams.operators.messages import Answer, Packed, Subscription
@@ -39,7 +39,10 @@ class Join:
             raise TopologyError(f"{self.step} of two streams needs window=JoinWindow(...)")
         wiring, joining = left.wiring, self.joining
         name = wiring.state_name("join", self.options.get("name"))
-        key = self.options.get("key_serde") or left.serdes.key or right.serdes.key
+        named = (self.options.get("key_serde"), left.placed_by, right.placed_by)
+        key = common_keys(
+            self.step, *(named if any(named) else (left.serdes.key, right.serdes.key))
+        )
         sides, parents = [], []
         for label, flow, option, is_kept, span in (
             ("left", left, "value_serde", joining.keeps_left, (window.before_ms, window.after_ms)),
@@ -76,7 +79,9 @@ class Join:
     def with_table(self, stream: Flow, table: Rows) -> Flow:
         check_options(self.options, JoinOptions, self.step)
         wiring = stream.wiring
-        key = self.options.get("key_serde") or stream.serdes.key or table.serdes.key
+        key = common_keys(
+            self.step, table.serdes.of_keys, stream.placed_by, self.options.get("key_serde")
+        )
         serdes = stream.serdes.overridden(key, self.options.get("value_serde"))
         name = wiring.state_name("table-join", self.options.get("name"))
         parent = stream.by_key(name, serdes)
@@ -94,6 +99,7 @@ class Join:
     def of_tables(self, left: Rows, right: Rows) -> Rows:
         check_options(self.options, TableOptions, self.step)
         wiring, joining = left.wiring, self.joining
+        common_keys(self.step, left.serdes.of_keys, right.serdes.of_keys)
         origin = Joined(left.origin, right.origin, joining)
 
         def side_node(own: Rows, other: Rows, *, is_left: bool, is_kept: bool) -> str:

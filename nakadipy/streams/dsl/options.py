@@ -27,9 +27,14 @@ class StateOptions(TypedDict, total=False):
     changelog: Changelog
 
 
-class JoinOptions(StateOptions, total=False):
+class InputOptions(StateOptions, total=False):
+    """The serdes are those of what comes in."""
+
     key_serde: SerdeLike
     value_serde: SerdeLike
+
+
+class JoinOptions(InputOptions, total=False):
     other_value_serde: SerdeLike
 
 

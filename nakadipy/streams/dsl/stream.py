@@ -1,6 +1,7 @@
 """Streams: records that each stand alone."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Generic, TextIO, TypeAlias, Unpack, overload
 
 from nakadipy.streams.checks import at_least
@@ -12,9 +13,9 @@ from nakadipy.streams.dsl.options import (
     V2,
     Function,
     Function2,
+    InputOptions,
     JoinOptions,
     R,
-    StateOptions,
     TableOptions,
     check_options,
 )
@@ -26,7 +27,8 @@ from nakadipy.streams.operators import stateless
 from nakadipy.streams.records import K, V
 from nakadipy.streams.runtime.plan import Partitioner
 from nakadipy.streams.runtime.processor import Processor
-from nakadipy.streams.serdes.naming import STATE_JSON, SerdeLike
+from nakadipy.streams.serdes.inferred import InferredExact
+from nakadipy.streams.serdes.naming import SerdeLike
 from nakadipy.streams.signatures import taking, with_key
 from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.streams.topology.topology import processor_node, sink_node
@@ -191,14 +193,18 @@ class Stream(Generic[K, V]):
         return self._process(supplier, stores, name, keeps_key=True)
 
     def transduce(
-        self, *steps: Transducer, types: Sequence[type] = (), **options: Unpack[StateOptions]
+        self, *steps: Transducer, types: Sequence[type] = (), **options: Unpack[InputOptions]
     ) -> "Stream[K, Any]":
         """Each key's values through these steps. `types` are classes that their state may hold."""
-        flow = self._flow
-        aggregation = Aggregation(self._wiring, flow.serdes.key)
+        check_options(options, InputOptions, "transduce")
+        serdes = self._flow.serdes.with_options(options)
+        flow, aggregation = (
+            replace(self._flow, serdes=serdes),
+            Aggregation(self._wiring, serdes.key),
+        )
         return Stream(
             aggregation.transduced(
-                lambda name, _: flow.by_key(name, flow.serdes), flow, steps, types, options
+                lambda name, _: self._flow.by_key(name, serdes), flow, steps, types, options
             )
         )
 
@@ -211,7 +217,7 @@ class Stream(Generic[K, V]):
         partitioner: Partitioner | None = None,
     ) -> None:
         serdes = self._flow.serdes.overridden(key_serde, value_serde)
-        values = None if serdes.value is STATE_JSON else serdes.value
+        values = None if isinstance(serdes.value, InferredExact) else serdes.value
         name = self._wiring.node_name("sink")
         self._wiring.graph.add(
             sink_node(name, (self.node_name,), topic, serdes.key, values, partitioner)

@@ -11,7 +11,8 @@ from nakadipy.streams.operators.stateless import DropNullKeys
 from nakadipy.streams.runtime.operator import OperatorFactory
 from nakadipy.streams.runtime.plan import Partitioner, Sink, Source, Step
 from nakadipy.streams.serdes.naming import STATE_JSON, STRING, SerdeLike, for_keys, serde
-from nakadipy.streams.serdes.plain import Serde
+from nakadipy.streams.serdes.plain import Json, Number, Serde
+from nakadipy.streams.serdes.windowed import WindowedKeys
 from nakadipy.streams.state.specs import Kind, StoreSpec, make_spec
 from nakadipy.streams.topology.topology import Topology
 
@@ -119,6 +120,20 @@ class Wiring:
             raise TopologyError(f"{step} was given something of another builder; use only one")
 
 
+def common_keys(step: str, *known: SerdeLike | None) -> Serde:
+    """With two, equal keys would be on different partitions, and never meet."""
+    first, *others = [for_keys(choice) for choice in known if choice is not None] or [STRING]
+    for other in others:
+        # Nothing tells whether two instances of a user's own class differ.
+        is_own = type(other) is type(first) and not isinstance(other, Number | Json | WindowedKeys)
+        if other != first and not is_own:
+            raise TopologyError(
+                f"{step} needs the same key serde, and the same windows if any, on both sides. "
+                "Call select_key or repartition(key_serde=...) on a stream, or group_by on a table"
+            )
+    return first
+
+
 def store_spec(
     kind: Kind,
     name: str,
@@ -154,6 +169,11 @@ class Flow:
     serdes: Serdes
     is_rekeyed: bool = False
     _repartitions: list[tuple[Serdes, str]] = field(default_factory=list, init=False)
+
+    @property
+    def placed_by(self) -> Serde | None:
+        """The serde by whose bytes its records are on their partitions, if they are."""
+        return None if self.is_rekeyed else self.serdes.key
 
     def by_key(self, name: str, serdes: Serdes) -> str:
         """A node at which each key is on its own partition. Steps with equal serdes share it."""

@@ -1,11 +1,24 @@
-"""Finds the windows that have closed since it was last asked."""
+"""Which of a store's windows have closed, and whether they are still the windows that it holds."""
 
+import zlib
 from collections.abc import Iterator
 
+from nakadipy.streams.errors import StateError
 from nakadipy.streams.records import NO_TIME
 from nakadipy.streams.runtime.operator import Site
 from nakadipy.streams.state.layouts import Entry
 from nakadipy.streams.windows import Window
+
+
+def pin_window(site: Site, window: Window, *, awaits_closing: bool) -> None:
+    """A step that awaits the close would lose or repeat results after a change of grace, too."""
+    names = ("size_ms", "advance_ms", "gap_ms", *["grace_ms"] * awaits_closing)
+    shape = zlib.crc32(repr([getattr(window, name, None) for name in names]).encode())
+    if site.task.marks.setdefault(f"{site.stores[0]} window", shape) != shape:
+        raise StateError(
+            f"store {site.stores[0]!r} holds windows of another size, grace or way to emit. Put "
+            "the earlier ones back, or give the step a new name to start empty"
+        )
 
 
 def newly_closed(site: Site, window: Window, now_ms: int) -> Iterator[Entry]:

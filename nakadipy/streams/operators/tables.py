@@ -1,6 +1,7 @@
 """Steps that keep a table, or make one table's changes into another's."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 from nakadipy.streams.operators.stateless import Applying, OfRecord, as_pair
@@ -58,7 +59,8 @@ class TableMap(Operator):
         if self._store is not None:
             old = replace_row(self._store, record, new, wants_old=self._sends_old)
         elif self._sends_old and change.old is not None:
-            old = self._compute(key, change.old)
+            with suppress(Exception):  # then it failed when it was new as well, and went no further
+                old = self._compute(key, change.old)
         if not (self._is_filter and self._sends_old and new is None and old is None):
             self.forward(Record(key, Change(new, old), record.timestamp_ms, record.headers))
 
@@ -72,8 +74,13 @@ class Regroup(Applying):
     """A row that moves is taken from its old group before it is added to its new one."""
 
     def process(self, record: Record) -> None:
-        new_key, new = self._mapped(record.key, record.value.new)
-        old_key, old = self._mapped(record.key, record.value.old)
+        old_key = old = new_key = new = None
+        with suppress(Exception):  # then it failed when it was new as well, and was never added
+            old_key, old = self._mapped(record.key, record.value.old)
+        try:
+            new_key, new = self._mapped(record.key, record.value.new)
+        except Exception as error:  # if it is skipped, the row that it replaced is still gone
+            self.site.task.failures.in_step(error, self.site.name, record)
         if new is not None and old is not None and new_key == old_key:
             changes = [(old_key, Change(new, old))]
         else:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nakadipy.streams.operators.closing import newly_closed
+from nakadipy.streams.operators.closing import newly_closed, pin_window
 from nakadipy.streams.records import Headers, Record, Windowed, detached
 from nakadipy.streams.runtime.operator import Forward, Operator, Site, forward_each
 from nakadipy.streams.state.layouts import stamped, unstamped
@@ -37,6 +37,7 @@ class TransduceInWindows(Operator):
         super().__init__(site)
         self._stack = stack
         self._window = window
+        pin_window(site, window, awaits_closing=True)
         self._store = site.store(site.stores[0])
         # Each window on its own, so that a failure in one costs the others nothing.
         self._take = site.task.failures.guard(site.name, self._take_into_window)

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from typing import Any, Generic, TypeVar
 
 from nakadipy.streams.operators.aggregates import Aggregating, Folding
-from nakadipy.streams.operators.closing import newly_closed
+from nakadipy.streams.operators.closing import newly_closed, pin_window
 from nakadipy.streams.records import LAST_TIME, Change, Headers, Record, Windowed, detached
 from nakadipy.streams.runtime.operator import Site
 from nakadipy.streams.windows import Hopping, Session, Window
@@ -23,6 +23,7 @@ class WindowAggregating(Aggregating, Generic[W]):
         self.window = window
         self.final = final
         self._mark = mark
+        pin_window(site, window, awaits_closing=final)
 
     def process(self, record: Record) -> None:
         if record.key is None:

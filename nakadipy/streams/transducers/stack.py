@@ -7,6 +7,7 @@ from enum import Enum
 from typing import Any, Final
 
 from nakadipy.streams.errors import SerdeError, StateError, TopologyError
+from nakadipy.streams.records import detached
 from nakadipy.streams.serdes.exact import Exact
 from nakadipy.streams.signatures import taking
 from nakadipy.text import printable
@@ -100,6 +101,8 @@ class Stack:
             ):
                 raise TypeError(f"{step.identity}.step must return (state, [outputs])")
             states[index], passed = result
+            if step.is_stateful:  # they may be parts of its state
+                passed = map(detached, passed)
             if not self._push(states, index + 1, passed, outputs) or states[index] is DONE:
                 return False
         return True
