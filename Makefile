@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test lint soak bench record-streams clean
+.PHONY: kafka demo test lint soak bench record-streams clean
 
 demo: $(VENV)/.runtime
 	@$(BIN)/nakadipy run examples.flight_delays:FlightDelays --local examples/data/flights.jsonl.gz
@@ -25,6 +25,9 @@ bench: $(VENV)/.bench
 
 record-streams: $(VENV)/.runtime
 	$(BIN)/python -m tests.streams.differential.record
+
+kafka: $(VENV)/.created
+	$(BIN)/python -m kafka_broker $(ARGS)
 
 clean:
 	rm -rf $(VENV) dist .*_cache .hypothesis

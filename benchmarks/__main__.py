@@ -14,7 +14,11 @@ from benchmarks.consumer.run import import_times, run_cases
 
 
 def main() -> None:
-    suites = {"consumer": _consumer, "threads": lambda options: threads.run(options.rounds)}
+    suites = {
+        "consumer": _consumer,
+        "threads": lambda options: threads.run(options.rounds),
+        "streams": _streams,
+    }
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--suite", action="append", choices=suites, help="default: all")
     parser.add_argument("--only", type=_pattern, default="", help="a pattern for case names")
@@ -24,7 +28,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.jvm and not maven.is_available():
         parser.error("--jvm needs java and mvn on the PATH")
-    if not any(map(options.only.search, CASES)):
+    if not options.suite and not any(map(options.only.search, CASES)):
         parser.error(f"--only matches none of the cases: {'; '.join(CASES)}")
     print(f"{os.cpu_count()} cores, Python {platform.python_version()}")
     print(f"Median (lowest to highest) of up to {options.rounds} interleaved rounds\n")
@@ -44,6 +48,14 @@ def _consumer(options: argparse.Namespace) -> None:
     report(samples, {} if options.only.pattern else import_times(options.rounds))
     if options.chart:
         chart.draw(samples, options.chart)
+
+
+def _streams(options: argparse.Namespace) -> None:
+    if not maven.is_available():
+        raise SystemExit("the streams suite needs java and mvn on the PATH, for a Kafka broker")
+    from benchmarks.streams.run import run_suite
+
+    run_suite(options.rounds, options.only, with_jvm=options.jvm)
 
 
 def _pattern(text: str) -> re.Pattern[str]:

@@ -133,6 +133,15 @@ def entered(contender: Contender) -> Iterator[Contender]:
         contender.close()
 
 
+def sample_columns(runs: Sequence[Sample]) -> tuple[str, str, str]:
+    """The rate, the CPU microseconds for each event, and the peak megabytes."""
+    return (
+        f"{Spread.of(run.rate for run in runs):,.0f}",
+        f"{Spread.of(run.cpu_us for run in runs).median:,.2f}",
+        f"{Spread.of(run.peak_mb for run in runs).median:.0f}",
+    )
+
+
 def verdict(ratio: float, floor: float | None, aim: float | None = None) -> str:
     if floor is None:
         return ""

@@ -25,6 +25,7 @@ from nakadipy.settings.base import merged_values
 from nakadipy.settings.groups import ClientSettings, HttpClientSettings
 from nakadipy.signals import next_item, stop_on_signals
 from nakadipy.tokens import TokenProvider
+from nakadipy.tracebacks import traceback_field
 from nakadipy.worker.catch_up import CatchUp
 from nakadipy.worker.concurrent import ConcurrentWorker
 from nakadipy.worker.context import Context, running_for
@@ -36,7 +37,6 @@ from nakadipy.worker.runner import Runner
 from nakadipy.worker.sequential import SequentialWorker
 from nakadipy.worker.setting_aside import SetAside
 from nakadipy.worker.status import health_of
-from nakadipy.worker.tracebacks import traceback_field
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry

@@ -11,6 +11,7 @@ class State(StrEnum):
     WAITING_FOR_SLOT = "waiting_for_slot"
     WAITING_FOR_SUBSCRIPTION = "waiting_for_subscription"
     WAITING_FOR_PARTITIONS = "waiting_for_partitions"
+    RESTORING = "restoring"
     RETRYING = "retrying"
     COMMIT_FAILING = "commit_failing"
     SLOW_CALL = "slow_call"
@@ -31,3 +32,15 @@ class Health:
     detail: str | None = None
     stream_id: str | None = None
     """What Nakadi's statistics call this client, as the owner of its partitions."""
+
+
+class AppState(StrEnum):
+    """Where a `StreamsApp` is in its life."""
+
+    CREATED = "created"
+    REBALANCING = "rebalancing"
+    """Also while it connects and restores."""
+    RUNNING = "running"
+    PENDING_SHUTDOWN = "pending_shutdown"
+    NOT_RUNNING = "not_running"
+    ERROR = "error"

@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate
 
+from nakadipy.health import AppState
+
 _BOUNDS_SECS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, math.inf)
 
 
@@ -55,6 +57,30 @@ class Metrics:
     commit_time: Timings = field(default_factory=Timings, compare=False)
     lag: Mapping[tuple[str, str], Lag] = field(default_factory=dict, compare=False)
     """By event type and partition, for those that the client has, as of the last poll."""
+
+
+@dataclass(frozen=True)
+class StreamsMetrics:
+    """Counts since the start. A record that is processed again after a failure counts again."""
+
+    state: AppState
+    processed: int
+    dropped: Mapping[str, int]
+    """By reason."""
+    commits: int
+    lost_commits: int
+    """Each made it go back to the last one."""
+    rebalances: int
+    active_tasks: tuple[str, ...]
+    standby_tasks: tuple[str, ...]
+    restored_records: int
+    restore_remaining: int
+    """Changelog offsets that active tasks still wait for."""
+    incomplete_restores: int
+    """Stores of which Kafka may have deleted entries that were still needed."""
+    lag: Mapping[tuple[str, int], int]
+    """Offsets not processed yet, as of the last fetch."""
+    commit_time: Timings
 
 
 class Stopwatch:

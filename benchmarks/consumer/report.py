@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from benchmarks.consumer.cases import GROWTH, LONGER_RUN, TARGETS, Target
-from benchmarks.harness import Spread, print_table, verdict
+from benchmarks.harness import Spread, print_table, sample_columns, verdict
 from benchmarks.meter import Sample
 
 Samples = Mapping[str, Sequence[Sample]]
@@ -26,12 +26,7 @@ def report(samples: Samples, imports: Mapping[str, Iterable[float]]) -> None:
 def _rates(samples: Samples) -> Iterator[tuple[str, ...]]:
     for name, runs in samples.items():
         if not name.startswith(("latency", "idle")):
-            yield (
-                name,
-                f"{Spread.of(run.rate for run in runs):,.0f}",
-                f"{Spread.of(run.cpu_us for run in runs).median:,.2f}",
-                f"{Spread.of(run.peak_mb for run in runs).median:.0f}",
-            )
+            yield name, *sample_columns(runs)
 
 
 def _targets(samples: Samples) -> Iterator[tuple[str, ...]]:

@@ -8,7 +8,7 @@ import typer
 
 from nakadipy.cli.options import BAD_USAGE, FAILURE
 from nakadipy.errors import NakadiError, SettingsError
-from nakadipy.worker.tracebacks import traceback_field
+from nakadipy.tracebacks import traceback_field
 
 log = structlog.get_logger("nakadipy")
 

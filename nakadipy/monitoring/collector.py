@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from itertools import count
+from itertools import chain, count
 from typing import NamedTuple, Protocol
 
 from prometheus_client.core import (
@@ -11,11 +11,11 @@ from prometheus_client.core import (
     HistogramMetricFamily,
     Metric,
 )
-from prometheus_client.utils import floatToGoString
 
 from nakadipy.errors import SettingsError
 from nakadipy.health import Health, State
-from nakadipy.metrics import Metrics, Timings
+from nakadipy.metrics import Metrics, StreamsMetrics
+from nakadipy.monitoring.streams import add_timings, streams_families
 from nakadipy.settings import StreamSettings
 from nakadipy.worker.endings import Reason
 
@@ -48,15 +48,16 @@ class Monitored(Protocol):
     @property
     def subscription_id(self) -> str | None: ...
     @property
-    def settings(self) -> StreamSettings: ...
-    def metrics(self) -> Metrics: ...
-    def health(self) -> Health: ...
+    def settings(self) -> StreamSettings | None: ...
+    @property
+    def metrics(self) -> Callable[[], Metrics | StreamsMetrics]: ...
+    @property
+    def health(self) -> Callable[[], Health]: ...
 
 
 class _Reading(NamedTuple):
     labels: list[str]
     metrics: Metrics
-    health: Health
 
 
 class Collector:
@@ -83,15 +84,22 @@ class Collector:
             self._clients = {name: c for name, c in self._clients.items() if c is not client}
 
     def describe(self) -> Iterator[Metric]:
-        return _families([])
+        return chain(_families([]), streams_families({}), _states([]))
 
     def collect(self) -> Iterator[Metric]:
-        return _families(
-            [
-                _Reading([name, client.subscription_id or ""], client.metrics(), client.health())
-                for name, client in self.clients().items()
-            ]
-        )
+        consumers, apps, healths = [], {}, []
+        for name, client in self.clients().items():
+            labels = [name, client.subscription_id or ""]
+            if isinstance(metrics := client.metrics(), Metrics):
+                consumers.append(_Reading(labels, metrics))
+            else:
+                apps[name] = metrics
+            healths.append((labels, client.health()))
+        if consumers:
+            yield from _families(consumers)
+        if apps:
+            yield from streams_families(apps)
+        yield from _states(healths)
 
 
 def _replaces(new: Monitored, old: Monitored) -> bool:
@@ -104,6 +112,7 @@ def _replaces(new: Monitored, old: Monitored) -> bool:
 def _subscription_of(client: Monitored) -> object:
     """As configured: one that is found by its description has no id at the start."""
     settings = client.settings
+    assert settings is not None
     described = settings.owning_application, set(settings.event_types), settings.consumer_group
     return settings.subscription_id or described
 
@@ -119,7 +128,6 @@ def _families(readings: list[_Reading]) -> Iterator[Metric]:
     yield _histogram("handler", "Time of one call of the handler.", readings, "handler_time")
     yield _histogram("commit", "Time of one commit request.", readings, "commit_time")
     yield from _lags(readings)
-    yield from _states(readings)
 
 
 def _outcomes(readings: list[_Reading]) -> Iterator[Metric]:
@@ -131,7 +139,7 @@ def _outcomes(readings: list[_Reading]) -> Iterator[Metric]:
     disconnects = CounterMetricFamily(
         f"{PREFIX}disconnects", "Streams that ended.", labels=[*_LABELS, "reason"]
     )
-    for labels, metrics, _ in readings:
+    for labels, metrics in readings:
         # From zero, or a rate would miss the first of each kind.
         for outcome in ("committed", "outdated", "failed"):
             commits.add_metric([*labels, outcome], metrics.commits.get(outcome, 0))
@@ -142,10 +150,8 @@ def _outcomes(readings: list[_Reading]) -> Iterator[Metric]:
 
 def _histogram(name: str, meaning: str, readings: list[_Reading], field: str) -> Metric:
     family = HistogramMetricFamily(f"{PREFIX}{name}_duration_seconds", meaning, labels=_LABELS)
-    for labels, metrics, _ in readings:
-        timings: Timings = getattr(metrics, field)
-        buckets = [(floatToGoString(bound), calls) for bound, calls in timings.buckets.items()]  # type: ignore[no-untyped-call]
-        family.add_metric(labels, buckets, timings.total_secs)
+    for labels, metrics in readings:
+        add_timings(family, labels, getattr(metrics, field))
     return family
 
 
@@ -155,7 +161,7 @@ def _lags(readings: list[_Reading]) -> Iterator[Metric]:
     seconds = GaugeMetricFamily(
         f"{PREFIX}lag_seconds", "Age of the oldest event not committed yet.", labels=names
     )
-    for labels, metrics, _ in readings:
+    for labels, metrics in readings:
         for partition, lag in metrics.lag.items():
             for family, value in ((events, lag.events), (seconds, lag.seconds)):
                 if value is not None:
@@ -163,14 +169,14 @@ def _lags(readings: list[_Reading]) -> Iterator[Metric]:
     yield from (events, seconds)
 
 
-def _states(readings: list[_Reading]) -> Iterator[Metric]:
+def _states(healths: list[tuple[list[str], Health]]) -> Iterator[Metric]:
     consuming = GaugeMetricFamily(
         f"{PREFIX}consuming", "1 if nothing hinders the client.", labels=_LABELS
     )
     states = GaugeMetricFamily(
         f"{PREFIX}state", "1 for what the client is doing.", labels=[*_LABELS, "state"]
     )
-    for labels, _, health in readings:
+    for labels, health in healths:
         consuming.add_metric(labels, health.consuming)
         for state in State:
             states.add_metric([*labels, state.value], state is health.state)

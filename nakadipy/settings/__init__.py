@@ -2,5 +2,14 @@
 
 from nakadipy.settings.base import SettingsGroup
 from nakadipy.settings.groups import ConnectorSettings, Settings, StreamSettings, WorkerSettings
+from nakadipy.settings.kafka import KafkaSettings, StreamsAppSettings
 
-__all__ = ["ConnectorSettings", "Settings", "SettingsGroup", "StreamSettings", "WorkerSettings"]
+__all__ = [
+    "ConnectorSettings",
+    "KafkaSettings",
+    "Settings",
+    "SettingsGroup",
+    "StreamSettings",
+    "StreamsAppSettings",
+    "WorkerSettings",
+]

@@ -37,7 +37,7 @@ _RIVALS: Mapping[str, tuple[str, ...]] = {
     "dead_letter_path": ("dead_letter_event_type",),
     "dead_letter_event_type": ("dead_letter_path",),
 }
-# Kept for settings that this version does not have, so they are not taken for misspellings.
+# These go to librdkafka, which knows its own names.
 _RESERVED_PREFIXES = ("kafka_",)
 _URL_SECRETS = re.compile(r"(?<=[?#]).+|(?:(?<=://)|^(?!\w+://)).*(?=@)", re.DOTALL)
 
@@ -186,7 +186,7 @@ def _oauth_problems(given: Mapping[str, object]) -> Iterator[str]:
 
 
 def _shown(name: str, value: object) -> str:
-    if name in ("access_token_fixed", "oauth_client_secret"):
+    if name in ("access_token_fixed", "oauth_client_secret") or name.startswith("kafka"):
         return "***"
     if name in ("nakadi_host", "oauth_token_url"):
         value = _URL_SECRETS.sub("***", str(value))

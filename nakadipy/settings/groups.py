@@ -201,7 +201,17 @@ class ConnectorSettings(StreamSettings):
         return limit
 
 
-class WorkerSettings(SettingsGroup):
+class MonitoringSettings(SettingsGroup):
+    """Where metrics and probes are served, and how long a call may take before it fails them."""
+
+    metrics_port: int | None = Field(default=None, ge=0, le=65535, description="a port number")
+    metrics_host: str = Field(
+        default="0.0.0.0", min_length=1, description="an address to listen on"
+    )
+    max_handler_secs: Seconds = 600
+
+
+class WorkerSettings(MonitoringSettings):
     """How the handler is called, and what happens when it fails."""
 
     handler_max_attempts: Count = 3
@@ -220,12 +230,7 @@ class WorkerSettings(SettingsGroup):
     commit_strategy: Annotated[
         Literal["each_batch", "background"] | None, BeforeValidator(lower_case)
     ] = Field(default=None, description="each_batch or background")
-    metrics_port: int | None = Field(default=None, ge=0, le=65535, description="a port number")
-    metrics_host: str = Field(
-        default="0.0.0.0", min_length=1, description="an address to listen on"
-    )
     lag_interval_secs: float = Field(default=15, ge=0, le=3600, description="seconds, up to 3600")
-    max_handler_secs: Seconds = 600
 
     @field_validator("dead_letter_event_type")
     @classmethod

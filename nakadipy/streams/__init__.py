@@ -1,5 +1,13 @@
 """Stream processing in the manner of Kafka Streams."""
 
+from typing import TYPE_CHECKING
+
+from nakadipy.health import AppState
+from nakadipy.kafka.errors import KafkaError, TopicError
+from nakadipy.kafka.messages import Message
+from nakadipy.lazy import lazy_names
+from nakadipy.metrics import StreamsMetrics
+from nakadipy.settings import KafkaSettings, StreamsAppSettings
 from nakadipy.streams import transducers
 from nakadipy.streams.dsl.builder import StreamsBuilder
 from nakadipy.streams.dsl.grouped import (
@@ -14,6 +22,7 @@ from nakadipy.streams.dsl.table import GlobalTable, Table
 from nakadipy.streams.errors import (
     DeserializationError,
     ProcessingError,
+    QueryError,
     SerdeError,
     StateError,
     StreamsError,
@@ -35,7 +44,14 @@ from nakadipy.streams.state.stores import KeyValueStore, SessionStore, WindowSto
 from nakadipy.streams.topology.topology import Topology
 from nakadipy.streams.windows import Hopping, JoinWindow, Session, Sliding, Tumbling
 
+if TYPE_CHECKING:
+    from nakadipy.streams.app import StreamsApp
+    from nakadipy.streams.cluster.placement import Instance
+else:  # these need the `kafka` extra, which a test of a topology does not
+    __getattr__, __dir__ = lazy_names(globals(), "app")
+
 __all__ = [
+    "AppState",
     "Backend",
     "CogroupedStream",
     "DeadLetterTopic",
@@ -46,12 +62,17 @@ __all__ = [
     "GroupedStream",
     "GroupedTable",
     "Hopping",
+    "Instance",
     "JoinWindow",
     "Json",
+    "KafkaError",
+    "KafkaSettings",
     "KeyValueStore",
+    "Message",
     "ProcessingError",
     "Processor",
     "ProcessorContext",
+    "QueryError",
     "ReadOnlyKeyValueStore",
     "ReadOnlySessionStore",
     "ReadOnlyWindowStore",
@@ -65,9 +86,13 @@ __all__ = [
     "StateError",
     "StoreSpec",
     "Stream",
+    "StreamsApp",
+    "StreamsAppSettings",
     "StreamsBuilder",
     "StreamsError",
+    "StreamsMetrics",
     "Table",
+    "TopicError",
     "Topology",
     "TopologyError",
     "Tumbling",

@@ -25,3 +25,11 @@ class ProcessingError(StreamsError):
 
 class StateError(StreamsError):
     """A store cannot be used, or holds what the program cannot read. No error policy covers it."""
+
+
+class QueryError(StreamsError):
+    """A store cannot be read. `retry` says whether the same query may succeed later."""
+
+    def __init__(self, reason: str, *, retry: bool) -> None:
+        super().__init__(f"{reason}; try again" if retry else reason)
+        self.retry = retry

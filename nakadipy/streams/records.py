@@ -7,11 +7,12 @@ from typing import Any, Generic, TypeAlias
 import msgspec
 from typing_extensions import TypeVar
 
+from nakadipy.kafka.messages import Headers
+
 K = TypeVar("K", default=Any)
 V = TypeVar("V", default=Any)
 T = TypeVar("T")
 
-Headers: TypeAlias = tuple[tuple[str, bytes | None], ...]
 HeadersLike: TypeAlias = Mapping[str, bytes | str | None] | Iterable[tuple[str, bytes | str | None]]
 
 NO_TIME = -1
@@ -39,18 +40,6 @@ class Change(msgspec.Struct, frozen=True, gc=False):
 
     new: Any
     old: Any = None
-
-
-class Message(msgspec.Struct, frozen=True, gc=False):
-    """A record as a topic holds it."""
-
-    key: bytes | None
-    value: bytes | None
-    timestamp_ms: int
-    headers: Headers
-    topic: str
-    partition: int
-    offset: int
 
 
 def as_headers(headers: HeadersLike) -> Headers:

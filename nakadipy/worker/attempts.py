@@ -10,10 +10,10 @@ from nakadipy.connector.retries import Backoff, last_error, retry_fields
 from nakadipy.errors import EventDecodeError, HandlerError
 from nakadipy.health import State
 from nakadipy.text import printable
+from nakadipy.tracebacks import traceback_field
 from nakadipy.worker.calling import is_exit, lost_its_stream
 from nakadipy.worker.context import Context
 from nakadipy.worker.session import Session
-from nakadipy.worker.tracebacks import traceback_field
 from nakadipy.worker.waiting import Stopped
 
 T = TypeVar("T")

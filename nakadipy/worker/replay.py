@@ -14,12 +14,12 @@ from nakadipy.connector.batches import Batch, parse_line
 from nakadipy.dead_letters import DeadLetter
 from nakadipy.errors import AbortedError, HandlerError, NakadiError, UnparsableBatchError
 from nakadipy.model import AfterBatchAction, BatchInfo, StreamId, SubscriptionId
+from nakadipy.tracebacks import error_fields, traceback_field
 from nakadipy.worker.calling import StartedHandler, is_exit, not_an_action
 from nakadipy.worker.calls import Calls
 from nakadipy.worker.event_loop import EventLoop
 from nakadipy.worker.handler import HandlerSource
 from nakadipy.worker.ledger import PartitionKey
-from nakadipy.worker.tracebacks import error_fields, traceback_field
 from nakadipy.worker.waiting import TICK_SECS
 
 

@@ -12,6 +12,7 @@ from nakadipy.errors import (
     UnparsableBatchError,
 )
 from nakadipy.model import AfterBatchAction
+from nakadipy.tracebacks import traceback_field
 from nakadipy.tracing import batch_span, is_tracing
 from nakadipy.worker.attempts import Attempts
 from nakadipy.worker.calling import StartedHandler, is_exit, lost_its_stream, not_an_action
@@ -25,7 +26,6 @@ from nakadipy.worker.ledger import Receipt
 from nakadipy.worker.narrowing import Narrowing, Verdict
 from nakadipy.worker.session import Session
 from nakadipy.worker.setting_aside import TOO_MANY_FAILURES, ComesAgain, SetAside, failure_of
-from nakadipy.worker.tracebacks import traceback_field
 from nakadipy.worker.waiting import Stopped
 
 _UNSETTLED = (ComesAgain, Stopped)

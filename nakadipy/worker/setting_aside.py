@@ -9,13 +9,13 @@ from datetime import UTC, datetime
 from nakadipy.dead_letters import DeadLetter, DeadLetterSink
 from nakadipy.errors import DeadLetterError, NakadiError
 from nakadipy.model import Cursor
+from nakadipy.tracebacks import error_fields, traceback_field
 from nakadipy.tracing import mark_span_failed
 from nakadipy.worker.attempts import Attempts
 from nakadipy.worker.context import Context
 from nakadipy.worker.ledger import PartitionKey
 from nakadipy.worker.session import Session
 from nakadipy.worker.streaks import Streaks
-from nakadipy.worker.tracebacks import error_fields, traceback_field
 from nakadipy.worker.waiting import Stopped
 
 TOO_MANY_FAILURES = (

@@ -10,8 +10,8 @@ import msgspec
 import pydantic
 
 from nakadipy.cli.output import harmless_json
+from nakadipy.kafka.messages import Message
 from nakadipy.streams import SerdeError
-from nakadipy.streams.records import Message
 from nakadipy.streams.runtime.plan import Plan
 from nakadipy.streams.serdes.placed import Placed
 

@@ -17,7 +17,7 @@ from nakadipy.cli.options import BAD_USAGE, FAILURE
 from nakadipy.cli.output import say
 from nakadipy.errors import HandlerError, SettingsError
 from nakadipy.streams import StreamsBuilder, StreamsError, Topology, TopologyError
-from nakadipy.worker.tracebacks import traceback_field
+from nakadipy.tracebacks import traceback_field
 
 _NOT_THE_USERS = (Path(__file__).parents[2], Path(sysconfig.get_path("stdlib")))
 

@@ -8,9 +8,10 @@ import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from nakadipy.kafka.messages import Headers
 from nakadipy.streams.operators.stateless import OfRecord
 from nakadipy.streams.operators.tables import Lookup
-from nakadipy.streams.records import Headers, Record, detached
+from nakadipy.streams.records import Record, detached
 from nakadipy.streams.runtime.operator import Operator, Site
 from nakadipy.streams.state.layouts import Entry
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import msgspec
 from sortedcontainers import SortedDict
 
+from nakadipy.kafka.messages import Headers
 from nakadipy.streams.errors import StateError
 from nakadipy.streams.operators.tables import Lookup, Row
-from nakadipy.streams.records import NO_TIME, Change, Headers, Record
+from nakadipy.streams.records import NO_TIME, Change, Record
 from nakadipy.streams.runtime.operator import Operator, Site
 from nakadipy.streams.serdes.placed import Placed
 from nakadipy.streams.serdes.plain import Serde

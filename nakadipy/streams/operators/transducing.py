@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from nakadipy.kafka.messages import Headers
 from nakadipy.streams.operators.closing import newly_closed, pin_window
-from nakadipy.streams.records import Headers, Record, Windowed, detached
+from nakadipy.streams.records import Record, Windowed, detached
 from nakadipy.streams.runtime.operator import Forward, Operator, Site, forward_each
 from nakadipy.streams.state.layouts import stamped, unstamped
 from nakadipy.streams.transducers.stack import Stack

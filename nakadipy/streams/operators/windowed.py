@@ -4,9 +4,10 @@ import itertools
 from abc import abstractmethod
 from typing import Any, Generic, TypeVar
 
+from nakadipy.kafka.messages import Headers
 from nakadipy.streams.operators.aggregates import Aggregating, Folding
 from nakadipy.streams.operators.closing import newly_closed, pin_window
-from nakadipy.streams.records import LAST_TIME, Change, Headers, Record, Windowed, detached
+from nakadipy.streams.records import LAST_TIME, Change, Record, Windowed, detached
 from nakadipy.streams.runtime.operator import Site
 from nakadipy.streams.windows import Hopping, Session, Window
 

@@ -9,6 +9,8 @@ from typing import Literal, TypeAlias
 import msgspec
 import structlog
 
+from nakadipy.kafka.errors import KafkaError
+from nakadipy.kafka.messages import Headers, Message
 from nakadipy.streams.checks import checked_name
 from nakadipy.streams.errors import (
     DeserializationError,
@@ -17,7 +19,7 @@ from nakadipy.streams.errors import (
     StreamsError,
     TopologyError,
 )
-from nakadipy.streams.records import Headers, Message, Record
+from nakadipy.streams.records import Record
 from nakadipy.streams.runtime.outlet import Outlet
 from nakadipy.streams.signatures import taking
 from nakadipy.text import printable
@@ -102,7 +104,7 @@ class Failures:
         return guarded
 
     def in_step(self, error: Exception, node: str, record: Record | None) -> None:
-        if isinstance(error, StreamsError) and not isinstance(error, SerdeError):
+        if isinstance(error, StreamsError | KafkaError) and not isinstance(error, SerdeError):
             raise error
         failure = Failure(error, node, record, self.message)
         self._settle(failure, "on_processing_error", ProcessingError)

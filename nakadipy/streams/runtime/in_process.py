@@ -9,9 +9,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from nakadipy.kafka.messages import Headers, Message
 from nakadipy.streams.checks import at_least, unknown
 from nakadipy.streams.errors import TopologyError
-from nakadipy.streams.records import LAST_TIME, Headers, Message
+from nakadipy.streams.records import LAST_TIME
 from nakadipy.streams.runtime.inputs import Input
 from nakadipy.streams.runtime.outlet import partition_of
 from nakadipy.streams.runtime.plan import Plan, Subtopology
@@ -65,6 +66,15 @@ class InProcessRun:
 
     def partition_count(self, topic: str) -> int:
         return self._counts[topic]
+
+    def partition_for(self, topic: str, key: bytes) -> int:
+        return partition_of(key, self._counts[topic])
+
+    def send_changes(
+        self, topic: str, partition: int, changes: Mapping[bytes, bytes | None], timestamp_ms: int
+    ) -> None:
+        for key, value in changes.items():
+            self.send(topic, partition, key, value, timestamp_ms, ())
 
     def send(
         self,

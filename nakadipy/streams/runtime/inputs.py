@@ -4,8 +4,9 @@ from collections import deque
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from nakadipy.kafka.messages import Message
 from nakadipy.streams.errors import SerdeError
-from nakadipy.streams.records import LAST_TIME, Message, Record
+from nakadipy.streams.records import LAST_TIME, Record
 from nakadipy.streams.runtime.failures import Failures
 from nakadipy.streams.runtime.operator import Forward
 from nakadipy.streams.runtime.plan import Source
@@ -28,6 +29,7 @@ class Input:
         self._keys = Placed(source.key_serde, "key", f"topic {topic!r}")
         self._values = Placed(source.value_serde, "value", f"topic {topic!r}")
         self._head: Record | None = None
+        self._end = 0
 
     def head(self) -> Record | None:
         """The next record. Those that cannot be used are dealt with on the way to it."""
@@ -37,9 +39,17 @@ class Input:
                 self.pop()
         return self._head
 
+    def reached_end(self, offset: int) -> None:
+        """The offsets between the last record and this one are markers, or were never committed."""
+        self.caught_up, self._end = True, offset
+        if not self.queue:
+            self.position = max(self.position or 0, offset)
+
     def pop(self) -> Message:
         message = self.queue.popleft()
         self._head, self.position = None, message.offset + 1
+        if not self.queue and self._end > self.position:
+            self.position = self._end
         return message
 
     def _read(self, message: Message) -> Record | None:

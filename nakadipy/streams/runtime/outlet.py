@@ -1,15 +1,16 @@
 """Where a task writes."""
 
 import struct
+from collections.abc import Mapping
 from typing import Protocol
 
-from nakadipy.streams.records import Headers
+from nakadipy.kafka.messages import Headers
 
 _SEED, _FACTOR, _MASK = 0x9747B28C, 0x5BD1E995, 0xFFFFFFFF
 
 
 class Outlet(Protocol):
-    """Its own failures are `StreamsError`s, so that no error policy skips them."""
+    """Its own failures are `StreamsError`s or `KafkaError`s, so that no error policy skips them."""
 
     def partition_count(self, topic: str) -> int: ...
 
@@ -22,7 +23,14 @@ class Outlet(Protocol):
         timestamp_ms: int,
         headers: Headers,
     ) -> None:
-        """With no partition, it goes where `partition_of` puts its key."""
+        """With no partition, it goes where `partition_for` puts its key."""
+
+    def partition_for(self, topic: str, key: bytes) -> int: ...
+
+    def send_changes(
+        self, topic: str, partition: int, changes: Mapping[bytes, bytes | None], timestamp_ms: int
+    ) -> None:
+        """To a changelog."""
 
 
 def partition_of(key: bytes, partitions: int) -> int:

@@ -2,7 +2,7 @@
 
 from nakadipy.streams.checks import is_name
 from nakadipy.streams.records import Record
-from nakadipy.streams.runtime.outlet import Outlet, partition_of
+from nakadipy.streams.runtime.outlet import Outlet
 from nakadipy.streams.runtime.plan import Sink
 from nakadipy.streams.serdes.placed import Placed
 from nakadipy.streams.serdes.windowed import WindowedKeys
@@ -30,6 +30,5 @@ class SinkWriter:
             if type(partition) is not int or not 0 <= partition < count:
                 raise ValueError(f"the partitioner chose {partition!r}, of {count} partitions")
         elif self._windowed and key is not None:  # so that a key's windows stay together
-            count = self._outlet.partition_count(topic)
-            partition = partition_of(self._windowed.without_window(key), count)
+            partition = self._outlet.partition_for(topic, self._windowed.without_window(key))
         self._outlet.send(topic, partition, key, value, record.timestamp_ms, record.headers)

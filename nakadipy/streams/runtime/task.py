@@ -89,7 +89,8 @@ class Task:
         """The one whose record is oldest. None while an empty one may yet get an older record."""
         chosen, oldest_ms = None, 0
         for candidate in self._inputs:
-            self.needs_commit |= bool(candidate.queue)
+            if candidate.queue:
+                self.needs_commit = True  # a record may be skipped on the way to its head
             if (head := candidate.head()) is None:
                 if not candidate.caught_up:
                     return None
@@ -140,10 +141,8 @@ class Task:
             operator.flush()
         now_ms, partition = self._around.wall_clock(), self._shared.partition
         for spec, changes in self.state.take_changes():
-            topic = spec.changelog_topic
-            for key, stored in changes.items():
-                # By the wall clock: Kafka would expire the state of a replay of old events at once.
-                self._around.outlet.send(topic, partition, key, stored, now_ms, ())
+            # By the wall clock: Kafka would expire the state of a replay of old events at once.
+            self._around.outlet.send_changes(spec.changelog_topic, partition, changes, now_ms)
         self.state.save_unlogged()
         self.needs_commit = False
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from sortedcontainers import SortedList
 
-from nakadipy.streams.errors import StateError
+from nakadipy.streams.errors import QueryError, StateError
 from nakadipy.streams.state.backend import Backend
 from nakadipy.text import printable
 
@@ -75,12 +75,16 @@ class Journal:
     def _saved(self, key: bytes) -> bytes | None:
         try:
             return self.backend.get(key)
+        except QueryError:
+            raise
         except Exception as error:
             raise backend_failure(self.name, error) from error
 
     def _committed(self, start: bytes, stop: bytes, reverse: bool) -> Entries:
         try:
             yield from self.backend.scan(start, stop, reverse)
+        except QueryError:
+            raise
         except Exception as error:
             raise backend_failure(self.name, error) from error
 

@@ -144,6 +144,9 @@ class Timeline:
             self._changes[key + _TIME_AND_RANK.pack(time_ms, rank)] = stored
         return kept
 
+    def keeps(self, time_ms: int) -> bool:
+        return time_ms >= self._visible_from(0)
+
     def restore(self, key: bytes, stored: bytes | None) -> None:
         if len(key) < _TIME_AND_RANK.size:
             raise other_kind(self._journal.name)
@@ -191,6 +194,10 @@ class Timeline:
 
     def _visible_from(self, time_ms: int) -> int:
         return max(time_ms, self._clock_ms - self._retention_ms + 1)
+
+
+def time_in_changelog_key(key: bytes) -> int:
+    return int.from_bytes(key[-_TIME_AND_RANK.size : -_TIME.size])
 
 
 def _entry(key: bytes, data_key: bytes, stored: bytes) -> Entry:

@@ -1,19 +1,24 @@
 """The stores of one task, and their part in a restore and a commit."""
 
+import shutil
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from nakadipy.streams.errors import StateError, StreamsError
 from nakadipy.streams.state.backend import Backend, MemoryBackend
+from nakadipy.streams.state.committed import SharedBackend
 from nakadipy.streams.state.journal import Journal, backend_failure
-from nakadipy.streams.state.layouts import FORMAT, TaskTime, other_kind, unstamped
+from nakadipy.streams.state.layouts import FORMAT, Rows, TaskTime, other_kind, unstamped
 from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.streams.state.stores import STORE_CLASSES, Store
 
 # A changelog's keys do not show what wrote them, so the upper half of its values' first byte does.
 _KINDS = ("key-value", "window", "session", "window with duplicates")
+_WIPE_ENTRIES = 10_000
 
 
 @dataclass(frozen=True)
@@ -26,26 +31,49 @@ class Folders:
 
 class TaskState:
     def __init__(self, specs: Iterable[StoreSpec], partition: int, folders: Folders) -> None:
-        self.time = TaskTime()
         self.specs = {spec.name: spec for spec in specs}
+        self.partition = partition
         self.stores: dict[str, Store] = {}
+        self._folders = folders
         self._journals: dict[str, Journal] = {}
-        with ExitStack() as opened:
-            for name, spec in self.specs.items():
-                backend = _open(spec, partition, folders)
-                opened.callback(backend.close)
-                journal = self._journals[name] = Journal(name, backend)
-                _check_format(spec, journal)
-                self.stores[name] = STORE_CLASSES[spec.kind](spec, journal, self.time)
-            self._opened = opened.pop_all()
+        self._backends: dict[str, Backend] = {}
+        self._shared: dict[str, SharedBackend] = {}
+        try:
+            for name in self.specs:
+                self._open(name)
+            self.roll_back()
+        except BaseException:
+            self.close()
+            raise
 
     @property
     def logged(self) -> list[StoreSpec]:
         return [spec for spec in self.specs.values() if spec.changelog is not None]
 
+    @property
+    def unsaved_entries(self) -> int:
+        return sum(len(journal.pending) for journal in self._journals.values())
+
+    def committed(self, name: str) -> Store:
+        """The store without what is unsaved, for any thread to read."""
+        spec = self.specs[name]
+        return STORE_CLASSES[spec.kind](spec, Journal(name, self._shared[name]), self.time)
+
+    def note(self, name: str, label: str) -> str | None:
+        found = self._journals[name].get(b"M" + label.encode())
+        return None if found is None else found.decode()
+
+    def set_note(self, name: str, label: str, text: str) -> None:
+        """It is saved in one write with the store's next changes."""
+        self._journals[name].put(b"M" + label.encode(), text.encode())
+
+    def still_keeps(self, name: str, time_ms: int) -> bool:
+        layout = self.stores[name].layout
+        return isinstance(layout, Rows) or layout.keeps(time_ms)
+
     def restored_until(self, name: str) -> int:
         """The first offset of its changelog that the store does not reflect."""
-        return int(self._journals[name].get(b"Moffset") or 0)
+        return int(self.note(name, "offset") or 0)
 
     def restore(self, name: str, entries: Iterable[tuple[bytes, bytes | None]], until: int) -> None:
         layout, kind = self.stores[name].layout, _KINDS.index(_kind(self.specs[name]))
@@ -72,15 +100,55 @@ class TaskState:
         for spec in self.logged:
             self._save(spec.name, until.get(spec.changelog_topic))
 
+    def roll_back(self) -> None:
+        """Drop what was not saved."""
+        self.time = TaskTime()
+        for name in self.specs:
+            self._start_journal(name)
+
+    def wipe(self, name: str) -> None:
+        self._shared[name].close()
+        remove_whole(_folder_of(name, self.partition, self._folders))
+        backend = self._open(name)
+        # A backend of the user's own has no folder of ours.
+        while page := list(islice(backend.scan(b"D", b"U", False), _WIPE_ENTRIES)):
+            backend.write(dict.fromkeys(key for key, _ in page))
+        self._start_journal(name)
+
     def close(self) -> None:
         """What was not saved is dropped."""
-        self._opened.close()
+        with ExitStack() as stack:
+            for shared in self._shared.values():
+                stack.callback(shared.close)
+
+    def _open(self, name: str) -> Backend:
+        backend = self._backends[name] = _open(self.specs[name], self.partition, self._folders)
+        self._shared[name] = SharedBackend(backend)
+        return backend
+
+    def _start_journal(self, name: str) -> None:
+        spec, journal = self.specs[name], Journal(name, self._backends[name])
+        _check_format(spec, journal)
+        self._journals[name] = journal
+        self.stores[name] = STORE_CLASSES[spec.kind](spec, journal, self.time)
 
     def _save(self, name: str, until: int | None) -> None:
-        journal = self._journals[name]
         if until is not None:
-            journal.put(b"Moffset", b"%d" % until)
-        journal.save()
+            self.set_note(name, "offset", str(until))
+            self.set_note(name, "saved", str(time.time_ns() // 1_000_000))
+        self._journals[name].save()
+
+
+def remove_whole(folder: Path) -> None:
+    """Renamed first, because a crash could leave a part of it that opens as if it were all."""
+    doomed = folder.with_suffix(".removed")
+    shutil.rmtree(doomed, ignore_errors=True)
+    if folder.exists():
+        shutil.rmtree(folder.rename(doomed), ignore_errors=True)
+
+
+def _folder_of(name: str, partition: int, folders: Folders) -> Path:
+    return folders.root / name / str(partition)
 
 
 def _open(spec: StoreSpec, partition: int, folders: Folders) -> Backend:
@@ -90,7 +158,7 @@ def _open(spec: StoreSpec, partition: int, folders: Folders) -> Backend:
     try:
         if callable(choice):
             return choice(spec.name, partition)
-        return _open_rocksdb(folders.root / spec.name / str(partition))
+        return _open_rocksdb(_folder_of(spec.name, partition, folders))
     except StreamsError:
         raise
     except Exception as error:

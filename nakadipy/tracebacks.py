@@ -7,7 +7,7 @@ from typing import TypedDict
 from nakadipy.errors import HandlerError, NakadiError
 from nakadipy.text import printable
 
-_PACKAGE = Path(__file__).parent.parent
+_PACKAGE = Path(__file__).parent
 
 
 class ErrorFields(TypedDict):

@@ -1,0 +1,1 @@
+"""The stream runtime, beside Quix Streams, Kafka Streams and a bare loop, on one real broker."""

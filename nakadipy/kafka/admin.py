@@ -1,0 +1,129 @@
+"""Topics, offsets and groups. Each call tries once, and may come from any thread."""
+
+from collections.abc import Collection, Iterable, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+from confluent_kafka import IsolationLevel, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka import KafkaError as Code
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec, ResourceType
+
+from nakadipy.kafka.clients import Clients
+from nakadipy.kafka.messages import Place
+
+_TIMEOUT_SECS = 3.0
+_CHANGE_TIMEOUT_SECS = 20.0
+
+
+@dataclass(frozen=True)
+class TopicInfo:
+    partitions: int
+    id: str
+    """A topic that is deleted and made again gets another."""
+
+
+@dataclass(frozen=True)
+class Member:
+    client_id: str
+    sorts_as: tuple[bool, str]
+    """Its place in the order in which the range assignor deals partitions."""
+    places: tuple[Place, ...]
+
+
+class Admin:
+    def __init__(self, clients: Clients, client_id: str) -> None:
+        self._clients = clients
+        self._client: Any = clients.create(AdminClient, "admin", {"client.id": client_id})
+
+    def topics(self, names: Collection[str]) -> dict[str, TopicInfo]:
+        """Those that exist."""
+        if not names:
+            return {}
+        asked = self._client.describe_topics(
+            TopicCollection(list(names)), request_timeout=_TIMEOUT_SECS
+        )
+        found = self._results("describe topic", asked, Code.UNKNOWN_TOPIC_OR_PART)
+        return {name: TopicInfo(len(it.partitions), str(it.topic_id)) for name, it in found.items()}
+
+    def configs(self, names: Collection[str]) -> dict[str, dict[str, str]]:
+        if not names:
+            return {}
+        resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
+        asked = self._client.describe_configs(resources, request_timeout=_TIMEOUT_SECS)
+        found = self._results("read the settings of", {key.name: it for key, it in asked.items()})
+        return {name: {key: entry.value for key, entry in it.items()} for name, it in found.items()}
+
+    def create(self, name: str, partitions: int | None, config: Mapping[str, str]) -> None:
+        """Unless it exists. What is not given is the broker's default."""
+        settings = dict(config)
+        replicas = int(settings.pop("replication.factor", -1))
+        topic = NewTopic(name, partitions or -1, replicas, config=settings)
+        asked = self._client.create_topics([topic], request_timeout=_CHANGE_TIMEOUT_SECS)
+        self._results("create topic", asked, Code.TOPIC_ALREADY_EXISTS)
+
+    def delete(self, names: Collection[str]) -> None:
+        if names:
+            asked = self._client.delete_topics(list(names), request_timeout=_CHANGE_TIMEOUT_SECS)
+            self._results("delete topic", asked, Code.UNKNOWN_TOPIC_OR_PART)
+
+    def starts(self, places: Iterable[Place]) -> dict[Place, int]:
+        return self._offsets(places, OffsetSpec.earliest())
+
+    def ends(self, places: Iterable[Place]) -> dict[Place, int]:
+        """Past open transactions too: one of them can hide what was committed after it began."""
+        return self._offsets(places, OffsetSpec.latest())
+
+    def delete_before(self, offsets: Mapping[Place, int]) -> None:
+        if offsets:
+            wanted = [TopicPartition(*place, offset) for place, offset in offsets.items()]
+            asked = self._client.delete_records(wanted, request_timeout=_TIMEOUT_SECS)
+            self._results("purge", _by_place(asked))
+
+    def members(self, group: str) -> list[Member]:
+        asked = self._client.describe_consumer_groups([group], request_timeout=_TIMEOUT_SECS)
+        found = self._results("describe group", asked, Code.GROUP_ID_NOT_FOUND)
+        return [
+            Member(
+                member.client_id,
+                (not member.group_instance_id, member.group_instance_id or member.member_id),
+                tuple((it.topic, it.partition) for it in member.assignment.topic_partitions),
+            )
+            for description in found.values()
+            for member in description.members
+        ]
+
+    def delete_group(self, group: str) -> None:
+        asked = self._client.delete_consumer_groups([group], request_timeout=_CHANGE_TIMEOUT_SECS)
+        self._results("delete group", asked, Code.GROUP_ID_NOT_FOUND)
+
+    def close(self) -> None:
+        self._client = None  # it has no close(); its threads end when it is freed
+
+    def _offsets(self, places: Iterable[Place], which: Any) -> dict[Place, int]:
+        if not (wanted := {TopicPartition(*place): which for place in places}):
+            return {}
+        asked = self._client.list_offsets(
+            wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=_TIMEOUT_SECS
+        )
+        found = self._results("read the offsets of", _by_place(asked))
+        return {place: info.offset for place, info in found.items()}
+
+    def _results(
+        self, action: str, asked: Mapping[Any, Future[Any]], *harmless: int
+    ) -> dict[Any, Any]:
+        results = {}
+        try:
+            for name, future in asked.items():
+                try:
+                    results[name] = future.result()
+                except KafkaException as error:
+                    if error.args[0].code() not in harmless:
+                        raise self._clients.failure(f"{action} {name!r}", error.args[0]) from None
+        finally:
+            self._client.poll(0)  # serves its log and its errors
+        return results
+
+
+def _by_place(asked: Mapping[Any, Future[Any]]) -> dict[Place, Future[Any]]:
+    return {(key.topic, key.partition): future for key, future in asked.items()}

@@ -1,0 +1,83 @@
+"""The partitioner and the interceptors that the settings name."""
+
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+from nakadipy.errors import SettingsError
+from nakadipy.kafka.errors import KafkaError
+from nakadipy.kafka.messages import Message
+from nakadipy.settings.kafka import KafkaSettings
+from nakadipy.text import printable
+
+_HOOKS = ("on_produce", "on_acknowledge", "on_consume")
+
+
+class Extensions:
+    """Each attribute is None if nothing is to be called. Their failures end the application."""
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._partitioner = settings.partitioner and _resolved(settings.partitioner, "PARTITIONER")
+        if self._partitioner and not callable(self._partitioner):
+            raise SettingsError(
+                ["NAKADION_PARTITIONER must be a function of (topic, key, partitions)"]
+            )
+        interceptors = [_interceptor(choice) for choice in settings.interceptors]
+        produce, acknowledge, consume = (
+            [getattr(each, hook) for each in interceptors if hasattr(each, hook)] for hook in _HOOKS
+        )
+        self.partition = self._partition if self._partitioner else None
+        self.on_produce = _chained(produce) if produce else None
+        self.on_consume = _chained(consume) if consume else None
+        self.on_acknowledge = _told(acknowledge) if acknowledge else None
+
+    def _partition(self, topic: str, key: bytes, partitions: int) -> int:
+        chosen = _call(self._partitioner, topic, key, partitions)
+        if type(chosen) is not int or not 0 <= chosen < partitions:
+            raise KafkaError(f"the partitioner chose {chosen!r} of the {partitions} of {topic!r}")
+        return chosen
+
+
+def _chained(hooks: list[Callable[[Message], Message | None]]) -> Callable[[Message], Message]:
+    def intercept(message: Message) -> Message:
+        for hook in hooks:
+            if not isinstance(changed := _call(hook, message), Message | None):
+                raise KafkaError(f"{hook.__qualname__} must return a Message, or None to keep it")
+            message = changed or message
+        return message
+
+    return intercept
+
+
+def _told(
+    hooks: list[Callable[[Message, str | None], object]],
+) -> Callable[[Message, str | None], None]:
+    def tell(message: Message, error: str | None) -> None:
+        for hook in hooks:
+            _call(hook, message, error)
+
+    return tell
+
+
+def _call(function: Any, *arguments: object) -> Any:
+    try:
+        return function(*arguments)
+    except Exception as error:
+        name = getattr(function, "__qualname__", "the partitioner")
+        raise KafkaError(f"{name} failed: {printable(repr(error), 300)}") from error
+
+
+def _interceptor(choice: object) -> object:
+    found = _resolved(choice, "INTERCEPTORS")
+    if not any(hasattr(found, hook) for hook in _HOOKS):
+        raise SettingsError([f"NAKADION_INTERCEPTORS: {choice!r} has none of {', '.join(_HOOKS)}"])
+    return found() if isinstance(found, type) else found
+
+
+def _resolved(choice: object, variable: str) -> Any:
+    try:
+        return pkgutil.resolve_name(choice) if isinstance(choice, str) else choice
+    except (ImportError, AttributeError, ValueError) as error:
+        raise SettingsError(
+            [f"NAKADION_{variable}: {printable(str(error))}; give an importable MODULE:NAME"]
+        ) from None

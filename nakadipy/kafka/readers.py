@@ -1,0 +1,205 @@
+"""Reads what is committed: as a member of a group, or from offsets of one's own."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from confluent_kafka import Consumer, KafkaException, TopicPartition
+from confluent_kafka import KafkaError as Code
+
+from nakadipy.kafka.clients import Clients, is_final
+from nakadipy.kafka.errors import KafkaError, TransactionLostError
+from nakadipy.kafka.messages import End, Message, Place
+
+_TIMEOUT_SECS = 2.0
+
+
+class Committed(NamedTuple):
+    offset: int
+    metadata: str | None
+
+
+@dataclass(slots=True)
+class Stretch:
+    """Keys and values of one partition, and the offset that comes after them."""
+
+    entries: list[tuple[Any, bytes | None]] = field(default_factory=list)
+    until: int = 0
+
+
+class _Reader:
+    def __init__(self, clients: Clients, config: Mapping[str, str]) -> None:
+        self.vanished: set[Place] = set()
+        """Partitions whose topic, or the offset to be read, is gone. The caller clears it."""
+        self._clients = clients
+        self._consumer: Any = clients.create(Consumer, "consumer", config)
+
+    def read(self, most: int, wait_secs: float) -> list[Message | End]:
+        items: list[Message | End] = []
+        for raw in self._raw(most, wait_secs):
+            if raw.error() is None:
+                headers = raw.headers()
+                items.append(
+                    Message(
+                        raw.key(),
+                        raw.value(),
+                        raw.timestamp()[1],
+                        tuple(headers) if headers else (),
+                        raw.topic(),
+                        raw.partition(),
+                        raw.offset(),
+                    )
+                )
+            elif self._is_end(raw):
+                items.append(End(raw.topic(), raw.partition(), raw.offset()))
+        return items
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _raw(self, most: int, wait_secs: float) -> list[Any]:
+        # With a timeout, `consume` would hold what it has until it had `most`.
+        try:
+            return (
+                self._consumer.consume(most, 0)
+                or (wait_secs and self._consumer.consume(1, wait_secs))
+                or []
+            )
+        except KafkaException as error:
+            raise self._clients.failure("read", error.args[0]) from None
+
+    def _is_end(self, raw: Any) -> bool:
+        error = raw.error()
+        if error.code() == Code._PARTITION_EOF:
+            return True
+        if error.fatal() or is_final(error):
+            raise KafkaError(f"cannot read {raw.topic() or ''}: {self._clients.describe(error)}")
+        if error.code() in (
+            Code._AUTO_OFFSET_RESET,
+            Code.UNKNOWN_TOPIC_OR_PART,
+            Code._UNKNOWN_PARTITION,
+        ):
+            self.vanished.add((raw.topic(), raw.partition()))
+        else:
+            self._clients.warn(error.name(), error)
+        return False
+
+
+class LogReader(_Reader):
+    def __init__(self, clients: Clients, client_id: str) -> None:
+        # librdkafka wants a group, which this reader never joins.
+        own = {"client.id": client_id, "group.id": client_id, "auto.offset.reset": "error"}
+        super().__init__(clients, own | {"group.instance.id": ""})
+
+    def assign(self, offsets: Mapping[Place, int]) -> None:
+        """In place of all that it was reading."""
+        self._consumer.assign([TopicPartition(*place, offset) for place, offset in offsets.items()])
+        self.vanished.clear()
+
+    def unassign(self, places: Iterable[Place]) -> None:
+        self._consumer.incremental_unassign([TopicPartition(*place) for place in places])
+
+    def read_stretches(self, most: int, wait_secs: float) -> dict[Place, Stretch]:
+        """`read` for a restore, which has no use for the rest of a message."""
+        stretches: dict[Place, Stretch] = {}
+        topic = partition = None
+        for raw in self._raw(most, wait_secs):
+            is_record = raw.error() is None
+            if not is_record and not self._is_end(raw):
+                continue
+            if raw.partition() != partition or raw.topic() != topic:
+                topic, partition = place = raw.topic(), raw.partition()
+                stretch = stretches.setdefault(place, Stretch())
+            stretch.until = raw.offset() + is_record
+            if is_record:
+                stretch.entries.append((raw.key(), raw.value()))
+        return stretches
+
+
+class GroupReader(_Reader):
+    """The callbacks run inside `read` and `close`. Partitions start out paused."""
+
+    def __init__(self, clients: Clients, client_id: str, group: str) -> None:
+        own = {"client.id": client_id, "group.id": group, "auto.offset.reset": "earliest"}
+        super().__init__(clients, own)
+        self._failure: BaseException | None = None
+
+    def join(
+        self,
+        topics: Collection[str],
+        on_assigned: Callable[[list[Place]], None],
+        on_revoked: Callable[[], None],
+        on_lost: Callable[[], None],
+    ) -> None:
+        def assign(consumer: Any, partitions: list[Any]) -> None:
+            consumer.assign(partitions)
+            consumer.pause(partitions)
+            self._call(on_assigned, [(it.topic, it.partition) for it in partitions])
+
+        self._consumer.subscribe(
+            list(topics),
+            on_assign=assign,
+            on_revoke=lambda *_: self._call(on_revoked),
+            on_lost=lambda *_: self._call(on_lost),
+        )
+
+    def read(self, most: int, wait_secs: float) -> list[Message | End]:
+        items = super().read(most, wait_secs)
+        failure, self._failure = self._failure, None
+        if failure is not None:
+            raise failure
+        return items
+
+    def pause(self, places: Iterable[Place]) -> None:
+        self._consumer.pause([TopicPartition(*place) for place in places])
+
+    def resume(self, places: Iterable[Place]) -> None:
+        self._consumer.resume([TopicPartition(*place) for place in places])
+
+    def committed(self, places: Iterable[Place]) -> dict[Place, Committed]:
+        """Of those that have one. It is unavailable while a transaction's offsets are pending."""
+        try:
+            found = self._consumer.committed([TopicPartition(*it) for it in places], _TIMEOUT_SECS)
+        except KafkaException as error:
+            raise self._clients.failure("read the committed offsets", error.args[0]) from None
+        for failed in (it for it in found if it.error is not None):
+            raise self._clients.failure(
+                f"read the committed offset of {failed.topic}", failed.error
+            )
+        return {
+            (it.topic, it.partition): Committed(it.offset, it.metadata)
+            for it in found
+            if it.offset >= 0
+        }
+
+    def commit(self, offsets: Mapping[Place, Committed]) -> None:
+        try:
+            results = self._consumer.commit(offsets=as_partitions(offsets), asynchronous=False)
+            error = next((it.error for it in results if it.error is not None), None)
+        except KafkaException as raised:
+            error = raised.args[0]
+        if error is not None:
+            kind = KafkaError if is_final(error) else TransactionLostError
+            raise kind(f"cannot commit offsets: {self._clients.describe(error)}")
+
+    def known_end(self, place: Place) -> int | None:
+        """As of the last fetch."""
+        end = self._consumer.get_watermark_offsets(TopicPartition(*place), cached=True)[1]
+        return end if end >= 0 else None
+
+    def membership(self) -> object:
+        """What the group checks a transaction's offsets against, to fence a former member."""
+        return self._consumer.consumer_group_metadata()
+
+    def _call(self, callback: Callable[..., None], *arguments: object) -> None:
+        try:
+            callback(*arguments)
+        except BaseException as error:  # raised here, it would leave the rebalance half done
+            self._failure = self._failure or error
+
+
+def as_partitions(offsets: Mapping[Place, Committed]) -> list[Any]:
+    return [
+        TopicPartition(*place, it.offset, metadata=it.metadata or "")
+        for place, it in offsets.items()
+    ]

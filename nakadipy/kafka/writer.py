@@ -1,0 +1,194 @@
+"""Writes records, and commits them together with the offsets that they came from."""
+
+import functools
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from confluent_kafka import KafkaError as Code
+from confluent_kafka import KafkaException, Producer
+
+from nakadipy.kafka.clients import Clients, is_final
+from nakadipy.kafka.errors import KafkaError, TransactionLostError
+from nakadipy.kafka.messages import Headers, Message, Place
+from nakadipy.kafka.readers import Committed, GroupReader, as_partitions
+
+_STEP_SECS = 1.0
+_TRANSACTION_TIMEOUT_MS = "30000"
+
+
+class RecordTooLargeError(ValueError):
+    """No `KafkaError`: it is the fault of one record, and nothing else is affected."""
+
+
+class Writer:
+    """With no `transactional_id`, a commit waits for the records and then sends the offsets.
+
+    `on_wait` hears why a call takes long, and may raise to end it. After a
+    `TransactionLostError`, close the writer and make another.
+    """
+
+    def __init__(
+        self,
+        clients: Clients,
+        client_id: str,
+        transactional_id: str | None,
+        on_wait: Callable[[str], None],
+        on_acknowledge: Callable[[Message, str | None], None] | None = None,
+    ) -> None:
+        own = {"client.id": client_id}
+        if transactional_id is not None:
+            given = {**clients.settings.kafka, **clients.settings.kafka_producer}
+            timeout = given.get("transaction.timeout.ms", _TRANSACTION_TIMEOUT_MS)
+            own |= {"transactional.id": transactional_id, "transaction.timeout.ms": timeout}
+        self.has_written = False
+        self._clients = clients
+        self._is_transactional = transactional_id is not None
+        self._on_wait = on_wait
+        self._on_acknowledge = on_acknowledge
+        self._failure: Any = None
+        self._ends: dict[Place, int] = {}
+        self._producer: Any = clients.create(Producer, "producer", own)
+        # A transaction fails by itself if one of its records does, so it needs no reports.
+        self._report = self._on_delivery if on_acknowledge or not self._is_transactional else None
+
+    def start(self) -> None:
+        """Fences an earlier writer with this id, and settles its transaction."""
+        if self._is_transactional:
+            self._until_answered("begin transactions", self._producer.init_transactions)
+
+    def send(
+        self,
+        topic: str,
+        partition: int | None,
+        key: bytes | None,
+        value: bytes | None,
+        timestamp_ms: int,
+        headers: Headers,
+    ) -> None:
+        # To librdkafka, 0 means now, which would close every window downstream.
+        place = -1 if partition is None else partition
+        self._produce(
+            topic,
+            value,
+            key,
+            place,
+            self._report,
+            None,
+            timestamp_ms or 1,
+            list(headers) if headers else None,
+        )
+
+    def send_all(
+        self, place: Place, entries: Mapping[bytes, bytes | None], timestamp_ms: int
+    ) -> None:
+        """`commit` tells the offset that follows them."""
+        topic, partition = place
+        quiet = None if self._is_transactional else self._note_end
+        for left, (key, value) in enumerate(entries.items(), 1 - len(entries)):
+            self._produce(
+                topic, value, key, partition, quiet if left else self._note_end, None, timestamp_ms
+            )
+
+    def serve_reports(self) -> None:
+        self._producer.poll(0)
+
+    def commit(self, offsets: Mapping[Place, Committed], reader: GroupReader) -> dict[Place, int]:
+        if self._is_transactional and not self.has_written:
+            self._begin()
+        while waiting := self._flush():
+            self._on_wait(f"Kafka has not acknowledged {waiting:,} records")
+        if self._failure is not None:
+            raise self._lost("write", self._failure)
+        if self._is_transactional:
+            if offsets:
+                send = self._producer.send_offsets_to_transaction
+                self._until_answered(
+                    "commit", functools.partial(send, as_partitions(offsets), reader.membership())
+                )
+            self._until_answered("commit", self._producer.commit_transaction)
+        elif offsets:
+            reader.commit(offsets)
+        self.has_written = False
+        ends, self._ends = self._ends, {}
+        return ends
+
+    def close(self) -> None:
+        """What is not committed is given up."""
+        with suppress(KafkaException):
+            self._producer.purge(in_queue=True, in_flight=True, blocking=False)
+            if self._is_transactional and self.has_written:  # or readers wait for its timeout
+                self._producer.abort_transaction(2 * _STEP_SECS)
+        with suppress(KafkaException):
+            self._producer.flush(0)
+        self._producer = self._report = None  # its threads end when it is freed
+
+    def _produce(self, topic: str, *message: Any) -> None:
+        if not self.has_written:
+            self._begin()
+        while True:
+            try:
+                self._producer.produce(topic, *message)
+                return
+            except BufferError:
+                if not self._producer.poll(_STEP_SECS):
+                    self._on_wait("Kafka takes no records, and the producer's queue is full")
+            except KafkaException as raised:
+                error = raised.args[0]
+                if error.code() == Code.MSG_SIZE_TOO_LARGE:
+                    raise RecordTooLargeError(
+                        f"a record for topic {topic!r} is too large; raise "
+                        "NAKADION_KAFKA_MESSAGE_MAX_BYTES and the topic's max.message.bytes"
+                    ) from None
+                raise self._lost(f"write to {topic!r}", self._cause_of(error)) from None
+
+    def _cause_of(self, error: Any) -> Any:
+        """Once a transaction has failed, `produce` says only that it is in the wrong state."""
+        if error.code() == Code._STATE:
+            try:
+                self._producer.commit_transaction(0.1)
+            except KafkaException as raised:
+                return raised.args[0]
+        return error
+
+    def _begin(self) -> None:
+        if self._is_transactional:
+            try:
+                self._producer.begin_transaction()
+            except KafkaException as raised:
+                raise self._lost("begin a transaction", raised.args[0]) from None
+        self.has_written = True
+
+    def _flush(self) -> int:
+        try:
+            return self._producer.flush(_STEP_SECS)  # type: ignore[no-any-return]
+        except KafkaException as raised:
+            raise self._lost("write", raised.args[0]) from None
+
+    def _until_answered(self, action: str, call: Callable[[float], None]) -> None:
+        """A call that timed out may have succeeded, so it is repeated, never aborted."""
+        while True:
+            try:
+                return call(_STEP_SECS)
+            except KafkaException as raised:
+                if not (error := raised.args[0]).retriable():
+                    raise self._lost(action, error) from None
+            self._on_wait(f"cannot {action}: {self._clients.describe(error)}")
+
+    def _lost(self, action: str, error: Any) -> KafkaError:
+        kind = KafkaError if is_final(error) else TransactionLostError
+        return kind(f"cannot {action}: {self._clients.describe(error)}")
+
+    def _note_end(self, error: Any, raw: Any) -> None:
+        if error is not None and self._failure is None:
+            self._failure = error
+        if error is None and (offset := raw.offset()) is not None:  # a retried one may have none
+            self._ends[raw.topic(), raw.partition()] = offset + 1
+
+    def _on_delivery(self, error: Any, raw: Any) -> None:
+        if error is not None and self._failure is None:
+            self._failure = error
+        if self._on_acknowledge is not None:
+            known = (-1 if number is None else number for number in (raw.partition(), raw.offset()))
+            message = Message(raw.key(), raw.value(), raw.timestamp()[1], (), raw.topic(), *known)
+            self._on_acknowledge(message, None if error is None else self._clients.describe(error))

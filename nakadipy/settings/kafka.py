@@ -1,0 +1,124 @@
+"""The settings of the Kafka side."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, field_validator
+
+from nakadipy.settings.base import ContradictionError, SettingsGroup
+from nakadipy.settings.fields import comma_separated, lower_case
+from nakadipy.settings.groups import MonitoringSettings
+from nakadipy.settings.variables import from_env_file, from_environment
+
+# The narrower scopes come first, because their variables also start as the widest's do.
+SCOPES = ("kafka_consumer", "kafka_producer", "kafka_topic", "kafka")
+_HARMLESS = re.compile(
+    r"(?!sasl|ssl).*\.(ms|bytes|kbytes|messages|size|type|codec|factor|replicas|policy|family)"
+    r"|security\.protocol|sasl\.mechanisms?|ssl\.\w+\.location|client\.\w+|debug"
+)
+
+
+class Properties(Mapping[str, str]):
+    """librdkafka's or a topic's. Only values that are known to be harmless are ever shown."""
+
+    def __init__(self, values: Mapping[str, object]) -> None:
+        self._values = {
+            name: str(value).lower() if isinstance(value, bool) else str(value)
+            for name, value in values.items()
+        }
+
+    def __getitem__(self, name: str) -> str:
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return repr(
+            {name: value if _HARMLESS.fullmatch(name) else "***" for name, value in self.items()}
+        )
+
+    @property
+    def secrets(self) -> list[str]:
+        return [value for name, value in self.items() if not _HARMLESS.fullmatch(name)]
+
+
+def _is_properties(value: object) -> Properties:
+    if not isinstance(value, Properties):
+        raise ValueError("not properties")
+    return value
+
+
+Scope = Annotated[
+    Properties, PlainValidator(_is_properties), Field(description="a dict of properties")
+]
+
+
+class KafkaSettings(SettingsGroup):
+    """`NAKADION_KAFKA_SASL_USERNAME` is `sasl.username` in `kafka`, and so on for each scope.
+
+    A dict given in code is laid over the variables.
+    """
+
+    kafka_bootstrap_servers: str = Field(
+        pattern=r"^[\w.\[\]:/%, -]+$", description="brokers as host:port, separated by commas"
+    )
+    kafka: Scope = Properties({})
+    kafka_consumer: Scope = Properties({})
+    kafka_producer: Scope = Properties({})
+    kafka_topic: Scope = Properties({})
+    processing_guarantee: Annotated[
+        Literal["exactly_once", "at_least_once"], BeforeValidator(lower_case)
+    ] = Field(default="exactly_once", description="exactly_once or at_least_once")
+    partitioner: Any = Field(default=None, description="MODULE:FUNCTION")
+    interceptors: Annotated[tuple[Any, ...], BeforeValidator(comma_separated)] = Field(
+        default=(), description="MODULE:CLASS, separated by commas"
+    )
+
+    def __init__(self, **values: Any) -> None:
+        for scope, found in _properties_in_variables().items():
+            if isinstance(given := values.get(scope, {}), Mapping):
+                values[scope] = Properties({**found, **given})
+        super().__init__(**values)
+
+    @property
+    def is_exactly_once(self) -> bool:
+        return self.processing_guarantee == "exactly_once"
+
+
+class StreamsAppSettings(KafkaSettings, MonitoringSettings):
+    """Every setting of a `StreamsApp`."""
+
+    state_dir: Path = Field(default=Path("nakadipy-state"), description="the path of a folder")
+    commit_interval_ms: int = Field(
+        default=100, ge=1, le=3_600_000, description="milliseconds, 1 or more"
+    )
+    standby_replicas: int = Field(default=0, ge=0, le=3, description="0 to 3")
+    advertised_host: str | None = Field(
+        default=None, pattern=r"^[A-Za-z0-9_.:-]{1,253}$", description="a host's name or address"
+    )
+    advertised_port: int | None = Field(default=None, ge=1, le=65535, description="a port number")
+
+    @field_validator("advertised_port")
+    @classmethod
+    def _with_its_host(cls, port: int | None, info: ValidationInfo) -> int | None:
+        if (port is None) != (info.data.get("advertised_host", port) is None):
+            raise ContradictionError("set both NAKADION_ADVERTISED_HOST and _PORT, or neither")
+        return port
+
+
+def _properties_in_variables() -> dict[str, dict[str, str]]:
+    found: dict[str, dict[str, str]] = {scope: {} for scope in SCOPES}
+    for variable in (*from_env_file([]), *from_environment()):
+        scope = next((s for s in SCOPES if variable.setting.startswith(f"{s}_")), None)
+        if scope is None or variable.setting in ("kafka_bootstrap_servers", *SCOPES):
+            continue
+        # Two underscores stand for one, which a few names have, such as log_level.
+        name = variable.setting.removeprefix(f"{scope}_").replace("_", ".").replace("..", "_")
+        found[scope][name] = variable.value
+    return {scope: {n: v for n, v in values.items() if v} for scope, values in found.items()}

@@ -1,0 +1,279 @@
+"""Runs a topology on Kafka."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import structlog
+
+from nakadipy.errors import SettingsError
+from nakadipy.health import AppState, Health, State
+from nakadipy.kafka.admin import Admin
+from nakadipy.kafka.clients import Clients
+from nakadipy.kafka.extensions import Extensions
+from nakadipy.metrics import StreamsMetrics
+from nakadipy.settings.kafka import KafkaSettings, StreamsAppSettings
+from nakadipy.signals import next_item, stop_on_signals
+from nakadipy.streams.checks import checked_name
+from nakadipy.streams.cluster.folder import StateFolder
+from nakadipy.streams.cluster.keeper import SLOW_TURN_SECS
+from nakadipy.streams.cluster.link import Link
+from nakadipy.streams.cluster.loop import Loop
+from nakadipy.streams.cluster.placement import Instance, client_id
+from nakadipy.streams.cluster.queries import Queries
+from nakadipy.streams.cluster.status import Status
+from nakadipy.streams.cluster.topics import Topics
+from nakadipy.streams.errors import TopologyError
+from nakadipy.streams.state.queries import (
+    ReadOnlyKeyValueStore,
+    ReadOnlySessionStore,
+    ReadOnlyWindowStore,
+)
+from nakadipy.streams.topology.topology import Topology
+from nakadipy.tracebacks import traceback_field
+
+if TYPE_CHECKING:
+    from prometheus_client import CollectorRegistry
+
+_ENDINGS = {
+    AppState.PENDING_SHUTDOWN: State.STOPPING,
+    AppState.NOT_RUNNING: State.STOPPED,
+    AppState.ERROR: State.FAILED,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class _Shown:
+    name: str
+    metrics: Callable[[], StreamsMetrics]
+    health: Callable[[], Health]
+    subscription_id = None
+    settings = None
+
+
+class StreamsApp:
+    """One instance. All with the same `application_id` share the work. It runs once.
+
+    Creating it does not connect. `on_state_change(old, new)` must return quickly.
+    `on_exception(exception, thread)` hears of the error that ends it.
+    """
+
+    def __init__(
+        self,
+        application_id: str,
+        topology: Topology,
+        *,
+        settings: KafkaSettings | None = None,
+        on_state_change: Callable[[AppState, AppState], object] | None = None,
+        on_exception: Callable[[BaseException, threading.Thread], object] | None = None,
+        registry: "CollectorRegistry | None" = None,
+    ) -> None:
+        if not isinstance(topology, Topology):
+            raise TopologyError("a StreamsApp needs a Topology; call build() on a StreamsBuilder")
+        if not isinstance(settings, KafkaSettings | None):
+            raise SettingsError(["settings must be StreamsAppSettings(...) or KafkaSettings(...)"])
+        self.application_id = checked_name(application_id, "an application")
+        self.settings = (
+            settings
+            if isinstance(settings, StreamsAppSettings)
+            else StreamsAppSettings(**dict(settings or {}))
+        )
+        self._clients = Clients(self.settings)
+        self._extensions = Extensions(self.settings)
+        self._topics = Topics(application_id, topology.plan(), self.settings.kafka_topic)
+        self._folder = StateFolder(self.settings.state_dir, application_id)
+        self._status = Status(on_state_change)
+        self._queries = Queries(self._topics.plan, self._status, lambda: self._started)
+        self._on_exception = on_exception
+        self._registry = registry
+        self._started: tuple[Link, Loop] | None = None
+        self._on_show = ExitStack()
+        self._thread: threading.Thread | None = None
+        self._ended = threading.Event()
+        self._news: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self._error: BaseException | None = None
+
+    def run(self) -> None:
+        """Process until stopped. In the main thread, SIGTERM and SIGINT ask for that stop."""
+        with stop_on_signals(self._news.put), self:
+            if signal := next_item(self._news):
+                structlog.get_logger("nakadipy").info(
+                    "stopping after a last commit; a second signal exits at once", signal=signal
+                )
+
+    def start(self) -> None:
+        """Process on another thread. Raises if the settings or the state folder cannot be used."""
+        if self._thread is not None or self.state is not AppState.CREATED:
+            raise RuntimeError("a StreamsApp runs only once; create a new one")
+        with ExitStack() as cleanup:
+            link = self._link(cleanup)
+            loop = Loop(link, cleanup.enter_context(ExitStack()))
+            self._show()
+            self._started = link, loop
+            self._thread = threading.Thread(
+                target=self._work,
+                args=(loop, cleanup.pop_all()),
+                name="nakadipy-streams",
+                daemon=False,
+            )
+        self._status.move_to(AppState.REBALANCING)
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Ask for a stop, from any thread. What has been processed is committed first."""
+        self._status.ask_to_stop()
+        self._status.move_to(AppState.PENDING_SHUTDOWN)
+        if self._thread is None:
+            self._status.move_to(AppState.NOT_RUNNING)
+        if self._error is not None:
+            self._on_show.close()
+
+    def join(self, timeout: float | None = None) -> bool:
+        """Wait for the end, and raise what caused it, if anything. False means it still runs."""
+        if self._thread is None:
+            raise RuntimeError("the application has not been started")
+        if threading.current_thread() is self._thread:
+            raise RuntimeError("the processing thread cannot wait for itself; stop() is enough")
+        if not self._ended.wait(timeout):
+            return False
+        self._thread.join()
+        if self._error is not None:
+            raise self._error
+        return True
+
+    def close(self, timeout: float | None = None) -> bool:
+        """Stop, and wait for that. False means it still runs. It can be repeated."""
+        self.stop()
+        if self._thread is None or threading.current_thread() is self._thread:
+            return self._thread is None
+        if has_ended := self._ended.wait(timeout):
+            self._thread.join()
+        return has_ended
+
+    def clean_up(self) -> None:
+        """Delete the local stores, before the start or after the end. Their changelogs stay."""
+        if self.is_running:
+            raise RuntimeError("clean_up() cannot delete stores that are in use; close() first")
+        self._folder.clear()
+
+    @property
+    def state(self) -> AppState:
+        return self._status.state
+
+    @property
+    def is_running(self) -> bool:
+        return self._thread is not None and not self._ended.is_set()
+
+    @property
+    def instance_id(self) -> str | None:
+        """Known from the start on. It lasts as long as the state folder."""
+        return self._started[0].instance_id if self._started else None
+
+    def metrics(self) -> StreamsMetrics:
+        return self._status.metrics()
+
+    def health(self) -> Health:
+        status = self._status
+        if ending := _ENDINGS.get(status.state):
+            detail = None if self._error is None else str(self._error)
+            return Health(ending is State.STOPPING, False, False, ending, detail)
+        state, detail = status.activity
+        silent_secs = time.monotonic() - status.beat_at if self.is_running else 0
+        if silent_secs >= SLOW_TURN_SECS:
+            state, detail = State.SLOW_CALL, f"a step has not returned for {silent_secs:.0f} s"
+        elif status.trouble and state is State.CONSUMING:
+            state, detail = State.CONNECTING, status.trouble
+        is_live = silent_secs < self.settings.max_handler_secs
+        return Health(is_live, is_live and self.is_running, state is State.CONSUMING, state, detail)
+
+    def kv_store(self, name: str, *, stale: bool = False) -> ReadOnlyKeyValueStore[Any, Any]:
+        """What is committed on this instance's partitions, for any thread. A handle stays good.
+
+        With `stale`, standby and half-restored copies are read too, also during a rebalance.
+        """
+        return self._queries.store(name, "key-value", stale=stale)  # type: ignore[no-any-return]
+
+    def window_store(self, name: str, *, stale: bool = False) -> ReadOnlyWindowStore[Any, Any]:
+        return self._queries.store(name, "window", stale=stale)  # type: ignore[no-any-return]
+
+    def session_store(self, name: str, *, stale: bool = False) -> ReadOnlySessionStore[Any, Any]:
+        return self._queries.store(name, "session", stale=stale)  # type: ignore[no-any-return]
+
+    def remote_instances(self) -> list[Instance]:
+        """All running instances, this one included. It asks Kafka."""
+        return self._queries.instances()
+
+    def owner_of(self, store: str, key: object) -> Instance:
+        """The instance that has this key, which for a window or session is the plain key."""
+        return self._queries.owner(store, key)
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self.close()
+        if error_type is None:  # else it would hide the block's own error, and it is logged
+            self.join()
+
+    def _link(self, cleanup: ExitStack) -> Link:
+        instance_id = self._folder.open()
+        cleanup.callback(self._folder.close)
+        name = client_id(instance_id, self.settings.advertised_host, self.settings.advertised_port)
+        admin = Admin(self._clients, name)
+        cleanup.callback(admin.close)
+        return Link(
+            self.application_id,
+            instance_id,
+            name,
+            self.settings,
+            self._clients,
+            self._extensions,
+            admin,
+            self._topics,
+            self._folder,
+            self._status,
+        )
+
+    def _show(self) -> None:
+        port = self.settings.metrics_port
+        if port or self._registry is not None:
+            from nakadipy.monitoring.outlets import show  # the Prometheus library is slow to load
+
+            self._on_show = show(
+                _Shown(self.application_id, self.metrics, self.health),
+                (self.settings.metrics_host, port) if port else None,
+                self._registry,
+            )
+
+    def _work(self, loop: Loop, cleanup: ExitStack) -> None:
+        log = structlog.get_logger("nakadipy")
+        try:
+            with cleanup:
+                loop.run()
+        except BaseException as error:
+            self._error = error
+            log.error(
+                "application failed",
+                error=str(error),
+                kind=type(error).__name__,
+                **traceback_field(error.__cause__ or error),
+            )
+            self._tell(error)
+        finally:
+            if self._error is None or self._status.stop.is_set():  # else probes should see it
+                self._on_show.close()
+            self._status.move_to(AppState.NOT_RUNNING if self._error is None else AppState.ERROR)
+            self._ended.set()
+            self._news.put(None)
+
+    def _tell(self, error: BaseException) -> None:
+        try:
+            if self._on_exception is not None:
+                self._on_exception(error, threading.current_thread())
+        except Exception as second:
+            structlog.get_logger("nakadipy").error("on_exception failed", error=repr(second))

@@ -1,0 +1,1 @@
+"""Runs a plan on Kafka, as one of any number of instances."""

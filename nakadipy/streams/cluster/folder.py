@@ -1,0 +1,91 @@
+"""An application's state folder: `instance.json`, and `stores/<store>/<partition>`."""
+
+import shutil
+import time
+import uuid
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import filelock
+import msgspec
+
+from nakadipy.streams.errors import StateError
+from nakadipy.streams.state.task_state import remove_whole
+
+_FORMAT = 1
+_UNUSED_SECS = 600
+
+
+class _Instance(msgspec.Struct):
+    format: int
+    id: str = ""
+
+
+class StateFolder:
+    def __init__(self, state_dir: Path, application_id: str) -> None:
+        self.path = state_dir.expanduser().absolute() / application_id
+        self.stores = self.path / "stores"
+        self._lock = filelock.FileLock(self.path / "lock", thread_local=False)
+        self._unused_since: dict[Path, float] = {}
+
+    def open(self) -> str:
+        """Locks it, and gives the id that this instance keeps for as long as the folder lives."""
+        with self._locking():
+            described = self.path / "instance.json"
+            if not described.exists():
+                unfinished = described.with_suffix(".new")
+                unfinished.write_bytes(msgspec.json.encode(_Instance(_FORMAT, uuid.uuid4().hex)))
+                unfinished.replace(described)
+            return _read_id(described)
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def clear(self) -> None:
+        if self.path.exists():
+            with self._locking():
+                if self.stores.exists():
+                    shutil.rmtree(self.stores)
+                (self.path / "instance.json").unlink(missing_ok=True)
+            self.close()
+
+    def drop_unused(self, restorable: Collection[str], in_use: Collection[tuple[str, int]]) -> None:
+        """A copy that has gone to another instance is kept for a while, in case it comes back."""
+        now, held = time.monotonic(), {self.stores / name / str(number) for name, number in in_use}
+        copies = (copy for name in restorable for copy in (self.stores / name).glob("*"))
+        self._unused_since = {c: self._unused_since.get(c, now) for c in copies if c not in held}
+        for copy, since in self._unused_since.items():
+            if now - since >= _UNUSED_SECS:
+                remove_whole(copy)
+
+    @contextmanager
+    def _locking(self) -> Iterator[None]:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise StateError(
+                f"another instance is using {self.path}; give each its own NAKADION_STATE_DIR"
+            ) from None
+        except OSError as error:
+            raise self._unusable(error) from None
+        try:
+            yield
+        except BaseException as error:
+            self.close()
+            raise self._unusable(error) if isinstance(error, OSError) else error from None
+
+    def _unusable(self, error: OSError) -> StateError:
+        return StateError(f"cannot use {self.path}: {error.strerror}. Change NAKADION_STATE_DIR")
+
+
+def _read_id(described: Path) -> str:
+    with suppress(msgspec.DecodeError):
+        instance = msgspec.json.decode(described.read_bytes(), type=_Instance)
+        if instance.format == _FORMAT and instance.id.isalnum():
+            return instance.id
+    raise StateError(
+        f"{described.parent} is not a state folder of format {_FORMAT}. If a later nakadipy wrote "
+        "it, upgrade; otherwise delete it, and its stores are restored from their changelogs"
+    )

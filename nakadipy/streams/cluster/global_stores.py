@@ -1,0 +1,110 @@
+"""Keeps the global stores, which follow all partitions of their topics."""
+
+from contextlib import ExitStack
+
+import msgspec
+
+from nakadipy.health import State
+from nakadipy.kafka.messages import Message, Place
+from nakadipy.kafka.readers import LogReader
+from nakadipy.streams.cluster.link import Link
+from nakadipy.streams.errors import StateError
+from nakadipy.streams.runtime.plan import Subtopology
+from nakadipy.streams.runtime.task import Surroundings, Task
+from nakadipy.streams.state.task_state import TaskState
+
+_SLICE_RECORDS = 2000
+_WAIT_SECS = 0.1
+
+
+class _Notes(msgspec.Struct):
+    topic_id: str
+    offsets: list[int]
+
+
+class GlobalStores:
+    """Each keeps its offsets in its own backend, and saves them in one write with its entries."""
+
+    def __init__(self, link: Link, around: Surroundings, cleanup: ExitStack) -> None:
+        self.states: list[TaskState] = []
+        self._link = link
+        self._offsets: dict[Place, int] = {}
+        self._tasks: dict[str, list[tuple[Task, dict[Place, int]]]] = {}
+        self._reader: LogReader | None = None
+        for part in link.topics.plan.global_stores:
+            self._open(part, around, cleanup)
+        if self._tasks:
+            self._reader = LogReader(link.clients, f"{link.application_id}-global")
+            cleanup.callback(self._reader.close)
+            self._reader.assign(self._offsets)
+
+    def load(self) -> None:
+        """Up to the topics' ends as of now."""
+        ends = self._link.patiently(lambda: self._link.admin.ends(self._offsets))
+        status = self._link.status
+        while not status.stop.is_set() and (
+            behind := sum(max(0, end - self._offsets[place]) for place, end in ends.items())
+        ):
+            status.restore_remaining = behind
+            if self.step(_WAIT_SECS):
+                status.doing(State.RESTORING, f"{behind:,} offsets of global stores to go")
+            else:
+                status.waiting(State.RESTORING, f"{behind:,} offsets of global stores to go")
+
+    def step(self, wait_secs: float = 0) -> bool:
+        if self._reader is None:
+            return False
+        items = self._reader.read(_SLICE_RECORDS, wait_secs)
+        if self._reader.vanished:
+            raise StateError(
+                f"{min(self._reader.vanished)[0]!r} was deleted or truncated beneath its global "
+                "store; a restart loads it afresh"
+            )
+        for item in items:
+            place, is_record = (item.topic, item.partition), isinstance(item, Message)
+            self._offsets[place] = item.offset + is_record
+            for task, own in self._tasks[item.topic]:
+                # Two stores of one topic may stand at different offsets.
+                if isinstance(item, Message) and item.offset >= own[place]:
+                    task.inputs[item.topic].queue.append(item)
+                own[place] = max(own[place], self._offsets[place])
+        for topic, readers in self._tasks.items():
+            for task, own in readers:
+                self._apply(task, _Notes(self._link.topics.found[topic].id, list(own.values())))
+        return bool(items)
+
+    def _apply(self, task: Task, notes: _Notes) -> None:
+        while chosen := task.next_input():
+            task.process(chosen)
+        task.tick()
+        if task.needs_commit:
+            task.state.set_note(
+                next(iter(task.state.specs)), "source", msgspec.json.encode(notes).decode()
+            )
+            task.flush()
+
+    def _open(self, part: Subtopology, around: Surroundings, cleanup: ExitStack) -> None:
+        link, (topic,), (spec,) = self._link, part.sources, part.stores
+        state = TaskState(part.stores, 0, link.folders)
+        cleanup.callback(state.close)
+        info = link.topics.found[topic]
+        places = [(topic, partition) for partition in range(info.partitions)]
+        starts, ends = link.patiently(lambda: (link.admin.starts(places), link.admin.ends(places)))
+        own = {place: starts[place] for place in places}
+        if text := state.note(spec.name, "source"):
+            notes = msgspec.json.decode(text, type=_Notes)
+            saved = dict(zip(places, notes.offsets, strict=False))
+            if notes.topic_id == info.id and all(
+                starts[p] <= at <= ends[p] for p, at in saved.items()
+            ):
+                own |= saved
+            else:
+                state.wipe(spec.name)
+        task = Task(part, 0, state, around)
+        task.inputs[topic].caught_up = True
+        around.global_stores.update(state.stores)
+        cleanup.callback(task.close)
+        task.start()
+        self.states.append(state)
+        self._tasks.setdefault(topic, []).append((task, own))
+        self._offsets |= {place: min(at, self._offsets.get(place, at)) for place, at in own.items()}

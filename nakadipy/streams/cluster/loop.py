@@ -1,0 +1,272 @@
+"""The processing thread: read, restore, process and commit, in turns."""
+
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+
+import structlog
+
+from nakadipy.health import AppState, State
+from nakadipy.kafka.errors import KafkaUnavailableError, TopicError, TransactionLostError
+from nakadipy.kafka.messages import End, Message, Place
+from nakadipy.kafka.readers import Committed, GroupReader
+from nakadipy.streams.cluster.global_stores import GlobalStores
+from nakadipy.streams.cluster.keeper import Keeper
+from nakadipy.streams.cluster.link import Link
+from nakadipy.streams.cluster.outlet import KafkaOutlet
+from nakadipy.streams.cluster.status import Stopped
+from nakadipy.streams.cluster.tasks import Tasks
+from nakadipy.streams.runtime.task import Surroundings
+
+_READ_RECORDS = 2000
+_WAIT_SECS = 0.05
+_TURN_SECS = 0.1
+_SURVEY_SECS = 0.5
+_MOST_QUEUED_BYTES = 8 * 1024 * 1024
+_BYTES_PER_MESSAGE = 300
+_MOST_UNSAVED_ENTRIES = 200_000
+
+
+class Loop:
+    """Making one checks the clients' settings. `run` returns after a stop, or raises."""
+
+    def __init__(self, link: Link, cleanup: ExitStack) -> None:
+        self._link = link
+        self._status = link.status
+        self._cleanup = cleanup
+        self._outlet = KafkaOutlet(link)
+        cleanup.callback(lambda: self._outlet.writer.close())
+        self._around = Surroundings(
+            link.topics.plan, self._outlet, _wall_clock_ms, dropped=link.status.dropped
+        )
+        self.tasks = Tasks(link, self._around)
+        cleanup.callback(self.tasks.close)
+        self.global_stores: GlobalStores | None = None
+        self._reader = GroupReader(link.clients, link.client_id, link.application_id)
+        cleanup.callback(self._leave_group)
+        self._paused: set[Place] = set()
+        self._has_backlog = self._is_restoring = False
+        self._commit_at = self._survey_at = 0.0
+        self._turns = 0
+
+    def run(self) -> None:
+        link = self._link
+        with suppress(Stopped):
+            link.patiently(lambda: link.topics.prepare(link.admin))
+            self._keeper = Keeper(link)
+            self._cleanup.callback(self._keeper.close)
+            self._outlet.writer.start()
+            self.global_stores = GlobalStores(link, self._around, self._cleanup)
+            self.global_stores.load()
+            self._join_group()
+            while not self._status.stop.is_set():
+                self._turn_or_recover()
+        if self._has_uncommitted_work:
+            try:
+                self._commit()
+            except Stopped as stopped:
+                raise TransactionLostError(f"the last commit was given up: {stopped}") from None
+
+    def _turn_or_recover(self) -> None:
+        try:
+            self._turn()
+        except KafkaUnavailableError as error:
+            self._status.waiting(State.CONNECTING, self._link.explained(error))
+        except TransactionLostError as error:
+            # A new member reads the committed offsets afresh, and learns what it still owns.
+            self._give_up(str(error))
+            self._leave_group()
+            self._reader = GroupReader(
+                self._link.clients, self._link.client_id, self._link.application_id
+            )
+            self._join_group()
+        except Stopped as stopped:
+            if self._has_uncommitted_work:  # a commit was cut short, and cannot be taken up again
+                raise TransactionLostError(f"the last commit was given up: {stopped}") from None
+            raise
+
+    def _turn(self) -> None:
+        assert self.global_stores is not None
+        # One record keeps the membership alive while there is work left from the last turn.
+        is_busy = self._has_backlog or self._is_restoring
+        self._deliver(
+            self._reader.read(
+                1 if self._has_backlog else _READ_RECORDS, 0 if is_busy else _WAIT_SECS
+            )
+        )
+        self._is_restoring = self.global_stores.step()
+        self._is_restoring |= self.tasks.advance(self._reader, self._keeper.standbys, 0)
+        self._process()
+        self._regulate_inputs()
+        self._outlet.writer.serve_reports()
+        if self._has_uncommitted_work and self._is_commit_due:
+            self._commit()
+        self._report()
+
+    def _deliver(self, items: Iterable[Message | End]) -> None:
+        inputs, intercept = self.tasks.inputs, self._link.extensions.on_consume
+        for item in items:
+            if (source := inputs.get((item.topic, item.partition))) is None:
+                if type(item) is Message:  # going on would skip it
+                    raise TransactionLostError(f"{item.topic} was read before its task could start")
+            elif isinstance(item, Message):
+                source.queue.append(item if intercept is None else intercept(item))
+                source.caught_up = False
+            else:
+                source.reached_end(item.offset)
+        if self._reader.vanished:
+            self._check_sources()
+
+    def _process(self) -> None:
+        tasks, clock = list(self.tasks.running.values()), time.monotonic
+        deadline = clock() + min(_TURN_SECS, self._link.settings.commit_interval_ms / 1000)
+        self._turns += 1
+        self._has_backlog, processed = False, 0
+        for number in range(len(tasks)):
+            task = tasks[(number + self._turns) % len(tasks)]  # each in turn goes first
+            while not self._has_backlog and (chosen := task.next_input()):
+                task.process(chosen)
+                processed += 1
+                self._has_backlog = clock() >= deadline
+            task.tick()
+        self._status.counts["processed"] += processed
+
+    def _regulate_inputs(self) -> None:
+        """An input piles up only while its task waits for another one."""
+        for place, source in self.tasks.inputs.items():
+            queue = source.queue
+            size = len(queue) * (len(queue[-1].value or b"") + _BYTES_PER_MESSAGE) if queue else 0
+            if size > _MOST_QUEUED_BYTES and place not in self._paused:
+                self._paused.add(place)
+                self._reader.pause([place])
+            elif size < _MOST_QUEUED_BYTES // 2 and place in self._paused:
+                self._paused.remove(place)
+                self._reader.resume([place])
+
+    @property
+    def _has_uncommitted_work(self) -> bool:
+        return self._outlet.writer.has_written or any(
+            t.needs_commit for t in self.tasks.running.values()
+        )
+
+    @property
+    def _is_commit_due(self) -> bool:
+        unsaved = sum(task.state.unsaved_entries for task in self.tasks.running.values())
+        return time.monotonic() >= self._commit_at or unsaved > _MOST_UNSAVED_ENTRIES
+
+    def _commit(self) -> None:
+        """Offsets go into every transaction, because only they let the group fence a zombie."""
+        began, topics = time.monotonic(), self._link.topics
+        due = {key: task for key, task in self.tasks.running.items() if task.needs_commit}
+        offsets: dict[Place, Committed] = {}
+        for key, task in due.items():
+            task.flush()
+            progress, places = task.progress(), self.tasks.places_of(key)
+            offsets |= {
+                places[topic]: Committed(at, progress) for topic, at in task.positions().items()
+            }
+        ends = self._outlet.writer.commit(offsets, self._reader)
+        for (_, partition), task in due.items():
+            logged = {
+                s.changelog_topic: (topics.in_kafka(s.changelog_topic), partition)
+                for s in task.state.logged
+            }
+            task.state.save_logged(
+                {topic: ends[place] for topic, place in logged.items() if place in ends}
+            )
+        self._keeper.note_commit({place: committed.offset for place, committed in offsets.items()})
+        self._status.counts["commits"] += 1
+        self._status.commit_time.record(time.monotonic() - began)
+        self._commit_at = time.monotonic() + self._link.settings.commit_interval_ms / 1000
+
+    def _join_group(self) -> None:
+        if self.tasks.topics:
+            self._reader.join(self.tasks.topics, self._on_assigned, self._on_revoked, self._on_lost)
+        else:
+            self.tasks.assign([])
+
+    def _leave_group(self) -> None:
+        self._release()  # first, so that the revocation finds nothing to commit
+        self._reader.close()
+
+    def _on_assigned(self, places: list[Place]) -> None:
+        self._status.counts["rebalances"] += 1
+        self._keeper.note_rebalance()
+        self.tasks.assign(places)
+
+    def _on_revoked(self) -> None:
+        if self.tasks.assigned is None:
+            return
+        self._status.move_to(AppState.REBALANCING)
+        try:
+            if self._has_uncommitted_work:
+                self._commit()
+        except TransactionLostError as error:
+            self._give_up(str(error))
+        finally:
+            self._release()
+
+    def _on_lost(self) -> None:
+        if self.tasks.assigned is not None:
+            self._give_up("the group has gone on without this instance")
+
+    def _give_up(self, reason: str) -> None:
+        self._status.move_to(AppState.REBALANCING)
+        self._status.counts["lost_commits"] += 1
+        structlog.get_logger("nakadipy").warning("going back to the last commit", reason=reason)
+        self._release()
+        self._outlet.start_over()
+
+    def _release(self) -> None:
+        self._paused.clear()
+        self._status.active_tasks, self._status.lag = (), {}
+        self.tasks.release()
+
+    def _check_sources(self) -> None:
+        names = {topic for topic, _ in self._reader.vanished}
+        self._reader.vanished.clear()
+        with suppress(KafkaUnavailableError):
+            if gone := names - self._link.admin.topics(names).keys():
+                raise TopicError(f"topic {min(gone)!r} was deleted while it was being read")
+
+    def _report(self) -> None:
+        status, tasks = self._status, self.tasks
+        is_running = tasks.are_all_running
+        if time.monotonic() >= self._survey_at or is_running != (status.state is AppState.RUNNING):
+            self._survey_at = time.monotonic() + _SURVEY_SECS
+            self._survey()
+        if is_running:
+            status.doing(State.CONSUMING)
+            status.move_to(AppState.RUNNING)
+        elif tasks.assigned is None:
+            status.waiting(State.WAITING_FOR_PARTITIONS, "the group is dealing out the partitions")
+        else:
+            progress = status.doing if self._is_restoring else status.waiting
+            progress(State.RESTORING, f"{tasks.restorer.remaining:,} changelog offsets to go")
+
+    def _survey(self) -> None:
+        status, tasks = self._status, self.tasks
+        status.active_tasks = tuple(task.id for _, task in sorted(tasks.running.items()))
+        standbys = () if tasks.assigned is None else tasks.states.keys() - tasks.assigned
+        status.standby_tasks = tuple(
+            f"{number}_{partition}" for number, partition in sorted(standbys)
+        )
+        status.restore_remaining = 0 if tasks.are_all_running else tasks.restorer.remaining
+        ends = {place: self._reader.known_end(place) for place in tasks.inputs}
+        status.lag = {
+            place: max(0, end - (tasks.inputs[place].position or 0))
+            for place, end in ends.items()
+            if end is not None
+        }
+        if tasks.are_all_running:
+            restorable = [
+                spec.name
+                for spec in self._link.topics.plan.stores.values()
+                if spec.changelog is not None
+            ]
+            in_use = [(name, key[1]) for key, state in tasks.states.items() for name in state.specs]
+            self._link.folder.drop_unused(restorable, in_use)
+
+
+def _wall_clock_ms() -> int:
+    return time.time_ns() // 1_000_000

@@ -1,0 +1,80 @@
+"""Takes what tasks write to Kafka."""
+
+import socket
+from collections.abc import Mapping
+
+from nakadipy.health import State
+from nakadipy.kafka.messages import Headers, Message
+from nakadipy.kafka.writer import Writer
+from nakadipy.streams.cluster.link import Link
+from nakadipy.streams.runtime.outlet import partition_of
+
+
+class KafkaOutlet:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._names: dict[str, str] = {}
+        self._is_plain = not (link.extensions.partition or link.extensions.on_produce)
+        self.writer = self._new_writer()
+
+    def start_over(self) -> None:
+        """With a new producer, whose start settles whatever the last one left open."""
+        self.writer.close()
+        self.writer = self._new_writer()
+        self.writer.start()
+
+    def partition_count(self, topic: str) -> int:
+        return self._link.topics.found[self._name_of(topic)].partitions
+
+    def partition_for(self, topic: str, key: bytes) -> int:
+        choose, count = self._link.extensions.partition, self.partition_count(topic)
+        return choose(self._name_of(topic), key, count) if choose else partition_of(key, count)
+
+    def send(
+        self,
+        topic: str,
+        partition: int | None,
+        key: bytes | None,
+        value: bytes | None,
+        timestamp_ms: int,
+        headers: Headers,
+    ) -> None:
+        name = self._names.get(topic) or self._name_of(topic)
+        if not self._is_plain:
+            if intercept := self._link.extensions.on_produce:
+                known = -1 if partition is None else partition
+                seen = intercept(Message(key, value, timestamp_ms, headers, name, known, -1))
+                key, value, timestamp_ms, headers = (
+                    seen.key,
+                    seen.value,
+                    seen.timestamp_ms,
+                    seen.headers,
+                )
+            if partition is None and key is not None:
+                partition = self.partition_for(topic, key)
+        self.writer.send(name, partition, key, value, timestamp_ms, headers)
+
+    def send_changes(
+        self, topic: str, partition: int, changes: Mapping[bytes, bytes | None], timestamp_ms: int
+    ) -> None:
+        self.writer.send_all((self._name_of(topic), partition), changes, timestamp_ms)
+
+    def _name_of(self, topic: str) -> str:
+        link = self._link
+        if (name := link.topics.in_kafka(topic)) not in link.topics.found:  # a computed one
+            link.patiently(lambda: link.topics.prepare_output(link.admin, name))
+        self._names[topic] = name
+        return name
+
+    def _new_writer(self) -> Writer:
+        link = self._link
+        # The same after a restart, which then ends the open transaction without waiting for its
+        # timeout. With the host's name, so that a copied folder does not make two fence each other.
+        name = f"{link.application_id}-{link.instance_id}-{socket.gethostname()}"
+        return Writer(
+            link.clients,
+            link.client_id,
+            name if link.settings.is_exactly_once else None,
+            lambda reason: link.status.waiting(State.COMMIT_FAILING, reason),
+            link.extensions.on_acknowledge,
+        )

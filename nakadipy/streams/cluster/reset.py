@@ -1,0 +1,33 @@
+"""Makes an application start from nothing."""
+
+from contextlib import closing
+
+from nakadipy.kafka.admin import Admin
+from nakadipy.kafka.clients import Clients
+from nakadipy.kafka.errors import KafkaError
+from nakadipy.settings.kafka import StreamsAppSettings
+from nakadipy.streams.cluster.folder import StateFolder
+from nakadipy.streams.cluster.topics import Topics
+from nakadipy.streams.runtime.plan import Plan
+
+
+def reset(
+    application_id: str, plan: Plan, settings: StreamsAppSettings, *, dry_run: bool = False
+) -> list[str]:
+    """Delete its offsets, its internal topics and its local stores. Returns those topics.
+
+    Other instances find their copies outdated when they next start. Output topics stay as they are.
+    """
+    with closing(Admin(Clients(settings), f"{application_id}-reset")) as admin:
+        if members := admin.members(application_id):
+            raise KafkaError(
+                f"{application_id!r} has {len(members)} running instances; stop them first. One "
+                "that has crashed counts until its session times out"
+            )
+        topics = sorted(admin.topics(Topics(application_id, plan, {}).internal.values()))
+        if not dry_run:
+            StateFolder(settings.state_dir, application_id).clear()
+            # Kafka refuses this if an instance has joined meanwhile, so it comes before the topics.
+            admin.delete_group(application_id)
+            admin.delete(topics)
+        return topics

@@ -1,0 +1,141 @@
+"""The application's topics: their names in Kafka, and what the internal ones must be like."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import structlog
+
+from nakadipy.kafka.admin import Admin, TopicInfo
+from nakadipy.kafka.errors import KafkaUnavailableError, TopicError
+from nakadipy.streams.checks import checked_name
+from nakadipy.streams.records import LAST_TIME
+from nakadipy.streams.runtime.plan import Plan
+from nakadipy.streams.state.specs import StoreSpec
+
+_DAY_MS = 24 * 60 * 60 * 1000
+_ANY_INTERNAL = {
+    "message.timestamp.type": "CreateTime",
+    "message.timestamp.before.max.ms": str(LAST_TIME),
+    "message.timestamp.after.max.ms": str(LAST_TIME),
+    "retention.bytes": "-1",
+}
+# Kafka would go by the records' own timestamps. They are purged once processed instead.
+_REPARTITION = {"cleanup.policy": "delete", "retention.ms": "-1"}
+_SMALL_SEGMENTS = {"segment.bytes": str(50 * 1024 * 1024)}
+
+
+@dataclass(frozen=True)
+class _Internal:
+    partitions: int
+    config: Mapping[str, str]
+    store: StoreSpec | None = None
+
+
+class Topics:
+    def __init__(self, application_id: str, plan: Plan, app_wide: Mapping[str, str]) -> None:
+        self.plan = plan
+        self.task_counts: dict[int, int] = {}
+        self.found: dict[str, TopicInfo] = {}
+        self.configs: dict[str, dict[str, str]] = {}
+        self._app_wide = app_wide
+        logged = (
+            spec.changelog_topic for spec in plan.stores.values() if spec.changelog is not None
+        )
+        self.internal = {
+            name: checked_name(f"{application_id}-{name}", "an internal topic")
+            for name in (*plan.internal_topics, *logged)
+        }
+
+    def in_kafka(self, name: str) -> str:
+        return self.internal.get(name, name)
+
+    def count_tasks(self, admin: Admin) -> None:
+        inputs = admin.topics(self.plan.input_topics)
+        if missing := [topic for topic in self.plan.input_topics if topic not in inputs]:
+            raise TopicError(
+                f"the topology reads {', '.join(map(repr, missing))}, which Kafka does not have. "
+                "Create it, or check its name and NAKADION_KAFKA_BOOTSTRAP_SERVERS"
+            )
+        self.task_counts = self.plan.task_counts({t: it.partitions for t, it in inputs.items()})
+        self.found |= inputs
+
+    def prepare(self, admin: Admin) -> None:
+        """Make the topics that are missing, and check the internal ones."""
+        self.count_tasks(admin)
+        wanted = dict(self._wanted())
+        existing = admin.topics(wanted)
+        for name, topic in wanted.items():
+            if name not in existing:
+                _check_config(name, topic.config, topic.store)
+                admin.create(name, topic.partitions, topic.config)
+                structlog.get_logger("nakadipy").info("topic created", topic=name)
+        existing = admin.topics(wanted)
+        if len(existing) < len(wanted):
+            raise KafkaUnavailableError("Kafka does not show the new internal topics yet")
+        self.configs = admin.configs(wanted)
+        for name, topic in wanted.items():
+            _check_partitions(name, existing[name].partitions, topic.partitions)
+            _check_config(name, self.configs[name], topic.store)
+        self.found |= existing
+        sinks = (sink.topic for part in self.plan.subtopologies for sink in part.sinks)
+        for output in (*sinks, *self.plan.policies.dead_letter_topics):
+            if isinstance(output, str) and output not in self.internal:
+                self.prepare_output(admin, output)
+
+    def prepare_output(self, admin: Admin, name: str) -> None:
+        if name not in (found := admin.topics([name])):
+            admin.create(name, None, self._app_wide)
+            structlog.get_logger("nakadipy").info("topic created", topic=name)
+            if name not in (found := admin.topics([name])):
+                raise KafkaUnavailableError(f"Kafka does not show the new topic {name!r} yet")
+        self.found |= found
+
+    def _wanted(self) -> Iterator[tuple[str, _Internal]]:
+        for part in self.plan.subtopologies:
+            count = self.task_counts[part.number]
+            for topic in part.sources.keys() & self.plan.internal_topics.keys():
+                config = {**_SMALL_SEGMENTS, **self._app_wide, **_ANY_INTERNAL, **_REPARTITION}
+                yield self.internal[topic], _Internal(count, config)
+            for spec in part.stores:
+                if spec.changelog is not None:
+                    config = {**self._app_wide, **_ANY_INTERNAL, **_policy(spec), **spec.changelog}
+                    yield self.internal[spec.changelog_topic], _Internal(count, config, spec)
+
+
+def expires(spec: StoreSpec) -> bool:
+    """Whether its changelog relies on Kafka to drop old entries."""
+    return spec.kind != "key-value" and spec.retention_ms is not None
+
+
+def _policy(spec: StoreSpec) -> dict[str, str]:
+    if not expires(spec):
+        return {"cleanup.policy": "compact"}
+    return {
+        "cleanup.policy": "compact,delete",
+        "retention.ms": str((spec.retention_ms or 0) + _DAY_MS),
+    }
+
+
+def _check_partitions(name: str, found: int, needed: int) -> None:
+    if found != needed:
+        raise TopicError(
+            f"internal topic {name!r} has {found} partitions, but its inputs call for {needed}. "
+            "Its keys would be on the wrong ones, so run `nakadipy streams reset`"
+        )
+
+
+def _check_config(name: str, config: Mapping[str, str], store: StoreSpec | None) -> None:
+    policy = {word.strip() for word in config["cleanup.policy"].split(",")}
+    retention_ms = int(config.get("retention.ms", -1)) if "delete" in policy else -1
+    needed_ms = store.retention_ms if store and expires(store) else None
+    faults = {
+        f"cleanup.policy={'compact' if store else 'delete'}": ("compact" in policy) != bool(store),
+        f"retention.ms={needed_ms or -1}{' or more' if needed_ms else ''}": (
+            0 <= retention_ms < (needed_ms or math.inf)
+        ),
+        "retention.bytes=-1": "delete" in policy and config["retention.bytes"] != "-1",
+        "message.timestamp.type=CreateTime": config["message.timestamp.type"] != "CreateTime",
+    }
+    if needs := [need for need, is_unmet in faults.items() if is_unmet]:
+        raise TopicError(f"internal topic {name!r} would lose records; give it {', '.join(needs)}")
