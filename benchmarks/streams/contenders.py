@@ -98,7 +98,7 @@ def quix(run: Run, meter: Meter) -> None:
         consumer_group=run.name,
         auto_offset_reset="earliest",
         processing_guarantee=run.guarantee.replace("_", "-"),
-        loglevel="WARNING",
+        loglevel="ERROR",
         consumer_extra_config=_NO_TELEMETRY,
         producer_extra_config=_NO_TELEMETRY,
     )

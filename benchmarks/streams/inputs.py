@@ -19,7 +19,7 @@ RESTORED = 2_000_000
 
 class Inputs:
     def __init__(self, address: str) -> None:
-        self._config = {"bootstrap.servers": address}
+        self._config = {"bootstrap.servers": address, "log_level": 0}
         self._admin = AdminClient(self._config)
 
     def create(self, topic: str, partitions: int = PARTITIONS, config: dict | None = None) -> str:

@@ -1,4 +1,6 @@
 import json
+import re
+import sys
 import threading
 
 import pytest
@@ -12,6 +14,7 @@ from nakadipy.streams import (
     StateError,
     StreamsBuilder,
 )
+from tests.support.command import ROOT
 from tests.support.streams import ms
 from tests.support.waiting import wait_until
 
@@ -223,3 +226,19 @@ def test_queries_see_only_what_is_committed_and_say_whether_to_retry(kafka, laun
         counts.get("a")
     assert not caught.value.retry
     assert json.dumps(list(launch(builder).kv_store("counts").all())) == '[["a", 1]]'
+
+
+def test_the_manuals_program_prints_its_count(kafka, command):
+    source = kafka.topic("text")
+    kafka.send(source, [(None, "to be")])
+    program = re.search(
+        r"```python\n(.*?)```", (ROOT / "docs" / "kafka.md").read_text(), re.DOTALL
+    )[1]
+    command.write(
+        "app.py", program.replace('"text"', repr(source)).replace("word-count", kafka.name)
+    )
+    process = command.run("app.py", program=sys.executable, kafka_bootstrap_servers=kafka.address)
+    assert (process.code, [line for line in process.out.splitlines() if "[" not in line]) == (
+        0,
+        ["1"],
+    )

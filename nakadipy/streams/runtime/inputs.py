@@ -28,16 +28,17 @@ class Input:
         self._failures = failures
         self._keys = Placed(source.key_serde, "key", f"topic {topic!r}")
         self._values = Placed(source.value_serde, "value", f"topic {topic!r}")
-        self._head: Record | None = None
+        self.ready: Record | None = None
+        """What `head` last found."""
         self._end = 0
 
     def head(self) -> Record | None:
         """The next record. Those that cannot be used are dealt with on the way to it."""
-        while self._head is None and self.queue:
-            self._head = self._read(self.queue[0])
-            if self._head is None:
+        while self.ready is None and self.queue:
+            self.ready = self._read(self.queue[0])
+            if self.ready is None:
                 self.pop()
-        return self._head
+        return self.ready
 
     def reached_end(self, offset: int) -> None:
         """The offsets between the last record and this one are markers, or were never committed."""
@@ -47,7 +48,7 @@ class Input:
 
     def pop(self) -> Message:
         message = self.queue.popleft()
-        self._head, self.position = None, message.offset + 1
+        self.ready, self.position = None, message.offset + 1
         if not self.queue and self._end > self.position:
             self.position = self._end
         return message

@@ -1,5 +1,6 @@
 """Where a task writes."""
 
+import functools
 import struct
 from collections.abc import Mapping
 from typing import Protocol
@@ -33,6 +34,7 @@ class Outlet(Protocol):
         """To a changelog."""
 
 
+@functools.lru_cache(maxsize=4096)
 def partition_of(key: bytes, partitions: int) -> int:
     """Where Java's producer puts the key: by its MurmurHash2, with Kafka's seed."""
     whole = len(key) & ~3

@@ -99,7 +99,7 @@ class Task:
         return chosen
 
     def process(self, chosen: Input) -> None:
-        record, time = chosen.head(), self.state.time
+        record, time = chosen.ready, self.state.time
         assert record is not None
         self._failures.message = chosen.pop()
         self.processed += 1

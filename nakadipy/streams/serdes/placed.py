@@ -7,7 +7,7 @@ import msgspec
 import pydantic
 
 from nakadipy.streams.errors import SerdeError
-from nakadipy.streams.serdes.plain import Serde, faults_of
+from nakadipy.streams.serdes.plain import Json, Serde, String, UnnamedJson, faults_of
 from nakadipy.text import printable
 
 _MAX_REASON_CHARS = 300
@@ -20,6 +20,10 @@ class Placed:
     def __init__(self, serde: Serde, role: str, place: str) -> None:
         self._serialize = serde.serialize
         self._deserialize = serde.deserialize
+        # The usual cases go straight to C, since each record passes here several times.
+        self._is_text = type(serde) is String
+        if type(serde) in (Json, UnnamedJson):
+            self._deserialize = serde.decode  # type: ignore[attr-defined]
         self._role = role
         self._place = place
 
@@ -27,6 +31,8 @@ class Placed:
         if value is None:
             return None
         try:
+            if self._is_text and type(value) is str:
+                return value.encode()
             data = self._serialize(value)
             if type(data) is not bytes:
                 raise TypeError(f"its serde returned a {type(data).__name__}, not bytes")
@@ -39,7 +45,9 @@ class Placed:
 
     def load(self, data: bytes | None) -> Any:
         try:
-            return None if data is None else self._deserialize(data)
+            if data is None:
+                return None
+            return data.decode() if self._is_text else self._deserialize(data)
         except Exception as error:
             raise SerdeError(
                 f"a {self._role} of {self._place} does not fit its {self._role}_serde: "

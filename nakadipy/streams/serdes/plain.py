@@ -75,7 +75,7 @@ class Json(Generic[T]):
             order="deterministic" if self.sort_keys or self.shape else None,
         ).encode
         try:
-            self._decode = _decoder(self.shape or Any)
+            self.decode = _decoder(self.shape or Any)
         except (TypeError, NameError, pydantic.PydanticUserError) as error:
             raise TopologyError(
                 f"{self.shape!r} cannot be read from JSON: {error}. Use a dataclass, msgspec "
@@ -94,7 +94,7 @@ class Json(Generic[T]):
         )
 
     def deserialize(self, data: bytes) -> T:
-        return self._decode(data)  # type: ignore[no-any-return]
+        return self.decode(data)  # type: ignore[no-any-return]
 
 
 class UnnamedJson(Json[Any]):
@@ -105,7 +105,7 @@ class UnnamedJson(Json[Any]):
             return self._encode(value)
         if type(value) not in (dict, list, tuple):
             raise TypeError("JSON would bring it back as another type")
-        if self._decode(data := self._encode(value)) != value:  # quicker than the search
+        if self.decode(data := self._encode(value)) != value:  # quicker than the search
             _refuse_foreign_parts(value)
         return data
 

@@ -1,7 +1,7 @@
 """A store's writes since the last commit, laid over its backend, which never sees them earlier."""
 
 import heapq
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from operator import itemgetter
 from typing import TypeAlias
 
@@ -36,6 +36,10 @@ class Journal:
                 self._order.remove(key)
             return
         self.pending[key] = value
+
+    def put_all(self, changes: Mapping[bytes, bytes | None]) -> None:
+        self.pending.update(changes)
+        self._order = None
 
     def scan(self, start: bytes, stop: bytes, reverse: bool = False) -> Entries:
         """`start <= key < stop`, as of now: the caller may write while it iterates."""

@@ -5,14 +5,16 @@ A changelog has only the data, from which a restore rebuilds the rest.
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import starmap
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from nakadipy.streams.errors import StateError
 from nakadipy.streams.records import LAST_TIME, NO_TIME
 from nakadipy.streams.state.journal import Journal
+
+Logged: TypeAlias = Sequence[tuple[bytes, bytes | None]]
 
 FORMAT = 1
 _STAMP = struct.Struct(">Bq")
@@ -33,10 +35,14 @@ def stamped(value: bytes | None, timestamp_ms: int) -> bytes | None:
 
 def unstamped(stored: bytes) -> tuple[bytes, int]:
     if len(stored) < _STAMP.size or stored[0] != FORMAT:
-        raise StateError(
-            f"an entry is not in state format {FORMAT}. If a later nakadipy wrote it, upgrade"
-        )
+        raise other_format()
     return stored[_STAMP.size :], _STAMP.unpack_from(stored)[1]
+
+
+def other_format() -> StateError:
+    return StateError(
+        f"an entry is not in state format {FORMAT}. If a later nakadipy wrote it, upgrade"
+    )
 
 
 def other_kind(name: str) -> StateError:
@@ -66,15 +72,23 @@ class Rows:
         if self._ttl_ms and stored and self._has_expired(stored):
             stored = None
         self._changes[key] = stored
-        self.restore(key, stored)
-
-    def restore(self, key: bytes, stored: bytes | None) -> None:
         if self._ttl_ms:
-            if earlier := self._journal.get(b"D" + key):
-                self._journal.put(_expiry_key(key, earlier), None)
-            if stored:
-                self._journal.put(_expiry_key(key, stored), b"")
+            self._index(key, stored)
         self._journal.put(b"D" + key, stored)
+
+    def restore(self, entries: Logged) -> None:
+        if not self._ttl_ms:
+            self._journal.put_all({b"D" + key: stored for key, stored in entries})
+            return
+        for key, stored in entries:
+            self._index(key, stored)
+            self._journal.put(b"D" + key, stored)
+
+    def _index(self, key: bytes, stored: bytes | None) -> None:
+        if earlier := self._journal.get(b"D" + key):
+            self._journal.put(_expiry_key(key, earlier), None)
+        if stored:
+            self._journal.put(_expiry_key(key, stored), b"")
 
     def scan(
         self, start: bytes, stop: bytes | None, reverse: bool
@@ -147,11 +161,12 @@ class Timeline:
     def keeps(self, time_ms: int) -> bool:
         return time_ms >= self._visible_from(0)
 
-    def restore(self, key: bytes, stored: bytes | None) -> None:
-        if len(key) < _TIME_AND_RANK.size:
-            raise other_kind(self._journal.name)
-        time_ms, rank = _TIME_AND_RANK.unpack(key[-_TIME_AND_RANK.size :])
-        self._apply(key[: -_TIME_AND_RANK.size], time_ms, rank, stored)
+    def restore(self, entries: Logged) -> None:
+        for key, stored in entries:
+            if len(key) < _TIME_AND_RANK.size:
+                raise other_kind(self._journal.name)
+            time_ms, rank = _TIME_AND_RANK.unpack(key[-_TIME_AND_RANK.size :])
+            self._apply(key[: -_TIME_AND_RANK.size], time_ms, rank, stored)
 
     def of_key(
         self, key: bytes, from_ms: int, to_ms: int, reverse: bool = False

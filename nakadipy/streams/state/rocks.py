@@ -50,8 +50,8 @@ class RocksBackend:
 
     def write(self, changes: Mapping[bytes, bytes | None]) -> None:
         batch = rocksdict.WriteBatch(raw_mode=True)
-        for key, value in changes.items():
-            if value is None:
+        for key in sorted(changes):  # RocksDB saves more by that than sorting costs
+            if (value := changes[key]) is None:
                 batch.delete(key)
             else:
                 batch.put(key, value)

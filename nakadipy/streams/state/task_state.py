@@ -12,7 +12,7 @@ from nakadipy.streams.errors import StateError, StreamsError
 from nakadipy.streams.state.backend import Backend, MemoryBackend
 from nakadipy.streams.state.committed import SharedBackend
 from nakadipy.streams.state.journal import Journal, backend_failure
-from nakadipy.streams.state.layouts import FORMAT, Rows, TaskTime, other_kind, unstamped
+from nakadipy.streams.state.layouts import FORMAT, Logged, Rows, TaskTime, other_format, other_kind
 from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.streams.state.stores import STORE_CLASSES, Store
 
@@ -75,10 +75,9 @@ class TaskState:
         """The first offset of its changelog that the store does not reflect."""
         return int(self.note(name, "offset") or 0)
 
-    def restore(self, name: str, entries: Iterable[tuple[bytes, bytes | None]], until: int) -> None:
-        layout, kind = self.stores[name].layout, _KINDS.index(_kind(self.specs[name]))
-        for key, logged in entries:
-            layout.restore(key, None if logged is None else _from_changelog(name, kind, logged))
+    def restore(self, name: str, entries: Logged, until: int) -> None:
+        layout = self.stores[name].layout
+        layout.restore(_from_changelog(self.specs[name], entries))
         layout.take_changes()
         self._save(name, until)
 
@@ -188,12 +187,15 @@ def _for_changelog(
     return {key: stored and first + stored[1:] for key, stored in changes.items()}
 
 
-def _from_changelog(name: str, kind: int, logged: bytes) -> bytes:
-    stored = logged and bytes([logged[0] & 0x0F]) + logged[1:]
-    unstamped(stored)  # an unknown format is refused now, not when its key comes up
-    if logged[0] >> 4 != kind:
-        raise other_kind(name)
-    return stored
+def _from_changelog(spec: StoreSpec, entries: Logged) -> Logged:
+    """An unknown format is refused now, not when its key comes up."""
+    kind, plain = _KINDS.index(_kind(spec)), bytes([FORMAT])
+    for first in {logged[:1] for _, logged in entries if logged is not None}:
+        if not first or first[0] & 0x0F != FORMAT:
+            raise other_format()
+        if first[0] >> 4 != kind:
+            raise other_kind(spec.name)
+    return [(key, logged and plain + logged[1:]) for key, logged in entries] if kind else entries
 
 
 def _check_format(spec: StoreSpec, journal: Journal) -> None:
