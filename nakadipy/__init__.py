@@ -85,7 +85,14 @@ if TYPE_CHECKING:
         Principal,
         Subscription,
     )
-    from nakadipy.settings import ConnectorSettings, Settings, StreamSettings, WorkerSettings
+    from nakadipy.settings import (
+        ConnectorSettings,
+        KafkaSettings,
+        Settings,
+        StreamsAppSettings,
+        StreamSettings,
+        WorkerSettings,
+    )
     from nakadipy.tokens import FileToken, FixedToken, ProvidesToken
     from nakadipy.worker.handler import Handler
 else:
@@ -144,6 +151,7 @@ __all__ = [
     "HttpConnector",
     "InvalidResponseError",
     "InvalidTokenError",
+    "KafkaSettings",
     "Lag",
     "LineTooLongError",
     "Metrics",
@@ -179,6 +187,7 @@ __all__ = [
     "StreamParameters",
     "StreamSettings",
     "StreamSilentError",
+    "StreamsAppSettings",
     "Subscription",
     "SubscriptionId",
     "Timings",

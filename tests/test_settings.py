@@ -12,8 +12,10 @@ from nakadipy import (
     Settings,
     SettingsError,
     StreamParameters,
+    StreamsAppSettings,
     WorkerSettings,
 )
+from nakadipy.settings.kafka import SCOPES
 from tests.support.command import ROOT
 from tests.support.handlers import Recorder
 from tests.support.scripted import SUBSCRIPTION
@@ -335,7 +337,8 @@ EXAMPLE = (ROOT / ".env.example").read_text()
 
 def test_the_example_lists_exactly_the_settings():
     listed = re.findall(r"^#?NAKADION_(\w+)=", EXAMPLE, re.MULTILINE)
-    assert sorted(name.lower() for name in listed) == sorted(Settings.model_fields)
+    known = {*Settings.model_fields, *StreamsAppSettings.model_fields} - set(SCOPES)
+    assert sorted(name.lower() for name in listed) == sorted(known)
 
 
 def test_the_example_configures_a_client_without_a_warning(logs):
@@ -345,13 +348,17 @@ def test_the_example_configures_a_client_without_a_warning(logs):
 
 
 def test_the_examples_commented_values_are_valid_and_show_the_defaults():
-    defaults = Settings(nakadi_host=HOST)
     found = re.findall(r"(.*)\n(?=#NAKADION_(\w+)=(.+))", EXAMPLE)
     assert len(found) > 20
     for comment, name, value in found:
         given = {name.lower(): value}
         if name.startswith("OAUTH_"):
             given = OAUTH | {"oauth_client_secret": None if "SECRET" in name else "s"} | given
-        shown = getattr(Settings(nakadi_host=HOST, **given), name.lower())
+        if name.startswith("ADVERTISED_"):
+            given = {"advertised_host": "host", "advertised_port": 1} | given
+        group, required = Settings, {"nakadi_host": HOST}
+        if name.lower() not in Settings.model_fields:
+            group, required = StreamsAppSettings, {"kafka_bootstrap_servers": "127.0.0.1:1"}
+        defaults, shown = group(**required), getattr(group(**required | given), name.lower())
         if "Example" not in comment:
             assert (name, shown or None) == (name, getattr(defaults, name.lower()) or None)

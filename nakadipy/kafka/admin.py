@@ -10,6 +10,7 @@ from confluent_kafka import KafkaError as Code
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec, ResourceType
 
 from nakadipy.kafka.clients import Clients
+from nakadipy.kafka.errors import KafkaUnavailableError
 from nakadipy.kafka.messages import Place
 
 _TIMEOUT_SECS = 3.0
@@ -34,7 +35,7 @@ class Member:
 class Admin:
     def __init__(self, clients: Clients, client_id: str) -> None:
         self._clients = clients
-        self._client: Any = clients.create(AdminClient, "admin", {"client.id": client_id})
+        self._open: Any = clients.create(AdminClient, "admin", {"client.id": client_id})
 
     def topics(self, names: Collection[str]) -> dict[str, TopicInfo]:
         """Those that exist."""
@@ -98,7 +99,13 @@ class Admin:
         self._results("delete group", asked, Code.GROUP_ID_NOT_FOUND)
 
     def close(self) -> None:
-        self._client = None  # it has no close(); its threads end when it is freed
+        self._open = None  # it has no close(); its threads end when it is freed
+
+    @property
+    def _client(self) -> Any:
+        if (client := self._open) is None:  # a query can come from another thread at any time
+            raise KafkaUnavailableError("the connection to Kafka has been closed")
+        return client
 
     def _offsets(self, places: Iterable[Place], which: Any) -> dict[Place, int]:
         if not (wanted := {TopicPartition(*place): which for place in places}):
@@ -112,7 +119,7 @@ class Admin:
     def _results(
         self, action: str, asked: Mapping[Any, Future[Any]], *harmless: int
     ) -> dict[Any, Any]:
-        results = {}
+        results, client = {}, self._client  # held, because freeing it would strand the futures
         try:
             for name, future in asked.items():
                 try:
@@ -121,7 +128,7 @@ class Admin:
                     if error.args[0].code() not in harmless:
                         raise self._clients.failure(f"{action} {name!r}", error.args[0]) from None
         finally:
-            self._client.poll(0)  # serves its log and its errors
+            client.poll(0)  # serves its log and its errors
         return results
 
 

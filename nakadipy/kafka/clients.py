@@ -1,7 +1,6 @@
 """Configures librdkafka's clients, and reads their complaints."""
 
 import logging
-import re
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar
@@ -37,7 +36,7 @@ _DEFAULTS: dict[Role, dict[str, str]] = {
 }
 # The guarantees rest on these. None stands for one that is set for each client, or must stay unset.
 _FIXED: dict[Role, dict[str, str | None]] = {
-    "admin": {"client.id": None, "allow.auto.create.topics": "false"},
+    "admin": {"client.id": None, "bootstrap.servers": None, "allow.auto.create.topics": "false"},
     "consumer": {
         "enable.auto.commit": "false",
         "enable.auto.offset.store": "false",
@@ -45,17 +44,23 @@ _FIXED: dict[Role, dict[str, str | None]] = {
         "isolation.level": "read_committed",
         "group.protocol": "classic",
         "partition.assignment.strategy": "range",
-        **dict.fromkeys(("auto.offset.reset", "group.id", "client.rack", "auto.commit.enable")),
+        **dict.fromkeys(("auto.offset.reset", "group.id", "client.rack")),
     },
     "producer": {
         "enable.idempotence": "true",
         "acks": "all",
         "partitioner": "murmur2_random",
-        **dict.fromkeys(
-            ("transactional.id", "request.required.acks", "delivery.report.only.error")
-        ),
+        **dict.fromkeys(("transactional.id", "delivery.report.only.error")),
     },
 }
+_ALIASES = {
+    "auto.commit.enable": "enable.auto.commit",
+    "compression.codec": "compression.type",
+    "metadata.broker.list": "bootstrap.servers",
+    "queue.buffering.max.ms": "linger.ms",
+    "request.required.acks": "acks",
+}
+_SAME_VALUES = {"-1": "all", "1": "true", "t": "true", "0": "false", "f": "false"}
 _FINAL_CODES = frozenset(
     getattr(Code, name)
     for name in [
@@ -94,11 +99,11 @@ class Clients:
         self.settings = settings
         self.refusal: str | None = None
         self.last_complaint: str | None = None
-        self._secrets = [
-            s for scope in SCOPES for s in getattr(settings, scope).secrets if len(s) > 2
-        ]
+        secrets = (s for scope in SCOPES for s in getattr(settings, scope).secrets if len(s) > 2)
+        # The longest first, or masking a user's name would expose the rest of a password with it.
+        self._secrets = sorted(secrets, key=len, reverse=True)
         self._logged_at: dict[str, float] = {}
-        if problems := _overrides(settings):
+        if problems := [*_overrides(settings), *_topic_problems(settings.kafka_topic)]:
             raise SettingsError(problems)
 
     def create(self, kind: Callable[[dict[str, Any]], T], role: Role, own: Mapping[str, Any]) -> T:
@@ -108,8 +113,10 @@ class Clients:
             "bootstrap.servers": self.settings.kafka_bootstrap_servers,
             "reconnect.backoff.max.ms": "2000",
             **_DEFAULTS[role],
-            **self.settings.kafka,
-            **narrow,
+            **{
+                _usual(name): value
+                for name, value in (*self.settings.kafka.items(), *narrow.items())
+            },
             **fixed,
             **own,
             "logger": self,
@@ -162,12 +169,29 @@ def is_final(error: Any) -> bool:
     return error.code() in _FINAL_CODES
 
 
+def _usual(name: str) -> str:
+    """Some properties have two names, and librdkafka takes a topic's with a prefix too."""
+    bare = name.removeprefix("topic.")
+    bare = _ALIASES.get(bare, bare)
+    is_ours = any(bare in _FIXED[role] or bare in _DEFAULTS[role] for role in _FIXED)
+    return bare if is_ours else name
+
+
+def _topic_problems(config: Mapping[str, str]) -> list[str]:
+    """The broker checks all the others."""
+    replicas = config.get("replication.factor", "-1")
+    if replicas == "-1" or (replicas.isdecimal() and 0 < int(replicas) < 2**15):
+        return []
+    return ["NAKADION_KAFKA_TOPIC_REPLICATION_FACTOR must be a whole number, 1 or more"]
+
+
 def _overrides(settings: KafkaSettings) -> list[str]:
     fixed = {name: value for role in _FIXED.values() for name, value in role.items()}
     return [
-        f"NAKADION_{scope.upper()}_{re.sub(r'[.]', '_', name).upper()} cannot be changed, "
-        f"because a guarantee rests on {name}; leave it out"
+        f"NAKADION_{scope.upper()}_{name.replace('.', '_').upper()} cannot be changed, "
+        f"because a guarantee rests on {usual}; leave it out"
         for scope in ("kafka", "kafka_consumer", "kafka_producer")
         for name, value in getattr(settings, scope).items()
-        if name in fixed and value != fixed[name]
+        if (usual := _usual(name)) in fixed
+        and _SAME_VALUES.get(value.lower(), value.lower()) != fixed[usual]
     ]

@@ -71,13 +71,18 @@ def _interceptor(choice: object) -> object:
     found = _resolved(choice, "INTERCEPTORS")
     if not any(hasattr(found, hook) for hook in _HOOKS):
         raise SettingsError([f"NAKADION_INTERCEPTORS: {choice!r} has none of {', '.join(_HOOKS)}"])
-    return found() if isinstance(found, type) else found
+    try:
+        return found() if isinstance(found, type) else found
+    except Exception as error:
+        raise SettingsError(
+            [f"NAKADION_INTERCEPTORS: creating {choice!r} with no arguments failed: {error!r}"]
+        ) from error
 
 
 def _resolved(choice: object, variable: str) -> Any:
     try:
         return pkgutil.resolve_name(choice) if isinstance(choice, str) else choice
-    except (ImportError, AttributeError, ValueError) as error:
+    except Exception as error:
         raise SettingsError(
             [f"NAKADION_{variable}: {printable(str(error))}; give an importable MODULE:NAME"]
         ) from None

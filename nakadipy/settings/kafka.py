@@ -14,10 +14,14 @@ from nakadipy.settings.variables import from_env_file, from_environment
 
 # The narrower scopes come first, because their variables also start as the widest's do.
 SCOPES = ("kafka_consumer", "kafka_producer", "kafka_topic", "kafka")
+TRANSACTION_TIMEOUT_MS = 30_000
 _HARMLESS = re.compile(
     r"(?!sasl|ssl).*\.(ms|bytes|kbytes|messages|size|type|codec|factor|replicas|policy|family)"
     r"|security\.protocol|sasl\.mechanisms?|ssl\.\w+\.location|client\.\w+|debug"
+    r"|enable\.[\w.]+|(request\.required\.)?acks|retries|isolation\.level|log_level"
 )
+# librdkafka's own, although their variables start as those of the topic scope do.
+_NOT_A_TOPICS = ("kafka_topic_metadata_", "kafka_topic_blacklist")
 
 
 class Properties(Mapping[str, str]):
@@ -94,6 +98,11 @@ class KafkaSettings(SettingsGroup):
 class StreamsAppSettings(KafkaSettings, MonitoringSettings):
     """Every setting of a `StreamsApp`."""
 
+    application_id: str | None = Field(
+        default=None,
+        pattern=r"^[A-Za-z0-9._-]{1,249}$",
+        description="a name of ASCII letters, digits, '.', '_' and '-'",
+    )
     state_dir: Path = Field(default=Path("nakadipy-state"), description="the path of a folder")
     commit_interval_ms: int = Field(
         default=100, ge=1, le=3_600_000, description="milliseconds, 1 or more"
@@ -102,7 +111,9 @@ class StreamsAppSettings(KafkaSettings, MonitoringSettings):
     advertised_host: str | None = Field(
         default=None, pattern=r"^[A-Za-z0-9_.:-]{1,253}$", description="a host's name or address"
     )
-    advertised_port: int | None = Field(default=None, ge=1, le=65535, description="a port number")
+    advertised_port: int | None = Field(
+        default=None, ge=1, le=65535, validate_default=True, description="a port number"
+    )
 
     @field_validator("advertised_port")
     @classmethod
@@ -111,6 +122,15 @@ class StreamsAppSettings(KafkaSettings, MonitoringSettings):
             raise ContradictionError("set both NAKADION_ADVERTISED_HOST and _PORT, or neither")
         return port
 
+    def _cautions(self) -> Iterator[str]:
+        given = {**self.kafka, **self.kafka_producer}
+        timeout = given.get("transaction.timeout.ms", str(TRANSACTION_TIMEOUT_MS))
+        if self.is_exactly_once and timeout.isdecimal() and self.commit_interval_ms >= int(timeout):
+            yield (
+                f"transactions time out after {timeout} ms, before their commit is due; lower "
+                "NAKADION_COMMIT_INTERVAL_MS, or raise NAKADION_KAFKA_TRANSACTION_TIMEOUT_MS"
+            )
+
 
 def _properties_in_variables() -> dict[str, dict[str, str]]:
     found: dict[str, dict[str, str]] = {scope: {} for scope in SCOPES}
@@ -118,6 +138,8 @@ def _properties_in_variables() -> dict[str, dict[str, str]]:
         scope = next((s for s in SCOPES if variable.setting.startswith(f"{s}_")), None)
         if scope is None or variable.setting in ("kafka_bootstrap_servers", *SCOPES):
             continue
+        if variable.setting.startswith(_NOT_A_TOPICS):
+            scope = "kafka"
         # Two underscores stand for one, which a few names have, such as log_level.
         name = variable.setting.removeprefix(f"{scope}_").replace("_", ".").replace("..", "_")
         found[scope][name] = variable.value
