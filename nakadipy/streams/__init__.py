@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from nakadipy.health import AppState
 from nakadipy.kafka.errors import KafkaError, TopicError
+from nakadipy.kafka.extra import require_extra
 from nakadipy.kafka.messages import Message
 from nakadipy.lazy import lazy_names
 from nakadipy.metrics import StreamsMetrics
@@ -48,7 +49,13 @@ if TYPE_CHECKING:
     from nakadipy.streams.app import StreamsApp
     from nakadipy.streams.cluster.placement import Instance
 else:  # these need the `kafka` extra, which a test of a topology does not
-    __getattr__, __dir__ = lazy_names(globals(), "app")
+    _lazily, __dir__ = lazy_names(globals(), "app")
+
+    def __getattr__(name):
+        if name in __all__:
+            require_extra()
+        return _lazily(name)
+
 
 __all__ = [
     "AppState",

@@ -77,6 +77,7 @@ class StreamsApp:
         if not isinstance(settings, KafkaSettings | None):
             raise SettingsError(["settings must be StreamsAppSettings(...) or KafkaSettings(...)"])
         self.application_id = checked_name(application_id, "an application")
+        self.topology = topology
         self.settings = (
             settings
             if isinstance(settings, StreamsAppSettings)

@@ -222,7 +222,8 @@ def test_a_bad_event_ends_the_run_at_its_line(run, bad, reason):
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [
-        ("topology", "needs --local FILE"),
+        ("topology", "NAKADION_KAFKA_BOOTSTRAP_SERVERS is not set"),
+        ("topology --key a", "need --local FILE"),
         ("topology --local none.jsonl", "cannot open none.jsonl"),
         ("topolgy --local -", "did you mean topology?"),
         ("Beat --local -", "name a Topology"),

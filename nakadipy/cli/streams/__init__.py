@@ -1,19 +1,36 @@
-"""Declares `streams describe` and `streams run`. Each imports its work only when it runs."""
+"""Declares `streams describe`, `run` and `reset`. Each imports its work only when it runs."""
 
 from typing import Annotated
 
 import typer
 
-from nakadipy.cli.options import FormatOption, LevelOption, LogFormat, LogLevel, examples
+from nakadipy.cli.options import (
+    DryRun,
+    FormatOption,
+    Json,
+    LevelOption,
+    LogFormat,
+    LogLevel,
+    Yes,
+    examples,
+    operating,
+)
 
-app = typer.Typer(help="Describe and run stream topologies.")
+app = typer.Typer(help="Describe, run and reset stream topologies.")
 
 TopologyArgument = Annotated[
     str,
     typer.Argument(
         metavar="MODULE:TOPOLOGY",
-        help="A Topology, a StreamsBuilder or a function that returns one, "
+        help="A Topology, a StreamsBuilder, a StreamsApp or a function that returns one, "
         "found from the current folder.",
+    ),
+]
+IdOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="Instances with the same name share the work. Instead of NAKADION_APPLICATION_ID.",
     ),
 ]
 
@@ -39,6 +56,7 @@ def describe(
 
 @app.command(
     epilog=examples(
+        "nakadipy streams run app:topology --application-id order-totals",
         "nakadipy streams run app:topology --local orders.jsonl --key customer.id",
         "nakadipy streams run app:topology --local orders=orders.jsonl --local shops=shops.json \\",
         "    --key orders=shop_id --key shops=id --close-windows",
@@ -46,6 +64,7 @@ def describe(
 )
 def run(
     target: TopologyArgument,
+    application_id: IdOption = None,
     local: Annotated[
         list[str] | None,
         typer.Option(
@@ -78,19 +97,50 @@ def run(
     log_format: FormatOption = LogFormat.AUTO,
     log_level: LevelOption = LogLevel.INFO,
 ) -> None:
-    """Run a topology over files, and print what it writes as JSON Lines."""
+    """Run a topology on Kafka, or with --local over files, printing what it writes."""
     from nakadipy.cli.logs import configure_logging
     from nakadipy.cli.streams.feeds import choose_feeds
     from nakadipy.cli.streams.local import run_local
     from nakadipy.cli.streams.target import load_topology, reporting_stream_errors
     from nakadipy.errors import SettingsError
+    from nakadipy.kafka.extra import require_extra
 
     configure_logging(log_format, log_level)
     with reporting_stream_errors():
-        if not local:
+        if local:
+            plan = load_topology(target).plan()
+            feeds = choose_feeds(plan, local, key or [], value or [])
+            run_local(plan, feeds, partitions=partitions, close_windows=close_windows)
+            return
+        if key or value or close_windows or partitions != 1:
             raise SettingsError(
-                ["streams run needs --local FILE; a topology cannot run on Kafka yet"]
+                ["--key, --value, --partitions and --close-windows need --local FILE"]
             )
-        plan = load_topology(target).plan()
-        feeds = choose_feeds(plan, local, key or [], value or [])
-        run_local(plan, feeds, partitions=partitions, close_windows=close_windows)
+        require_extra()
+        from nakadipy.cli.streams.on_kafka import load_app, run_app
+
+        run_app(load_app(target, application_id))
+
+
+@app.command(
+    epilog=examples("nakadipy streams reset app:topology --application-id order-totals --dry-run")
+)
+def reset(
+    target: TopologyArgument,
+    application_id: IdOption = None,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Delete an application's offsets and state, so that it starts from the beginning."""
+    from nakadipy.cli.consent import Consent
+    from nakadipy.cli.streams.target import reporting_stream_errors
+    from nakadipy.kafka.extra import require_extra
+
+    with operating():
+        with reporting_stream_errors():
+            require_extra()
+            from nakadipy.cli.streams.on_kafka import load_app, reset_app
+
+            application = load_app(target, application_id)
+        reset_app(application, Consent(yes, dry_run, as_json))

@@ -1,12 +1,13 @@
 """Loads the user's topology, and points to the user's own lines when it fails."""
 
 import inspect
+import sys
 import sysconfig
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn, TypeGuard
 
 import structlog
 import typer
@@ -16,8 +17,12 @@ from nakadipy.cli.loading import load
 from nakadipy.cli.options import BAD_USAGE, FAILURE
 from nakadipy.cli.output import say
 from nakadipy.errors import HandlerError, SettingsError
+from nakadipy.kafka.extra import MissingExtraError
 from nakadipy.streams import StreamsBuilder, StreamsError, Topology, TopologyError
 from nakadipy.tracebacks import traceback_field
+
+if TYPE_CHECKING:
+    from nakadipy.streams import StreamsApp
 
 _NOT_THE_USERS = (Path(__file__).parents[2], Path(sysconfig.get_path("stdlib")))
 
@@ -25,18 +30,32 @@ log = structlog.get_logger("nakadipy")
 
 
 def load_topology(target: str) -> Topology:
+    found = load_target(target)
+    return found if isinstance(found, Topology) else found.topology
+
+
+def load_target(target: str) -> "Topology | StreamsApp":
     found = load(target, "MODULE:TOPOLOGY, such as app:topology")
     verb = "is"
     if callable(found) and not isinstance(found, type):
         found, verb = _call(found, target), "returned"
     if isinstance(found, StreamsBuilder):
         return found.build()
-    if isinstance(found, Topology):
+    if isinstance(found, Topology) or _is_app(found):
         return found
     what = "None" if found is None else f"a {type(found).__name__}"
     raise SettingsError(
-        [f"{target} {verb} {what}; name a Topology, a StreamsBuilder or a function that gives one"]
+        [
+            f"{target} {verb} {what}; name a Topology, a StreamsBuilder, a StreamsApp "
+            "or a function that gives one"
+        ]
     )
+
+
+def _is_app(found: object) -> "TypeGuard[StreamsApp]":
+    """Without importing the class, which needs the `kafka` extra."""
+    module = sys.modules.get("nakadipy.streams.app")
+    return module is not None and isinstance(found, module.StreamsApp)
 
 
 def _call(function: Callable[..., object], target: str) -> object:
@@ -61,7 +80,11 @@ def reporting_stream_errors() -> Iterator[None]:
         except HandlerError as error:
             if isinstance(error.__cause__, TopologyError):
                 _refuse(error.__cause__)
+            if isinstance(error.__cause__, MissingExtraError):
+                raise SettingsError([str(error.__cause__)]) from None
             raise
+        except MissingExtraError as error:
+            raise SettingsError([str(error)]) from None
         except TopologyError as error:
             _refuse(error)
         except StreamsError as error:

@@ -4,7 +4,7 @@ from contextlib import closing
 
 from nakadipy.kafka.admin import Admin
 from nakadipy.kafka.clients import Clients
-from nakadipy.kafka.errors import KafkaError
+from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError
 from nakadipy.settings.kafka import StreamsAppSettings
 from nakadipy.streams.cluster.folder import StateFolder
 from nakadipy.streams.cluster.topics import Topics
@@ -18,10 +18,18 @@ def reset(
 
     Other instances find their copies outdated when they next start. Output topics stay as they are.
     """
-    with closing(Admin(Clients(settings), f"{application_id}-reset")) as admin:
-        if members := admin.members(application_id):
+    clients = Clients(settings)
+    with closing(Admin(clients, f"{application_id}-reset")) as admin:
+        try:
+            members = admin.members(application_id)
+        except KafkaUnavailableError as error:
+            cause = clients.refusal or clients.last_complaint or error
+            raise KafkaUnavailableError(
+                f"cannot reach Kafka at {settings.kafka_bootstrap_servers}: {cause}"
+            ) from None
+        if members:
             raise KafkaError(
-                f"{application_id!r} has {len(members)} running instances; stop them first. One "
+                f"{application_id!r} has running instances ({len(members)}); stop them first. One "
                 "that has crashed counts until its session times out"
             )
         topics = sorted(admin.topics(Topics(application_id, plan, {}).internal.values()))

@@ -1,0 +1,17 @@
+"""Says what to install, where an import would only say which module is missing."""
+
+import importlib.util
+
+_MODULES = ("confluent_kafka", "filelock", "rocksdict")
+
+
+class MissingExtraError(ImportError):
+    """nakadipy was installed without what it needs for Kafka."""
+
+
+def require_extra() -> None:
+    if missing := [name for name in _MODULES if importlib.util.find_spec(name) is None]:
+        raise MissingExtraError(
+            f"running on Kafka needs nakadipy's `kafka` extra, for {', '.join(missing)}: "
+            "in its checkout, pip install '.[kafka]'"
+        )
