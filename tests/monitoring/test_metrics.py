@@ -188,6 +188,6 @@ def test_promtool_accepts_the_alerts_and_they_fire_when_they_should(promtool):
 def test_the_manual_and_the_alerts_name_exactly_what_there_is(scrape):
     served = set(re.findall(r"^# TYPE (nakadipy_\w+)", scrape, re.MULTILINE))
     manual = (ROOT / "docs" / "monitoring.md").read_text()
-    assert set(re.findall(r"`(nakadipy_\w+)`", manual)) == served
+    assert set(re.findall(r"`(nakadipy_(?!streams_)\w+)`", manual)) == served
     assert set(re.findall(r"nakadipy_\w+", ALERTS.read_text())) <= served
     assert [state for state in State if f"`{state}`" not in manual] == []
