@@ -75,7 +75,7 @@ class Keeper:
 
     def _look_at_group(self) -> None:
         link = self._link
-        members = link.admin.members(link.application_id)
+        members = link.members()
         link.status.trouble = None
         counts = {
             p.number: link.topics.task_counts[p.number]

@@ -1,11 +1,12 @@
 """What the parts of one running instance share."""
 
+import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from nakadipy.health import State
-from nakadipy.kafka.admin import Admin
+from nakadipy.kafka.admin import Admin, Member
 from nakadipy.kafka.clients import Clients
 from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError
 from nakadipy.kafka.extensions import Extensions
@@ -33,6 +34,7 @@ class Link:
     folder: StateFolder
     status: Status
     has_connected: bool = False
+    _spare_admins: list[Admin] = field(default_factory=list)
 
     @property
     def folders(self) -> Folders:
@@ -49,11 +51,37 @@ class Link:
                         f"Kafka refused the connection: {self.clients.refusal}. Check "
                         "NAKADION_KAFKA_SECURITY_PROTOCOL and the SASL_ and SSL_ settings"
                     ) from None
-                self.status.waiting(State.CONNECTING, self.explained(error))
-                self.status.stop.wait(_PAUSE_SECS)
+                self.wait_after(error)
             else:
                 self.has_connected = True
                 return answer
+
+    def wait_after(self, error: KafkaUnavailableError) -> None:
+        """Before the next try, which a new admin client makes: librdkafka's goes on asking for
+        offsets by the leader and epoch that it has cached, however often that is refused."""
+        self.status.waiting(State.CONNECTING, self.explained(error))
+        self.status.stop.wait(_PAUSE_SECS)
+        self.admin = Admin(self.clients, self.client_id)  # other threads may still use the old one
+
+    def members(self) -> list[Member]:
+        """From any thread. If this request times out, librdkafka keeps a part of it, and aborts the
+        process once the coordinator is back. So it has a client to itself, which a failure ends."""
+        try:
+            admin = self._spare_admins.pop()
+        except IndexError:
+            admin = Admin(self.clients, self.client_id)
+        try:
+            members = admin.members(self.application_id)
+        except KafkaError as error:
+            admin.close()
+            traceback.clear_frames(error.__traceback__)  # they would keep the client alive
+            raise
+        self._spare_admins.append(admin)
+        return members
+
+    def close(self) -> None:
+        self.admin.close()
+        self._spare_admins.clear()
 
     def explained(self, error: KafkaError) -> str:
         cause = self.clients.last_complaint

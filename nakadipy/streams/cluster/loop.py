@@ -34,6 +34,7 @@ class Loop:
         self._link = link
         self._status = link.status
         self._cleanup = cleanup
+        cleanup.callback(link.close)
         self._outlet = KafkaOutlet(link)
         cleanup.callback(lambda: self._outlet.writer.close())
         self._around = Surroundings(
@@ -71,7 +72,7 @@ class Loop:
         try:
             self._turn()
         except KafkaUnavailableError as error:
-            self._status.waiting(State.CONNECTING, self._link.explained(error))
+            self._link.wait_after(error)
         except TransactionLostError as error:
             # A new member reads the committed offsets afresh, and learns what it still owns.
             self._give_up(str(error))

@@ -75,6 +75,11 @@ class KafkaOutlet:
             link.clients,
             link.client_id,
             name if link.settings.is_exactly_once else None,
-            lambda reason: link.status.waiting(State.COMMIT_FAILING, reason),
+            self._on_wait,
             link.extensions.on_acknowledge,
         )
+
+    def _on_wait(self, reason: str) -> None:
+        status = self._link.status
+        cause = f"; {status.trouble}" if status.trouble else ""
+        status.waiting(State.COMMIT_FAILING, reason + cause)

@@ -50,7 +50,7 @@ class Status:
     lag: Mapping[Place, int] = field(default_factory=dict)
     _lock: threading.RLock = field(default_factory=threading.RLock)
     _waiting_since: float | None = None
-    _warned_at: float = 0
+    _warned_at: float = -_REPEAT_SECS
 
     def move_to(self, state: AppState) -> None:
         """Unless it is past that. The listener is called under the lock, so it hears in order."""
@@ -72,6 +72,7 @@ class Status:
 
     def doing(self, state: State, detail: str | None = None) -> None:
         self.activity, self.beat_at, self._waiting_since = (state, detail), time.monotonic(), None
+        self._warned_at = -_REPEAT_SECS  # the next wait is news again
 
     def waiting(self, state: State, reason: str) -> None:
         """For each turn of a wait for Kafka. A stop ends it, after a moment for a last commit."""
