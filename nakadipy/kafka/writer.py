@@ -1,6 +1,9 @@
 """Writes records, and commits them together with the offsets that they came from."""
 
 import functools
+import queue
+import threading
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -37,9 +40,9 @@ class Writer:
         on_acknowledge: Callable[[Message, str | None], None] | None = None,
     ) -> None:
         own = {"client.id": client_id}
+        given = {**clients.settings.kafka, **clients.settings.kafka_producer}
+        timeout = given.get("transaction.timeout.ms", _TRANSACTION_TIMEOUT_MS)
         if transactional_id is not None:
-            given = {**clients.settings.kafka, **clients.settings.kafka_producer}
-            timeout = given.get("transaction.timeout.ms", _TRANSACTION_TIMEOUT_MS)
             own |= {"transactional.id": transactional_id, "transaction.timeout.ms": timeout}
         self.has_written = False
         self._clients = clients
@@ -49,6 +52,7 @@ class Writer:
         self._failure: Any = None
         self._ends: dict[Place, int] = {}
         self._producer: Any = clients.create(Producer, "producer", own)
+        self._timeout_ms = timeout
         # A transaction fails by itself if one of its records does, so it needs no reports.
         self._report = self._on_delivery if on_acknowledge or not self._is_transactional else None
 
@@ -102,10 +106,8 @@ class Writer:
             raise self._lost("write", self._failure)
         if self._is_transactional:
             if offsets:
-                send = self._producer.send_offsets_to_transaction
-                self._until_answered(
-                    "commit", functools.partial(send, as_partitions(offsets), reader.membership())
-                )
+                arguments = as_partitions(offsets), reader.membership()
+                self._until_answered("commit", functools.partial(self._send_offsets, *arguments))
             self._until_answered("commit", self._producer.commit_transaction)
         elif offsets:
             reader.commit(offsets)
@@ -164,6 +166,34 @@ class Writer:
             return self._producer.flush(_STEP_SECS)  # type: ignore[no-any-return]
         except KafkaException as raised:
             raise self._lost("write", raised.args[0]) from None
+
+    def _send_offsets(self, offsets: list[Any], membership: object, timeout_secs: float) -> None:
+        """On another thread: if the broker goes away at the wrong moment, librdkafka never returns,
+        whatever its timeout. A call that is left behind is harmless, as no commit follows it."""
+        send = self._producer.send_offsets_to_transaction
+        answers: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
+
+        def call() -> None:
+            try:
+                answers.put(send(offsets, membership, timeout_secs))
+            except Exception as error:
+                answers.put(error)
+
+        threading.Thread(target=call, name="nakadipy-offsets", daemon=True).start()
+        deadline = time.monotonic() + int(self._timeout_ms) / 1000
+        while time.monotonic() < deadline:
+            try:
+                error = answers.get(timeout=_STEP_SECS)
+            except queue.Empty:
+                self._on_wait("Kafka has not taken the transaction's offsets")
+                continue
+            if error is None:
+                return
+            try:
+                raise error
+            finally:
+                del error  # a cycle through this frame would keep the producer's threads alive
+        raise TransactionLostError("cannot commit: Kafka did not take the offsets in time")
 
     def _until_answered(self, action: str, call: Callable[[float], None]) -> None:
         """A call that timed out may have succeeded, so it is repeated, never aborted."""
