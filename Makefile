@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: kafka demo test lint soak bench record-streams clean
+.PHONY: kafka demo test lint soak soak-consumer soak-streams bench record-streams clean
 
 demo: $(VENV)/.runtime
 	@$(BIN)/nakadipy run examples.flight_delays:FlightDelays --local examples/data/flights.jsonl.gz
@@ -17,8 +17,13 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-soak: $(VENV)/.runtime
+soak: soak-consumer soak-streams
+
+soak-consumer: $(VENV)/.runtime
 	$(BIN)/python -m soak $(ARGS)
+
+soak-streams: $(VENV)/.kafka
+	$(BIN)/python -m soak.streams $(ARGS)
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -40,6 +45,10 @@ $(VENV)/.created:
 $(VENV)/.runtime: $(VENV)/.created pyproject.toml constraints.txt
 	$(INSTALL) -e .
 	@touch $@
+
+$(VENV)/.kafka: $(VENV)/.created pyproject.toml constraints.txt
+	$(INSTALL) -e '.[kafka]'
+	@touch $@ $(VENV)/.runtime
 
 $(VENV)/.dev: $(VENV)/.created pyproject.toml constraints.txt
 	$(INSTALL) -e '.[dev]'

@@ -24,9 +24,18 @@ sys.exit(broker.wait())
 
 
 class Broker:
-    """One node in KRaft mode. `settings` add to its server.properties, or replace them."""
+    """One node in KRaft mode. `settings` add to its server.properties, or replace them.
 
-    def __init__(self, port: int | None = None, settings: Mapping[str, str] | None = None) -> None:
+    A `light` one starts sooner and leaves the processors to others, but is unfit for benchmarks.
+    """
+
+    def __init__(
+        self,
+        port: int | None = None,
+        settings: Mapping[str, str] | None = None,
+        *,
+        light: bool = False,
+    ) -> None:
         self.port = port or free_port()
         self.address = f"127.0.0.1:{self.port}"
         self._temporary = tempfile.TemporaryDirectory(prefix="nakadipy-kafka-")
@@ -34,6 +43,7 @@ class Broker:
         self.log = self.folder / "broker.log"
         self._properties = self.folder / "server.properties"
         self._java = ["java", "-Xmx1g", "-XX:+UseSerialGC"]
+        self._java += ["-XX:TieredStopAtLevel=1"] if light else []
         self._java += ["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
         self._java += ["-cp", maven.class_path(Path(__file__).resolve().parent)]
         self._process: subprocess.Popen[bytes] | None = None

@@ -1,1 +1,1 @@
-"""Consumer processes under a long series of faults. Run it with `make soak`; it needs Linux."""
+"""Processes under a long series of faults. Run them with `make soak`; it needs Linux."""
