@@ -115,7 +115,10 @@ class _Arena:
         outcome = json.loads(printed.splitlines()[-1])
         if outcome["seen"] >= most_records and not run.stretches:
             raise RuntimeError(f"{run.contender} ran out of input; raise ORDERS")
-        return [Sample(**sample) for sample in outcome["samples"]]
+        samples = [Sample(**sample) for sample in outcome["samples"]]
+        rates = ", ".join(f"{sample.rate:,.0f}/s" for sample in samples)
+        print(f"  {run.workload}, {run.contender}, {run.guarantee}: {rates}", file=sys.stderr)
+        return samples
 
 
 def run_suite(rounds: int, only: re.Pattern[str], *, with_jvm: bool) -> None:

@@ -25,7 +25,7 @@ def broker_address(request):
         yield given
         return
     request.getfixturevalue("needs_java")
-    with Broker() as broker:
+    with Broker(light=True) as broker:
         yield broker.address
 
 

@@ -37,7 +37,7 @@ class Queries:
     def instances(self) -> list[Instance]:
         link, _ = self._running(needs_tasks=False)
         try:
-            members = link.admin.members(link.application_id)
+            members = link.members()
         except KafkaUnavailableError as error:
             raise QueryError(str(error), retry=True) from None
         return sorted(
