@@ -1,5 +1,6 @@
 """The input, and what must come of it. Nothing here uses nakadipy."""
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -14,6 +15,9 @@ GROUPS = 61
 WINDOW_MS = 10_000
 JOIN_MS = 50
 """Less than a key takes to come round again, so an order meets its own payment only."""
+# Recent, because a broker that restarts forgets a producer whose records are over a day old, and
+# would then store a retried batch of the input twice.
+_BEGIN_MS = (int(time.time()) // 3600 - 1) * 3_600_000
 
 Rows = dict[str, list[Any]]
 """Each key's values, in order."""
@@ -21,7 +25,7 @@ Rows = dict[str, list[Any]]
 
 def records_of(n: int) -> Iterator[tuple[str, str, int, int]]:
     """Topic, key, value and timestamp of the nth order, and of its payment."""
-    key, time_ms = f"key-{n % KEYS}", 1_700_000_000_000 + n
+    key, time_ms = f"key-{n % KEYS}", _BEGIN_MS + n
     yield "orders", key, n, time_ms
     yield "payments", key, -n, time_ms + 5
 

@@ -20,8 +20,6 @@ from soak.streams.expected import APPLICATION, INPUTS, OUTPUTS, records_of
 
 PARTITIONS = 4
 _PATIENCE_SECS = 60
-# The input's timestamps are old, and Kafka's retention goes by them.
-_KEPT = {"retention.ms": "-1"}
 
 
 class Topics:
@@ -41,7 +39,7 @@ class Topics:
         self._enough = threading.Event()
         self._feeder: threading.Thread | None = None
         admin = AdminClient(self._config)
-        wanted = [NewTopic(name, PARTITIONS, config=_KEPT) for name in (*INPUTS, *OUTPUTS)]
+        wanted = [NewTopic(name, PARTITIONS) for name in (*INPUTS, *OUTPUTS)]
         for created in admin.create_topics(wanted).values():
             created.result()
 
@@ -71,6 +69,9 @@ class Topics:
     def flush(self) -> None:
         if self._producer.flush(_PATIENCE_SECS) or self._failures:
             raise RuntimeError(f"Kafka did not take all of the input: {self._failures[:1]}")
+        held = sum(sum(self._ends(topic).values()) for topic in INPUTS)
+        if held != (sent := len(INPUTS) * self.orders):
+            raise RuntimeError(f"Kafka holds {held:,} input records, but {sent:,} were sent")
 
     def is_input_committed(self) -> bool:
         consumer = Consumer(self._config | {"group.id": APPLICATION, "enable.auto.commit": False})
