@@ -88,6 +88,7 @@ _FINAL_CODES = frozenset(
         "_BAD_COMPRESSION",
         "_NOT_IMPLEMENTED",
         "_BAD_MSG",
+        "OFFSET_METADATA_TOO_LARGE",
     ]
 )
 

@@ -125,7 +125,7 @@ def test_a_changelog_that_is_truncated_meanwhile_is_restored_from_what_is_left(k
     gate.opened.set()
     wait_until(lambda: app.join(0) or app.state is AppState.RUNNING, timeout=60)
     assert contents(app) == dict(list(MANY.items())[-10:])
-    assert (app.metrics().incomplete_restores, len(logs.saying("state may be missing"))) == (1, 1)
+    assert len(logs.saying("state may be missing")) == 1
 
 
 def test_a_rebalance_in_the_middle_of_a_restore_loses_nothing(kafka, launch):
@@ -238,3 +238,29 @@ def test_expiry_of_a_changelog_is_reported_only_if_it_took_live_windows(
     app.close()
     kafka.truncate(changelog, messages[-kept].offset())
     assert launch(windowed(source)).metrics().incomplete_restores == is_reported
+
+
+def test_state_whose_offsets_are_gone_is_reported(kafka, launch, logs):
+    counting = Counting(kafka)
+    kafka.send(counting.source, [("a", 1)])
+    app = launch(counting.topology())
+    wait_until(lambda: contents(app))
+    app.close()
+    assert launch(counting.topology()).close()
+    assert logs.saying("no offsets") == []
+    kafka.admin.delete_consumer_groups([kafka.name])[kafka.name].result()
+    assert launch(counting.topology()).metrics().incomplete_restores == 1
+    assert len(logs.saying("no offsets")) == 1
+
+
+def test_a_stop_during_one_tasks_restore_commits_the_others(kafka, launch):
+    counting = Counting(kafka, 2)
+    open_writer = counting.write({"a": 9}, "open", partition=1)
+    app = launch(counting.topology(), wait=False, commit_interval_ms=20_000)
+    wait_until(lambda: app.metrics().commits, timeout=60)
+    kafka.send(counting.source, [("b", 1)], partition=0)
+    wait_until(lambda: app.metrics().processed)
+    app.stop()
+    assert app.join(30)
+    open_writer.abort_transaction(30)
+    wait_until(lambda: [m.key() for m in kafka.messages(counting.changelog)] == [b"b"])

@@ -239,6 +239,8 @@ class Loop:
         if is_running:
             status.doing(State.CONSUMING)
             status.move_to(AppState.RUNNING)
+        elif status.stop.is_set():
+            return  # `waiting` would raise, and cost the running tasks their last commit
         elif tasks.assigned is None:
             status.waiting(State.WAITING_FOR_PARTITIONS, "the group is dealing out the partitions")
         else:

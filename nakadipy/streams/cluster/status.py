@@ -25,8 +25,8 @@ _NEXT_STATES = {
 }
 
 
-class Stopped(Exception):  # noqa: N818
-    """Ends a wait for Kafka after a stop was asked for."""
+class Stopped(BaseException):
+    """Ends a wait for Kafka after a stop. No `Exception`, or a policy could skip the record."""
 
 
 @dataclass

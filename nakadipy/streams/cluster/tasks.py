@@ -128,6 +128,13 @@ class Tasks:
         places, starts = self.places_of(key), self._starts
         progress = next(filter(None, (starts[place].metadata for place in places.values())), None)
         task = Task(self._parts[key[0]], key[1], self.states[key], self._around, progress)
+        if progress is None and task.state.has_logged_entries:
+            self._link.status.counts["incomplete_restores"] += 1
+            structlog.get_logger("nakadipy").error(
+                "a task has state but no offsets, so its input may be counted twice",
+                task=task.id,
+                advice="if Kafka has expired the group's offsets, run `nakadipy streams reset`",
+            )
         self.running = {**self.running, key: task}
         self._followed.discard(key)
         for topic, place in places.items():

@@ -51,6 +51,10 @@ class TaskState:
         return [spec for spec in self.specs.values() if spec.changelog is not None]
 
     @property
+    def has_logged_entries(self) -> bool:
+        return any(next(self._journals[spec.name].scan(b"D", b"E"), None) for spec in self.logged)
+
+    @property
     def unsaved_entries(self) -> int:
         return sum(len(journal.pending) for journal in self._journals.values())
 
