@@ -99,11 +99,11 @@ class LogReader(_Reader):
     def unassign(self, places: Iterable[Place]) -> None:
         self._consumer.incremental_unassign([TopicPartition(*place) for place in places])
 
-    def read_stretches(self, most: int, wait_secs: float) -> dict[Place, Stretch]:
+    def read_stretches(self, most: int) -> dict[Place, Stretch]:
         """`read` for a restore, which has no use for the rest of a message."""
         stretches: dict[Place, Stretch] = {}
         topic = partition = None
-        for raw in self._raw(most, wait_secs):
+        for raw in self._raw(most, 0):
             is_record = raw.error() is None
             if not is_record and not self._is_end(raw):
                 continue

@@ -15,9 +15,9 @@ from nakadipy.kafka.clients import Clients, is_final
 from nakadipy.kafka.errors import KafkaError, TransactionLostError
 from nakadipy.kafka.messages import Headers, Message, Place
 from nakadipy.kafka.readers import Committed, GroupReader, as_partitions
+from nakadipy.settings.kafka import TRANSACTION_TIMEOUT_MS
 
 _STEP_SECS = 1.0
-_TRANSACTION_TIMEOUT_MS = "30000"
 
 
 class RecordTooLargeError(ValueError):
@@ -41,7 +41,7 @@ class Writer:
     ) -> None:
         own = {"client.id": client_id}
         given = {**clients.settings.kafka, **clients.settings.kafka_producer}
-        timeout = given.get("transaction.timeout.ms", _TRANSACTION_TIMEOUT_MS)
+        timeout = given.get("transaction.timeout.ms", str(TRANSACTION_TIMEOUT_MS))
         if transactional_id is not None:
             own |= {"transactional.id": transactional_id, "transaction.timeout.ms": timeout}
         self.has_written = False

@@ -14,6 +14,7 @@ from nakadipy.settings.kafka import StreamsAppSettings
 from nakadipy.streams.cluster.folder import StateFolder
 from nakadipy.streams.cluster.status import Status
 from nakadipy.streams.cluster.topics import Topics
+from nakadipy.streams.runtime.outlet import partition_of
 from nakadipy.streams.state.task_state import Folders
 
 T = TypeVar("T")
@@ -78,6 +79,10 @@ class Link:
             raise
         self._spare_admins.append(admin)
         return members
+
+    def partition_for(self, topic: str, key: bytes, count: int) -> int:
+        choose = self.extensions.partition
+        return choose(topic, key, count) if choose else partition_of(key, count)
 
     def close(self) -> None:
         self.admin.close()

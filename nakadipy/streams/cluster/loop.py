@@ -96,7 +96,7 @@ class Loop:
             )
         )
         self._is_restoring = self.global_stores.step()
-        self._is_restoring |= self.tasks.advance(self._reader, self._keeper.standbys, 0)
+        self._is_restoring |= self.tasks.advance(self._reader, self._keeper.standbys)
         self._process()
         self._regulate_inputs()
         self._outlet.writer.serve_reports()

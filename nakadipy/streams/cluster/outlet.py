@@ -7,7 +7,6 @@ from nakadipy.health import State
 from nakadipy.kafka.messages import Headers, Message
 from nakadipy.kafka.writer import Writer
 from nakadipy.streams.cluster.link import Link
-from nakadipy.streams.runtime.outlet import partition_of
 
 
 class KafkaOutlet:
@@ -27,8 +26,7 @@ class KafkaOutlet:
         return self._link.topics.found[self._name_of(topic)].partitions
 
     def partition_for(self, topic: str, key: bytes) -> int:
-        choose, count = self._link.extensions.partition, self.partition_count(topic)
-        return choose(self._name_of(topic), key, count) if choose else partition_of(key, count)
+        return self._link.partition_for(self._name_of(topic), key, self.partition_count(topic))
 
     def send(
         self,

@@ -10,7 +10,6 @@ from nakadipy.streams.cluster.loop import Loop
 from nakadipy.streams.cluster.placement import Instance, instance_of
 from nakadipy.streams.cluster.status import Status
 from nakadipy.streams.errors import QueryError
-from nakadipy.streams.runtime.outlet import partition_of
 from nakadipy.streams.runtime.plan import Plan
 from nakadipy.streams.state.queries import READ_ONLY_CLASSES
 from nakadipy.streams.state.specs import Kind, StoreSpec
@@ -57,8 +56,7 @@ class Queries:
                 link.topics.in_kafka(next(iter(part.sources))),
                 link.topics.task_counts[part.number],
             )
-            choose = link.extensions.partition
-            place = topic, choose(topic, data, count) if choose else partition_of(data, count)
+            place = topic, link.partition_for(topic, data, count)
             owners = [it for it in self.instances() if place in it.topic_partitions]
         if not owners:
             raise QueryError("the key's partition is between owners", retry=True)

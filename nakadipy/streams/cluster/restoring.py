@@ -72,11 +72,11 @@ class Restorer:
             self._tails = {}
             self._assign()
 
-    def step(self, wait_secs: float) -> bool:
+    def step(self) -> bool:
         """Whether there was anything to read."""
         if not self._tails:
             return False
-        stretches = self._reader.read_stretches(_SLICE_RECORDS, wait_secs)
+        stretches = self._reader.read_stretches(_SLICE_RECORDS)
         for place, stretch in stretches.items():
             if tail := self._tails.get(place):
                 self._apply(tail, stretch)

@@ -65,7 +65,7 @@ class Tasks:
                 stack.callback(task.state.roll_back)
                 stack.callback(task.close)
 
-    def advance(self, reader: GroupReader, standbys: set[TaskKey] | None, wait_secs: float) -> bool:
+    def advance(self, reader: GroupReader, standbys: set[TaskKey] | None) -> bool:
         """One slice of restoring. `standbys` is None while they are not known. True if busy."""
         if self.assigned is None:
             return False
@@ -80,7 +80,7 @@ class Tasks:
             self._followed = None
             self.restorer.follow([self._state_of(key) for key in wanted])
             self._followed = set(wanted)
-        is_busy = self.restorer.step(wait_secs if waiting else 0)
+        is_busy = self.restorer.step()
         if waiting:
             complete = self.restorer.take_complete()
             for key in sorted(waiting):
