@@ -74,6 +74,7 @@ def nakadipy(run: Run, meter: Meter) -> None:
     settings = StreamsAppSettings(
         kafka_bootstrap_servers=run.address,
         processing_guarantee=run.guarantee,
+        on_state_mismatch="continue",  # the changelog to restore comes with no offsets
         kafka={"session.timeout.ms": 6000},
     )
     with StreamsApp(run.name, builder.build(), settings=settings) as app:

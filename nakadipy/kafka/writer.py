@@ -15,7 +15,6 @@ from nakadipy.kafka.clients import Clients, is_final
 from nakadipy.kafka.errors import KafkaError, TransactionLostError
 from nakadipy.kafka.messages import Headers, Message, Place
 from nakadipy.kafka.readers import Committed, GroupReader, as_partitions
-from nakadipy.settings.kafka import TRANSACTION_TIMEOUT_MS
 
 _STEP_SECS = 1.0
 
@@ -40,8 +39,7 @@ class Writer:
         on_acknowledge: Callable[[Message, str | None], None] | None = None,
     ) -> None:
         own = {"client.id": client_id}
-        given = {**clients.settings.kafka, **clients.settings.kafka_producer}
-        timeout = given.get("transaction.timeout.ms", str(TRANSACTION_TIMEOUT_MS))
+        timeout = clients.settings.transaction_timeout_ms
         if transactional_id is not None:
             own |= {"transactional.id": transactional_id, "transaction.timeout.ms": timeout}
         self.has_written = False
@@ -72,16 +70,16 @@ class Writer:
     ) -> None:
         # To librdkafka, 0 means now, which would close every window downstream.
         place = -1 if partition is None else partition
-        self._produce(
-            topic,
-            value,
-            key,
-            place,
-            self._report,
-            None,
-            timestamp_ms or 1,
-            list(headers) if headers else None,
-        )
+        time_ms, listed = timestamp_ms or 1, list(headers) if headers else None
+        if self.has_written:
+            try:
+                self._producer.produce(
+                    topic, value, key, place, self._report, None, time_ms, listed
+                )
+                return
+            except (BufferError, KafkaException):
+                pass  # nothing was queued, and the long way meets it again
+        self._produce(topic, value, key, place, self._report, None, time_ms, listed)
 
     def send_all(
         self, place: Place, entries: Mapping[bytes, bytes | None], timestamp_ms: int

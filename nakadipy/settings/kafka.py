@@ -14,7 +14,7 @@ from nakadipy.settings.variables import from_env_file, from_environment
 
 # The narrower scopes come first, because their variables also start as the widest's do.
 SCOPES = ("kafka_consumer", "kafka_producer", "kafka_topic", "kafka")
-TRANSACTION_TIMEOUT_MS = 30_000
+_TRANSACTION_TIMEOUT_MS = 30_000
 _HARMLESS = re.compile(
     r"(?!sasl|ssl).*\.(ms|bytes|kbytes|messages|size|type|codec|factor|replicas|policy|family)"
     r"|security\.protocol|sasl\.mechanisms?|ssl\.\w+\.location|client\.\w+|debug"
@@ -79,6 +79,9 @@ class KafkaSettings(SettingsGroup):
     processing_guarantee: Annotated[
         Literal["exactly_once", "at_least_once"], BeforeValidator(lower_case)
     ] = Field(default="exactly_once", description="exactly_once or at_least_once")
+    commit_interval_ms: int | None = Field(
+        default=None, ge=1, le=3_600_000, description="milliseconds, 1 or more"
+    )
     partitioner: Any = Field(default=None, description="MODULE:FUNCTION")
     interceptors: Annotated[tuple[Any, ...], BeforeValidator(comma_separated)] = Field(
         default=(), description="MODULE:CLASS, separated by commas"
@@ -94,6 +97,24 @@ class KafkaSettings(SettingsGroup):
     def is_exactly_once(self) -> bool:
         return self.processing_guarantee == "exactly_once"
 
+    @property
+    def transaction_timeout_ms(self) -> str:
+        given = {**self.kafka, **self.kafka_producer}
+        return given.get("transaction.timeout.ms", str(_TRANSACTION_TIMEOUT_MS))
+
+    def commit_interval_secs(self, *, is_behind: bool = False) -> float:
+        """Who is behind gains more from fewer commits than from prompt ones."""
+        return (self.commit_interval_ms or (500 if is_behind else 100)) / 1000
+
+    def _cautions(self) -> Iterator[str]:
+        yield from super()._cautions()
+        timeout, interval_ms = self.transaction_timeout_ms, self.commit_interval_ms or 0
+        if self.is_exactly_once and timeout.isdecimal() and interval_ms >= int(timeout):
+            yield (
+                f"transactions time out after {timeout} ms, before their commit is due; lower "
+                "NAKADION_COMMIT_INTERVAL_MS, or raise NAKADION_KAFKA_TRANSACTION_TIMEOUT_MS"
+            )
+
 
 class StreamsAppSettings(KafkaSettings, MonitoringSettings):
     """Every setting of a `StreamsApp`."""
@@ -104,8 +125,8 @@ class StreamsAppSettings(KafkaSettings, MonitoringSettings):
         description="a name of ASCII letters, digits, '.', '_' and '-'",
     )
     state_dir: Path = Field(default=Path("nakadipy-state"), description="the path of a folder")
-    commit_interval_ms: int = Field(
-        default=100, ge=1, le=3_600_000, description="milliseconds, 1 or more"
+    on_state_mismatch: Annotated[Literal["stop", "continue"], BeforeValidator(lower_case)] = Field(
+        default="stop", description="stop or continue"
     )
     standby_replicas: int = Field(default=0, ge=0, le=3, description="0 to 3")
     advertised_host: str | None = Field(
@@ -121,15 +142,6 @@ class StreamsAppSettings(KafkaSettings, MonitoringSettings):
         if (port is None) != (info.data.get("advertised_host", port) is None):
             raise ContradictionError("set both NAKADION_ADVERTISED_HOST and _PORT, or neither")
         return port
-
-    def _cautions(self) -> Iterator[str]:
-        given = {**self.kafka, **self.kafka_producer}
-        timeout = given.get("transaction.timeout.ms", str(TRANSACTION_TIMEOUT_MS))
-        if self.is_exactly_once and timeout.isdecimal() and self.commit_interval_ms >= int(timeout):
-            yield (
-                f"transactions time out after {timeout} ms, before their commit is due; lower "
-                "NAKADION_COMMIT_INTERVAL_MS, or raise NAKADION_KAFKA_TRANSACTION_TIMEOUT_MS"
-            )
 
 
 def _properties_in_variables() -> dict[str, dict[str, str]]:

@@ -22,9 +22,19 @@ def with_key(function: Callable[..., Any], step: str, *names: str) -> Callable[.
             return lambda key, value: function(detached(key), value)
         return lambda key, first, second: function(detached(key), first, second)
     _check(function, signature, names, step, forms)
-    if len(names) == 1:
-        return lambda _, value: function(value)
-    return lambda _, first, second: function(first, second)
+    if len(names) > 1:
+        return lambda _, first, second: function(first, second)
+
+    def ignoring_key(_: object, value: object) -> Any:
+        return function(value)
+
+    ignoring_key.of_value = function  # type: ignore[attr-defined]
+    return ignoring_key
+
+
+def without_key(function: Callable[..., Any]) -> Callable[[Any], Any] | None:
+    """What `with_key` wrapped, if that takes only the value. Calling it directly saves a call."""
+    return getattr(function, "of_value", None)
 
 
 def taking(function: Callable[..., Any], step: str, *names: str) -> Callable[..., Any]:

@@ -1,3 +1,4 @@
+import functools
 import struct
 import threading
 import time
@@ -8,6 +9,12 @@ from nakadipy.streams import AppState, StateError, StreamsBuilder, Tumbling
 from nakadipy.streams.state.backend import MemoryBackend
 from tests.support.streams import ms
 from tests.support.waiting import wait_until
+
+
+@pytest.fixture
+def launch(launch):
+    """Most of these changelogs are written by the test, and so come without offsets."""
+    return functools.partial(launch, on_state_mismatch="continue")
 
 
 def stored(number, version=1):
@@ -240,17 +247,47 @@ def test_expiry_of_a_changelog_is_reported_only_if_it_took_live_windows(
     assert launch(windowed(source)).metrics().incomplete_restores == is_reported
 
 
-def test_state_whose_offsets_are_gone_is_reported(kafka, launch, logs):
+@pytest.mark.parametrize("gone", ["no offsets", "'counts' was deleted"])
+def test_state_and_offsets_that_do_not_match_stop_it_unless_it_is_told(kafka, launch, logs, gone):
     counting = Counting(kafka)
     kafka.send(counting.source, [("a", 1)])
     app = launch(counting.topology())
     wait_until(lambda: contents(app))
     app.close()
-    assert launch(counting.topology()).close()
-    assert logs.saying("no offsets") == []
-    kafka.admin.delete_consumer_groups([kafka.name])[kafka.name].result()
-    assert launch(counting.topology()).metrics().incomplete_restores == 1
-    assert len(logs.saying("no offsets")) == 1
+    assert launch(counting.topology(), on_state_mismatch="stop").close()
+    if gone == "no offsets":
+        kafka.admin.delete_consumer_groups([kafka.name])[kafka.name].result()
+    else:
+        kafka.delete(counting.changelog)
+    for _ in range(2):
+        with pytest.raises(StateError, match=f"{gone}.*ON_STATE_MISMATCH=continue"):
+            launch(counting.topology(), on_state_mismatch="stop")
+    app = launch(counting.topology())
+    assert app.close()
+    assert app.metrics().incomplete_restores == 1
+    assert gone in logs.wait_for("do not match")["problem"]
+    assert launch(counting.topology(), on_state_mismatch="stop").metrics().incomplete_restores == 0
+
+
+def test_a_new_store_is_no_mismatch(kafka, launch):
+    counting = Counting(kafka)
+    assert launch(counting.topology(), on_state_mismatch="stop").close()
+    extended = counting.topology()
+    extended.stream(counting.source).group_by_key().count(name="more")
+    assert launch(extended, on_state_mismatch="stop").state is AppState.RUNNING
+
+
+@pytest.mark.parametrize(("remembered_ms", "restored"), [(1, "bc"), (3_600_000, "abc")])
+def test_a_global_table_that_may_have_missed_deletions_is_loaded_afresh(
+    kafka, launch, builder, remembered_ms, restored
+):
+    config = {"cleanup.policy": "compact,delete", "delete.retention.ms": remembered_ms}
+    builder.global_table(topic := kafka.topic("rows", 1, config), name="counts")
+    kafka.send(topic, [("a", 1)])
+    assert launch(builder, folder="a").close()
+    kafka.send(topic, [("b", 1), ("c", 1)])
+    kafka.truncate(topic, 1)  # as compaction would, once it had dropped a deletion of "a"
+    assert "".join(contents(launch(builder, folder="a"))) == restored
 
 
 def test_a_stop_during_one_tasks_restore_commits_the_others(kafka, launch):

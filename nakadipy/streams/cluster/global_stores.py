@@ -1,10 +1,13 @@
 """Keeps the global stores, which follow all partitions of their topics."""
 
-from contextlib import ExitStack
+import math
+import time
+from contextlib import ExitStack, suppress
 
 import msgspec
 
 from nakadipy.health import State
+from nakadipy.kafka.errors import KafkaError
 from nakadipy.kafka.messages import Message, Place
 from nakadipy.kafka.readers import LogReader
 from nakadipy.streams.cluster.link import Link
@@ -20,6 +23,7 @@ _WAIT_SECS = 0.1
 class _Notes(msgspec.Struct):
     topic_id: str
     offsets: list[int]
+    saved_ms: int = 0
 
 
 class GlobalStores:
@@ -70,18 +74,28 @@ class GlobalStores:
                 own[place] = max(own[place], self._offsets[place])
         for topic, readers in self._tasks.items():
             for task, own in readers:
-                self._apply(task, _Notes(self._link.topics.found[topic].id, list(own.values())))
+                topic_id = self._link.topics.found[topic].id
+                self._apply(task, _Notes(topic_id, list(own.values()), int(time.time() * 1000)))
         return bool(items)
 
     def _apply(self, task: Task, notes: _Notes) -> None:
-        while chosen := task.next_input():
-            task.process(chosen)
+        task.process_until(math.inf, time.monotonic)
         task.tick()
         if task.needs_commit:
             task.state.set_note(
                 next(iter(task.state.specs)), "source", msgspec.json.encode(notes).decode()
             )
             task.flush()
+
+    def _may_miss_deletions(self, topic: str, saved_ms: int) -> bool:
+        link = self._link
+        with suppress(KafkaError):  # not every reader of a topic may see its settings
+            config = link.patiently(lambda: link.admin.configs([topic]))[topic]
+            age_ms = time.time() * 1000 - saved_ms
+            return "compact" in config["cleanup.policy"] and age_ms > int(
+                config["delete.retention.ms"]
+            )
+        return True
 
     def _open(self, part: Subtopology, around: Surroundings, cleanup: ExitStack) -> None:
         link, (topic,), (spec,) = self._link, part.sources, part.stores
@@ -94,9 +108,10 @@ class GlobalStores:
         if text := state.note(spec.name, "source"):
             notes = msgspec.json.decode(text, type=_Notes)
             saved = dict(zip(places, notes.offsets, strict=False))
-            if notes.topic_id == info.id and all(
-                starts[p] <= at <= ends[p] for p, at in saved.items()
-            ):
+            is_held = all(starts[place] <= at <= ends[place] for place, at in saved.items())
+            is_behind = any(at < ends[place] - 1 for place, at in saved.items())
+            is_stale = is_behind and self._may_miss_deletions(topic, notes.saved_ms)
+            if notes.topic_id == info.id and is_held and not is_stale:
                 own |= saved
             else:
                 state.wipe(spec.name)

@@ -46,14 +46,15 @@ class Loop:
         self._reader = GroupReader(link.clients, link.client_id, link.application_id)
         cleanup.callback(self._leave_group)
         self._paused: set[Place] = set()
-        self._has_backlog = self._is_restoring = False
-        self._commit_at = self._survey_at = 0.0
+        self._has_backlog = self._is_behind = self._is_restoring = False
+        self._committed_at = self._survey_at = 0.0
         self._turns = 0
 
     def run(self) -> None:
         link = self._link
         with suppress(Stopped):
             link.patiently(lambda: link.topics.prepare(link.admin))
+            self._around.changelog_ids = link.topics.changelog_ids
             self._keeper = Keeper(link)
             self._cleanup.callback(self._keeper.close)
             self._outlet.writer.start()
@@ -90,11 +91,9 @@ class Loop:
         assert self.global_stores is not None
         # One record keeps the membership alive while there is work left from the last turn.
         is_busy = self._has_backlog or self._is_restoring
-        self._deliver(
-            self._reader.read(
-                1 if self._has_backlog else _READ_RECORDS, 0 if is_busy else _WAIT_SECS
-            )
-        )
+        most = 1 if self._has_backlog else _READ_RECORDS
+        self._deliver(items := self._reader.read(most, 0 if is_busy else _WAIT_SECS))
+        self._is_behind = len(items) == most
         self._is_restoring = self.global_stores.step()
         self._is_restoring |= self.tasks.advance(self._reader, self._keeper.standbys)
         self._process()
@@ -106,8 +105,12 @@ class Loop:
 
     def _deliver(self, items: Iterable[Message | End]) -> None:
         inputs, intercept = self.tasks.inputs, self._link.extensions.on_consume
+        topic = partition = source = None
         for item in items:
-            if (source := inputs.get((item.topic, item.partition))) is None:
+            if item.partition != partition or item.topic != topic:
+                topic, partition = item.topic, item.partition
+                source = inputs.get((topic, partition))
+            if source is None:
                 if type(item) is Message:  # going on would skip it
                     raise TransactionLostError(f"{item.topic} was read before its task could start")
             elif isinstance(item, Message):
@@ -120,17 +123,15 @@ class Loop:
 
     def _process(self) -> None:
         tasks, clock = list(self.tasks.running.values()), time.monotonic
-        deadline = clock() + min(_TURN_SECS, self._link.settings.commit_interval_ms / 1000)
+        deadline = clock() + min(_TURN_SECS, self._link.settings.commit_interval_secs())
         self._turns += 1
-        self._has_backlog, processed = False, 0
+        self._has_backlog = False
         for number in range(len(tasks)):
             task = tasks[(number + self._turns) % len(tasks)]  # each in turn goes first
-            while not self._has_backlog and (chosen := task.next_input()):
-                task.process(chosen)
-                processed += 1
-                self._has_backlog = clock() >= deadline
+            before = task.processed
+            self._has_backlog = self._has_backlog or task.process_until(deadline, clock)
+            self._status.counts["processed"] += task.processed - before
             task.tick()
-        self._status.counts["processed"] += processed
 
     def _regulate_inputs(self) -> None:
         """An input piles up only while its task waits for another one."""
@@ -153,7 +154,8 @@ class Loop:
     @property
     def _is_commit_due(self) -> bool:
         unsaved = sum(task.state.unsaved_entries for task in self.tasks.running.values())
-        return time.monotonic() >= self._commit_at or unsaved > _MOST_UNSAVED_ENTRIES
+        interval = self._link.settings.commit_interval_secs(is_behind=self._is_behind)
+        return time.monotonic() >= self._committed_at + interval or unsaved > _MOST_UNSAVED_ENTRIES
 
     def _commit(self) -> None:
         """Offsets go into every transaction, because only they let the group fence a zombie."""
@@ -178,7 +180,7 @@ class Loop:
         self._keeper.note_commit({place: committed.offset for place, committed in offsets.items()})
         self._status.counts["commits"] += 1
         self._status.commit_time.record(time.monotonic() - began)
-        self._commit_at = time.monotonic() + self._link.settings.commit_interval_ms / 1000
+        self._committed_at = time.monotonic()
 
     def _join_group(self) -> None:
         if self.tasks.topics:

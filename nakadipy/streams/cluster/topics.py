@@ -50,6 +50,12 @@ class Topics:
     def in_kafka(self, name: str) -> str:
         return self.internal.get(name, name)
 
+    @property
+    def changelog_ids(self) -> dict[str, str]:
+        """By store, once the topics are prepared."""
+        logged = (spec for spec in self.plan.stores.values() if spec.changelog is not None)
+        return {spec.name: self.found[self.internal[spec.changelog_topic]].id for spec in logged}
+
     def count_tasks(self, admin: Admin) -> None:
         inputs = admin.topics(self.plan.input_topics)
         if missing := [topic for topic in self.plan.input_topics if topic not in inputs]:

@@ -59,6 +59,8 @@ class StreamAggregate(Aggregating):
         self.forward(Record(record.key, self.change(aggregate, stored), time_ms, record.headers))
 
     def updated(self, key: Any, value: Any, aggregate: Any) -> Any:
+        if aggregate is not None:
+            return self.folding.add(key, value, aggregate)
         return self.folding.added(key, value, aggregate)
 
 

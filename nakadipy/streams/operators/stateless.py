@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 from nakadipy.streams.records import Record, as_items, detached
 from nakadipy.streams.runtime.operator import Operator, Site
+from nakadipy.streams.signatures import without_key
 
 OfRecord: TypeAlias = Callable[[Any, Any], Any]
 
@@ -18,24 +19,43 @@ class Applying(Operator):
     def __init__(self, site: Site, function: OfRecord) -> None:
         super().__init__(site)
         self.function = function
+        self.of_value = without_key(function)
 
 
 class Filter(Applying):
+    guards_itself = True
+
     def process(self, record: Record) -> None:
-        if self.function(record.key, record.value):
-            self.forward(record)
+        of_value = self.of_value
+        try:
+            if of_value(record.value) if of_value else self.function(record.key, record.value):
+                self.forward(record)
+        except Exception as error:
+            self.site.fail(error, record)
 
 
 class Peek(Applying):
+    guards_itself = True
+
     def process(self, record: Record) -> None:
-        self.function(record.key, record.value)
-        self.forward(record)
+        of_value = self.of_value
+        try:
+            of_value(record.value) if of_value else self.function(record.key, record.value)
+            self.forward(record)
+        except Exception as error:
+            self.site.fail(error, record)
 
 
 class MapValues(Applying):
+    guards_itself = True
+
     def process(self, record: Record) -> None:
-        value = self.function(record.key, record.value)
-        self.forward(Record(record.key, value, record.timestamp_ms, record.headers))
+        of_value = self.of_value
+        try:
+            value = of_value(record.value) if of_value else self.function(record.key, record.value)
+            self.forward(Record(record.key, value, record.timestamp_ms, record.headers))
+        except Exception as error:
+            self.site.fail(error, record)
 
 
 class SelectKey(Applying):

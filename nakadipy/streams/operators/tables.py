@@ -66,6 +66,8 @@ class TableMap(Operator):
 
 
 class ToStream(Operator):
+    guards_itself = True  # nothing in it can fail
+
     def process(self, record: Record) -> None:
         self.forward(Record(record.key, record.value.new, record.timestamp_ms, record.headers))
 

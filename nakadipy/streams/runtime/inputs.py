@@ -35,7 +35,7 @@ class Input:
     def head(self) -> Record | None:
         """The next record. Those that cannot be used are dealt with on the way to it."""
         while self.ready is None and self.queue:
-            self.ready = self._read(self.queue[0])
+            self.ready = self.read(self.queue[0])
             if self.ready is None:
                 self.pop()
         return self.ready
@@ -47,13 +47,16 @@ class Input:
             self.position = max(self.position or 0, offset)
 
     def pop(self) -> Message:
-        message = self.queue.popleft()
+        self.passed(message := self.queue.popleft())
+        return message
+
+    def passed(self, message: Message) -> None:
         self.ready, self.position = None, message.offset + 1
         if not self.queue and self._end > self.position:
             self.position = self._end
-        return message
 
-    def _read(self, message: Message) -> Record | None:
+    def read(self, message: Message) -> Record | None:
+        """None for one that cannot be used, which has then been dealt with."""
         extract = self._source.timestamp
         try:
             key, value = self._keys.load(message.key), self._values.load(message.value)

@@ -46,6 +46,9 @@ class Site:
     def drop(self, reason: str) -> None:
         self.task.failures.dropped(self.name, reason)
 
+    def fail(self, error: Exception, record: Record) -> None:
+        self.task.failures.in_step(error, self.name, record)
+
     def clock(self, mark: str, timestamp_ms: int) -> int:
         """The latest time that has reached this mark, this one included."""
         marks = self.task.marks
@@ -56,6 +59,9 @@ class Site:
 
 class Operator(ABC):
     """Whoever forwards a record gives it up: the next step may change its key and value."""
+
+    guards_itself = False
+    """Whether `process` hands its errors to `site.fail`, which saves the commonest steps a call."""
 
     def __init__(self, site: Site) -> None:
         self.site = site

@@ -1,7 +1,8 @@
 """One partition of one sub-topology. It has no thread, socket or clock of its own."""
 
+import zlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
@@ -22,10 +23,12 @@ from nakadipy.streams.state.task_state import TaskState
 _PROGRESS_FORMAT = 1
 
 
-class _Progress(msgspec.Struct):
+class _Progress(msgspec.Struct, omit_defaults=True):
     format: int
     stream_ms: int = NO_TIME
     marks: dict[str, int] = {}
+    changelogs: dict[str, str] = {}
+    """Checksums of each store's name and its changelog's id: Kafka takes only 4,096 bytes here."""
 
 
 @dataclass
@@ -37,6 +40,8 @@ class Surroundings:
     wall_clock: Callable[[], int]
     global_stores: dict[str, Store] = field(default_factory=dict)
     dropped: Counter[str] = field(default_factory=Counter)
+    changelog_ids: dict[str, str] = field(default_factory=dict)
+    """By store, where the log has such ids."""
 
 
 class Task:
@@ -111,6 +116,16 @@ class Task:
         if time.stream_ms >= self._shared.stream_schedules.next_due_ms:
             self._shared.stream_schedules.run_due(time.stream_ms)
 
+    def process_until(self, deadline: float, clock: Callable[[], float]) -> bool:
+        """All that can be processed now. True if the deadline came first."""
+        if len(self._inputs) == 1:
+            return self._drain(self._inputs[0], deadline, clock)
+        while chosen := self.next_input():
+            self.process(chosen)
+            if clock() >= deadline:
+                return True
+        return False
+
     def tick(self) -> None:
         """Does what the wall clock has made due."""
         now_ms, stream_ms = self._around.wall_clock(), self.state.time.stream_ms
@@ -151,11 +166,34 @@ class Task:
         return {topic: source.position for topic, source in inputs if source.position is not None}
 
     def progress(self) -> str:
-        progress = _Progress(_PROGRESS_FORMAT, self.state.time.stream_ms, self._shared.marks)
+        ids = self._around.changelog_ids
+        logs = {_checksum(name): _checksum(ids[name]) for name in self.state.specs if name in ids}
+        progress = _Progress(_PROGRESS_FORMAT, self.state.time.stream_ms, self._shared.marks, logs)
         return msgspec.json.encode(progress).decode()
 
     def close(self) -> None:
         self._started.close()
+
+    def _drain(self, source: Input, deadline: float, clock: Callable[[], float]) -> bool:
+        """`process` in a loop, for the usual task, which has no inputs to choose between."""
+        time, schedules, failures = self.state.time, self._shared.stream_schedules, self._failures
+        queue, read, forward = source.queue, source.read, source.forward
+        self.needs_commit |= bool(queue)
+        message, is_late = None, False
+        while queue and not is_late:
+            if (record := read(message := queue.popleft())) is not None:
+                failures.message = message
+                self.processed += 1
+                if record.timestamp_ms > time.stream_ms:
+                    time.stream_ms = record.timestamp_ms
+                forward(record)
+                failures.message = None
+                if time.stream_ms >= schedules.next_due_ms:
+                    schedules.run_due(time.stream_ms)
+            is_late = clock() >= deadline
+        if message is not None:
+            source.passed(message)
+        return is_late
 
     def _wire(self, part: Subtopology) -> dict[str, Input]:
         """Children first, because each node is given the ways into them."""
@@ -172,13 +210,29 @@ class Task:
                     Site(node.name, self._shared, node.stores, children, forward)
                 )
                 self._operators.insert(0, operator)
-                forward = self._failures.guard(node.name, operator.process)
+                forward = operator.process
+                if not operator.guards_itself:
+                    forward = self._failures.guard(node.name, forward)
             entries[node.name] = forward
         tables_first = sorted(part.sources.items(), key=lambda item: not item[1].feeds_table)
         return {
             topic: Input(topic, source, entries[source.name], self._failures)
             for topic, source in tables_first
         }
+
+
+def replaced_changelogs(progress: str | None, ids: Mapping[str, str]) -> list[str]:
+    """The stores whose changelog is not the topic that it was at this commit."""
+    known = _read_progress(progress).changelogs
+    return [
+        name
+        for name, now in ids.items()
+        if known.get(_checksum(name)) not in (None, _checksum(now))
+    ]
+
+
+def _checksum(text: str) -> str:
+    return f"{zlib.crc32(text.encode()):x}"
 
 
 def _read_progress(text: str | None) -> _Progress:
