@@ -6,7 +6,8 @@ With a topic `visits` whose keys are pages, start this twice, with another port 
     NAKADION_ADVERTISED_PORT=8001 NAKADION_STATE_DIR=one python examples/streams/count_service.py
     curl --location http://127.0.0.1:8001/counts/home
 
-An instance answers for the pages that it has, and redirects to the owner of any other.
+An instance answers for the pages that it has, and redirects to the owner of any other. For
+that, producers must place keys as Java's does: in confluent-kafka, set partitioner=murmur2_random.
 """
 
 import json

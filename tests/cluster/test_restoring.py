@@ -269,6 +269,17 @@ def test_state_and_offsets_that_do_not_match_stop_it_unless_it_is_told(kafka, la
     assert launch(counting.topology(), on_state_mismatch="stop").metrics().incomplete_restores == 0
 
 
+def test_a_start_that_is_refused_writes_nothing(kafka, launch):
+    counting = Counting(kafka)
+    in_small_batches(counting, 0)
+    kafka.send(other := kafka.topic("other"), [("a", 1)])
+    builder = counting.topology()
+    builder.stream(other).to(copy := kafka.topic("copy"))
+    with pytest.raises(StateError, match="no offsets"):
+        launch(builder, on_state_mismatch="stop", kafka_consumer=SMALL_FETCHES)
+    assert kafka.read(copy) == []
+
+
 def test_a_new_store_is_no_mismatch(kafka, launch):
     counting = Counting(kafka)
     assert launch(counting.topology(), on_state_mismatch="stop").close()

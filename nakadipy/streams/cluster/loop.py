@@ -13,6 +13,7 @@ from nakadipy.kafka.readers import Committed, GroupReader
 from nakadipy.streams.cluster.global_stores import GlobalStores
 from nakadipy.streams.cluster.keeper import Keeper
 from nakadipy.streams.cluster.link import Link
+from nakadipy.streams.cluster.mismatch import check_before_joining
 from nakadipy.streams.cluster.outlet import KafkaOutlet
 from nakadipy.streams.cluster.status import Stopped
 from nakadipy.streams.cluster.tasks import Tasks
@@ -57,7 +58,8 @@ class Loop:
             self._around.changelog_ids = link.topics.changelog_ids
             self._keeper = Keeper(link)
             self._cleanup.callback(self._keeper.close)
-            self._outlet.writer.start()
+            self._outlet.writer.start()  # first: it ends the transaction that a crash left open
+            link.patiently(lambda: check_before_joining(link, self._reader, self.tasks.topics))
             self.global_stores = GlobalStores(link, self._around, self._cleanup)
             self.global_stores.load()
             self._join_group()

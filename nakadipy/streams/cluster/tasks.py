@@ -1,6 +1,6 @@
 """This instance's share of the tasks: those that run, those being restored, and standbys."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 
 import structlog
@@ -9,11 +9,11 @@ from nakadipy.kafka.errors import TopicError
 from nakadipy.kafka.messages import Place
 from nakadipy.kafka.readers import Committed, GroupReader
 from nakadipy.streams.cluster.link import Link
+from nakadipy.streams.cluster.mismatch import check_changelogs, report_lost_offsets
 from nakadipy.streams.cluster.placement import TaskKey
 from nakadipy.streams.cluster.restoring import Restorer
-from nakadipy.streams.errors import StateError
 from nakadipy.streams.runtime.inputs import Input
-from nakadipy.streams.runtime.task import Surroundings, Task, replaced_changelogs
+from nakadipy.streams.runtime.task import Surroundings, Task
 from nakadipy.streams.state.task_state import TaskState
 
 
@@ -73,7 +73,7 @@ class Tasks:
         if self._starts is None:
             # Before the changelogs' ends: this waits for a former owner's last transaction.
             self._starts = self._starting_offsets(reader)
-            self._check_changelogs(self._starts.values())
+            check_changelogs(self._link, self._starts.values())
         waiting = self.assigned - self.running.keys()
         if standbys is not None:
             self._keep_only(self.assigned | standbys)
@@ -112,24 +112,6 @@ class Tasks:
             starts[place] = Committed(max(offset, first), metadata)
         return starts
 
-    def _check_changelogs(self, starts: Iterable[Committed]) -> None:
-        """Before the restore, which would empty the local copies."""
-        ids = self._around.changelog_ids
-        if lost := {name for start in starts for name in replaced_changelogs(start.metadata, ids)}:
-            self._report_mismatch(
-                f"the changelog of store {min(lost)!r} was deleted, and its state is lost with it",
-                is_final=True,
-            )
-
-    def _report_mismatch(self, problem: str, *, is_final: bool) -> None:
-        if is_final and self._link.settings.on_state_mismatch == "stop":
-            raise StateError(
-                f"{problem}. Run `nakadipy streams reset` to rebuild the state from the input, or "
-                "start once with NAKADION_ON_STATE_MISMATCH=continue to go on as it is"
-            )
-        self._link.status.counts["incomplete_restores"] += 1
-        structlog.get_logger("nakadipy").error("state and offsets do not match", problem=problem)
-
     def _state_of(self, key: TaskKey) -> TaskState:
         if key not in self.states:
             opened = TaskState(self._parts[key[0]].stores, key[1], self._link.folders)
@@ -149,12 +131,7 @@ class Tasks:
         progress = next(filter(None, (starts[place].metadata for place in places.values())), None)
         task = Task(self._parts[key[0]], key[1], self.states[key], self._around, progress)
         if progress is None and task.state.has_logged_entries:
-            self._report_mismatch(
-                f"task {task.id} has state but no offsets, so its input would be counted twice; "
-                "Kafka expires those of a stopped application",
-                # Without transactions, a crash before the first commit leaves just that.
-                is_final=self._link.settings.is_exactly_once,
-            )
+            report_lost_offsets(self._link, f"task {task.id}")
         self.running = {**self.running, key: task}
         self._followed.discard(key)
         for topic, place in places.items():
