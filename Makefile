@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: kafka demo test lint soak soak-consumer soak-streams bench record-streams clean
+.PHONY: kafka demo test lint soak soak-consumer soak-streams soak-bridge pipeline bench record-streams clean
 
 demo: $(VENV)/.runtime
 	@$(BIN)/nakadipy run examples.flight_delays:FlightDelays --local examples/data/flights.jsonl.gz
@@ -17,13 +17,19 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-soak: soak-consumer soak-streams
+soak: soak-consumer soak-streams soak-bridge
 
 soak-consumer: $(VENV)/.runtime
 	$(BIN)/python -m soak $(ARGS)
 
 soak-streams: $(VENV)/.kafka
 	$(BIN)/python -m soak.streams $(ARGS)
+
+soak-bridge: $(VENV)/.kafka
+	$(BIN)/python -m soak.bridge $(ARGS)
+
+pipeline: $(VENV)/.kafka
+	@$(BIN)/python -m examples.pipeline $(ARGS)
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -18,6 +18,7 @@ def main() -> None:
         "consumer": _consumer,
         "threads": lambda options: threads.run(options.rounds),
         "streams": _streams,
+        "bridge": _bridge,
     }
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--suite", action="append", choices=suites, help="default: all")
@@ -56,6 +57,14 @@ def _streams(options: argparse.Namespace) -> None:
     from benchmarks.streams.run import run_suite
 
     run_suite(options.rounds, options.only, with_jvm=options.jvm)
+
+
+def _bridge(options: argparse.Namespace) -> None:
+    if not maven.is_available():
+        raise SystemExit("the bridge suite needs java and mvn on the PATH, for a Kafka broker")
+    from benchmarks.bridge.run import run_suite
+
+    run_suite(options.rounds, options.only)
 
 
 def _pattern(text: str) -> re.Pattern[str]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from nakadipy.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from nakadipy.client import NakadiClient, run_all
+    from nakadipy.client import NakadiClient
     from nakadipy.connector import (
         Batch,
         BatchStream,
@@ -85,6 +85,7 @@ if TYPE_CHECKING:
         Principal,
         Subscription,
     )
+    from nakadipy.service import run_all
     from nakadipy.settings import (
         ConnectorSettings,
         KafkaSettings,
@@ -111,6 +112,7 @@ else:
         "connector.publisher",
         "dead_letters",
         "worker.handler",
+        "service",
         "client",
     )
 

@@ -64,6 +64,12 @@ class DeadLetterError(NakadiError):
     """A dead letter can never be written, or what was read is not one."""
 
 
+class EventRefusedError(NakadiError):
+    """A bridge cannot take an event to the other side."""
+
+    remedy = "Nothing was committed past it. NAKADION_ON_ERROR=dead_letter would set it aside."
+
+
 class PublishError(NakadiError):
     """Not every event was stored. Of the first `taken` events, each is in one of three groups.
 

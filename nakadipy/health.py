@@ -11,6 +11,7 @@ class State(StrEnum):
     WAITING_FOR_SLOT = "waiting_for_slot"
     WAITING_FOR_SUBSCRIPTION = "waiting_for_subscription"
     WAITING_FOR_PARTITIONS = "waiting_for_partitions"
+    WAITING_FOR_KAFKA = "waiting_for_kafka"
     RESTORING = "restoring"
     RETRYING = "retrying"
     COMMIT_FAILING = "commit_failing"

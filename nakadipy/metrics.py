@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate
+from typing import TypeAlias
 
 from nakadipy.health import AppState
 
@@ -59,6 +60,36 @@ class Metrics:
     """By event type and partition, for those that the client has, as of the last poll."""
 
 
+@dataclass(frozen=True, slots=True)
+class BridgeMetrics(Metrics):
+    records: int = 0
+    """Those that Kafka has committed."""
+    transactions: int = 0
+    lost_transactions: int = 0
+    """Each was made again, unless it had succeeded after all."""
+    catch_ups: int = 0
+    """Streams that were given up, because Nakadi's cursors were behind Kafka's."""
+    undone_resets: int = 0
+    """Partitions whose cursor had been reset in Nakadi alone."""
+    replaced_timestamps: int = 0
+    """Events whose `occurred_at` was missing, or was a time that their topic refuses."""
+    expiring_records: int = 0
+    """Those that were older than their topic's retention."""
+
+
+@dataclass(frozen=True)
+class ReverseMetrics:
+    """Counts since the start. A record that is published again counts again."""
+
+    published_events: int = 0
+    skipped_events: int = 0
+    dead_lettered_events: int = 0
+    tombstones: int = 0
+    """Records with no value, of which no event can be made."""
+    lag: Mapping[tuple[str, int], int] = field(default_factory=dict)
+    """Offsets not published yet, as of the last fetch."""
+
+
 @dataclass(frozen=True)
 class StreamsMetrics:
     """Counts since the start. A record that is processed again after a failure counts again."""
@@ -81,6 +112,12 @@ class StreamsMetrics:
     lag: Mapping[tuple[str, int], int]
     """Offsets not processed yet, as of the last fetch."""
     commit_time: Timings
+    sources: Mapping[str, BridgeMetrics] = field(default_factory=dict)
+    """Those of its bridges from Nakadi, by their event types."""
+    sinks: Mapping[str, ReverseMetrics] = field(default_factory=dict)
+
+
+AnyMetrics: TypeAlias = Metrics | ReverseMetrics | StreamsMetrics
 
 
 class Stopwatch:

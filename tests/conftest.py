@@ -6,10 +6,13 @@ import hypothesis
 import pytest
 import structlog
 
+from benchmarks import maven
+from kafka_broker import Broker
 from nakadipy import NakadiClient, NakadiError, Settings
 from nakadipy.local import LocalNakadi
 from nakadipy.settings import base
 from tests.support.command import Command
+from tests.support.kafka import Kafka
 from tests.support.orders import Orders
 from tests.support.scripted import SUBSCRIPTION, ScriptedNakadi
 from tests.support.waiting import wait_until
@@ -124,3 +127,25 @@ def orders(nakadi):
 def command(tmp_path):
     with Command(tmp_path) as runner:
         yield runner
+
+
+@pytest.fixture(scope="session")
+def needs_java():
+    if not maven.is_available():
+        reason = "a Kafka broker needs java and mvn on the PATH, or NAKADIPY_TEST_KAFKA=host:port"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def broker_address(request):
+    if given := os.environ.get("NAKADIPY_TEST_KAFKA"):
+        yield given
+        return
+    request.getfixturevalue("needs_java")
+    with Broker(light=True) as broker:
+        yield broker.address
+
+
+@pytest.fixture
+def kafka(broker_address):
+    return Kafka(broker_address)

@@ -22,6 +22,7 @@ BLOCKS = {
     for number, block in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
 }
 PROGRAM_OUTPUT = {
+    "bridge-0": "{'customer': 'ada', 'orders': 2}\n",
     "connector-0": "0 [{'id': 7}]\nbehind by 0\n",
     "embedded-broker-0": "[{'id': 1}]\n",
     "handlers-1": "[{'id': 7}]\n",

@@ -3,11 +3,12 @@ import sys
 import pytest
 
 import nakadipy
+import nakadipy.bridge
 import nakadipy.streams
 import nakadipy.testing
 
 
-@pytest.mark.parametrize("package", [nakadipy, nakadipy.streams, nakadipy.testing])
+@pytest.mark.parametrize("package", [nakadipy, nakadipy.bridge, nakadipy.streams, nakadipy.testing])
 def test_every_public_name_loads_and_no_other(package):
     assert [name for name in package.__all__ if not hasattr(package, name)] == []
     assert set(package.__all__) <= set(dir(package))

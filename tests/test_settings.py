@@ -15,6 +15,7 @@ from nakadipy import (
     StreamsAppSettings,
     WorkerSettings,
 )
+from nakadipy.settings import BridgeSettings
 from nakadipy.settings.kafka import SCOPES
 from tests.support.command import ROOT
 from tests.support.handlers import Recorder
@@ -337,7 +338,7 @@ EXAMPLE = (ROOT / ".env.example").read_text()
 
 def test_the_example_lists_exactly_the_settings():
     listed = re.findall(r"^#?NAKADION_(\w+)=", EXAMPLE, re.MULTILINE)
-    known = {*Settings.model_fields, *StreamsAppSettings.model_fields} - set(SCOPES)
+    known = {*BridgeSettings.model_fields, *StreamsAppSettings.model_fields} - set(SCOPES)
     assert sorted(name.lower() for name in listed) == sorted(known)
 
 
@@ -358,7 +359,9 @@ def test_the_examples_commented_values_are_valid_and_show_the_defaults():
             given = {"advertised_host": "host", "advertised_port": 1} | given
         group, required = Settings, {"nakadi_host": HOST}
         if name.lower() not in Settings.model_fields:
-            group, required = StreamsAppSettings, {"kafka_bootstrap_servers": "127.0.0.1:1"}
+            group = BridgeSettings if name.startswith("BRIDGE_") else StreamsAppSettings
+            required = {"nakadi_host": "http://127.0.0.1:1"} if group is BridgeSettings else {}
+            required |= {"kafka_bootstrap_servers": "127.0.0.1:1"}
         defaults, shown = group(**required), getattr(group(**required | given), name.lower())
         if "Example" not in comment:
             assert (name, shown or None) == (name, getattr(defaults, name.lower()) or None)

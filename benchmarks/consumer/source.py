@@ -92,13 +92,16 @@ class _Requests(socketserver.StreamRequestHandler):
                 fields = (text.decode().lower().partition(":") for text in iter(self._header, b""))
                 headers = {name: value.strip() for name, _, value in fields}
                 target = urlsplit(request.split()[1])
-                _, _, subscription_id, resource = target.path.split("/")
+                _, kind, subscription_id, resource = [*target.path.split("/"), ""][:4]
                 if resource == "events":
                     self._stream(_loads[subscription_id], dict(parse_qsl(target.query)))
                 elif resource == "cursors":
                     self._commit(_loads[subscription_id], headers)
                 else:
-                    self.wfile.write(b'HTTP/1.1 200 OK\r\nContent-Length: 12\r\n\r\n{"items":[]}')
+                    body = json.dumps(_described(kind, subscription_id, resource)).encode()
+                    self.wfile.write(
+                        b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
+                    )
 
     def _header(self) -> bytes:
         return self.rfile.readline().strip()
@@ -140,6 +143,16 @@ class _Requests(socketserver.StreamRequestHandler):
             elif index % load.partitions == 0:
                 time.sleep(_KEEP_ALIVE_SECS)
             self.wfile.write(tape.chunked(tape.line(index, index % load.partitions, events)))
+
+
+def _described(kind: str, name: str, resource: str) -> object:
+    """What a bridge asks before it streams, and empty statistics."""
+    if kind == "subscriptions":
+        described = {"id": name, "owning_application": "bench", "event_types": [tape.EVENT_TYPE]}
+        return {"items": []} if resource else described
+    if resource:
+        return [{"partition": "0", "oldest_available_offset": "", "newest_available_offset": ""}]
+    return {"name": name, "schema": {"schema": "{}"}, "partition_key_fields": ["order_number"]}
 
 
 class _Server(socketserver.ThreadingTCPServer):

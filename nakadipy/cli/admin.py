@@ -11,7 +11,9 @@ from nakadipy.cli.options import (
     Edge,
     EventTypeArgument,
     Json,
+    PartitionsOption,
     SubscriptionOption,
+    ToOption,
     Yes,
     event_type_name,
     examples,
@@ -217,12 +219,8 @@ def restore_cursors(
     ),
 )
 def reset_cursors(
-    to: Annotated[
-        str, typer.Option(metavar="begin|end|OFFSET", help="Reading resumes after the offset.")
-    ],
-    partition: Annotated[
-        list[str] | None, typer.Option(metavar="TYPE:ID", help="Move only this one. Repeatable.")
-    ] = None,
+    to: ToOption,
+    partition: PartitionsOption = None,
     subscription: SubscriptionOption = None,
     yes: Yes = False,
     dry_run: DryRun = False,

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from nakadipy.cli import admin, everyday, streams
+from nakadipy.cli import admin, bridge, everyday, streams
 from nakadipy.cli.options import FormatOption, LevelOption, LogFormat, LogLevel
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ app.add_typer(everyday.app)
 app.add_typer(admin.subscriptions, name="subscriptions", no_args_is_help=True)
 app.add_typer(admin.event_types, name="event-types", no_args_is_help=True)
 app.add_typer(admin.cursors, name="cursors", no_args_is_help=True)
+app.add_typer(bridge.app, name="bridge")
 app.add_typer(streams.app, name="streams", no_args_is_help=True)
 
 HandlerArgument = Annotated[
@@ -87,7 +88,7 @@ def run(
             run_local(handler, local)
             return
         client = NakadiClient(handler)
-        with client_logs_errors():
+        with client_logs_errors(client):
             client.run()
 
 

@@ -1,6 +1,6 @@
 """`nakadipy cursors`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -13,6 +13,8 @@ from nakadipy.cli.saved_files import exported, read_export
 from nakadipy.connector import HttpConnector
 from nakadipy.errors import NakadiError, SettingsError
 
+Move = Callable[[HttpConnector, str, Mapping[tuple[str, str], str]], None]
+
 
 class _Move(msgspec.Struct):
     event_type: str
@@ -22,6 +24,12 @@ class _Move(msgspec.Struct):
     replayed: int | None
     skipped: int | None
     expired: bool
+
+
+def _move_in_nakadi(
+    connector: HttpConnector, subscription_id: str, offsets: Mapping[tuple[str, str], str]
+) -> None:
+    connector.cursors.reset(subscription_id, offsets)
 
 
 def show(given: str | None, as_json: bool) -> None:
@@ -64,10 +72,16 @@ def restore(given: str | None, file: Path, consent: Consent) -> None:
     with connected(given) as (connector, subscription_id):
         wishes = read_export(file, subscription_id)
         moves = _moves(_partitions(connector, subscription_id), wishes)
-        _carry_out(connector, subscription_id, moves, consent)
+        _carry_out(connector, subscription_id, moves, consent, _move_in_nakadi)
 
 
-def reset(given: str | None, to: str, chosen: Sequence[str], consent: Consent) -> None:
+def reset(
+    given: str | None,
+    to: str,
+    chosen: Sequence[str],
+    consent: Consent,
+    move: Move = _move_in_nakadi,
+) -> None:
     with connected(given) as (connector, subscription_id):
         partitions = _partitions(connector, subscription_id)
         if not chosen and len(partitions) > 1 and to.lower() not in ("begin", "end"):
@@ -75,7 +89,7 @@ def reset(given: str | None, to: str, chosen: Sequence[str], consent: Consent) -
                 [f"give --to begin or end, or an offset with --partition {next(iter(partitions))}"]
             )
         moves = _moves(partitions, dict.fromkeys(chosen or partitions, to))
-        _carry_out(connector, subscription_id, moves, consent)
+        _carry_out(connector, subscription_id, moves, consent, move)
 
 
 def _partitions(connector: HttpConnector, subscription_id: str) -> dict[str, Partition]:
@@ -110,12 +124,16 @@ def _move(part: Partition, wish: str) -> _Move:
 
 
 def _carry_out(
-    connector: HttpConnector, subscription_id: str, moves: Sequence[_Move], consent: Consent
+    connector: HttpConnector,
+    subscription_id: str,
+    moves: Sequence[_Move],
+    consent: Consent,
+    move: Move,
 ) -> None:
     # The very offsets that were shown: "end" must not take in what arrives during the question.
-    offsets = {(move.event_type, move.partition): move.to for move in moves}
+    offsets = {(each.event_type, each.partition): each.to for each in moves}
     plan = _plan(subscription_id, moves)
-    consent.carry_out(plan, lambda: connector.cursors.reset(subscription_id, offsets))
+    consent.carry_out(plan, lambda: move(connector, subscription_id, offsets))
 
 
 def _plan(subscription_id: str, moves: Sequence[_Move]) -> Plan:

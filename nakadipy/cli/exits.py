@@ -2,13 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import structlog
 import typer
 
 from nakadipy.cli.options import BAD_USAGE, FAILURE
 from nakadipy.errors import NakadiError, SettingsError
+from nakadipy.health import State
 from nakadipy.tracebacks import traceback_field
+
+if TYPE_CHECKING:
+    from nakadipy.service import Service
 
 log = structlog.get_logger("nakadipy")
 
@@ -26,9 +31,11 @@ def reporting_errors() -> Iterator[None]:
 
 
 @contextmanager
-def client_logs_errors() -> Iterator[None]:
-    """For `client.run()`, which has already logged whatever it raises."""
+def client_logs_errors(service: "Service") -> Iterator[None]:
+    """For `service.run()`, which has logged what it raises, unless it could not even start."""
     try:
         yield
     except Exception as error:
+        if service.health().state is not State.FAILED:
+            raise
         raise typer.Exit(BAD_USAGE if isinstance(error, SettingsError) else FAILURE) from None

@@ -91,7 +91,7 @@ class _Feeder:
         # A daemon, because reading from a pipe can block for ever.
         thread = threading.Thread(target=self._run, name="nakadipy-feed", daemon=True)
         thread.start()
-        with client_logs_errors():
+        with client_logs_errors(self._client):
             try:
                 self._client.run()
             except EventDecodeError as error:

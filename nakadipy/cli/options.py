@@ -62,6 +62,12 @@ SubscriptionOption = Annotated[
     str | None,
     typer.Option("--subscription", metavar="ID", help="Instead of the one in the settings."),
 ]
+ToOption = Annotated[
+    str, typer.Option(metavar="begin|end|OFFSET", help="Reading resumes after the offset.")
+]
+PartitionsOption = Annotated[
+    list[str] | None, typer.Option(metavar="TYPE:ID", help="Move only this one. Repeatable.")
+]
 EventTypeArgument = Annotated[str, typer.Argument(metavar="EVENT_TYPE", parser=event_type_name)]
 EventTypesArgument = Annotated[
     list[str], typer.Argument(metavar="EVENT_TYPE", parser=event_type_name)

@@ -34,6 +34,10 @@ def choose_sink(
     run_on_loop: Callable[[Callable[[], object]], Any],
 ) -> DeadLetterSink | None:
     if settings.on_error != "dead_letter":
+        if given is not None:
+            raise SettingsError(
+                ["a dead_letter_sink is used only with NAKADION_ON_ERROR=dead_letter"]
+            )
         return None
     if isinstance(given, DeadLetterFile | DeadLetterEventType):
         return given

@@ -1,10 +1,12 @@
 """Topics, offsets and groups. Each call tries once, and may come from any thread."""
 
+import time
 from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
+import structlog
 from confluent_kafka import IsolationLevel, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka import KafkaError as Code
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec, ResourceType
@@ -15,6 +17,7 @@ from nakadipy.kafka.messages import Place
 
 _TIMEOUT_SECS = 3.0
 _CHANGE_TIMEOUT_SECS = 20.0
+_LOOK_SECS = 0.02
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,18 @@ class Admin:
         topic = NewTopic(name, partitions or -1, replicas, config=settings)
         asked = self._client.create_topics([topic], request_timeout=_CHANGE_TIMEOUT_SECS)
         self._results("create topic", asked, Code.TOPIC_ALREADY_EXISTS)
+
+    def ensure(self, name: str, partitions: int | None, config: Mapping[str, str]) -> TopicInfo:
+        """It asks first, because who may use a topic may not be allowed to create one."""
+        if name not in (found := self.topics([name])):
+            self.create(name, partitions, config)
+            structlog.get_logger("nakadipy").info("topic created", topic=name)
+        deadline = time.monotonic() + _TIMEOUT_SECS
+        while name not in found and name not in (found := self.topics([name])):
+            if time.monotonic() > deadline:
+                raise KafkaUnavailableError(f"Kafka does not show the new topic {name!r} yet")
+            time.sleep(_LOOK_SECS)
+        return found[name]
 
     def delete(self, names: Collection[str]) -> None:
         if names:

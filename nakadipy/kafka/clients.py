@@ -107,13 +107,21 @@ class Clients:
         if problems := [*_overrides(settings), *_topic_problems(settings.kafka_topic)]:
             raise SettingsError(problems)
 
-    def create(self, kind: Callable[[dict[str, Any]], T], role: Role, own: Mapping[str, Any]) -> T:
+    def create(
+        self,
+        kind: Callable[[dict[str, Any]], T],
+        role: Role,
+        own: Mapping[str, Any],
+        defaults: Mapping[str, str] | None = None,
+    ) -> T:
+        """The user's settings outrank `defaults`, but not `own`."""
         narrow = {} if role == "admin" else getattr(self.settings, f"kafka_{role}")
         fixed = {name: value for name, value in _FIXED[role].items() if value is not None}
         config: dict[str, Any] = {
             "bootstrap.servers": self.settings.kafka_bootstrap_servers,
             "reconnect.backoff.max.ms": "2000",
             **_DEFAULTS[role],
+            **(defaults or {}),
             **{
                 _usual(name): value
                 for name, value in (*self.settings.kafka.items(), *narrow.items())
@@ -130,6 +138,29 @@ class Clients:
         raise SettingsError(
             [f"librdkafka refuses the {role}'s NAKADION_KAFKA_* settings: {reason}"]
         )
+
+    def check_producer(self) -> None:
+        """For a service that makes its producers late, and should refuse bad settings early."""
+        self.create(confluent_kafka.Producer, "producer", {"bootstrap.servers": "", "log_level": 0})
+
+    def raise_if_refused(self) -> None:
+        """For the start, when a failed login is not worth waiting out."""
+        if self.refusal:
+            raise KafkaError(
+                f"Kafka refused the connection: {self.refusal}. Check "
+                "NAKADION_KAFKA_SECURITY_PROTOCOL and the SASL_ and SSL_ settings"
+            ) from None
+
+    def unreachable(self, error: KafkaUnavailableError) -> KafkaUnavailableError:
+        """For a command, which does not wait."""
+        cause = self.refusal or self.last_complaint or error
+        return KafkaUnavailableError(
+            f"cannot reach Kafka at {self.settings.kafka_bootstrap_servers}: {cause}"
+        )
+
+    def explained(self, trouble: object) -> str:
+        cause = self.last_complaint
+        return f"{trouble} (the client's last complaint: {cause})" if cause else str(trouble)
 
     def failure(self, action: str, error: Any) -> KafkaError:
         if is_final(error):

@@ -4,14 +4,16 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from confluent_kafka import Consumer, KafkaException, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
 from confluent_kafka import KafkaError as Code
 
+from nakadipy.kafka.aside import Aside
 from nakadipy.kafka.clients import Clients, is_final
 from nakadipy.kafka.errors import KafkaError, TransactionLostError
 from nakadipy.kafka.messages import End, Message, Place
 
 _TIMEOUT_SECS = 2.0
+_CLOSE_SECS = 10.0
 
 
 class Committed(NamedTuple):
@@ -96,6 +98,9 @@ class LogReader(_Reader):
         self._consumer.assign([TopicPartition(*place, offset) for place, offset in offsets.items()])
         self.vanished.clear()
 
+    def assign_from_start(self, place: Place) -> None:
+        self.assign({place: OFFSET_BEGINNING})
+
     def unassign(self, places: Iterable[Place]) -> None:
         self._consumer.incremental_unassign([TopicPartition(*place) for place in places])
 
@@ -123,6 +128,8 @@ class GroupReader(_Reader):
         own = {"client.id": client_id, "group.id": group, "auto.offset.reset": "earliest"}
         super().__init__(clients, own)
         self._failure: BaseException | None = None
+        self._is_in_callback = False
+        self._last_commit: Aside[Any] | None = None
 
     def join(
         self,
@@ -150,6 +157,18 @@ class GroupReader(_Reader):
             raise failure
         return items
 
+    def close(self) -> None:
+        """On another thread, because it waits for Kafka to take the last commit."""
+        last_commit = self._last_commit
+
+        def close() -> None:
+            if last_commit is not None:
+                last_commit.thread.join()
+            self._consumer.close()
+
+        is_stuck = last_commit is not None and last_commit.thread.is_alive()
+        Aside(close).thread.join(0 if is_stuck else _CLOSE_SECS)
+
     def pause(self, places: Iterable[Place]) -> None:
         self._consumer.pause([TopicPartition(*place) for place in places])
 
@@ -172,9 +191,16 @@ class GroupReader(_Reader):
             if it.offset >= 0
         }
 
-    def commit(self, offsets: Mapping[Place, Committed]) -> None:
+    def commit(self, offsets: Mapping[Place, Committed], on_wait: Callable[[str], None]) -> None:
+        """`on_wait` hears why it takes long, and may raise to end it. Then only `close` is left."""
+        commit, wanted = self._consumer.commit, as_partitions(offsets)
         try:
-            results = self._consumer.commit(offsets=as_partitions(offsets), asynchronous=False)
+            if self._is_in_callback:
+                # No other thread can use the consumer now. The rebalance waits for the answer.
+                commit(offsets=wanted, asynchronous=True)
+                return
+            self._last_commit = Aside(lambda: commit(offsets=wanted, asynchronous=False))
+            results = self._last_commit.result(lambda: on_wait("Kafka has not taken the offsets"))
             error = next((it.error for it in results if it.error is not None), None)
         except KafkaException as raised:
             error = raised.args[0]
@@ -192,10 +218,12 @@ class GroupReader(_Reader):
         return self._consumer.consumer_group_metadata()
 
     def _call(self, callback: Callable[..., None], *arguments: object) -> None:
+        self._is_in_callback = True
         try:
             callback(*arguments)
         except BaseException as error:  # raised here, it would leave the rebalance half done
             self._failure = self._failure or error
+        self._is_in_callback = False
 
 
 def as_partitions(offsets: Mapping[Place, Committed]) -> list[Any]:

@@ -1,26 +1,33 @@
 """Writes records, and commits them together with the offsets that they came from."""
 
 import functools
-import queue
-import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from confluent_kafka import KafkaError as Code
 from confluent_kafka import KafkaException, Producer
 
+from nakadipy.kafka.aside import Aside
 from nakadipy.kafka.clients import Clients, is_final
 from nakadipy.kafka.errors import KafkaError, TransactionLostError
 from nakadipy.kafka.messages import Headers, Message, Place
 from nakadipy.kafka.readers import Committed, GroupReader, as_partitions
 
+BY_KEY = -1
+Row = tuple[int, bytes | None, bytes | None, int, dict[str, str] | list[tuple[str, bytes | None]]]
+"""A partition or `BY_KEY`, key, value, timestamp and headers."""
+
 _STEP_SECS = 1.0
 
 
 class RecordTooLargeError(ValueError):
-    """No `KafkaError`: it is the fault of one record, and nothing else is affected."""
+    """No `KafkaError`: it is the fault of one record, and nothing else need be."""
+
+    def __init__(self, message: str, *, spoils_transaction: bool = False) -> None:
+        super().__init__(message)
+        self.spoils_transaction = spoils_transaction
 
 
 class Writer:
@@ -37,9 +44,12 @@ class Writer:
         transactional_id: str | None,
         on_wait: Callable[[str], None],
         on_acknowledge: Callable[[Message, str | None], None] | None = None,
+        defaults: Mapping[str, str] | None = None,
     ) -> None:
-        own = {"client.id": client_id}
-        timeout = clients.settings.transaction_timeout_ms
+        own, defaults = {"client.id": client_id}, dict(defaults or {})
+        timeout = clients.settings.transaction_timeout_ms(
+            defaults.pop("transaction.timeout.ms", None)
+        )
         if transactional_id is not None:
             own |= {"transactional.id": transactional_id, "transaction.timeout.ms": timeout}
         self.has_written = False
@@ -49,7 +59,7 @@ class Writer:
         self._on_acknowledge = on_acknowledge
         self._failure: Any = None
         self._ends: dict[Place, int] = {}
-        self._producer: Any = clients.create(Producer, "producer", own)
+        self._producer: Any = clients.create(Producer, "producer", own, defaults)
         self._timeout_ms = timeout
         # A transaction fails by itself if one of its records does, so it needs no reports.
         self._report = self._on_delivery if on_acknowledge or not self._is_transactional else None
@@ -69,7 +79,7 @@ class Writer:
         headers: Headers,
     ) -> None:
         # To librdkafka, 0 means now, which would close every window downstream.
-        place = -1 if partition is None else partition
+        place = BY_KEY if partition is None else partition
         time_ms, listed = timestamp_ms or 1, list(headers) if headers else None
         if self.has_written:
             try:
@@ -80,6 +90,27 @@ class Writer:
             except (BufferError, KafkaException):
                 pass  # nothing was queued, and the long way meets it again
         self._produce(topic, value, key, place, self._report, None, time_ms, listed)
+
+    def send_rows(self, topic: str, rows: Iterable[Row]) -> None:
+        """`send`, at less cost for each."""
+        if not self.has_written:
+            self._begin()
+        produce, report = self._producer.produce, self._report
+        for place, key, value, time_ms, headers in rows:
+            try:
+                produce(topic, value, key, place, report, None, time_ms or 1, headers)
+            except (BufferError, KafkaException):
+                self._produce(topic, value, key, place, report, None, time_ms or 1, headers)
+
+    def send_alone(self, topic: str, row: Row) -> None:
+        """Send, and wait for the answer: only then is it known which record was too large."""
+        self._await_acknowledgements()
+        usual, self._report = self._report, self._on_delivery
+        try:
+            self.send_rows(topic, [row])
+        finally:
+            self._report = usual
+        self._await_acknowledgements(may_be_too_large=True)
 
     def send_all(
         self, place: Place, entries: Mapping[bytes, bytes | None], timestamp_ms: int
@@ -95,20 +126,19 @@ class Writer:
     def serve_reports(self) -> None:
         self._producer.poll(0)
 
-    def commit(self, offsets: Mapping[Place, Committed], reader: GroupReader) -> dict[Place, int]:
+    def commit(
+        self, offsets: Mapping[Place, Committed] | None = None, reader: GroupReader | None = None
+    ) -> dict[Place, int]:
         if self._is_transactional and not self.has_written:
             self._begin()
-        while waiting := self._flush():
-            self._on_wait(f"Kafka has not acknowledged {waiting:,} records")
-        if self._failure is not None:
-            raise self._lost("write", self._failure)
+        self._await_acknowledgements()
         if self._is_transactional:
-            if offsets:
+            if offsets and reader:
                 arguments = as_partitions(offsets), reader.membership()
                 self._until_answered("commit", functools.partial(self._send_offsets, *arguments))
             self._until_answered("commit", self._producer.commit_transaction)
-        elif offsets:
-            reader.commit(offsets)
+        elif offsets and reader:
+            reader.commit(offsets, self._on_wait)
         self.has_written = False
         ends, self._ends = self._ends, {}
         return ends
@@ -159,6 +189,19 @@ class Writer:
                 raise self._lost("begin a transaction", raised.args[0]) from None
         self.has_written = True
 
+    def _await_acknowledgements(self, *, may_be_too_large: bool = False) -> None:
+        while waiting := self._flush():
+            self._on_wait(f"Kafka has not acknowledged {waiting:,} records")
+        if self._failure is None:
+            return
+        if may_be_too_large and self._failure.code() == Code.MSG_SIZE_TOO_LARGE:
+            self._failure = None
+            raise RecordTooLargeError(
+                "it is larger than its topic's max.message.bytes",
+                spoils_transaction=self._is_transactional,
+            )
+        raise self._lost("write", self._failure)
+
     def _flush(self) -> int:
         try:
             return self._producer.flush(_STEP_SECS)  # type: ignore[no-any-return]
@@ -166,32 +209,16 @@ class Writer:
             raise self._lost("write", raised.args[0]) from None
 
     def _send_offsets(self, offsets: list[Any], membership: object, timeout_secs: float) -> None:
-        """On another thread: if the broker goes away at the wrong moment, librdkafka never returns,
-        whatever its timeout. A call that is left behind is harmless, as no commit follows it."""
+        """A call that is left behind is harmless, as no commit follows it."""
         send = self._producer.send_offsets_to_transaction
-        answers: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
-
-        def call() -> None:
-            try:
-                answers.put(send(offsets, membership, timeout_secs))
-            except Exception as error:
-                answers.put(error)
-
-        threading.Thread(target=call, name="nakadipy-offsets", daemon=True).start()
         deadline = time.monotonic() + int(self._timeout_ms) / 1000
-        while time.monotonic() < deadline:
-            try:
-                error = answers.get(timeout=_STEP_SECS)
-            except queue.Empty:
-                self._on_wait("Kafka has not taken the transaction's offsets")
-                continue
-            if error is None:
-                return
-            try:
-                raise error
-            finally:
-                del error  # a cycle through this frame would keep the producer's threads alive
-        raise TransactionLostError("cannot commit: Kafka did not take the offsets in time")
+
+        def wait() -> None:
+            self._on_wait("Kafka has not taken the transaction's offsets")
+            if time.monotonic() >= deadline:
+                raise TransactionLostError("cannot commit: Kafka did not take the offsets in time")
+
+        Aside(functools.partial(send, offsets, membership, timeout_secs)).result(wait)
 
     def _until_answered(self, action: str, call: Callable[[float], None]) -> None:
         """A call that timed out may have succeeded, so it is repeated, never aborted."""

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, count
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from prometheus_client.core import (
     CounterMetricFamily,
@@ -14,9 +14,9 @@ from prometheus_client.core import (
 
 from nakadipy.errors import SettingsError
 from nakadipy.health import Health, State
-from nakadipy.metrics import Metrics, StreamsMetrics
+from nakadipy.metrics import AnyMetrics, BridgeMetrics, Metrics, ReverseMetrics, StreamsMetrics
+from nakadipy.monitoring.bridges import bridge_families, reverse_families
 from nakadipy.monitoring.streams import add_timings, streams_families
-from nakadipy.settings import StreamSettings
 from nakadipy.worker.endings import Reason
 
 PREFIX = "nakadipy_"
@@ -45,14 +45,8 @@ _GAUGES: Sequence[tuple[str, str, Callable[[Metrics], float]]] = (
 class Monitored(Protocol):
     @property
     def name(self) -> str | None: ...
-    @property
-    def subscription_id(self) -> str | None: ...
-    @property
-    def settings(self) -> StreamSettings | None: ...
-    @property
-    def metrics(self) -> Callable[[], Metrics | StreamsMetrics]: ...
-    @property
-    def health(self) -> Callable[[], Health]: ...
+    def metrics(self) -> AnyMetrics: ...
+    def health(self) -> Health: ...
 
 
 class _Reading(NamedTuple):
@@ -84,22 +78,36 @@ class Collector:
             self._clients = {name: c for name, c in self._clients.items() if c is not client}
 
     def describe(self) -> Iterator[Metric]:
-        return chain(_families([]), streams_families({}), _states([]))
+        kinds = _families([]), bridge_families([]), reverse_families([]), streams_families({})
+        return chain(*kinds, _states([]))
 
     def collect(self) -> Iterator[Metric]:
-        consumers, apps, healths = [], {}, []
+        found: list[tuple[list[str], AnyMetrics]] = []
+        apps, healths = {}, []
         for name, client in self.clients().items():
-            labels = [name, client.subscription_id or ""]
-            if isinstance(metrics := client.metrics(), Metrics):
-                consumers.append(_Reading(labels, metrics))
-            else:
+            labels = [name, subscription_id_of(client) or ""]
+            found.append((labels, metrics := client.metrics()))
+            if isinstance(metrics, StreamsMetrics):
                 apps[name] = metrics
+                parts: list[tuple[str, AnyMetrics]] = [
+                    *metrics.sources.items(),
+                    *metrics.sinks.items(),
+                ]
+                found += (([f"{name}/{part}", ""], its) for part, its in parts)
             healths.append((labels, client.health()))
-        if consumers:
+        if consumers := [_Reading(labels, m) for labels, m in found if isinstance(m, Metrics)]:
             yield from _families(consumers)
+        if bridges := [(labels[0], m) for labels, m in found if isinstance(m, BridgeMetrics)]:
+            yield from bridge_families(bridges)
+        if reverse := [(labels[0], m) for labels, m in found if isinstance(m, ReverseMetrics)]:
+            yield from reverse_families(reverse)
         if apps:
             yield from streams_families(apps)
         yield from _states(healths)
+
+
+def subscription_id_of(client: Monitored) -> str | None:
+    return getattr(client, "subscription_id", None)
 
 
 def _replaces(new: Monitored, old: Monitored) -> bool:
@@ -109,10 +117,9 @@ def _replaces(new: Monitored, old: Monitored) -> bool:
     return new.name is not None or _subscription_of(new) == _subscription_of(old)
 
 
-def _subscription_of(client: Monitored) -> object:
+def _subscription_of(client: Any) -> object:
     """As configured: one that is found by its description has no id at the start."""
     settings = client.settings
-    assert settings is not None
     described = settings.owning_application, set(settings.event_types), settings.consumer_group
     return settings.subscription_id or described
 

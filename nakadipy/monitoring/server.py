@@ -16,7 +16,7 @@ from prometheus_client.core import Metric
 from prometheus_client.exposition import choose_encoder
 
 from nakadipy.errors import SettingsError
-from nakadipy.monitoring.collector import PREFIX, Collector
+from nakadipy.monitoring.collector import PREFIX, Collector, subscription_id_of
 from nakadipy.worker.context import Reminder
 
 _PROBES = {"/health/live": "live", "/health/ready": "ready"}
@@ -87,7 +87,7 @@ class _Exchange(BaseHTTPRequestHandler):
 
     def _probe(self, verdict: str) -> None:
         clients = [
-            {"name": name, "subscription_id": client.subscription_id}
+            {"name": name, "subscription_id": subscription_id_of(client)}
             | dataclasses.asdict(client.health())
             for name, client in self.server.collector.clients().items()
         ]

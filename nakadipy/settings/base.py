@@ -82,6 +82,11 @@ class SettingsGroup(BaseSettings):
         return cls()
 
     @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        """From those of the values that belong to this group."""
+        return cls(**{name: value for name, value in values.items() if name in cls.model_fields})
+
+    @classmethod
     def settings_customise_sources(
         cls,
         settings_cls: type[BaseSettings],

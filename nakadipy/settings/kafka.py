@@ -97,10 +97,9 @@ class KafkaSettings(SettingsGroup):
     def is_exactly_once(self) -> bool:
         return self.processing_guarantee == "exactly_once"
 
-    @property
-    def transaction_timeout_ms(self) -> str:
+    def transaction_timeout_ms(self, default: str | None = None) -> str:
         given = {**self.kafka, **self.kafka_producer}
-        return given.get("transaction.timeout.ms", str(_TRANSACTION_TIMEOUT_MS))
+        return given.get("transaction.timeout.ms", default or str(_TRANSACTION_TIMEOUT_MS))
 
     def commit_interval_secs(self, *, is_behind: bool = False) -> float:
         """Who is behind gains more from fewer commits than from prompt ones."""
@@ -108,7 +107,7 @@ class KafkaSettings(SettingsGroup):
 
     def _cautions(self) -> Iterator[str]:
         yield from super()._cautions()
-        timeout, interval_ms = self.transaction_timeout_ms, self.commit_interval_ms or 0
+        timeout, interval_ms = self.transaction_timeout_ms(), self.commit_interval_ms or 0
         if self.is_exactly_once and timeout.isdecimal() and interval_ms >= int(timeout):
             yield (
                 f"transactions time out after {timeout} ms, before their commit is due; lower "

@@ -1,12 +1,11 @@
 """Runs a topology on Kafka."""
 
-import queue
 import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import structlog
 
@@ -16,9 +15,10 @@ from nakadipy.kafka.admin import Admin
 from nakadipy.kafka.clients import Clients
 from nakadipy.kafka.extensions import Extensions
 from nakadipy.metrics import StreamsMetrics
+from nakadipy.service import Service, failure_fields, stop_all
 from nakadipy.settings.kafka import KafkaSettings, StreamsAppSettings
-from nakadipy.signals import next_item, stop_on_signals
 from nakadipy.streams.checks import checked_name
+from nakadipy.streams.cluster.companions import Companions
 from nakadipy.streams.cluster.folder import StateFolder
 from nakadipy.streams.cluster.keeper import SLOW_TURN_SECS
 from nakadipy.streams.cluster.link import Link
@@ -34,7 +34,6 @@ from nakadipy.streams.state.queries import (
     ReadOnlyWindowStore,
 )
 from nakadipy.streams.topology.topology import Topology
-from nakadipy.tracebacks import traceback_field
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
@@ -46,21 +45,15 @@ _ENDINGS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class _Shown:
-    name: str
-    metrics: Callable[[], StreamsMetrics]
-    health: Callable[[], Health]
-    subscription_id = None
-    settings = None
-
-
-class StreamsApp:
+class StreamsApp(Service):
     """One instance. All with the same `application_id` share the work. It runs once.
 
     Creating it does not connect. `on_state_change(old, new)` must return quickly.
     `on_exception(exception, thread)` hears of the error that ends it.
     """
+
+    settings: StreamsAppSettings
+    _noun = "application"
 
     def __init__(
         self,
@@ -81,7 +74,7 @@ class StreamsApp:
         self.settings = (
             settings
             if isinstance(settings, StreamsAppSettings)
-            else StreamsAppSettings(**dict(settings or {}))
+            else StreamsAppSettings.of(dict(settings or {}))
         )
         self._clients = Clients(self.settings)
         self._extensions = Extensions(self.settings)
@@ -90,70 +83,17 @@ class StreamsApp:
         self._status = Status(on_state_change)
         self._queries = Queries(self._topics.plan, self._status, lambda: self._started)
         self._on_exception = on_exception
-        self._registry = registry
+        self._companions = Companions(self._topics.plan, application_id, self.settings)
         self._started: tuple[Link, Loop] | None = None
-        self._on_show = ExitStack()
-        self._thread: threading.Thread | None = None
-        self._ended = threading.Event()
-        self._news: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        self._error: BaseException | None = None
-
-    def run(self) -> None:
-        """Process until stopped. In the main thread, SIGTERM and SIGINT ask for that stop."""
-        with stop_on_signals(self._news.put), self:
-            if signal := next_item(self._news):
-                structlog.get_logger("nakadipy").info(
-                    "stopping after a last commit; a second signal exits at once", signal=signal
-                )
-
-    def start(self) -> None:
-        """Process on another thread. Raises if the settings or the state folder cannot be used."""
-        if self._thread is not None or self.state is not AppState.CREATED:
-            raise RuntimeError("a StreamsApp runs only once; create a new one")
-        with ExitStack() as cleanup:
-            link = self._link(cleanup)
-            loop = Loop(link, cleanup.enter_context(ExitStack()))
-            self._show()
-            self._started = link, loop
-            self._thread = threading.Thread(
-                target=self._work,
-                args=(loop, cleanup.pop_all()),
-                name="nakadipy-streams",
-                daemon=False,
-            )
-        self._status.move_to(AppState.REBALANCING)
-        self._thread.start()
-
-    def stop(self) -> None:
-        """Ask for a stop, from any thread. What has been processed is committed first."""
-        self._status.ask_to_stop()
-        self._status.move_to(AppState.PENDING_SHUTDOWN)
-        if self._thread is None:
-            self._status.move_to(AppState.NOT_RUNNING)
-        if self._error is not None:
-            self._on_show.close()
-
-    def join(self, timeout: float | None = None) -> bool:
-        """Wait for the end, and raise what caused it, if anything. False means it still runs."""
-        if self._thread is None:
-            raise RuntimeError("the application has not been started")
-        if threading.current_thread() is self._thread:
-            raise RuntimeError("the processing thread cannot wait for itself; stop() is enough")
-        if not self._ended.wait(timeout):
-            return False
-        self._thread.join()
-        if self._error is not None:
-            raise self._error
-        return True
+        self._cleanup, self._beside = ExitStack(), ExitStack()
+        super().__init__("nakadipy-streams", registry, application_id)
 
     def close(self, timeout: float | None = None) -> bool:
         """Stop, and wait for that. False means it still runs. It can be repeated."""
         self.stop()
-        if self._thread is None or threading.current_thread() is self._thread:
-            return self._thread is None
-        if has_ended := self._ended.wait(timeout):
-            self._thread.join()
-        return has_ended
+        if self._thread.ident is None or threading.current_thread() is self._thread:
+            return self._thread.ident is None
+        return self._wait(timeout)
 
     def clean_up(self) -> None:
         """Delete the local stores, before the start or after the end. Their changelogs stay."""
@@ -166,16 +106,16 @@ class StreamsApp:
         return self._status.state
 
     @property
-    def is_running(self) -> bool:
-        return self._thread is not None and not self._ended.is_set()
-
-    @property
     def instance_id(self) -> str | None:
         """Known from the start on. It lasts as long as the state folder."""
         return self._started[0].instance_id if self._started else None
 
     def metrics(self) -> StreamsMetrics:
-        return self._status.metrics()
+        sources, sinks = (
+            {service.name: service.metrics() for service in side}
+            for side in (self._companions.sources, self._companions.sinks)
+        )
+        return replace(self._status.metrics(), sources=sources, sinks=sinks)  # type: ignore[arg-type]
 
     def health(self) -> Health:
         status = self._status
@@ -189,7 +129,8 @@ class StreamsApp:
         elif status.trouble and state is State.CONSUMING:
             state, detail = State.CONNECTING, status.trouble
         is_live = silent_secs < self.settings.max_handler_secs
-        return Health(is_live, is_live and self.is_running, state is State.CONSUMING, state, detail)
+        own = Health(is_live, is_live and self.is_running, state is State.CONSUMING, state, detail)
+        return self._companions.joined_with(own) if self.is_running else own
 
     def kv_store(self, name: str, *, stale: bool = False) -> ReadOnlyKeyValueStore[Any, Any]:
         """What is committed on this instance's partitions, for any thread. A handle stays good.
@@ -212,14 +153,38 @@ class StreamsApp:
         """The instance that has this key, which for a window or session is the plain key."""
         return self._queries.owner(store, key)
 
-    def __enter__(self) -> Self:
-        self.start()
-        return self
+    def _prepare(self) -> None:
+        """Raises if the settings or the state folder cannot be used."""
+        if self.state is not AppState.CREATED:
+            raise RuntimeError("a StreamsApp runs only once; create a new one")
+        with ExitStack() as cleanup, ExitStack() as unless_started:
+            link = self._link(cleanup)
+            loop = Loop(link, cleanup.enter_context(ExitStack()))
+            super()._prepare()
+            unless_started.callback(self._on_show.close)
+            self._beside = self._companions.start(self._status.ask_to_stop)
+            self._started, self._cleanup = (link, loop), cleanup.pop_all()
+            unless_started.pop_all()
+        self._status.move_to(AppState.REBALANCING)
 
-    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        self.close()
-        if error_type is None:  # else it would hide the block's own error, and it is logged
-            self.join()
+    def _interrupt(self) -> None:
+        self._status.ask_to_stop()
+        self._status.move_to(AppState.PENDING_SHUTDOWN)
+        stop_all(self._companions.sources)
+        if self._started is None:
+            self._status.move_to(AppState.NOT_RUNNING)
+
+    def _serve(self) -> None:
+        assert self._started is not None
+        with self._beside, self._cleanup:
+            self._started[1].run()
+
+    def _report_end(self, error: BaseException | None) -> None:
+        if error is not None:
+            fields = failure_fields(error, error.__cause__)
+            structlog.get_logger("nakadipy").error("application failed", **fields)
+            self._tell(error)
+        self._status.move_to(AppState.NOT_RUNNING if error is None else AppState.ERROR)
 
     def _link(self, cleanup: ExitStack) -> Link:
         instance_id = self._folder.open()
@@ -239,38 +204,6 @@ class StreamsApp:
             self._folder,
             self._status,
         )
-
-    def _show(self) -> None:
-        port = self.settings.metrics_port
-        if port or self._registry is not None:
-            from nakadipy.monitoring.outlets import show  # the Prometheus library is slow to load
-
-            self._on_show = show(
-                _Shown(self.application_id, self.metrics, self.health),
-                (self.settings.metrics_host, port) if port else None,
-                self._registry,
-            )
-
-    def _work(self, loop: Loop, cleanup: ExitStack) -> None:
-        log = structlog.get_logger("nakadipy")
-        try:
-            with cleanup:
-                loop.run()
-        except BaseException as error:
-            self._error = error
-            log.error(
-                "application failed",
-                error=str(error),
-                kind=type(error).__name__,
-                **traceback_field(error.__cause__ or error),
-            )
-            self._tell(error)
-        finally:
-            if self._error is None or self._status.stop.is_set():  # else probes should see it
-                self._on_show.close()
-            self._status.move_to(AppState.NOT_RUNNING if self._error is None else AppState.ERROR)
-            self._ended.set()
-            self._news.put(None)
 
     def _tell(self, error: BaseException) -> None:
         try:

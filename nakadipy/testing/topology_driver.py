@@ -1,18 +1,19 @@
 """Runs a topology in a test: the production tasks, with a log in memory and a clock to move."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from typing import Any, Self
 
 from nakadipy.kafka.messages import Message
 from nakadipy.streams.checks import millis, unknown
+from nakadipy.streams.endpoints import SourceEndpoint
 from nakadipy.streams.errors import StreamsError, TopologyError
 from nakadipy.streams.records import HeadersLike, Record, as_headers
 from nakadipy.streams.runtime.in_process import InProcessRun
 from nakadipy.streams.runtime.inputs import as_millis
-from nakadipy.streams.serdes.naming import SerdeLike
+from nakadipy.streams.serdes.naming import JSON, SerdeLike
 from nakadipy.streams.state.queries import (
     ReadOnlyKeyValueStore,
     ReadOnlySessionStore,
@@ -90,6 +91,20 @@ class TopologyTestDriver:
         message = keys.dump(key), values.dump(value), time_ms, as_headers(headers)
         with self._running():
             self._run.send(topic, partition, *message)
+
+    def publish(self, event_type: str, events: Iterable[Any]) -> None:
+        """As if they came through its `NakadiSource`, which gives them key, time and headers."""
+        endpoints = self._run.plan.endpoints
+        sources = {name: it for name, it in endpoints.items() if isinstance(it, SourceEndpoint)}
+        if event_type not in sources:
+            raise unknown(event_type, sources, "NakadiSource")
+        if isinstance(events, Mapping):
+            raise TypeError("publish takes several events; for a single one, pass [event]")
+        for event in events:
+            data = event if isinstance(event, bytes) else JSON.serialize(event)
+            made = sources[event_type].as_message(data, self._wall_clock_ms)
+            with self._running():
+                self._run.send(event_type, None, made.key, data, made.timestamp_ms, made.headers)
 
     def read(
         self,

@@ -26,7 +26,7 @@ from nakadipy.worker.context import Context
 from nakadipy.worker.endings import BOUNDS, ROUTINE, Ending, Reason, StreamHistory
 from nakadipy.worker.job import Job
 from nakadipy.worker.ledger import PartitionKey
-from nakadipy.worker.opening import Opener
+from nakadipy.worker.opening import Opener, Prepare
 from nakadipy.worker.session import Session
 from nakadipy.worker.waiting import Stopped, Waiter
 from nakadipy.worker.watchdog import Watchdog
@@ -69,13 +69,15 @@ class _UnhealthyStreamError(NakadiError):
 
 
 class SessionLoop:
-    def __init__(self, context: Context, dispatcher: Dispatcher) -> None:
+    def __init__(
+        self, context: Context, dispatcher: Dispatcher, prepare: Prepare | None = None
+    ) -> None:
         self._context = context
         self._dispatcher = dispatcher
         self._waiter = Waiter(context.stop)
         self._watchdog = Watchdog(context, self._live_sessions, dispatcher.inspect)
         self._committer = Committer(context, lambda: self.session)
-        self.opener = Opener(context, self._waiter)
+        self.opener = Opener(context, self._waiter, prepare)
         self.session: Session | None = None
         self._recent_sessions: list[Session] = []
         self._commit_patience = Patience(

@@ -19,16 +19,19 @@ from nakadipy.worker.endings import Reason
 from nakadipy.worker.waiting import Waiter
 
 T = TypeVar("T")
+Prepare = Callable[[SubscriptionId, Waiter], None]
+"""Called before each request for a stream. Its errors are judged as that request's are."""
 
 _STANDBY_CAP_SECS = 3.0
 
 
 class Opener:
-    def __init__(self, context: Context, waiter: Waiter) -> None:
+    def __init__(self, context: Context, waiter: Waiter, prepare: Prepare | None) -> None:
         self.subscription_id: SubscriptionId | None = None
         self.patience = Patience(context.settings.auth_retry_secs, time.monotonic)
         self._context = context
         self._waiter = waiter
+        self._prepare = prepare
 
     def open(self) -> tuple[SubscriptionId, ByteStream]:
         """Standing by is no failure, so it keeps its own backoff, apart from the loop's."""
@@ -49,6 +52,8 @@ class Opener:
                 functools.partial(resolve_subscription, context.connector, context.settings)
             )
             context.log = context.log.bind(subscription_id=self.subscription_id)
+        if self._prepare is not None:
+            self._prepare(self.subscription_id, self._waiter)
         parameters = context.settings.stream_parameters()
         read = functools.partial(context.connector.read, self.subscription_id, parameters)
         stream = self._request(read, discard=lambda late: late.close())

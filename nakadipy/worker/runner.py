@@ -25,7 +25,7 @@ from nakadipy.worker.job import Job
 from nakadipy.worker.ledger import Receipt
 from nakadipy.worker.narrowing import Narrowing, Verdict
 from nakadipy.worker.session import Session
-from nakadipy.worker.setting_aside import TOO_MANY_FAILURES, ComesAgain, SetAside, failure_of
+from nakadipy.worker.setting_aside import ComesAgain, SetAside
 from nakadipy.worker.waiting import Stopped
 
 _UNSETTLED = (ComesAgain, Stopped)
@@ -69,13 +69,13 @@ class Runner:
     def run_unparsable(self, error: UnparsableBatchError, session: Session) -> None:
         """For a line that belongs to no known partition."""
         try:
-            self._set_line_aside(error, session)
+            self.set_aside.settle(error, session, None, None, error.raw)
         except _UNSETTLED as unsettled:
             _ask_again(session, unsettled)
 
     def _settle(self, job: Job, handler: StartedHandler) -> None:
         if job.error is not None:
-            self._set_line_aside(job.error, job.session)
+            self.set_aside.settle(job.error, job.session, job.error.cursor, None, job.error.raw)
             self._act(Verdict.ALL_SET_ASIDE, job)
             return
         info = job.info(functools.partial(job.session.checkpoint, job.receipt))
@@ -118,17 +118,6 @@ class Runner:
             return
         narrowing = Narrowing(self.context, handler, self.set_aside, job)
         self._act(narrowing.run(last_error), job, stop=narrowing.stop_asked)
-
-    def _set_line_aside(self, error: UnparsableBatchError, session: Session) -> None:
-        policy = self.context.settings.on_error
-        if policy == "stop":
-            raise error
-        if policy == "retry":
-            raise ComesAgain(str(error))
-        failure = failure_of(error, session, error.cursor, None, error.raw)
-        if not self.set_aside.admit(failure):
-            raise ComesAgain(f"{TOO_MANY_FAILURES}: {error.message}")
-        self.set_aside.store([failure], session)
 
     def _act(self, action: object, job: Job, *, stop: bool = False) -> None:
         session, lost = job.session, None

@@ -78,6 +78,25 @@ class SetAside:
             with self._streaks_lock:
                 self._streaks.succeeded(key)
 
+    def settle(
+        self,
+        error: NakadiError,
+        session: Session,
+        cursor: Cursor | None,
+        index: int | None,
+        raw: bytes,
+    ) -> None:
+        """`ON_ERROR` for what another try now would not cure. Returns if it has been set aside."""
+        policy = self._context.settings.on_error
+        if policy == "stop":
+            raise error
+        if policy == "retry":
+            raise ComesAgain(str(error))
+        failure = failure_of(error, session, cursor, index, raw)
+        if not self.admit(failure):
+            raise ComesAgain(f"{TOO_MANY_FAILURES}: {error.message}")
+        self.store([failure], session)
+
     def store(self, failures: Sequence[Failure], session: Session) -> None:
         """Returns only once the cursor may move past them."""
         if not failures:

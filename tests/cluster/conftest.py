@@ -1,37 +1,11 @@
 import itertools
-import os
 
 import pytest
 
-from benchmarks import maven
-from kafka_broker import Broker
 from nakadipy.streams import AppState, StreamsApp, StreamsAppSettings, StreamsBuilder
-from tests.support.kafka import Kafka
 from tests.support.waiting import wait_until
 
 QUICK_FAILOVER = {"session.timeout.ms": 4000, "heartbeat.interval.ms": 200}
-
-
-@pytest.fixture(scope="session")
-def needs_java():
-    if not maven.is_available():
-        reason = "a Kafka broker needs java and mvn on the PATH, or NAKADIPY_TEST_KAFKA=host:port"
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
-
-
-@pytest.fixture(scope="session")
-def broker_address(request):
-    if given := os.environ.get("NAKADIPY_TEST_KAFKA"):
-        yield given
-        return
-    request.getfixturevalue("needs_java")
-    with Broker(light=True) as broker:
-        yield broker.address
-
-
-@pytest.fixture
-def kafka(broker_address):
-    return Kafka(broker_address)
 
 
 @pytest.fixture

@@ -91,7 +91,7 @@ def test_a_transaction_is_given_up_if_sending_its_offsets_never_returns():
         flush=lambda _: 0,
         send_offsets_to_transaction=lambda *_: released.wait(60),
     )
-    settings = SimpleNamespace(transaction_timeout_ms="1000")
+    settings = SimpleNamespace(transaction_timeout_ms=lambda _: "1000")
     clients = SimpleNamespace(settings=settings, create=lambda *_: producer)
     writer = Writer(clients, "client", "transactions", waits.append)
     with pytest.raises(TransactionLostError, match="did not take the offsets in time"):

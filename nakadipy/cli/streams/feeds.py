@@ -3,6 +3,7 @@
 import heapq
 import json
 import os
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 
 from nakadipy.cli.output import counted
 from nakadipy.errors import EventFileError, SettingsError
+from nakadipy.kafka.messages import Headers
 from nakadipy.local.event_files import EventFile
 from nakadipy.streams import Json, Serde
 from nakadipy.streams.checks import is_name, unknown
@@ -30,6 +32,7 @@ class Entry(NamedTuple):
     key: bytes | None
     value: bytes | None
     timestamp_ms: int | None
+    headers: Headers = ()
 
 
 @dataclass
@@ -55,11 +58,10 @@ class Feed:
         for line, raw in file:
             self._count += 1
             try:
-                event = json.loads(raw)
-                parts = self._key(event), self._value(event, raw), self._timestamp_ms(event)
+                entry = self._entry(line, raw)
             except ValueError as error:
                 raise EventFileError(f"{self.place(line)}: {error}") from None
-            yield Entry(self, line, *parts)
+            yield entry
 
     def doubts(self) -> Iterator[str]:
         """What may have made the results differ from what was meant."""
@@ -75,6 +77,15 @@ class Feed:
     @property
     def _name(self) -> str:
         return "standard input" if self.path == _STANDARD_INPUT else self.path
+
+    def _entry(self, line: int, raw: bytes) -> Entry:
+        event = json.loads(raw)
+        key, value = self._key(event), self._value(event, raw)
+        if (endpoint := self.source.endpoint) is None:
+            return Entry(self, line, key, value, self._timestamp_ms(event))
+        made = endpoint.as_message(raw, time.time_ns() // 1_000_000)
+        key = key if self.key_field else made.key
+        return Entry(self, line, key, value, made.timestamp_ms, made.headers)
 
     def _key(self, event: Any) -> bytes | None:
         if self.key_field is None:
@@ -92,15 +103,15 @@ class Feed:
     def _timestamp_ms(self, event: Any) -> int | None:
         if self.source.timestamp is not None:
             return None
-        if (time := self._field(event, _TIME_FIELD)) is None:
+        if (given := self._field(event, _TIME_FIELD)) is None:
             return None
         # Only text: a number could be seconds as well as milliseconds.
         with suppress(TypeError, ValueError):
-            if isinstance(time, str) and (time_ms := as_millis(time.strip().upper())) >= 0:
+            if isinstance(given, str) and (time_ms := as_millis(given.strip().upper())) >= 0:
                 return time_ms
         raise ValueError(
-            f"{_TIME_FIELD} is {printable(json.dumps(time), 40)}; write a time since 1970 with its "
-            "zone, such as 2013-01-01T10:15:00Z, or give the source a timestamp function"
+            f"{_TIME_FIELD} is {printable(json.dumps(given), 40)}; write a time since 1970 with "
+            "its zone, such as 2013-01-01T10:15:00Z, or give the source a timestamp function"
         )
 
     def _field(self, event: Any, path: str) -> Any:

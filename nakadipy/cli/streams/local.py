@@ -118,7 +118,7 @@ class _LocalRun:
         topic = entry.feed.topic
         time_ms = _now_ms() if entry.timestamp_ms is None else entry.timestamp_ms
         self._read[topic] += 1
-        self._run.send(topic, None, entry.key, entry.value, time_ms, ())
+        self._run.send(topic, None, entry.key, entry.value, time_ms, entry.headers)
         self._printer.waiting.pop()  # it hears of the input too
         try:
             self._run.process()

@@ -70,7 +70,7 @@ class GlobalStores:
             for task, own in self._tasks[item.topic]:
                 # Two stores of one topic may stand at different offsets.
                 if isinstance(item, Message) and item.offset >= own[place]:
-                    task.inputs[item.topic].queue.append(item)
+                    next(iter(task.inputs.values())).queue.append(item)
                 own[place] = max(own[place], self._offsets[place])
         for topic, readers in self._tasks.items():
             for task, own in readers:
@@ -98,7 +98,8 @@ class GlobalStores:
         return True
 
     def _open(self, part: Subtopology, around: Surroundings, cleanup: ExitStack) -> None:
-        link, (topic,), (spec,) = self._link, part.sources, part.stores
+        link, (source,), (spec,) = self._link, part.sources, part.stores
+        topic = link.topics.in_kafka(source)
         state = TaskState(part.stores, 0, link.folders)
         cleanup.callback(state.close)
         info = link.topics.found[topic]
@@ -116,7 +117,7 @@ class GlobalStores:
             else:
                 state.wipe(spec.name)
         task = Task(part, 0, state, around)
-        task.inputs[topic].caught_up = True
+        task.inputs[source].caught_up = True
         around.global_stores.update(state.stores)
         cleanup.callback(task.close)
         task.start()

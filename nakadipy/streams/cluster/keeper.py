@@ -68,7 +68,7 @@ class Keeper:
         try:
             chore()
         except KafkaUnavailableError as error:
-            self._link.status.trouble = self._link.explained(error)
+            self._link.status.trouble = self._link.clients.explained(error)
             self._warn("Kafka does not answer", error=self._link.status.trouble)
         except KafkaError as error:
             self._warn("a chore failed; processing goes on", error=str(error))

@@ -47,11 +47,8 @@ class Link:
             try:
                 answer = request()
             except KafkaUnavailableError as error:
-                if self.clients.refusal and not self.has_connected:
-                    raise KafkaError(
-                        f"Kafka refused the connection: {self.clients.refusal}. Check "
-                        "NAKADION_KAFKA_SECURITY_PROTOCOL and the SASL_ and SSL_ settings"
-                    ) from None
+                if not self.has_connected:
+                    self.clients.raise_if_refused()
                 self.wait_after(error)
             else:
                 self.has_connected = True
@@ -60,7 +57,7 @@ class Link:
     def wait_after(self, error: KafkaUnavailableError) -> None:
         """Before the next try, which a new admin client makes: librdkafka's goes on asking for
         offsets by the leader and epoch that it has cached, however often that is refused."""
-        self.status.waiting(State.CONNECTING, self.explained(error))
+        self.status.waiting(State.CONNECTING, self.clients.explained(error))
         self.status.stop.wait(_PAUSE_SECS)
         self.admin = Admin(self.clients, self.client_id)  # other threads may still use the old one
 
@@ -87,7 +84,3 @@ class Link:
     def close(self) -> None:
         self.admin.close()
         self._spare_admins.clear()
-
-    def explained(self, error: KafkaError) -> str:
-        cause = self.clients.last_complaint
-        return f"{error} (the client's last complaint: {cause})" if cause else str(error)

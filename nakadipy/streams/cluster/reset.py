@@ -23,10 +23,7 @@ def reset(
         try:
             members = admin.members(application_id)
         except KafkaUnavailableError as error:
-            cause = clients.refusal or clients.last_complaint or error
-            raise KafkaUnavailableError(
-                f"cannot reach Kafka at {settings.kafka_bootstrap_servers}: {cause}"
-            ) from None
+            raise clients.unreachable(error) from None
         if members:
             raise KafkaError(
                 f"{application_id!r} has running instances ({len(members)}); stop them first. One "

@@ -46,9 +46,13 @@ class Topics:
             name: checked_name(f"{application_id}-{name}", "an internal topic")
             for name in (*plan.internal_topics, *logged)
         }
+        self._bridged = {
+            name: checked_name(endpoint.in_kafka(application_id), "a topic")
+            for name, endpoint in plan.endpoints.items()
+        }
 
     def in_kafka(self, name: str) -> str:
-        return self.internal.get(name, name)
+        return self.internal.get(name) or self._bridged.get(name, name)
 
     @property
     def changelog_ids(self) -> dict[str, str]:
@@ -57,14 +61,19 @@ class Topics:
         return {spec.name: self.found[self.internal[spec.changelog_topic]].id for spec in logged}
 
     def count_tasks(self, admin: Admin) -> None:
-        inputs = admin.topics(self.plan.input_topics)
-        if missing := [topic for topic in self.plan.input_topics if topic not in inputs]:
+        names = {topic: self.in_kafka(topic) for topic in self.plan.input_topics}
+        inputs = admin.topics({*names.values(), *self._bridged.values()})
+        absent = [topic for topic, name in names.items() if name not in inputs]
+        if missing := [topic for topic in absent if topic not in self._bridged]:
             raise TopicError(
                 f"the topology reads {', '.join(map(repr, missing))}, which Kafka does not have. "
                 "Create it, or check its name and NAKADION_KAFKA_BOOTSTRAP_SERVERS"
             )
-        self.task_counts = self.plan.task_counts({t: it.partitions for t, it in inputs.items()})
         self.found |= inputs
+        if awaited := [name for name in self._bridged.values() if name not in self.found]:
+            raise KafkaUnavailableError(f"its bridge has not made the topic {awaited[0]!r} yet")
+        counts = {topic: inputs[name].partitions for topic, name in names.items()}
+        self.task_counts = self.plan.task_counts(counts)
 
     def prepare(self, admin: Admin) -> None:
         """Make the topics that are missing, and check the internal ones."""
@@ -87,15 +96,10 @@ class Topics:
         sinks = (sink.topic for part in self.plan.subtopologies for sink in part.sinks)
         for output in (*sinks, *self.plan.policies.dead_letter_topics):
             if isinstance(output, str) and output not in self.internal:
-                self.prepare_output(admin, output)
+                self.prepare_output(admin, self.in_kafka(output))
 
     def prepare_output(self, admin: Admin, name: str) -> None:
-        if name not in (found := admin.topics([name])):
-            admin.create(name, None, self._app_wide)
-            structlog.get_logger("nakadipy").info("topic created", topic=name)
-            if name not in (found := admin.topics([name])):
-                raise KafkaUnavailableError(f"Kafka does not show the new topic {name!r} yet")
-        self.found |= found
+        self.found[name] = admin.ensure(name, None, self._app_wide)
 
     def _wanted(self) -> Iterator[tuple[str, _Internal]]:
         for part in self.plan.subtopologies:

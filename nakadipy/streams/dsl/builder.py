@@ -5,18 +5,18 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
-from nakadipy.streams.checks import checked_name
 from nakadipy.streams.dsl.origins import stored_view
 from nakadipy.streams.dsl.rows import rows_of_updates
 from nakadipy.streams.dsl.stream import Stream
 from nakadipy.streams.dsl.table import GlobalTable, Table
 from nakadipy.streams.dsl.wiring import Flow, Serdes, Wiring, store_spec
+from nakadipy.streams.endpoints import SourceEndpoint
 from nakadipy.streams.records import K, V
 from nakadipy.streams.runtime.failures import Policy
 from nakadipy.streams.runtime.plan import Source
 from nakadipy.streams.serdes.naming import SerdeLike
 from nakadipy.streams.state.specs import BackendChoice, Changelog, StoreSpec
-from nakadipy.streams.topology.topology import Topology, source_node
+from nakadipy.streams.topology.topology import Topology, only_topic, source_node
 
 
 class StreamsBuilder:
@@ -43,7 +43,7 @@ class StreamsBuilder:
 
     def stream(
         self,
-        topics: str | Iterable[str],
+        topics: str | Iterable[str] | SourceEndpoint,
         *,
         key_serde: SerdeLike[K] | None = None,
         value_serde: SerdeLike[V] | None = None,
@@ -61,7 +61,7 @@ class StreamsBuilder:
 
     def table(
         self,
-        topic: str,
+        topic: str | SourceEndpoint,
         *,
         name: str | None = None,
         key_serde: SerdeLike[K] | None = None,
@@ -73,7 +73,7 @@ class StreamsBuilder:
         cache: bool = False,
     ) -> Table[K, V]:
         """Each record replaces its key's row, and a null value deletes it."""
-        checked_name(topic, "a table's topic")
+        named = only_topic(topic)
         source = source_node(
             self._wiring.node_name("source"), topic, key_serde, value_serde, timestamp
         )
@@ -82,11 +82,11 @@ class StreamsBuilder:
         if changelog is not True:
             options["changelog"] = changelog  # type: ignore[assignment]
         serdes = Serdes(source.key_serde).overridden(None, value_serde)
-        return Table(rows_of_updates(self._wiring, node, name or f"{topic}-table", serdes, options))
+        return Table(rows_of_updates(self._wiring, node, name or f"{named}-table", serdes, options))
 
     def global_table(
         self,
-        topic: str,
+        topic: str | SourceEndpoint,
         *,
         name: str | None = None,
         key_serde: SerdeLike[K] | None = None,
@@ -94,10 +94,10 @@ class StreamsBuilder:
         timestamp: Callable[..., Any] | None = None,
         backend: BackendChoice = None,
     ) -> GlobalTable[K, V]:
-        checked_name(topic, "a table's topic")
+        named = only_topic(topic)
         serdes = Serdes().overridden(key_serde, value_serde)
         spec = store_spec(
-            "key-value", name or f"{topic}-global-table", serdes, {"backend": backend}
+            "key-value", name or f"{named}-global-table", serdes, {"backend": backend}
         )
         self._topology.add_global_store(spec, topic, timestamp=timestamp)
         return GlobalTable(

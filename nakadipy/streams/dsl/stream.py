@@ -22,6 +22,7 @@ from nakadipy.streams.dsl.options import (
 from nakadipy.streams.dsl.rows import rows_of_updates
 from nakadipy.streams.dsl.table import GlobalTable, Table
 from nakadipy.streams.dsl.wiring import Flow, Serdes
+from nakadipy.streams.endpoints import SinkEndpoint
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.operators import stateless
 from nakadipy.streams.records import K, V
@@ -210,7 +211,7 @@ class Stream(Generic[K, V]):
 
     def to(
         self,
-        topic: str | Function[K, V, str],
+        topic: str | SinkEndpoint | Function[K, V, str],
         *,
         key_serde: SerdeLike | None = None,
         value_serde: SerdeLike | None = None,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from nakadipy.streams.checks import unknown
+from nakadipy.streams.endpoints import Endpoint, SinkEndpoint, SourceEndpoint
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.runtime.failures import Policies
 from nakadipy.streams.runtime.operator import OperatorFactory
@@ -25,6 +26,7 @@ class Source:
     timestamp: Callable[[Any, Any], Any] | None = None
     feeds_table: bool = False
     """Of records with the same timestamp, a table's go first."""
+    endpoint: SourceEndpoint | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Sink:
     key_serde: Serde
     value_serde: Serde
     partitioner: Partitioner | None = None
+    endpoint: SinkEndpoint | None = None
 
 
 Node: TypeAlias = Source | Step | Sink
@@ -96,6 +99,13 @@ class Plan:
         parts = (*self.subtopologies, *self.global_stores)
         topics = dict.fromkeys(topic for part in parts for topic in part.sources)
         return [topic for topic in topics if topic not in self.internal_topics]
+
+    @property
+    def endpoints(self) -> dict[str, Endpoint]:
+        """By the topology's name for their topic."""
+        nodes = (node for part in (*self.subtopologies, *self.global_stores) for node in part.nodes)
+        found = (node.endpoint for node in nodes if not isinstance(node, Step))
+        return {endpoint.topic: endpoint for endpoint in found if endpoint is not None}
 
     def serdes_of(
         self, topic: str, key_serde: SerdeLike | None = None, value_serde: SerdeLike | None = None

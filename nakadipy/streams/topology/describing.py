@@ -51,6 +51,8 @@ def _titled(plan: Plan) -> Iterator[tuple[str, Subtopology]]:
 
 def _detail(node: Node, plan: Plan) -> str:
     def topic(name: str) -> str:
+        if endpoint := plan.endpoints.get(name):
+            return f"{type(endpoint).__name__} {name}"
         return f"internal topic {name}" if name in plan.internal_topics else name
 
     if isinstance(node, Source):

@@ -76,6 +76,7 @@ class Graph:
         plan = Plan(parts, global_parts, dict(self.internal_topics), policies, advance_on_idle_ms)
         plan.task_counts({})  # partition counts that were set may already disagree
         _check_own_topics(plan)
+        _check_endpoints(plan)
         return plan
 
     def _linked_groups(self) -> list[tuple[Node, ...]]:
@@ -125,6 +126,19 @@ class Graph:
 
 def _folded(name: str) -> str:
     return name.lower().replace(".", "_")
+
+
+def _check_endpoints(plan: Plan) -> None:
+    parts = (*plan.subtopologies, *plan.global_stores)
+    uses: list[tuple[object, object]] = [(name, None) for name in plan.policies.dead_letter_topics]
+    uses += ((name, source.endpoint) for part in parts for name, source in part.sources.items())
+    uses += ((sink.topic, sink.endpoint) for part in parts for sink in part.sinks)
+    for topic, endpoint in plan.endpoints.items():
+        if any(name == topic and used != endpoint for name, used in uses):
+            raise TopologyError(
+                f"{topic!r} is a {type(endpoint).__name__} in one place, and something else in "
+                "another; use the same one everywhere, or give the other a name of its own"
+            )
 
 
 def _check_own_topics(plan: Plan) -> None:

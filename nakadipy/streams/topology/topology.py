@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import Any, Literal, Self
 
 from nakadipy.streams.checks import checked_name, millis, one_of
+from nakadipy.streams.endpoints import Endpoint, SinkEndpoint, SourceEndpoint
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.runtime.failures import Policies, Policy
 from nakadipy.streams.runtime.plan import Partitioner, Plan, Sink, Source, Step
@@ -42,7 +43,7 @@ class Topology:
     def add_source(
         self,
         name: str,
-        topics: Names,
+        topics: Names | SourceEndpoint,
         *,
         key_serde: SerdeLike | None = None,
         value_serde: SerdeLike | None = None,
@@ -66,7 +67,7 @@ class Topology:
     def add_sink(
         self,
         name: str,
-        topic: str | Callable[..., str],
+        topic: str | SinkEndpoint | Callable[..., str],
         parents: Names,
         *,
         key_serde: SerdeLike | None = None,
@@ -87,7 +88,7 @@ class Topology:
     def add_global_store(
         self,
         store: StoreSpec,
-        topic: str,
+        topic: str | SourceEndpoint,
         supplier: Callable[[], Processor] | None = None,
         *,
         key_serde: SerdeLike | None = None,
@@ -139,27 +140,43 @@ class _Mirror(Processor):
 
 def source_node(
     name: str,
-    topics: Names,
+    topics: Names | SourceEndpoint,
     key_serde: SerdeLike | None,
     value_serde: SerdeLike | None,
     timestamp: Callable[..., Any] | None,
 ) -> Source:
     extract = None if timestamp is None else with_key(timestamp, "timestamp")
-    return Source(name, _several(topics), for_keys(key_serde), for_values(value_serde), extract)
+    serdes = for_keys(key_serde), for_values(value_serde)
+    if isinstance(topics, SourceEndpoint):
+        return Source(name, (topics.topic,), *serdes, extract, endpoint=topics)
+    if any(isinstance(topic, Endpoint) for topic in _several(topics)):
+        raise TopologyError(
+            "a stream reads topics, or one source such as a NakadiSource; merge several"
+        )
+    return Source(name, _several(topics), *serdes, extract)
+
+
+def only_topic(topic: str | SourceEndpoint) -> str:
+    return (
+        topic.topic if isinstance(topic, SourceEndpoint) else checked_name(topic, "a table's topic")
+    )
 
 
 def sink_node(
     name: str,
     parents: tuple[str, ...],
-    topic: str | Callable[..., str],
+    topic: str | SinkEndpoint | Callable[..., str],
     key_serde: SerdeLike | None,
     value_serde: SerdeLike | None,
     partitioner: Partitioner | None,
 ) -> Sink:
     if partitioner is not None:
         taking(partitioner, "partitioner", "key", "value", "partitions")
+    serdes = for_keys(key_serde), for_values(value_serde)
+    if isinstance(topic, SinkEndpoint):
+        return Sink(name, parents, topic.topic, *serdes, partitioner, topic)
     chosen = with_key(topic, "to") if callable(topic) else checked_name(topic, "a topic")
-    return Sink(name, parents, chosen, for_keys(key_serde), for_values(value_serde), partitioner)
+    return Sink(name, parents, chosen, *serdes, partitioner)
 
 
 def processor_node(

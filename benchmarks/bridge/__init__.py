@@ -1,0 +1,1 @@
+"""The bridge, against loops that users would write by hand."""

@@ -1,0 +1,69 @@
+"""Runs the whole pipeline on the embedded Nakadi and a real Kafka: `make pipeline`."""
+
+import argparse
+import logging
+import os
+import tempfile
+import time
+import uuid
+from contextlib import ExitStack, suppress
+
+import structlog
+
+from examples.pipeline import data, topology
+from examples.pipeline.report import Report
+from kafka_broker import Broker
+from nakadipy import HttpConnector, NakadiClient, Publisher
+from nakadipy.local import LocalNakadi
+from nakadipy.streams import QueryError, StreamsApp
+
+PATIENCE_SECS = 180
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m examples.pipeline", description=__doc__)
+    parser.add_argument("--kafka", metavar="HOST:PORT", help="default: a broker of its own")
+    options = parser.parse_args()
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
+    with ExitStack() as stack:
+        nakadi = stack.enter_context(LocalNakadi())
+        address = options.kafka or stack.enter_context(Broker(light=True)).address
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        # Away from any .env, and with no variables but these: it must not reach a real Nakadi.
+        os.chdir(folder)
+        for name in [name for name in os.environ if name.startswith("NAKADION_")]:
+            del os.environ[name]
+        os.environ.update(
+            NAKADION_NAKADI_HOST=nakadi.url,
+            NAKADION_KAFKA_BOOTSTRAP_SERVERS=address,
+            NAKADION_BATCH_LIMIT="100",
+            NAKADION_BATCH_FLUSH_TIMEOUT_SECS="1",
+        )
+        run(nakadi, address, f"pipeline-{uuid.uuid4().hex[:8]}")
+
+
+def run(nakadi: LocalNakadi, address: str, name: str) -> None:
+    with HttpConnector() as connector:
+        data.create_event_types(connector)
+        count = Publisher("flights", connector).publish(data.flights())
+    data.load_airlines(address, airlines := f"{name}-airlines")
+    print(f"Published {count:,} flights to Nakadi")
+    report, deadline = Report(), time.monotonic() + PATIENCE_SECS
+    with (
+        StreamsApp(name, topology.build(airlines)) as app,
+        NakadiClient(report, subscription_id=nakadi.subscribe("carrier-days")) as reader,
+    ):
+        while report.flights() < count and not (app.join(0.5) or reader.join(0)):
+            if time.monotonic() > deadline:
+                raise SystemExit(f"Gave up waiting: {app.health()}")
+            with suppress(QueryError):  # until it has its partitions
+                stored = sum(day.flights for _, day in app.window_store("days").all())
+                print(f"{stored:>7,} in the store, {report.flights():>7,} read back from Nakadi")
+    airline = {carrier: day["airline"] for (carrier, _), day in report.days.items()}
+    print(f"\n{'Carrier':<32}{'Flights':>8}{'Miles':>11}{'Minutes late':>14}")
+    for carrier, totals in report.totals().items():
+        print(f"{carrier} {airline[carrier]:<29}" + "{:>8,}{:>11,}{:>14,}".format(*totals.values()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+"""What the pipeline needs before it starts: two event types, and the airlines in a topic."""
+
+import gzip
+import json
+from pathlib import Path
+
+from confluent_kafka import Producer
+from confluent_kafka.admin import AdminClient, NewTopic
+
+from nakadipy import EventTypeDefinition
+
+ROOT = Path(__file__).parents[2]
+
+
+def flights() -> list[bytes]:
+    return gzip.decompress((ROOT / "tests/data/flights.jsonl.gz").read_bytes()).splitlines()
+
+
+def create_event_types(connector) -> None:
+    for name, key in (("flights", "flight"), ("carrier-days", "carrier")):
+        definition = EventTypeDefinition(
+            name=name, owning_application="pipeline", partition_key_fields=(key,)
+        )
+        connector.event_types.create(definition, partitions=4)
+
+
+def load_airlines(address: str, topic: str) -> None:
+    where = {"bootstrap.servers": address, "log_level": 0}
+    admin = AdminClient(where)
+    admin.create_topics([NewTopic(topic, 1, config={"cleanup.policy": "compact"})])[topic].result()
+    producer = Producer(where)
+    for line in (ROOT / "examples/data/airlines.jsonl").read_text().splitlines():
+        producer.produce(topic, line, json.loads(line)["carrier"])
+    if producer.flush(60):
+        raise SystemExit("Kafka did not take the airlines")

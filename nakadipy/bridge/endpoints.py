@@ -1,0 +1,162 @@
+"""Nakadi as a topology's input and output."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+from uuid import UUID
+
+from nakadipy.bridge.conversion import Converter
+from nakadipy.bridge.keys import KeyChoice, key_rule
+from nakadipy.errors import SettingsError
+from nakadipy.kafka.messages import Message
+from nakadipy.settings import BridgeSettings, KafkaSettings, SettingsGroup, StreamSettings
+from nakadipy.streams.checks import checked_name
+from nakadipy.streams.endpoints import SinkEndpoint, SourceEndpoint
+from nakadipy.streams.errors import TopologyError
+from nakadipy.streams.records import LAST_TIME, as_headers
+
+if TYPE_CHECKING:
+    from nakadipy.dead_letters.choosing import SinkLike
+    from nakadipy.service import Service
+    from nakadipy.tokens import TokenProvider
+
+
+@dataclass(frozen=True)
+class _Connected:
+    _: KW_ONLY
+    settings: SettingsGroup | Sequence[SettingsGroup] = ()
+    token_provider: "TokenProvider | None" = None
+    dead_letter_sink: "SinkLike | None" = None
+
+    def _values(self, kafka: KafkaSettings) -> dict[str, Any]:
+        """The application serves the metrics, and its interceptors expect its own thread."""
+        from nakadipy.subscriber import setting_values
+
+        shared = {name: getattr(kafka, name) for name in KafkaSettings.model_fields}
+        return setting_values(self.settings) | shared | {"metrics_port": None, "interceptors": ()}
+
+
+@dataclass(frozen=True)
+class NakadiSource(_Connected, SourceEndpoint):
+    """An event type, for `builder.stream` or `table`. The application runs a bridge for it.
+
+    Without a name, it is the only one in NAKADION_EVENT_TYPES. `key` is as for `Bridge`.
+    `kafka_topic` replaces the application's own topic for it.
+    """
+
+    event_type: str = ""
+    _: KW_ONLY
+    key: KeyChoice | None = None
+    kafka_topic: str | None = None
+    subscription_id: str | UUID | None = None
+    _converter: Converter = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if not self.event_type:
+            object.__setattr__(self, "event_type", self._only_event_type())
+        checked_name(self.event_type, "an event type")
+        rule = key_rule(() if self.key is None else self.key)
+        object.__setattr__(self, "_converter", Converter(self.event_type, rule))
+
+    @property
+    def topic(self) -> str:
+        return self.event_type
+
+    def in_kafka(self, application_id: str) -> str:
+        # Not the event type's bare name: two applications would each write every event to it.
+        return self.kafka_topic or _prefix(application_id) + self.event_type
+
+    def as_message(self, data: bytes, now_ms: int) -> Message:
+        made = self._converter.convert([data], "0", range(LAST_TIME // 2), now_ms)
+        if made.keyless:
+            raise made.keyless[0]
+        headers = as_headers(made.headers[0])
+        return Message(made.keys[0], data, made.times_ms[0], headers, self.topic, -1, -1)
+
+    @classmethod
+    def services(
+        cls, endpoints: Sequence[Self], application_id: str, kafka: KafkaSettings
+    ) -> list["Service"]:
+        """One for each subscription. Sources that name the same one share its bridge."""
+        groups: dict[object, list[Self]] = {}
+        for source in endpoints:
+            named = source._subscription(kafka).subscription_id
+            groups.setdefault(named or source.event_type, []).append(source)
+        return [group[0]._bridge(group, application_id, kafka) for group in groups.values()]
+
+    def _bridge(
+        self, group: Sequence[Self], application_id: str, kafka: KafkaSettings
+    ) -> "Service":
+        from nakadipy.bridge.forward import Bridge
+
+        wanted = self._subscription(kafka)
+        described = {
+            "event_types": (self.event_type,),
+            "owning_application": wanted.owning_application or application_id,
+            # Not Nakadi's default group, whose events a plain handler may be sharing.
+            "consumer_group": wanted.consumer_group or application_id,
+            "read_from": wanted.read_from or "begin",
+        }
+        own: dict[str, object] = {"subscription_id": wanted.subscription_id, "event_types": ()}
+        own |= {} if wanted.subscription_id else described
+        own |= {"bridge_topic_prefix": _prefix(application_id), "bridge_key": ()}
+        return Bridge(
+            topics={source.event_type: source.in_kafka(application_id) for source in group},
+            key={source.event_type: source.key for source in group if source.key is not None},
+            settings=BridgeSettings.of(self._values(kafka) | own),
+            token_provider=self.token_provider,
+            dead_letter_sink=self.dead_letter_sink,
+            name=",".join(source.event_type for source in group),
+        )
+
+    def _subscription(self, kafka: KafkaSettings) -> StreamSettings:
+        given = {"subscription_id": self.subscription_id, "event_types": ()}
+        return StreamSettings.of(self._values(kafka) | (given if self.subscription_id else {}))
+
+    def _only_event_type(self) -> str:
+        from nakadipy.subscriber import setting_values
+
+        try:
+            (name,) = StreamSettings.of(setting_values(self.settings)).event_types
+        except (ValueError, SettingsError):
+            raise TopologyError('name the event type, as in NakadiSource("orders")') from None
+        return name
+
+
+@dataclass(frozen=True)
+class NakadiSink(_Connected, SinkEndpoint):
+    """An event type, for `to`. The application publishes what it has committed, at least once."""
+
+    event_type: str
+
+    def __post_init__(self) -> None:
+        checked_name(self.event_type, "an event type")
+
+    @property
+    def topic(self) -> str:
+        return self.event_type
+
+    def in_kafka(self, application_id: str) -> str:
+        return f"{application_id}-to-nakadi-{self.event_type}"
+
+    @classmethod
+    def services(
+        cls, endpoints: Sequence[Self], application_id: str, kafka: KafkaSettings
+    ) -> list["Service"]:
+        from nakadipy.bridge.reverse import ResultsBridge
+
+        return [
+            ResultsBridge(
+                topics={sink.event_type: sink.in_kafka(application_id)},
+                group=sink.in_kafka(application_id),
+                settings=BridgeSettings.of(sink._values(kafka)),
+                token_provider=sink.token_provider,
+                dead_letter_sink=sink.dead_letter_sink,
+                name=sink.event_type,
+            )
+            for sink in endpoints
+        ]
+
+
+def _prefix(application_id: str) -> str:
+    return f"{application_id}-from-nakadi-"

@@ -1,0 +1,257 @@
+"""One producer and its thread: write batches to Kafka, and only then commit them to Nakadi."""
+
+import math
+import queue
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from enum import Enum, auto
+
+import msgspec
+
+from nakadipy.bridge.claims import Claims
+from nakadipy.bridge.cursor_log import CursorLog
+from nakadipy.bridge.parcels import Parcel, refuse
+from nakadipy.bridge.protocol import Step, Stored, next_step, transactional_id
+from nakadipy.bridge.routes import LARGEST_RECORD_BYTES, Target
+from nakadipy.bridge.shared import Shared
+from nakadipy.errors import StreamGoneError
+from nakadipy.health import State
+from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError, TransactionLostError
+from nakadipy.kafka.writer import RecordTooLargeError, Writer
+from nakadipy.worker.endings import Reason
+from nakadipy.worker.ledger import PartitionKey
+from nakadipy.worker.session import Session
+from nakadipy.worker.setting_aside import ComesAgain
+from nakadipy.worker.waiting import Stopped
+
+_SHARE_WHEN_BEHIND = 0.1
+_PAUSE_SECS = 0.2
+_QUIET_SECS = 2
+_STOP_GRACE_SECS = 5
+_LONGEST_TRANSACTION_MS = 10_000
+_LARGEST_BATCH_BYTES = 1_000_000
+
+
+class Signal(Enum):
+    HURRY = auto()
+    FINISH = auto()
+
+
+class Fence:
+    """What makes a lane exactly-once: its partition's stored cursor, and where it stands to it."""
+
+    def __init__(self, key: PartitionKey, log: CursorLog, claims: Claims) -> None:
+        self.key = key
+        self.log = log
+        self.claims = claims
+        self.continues: Stored | None = None
+        self.in_doubt: Stored | None = None
+
+
+class Lane:
+    """With a `fence`, it serves one partition, in transactions. `done` hears of freed bytes."""
+
+    def __init__(
+        self,
+        shared: Shared,
+        session: Session,
+        target: Target,
+        fence: Fence | None,
+        done: Callable[[int], None],
+    ) -> None:
+        self.inbox: queue.SimpleQueue[Parcel | Signal] = queue.SimpleQueue()
+        self._shared = shared
+        self._session = session
+        self._target = target
+        self._fence = fence
+        self._done = done
+        self._writer: Writer | None = None
+        self._is_finishing = False
+        self._waiting_since = math.inf
+        self._closing_since = math.inf
+        self.thread = threading.Thread(target=self._run, name="nakadipy-lane", daemon=True)
+        self.thread.start()
+
+    def _run(self) -> None:
+        with self._shared.context.failing_on_error():
+            try:
+                while not self._is_finishing:
+                    for parcels in _transactions(self._gather()):
+                        self._deliver(parcels)
+                self._note_confirmation()
+            except (ComesAgain, Stopped, StreamGoneError) as error:
+                self._session.discard(Reason.BATCH_FAILED, str(error) or None)
+            finally:
+                self._shared.context.troubles.pop(self, None)
+                self._drop_writer()
+
+    def _gather(self) -> list[Parcel]:
+        """What arrives within the commit interval, and all else that is there by then."""
+        parcels: list[Parcel] = []
+        is_hurried = False
+        while not self._is_finishing:
+            wait = 0 if is_hurried else self._time_left(parcels)
+            try:
+                item = self.inbox.get(timeout=wait)
+            except queue.Empty:
+                if wait == 0:
+                    break
+                continue
+            if isinstance(item, Parcel):
+                parcels.append(item)
+            self._is_finishing = item is Signal.FINISH
+            is_hurried |= item is Signal.HURRY and bool(parcels)
+        return parcels
+
+    def _time_left(self, parcels: list[Parcel]) -> float | None:
+        if not parcels:
+            return None
+        settings = self._shared.settings
+        is_behind = self._session.ledger.uncommitted > settings.window * _SHARE_WHEN_BEHIND
+        interval = settings.commit_interval_secs(is_behind=is_behind)
+        return max(0, parcels[0].arrived_at + interval - time.monotonic())
+
+    def _deliver(self, parcels: list[Parcel]) -> None:
+        while True:
+            self._check_worth_going_on("they were not written in time")
+            try:
+                if not self._was_committed():
+                    self._write(parcels)
+                break
+            except TransactionLostError as error:
+                self._shared.count("lost_transactions")
+                self._session.log.warning("a write to Kafka is made again", reason=str(error))
+                self._drop_writer()
+                self._wait(str(error))
+                time.sleep(_PAUSE_SECS)
+        self._waiting_since = math.inf
+        self._shared.context.troubles.pop(self, None)
+        self._shared.count("transactions")
+        self._shared.count("records", sum(len(it.values) - len(it.set_aside) for it in parcels))
+        self._done(sum(parcel.size for parcel in parcels))
+        self._session.acknowledge(*(parcel.receipt for parcel in parcels))
+
+    def _was_committed(self) -> bool:
+        """Gets a writer that may go on, if there is none. True if its predecessor had succeeded."""
+        if self._writer is not None:
+            return False
+        self._writer = self._new_writer()
+        self._writer.start()
+        if (fence := self._fence) is None:
+            return False
+        found, step = self._read_stored(fence)
+        if step is Step.CLAIM:
+            fence.claims.claim(fence.key, found)
+        fence.continues, fence.in_doubt = found, None
+        return step is Step.ACKNOWLEDGE
+
+    def _read_stored(self, fence: Fence) -> tuple[Stored, Step]:
+        while True:
+            try:
+                found = fence.log.read(fence.key)
+            except KafkaUnavailableError as error:
+                self._wait(str(error))
+            else:
+                if (step := next_step(found, fence.continues, fence.in_doubt)) is not Step.WAIT:
+                    return found, step
+                self._wait("a replay has begun; if it was cut short, run it again")
+            time.sleep(_PAUSE_SECS)
+
+    def _write(self, parcels: list[Parcel]) -> None:
+        writer, fence = self._writer, self._fence
+        assert writer is not None
+        for parcel in parcels:
+            self._send(writer, parcel)
+        if fence is None:
+            writer.commit()
+            return
+        assert fence.continues is not None
+        # Whatever this lane wrote or claimed before, Nakadi has taken.
+        fence.in_doubt = Stored(
+            cursor=parcels[-1].receipt.cursor,
+            confirmed=fence.continues.cursor,
+            stream_id=self._session.stream_id,
+        )
+        fence.log.write(writer, fence.key, fence.in_doubt)
+        writer.commit()
+        fence.continues, fence.in_doubt = fence.in_doubt, None
+
+    def _send(self, writer: Writer, parcel: Parcel) -> None:
+        topic = self._target.topic
+        if not (parcel.doubtful or parcel.set_aside):
+            writer.send_rows(topic, parcel.rows())
+            return
+        for index, row in enumerate(parcel.rows()):
+            if index in parcel.set_aside:
+                continue
+            if index not in parcel.doubtful:
+                writer.send_rows(topic, [row])
+                continue
+            try:
+                writer.send_alone(topic, row)
+                self._shared.set_aside.succeeded(parcel.receipt.account.key)
+            except RecordTooLargeError as error:
+                refuse(self._shared, self._session, parcel, index, row[2] or b"", error)
+                if error.spoils_transaction:
+                    raise TransactionLostError("Kafka has refused one of its records") from None
+
+    def _note_confirmation(self) -> None:
+        """So that the next owner can tell any reset from a crash. It may well have fenced us."""
+        fence, writer = self._fence, self._writer
+        if fence and fence.continues and writer:
+            self._closing_since = time.monotonic()
+            confirmed = msgspec.structs.replace(fence.continues, confirmed=fence.continues.cursor)
+            with suppress(KafkaError, Stopped, ComesAgain):
+                fence.log.write(writer, fence.key, confirmed)
+                writer.commit()
+
+    def _new_writer(self) -> Writer:
+        shared, fence = self._shared, self._fence
+        # A dead writer's transaction must be over before Nakadi hands its partition on.
+        timeout_ms = min(_LONGEST_TRANSACTION_MS, max(1000, shared.settings.commit_timeout * 500))
+        defaults = {
+            "transaction.timeout.ms": str(timeout_ms),
+            "batch.size": str(min(_LARGEST_BATCH_BYTES, self._target.most_bytes * 9 // 10)),
+            "linger.ms": "100",  # nothing waits for it, as a commit follows at once
+            "message.max.bytes": str(LARGEST_RECORD_BYTES),
+        }
+        name = transactional_id(self._session.subscription_id, fence.key) if fence else None
+        acknowledge = shared.extensions.on_acknowledge
+        return Writer(shared.clients, "nakadipy-bridge", name, self._wait, acknowledge, defaults)
+
+    def _drop_writer(self) -> None:
+        if self._writer is not None:
+            self._writer.close()
+        self._writer = None
+
+    def _wait(self, reason: str) -> None:
+        shared, now = self._shared, time.monotonic()
+        self._waiting_since = min(self._waiting_since, now)
+        if now - self._waiting_since >= _QUIET_SECS:
+            reason = shared.clients.explained(reason)
+            shared.context.troubles[self] = State.WAITING_FOR_KAFKA, reason
+            shared.warn("waiting for Kafka", reason=reason)
+        if now - self._closing_since >= _QUIET_SECS:
+            raise Stopped
+        self._check_worth_going_on(reason)
+
+    def _check_worth_going_on(self, reason: str) -> None:
+        """Past the commit timeout the partition may be another's, whom a new writer would fence."""
+        session, context = self._session, self._shared.context
+        is_stopped = time.monotonic() - context.stop.requested_at > _STOP_GRACE_SECS
+        if is_stopped and self._waiting_since < math.inf:
+            raise ComesAgain(f"stopped while waiting for Kafka: {reason}")
+        if not session.takes_commits or context.clock() > session.ledger.deadline:
+            raise ComesAgain(f"batches will come again: {reason}")
+
+
+def _transactions(parcels: list[Parcel]) -> list[list[Parcel]]:
+    """A record that Kafka refuses spoils its transaction, so such a batch gets its own."""
+    groups: list[list[Parcel]] = []
+    for parcel in parcels:
+        if not groups or parcel.doubtful or groups[-1][-1].doubtful:
+            groups.append([])
+        groups[-1].append(parcel)
+    return groups

@@ -1,0 +1,139 @@
+"""Makes a batch into records, and applies `ON_ERROR` to the events that cannot become one."""
+
+import time
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from nakadipy.bridge.conversion import Columns
+from nakadipy.bridge.keys import NoKeyError
+from nakadipy.bridge.routes import Route, Target
+from nakadipy.bridge.shared import Shared
+from nakadipy.errors import EventRefusedError
+from nakadipy.kafka.messages import Message
+from nakadipy.kafka.writer import BY_KEY, Row
+from nakadipy.streams.records import as_headers
+from nakadipy.worker.job import Job
+from nakadipy.worker.ledger import Receipt
+from nakadipy.worker.session import Session
+
+_FRAMING_BYTES = 200
+
+
+@dataclass(slots=True)
+class Parcel:
+    """A batch on its way to Kafka. Each list has an entry for each of its events."""
+
+    receipt: Receipt
+    size: int
+    arrived_at: float
+    values: list[Any] = field(default_factory=list)
+    places: list[int] = field(default_factory=list)
+    columns: Columns = field(default_factory=Columns)
+    set_aside: set[int] = field(default_factory=set)
+    doubtful: set[int] = field(default_factory=set)
+    """Those that may be too large. Only Kafka can tell, because it goes by the compressed size."""
+
+    def rows(self) -> Iterator[Row]:
+        columns = self.columns
+        return zip(
+            self.places, columns.keys, self.values, columns.times_ms, columns.headers, strict=True
+        )
+
+
+def pack(shared: Shared, route: Route, job: Job) -> Parcel:
+    parcel, target = Parcel(job.receipt, job.batch.size, time.monotonic()), route.target
+    if job.error is not None:
+        shared.set_aside.settle(job.error, job.session, job.error.cursor, None, job.error.raw)
+        return parcel
+    partition, now_ms = job.batch.cursor.partition, time.time_ns() // 1_000_000
+    parcel.values = values = list(map(bytes, job.batch.raw_events))
+    parcel.columns = route.converter.convert(values, partition, target.accepted_ms(now_ms), now_ms)
+    # Without keys, all from one Nakadi partition go to one of Kafka's, which keeps their order.
+    number = int(partition) if partition.isdecimal() else zlib.crc32(partition.encode())
+    together = number % target.partitions
+    parcel.places = [together if key is None else BY_KEY for key in parcel.columns.keys]
+    is_extended = bool(shared.extensions.on_produce or shared.extensions.partition)
+    if is_extended:
+        _extend(shared, target, parcel)
+    # A key and the headers are copies of an event's parts.
+    if is_extended or 3 * (max(map(len, values)) + 2 * _FRAMING_BYTES) > target.most_bytes:
+        parcel.doubtful = {
+            n for n, row in enumerate(parcel.rows()) if _size(row) > target.most_bytes
+        }
+    _settle_keyless(shared, target, job, parcel)
+    _warn_of_expiry(shared, target, parcel)
+    return parcel
+
+
+def refuse(
+    shared: Shared, session: Session, parcel: Parcel, index: int, raw: bytes, reason: Exception
+) -> None:
+    """Returns if the event has been set aside."""
+    cursor = parcel.receipt.cursor
+    message = f"event {index} of the batch at {cursor} cannot go to Kafka: {reason}"
+    error = EventRefusedError(message)
+    error.__cause__ = reason.__cause__
+    shared.set_aside.settle(error, session, cursor, index, raw)
+    parcel.set_aside.add(index)
+
+
+def _settle_keyless(shared: Shared, target: Target, job: Job, parcel: Parcel) -> None:
+    columns, origin = parcel.columns, job.receipt.account.key
+    if target.is_compacted:
+        error = NoKeyError(f"it has no key, and topic {target.topic!r} is compacted")
+        without = {index: error for index, key in enumerate(columns.keys) if key is None}
+        columns.keyless = without | columns.keyless
+    if not (columns.keyless or parcel.doubtful):
+        shared.set_aside.succeeded(origin)
+        return
+    for index, raw in enumerate(job.batch.raw_events):
+        if reason := columns.keyless.get(index):
+            refuse(shared, job.session, parcel, index, bytes(raw), reason)
+        elif index not in parcel.doubtful:
+            shared.set_aside.succeeded(origin)
+
+
+def _size(row: Row) -> int:
+    _, key, value, _, headers = row
+    pairs = headers.items() if isinstance(headers, dict) else headers
+    parts = (key, value, *(part for pair in pairs for part in pair))
+    encoded = (part.encode() if isinstance(part, str) else part or b"" for part in parts)
+    return _FRAMING_BYTES + sum(len(part) + 5 for part in encoded)
+
+
+def _extend(shared: Shared, target: Target, parcel: Parcel) -> None:
+    """The user's interceptors and partitioner."""
+    intercept, choose = shared.extensions.on_produce, shared.extensions.partition
+    columns: Any = parcel.columns
+    for index, (place, key, value, time_ms, _) in enumerate(parcel.rows()):
+        if index in columns.keyless:
+            continue
+        if intercept:
+            headers = as_headers(columns.headers[index])
+            seen = intercept(Message(key, value, time_ms, headers, target.topic, place, -1))
+            key, parcel.values[index], columns.headers[index] = (
+                seen.key,
+                seen.value,
+                list(seen.headers),
+            )
+            columns.keys[index], columns.times_ms[index] = key, seen.timestamp_ms
+        if key is not None:
+            parcel.places[index] = (
+                choose(target.topic, key, target.partitions) if choose else BY_KEY
+            )
+
+
+def _warn_of_expiry(shared: Shared, target: Target, parcel: Parcel) -> None:
+    if target.retention_ms is None:
+        return
+    oldest_ms = time.time() * 1000 - target.retention_ms
+    if count := sum(time_ms < oldest_ms for time_ms in parcel.columns.times_ms):
+        shared.count("expiring_records", count)
+        shared.warn(
+            f"records are older than the retention of {target.topic}, so Kafka may delete them "
+            "before they are read",
+            retention_ms=target.retention_ms,
+            advice="raise the topic's retention.ms, or set it to -1",
+        )

@@ -1,0 +1,39 @@
+"""What the parts of one running bridge share."""
+
+import threading
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+from nakadipy.kafka.clients import Clients
+from nakadipy.kafka.extensions import Extensions
+from nakadipy.settings import BridgeSettings
+from nakadipy.worker.context import Context
+from nakadipy.worker.setting_aside import SetAside
+
+_REPEAT_SECS = 30
+
+
+@dataclass
+class Shared:
+    context: Context
+    settings: BridgeSettings
+    clients: Clients
+    extensions: Extensions
+    set_aside: SetAside
+    counts: Counter[str] = field(default_factory=Counter)
+    _warned_at: dict[str, float] = field(default_factory=dict)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def count(self, name: str, more: int = 1) -> None:
+        with self._lock:
+            self.counts[name] += more
+
+    def warn(self, message: str, **facts: object) -> None:
+        """For what lasts, and what many partitions meet at once."""
+        with self._lock:
+            now = time.monotonic()
+            if now < self._warned_at.get(message, -_REPEAT_SECS) + _REPEAT_SECS:
+                return
+            self._warned_at[message] = now
+        self.context.log.warning(message, **facts)

@@ -1,0 +1,117 @@
+"""Declares `bridge` and `bridge replay`. Each imports its work only when it runs."""
+
+import functools
+from typing import Annotated, Any
+
+import typer
+
+from nakadipy.cli.options import (
+    BAD_USAGE,
+    DryRun,
+    FormatOption,
+    Json,
+    LevelOption,
+    LogFormat,
+    LogLevel,
+    PartitionsOption,
+    SubscriptionOption,
+    ToOption,
+    Yes,
+    examples,
+    operating,
+)
+
+app = typer.Typer()
+
+
+@app.callback(
+    invoke_without_command=True,
+    epilog=examples(
+        "nakadipy bridge",
+        "nakadipy bridge --topic shop.order-paid=orders --key customer.id",
+        "nakadipy bridge --reverse --topic shop.daily-total=totals",
+    ),
+)
+def bridge(
+    context: typer.Context,
+    topic: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="EVENT_TYPE=TOPIC",
+            help="Unset: the topic has the event type's name. Repeatable.",
+        ),
+    ] = None,
+    key: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[EVENT_TYPE=]FIELD.PATH",
+            help="Unset: the event type's partition key fields or compaction key. Repeatable.",
+        ),
+    ] = None,
+    subscription: SubscriptionOption = None,
+    reverse: Annotated[
+        bool, typer.Option("--reverse", help="Publish topics to event types, at least once.")
+    ] = False,
+    group: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="With --reverse, Kafka's consumer group."),
+    ] = None,
+    log_format: FormatOption = LogFormat.AUTO,
+    log_level: LevelOption = LogLevel.INFO,
+) -> None:
+    """Copy a subscription into Kafka, exactly once, or topics back to Nakadi."""
+    if context.invoked_subcommand is not None:
+        if topic or key or subscription or reverse or group:
+            raise typer.BadParameter(f"give options after `{context.invoked_subcommand}`")
+        return
+    if (key or subscription) if reverse else group:
+        raise typer.BadParameter("--group needs --reverse, which takes no --key or --subscription")
+    _require_extra()
+    from nakadipy.bridge import Bridge, BridgeSettings, ReverseBridge
+    from nakadipy.cli.exits import client_logs_errors, reporting_errors
+    from nakadipy.cli.logs import configure_logging
+
+    configure_logging(log_format, log_level)
+    given: dict[str, Any] = {
+        "bridge_topics": topic,
+        "bridge_key": key,
+        "subscription_id": subscription,
+    }
+    with reporting_errors():
+        settings = BridgeSettings(**{name: value for name, value in given.items() if value})
+        service = (
+            ReverseBridge(settings=settings, group=group) if reverse else Bridge(settings=settings)
+        )
+        with client_logs_errors(service):
+            service.run()
+
+
+@app.command(epilog=examples("nakadipy bridge replay --to begin --dry-run"))
+def replay(
+    to: ToOption,
+    partition: PartitionsOption = None,
+    subscription: SubscriptionOption = None,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Copy events into Kafka once more. Bridges may keep running."""
+    _require_extra()
+    from nakadipy.bridge.replay import replay as move
+    from nakadipy.cli.consent import Consent
+    from nakadipy.cli.cursors import reset
+    from nakadipy.settings import KafkaSettings
+
+    with operating():
+        consent, in_both = Consent(yes, dry_run, as_json), functools.partial(move, KafkaSettings())
+        reset(subscription, to, partition or [], consent, in_both)
+
+
+def _require_extra() -> None:
+    from nakadipy.kafka.extra import MissingExtraError, require_extra
+
+    try:
+        require_extra()
+    except MissingExtraError as error:
+        typer.echo(f"nakadipy: {error}", err=True)
+        raise typer.Exit(BAD_USAGE) from None
