@@ -6,6 +6,9 @@ import re
 from collections.abc import Iterable
 
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
+_ESCAPE = re.compile(
+    rb"\\(?:ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(ud[89a-f][0-9a-f]{2})|.)", re.IGNORECASE
+)
 
 
 def detect_encoding(head: bytes) -> str:
@@ -21,6 +24,15 @@ def detect_encoding(head: bytes) -> str:
 
 def decode_saved_text(content: bytes) -> str:
     return content.decode(detect_encoding(content), errors="replace")
+
+
+def without_half_pairs(json_text: bytes) -> bytes:
+    """Of the same length, with U+FFFD for each half of a surrogate pair that stands alone.
+
+    A producer that cuts a string in the middle of an emoji writes one. Nakadi takes it, but msgspec
+    does not.
+    """
+    return _ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], json_text)
 
 
 def printable(text: str, limit: int | None = None) -> str:

@@ -1,6 +1,7 @@
 """Makes events' keys, timestamps and headers. It does no I/O, and is handed the time."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from math import floor
@@ -10,6 +11,7 @@ from typing import Annotated, Any
 import msgspec
 
 from nakadipy.bridge.keys import KeyRule, NoKeyError
+from nakadipy.text import without_half_pairs
 
 _EVENT_TYPE, _PARTITION = "nakadi-event-type", "nakadi-partition"
 _EID, _FLOW_ID = "nakadi-eid", "nakadi-flow-id"
@@ -127,10 +129,11 @@ def _trace_headers(context: dict[str, Any]) -> dict[str, str]:
 
 
 def _whatever_can_be_read(data: bytes) -> Any:
-    try:
+    with suppress(*_UNREADABLE):
         return msgspec.json.decode(data)
-    except _UNREADABLE:
-        return None
+    with suppress(*_UNREADABLE):
+        return msgspec.json.decode(without_half_pairs(data))
+    return None
 
 
 def _overlap_metadata(paths: Sequence[tuple[str, ...]]) -> bool:

@@ -100,6 +100,7 @@ class NakadiSource(_Connected, SourceEndpoint):
         own: dict[str, object] = {"subscription_id": wanted.subscription_id, "event_types": ()}
         own |= {} if wanted.subscription_id else described
         own |= {"bridge_topic_prefix": _prefix(application_id), "bridge_key": ()}
+        own |= {"stop_at_stream_end": False}  # the application would still have work to do
         return Bridge(
             topics={source.event_type: source.in_kafka(application_id) for source in group},
             key={source.event_type: source.key for source in group if source.key is not None},

@@ -12,14 +12,14 @@ import msgspec
 
 from nakadipy.bridge.claims import Claims
 from nakadipy.bridge.cursor_log import CursorLog
-from nakadipy.bridge.parcels import Parcel, refuse
+from nakadipy.bridge.parcels import Parcel, judge
 from nakadipy.bridge.protocol import Step, Stored, next_step, transactional_id
 from nakadipy.bridge.routes import LARGEST_RECORD_BYTES, Target
 from nakadipy.bridge.shared import Shared
 from nakadipy.errors import StreamGoneError
 from nakadipy.health import State
 from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError, TransactionLostError
-from nakadipy.kafka.writer import RecordTooLargeError, Writer
+from nakadipy.kafka.writer import RecordTooLargeError, Row, Writer
 from nakadipy.worker.endings import Reason
 from nakadipy.worker.ledger import PartitionKey
 from nakadipy.worker.session import Session
@@ -120,6 +120,10 @@ class Lane:
                 if not self._was_committed():
                     self._write(parcels)
                 break
+            except RecordTooLargeError as error:
+                if not error.spoils_transaction:
+                    raise
+                self._drop_writer()
             except TransactionLostError as error:
                 self._shared.count("lost_transactions")
                 self._session.log.warning("a write to Kafka is made again", reason=str(error))
@@ -184,18 +188,23 @@ class Lane:
             writer.send_rows(topic, parcel.rows())
             return
         for index, row in enumerate(parcel.rows()):
-            if index in parcel.set_aside:
-                continue
-            if index not in parcel.doubtful:
+            if index >= parcel.judged:
+                self._send_and_judge(writer, parcel, index, row)
+            elif index not in parcel.set_aside:
                 writer.send_rows(topic, [row])
-                continue
-            try:
-                writer.send_alone(topic, row)
-                self._shared.set_aside.succeeded(parcel.receipt.account.key)
-            except RecordTooLargeError as error:
-                refuse(self._shared, self._session, parcel, index, row[2] or b"", error)
-                if error.spoils_transaction:
-                    raise TransactionLostError("Kafka has refused one of its records") from None
+
+    def _send_and_judge(self, writer: Writer, parcel: Parcel, index: int, row: Row) -> None:
+        fault: Exception | None = parcel.columns.keyless.get(index)
+        try:
+            if fault is None and index in parcel.doubtful:
+                writer.send_alone(self._target.topic, row)
+            elif fault is None:
+                writer.send_rows(self._target.topic, [row])
+        except RecordTooLargeError as error:
+            fault = error
+        judge(self._shared, self._session, parcel, index, fault)
+        if isinstance(fault, RecordTooLargeError) and fault.spoils_transaction:
+            raise fault
 
     def _note_confirmation(self) -> None:
         """So that the next owner can tell any reset from a crash. It may well have fenced us."""

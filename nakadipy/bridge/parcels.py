@@ -2,7 +2,7 @@
 
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,12 +28,15 @@ class Parcel:
     receipt: Receipt
     size: int
     arrived_at: float
+    events: Sequence[bytes] = ()
+    """As they came, for a dead letter. An interceptor may change the values."""
     values: list[Any] = field(default_factory=list)
     places: list[int] = field(default_factory=list)
     columns: Columns = field(default_factory=Columns)
     set_aside: set[int] = field(default_factory=set)
     doubtful: set[int] = field(default_factory=set)
     """Those that may be too large. Only Kafka can tell, because it goes by the compressed size."""
+    judged: int = 0
 
     def rows(self) -> Iterator[Row]:
         columns = self.columns
@@ -48,7 +51,7 @@ def pack(shared: Shared, route: Route, job: Job) -> Parcel:
         shared.set_aside.settle(job.error, job.session, job.error.cursor, None, job.error.raw)
         return parcel
     partition, now_ms = job.batch.cursor.partition, time.time_ns() // 1_000_000
-    parcel.values = values = list(map(bytes, job.batch.raw_events))
+    parcel.events = parcel.values = values = list(map(bytes, job.batch.raw_events))
     parcel.columns = route.converter.convert(values, partition, target.accepted_ms(now_ms), now_ms)
     # Without keys, all from one Nakadi partition go to one of Kafka's, which keeps their order.
     number = int(partition) if partition.isdecimal() else zlib.crc32(partition.encode())
@@ -67,16 +70,20 @@ def pack(shared: Shared, route: Route, job: Job) -> Parcel:
     return parcel
 
 
-def refuse(
-    shared: Shared, session: Session, parcel: Parcel, index: int, raw: bytes, reason: Exception
+def judge(
+    shared: Shared, session: Session, parcel: Parcel, index: int, fault: Exception | None
 ) -> None:
-    """Returns if the event has been set aside."""
+    """Applies `ON_ERROR` to an event with a fault, and returns if that has set it aside."""
     cursor = parcel.receipt.cursor
-    message = f"event {index} of the batch at {cursor} cannot go to Kafka: {reason}"
-    error = EventRefusedError(message)
-    error.__cause__ = reason.__cause__
-    shared.set_aside.settle(error, session, cursor, index, raw)
-    parcel.set_aside.add(index)
+    if fault is None:
+        shared.set_aside.succeeded(parcel.receipt.account.key)
+    else:
+        message = f"event {index} of the batch at {cursor} cannot go to Kafka: {fault}"
+        error = EventRefusedError(message)
+        error.__cause__ = fault.__cause__
+        shared.set_aside.settle(error, session, cursor, index, parcel.events[index])
+        parcel.set_aside.add(index)
+    parcel.judged = index + 1
 
 
 def _settle_keyless(shared: Shared, target: Target, job: Job, parcel: Parcel) -> None:
@@ -85,14 +92,13 @@ def _settle_keyless(shared: Shared, target: Target, job: Job, parcel: Parcel) ->
         error = NoKeyError(f"it has no key, and topic {target.topic!r} is compacted")
         without = {index: error for index, key in enumerate(columns.keys) if key is None}
         columns.keyless = without | columns.keyless
-    if not (columns.keyless or parcel.doubtful):
+    if parcel.doubtful:
+        return  # failures are counted in the events' order, which only the lane can then keep
+    if not columns.keyless:
         shared.set_aside.succeeded(origin)
         return
-    for index, raw in enumerate(job.batch.raw_events):
-        if reason := columns.keyless.get(index):
-            refuse(shared, job.session, parcel, index, bytes(raw), reason)
-        elif index not in parcel.doubtful:
-            shared.set_aside.succeeded(origin)
+    for index in range(len(parcel.values)):
+        judge(shared, job.session, parcel, index, columns.keyless.get(index))
 
 
 def _size(row: Row) -> int:
@@ -107,6 +113,7 @@ def _extend(shared: Shared, target: Target, parcel: Parcel) -> None:
     """The user's interceptors and partitioner."""
     intercept, choose = shared.extensions.on_produce, shared.extensions.partition
     columns: Any = parcel.columns
+    parcel.values = list(parcel.values)
     for index, (place, key, value, time_ms, _) in enumerate(parcel.rows()):
         if index in columns.keyless:
             continue

@@ -7,10 +7,12 @@ from contextlib import closing
 from typing import TypeVar
 
 import msgspec
+import structlog
 
 from nakadipy.bridge.cursor_log import CursorLog
 from nakadipy.bridge.protocol import Stored, transactional_id
 from nakadipy.connector import HttpConnector
+from nakadipy.errors import NakadiError
 from nakadipy.kafka.admin import Admin
 from nakadipy.kafka.clients import Clients
 from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError, TransactionLostError
@@ -25,6 +27,7 @@ _CLIENT_ID = "nakadipy-bridge-replay"
 _PATIENCE_SECS = 30
 _PAUSE_SECS = 0.2
 _THREADS = 8
+_REFUSALS = (400, 401, 403, 404, 422)
 
 
 def replay(
@@ -43,14 +46,19 @@ def replay(
             except KafkaUnavailableError as error:
                 raise clients.unreachable(error) from None
         editor.change(offsets, lambda _, old: msgspec.structs.replace(old, replaying=True))
+        structlog.get_logger("nakadipy").warning(
+            "the bridges are paused, which with busy ones lasts a commit timeout; "
+            "if this is cut short, run it again"
+        )
         try:
             connector.cursors.reset(subscription_id, offsets)
-            moved: dict[PartitionKey, Cursor] = {
-                (it.event_type, it.partition): it for it in connector.cursors.get(subscription_id)
-            }
-        except BaseException:
-            editor.change(offsets, lambda _, old: msgspec.structs.replace(old, replaying=False))
+        except NakadiError as error:
+            if error.status in _REFUSALS:  # after any other, Nakadi may still carry it out
+                editor.change(offsets, lambda _, old: msgspec.structs.replace(old, replaying=False))
             raise
+        moved: dict[PartitionKey, Cursor] = {
+            (it.event_type, it.partition): it for it in connector.cursors.get(subscription_id)
+        }
         # Not deleted: with a cursor to claim by, a bridge that slept through this is turned away.
         editor.change(offsets, lambda key, _: Stored(cursor=moved.get(key)))
 

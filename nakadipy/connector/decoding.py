@@ -10,7 +10,7 @@ import pydantic
 
 from nakadipy.errors import EventDecodeError, SettingsError
 from nakadipy.model import Cursor
-from nakadipy.text import printable
+from nakadipy.text import printable, without_half_pairs
 
 Decode: TypeAlias = Callable[[msgspec.Raw], Any]
 
@@ -26,7 +26,19 @@ class Line(msgspec.Struct, Generic[T], gc=False):
 
 
 DecodeLine: TypeAlias = Callable[[bytes], Line[Any]]
-decode_envelope = msgspec.json.Decoder(Line[msgspec.Raw]).decode
+_decode_envelope = msgspec.json.Decoder(Line[msgspec.Raw]).decode
+
+
+def decode_envelope(line: bytes) -> Line[msgspec.Raw]:
+    try:
+        return _decode_envelope(line)
+    except msgspec.DecodeError:
+        mended = without_half_pairs(line)
+    parsed, end = _decode_envelope(mended), max(0, mended.find(b'"events"'))
+    for index, event in enumerate(events := parsed.events or []):
+        start = mended.index(text := bytes(event), end)
+        events[index] = msgspec.Raw(line[start : (end := start + len(text))])
+    return parsed
 
 
 class DecodedEvents(msgspec.Struct, eq=False, gc=False):
@@ -84,7 +96,12 @@ def decode_events(
         return events
     try:
         for raw in raw_events[part.start : part.stop] if part else raw_events:
-            events.append(decode(raw))
+            try:
+                events.append(decode(raw))
+            except (msgspec.DecodeError, ValueError):
+                if (mended := without_half_pairs(bytes(raw))) == bytes(raw):
+                    raise
+                events.append(decode(msgspec.Raw(mended)))
     except Exception as error:  # a type's own validators may raise anything
         index = len(events) + (part.start if part else 0)
         reason = printable(_describe(error), _MAX_REASON_CHARS)

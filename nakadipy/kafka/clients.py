@@ -50,6 +50,7 @@ _FIXED: dict[Role, dict[str, str | None]] = {
         "enable.idempotence": "true",
         "acks": "all",
         "partitioner": "murmur2_random",
+        "allow.auto.create.topics": "false",
         **dict.fromkeys(("transactional.id", "delivery.report.only.error")),
     },
 }
@@ -175,6 +176,8 @@ class Clients:
 
     def warn(self, kind: str, text: object) -> None:
         """librdkafka repeats itself for every try and every client."""
+        if "fenced by a newer instance" in self.describe(text):
+            return  # whoever meets it says what follows from it
         if time.monotonic() - self._logged_at.get(kind, -_REPEAT_SECS) >= _REPEAT_SECS:
             self._logged_at[kind] = time.monotonic()
             structlog.get_logger("nakadipy").warning(

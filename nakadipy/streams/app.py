@@ -83,7 +83,7 @@ class StreamsApp(Service):
         self._status = Status(on_state_change)
         self._queries = Queries(self._topics.plan, self._status, lambda: self._started)
         self._on_exception = on_exception
-        self._companions = Companions(self._topics.plan, application_id, self.settings)
+        self._companions = Companions()
         self._started: tuple[Link, Loop] | None = None
         self._cleanup, self._beside = ExitStack(), ExitStack()
         super().__init__("nakadipy-streams", registry, application_id)
@@ -157,6 +157,7 @@ class StreamsApp(Service):
         """Raises if the settings or the state folder cannot be used."""
         if self.state is not AppState.CREATED:
             raise RuntimeError("a StreamsApp runs only once; create a new one")
+        self._companions = Companions.of(self._topics.plan, self.application_id, self.settings)
         with ExitStack() as cleanup, ExitStack() as unless_started:
             link = self._link(cleanup)
             loop = Loop(link, cleanup.enter_context(ExitStack()))

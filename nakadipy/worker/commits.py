@@ -45,9 +45,13 @@ class CommitSender:
     def send(self, cursors: Sequence[Cursor]) -> list[CommitResult]:
         """Retries while that can help."""
         try:
-            return self._retrying(self.send_once, cursors)
+            results = self._retrying(self.send_once, cursors)
         finally:
             self._context.troubles.pop(self, None)
+        for result in results:
+            if result.outdated:
+                self._log.info("commit was outdated", cursor=str(result.cursor))
+        return results
 
     def send_once(self, cursors: Sequence[Cursor]) -> list[CommitResult]:
         tally = self._context.tally
@@ -63,8 +67,6 @@ class CommitSender:
         self._patience.succeeded()
         for result in results:
             tally.count_commit("outdated" if result.outdated else "committed")
-            if result.outdated:
-                self._log.info("commit was outdated", cursor=str(result.cursor))
         return results
 
     def _out_of_time(self, state: RetryCallState) -> bool:

@@ -9,8 +9,9 @@ from prometheus_client import CollectorRegistry
 
 from examples.pipeline import data, topology
 from examples.pipeline.report import Report
-from nakadipy import NoSubscriptionError, State
+from nakadipy import AfterBatchAction, NoSubscriptionError, State
 from nakadipy.bridge import EventRefusedError, NakadiSink, NakadiSource
+from nakadipy.local import LocalNakadi
 from nakadipy.monitoring.bridges import bridge_families, reverse_families
 from nakadipy.streams import AppState, StreamsApp, StreamsBuilder, TopologyError
 from nakadipy.testing import TopologyTestDriver
@@ -173,3 +174,15 @@ def test_the_manual_names_exactly_the_bridges_metrics():
     families = [*bridge_families([]), *reverse_families([])]
     served = {family.name + "_total" * (family.type == "counter") for family in families}
     assert set(re.findall(r"`(nakadipy_\w+)`", (ROOT / "docs/bridge.md").read_text())) == served
+
+
+def test_half_of_a_surrogate_pair_reaches_a_topology_and_a_handler_as_a_replacement(nakadi):
+    events, seen = [rb'{"text":"cut \ud83d"}', rb'{"text":"\ud83d\ude00"}'], []
+    builder = StreamsBuilder()
+    builder.stream(NakadiSource("texts")).foreach(seen.append)
+    with TopologyTestDriver(builder.build()) as driver:
+        driver.publish("texts", events)
+    nakadi.create_event_type("texts")
+    LocalNakadi.publish(nakadi, "texts", events)
+    nakadi.drain(lambda batch, _: seen.extend(batch) or AfterBatchAction.CONTINUE, batch_limit=2)
+    assert [event["text"] for event in seen] == ["cut \ufffd", "\U0001f600"] * 2

@@ -5,7 +5,9 @@ import json
 import pytest
 
 from nakadipy import NakadiError
+from nakadipy.bridge import BridgeSettings
 from nakadipy.bridge.protocol import transactional_id
+from nakadipy.bridge.replay import replay
 from nakadipy.kafka.errors import TopicError, TransactionLostError
 from nakadipy.kafka.writer import Writer
 from soak.bridge.run import Plan, soak
@@ -187,3 +189,18 @@ def test_at_least_once_loses_nothing_and_the_soak_sees_its_duplicates(broker_add
     plan = Plan(kills=("committed",), suspensions=(), trades=1, guarantee="at_least_once")
     violations = " ".join(soak(plan, broker_address, tmp_path))
     assert ("came twice" in violations, "lost" in violations) == (True, False)
+
+
+@pytest.mark.parametrize(("status", "is_held"), [(403, False), (None, True)])
+def test_a_replay_that_fails_frees_the_bridges_only_if_nakadi_has_refused_it(site, status, is_held):
+    def fail(*_):
+        raise NakadiError("no", status=status)
+
+    site.create().number(0)
+    site.copy()
+    (connector := site.nakadi.connector()).cursors.reset = fail
+    settings, offsets = BridgeSettings(**site.values()), {(site.name, "0"): "BEGIN"}
+    with pytest.raises(NakadiError, match="no"):
+        replay(settings, connector, site.subscription_id, offsets)
+    _, last = site.kafka.read(site.cursor_topic)[-1]
+    assert (last["replaying"], last["cursor"]["offset"][-2:]) == (is_held, "00")

@@ -10,6 +10,7 @@ import pytest
 
 from nakadipy import DeadLetter, SettingsError
 from nakadipy.bridge import Bridge, BridgeSettings, EventRefusedError
+from nakadipy.local import LocalNakadi
 from tests.support.waiting import failure_of, wait_until
 
 EID = "d6c10a92-3542-59a0-b8b1-f4aefa2053dd"
@@ -213,3 +214,34 @@ def test_bad_settings_are_refused_before_it_connects(arguments, settings, compla
         Bridge(
             settings=BridgeSettings(**usual | {"subscription_id": EID} | settings), **arguments
         ).start()
+
+
+@pytest.mark.parametrize(("good_between", "skipped"), [(True, 4), (False, 2)])
+def test_only_events_that_are_too_large_in_a_row_count_as_an_outage(
+    site, logs, good_between, skipped
+):
+    site.kafka.topic("orders", config={"max.message.bytes": 5000})
+    large = {"text": random.Random(1).randbytes(9000).hex()}
+    site.create().publish([{"n": 0}, *[large, {"n": 1}][: 1 + good_between] * 4])
+    bridge = site.start(batch_limit=9, on_error="skip", max_failures_in_a_row=2)
+    wait_until(lambda: logs.saying("stream ended") or not site.nakadi.lag(site.subscription_id))
+    assert bridge.metrics().skipped_events == skipped
+    assert site.numbers() == [0, 1, 1, 1, 1] * good_between
+
+
+def test_half_of_a_surrogate_pair_harms_neither_its_event_nor_its_batch(site):
+    events = [b'{"id":"a"}', rb'{"id":"b","text":"cut \ud83d"}', rb'{"id":"\\ud83d"}']
+    LocalNakadi.publish(site.create(category="undefined").nakadi, site.name, events)
+    site.copy(key="id", batch_limit=3)
+    assert [(m.key(), m.value()) for m in site.messages()] == list(
+        zip((b"a", b"b", rb"\ud83d"), events, strict=True)
+    )
+
+
+def test_a_topic_that_is_deleted_comes_back_with_the_right_retention(site):
+    site.create().number(0)
+    site.await_drained(bridge := site.start())
+    site.kafka.delete(site.name)
+    site.number(1)
+    site.await_drained(bridge)
+    assert (site.numbers(), site.kafka.settings_of(site.name, "retention.ms")) == ([1], ["-1"])

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Self
 
 from nakadipy.health import Health
 from nakadipy.service import Service, stop_all, when_ended
@@ -10,16 +12,21 @@ from nakadipy.streams.endpoints import Endpoint, SourceEndpoint
 from nakadipy.streams.runtime.plan import Plan
 
 
+@dataclass(frozen=True)
 class Companions:
-    def __init__(self, plan: Plan, application_id: str, settings: KafkaSettings) -> None:
+    sources: list[Service] = field(default_factory=list)
+    sinks: list[Service] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, plan: Plan, application_id: str, settings: KafkaSettings) -> Self:
         by_kind: dict[type[Endpoint], list[Endpoint]] = {}
         for endpoint in plan.endpoints.values():
             by_kind.setdefault(type(endpoint), []).append(endpoint)
-        self.sources: list[Service] = []
-        self.sinks: list[Service] = []
+        made = cls()
         for kind, endpoints in by_kind.items():
-            side = self.sources if issubclass(kind, SourceEndpoint) else self.sinks
+            side = made.sources if issubclass(kind, SourceEndpoint) else made.sinks
             side += kind.services(endpoints, application_id, settings)
+        return made
 
     def start(self, on_end: Callable[[], None]) -> ExitStack:
         """Closing the result stops them, and raises what has ended one."""

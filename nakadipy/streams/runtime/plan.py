@@ -161,6 +161,7 @@ def _shared_count(part: Subtopology, known: Mapping[str, int]) -> int | None:
         listed = ", ".join(f"{topic!r} has {count}" for topic, count in counts.items())
         raise TopologyError(
             f"topics that are joined, merged or share a store need as many partitions each, but "
-            f"{listed}. Call repartition(partitions={max(counts.values())}) on the smaller's stream"
+            f"{listed}. Call repartition(partitions={max(counts.values())}) on the smaller's "
+            "stream; for a table, read a stream, and call to_table() after that"
         )
     return next(iter(counts.values()), None)

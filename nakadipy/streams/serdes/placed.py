@@ -8,7 +8,7 @@ import pydantic
 
 from nakadipy.streams.errors import SerdeError
 from nakadipy.streams.serdes.plain import Json, Serde, String, UnnamedJson, faults_of
-from nakadipy.text import printable
+from nakadipy.text import printable, without_half_pairs
 
 _MAX_REASON_CHARS = 300
 _QUOTED_CHOICE = re.compile(r"^(Invalid (?:enum )?value) .*?( - at `\$[^`]*`)?$", re.DOTALL)
@@ -22,7 +22,8 @@ class Placed:
         self._deserialize = serde.deserialize
         # The usual cases go straight to C, since each record passes here several times.
         self._is_text = type(serde) is String
-        if type(serde) in (Json, UnnamedJson):
+        self._is_json = type(serde) in (Json, UnnamedJson)
+        if self._is_json:
             self._deserialize = serde.decode  # type: ignore[attr-defined]
         self._role = role
         self._place = place
@@ -49,6 +50,8 @@ class Placed:
                 return None
             return data.decode() if self._is_text else self._deserialize(data)
         except Exception as error:
+            if self._is_json and data and (mended := without_half_pairs(data)) != data:
+                return self.load(mended)
             raise SerdeError(
                 f"a {self._role} of {self._place} does not fit its {self._role}_serde: "
                 f"{_reason(error)}"
