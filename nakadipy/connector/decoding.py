@@ -2,14 +2,20 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeAlias, TypeVar, get_args
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import msgspec
-import msgspec.inspect
-import pydantic
 
 from nakadipy.errors import EventDecodeError, SettingsError
 from nakadipy.model import Cursor
+from nakadipy.shapes import (
+    UNFIT_SHAPE,
+    fault_of,
+    json_decoder,
+    mentions_pydantic,
+    name_of,
+    nested_model,
+)
 from nakadipy.text import printable, without_half_pairs
 
 Decode: TypeAlias = Callable[[msgspec.Raw], Any]
@@ -62,16 +68,11 @@ def decoder_for(event_class: Any) -> Decode:
     if event_class is bytes:
         return bytes
     try:
-        if _mentions_pydantic(event_class):
-            validate = pydantic.TypeAdapter(event_class).validate_json
-            return lambda raw: validate(bytes(raw))
-        if isinstance(msgspec.inspect.type_info(event_class), msgspec.inspect.CustomType):
-            raise TypeError("it does not declare its fields")
-        return msgspec.json.Decoder(event_class, dec_hook=_decode_nested_model).decode
-    except (TypeError, NameError, pydantic.PydanticUserError) as error:
+        return json_decoder(event_class)
+    except UNFIT_SHAPE as error:
         raise SettingsError(
             [
-                f"events cannot be decoded as {_name(event_class)}: {error}. Use a dataclass, "
+                f"events cannot be decoded as {name_of(event_class)}: {error}. Use a dataclass, "
                 "msgspec Struct, TypedDict, pydantic model, dict or bytes"
             ]
         ) from None
@@ -80,9 +81,9 @@ def decoder_for(event_class: Any) -> Decode:
 @functools.lru_cache(maxsize=256)
 def line_decoder_for(event_class: Any) -> DecodeLine | None:
     """Decodes a line along with its events, unless they have to be cut out of it first."""
-    if event_class is bytes or _mentions_pydantic(event_class):
+    if event_class is bytes or mentions_pydantic(event_class):
         return None
-    return msgspec.json.Decoder(Line[event_class], dec_hook=_decode_nested_model).decode
+    return msgspec.json.Decoder(Line[event_class], dec_hook=nested_model).decode
 
 
 def decode_events(
@@ -104,7 +105,7 @@ def decode_events(
                 events.append(decode(msgspec.Raw(mended)))
     except Exception as error:  # a type's own validators may raise anything
         index = len(events) + (part.start if part else 0)
-        reason = printable(_describe(error), _MAX_REASON_CHARS)
+        reason = printable(fault_of(error) or f"{type(error).__name__}: {error}", _MAX_REASON_CHARS)
     else:
         return events
     # Raised out here, because pydantic's error quotes the event, which may be confidential.
@@ -115,35 +116,3 @@ def decode_events(
         index,
         bytes(raw_events[index]),
     )
-
-
-def _mentions_pydantic(annotation: Any) -> bool:
-    return hasattr(annotation, "__pydantic_validator__") or any(
-        map(_mentions_pydantic, get_args(annotation))
-    )
-
-
-def _decode_nested_model(annotation: Any, value: object) -> Any:
-    if not _mentions_pydantic(annotation):
-        raise TypeError(f"{_name(annotation)} cannot be decoded from JSON")
-    try:
-        return decoder_for(annotation)(msgspec.Raw(msgspec.json.encode(value)))
-    except pydantic.ValidationError as error:
-        raise ValueError(_describe(error)) from None
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, pydantic.ValidationError):
-        return "; ".join(
-            f"{fault['msg']} - at `{'.'.join(('$', *map(str, fault['loc'])))}`"
-            for fault in error.errors(include_input=False, include_url=False)
-        )
-    if isinstance(error, RecursionError):
-        return "it is nested too deeply"
-    if isinstance(error, msgspec.DecodeError):
-        return str(error)
-    return f"{type(error).__name__}: {error}"
-
-
-def _name(annotation: Any) -> str:
-    return annotation.__name__ if isinstance(annotation, type) else repr(annotation)

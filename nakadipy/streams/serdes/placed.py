@@ -1,17 +1,13 @@
 """A serde at work in one place, which its errors name."""
 
-import re
 from typing import Any
 
-import msgspec
-import pydantic
-
+from nakadipy.shapes import fault_of
 from nakadipy.streams.errors import SerdeError
-from nakadipy.streams.serdes.plain import Json, Serde, String, UnnamedJson, faults_of
+from nakadipy.streams.serdes.plain import Json, Serde, String, UnnamedJson
 from nakadipy.text import printable, without_half_pairs
 
 _MAX_REASON_CHARS = 300
-_QUOTED_CHOICE = re.compile(r"^(Invalid (?:enum )?value) .*?( - at `\$[^`]*`)?$", re.DOTALL)
 
 
 class Placed:
@@ -59,10 +55,4 @@ class Placed:
 
 
 def _reason(error: Exception) -> str:
-    if isinstance(error, pydantic.ValidationError):
-        text = faults_of(error)
-    elif isinstance(error, msgspec.ValidationError):
-        text = _QUOTED_CHOICE.sub(r"\1\2", str(error))
-    else:
-        text = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
-    return printable(text or type(error).__name__, _MAX_REASON_CHARS)
+    return printable(fault_of(error) or str(error) or type(error).__name__, _MAX_REASON_CHARS)

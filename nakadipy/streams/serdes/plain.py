@@ -3,13 +3,13 @@
 import dataclasses
 import struct
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, get_args, runtime_checkable
+from typing import Any, Generic, Protocol, runtime_checkable
 
 import msgspec
-import msgspec.inspect
 import pydantic
 from typing_extensions import TypeVar
 
+from nakadipy.shapes import UNFIT_SHAPE, json_decoder
 from nakadipy.streams.errors import TopologyError
 
 T = TypeVar("T", default=Any)
@@ -75,8 +75,8 @@ class Json(Generic[T]):
             order="deterministic" if self.sort_keys or self.shape else None,
         ).encode
         try:
-            self.decode = _decoder(self.shape or Any)
-        except (TypeError, NameError, pydantic.PydanticUserError) as error:
+            self.decode = json_decoder(self.shape or Any)
+        except UNFIT_SHAPE as error:
             raise TopologyError(
                 f"{self.shape!r} cannot be read from JSON: {error}. Use a dataclass, msgspec "
                 "Struct, TypedDict or pydantic model, or write a serde of your own"
@@ -126,36 +126,6 @@ def is_model(shape: object) -> bool:
     return isinstance(shape, type) and (
         dataclasses.is_dataclass(shape) or issubclass(shape, msgspec.Struct | pydantic.BaseModel)
     )
-
-
-def faults_of(error: pydantic.ValidationError) -> str:
-    """Without the value, which the error's own text quotes."""
-    return "; ".join(
-        f"{'.'.join(map(str, fault['loc']))}: "
-        + ("Unknown tag" if fault["type"] == "union_tag_invalid" else fault["msg"])
-        for fault in error.errors(include_input=False, include_url=False)
-    )
-
-
-def _decoder(shape: Any) -> Any:
-    if _mentions_pydantic(shape):
-        return pydantic.TypeAdapter(shape).validate_json
-    if isinstance(msgspec.inspect.type_info(shape), msgspec.inspect.CustomType):
-        raise TypeError("it does not declare its fields")
-    return msgspec.json.Decoder(shape, dec_hook=_nested_model).decode
-
-
-def _mentions_pydantic(shape: Any) -> bool:
-    return hasattr(shape, "__pydantic_validator__") or any(map(_mentions_pydantic, get_args(shape)))
-
-
-def _nested_model(shape: Any, value: object) -> Any:
-    if not issubclass(shape, pydantic.BaseModel):
-        raise TypeError(f"{shape.__name__} cannot be read from JSON")
-    try:
-        return shape.model_validate_json(msgspec.json.encode(value))
-    except pydantic.ValidationError as error:
-        raise ValueError(faults_of(error)) from None
 
 
 def _plain_model(value: object) -> Any:

@@ -1,0 +1,61 @@
+"""Reads JSON as a type of the user's: a dataclass, msgspec Struct, TypedDict or pydantic model."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, get_args
+
+import msgspec
+import msgspec.inspect
+import pydantic
+
+UNFIT_SHAPE = (TypeError, NameError, pydantic.PydanticUserError)
+"""What `json_decoder` raises for a type that it cannot read."""
+
+_QUOTED_CHOICE = re.compile(r"^(Invalid (?:enum )?value) .*?( - at `\$[^`]*`)?$", re.DOTALL)
+
+
+def json_decoder(shape: Any) -> Callable[[Any], Any]:
+    if mentions_pydantic(shape):
+        validate = pydantic.TypeAdapter(shape).validate_json
+        return lambda data: validate(bytes(data))
+    if isinstance(msgspec.inspect.type_info(shape), msgspec.inspect.CustomType):
+        raise TypeError("it does not declare its fields")
+    return msgspec.json.Decoder(shape, dec_hook=nested_model).decode
+
+
+def mentions_pydantic(shape: Any) -> bool:
+    return hasattr(shape, "__pydantic_validator__") or any(map(mentions_pydantic, get_args(shape)))
+
+
+def nested_model(shape: Any, value: object) -> Any:
+    """msgspec's hook, for a pydantic model inside a type that it reads itself."""
+    if not mentions_pydantic(shape):
+        raise TypeError(f"{name_of(shape)} cannot be read from JSON")
+    try:
+        return shape.__pydantic_validator__.validate_json(msgspec.json.encode(value))
+    except pydantic.ValidationError as error:
+        # msgspec adds where the model is.
+        raise ValueError(
+            "; ".join(f"{'.'.join(at)}: {text}" for text, at in _faults(error))
+        ) from None
+
+
+def fault_of(error: Exception) -> str | None:
+    """Without the value, which may be confidential. None if the error is not a decoder's."""
+    if isinstance(error, pydantic.ValidationError):
+        return "; ".join(f"{text} - at `{'.'.join(['$', *at])}`" for text, at in _faults(error))
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply"
+    if isinstance(error, msgspec.DecodeError):
+        return _QUOTED_CHOICE.sub(r"\1\2", str(error))
+    return None
+
+
+def name_of(shape: Any) -> str:
+    return shape.__name__ if isinstance(shape, type) else repr(shape)
+
+
+def _faults(error: pydantic.ValidationError) -> Iterator[tuple[str, list[str]]]:
+    for fault in error.errors(include_input=False, include_url=False):
+        text = "Unknown tag" if fault["type"] == "union_tag_invalid" else fault["msg"]
+        yield text, list(map(str, fault["loc"]))
