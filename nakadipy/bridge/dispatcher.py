@@ -5,7 +5,8 @@ from collections.abc import Hashable
 
 from nakadipy.bridge.claims import Claims
 from nakadipy.bridge.cursor_log import CursorLog
-from nakadipy.bridge.lane import Fence, Lane, Signal
+from nakadipy.bridge.fence import Fence
+from nakadipy.bridge.lane import Lane, Signal
 from nakadipy.bridge.parcels import Parcel, pack
 from nakadipy.bridge.routes import Routes, Target
 from nakadipy.bridge.shared import Shared
@@ -65,7 +66,7 @@ class _Lanes:
     def _lane_of(self, parcel: Parcel, target: Target) -> Lane:
         key, is_exact = parcel.receipt.account.key, self._shared.settings.is_exactly_once
         if (name := key if is_exact else target.topic) not in self._lanes:
-            fence = Fence(key, self._log, self._claims) if is_exact else None
+            fence = Fence(self._session, key, self._log, self._claims) if is_exact else None
             self._lanes[name] = Lane(self._shared, self._session, target, fence, self._free)
         return self._lanes[name]
 

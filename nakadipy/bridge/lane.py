@@ -8,20 +8,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
 
-import msgspec
-
-from nakadipy.bridge.claims import Claims
-from nakadipy.bridge.cursor_log import CursorLog
-from nakadipy.bridge.parcels import Parcel, judge
-from nakadipy.bridge.protocol import Step, Stored, next_step, transactional_id
+from nakadipy.bridge.fence import Fence
+from nakadipy.bridge.parcels import Parcel, send
+from nakadipy.bridge.protocol import Step
 from nakadipy.bridge.routes import LARGEST_RECORD_BYTES, Target
 from nakadipy.bridge.shared import Shared
 from nakadipy.errors import StreamGoneError
 from nakadipy.health import State
 from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError, TransactionLostError
-from nakadipy.kafka.writer import RecordTooLargeError, Row, Writer
+from nakadipy.kafka.writer import RecordTooLargeError, Writer
 from nakadipy.worker.endings import Reason
-from nakadipy.worker.ledger import PartitionKey
 from nakadipy.worker.session import Session
 from nakadipy.worker.setting_aside import ComesAgain
 from nakadipy.worker.waiting import Stopped
@@ -37,17 +33,6 @@ _LARGEST_BATCH_BYTES = 1_000_000
 class Signal(Enum):
     HURRY = auto()
     FINISH = auto()
-
-
-class Fence:
-    """What makes a lane exactly-once: its partition's stored cursor, and where it stands to it."""
-
-    def __init__(self, key: PartitionKey, log: CursorLog, claims: Claims) -> None:
-        self.key = key
-        self.log = log
-        self.claims = claims
-        self.continues: Stored | None = None
-        self.in_doubt: Stored | None = None
 
 
 class Lane:
@@ -143,78 +128,32 @@ class Lane:
             return False
         self._writer = self._new_writer()
         self._writer.start()
-        if (fence := self._fence) is None:
-            return False
-        found, step = self._read_stored(fence)
-        if step is Step.CLAIM:
-            fence.claims.claim(fence.key, found)
-        fence.continues, fence.in_doubt = found, None
-        return step is Step.ACKNOWLEDGE
+        return self._fence is not None and self._take_over(self._fence) is Step.ACKNOWLEDGE
 
-    def _read_stored(self, fence: Fence) -> tuple[Stored, Step]:
+    def _take_over(self, fence: Fence) -> Step:
         while True:
             try:
-                found = fence.log.read(fence.key)
+                if (step := fence.take_over()) is not Step.WAIT:
+                    return step
+                self._wait("a replay has begun; if it was cut short, run it again")
             except KafkaUnavailableError as error:
                 self._wait(str(error))
-            else:
-                if (step := next_step(found, fence.continues, fence.in_doubt)) is not Step.WAIT:
-                    return found, step
-                self._wait("a replay has begun; if it was cut short, run it again")
             time.sleep(_PAUSE_SECS)
 
     def _write(self, parcels: list[Parcel]) -> None:
-        writer, fence = self._writer, self._fence
-        assert writer is not None
+        assert self._writer is not None
         for parcel in parcels:
-            self._send(writer, parcel)
-        if fence is None:
-            writer.commit()
-            return
-        assert fence.continues is not None
-        # Whatever this lane wrote or claimed before, Nakadi has taken.
-        fence.in_doubt = Stored(
-            cursor=parcels[-1].receipt.cursor,
-            confirmed=fence.continues.cursor,
-            stream_id=self._session.stream_id,
-        )
-        fence.log.write(writer, fence.key, fence.in_doubt)
-        writer.commit()
-        fence.continues, fence.in_doubt = fence.in_doubt, None
-
-    def _send(self, writer: Writer, parcel: Parcel) -> None:
-        topic = self._target.topic
-        if not (parcel.doubtful or parcel.set_aside):
-            writer.send_rows(topic, parcel.rows())
-            return
-        for index, row in enumerate(parcel.rows()):
-            if index >= parcel.judged:
-                self._send_and_judge(writer, parcel, index, row)
-            elif index not in parcel.set_aside:
-                writer.send_rows(topic, [row])
-
-    def _send_and_judge(self, writer: Writer, parcel: Parcel, index: int, row: Row) -> None:
-        fault: Exception | None = parcel.columns.keyless.get(index)
-        try:
-            if fault is None and index in parcel.doubtful:
-                writer.send_alone(self._target.topic, row)
-            elif fault is None:
-                writer.send_rows(self._target.topic, [row])
-        except RecordTooLargeError as error:
-            fault = error
-        judge(self._shared, self._session, parcel, index, fault)
-        if isinstance(fault, RecordTooLargeError) and fault.spoils_transaction:
-            raise fault
+            send(self._shared, self._session, self._writer, self._target.topic, parcel)
+        if self._fence is None:
+            self._writer.commit()
+        else:
+            self._fence.commit(self._writer, parcels[-1].receipt.cursor)
 
     def _note_confirmation(self) -> None:
-        """So that the next owner can tell any reset from a crash. It may well have fenced us."""
-        fence, writer = self._fence, self._writer
-        if fence and fence.continues and writer:
+        if self._fence and self._writer:
             self._closing_since = time.monotonic()
-            confirmed = msgspec.structs.replace(fence.continues, confirmed=fence.continues.cursor)
-            with suppress(KafkaError, Stopped, ComesAgain):
-                fence.log.write(writer, fence.key, confirmed)
-                writer.commit()
+            with suppress(KafkaError, Stopped, ComesAgain):  # the next owner may have fenced it
+                self._fence.note_confirmation(self._writer)
 
     def _new_writer(self) -> Writer:
         shared, fence = self._shared, self._fence
@@ -226,7 +165,7 @@ class Lane:
             "linger.ms": "100",  # nothing waits for it, as a commit follows at once
             "message.max.bytes": str(LARGEST_RECORD_BYTES),
         }
-        name = transactional_id(self._session.subscription_id, fence.key) if fence else None
+        name = fence.transactional_id if fence else None
         acknowledge = shared.extensions.on_acknowledge
         return Writer(shared.clients, "nakadipy-bridge", name, self._wait, acknowledge, defaults)
 

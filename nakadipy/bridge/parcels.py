@@ -12,7 +12,7 @@ from nakadipy.bridge.routes import Route, Target
 from nakadipy.bridge.shared import Shared
 from nakadipy.errors import EventRefusedError
 from nakadipy.kafka.messages import Message
-from nakadipy.kafka.writer import BY_KEY, Row
+from nakadipy.kafka.writer import BY_KEY, RecordTooLargeError, Row, Writer
 from nakadipy.streams.records import as_headers
 from nakadipy.worker.job import Job
 from nakadipy.worker.ledger import Receipt
@@ -70,7 +70,29 @@ def pack(shared: Shared, route: Route, job: Job) -> Parcel:
     return parcel
 
 
-def judge(
+def send(shared: Shared, session: Session, writer: Writer, topic: str, parcel: Parcel) -> None:
+    """After a `RecordTooLargeError`, that record is set aside, and the rest must be sent again."""
+    if not (parcel.doubtful or parcel.set_aside):
+        writer.send_rows(topic, parcel.rows())
+        return
+    for index, row in enumerate(parcel.rows()):
+        if index < parcel.judged:
+            writer.send_rows(topic, [] if index in parcel.set_aside else [row])
+            continue
+        fault: Exception | None = parcel.columns.keyless.get(index)
+        try:
+            if fault is None and index in parcel.doubtful:
+                writer.send_alone(topic, row)
+            elif fault is None:
+                writer.send_rows(topic, [row])
+        except RecordTooLargeError as error:
+            fault = error
+        _judge(shared, session, parcel, index, fault)
+        if isinstance(fault, RecordTooLargeError) and fault.spoils_transaction:
+            raise fault
+
+
+def _judge(
     shared: Shared, session: Session, parcel: Parcel, index: int, fault: Exception | None
 ) -> None:
     """Applies `ON_ERROR` to an event with a fault, and returns if that has set it aside."""
@@ -98,7 +120,7 @@ def _settle_keyless(shared: Shared, target: Target, job: Job, parcel: Parcel) ->
         shared.set_aside.succeeded(origin)
         return
     for index in range(len(parcel.values)):
-        judge(shared, job.session, parcel, index, columns.keyless.get(index))
+        _judge(shared, job.session, parcel, index, columns.keyless.get(index))
 
 
 def _size(row: Row) -> int:
