@@ -1,16 +1,101 @@
+"""To add to the surface, run `python -m tests.test_public_names`. Nothing may leave it."""
+
+import enum
+import importlib
+import inspect
+import re
 import sys
 
+import msgspec
 import pytest
+import typer
 
-import nakadipy
-import nakadipy.bridge
-import nakadipy.streams
-import nakadipy.testing
+from nakadipy.cli.commands import app
+from nakadipy.connector.event_types import EventTypes
+from nakadipy.connector.subscriptions import Cursors, Subscriptions
+from nakadipy.settings import SettingsGroup
+from tests.support.command import ROOT
+
+PINNED = ROOT / "tests" / "public_surface.txt"
+PACKAGES = [
+    importlib.import_module(f"nakadipy{name}")
+    for name in ("", ".bridge", ".local", ".streams", ".streams.transducers", ".testing")
+]
+# Users get these from the library, so how they are made is not public.
+HANDED_OUT = re.compile(
+    r"(Stream|Table|Store|Context|Schedule|StoreSpec|BatchInfo|Faults|Error|Metrics)$"
+)
+BETWEEN_MODULES = {
+    *("last_closed", "starts", "window_of", "without_window", "plan", "from_settings"),
+    *("in_kafka", "services", "as_message", "changelog_topic", "remedy"),
+}
+CONNECTORS_PARTS = {"event_types": EventTypes, "subscriptions": Subscriptions, "cursors": Cursors}
 
 
-@pytest.mark.parametrize("package", [nakadipy, nakadipy.bridge, nakadipy.streams, nakadipy.testing])
-def test_every_public_name_loads_and_no_other(package):
-    assert [name for name in package.__all__ if not hasattr(package, name)] == []
+def parameters_of(function):
+    """Names, order and kinds, and which may be left out. Annotations differ between Pythons."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:
+        return ""
+    plain = [
+        each.replace(
+            annotation=each.empty, default=each.empty if each.default is each.empty else ...
+        )
+        for each in signature.parameters.values()
+        if each.name != "self"
+    ]
+    return str(inspect.Signature(plain)).replace("=Ellipsis", "=")
+
+
+def members_of(kind):
+    if issubclass(kind, enum.Enum):
+        return [member.name for member in kind]
+    if issubclass(kind, SettingsGroup):
+        return sorted(kind.model_fields)
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("nakadipy")]
+    names = {name for base in ours for name in (*vars(base), *inspect.get_annotations(base))}
+    return [
+        name
+        + (parameters_of(member) if inspect.isroutine(member := getattr(kind, name, None)) else "")
+        for name in sorted(names)
+        if not name.startswith("_") and name not in BETWEEN_MODULES
+    ]
+
+
+def names_of(package):
+    for name in sorted(package.__all__):
+        found, path = getattr(package, name), f"{package.__name__}.{name}"
+        if not inspect.isclass(found):
+            yield path + (parameters_of(found) if inspect.isfunction(found) else "")
+            continue
+        is_ours = getattr(found.__init__, "__module__", "").startswith("nakadipy")
+        is_made = (is_ours or issubclass(found, msgspec.Struct)) and not issubclass(
+            found, SettingsGroup
+        )
+        yield path + (parameters_of(found) if is_made and not HANDED_OUT.search(name) else "")
+        yield from (f"{path}.{member}" for member in members_of(found))
+
+
+def commands_of(command, path):
+    yield " ".join([path, *(each.opts[0] for each in command.params)])
+    for name, below in sorted(getattr(command, "commands", {}).items()):
+        yield from commands_of(below, f"{path} {name}")
+
+
+def surface():
+    names = [line for package in PACKAGES for line in names_of(package)]
+    for name, kind in CONNECTORS_PARTS.items():
+        names += (f"nakadipy.HttpConnector.{name}.{member}" for member in members_of(kind))
+    return [*names, *commands_of(typer.main.get_command(app), "$ nakadipy")]
+
+
+def test_the_public_surface_is_what_is_pinned():
+    assert surface() == PINNED.read_text().splitlines()
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_every_public_name_shows_and_no_other_loads(package):
     assert set(package.__all__) <= set(dir(package))
     assert not hasattr(package, "Sequence")
 
@@ -18,3 +103,7 @@ def test_every_public_name_loads_and_no_other(package):
 def test_a_plain_import_still_reaches_the_modules(command):
     program = "import nakadipy; print(nakadipy.errors.NakadiError is nakadipy.NakadiError)"
     assert command.run("-c", program, program=sys.executable).out == "True\n"
+
+
+if __name__ == "__main__":
+    PINNED.write_text("".join(f"{line}\n" for line in surface()))
