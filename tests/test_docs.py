@@ -9,23 +9,23 @@ from collections import defaultdict
 import pytest
 
 import nakadipy
+import nakadipy.bridge
 import nakadipy.streams
+from nakadipy.settings import BridgeSettings, StreamsAppSettings
+from nakadipy.settings.base import OTHER_SPELLINGS
 from nakadipy.worker.endings import Reason
 from tests.support.command import ROOT
+from tests.support.manual import PAGES, blocks
 from tests.support.scripted import line, stream
 
 FLIGHTS = ROOT / "examples" / "data" / "flights.jsonl.gz"
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCKS = {
-    f"{page.stem}-{number}": block
-    for page in PAGES
-    for number, block in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
-}
+BLOCKS = blocks("python")
 PROGRAM_OUTPUT = {
     "bridge-0": "{'customer': 'ada', 'orders': 2}\n",
     "connector-0": "0 [{'id': 7}]\nbehind by 0\n",
     "embedded-broker-0": "[{'id': 1}]\n",
     "handlers-1": "[{'id': 7}]\n",
+    "moving-0": "7 from partition 0\n",
     "publishing-0": "1\n1 stored\n",
     "running-0": "[{'id': 7}]\n",
     "settings-0": "",
@@ -122,6 +122,37 @@ def test_the_minimal_example_prints_each_event(command):
 def test_the_manual_names_every_error_and_every_reason_for_a_disconnect():
     manual = "".join(page.read_text() for page in PAGES)
     names = [
-        name for name in nakadipy.__all__ + nakadipy.streams.__all__ if name.endswith("Error")
+        name
+        for name in nakadipy.__all__ + nakadipy.streams.__all__ + nakadipy.bridge.__all__
+        if name.endswith("Error")
     ] + list(Reason)
     assert [name for name in names if f"`{name}`" not in manual] == []
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    broken = []
+    for page in [*PAGES, ROOT / "soak/README.md"]:
+        for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text()):
+            path, _, anchor = link.partition("#")
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors_of(target)):
+                broken.append((page.name, link))
+    assert broken == []
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_the_readme_lists_every_page():
+    readme, *others = PAGES
+    assert [page.name for page in others if f"(docs/{page.name})" not in readme.read_text()] == []
+
+
+def test_every_variable_in_the_manual_is_a_setting():
+    known = {*BridgeSettings.model_fields, *StreamsAppSettings.model_fields, *OTHER_SPELLINGS}
+    named = set(
+        re.findall(r"NAKADION_(?!KAFKA_)(\w*[A-Z])\b", "".join(p.read_text() for p in PAGES))
+    )
+    assert {name.lower() for name in named} - known == set()
