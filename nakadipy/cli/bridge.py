@@ -6,7 +6,6 @@ from typing import Annotated, Any
 import typer
 
 from nakadipy.cli.options import (
-    BAD_USAGE,
     DryRun,
     FormatOption,
     Json,
@@ -59,7 +58,10 @@ def bridge(
     log_format: FormatOption = LogFormat.AUTO,
     log_level: LevelOption = LogLevel.INFO,
 ) -> None:
-    """Copy a subscription into Kafka, exactly once, or topics back to Nakadi."""
+    """Copy a subscription into Kafka, exactly once, or topics back to Nakadi.
+
+    It needs the `kafka` extra, and NAKADION_KAFKA_BOOTSTRAP_SERVERS.
+    """
     if context.invoked_subcommand is not None:
         if topic or key or subscription or reverse or group:
             raise typer.BadParameter(f"give options after `{context.invoked_subcommand}`")
@@ -108,10 +110,8 @@ def replay(
 
 
 def _require_extra() -> None:
-    from nakadipy.kafka.extra import MissingExtraError, require_extra
+    from nakadipy.cli.exits import reporting_errors
+    from nakadipy.kafka.extra import require_extra
 
-    try:
+    with reporting_errors():
         require_extra()
-    except MissingExtraError as error:
-        typer.echo(f"nakadipy: {error}", err=True)
-        raise typer.Exit(BAD_USAGE) from None

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from nakadipy.cli import admin, bridge, everyday, streams
-from nakadipy.cli.options import FormatOption, LevelOption, LogFormat, LogLevel
+from nakadipy.cli.options import FormatOption, LevelOption, LogFormat, LogLevel, examples
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -53,7 +53,14 @@ def _nakadipy(
     """Consume Nakadi subscriptions. Settings come from NAKADION_* variables, or from .env."""
 
 
-@app.command()
+@app.command(
+    epilog=examples(
+        "nakadipy run app:Orders --local orders.jsonl",
+        "NAKADION_USE_CONCURRENT_WORKER=true nakadipy run app:Orders",
+        "NAKADION_ON_ERROR=dead_letter NAKADION_DEAD_LETTER_PATH=dead.jsonl \\",
+        "    nakadipy run app:Orders",
+    )
+)
 def run(
     target: HandlerArgument,
     local: Annotated[
@@ -69,7 +76,8 @@ def run(
 ) -> None:
     """Run a handler until it, or a signal, asks for a stop.
 
-    Example: nakadipy run app:Orders --local orders.jsonl
+    Without --local it needs NAKADION_NAKADI_HOST and NAKADION_SUBSCRIPTION_ID.
+    `nakadipy check` lists all settings, and tries them out.
     """
     from nakadipy.cli.exits import client_logs_errors, reporting_errors
     from nakadipy.cli.loading import load_handler

@@ -10,6 +10,7 @@ import typer
 from nakadipy.cli.options import BAD_USAGE, FAILURE
 from nakadipy.errors import NakadiError, SettingsError
 from nakadipy.health import State
+from nakadipy.kafka.extra import MissingExtraError
 from nakadipy.tracebacks import traceback_field
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ log = structlog.get_logger("nakadipy")
 def reporting_errors() -> Iterator[None]:
     try:
         yield
-    except SettingsError as error:
+    except (SettingsError, MissingExtraError) as error:
         typer.echo(f"nakadipy: {error}", err=True)
         raise typer.Exit(BAD_USAGE) from None
     except NakadiError as error:

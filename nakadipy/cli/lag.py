@@ -58,6 +58,8 @@ def show_lag(given: str | None, as_json: bool) -> None:
         return
     rows = [_row(lag, lag.stream_id) for lag in lags]
     print_table(_HEADERS, [*rows, _total_row(lags)])
+    if all(lag.unconsumed_events is None for lag in lags):
+        say("nakadipy: Nakadi counts the lag only once a subscription has been read", err=True)
 
 
 def watch_lag(given: str | None, interval: float, as_json: bool) -> None:

@@ -1,32 +1,50 @@
 """Finds what `MODULE:NAME` names."""
 
 import importlib
+import inspect
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from nakadipy.errors import HandlerError, SettingsError
+from nakadipy.kafka.extra import MissingExtraError
 from nakadipy.text import nearest
 
 
 def load_handler(target: str) -> Any:
-    return load(target, "MODULE:HANDLER, such as app:Orders")
+    return load(target, "MODULE:HANDLER, such as app:Orders", _is_handler)
 
 
-def load(target: str, form: str) -> Any:
+def load(target: str, form: str, fits: Callable[[object], bool]) -> Any:
+    """`fits` picks what to suggest if the name is wrong."""
     module_name, _, attribute = target.rpartition(":")
     if not module_name or not attribute:
         raise SettingsError([f"{target!r} is not of the form {form}"])
     found: Any = _import(module_name)
     for name in attribute.split("."):
         if not hasattr(found, name):
-            guess = nearest(name, dir(found))
+            fitting = [key for key, value in _members(found) if fits(value)]
+            guess = nearest(name, fitting) or nearest(name, dir(found)) or " or ".join(fitting)
             advice = f"; did you mean {guess}?" if guess else ""
             raise SettingsError([f"{module_name} has nothing called {attribute}{advice}"])
         found = getattr(found, name)
     return found
+
+
+def _members(owner: object) -> list[tuple[str, object]]:
+    members = getattr(owner, "__dict__", {})
+    return [(name, value) for name, value in members.items() if not name.startswith("_")]
+
+
+def _is_handler(found: object) -> bool:
+    # Looked up statically, because any attribute of a lazy proxy can run code.
+    handle = inspect.getattr_static(found, "handle", None)
+    if inspect.isfunction(handle):
+        return not inspect.isabstract(found) and "info" in inspect.signature(handle).parameters
+    return inspect.isfunction(found) and "info" in inspect.signature(found).parameters
 
 
 def _import(name: str) -> ModuleType:
@@ -43,6 +61,6 @@ def _import(name: str) -> ModuleType:
             raise SettingsError(
                 [f"there is no module {name} in {folder}, nor installed; run from its folder"]
             ) from None
-        if isinstance(error, SettingsError):
+        if isinstance(error, SettingsError | MissingExtraError):
             raise
         raise HandlerError(f"importing {name} failed: {type(error).__name__}: {error}") from error

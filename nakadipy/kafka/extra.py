@@ -13,5 +13,5 @@ def require_extra() -> None:
     if missing := [name for name in _MODULES if importlib.util.find_spec(name) is None]:
         raise MissingExtraError(
             f"running on Kafka needs nakadipy's `kafka` extra, for {', '.join(missing)}: "
-            "in its checkout, pip install '.[kafka]'"
+            "pip install '.[kafka]' in its checkout, or put [kafka] after the wheel's path"
         )

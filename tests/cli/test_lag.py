@@ -9,6 +9,7 @@ from tests.support.waiting import wait_until
 def test_lag_is_unknown_until_the_first_stream(command, orders):
     process = command.run("lag", **orders([1]).where)
     assert process.out.splitlines()[1].split() == ["orders:0", "none", "unknown", "unknown"]
+    assert "only once a subscription has been read" in process.err
 
 
 def test_a_described_subscription_is_found_but_never_created(command, nakadi, orders, admin):

@@ -97,7 +97,11 @@ def run(
     log_format: FormatOption = LogFormat.AUTO,
     log_level: LevelOption = LogLevel.INFO,
 ) -> None:
-    """Run a topology on Kafka, or with --local over files, printing what it writes."""
+    """Run a topology on Kafka, or with --local over files, printing what it writes.
+
+    On Kafka it needs the `kafka` extra, NAKADION_KAFKA_BOOTSTRAP_SERVERS and an application id.
+    A NakadiSource or NakadiSink also needs NAKADION_NAKADI_HOST.
+    """
     from nakadipy.cli.logs import configure_logging
     from nakadipy.cli.streams.feeds import choose_feeds
     from nakadipy.cli.streams.local import run_local

@@ -35,7 +35,7 @@ def load_topology(target: str) -> Topology:
 
 
 def load_target(target: str) -> "Topology | StreamsApp":
-    found = load(target, "MODULE:TOPOLOGY, such as app:topology")
+    found = load(target, "MODULE:TOPOLOGY, such as app:topology", _is_target)
     verb = "is"
     if callable(found) and not isinstance(found, type):
         found, verb = _call(found, target), "returned"
@@ -52,6 +52,10 @@ def load_target(target: str) -> "Topology | StreamsApp":
     )
 
 
+def _is_target(found: object) -> bool:
+    return isinstance(found, Topology | StreamsBuilder) or _is_app(found)
+
+
 def _is_app(found: object) -> "TypeGuard[StreamsApp]":
     """Without importing the class, which needs the `kafka` extra."""
     module = sys.modules.get("nakadipy.streams.app")
@@ -65,7 +69,7 @@ def _call(function: Callable[..., object], target: str) -> object:
         raise SettingsError([f"{target} must be callable without arguments"]) from None
     try:
         return function()
-    except SettingsError:
+    except (SettingsError, MissingExtraError):
         raise
     except Exception as error:
         raise HandlerError(f"calling {target} failed: {type(error).__name__}: {error}") from error
@@ -80,11 +84,7 @@ def reporting_stream_errors() -> Iterator[None]:
         except HandlerError as error:
             if isinstance(error.__cause__, TopologyError):
                 _refuse(error.__cause__)
-            if isinstance(error.__cause__, MissingExtraError):
-                raise SettingsError([str(error.__cause__)]) from None
             raise
-        except MissingExtraError as error:
-            raise SettingsError([str(error)]) from None
         except TopologyError as error:
             _refuse(error)
         except StreamsError as error:
