@@ -1,6 +1,6 @@
 """The embedded broker, with what a handler's test needs on top."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from nakadipy.errors import SettingsError
@@ -25,9 +25,9 @@ class NakadiFixture(LocalNakadi):
     ) -> None:
         """Creates a missing event type, and fills in the metadata that an existing one needs."""
         from nakadipy.connector.envelopes import seal
+        from nakadipy.testing.events import require_several
 
-        if isinstance(events, Mapping):
-            raise TypeError("publish takes several events; for a single one, pass [event]")
+        require_several(events)
         if event_type not in self._event_type_names():
             self.create_event_type(event_type)
         needs_metadata = self._broker.event_type(event_type).definition["category"] != "undefined"

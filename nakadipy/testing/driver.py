@@ -21,6 +21,7 @@ from nakadipy.model import (
     StreamId,
     SubscriptionId,
 )
+from nakadipy.testing.events import require_several
 from nakadipy.worker.calling import StartedHandler, not_an_action
 from nakadipy.worker.calls import Calls
 from nakadipy.worker.event_loop import EventLoop
@@ -60,6 +61,7 @@ class HandlerDriver:
         self, events: Iterable[Any], *, event_type: str = "events", partition: str = "0"
     ) -> AfterBatchAction:
         """One batch. Returns what the handler returned."""
+        require_several(events)
         texts = [seal(event, needs_metadata=False, compacted=False).text for event in events]
         if not texts:
             raise ValueError("a batch is never empty; give at least one event")

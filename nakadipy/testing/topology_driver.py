@@ -20,6 +20,7 @@ from nakadipy.streams.state.queries import (
     ReadOnlyWindowStore,
 )
 from nakadipy.streams.topology.topology import Topology
+from nakadipy.testing.events import require_several
 
 
 class TopologyTestDriver:
@@ -98,8 +99,7 @@ class TopologyTestDriver:
         sources = {name: it for name, it in endpoints.items() if isinstance(it, SourceEndpoint)}
         if event_type not in sources:
             raise unknown(event_type, sources, "NakadiSource")
-        if isinstance(events, Mapping):
-            raise TypeError("publish takes several events; for a single one, pass [event]")
+        require_several(events)
         for event in events:
             data = event if isinstance(event, bytes) else JSON.serialize(event)
             made = sources[event_type].as_message(data, self._wall_clock_ms)

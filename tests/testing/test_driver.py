@@ -3,9 +3,10 @@ from dataclasses import dataclass
 from datetime import date
 
 import pytest
+from pydantic import BaseModel
 
 from nakadipy import AfterBatchAction, EventDecodeError, HandlerError, StreamGoneError
-from nakadipy.testing import HandlerDriver, call_handler
+from nakadipy.testing import HandlerDriver, NakadiFixture, call_handler
 from tests.support.handlers import Recorder, Ticking
 
 HOLD = AfterBatchAction.CONTINUE_NO_CHECKPOINT
@@ -14,6 +15,20 @@ HOLD = AfterBatchAction.CONTINUE_NO_CHECKPOINT
 @dataclass
 class Order:
     day: date
+
+
+class Model(BaseModel):
+    day: date
+
+
+@pytest.mark.parametrize(
+    "event", [{"day": "2026-03-01"}, b"{}", "{}", Order(date.min), Model(day=date.min)]
+)
+def test_a_single_event_is_not_taken_for_a_batch(event):
+    with pytest.raises(TypeError, match=r"pass \[event\]"):
+        call_handler(Recorder(), event)
+    with NakadiFixture() as nakadi, pytest.raises(TypeError, match=r"pass \[event\]"):
+        nakadi.publish("orders", event)
 
 
 def test_events_reach_the_handler_as_they_would_from_nakadi():
