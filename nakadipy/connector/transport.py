@@ -8,6 +8,7 @@ import ssl
 import time
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
+from pathlib import Path
 from types import UnionType
 from typing import Any, TypeVar, cast
 from urllib.parse import urlencode, urlsplit
@@ -240,7 +241,12 @@ class Transport:
             request.headers["Content-Length"] = str(len(body))
         if self._cookies:
             request.prepare_cookies(self._cookies)
-        response = self._adapter.send(request, timeout=timeout, **self._options)
+        try:
+            response = self._adapter.send(request, timeout=timeout, **self._options)
+        except requests.ConnectionError:
+            if urlsplit(url).scheme == "https":
+                _check_certificate_files(self._options["verify"], self._options["cert"])
+            raise
         if "Set-Cookie" in response.headers:  # a gateway's
             requests.cookies.extract_cookies_to_jar(self._cookies, request, response.raw)
         return response
@@ -259,6 +265,21 @@ def _checked(url: str) -> str | None:
     request = requests.PreparedRequest()
     request.prepare_url(url, None)
     return request.url
+
+
+def _check_certificate_files(verify: bool | str, cert: str | tuple[str, str] | None) -> None:
+    """requests reports a file that it cannot load as a broken connection, and does not name it."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    culprit: object = verify
+    try:
+        if isinstance(verify, str) and Path(verify).is_file():
+            context.load_verify_locations(verify)
+        if cert:
+            culprit = cert
+            chain, key = (cert, None) if isinstance(cert, str) else cert
+            context.load_cert_chain(chain, key, password="")  # without one, OpenSSL would prompt
+    except OSError as error:
+        raise OSError(f"{culprit} cannot be loaded: {error}") from None
 
 
 def _is_exposed(url: str, proxy: str | None) -> bool:
@@ -291,7 +312,7 @@ def _unsent(
     reason = safe(without_credentials(str(cause) or type(cause).__name__))
     if isinstance(error, _BAD_URLS):
         return SettingsError([f"{failure}: {reason}. Check the host's and the proxy's URL"])
-    # A plain OSError is how requests says that a certificate file is missing.
+    # A plain OSError stands for a certificate file that is missing or unusable.
     if isinstance(cause, ssl.SSLCertVerificationError) or type(error) is OSError:
         return CertificateError(f"{failure}: {reason}", flow_id=flow_id)
     if isinstance(error, requests.exceptions.SSLError) and "WRONG_VERSION_NUMBER" in reason:

@@ -146,6 +146,24 @@ def test_a_missing_ca_file_is_named(secure):
         nakadi.read(SUBSCRIPTION, StreamParameters())
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"verify": "empty.pem"},
+        {"verify": "ca.pem", "cert": "empty.pem"},
+        {"verify": "ca.pem", "cert": "."},
+        {"verify": "ca.pem", "cert": ("client.pem", "other.key")},
+    ],
+)
+def test_an_unusable_certificate_file_is_not_taken_for_an_outage(secure, tmp_path, options):
+    (tmp_path / "empty.pem").touch()
+    authority = trustme.CA()
+    authority.issue_cert("client").cert_chain_pems[0].write_to_path("client.pem")
+    authority.issue_cert("other").private_key_pem.write_to_path("other.key")
+    with connector(secure.url, **options) as nakadi, pytest.raises(nakadipy.CertificateError):
+        nakadi.read(SUBSCRIPTION, StreamParameters())
+
+
 def test_a_malformed_proxy_url_is_a_settings_error_without_its_password(server):
     with (
         connector(server.url, proxies={"http": "http://me:hunter2@127.0.0.1:port"}) as nakadi,
