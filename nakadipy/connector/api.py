@@ -10,11 +10,12 @@ from urllib.parse import quote
 from tenacity import Retrying, retry_if_exception, stop_after_attempt
 
 from nakadipy.connector.retries import Backoff, Patience
-from nakadipy.connector.transport import Transport
+from nakadipy.connector.transport import Reply, Transport
 from nakadipy.errors import (
     ClientError,
     ConflictError,
     ForbiddenError,
+    InvalidResponseError,
     NoEventTypeError,
     NoSubscriptionError,
     RequestError,
@@ -50,27 +51,25 @@ class Api:
         return self.retry(lambda: self.ask_once(shape, method, target, action, **options))
 
     def ask_once(self, shape: type[T], method: str, target: str, action: str, **options: Any) -> T:
-        options.setdefault("timeout", self.settings.request_timeout_secs)
-        try:
-            reply = self.transport.send(method, target, action=action, **options)
-        except ClientError as error:
-            error.remedy = _REMEDIES.get(type(error), error.remedy)
-            raise
-        return reply.read(0) if shape is bytes else reply.decode(shape)  # type: ignore[return-value]
+        return self._send(method, target, action, **options).decode(shape)
 
     def change(self, method: str, target: str, action: str, **options: Any) -> None:
-        """For a request whose reply has no body, and to which a 409 is a final answer."""
+        """For a request whose reply is of no use, and to which a 409 is a final answer."""
         tries = 0
 
         def attempt() -> None:
             nonlocal tries
             tries += 1
             try:
-                self.ask_once(bytes, method, target, action, **options)
+                reply = self._send(method, target, action, **options)
             except (NoSubscriptionError, NoEventTypeError):
                 # An earlier try may have deleted it, and lost only its answer.
                 if method != "DELETE" or tries == 1:
                     raise
+                return
+            # Operators can have Nakadi echo an event type. Any other body is a gateway's page.
+            if reply.read(0).lstrip()[:1] not in (b"", b"{"):
+                raise reply.error(InvalidResponseError, "the reply is not JSON")
 
         self.retry(attempt, final=(ConflictError,))
 
@@ -93,6 +92,14 @@ class Api:
     def close(self) -> None:
         self._closed.set()
         self.transport.close()
+
+    def _send(self, method: str, target: str, action: str, **options: Any) -> Reply:
+        options.setdefault("timeout", self.settings.request_timeout_secs)
+        try:
+            return self.transport.send(method, target, action=action, **options)
+        except ClientError as error:
+            error.remedy = _REMEDIES.get(type(error), error.remedy)
+            raise
 
     def _sleep(self, seconds: float) -> None:
         if self._closed.wait(seconds):

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypedDict, Unpack
 
 import msgspec
 
+from nakadipy.text import without_half_pairs
 from nakadipy.tracing import current_span_ctx
 
 _SET_BY_NAKADI = ("received_at", "version", "published_by", "event_type")
@@ -56,7 +57,9 @@ def seal(event: object, *, needs_metadata: bool, compacted: bool) -> Sealed:
     """The event as it is to be sent. Only its metadata is rewritten. Raises `ValueError`."""
     try:
         text = bytes(event) if isinstance(event, bytes | bytearray) else _encode(event)
-        members = _decode_members(text)
+        # msgspec does not look into raw values, and Nakadi would store U+FFFD for a bad byte.
+        text.decode()
+        members = _members(text)
         if not needs_metadata:
             return Sealed(text, None)
         given = _decode_metadata(members.get("metadata", b"null")) or {}
@@ -64,6 +67,20 @@ def seal(event: object, *, needs_metadata: bool, compacted: bool) -> Sealed:
         raise ValueError(f"it is not a JSON object, or its metadata is none: {error}") from None
     metadata = _publishable(given, compacted=compacted)
     return Sealed(_encode(members | {"metadata": metadata}), str(metadata["eid"]))
+
+
+def _members(text: bytes) -> dict[str, msgspec.Raw]:
+    try:
+        return _decode_members(text)
+    except msgspec.DecodeError:
+        mended = without_half_pairs(text)
+    members, end = _decode_members(mended), 0
+    for name, value in members.items():
+        start = mended.index(bytes(value), end)
+        end = start + len(value)
+        if name != "metadata":  # which is decoded, and so has to stay mended
+            members[name] = msgspec.Raw(text[start:end])
+    return members
 
 
 def _publishable(given: dict[str, Any], *, compacted: bool) -> dict[str, Any]:

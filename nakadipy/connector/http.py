@@ -176,7 +176,9 @@ class HttpConnector:
             compress=compress,
         )
         if reply.status not in (207, 422):
-            reply.read(0)
+            # A gateway's sign-in or maintenance page can come with a 200 too.
+            if reply.read(0).strip() or reply.status != 200:
+                raise reply.error(InvalidResponseError, "the reply is not Nakadi's empty 200")
             return [PublishResult("submitted")] * len(events)
         results: list[PublishResult] | _Problem = reply.decode(list[PublishResult] | _Problem)
         if isinstance(results, _Problem):

@@ -17,6 +17,10 @@ from urllib3 import BaseHTTPResponse
 
 from nakadipy.connector.framing import dechunk
 
+# urllib3 drops a connection that comes back to a full pool, so its next user pays for a handshake.
+# Each of a subscription's 100 partitions can have a stream and a commit open. None opens unasked.
+_POOL_SIZE = 256
+
 
 class _Response(http.client.HTTPResponse):
     _pieces: Iterator[bytes] | None = None
@@ -37,7 +41,7 @@ class SocketKeepingAdapter(HTTPAdapter):
     """Serves one host, with one set of proxies and certificates."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(pool_maxsize=_POOL_SIZE)
         self._lock = threading.Lock()
         self._connections: weakref.WeakSet[Any] = weakref.WeakSet()
         self._pool: Any = None

@@ -13,6 +13,7 @@ from nakadipy import (
     EventTypeDefinition,
     ForbiddenError,
     HttpConnector,
+    InvalidResponseError,
     Publisher,
     PublishError,
     PublishResult,
@@ -205,3 +206,29 @@ def test_the_helpers_build_whole_events():
 def test_misuse_is_explained(build, complaint):
     with pytest.raises((ValueError, TypeError), match=complaint):
         build()
+
+
+@pytest.mark.parametrize(
+    ("status", "body"), [(200, b"<html>Please sign in</html>"), (200, {"ok": 1}), (202, b"")]
+)
+def test_a_success_that_is_not_nakadis_confirms_no_event(server, connector, status, body):
+    server.others.answer(reply(status, body))
+    with pytest.raises(InvalidResponseError):
+        connector.publish_once("orders", [b"{}"])
+
+
+@pytest.mark.parametrize("category", ["business", "undefined"])
+def test_bytes_that_are_not_utf8_are_rejected_and_not_stored_garbled(server, connector, category):
+    publisher = Publisher(EventTypeDefinition(name="orders", category=category), connector)
+    rejected = []
+    assert publisher.publish(['{"city":"Köln"}'.encode("latin-1"), {"n": 1}], rejected.append) == 1
+    assert [(item.index, item.step) for item in rejected] == [(0, "encoding")]
+    assert sent(server) == [[1]]
+
+
+@pytest.mark.parametrize("category", ["business", "undefined"])
+def test_a_consumed_event_with_half_a_surrogate_pair_goes_out_as_it_is(server, connector, category):
+    publisher = Publisher(EventTypeDefinition(name="orders", category=category), connector)
+    assert publisher.publish([rb'{"a":"cut \ufffd","b":"cut \ud83d","c":["\ude00"]}']) == 1
+    (event,) = server.others.requests[0].body
+    assert (event["a"], event["b"], event["c"]) == ("cut \ufffd", "cut \ud83d", ["\ude00"])

@@ -1,4 +1,6 @@
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 
@@ -210,3 +212,23 @@ def test_a_gateways_cookie_goes_back_to_it(server):
         for _ in range(2):
             connector.checkpoint("s-1", SUBSCRIPTION, [CURSOR])
     assert [sent.headers.get("Cookie") for sent in server.commits.requests] == [None, "route=b"]
+
+
+def test_a_hundred_threads_that_commit_at_once_keep_their_connections(server, caplog):
+    together = threading.Barrier(100, timeout=20)
+
+    def when_all_have_asked(exchange):
+        together.wait()
+        reply(204)(exchange)
+
+    server.commits.answer(then=when_all_have_asked)
+    with HttpConnector(Settings(nakadi_host=server.url)) as shared, ThreadPoolExecutor(100) as pool:
+        for _ in range(2):
+            list(pool.map(lambda _: shared.checkpoint("s-1", SUBSCRIPTION, [CURSOR]), range(100)))
+    assert (server.accepted, caplog.messages) == (100, [])
+
+
+def test_a_gateways_page_does_not_pass_for_a_change_that_was_made(http):
+    http.patch(f"{BASE}/cursors", body="<html>Please sign in</html>")
+    with pytest.raises(nakadipy.InvalidResponseError):
+        connector().cursors.reset(SUBSCRIPTION, [CURSOR])
