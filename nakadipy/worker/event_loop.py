@@ -31,6 +31,8 @@ class EventLoop:
         while not futures.wait([outcome], timeout=1).done:
             if (loop.is_closed() or task.cancelled()) and not outcome.done():
                 raise LoopClosed
+        if (error := outcome.exception()) is not None:
+            raise error  # `result()` returns None for one that is falsy, by its `__len__` say
         return outcome.result()
 
     @property

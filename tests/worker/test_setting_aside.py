@@ -253,3 +253,21 @@ def test_a_stop_in_mid_narrowing_leaves_the_batch_to_come_again(server, start, k
     clients.append(start(handler, **keeping))
     assert clients[0].join(20)
     assert (handler.handled, letters, server.committed) == ([2], [], [])
+
+
+def test_an_async_sink_has_failed_even_if_its_error_is_falsy(server, start, letters):
+    class NoneListedError(Exception):
+        def __len__(self):
+            return 0
+
+    errors = [NoneListedError()]
+
+    async def sink(given):
+        if errors:
+            raise errors.pop()
+        letters.extend(given)
+
+    server.streams.answer(stream(batch([1])))
+    start(Picky({1}), on_error="dead_letter", dead_letter_sink=sink)
+    server.wait_for_commit(1)
+    assert [letter.raw for letter in letters] == [b'{"n":1}']
