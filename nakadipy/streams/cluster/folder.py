@@ -1,5 +1,6 @@
 """An application's state folder: `instance.json`, and `stores/<store>/<partition>`."""
 
+import os
 import shutil
 import time
 import uuid
@@ -35,7 +36,9 @@ class StateFolder:
             described = self.path / "instance.json"
             if not described.exists():
                 unfinished = described.with_suffix(".new")
-                unfinished.write_bytes(msgspec.json.encode(_Instance(_FORMAT, uuid.uuid4().hex)))
+                with unfinished.open("wb", buffering=0) as file:
+                    file.write(msgspec.json.encode(_Instance(_FORMAT, uuid.uuid4().hex)))
+                    os.fsync(file.fileno())  # or a power cut could leave it empty
                 unfinished.replace(described)
             return _read_id(described)
 

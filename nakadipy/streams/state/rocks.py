@@ -30,7 +30,8 @@ class RocksBackend:
         options.set_write_buffer_size(_WRITE_BUFFER_BYTES)
         options.set_keep_log_file_num(2)
         folder.mkdir(parents=True, exist_ok=True)
-        self._db = rocksdict.Rdict(str(folder), options)
+        # Or rocksdict would reopen it from its options file, without the cache and the filter.
+        self._db = rocksdict.Rdict(str(folder), options, {"default": options})
 
     def get(self, key: bytes) -> bytes | None:
         return self._db.get(key)
