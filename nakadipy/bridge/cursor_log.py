@@ -65,9 +65,10 @@ class CursorLog:
         writer.send(self.topic, 0, protocol.record_key(key), protocol.encoded(stored), now_ms, ())
 
     def close(self) -> None:
-        if self._reader is not None:
-            self._reader.close()
-        self._admin = self._reader = None
+        with self._lock:
+            if self._reader is not None:
+                self._reader.close()
+            self._admin = self._reader = None
 
     def _read_until(self, end: int, is_late: Callable[[], bool]) -> None:
         while self._position < end:

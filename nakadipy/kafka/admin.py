@@ -137,11 +137,11 @@ class Admin:
         results, client = {}, self._client  # held, because freeing it would strand the futures
         try:
             for name, future in asked.items():
-                try:
+                # If the future raised it, a cycle through this frame would keep the client alive.
+                if not isinstance(error := future.exception(), KafkaException):
                     results[name] = future.result()
-                except KafkaException as error:
-                    if error.args[0].code() not in harmless:
-                        raise self._clients.failure(f"{action} {name!r}", error.args[0]) from None
+                elif error.args[0].code() not in harmless:
+                    raise self._clients.failure(f"{action} {name!r}", error.args[0])
         finally:
             client.poll(0)  # serves its log and its errors
         return results

@@ -1,11 +1,14 @@
 """Reads what is committed: as a member of a group, or from offsets of one's own."""
 
+import gc
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
 from confluent_kafka import KafkaError as Code
+from confluent_kafka import Message as Raw
 
 from nakadipy.kafka.aside import Aside
 from nakadipy.kafka.clients import Clients, is_final
@@ -38,9 +41,9 @@ class _Reader:
 
     def read(self, most: int, wait_secs: float) -> list[Message | End]:
         items: list[Message | End] = []
-        for raw in self._raw(most, wait_secs):
+        raws = self._raw(most, wait_secs)
+        for raw, headers in zip(raws, self._headers(raws), strict=True):
             if raw.error() is None:
-                headers = raw.headers()
                 items.append(
                     Message(
                         raw.key(),
@@ -70,11 +73,20 @@ class _Reader:
         except KafkaException as error:
             raise self._clients.failure("read", error.args[0]) from None
 
+    def _headers(self, raws: list[Any]) -> list[Any]:
+        """For a name that is not UTF-8, confluent_kafka sets an error and yet returns. `map` raises
+        it on the spot; after a plain call it would surface anywhere."""
+        try:
+            return list(map(Raw.headers, raws))
+        except SystemError:
+            self._clients.warn("header", "a header is left out, because its name is not UTF-8")
+            return [_named_headers(raw) for raw in raws]
+
     def _is_end(self, raw: Any) -> bool:
         error = raw.error()
         if error.code() == Code._PARTITION_EOF:
             return True
-        if error.fatal() or is_final(error):
+        if error.code() == Code._FATAL or is_final(error):  # `fatal()` is never set on a message
             raise KafkaError(f"cannot read {raw.topic() or ''}: {self._clients.describe(error)}")
         if error.code() in (
             Code._AUTO_OFFSET_RESET,
@@ -122,13 +134,13 @@ class LogReader(_Reader):
 
 
 class GroupReader(_Reader):
-    """The callbacks run inside `read` and `close`. Partitions start out paused."""
+    """The callbacks run only inside `read`. Partitions start out paused."""
 
     def __init__(self, clients: Clients, client_id: str, group: str) -> None:
         own = {"client.id": client_id, "group.id": group, "auto.offset.reset": "earliest"}
         super().__init__(clients, own)
         self._failure: BaseException | None = None
-        self._is_in_callback = False
+        self._is_in_callback = self._is_closed = False
         self._last_commit: Aside[Any] | None = None
 
     def join(
@@ -159,6 +171,7 @@ class GroupReader(_Reader):
 
     def close(self) -> None:
         """On another thread, because it waits for Kafka to take the last commit."""
+        self._is_closed = True
         last_commit = self._last_commit
 
         def close() -> None:
@@ -218,12 +231,21 @@ class GroupReader(_Reader):
         return self._consumer.consumer_group_metadata()
 
     def _call(self, callback: Callable[..., None], *arguments: object) -> None:
+        if self._is_closed:  # closing serves an assignment that was queued, and never revokes it
+            return
         self._is_in_callback = True
         try:
             callback(*arguments)
         except BaseException as error:  # raised here, it would leave the rebalance half done
             self._failure = self._failure or error
         self._is_in_callback = False
+
+
+def _named_headers(raw: Any) -> list[Any]:
+    """The pair of an unreadable name has a hole in its place, and to touch that is to crash."""
+    with suppress(SystemError):
+        list(map(Raw.headers, [raw]))  # only the first call fails
+    return [pair for pair in raw.headers() or () if len(gc.get_referents(pair)) == len(pair)]
 
 
 def as_partitions(offsets: Mapping[Place, Committed]) -> list[Any]:

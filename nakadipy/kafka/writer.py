@@ -20,6 +20,7 @@ Row = tuple[int, bytes | None, bytes | None, int, dict[str, str] | list[tuple[st
 """A partition or `BY_KEY`, key, value, timestamp and headers."""
 
 _STEP_SECS = 1.0
+_AFTERMATH = (Code._STATE, Code._FATAL, Code._PURGE_QUEUE, Code._PURGE_INFLIGHT)
 
 
 class RecordTooLargeError(ValueError):
@@ -57,7 +58,7 @@ class Writer:
         self._is_transactional = transactional_id is not None
         self._on_wait = on_wait
         self._on_acknowledge = on_acknowledge
-        self._failure: Any = None
+        self._failure: tuple[str, Any] | None = None
         self._ends: dict[Place, int] = {}
         self._producer: Any = clients.create(Producer, "producer", own, defaults)
         self._timeout_ms = timeout
@@ -124,7 +125,7 @@ class Writer:
             )
 
     def serve_reports(self) -> None:
-        self._producer.poll(0)
+        self._serve(self._producer.poll, 0)
 
     def commit(
         self, offsets: Mapping[Place, Committed] | None = None, reader: GroupReader | None = None
@@ -161,7 +162,7 @@ class Writer:
                 self._producer.produce(topic, *message)
                 return
             except BufferError:
-                if not self._producer.poll(_STEP_SECS):
+                if not self._serve(self._producer.poll, _STEP_SECS):
                     self._on_wait("Kafka takes no records, and the producer's queue is full")
             except KafkaException as raised:
                 error = raised.args[0]
@@ -173,10 +174,12 @@ class Writer:
                 raise self._lost(f"write to {topic!r}", self._cause_of(error)) from None
 
     def _cause_of(self, error: Any) -> Any:
-        """Once a transaction has failed, `produce` says only that it is in the wrong state."""
-        if error.code() == Code._STATE:
+        """After a failure, other records hear only of a wrong state, or that they were purged."""
+        if error.code() in _AFTERMATH:
             try:
-                self._producer.commit_transaction(0.1)
+                self._producer.poll(0)
+                if self._is_transactional:
+                    self._producer.commit_transaction(0.1)  # it cannot succeed, and says why
             except KafkaException as raised:
                 return raised.args[0]
         return error
@@ -190,21 +193,24 @@ class Writer:
         self.has_written = True
 
     def _await_acknowledgements(self, *, may_be_too_large: bool = False) -> None:
-        while waiting := self._flush():
+        while waiting := self._serve(self._producer.flush, _STEP_SECS):
             self._on_wait(f"Kafka has not acknowledged {waiting:,} records")
         if self._failure is None:
             return
-        if may_be_too_large and self._failure.code() == Code.MSG_SIZE_TOO_LARGE:
+        topic, error = self._failure
+        if may_be_too_large and error.code() == Code.MSG_SIZE_TOO_LARGE:
             self._failure = None
             raise RecordTooLargeError(
                 "it is larger than its topic's max.message.bytes",
                 spoils_transaction=self._is_transactional,
             )
-        raise self._lost("write", self._failure)
+        cause = self._cause_of(error)
+        raise self._lost(f"write to {topic!r}" if cause is error else "write", cause)
 
-    def _flush(self) -> int:
+    def _serve(self, call: Callable[[float], int], wait_secs: float) -> int:
+        """Whichever call serves the reports raises a fatal error, such as being fenced."""
         try:
-            return self._producer.flush(_STEP_SECS)  # type: ignore[no-any-return]
+            return call(wait_secs)
         except KafkaException as raised:
             raise self._lost("write", raised.args[0]) from None
 
@@ -232,17 +238,23 @@ class Writer:
 
     def _lost(self, action: str, error: Any) -> KafkaError:
         kind = KafkaError if is_final(error) else TransactionLostError
-        return kind(f"cannot {action}: {self._clients.describe(error)}")
+        reason = self._clients.describe(error)
+        if error.code() == Code.MSG_SIZE_TOO_LARGE:  # librdkafka never splits a batch
+            reason += (
+                "; raise the topic's max.message.bytes above the largest record, and above "
+                "NAKADION_KAFKA_PRODUCER_BATCH_SIZE"
+            )
+        return kind(f"cannot {action}: {reason}")
 
     def _note_end(self, error: Any, raw: Any) -> None:
         if error is not None and self._failure is None:
-            self._failure = error
+            self._failure = raw.topic(), error
         if error is None and (offset := raw.offset()) is not None:  # a retried one may have none
             self._ends[raw.topic(), raw.partition()] = offset + 1
 
     def _on_delivery(self, error: Any, raw: Any) -> None:
         if error is not None and self._failure is None:
-            self._failure = error
+            self._failure = raw.topic(), error
         if self._on_acknowledge is not None:
             known = (-1 if number is None else number for number in (raw.partition(), raw.offset()))
             message = Message(raw.key(), raw.value(), raw.timestamp()[1], (), raw.topic(), *known)

@@ -58,7 +58,7 @@ class Loop:
             self._around.changelog_ids = link.topics.changelog_ids
             self._keeper = Keeper(link)
             self._cleanup.callback(self._keeper.close)
-            self._outlet.writer.start()  # first: it ends the transaction that a crash left open
+            self._outlet.start()  # first: it ends the transaction that a crash left open
             link.patiently(lambda: check_before_joining(link, self._reader, self.tasks.topics))
             self.global_stores = GlobalStores(link, self._around, self._cleanup)
             self.global_stores.load()
@@ -191,7 +191,7 @@ class Loop:
             self.tasks.assign([])
 
     def _leave_group(self) -> None:
-        self._release()  # first, so that the revocation finds nothing to commit
+        self._release()
         self._reader.close()
 
     def _on_assigned(self, places: list[Place]) -> None:

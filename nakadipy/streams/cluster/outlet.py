@@ -4,9 +4,12 @@ import socket
 from collections.abc import Mapping
 
 from nakadipy.health import State
+from nakadipy.kafka.errors import KafkaError, TransactionLostError
 from nakadipy.kafka.messages import Headers, Message
-from nakadipy.kafka.writer import Writer
+from nakadipy.kafka.writer import RecordTooLargeError, Writer
 from nakadipy.streams.cluster.link import Link
+
+_PAUSE_SECS = 0.2
 
 
 class KafkaOutlet:
@@ -16,11 +19,19 @@ class KafkaOutlet:
         self._is_plain = not (link.extensions.partition or link.extensions.on_produce)
         self.writer = self._new_writer()
 
+    def start(self) -> None:
+        """Settles whatever an earlier producer left open."""
+        while True:
+            try:
+                return self.writer.start()
+            except TransactionLostError as error:
+                self._link.status.waiting(State.CONNECTING, str(error))
+                self._link.status.stop.wait(_PAUSE_SECS)
+                self._replace_writer()
+
     def start_over(self) -> None:
-        """With a new producer, whose start settles whatever the last one left open."""
-        self.writer.close()
-        self.writer = self._new_writer()
-        self.writer.start()
+        self._replace_writer()
+        self.start()
 
     def partition_count(self, topic: str) -> int:
         return self._link.topics.found[self._name_of(topic)].partitions
@@ -55,7 +66,10 @@ class KafkaOutlet:
     def send_changes(
         self, topic: str, partition: int, changes: Mapping[bytes, bytes | None], timestamp_ms: int
     ) -> None:
-        self.writer.send_all((self._name_of(topic), partition), changes, timestamp_ms)
+        try:
+            self.writer.send_all((self._name_of(topic), partition), changes, timestamp_ms)
+        except RecordTooLargeError as error:  # no one record is at fault, or could be skipped
+            raise KafkaError(f"cannot write a store's changelog: {error}") from None
 
     def _name_of(self, topic: str) -> str:
         link = self._link
@@ -63,6 +77,10 @@ class KafkaOutlet:
             link.patiently(lambda: link.topics.prepare_output(link.admin, name))
         self._names[topic] = name
         return name
+
+    def _replace_writer(self) -> None:
+        self.writer.close()
+        self.writer = self._new_writer()
 
     def _new_writer(self) -> Writer:
         link = self._link
