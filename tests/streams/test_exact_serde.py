@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -102,3 +103,14 @@ def test_exact_brings_back_a_declared_class(value):
 def test_stored_data_can_name_no_class_that_was_not_declared():
     with pytest.raises(TypeError, match="Box, which is not among the declared types"):
         Exact().deserialize(EXACT.serialize(Box()))
+
+
+@pytest.mark.parametrize(
+    "packed",
+    [[], ["lisp"], [[]], ["int"], ["Decimal", "x"], ["UUID", 1], ["dict", 1], ["class"], {"a": 1}],
+)
+def test_exact_says_so_when_the_data_is_not_its_own(packed):
+    data = msgspec.msgpack.encode(packed)
+    for damaged in (data, data[:-1]):
+        with pytest.raises(ValueError, match="damaged, or was not written by the exact serde"):
+            EXACT.deserialize(damaged)

@@ -69,7 +69,11 @@ class Exact:
         return msgspec.msgpack.encode(self._pack(value))
 
     def deserialize(self, data: bytes) -> Any:
-        return self._unpack(msgspec.msgpack.decode(data))
+        try:
+            packed = msgspec.msgpack.decode(data)
+        except (msgspec.DecodeError, ValueError, TypeError, OverflowError, MemoryError):
+            raise _not_exact() from None
+        return self._unpack(packed)
 
     def _pack(self, value: Any) -> Any:
         kind = type(value)
@@ -87,13 +91,30 @@ class Exact:
         return ["class", kind.__name__, data]
 
     def _unpack(self, packed: Any) -> Any:
-        if type(packed) is not list:
+        kind = type(packed)
+        if kind in _NATIVE or kind is int:
             return packed
-        if packed[0] != "class":
-            return _MAKERS[packed[0]](list(map(self._unpack, packed[1:])))
-        if (json := self._by_name.get(packed[1])) is None:
-            raise TypeError(f"it holds a {packed[1]}, which is not among the declared types")
-        return json.deserialize(packed[2])
+        if kind is not list or not packed:
+            raise _not_exact()
+        if packed[0] == "class":
+            return self._instance(packed)
+        parts = list(map(self._unpack, packed[1:]))
+        try:
+            return _MAKERS[packed[0]](parts)
+        except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError):
+            raise _not_exact() from None
+
+    def _instance(self, packed: list[Any]) -> Any:
+        match packed:
+            case [_, str(name), bytes(data)]:
+                if (json := self._by_name.get(name)) is None:
+                    raise TypeError(f"it holds a {name}, which is not among the declared types")
+                return json.deserialize(data)
+        raise _not_exact()
+
+
+def _not_exact() -> ValueError:
+    return ValueError("it is damaged, or was not written by the exact serde")
 
 
 def _is_same(value: Any, back: Any) -> bool:

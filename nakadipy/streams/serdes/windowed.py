@@ -36,6 +36,8 @@ class WindowedKeys:
         return self.inner.serialize(value.key) + self._suffix.pack(*times)
 
     def deserialize(self, data: bytes) -> Windowed[Any]:
+        if len(data) < self._suffix.size:
+            raise ValueError(f"it is too short to end in a window of {self._suffix.size} bytes")
         times = self._suffix.unpack(data[-self._suffix.size :])
         end_ms = times[0] + (self._size_ms or 0)
         return Windowed(self.inner.deserialize(self.without_window(data)), times[-1], end_ms)

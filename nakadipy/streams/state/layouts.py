@@ -52,6 +52,12 @@ def other_kind(name: str) -> StateError:
     )
 
 
+def _damaged(name: str) -> StateError:
+    return StateError(
+        f"the local state of store {name!r} is damaged. Delete the task's state folder"
+    )
+
+
 class Rows:
     """One entry for each key. With a TTL, it expires that long after its timestamp."""
 
@@ -145,7 +151,11 @@ class Timeline:
         self._swept_ms = NO_TIME
         self._changes: dict[bytes, bytes | None] = {}
         self._notes = journal.get(b"Mclock") or _TIME_AND_RANK.pack(0, 0)
+        if len(self._notes) != _TIME_AND_RANK.size:
+            raise _damaged(journal.name)
         self._clock_ms, self.next_rank = _TIME_AND_RANK.unpack(self._notes)
+        if self._clock_ms > LAST_TIME:
+            raise _damaged(journal.name)
 
     def get(self, key: bytes, time_ms: int, rank: int = 0) -> bytes | None:
         if time_ms <= self._clock_ms - self._retention_ms or time_ms < 0:
@@ -166,6 +176,8 @@ class Timeline:
             if len(key) < _TIME_AND_RANK.size:
                 raise other_kind(self._journal.name)
             time_ms, rank = _TIME_AND_RANK.unpack(key[-_TIME_AND_RANK.size :])
+            if time_ms > LAST_TIME or rank > LAST_TIME:  # such a clock would expire everything
+                raise other_kind(self._journal.name)
             self._apply(key[: -_TIME_AND_RANK.size], time_ms, rank, stored)
 
     def of_key(
@@ -237,7 +249,9 @@ def _data_key(index_key: bytes) -> bytes:
 
 
 def _expiry_key(key: bytes, stored: bytes) -> bytes:
-    return b"T" + _TIME.pack(unstamped(stored)[1]) + key
+    if (timestamp_ms := unstamped(stored)[1]) < 0:
+        raise other_format()
+    return b"T" + _TIME.pack(timestamp_ms) + key
 
 
 def _index_range(from_ms: int, to_ms: int) -> tuple[bytes, bytes]:

@@ -1,0 +1,40 @@
+"""Bytes that no store or serde of ours wrote are refused by name."""
+
+from datetime import timedelta
+
+import pytest
+
+from nakadipy.streams import Tumbling, WindowedKeys
+from nakadipy.streams.errors import StateError
+from nakadipy.streams.state.backend import MemoryBackend
+from nakadipy.streams.state.journal import Journal
+from nakadipy.streams.state.layouts import Rows, TaskTime, Timeline, stamped
+
+
+@pytest.fixture
+def journal():
+    return Journal("counts", MemoryBackend())
+
+
+@pytest.mark.parametrize("key", [b"\xff" * 8 + bytes(8), bytes(8) + b"\xff" * 8])
+def test_a_changelog_key_with_an_impossible_time_or_rank_is_refused(journal, key):
+    with pytest.raises(StateError, match="'counts' was written by another kind of store"):
+        Timeline(journal, 10).restore([(key, stamped(b"", 0))])
+
+
+@pytest.mark.parametrize("notes", [b"short", b"\xff" * 16])
+def test_a_damaged_clock_is_refused(journal, notes):
+    journal.put(b"Mclock", notes)
+    with pytest.raises(StateError, match="'counts' is damaged"):
+        Timeline(journal, 10)
+
+
+def test_a_negative_timestamp_cannot_be_indexed_for_expiry(journal):
+    with pytest.raises(StateError, match="not in state format 1"):
+        Rows(journal, TaskTime(), 10).restore([(b"k", stamped(b"", -1))])
+
+
+def test_a_key_without_a_window_is_refused():
+    serde = WindowedKeys(Tumbling(timedelta(seconds=1), grace=timedelta(0)))
+    with pytest.raises(ValueError, match="too short to end in a window of 8 bytes"):
+        serde.deserialize(b"key")
