@@ -11,6 +11,7 @@ from nakadipy.local.problems import ProblemError
 MAX_BODY_BYTES = 64 * 1024 * 1024
 
 _MAX_CHUNK_HEADER_BYTES = 1024
+_MAX_TRAILERS = 100
 _GZIP_WINDOW_BITS = 31
 
 
@@ -42,11 +43,14 @@ class StreamBody:
 
 
 def read_body(headers: Message, source: io.BufferedIOBase) -> bytes:
-    if headers.get("Transfer-Encoding", "").lower() == "chunked":
+    # A guess at where the body ends would let the rest of it pass for the next request.
+    if codings := _values(headers, "Transfer-Encoding"):
+        if codings != {"chunked"}:
+            raise ProblemError(400, "The only Transfer-Encoding supported is chunked")
         return _read_chunks(source)
-    length = headers.get("Content-Length", "0").strip()
-    if not re.fullmatch(r"[0-9]{1,18}", length):
-        raise ProblemError(400, "Content-Length is not a number")
+    length, *others = _values(headers, "Content-Length") or {"0"}
+    if others or not re.fullmatch(r"[0-9]{1,18}", length):
+        raise ProblemError(400, "Content-Length is not one number")
     body = source.read(_within_limit(int(length)))
     if len(body) < int(length):
         raise ProblemError(400, "The body is shorter than its Content-Length")
@@ -69,18 +73,27 @@ def decode_body(method: str, headers: Message, body: bytes) -> bytes:
     return body
 
 
+def _values(headers: Message, name: str) -> set[str]:
+    return {value.strip().lower() for value in headers.get_all(name, ())}
+
+
 def _read_chunks(source: io.BufferedIOBase) -> bytes:
     body = bytearray()
-    while True:
-        header = re.match(rb"[0-9a-fA-F]+", source.readline(_MAX_CHUNK_HEADER_BYTES))
-        if not header:
-            raise ProblemError(400, "The chunked body is malformed")
-        size = int(header[0], 16)
+    while size := int(_line(source, rb"([0-9a-fA-F]+)[ \t]*(?:;.*)?"), 16):
         _within_limit(len(body) + size)
         body += source.read(size)
-        source.readline(_MAX_CHUNK_HEADER_BYTES)
-        if not size:
+        _line(source, rb"()")
+    for _ in range(_MAX_TRAILERS):
+        if not _line(source, rb"(.*?)"):
             return bytes(body)
+    raise ProblemError(400, "The chunked body has too many trailers")
+
+
+def _line(source: io.BufferedIOBase, form: bytes) -> bytes:
+    """The group of `form` in the next line of a chunked body."""
+    if found := re.fullmatch(form + rb"\r?\n", source.readline(_MAX_CHUNK_HEADER_BYTES)):
+        return found[1]
+    raise ProblemError(400, "The chunked body is malformed")
 
 
 def _within_limit(size: int) -> int:

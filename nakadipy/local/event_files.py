@@ -22,6 +22,7 @@ from nakadipy.text import detect_encoding, printable
 
 _READ_BYTES = 256 * 1024
 _GZIP_MAGIC = b"\x1f\x8b"
+_STARTS_OF_UTF_32 = (codecs.BOM_UTF32_LE[:2], codecs.BOM_UTF32_BE[:2])
 # Filler is white space, the BOM that joining files leaves, and old Windows tools' Ctrl-Z.
 _NOT_FILLER = re.compile(r"[^\s\ufeff\x1a]")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -197,15 +198,20 @@ class EventFile:
     def _decoded_pieces(self) -> Iterator[str]:
         # A fault is reported only when it is reached, so that the events before it still count.
         try:
-            zipped = self._file.peek(2).startswith(_GZIP_MAGIC)
+            # A pipe may have only one byte to show yet.
+            zipped = self._file.peek(2)[:2] in (_GZIP_MAGIC, _GZIP_MAGIC[:1])
             source = gzip.GzipFile(fileobj=self._file) if zipped else self._file
-            encoding = detect_encoding(source.peek(4)[:4])
+            # Four bytes only if two leave it open, since a pipe's first event may be shorter.
+            head = source.read(2)
+            head += source.read(2) if head in _STARTS_OF_UTF_32 else b""
+            encoding = detect_encoding(head)
             errors = "surrogateescape" if encoding.startswith("utf-8") else "surrogatepass"
             decoder = io.IncrementalNewlineDecoder(
                 codecs.getincrementaldecoder(encoding)(errors), translate=True
             )
+            yield decoder.decode(head)
             while piece := source.read1(_READ_BYTES):
-                yield decoder.decode(piece)
+                yield from _decoded(decoder, piece)
             yield decoder.decode(b"", final=True)
         except (OSError, EOFError, zlib.error, UnicodeError) as error:
             self._read_error = f"the file is damaged or cut short ({error}); get a new copy"
@@ -216,6 +222,15 @@ class EventFile:
 
     def _fault(self, reason: str) -> EventFileError:
         return EventFileError(f"{self.path}, line {self._line}: {reason}")
+
+
+def _decoded(decoder: io.IncrementalNewlineDecoder, piece: bytes) -> Iterator[str]:
+    """At a fault, the text before it comes first."""
+    try:
+        yield decoder.decode(piece)
+    except UnicodeDecodeError as error:
+        yield decoder.decode(piece[: error.start - len(error.object)])
+        raise
 
 
 def _is_unicode(value: object) -> bool:

@@ -1,7 +1,7 @@
 """Walks a JSON Schema, and builds from it the one that Nakadi really holds events to."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 from urllib.parse import unquote
 
@@ -32,8 +32,10 @@ def effective(schema: Schema, definition: dict[str, Any]) -> Schema:
     return schema
 
 
-def children(schema: Schema) -> Iterator[Schema]:
-    single = (*_HOLD_ONE, *_HOLD_ONE_SINCE_DRAFT_6, *_COMPOSITIONS)
+def children(schema: Schema, keywords: Container[str]) -> Iterator[Schema]:
+    """`keywords` are the draft's. What any other holds is no schema, and has not been checked."""
+    newer = (keyword for keyword in _HOLD_ONE_SINCE_DRAFT_6 if keyword in keywords)
+    single = (*_HOLD_ONE, *newer, *_COMPOSITIONS)
     return _held_by(schema, single, (*_HOLD_NAMED, "patternProperties"))
 
 

@@ -7,7 +7,7 @@ from datetime import datetime
 from fractions import Fraction
 from typing import Any
 
-from jsonschema import FormatChecker, ValidationError
+from jsonschema import Draft4Validator, FormatChecker, ValidationError
 
 from nakadipy.local.json_text import dumps
 from nakadipy.local.patterns import matcher
@@ -15,6 +15,7 @@ from nakadipy.local.schema_documents import Schema
 
 Errors = Iterator[ValidationError]
 
+_LIBRARY_KEYWORDS: dict[str, Any] = Draft4Validator.VALIDATORS
 _ZONE = r"(Z|[+-](0\d|1[0-7]):[0-5]\d|[+-]18:00)"
 _DATE_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?" + _ZONE, re.ASCII)
 _JAVA_TYPES = {
@@ -72,6 +73,12 @@ def _additional_properties(validator: Any, wanted: Any, value: object, schema: S
             yield from validator.descend(member, wanted, path=name)
 
 
+def _additional_items(validator: Any, wanted: Any, value: object, schema: Schema) -> Errors:
+    # The library fails on `"items": true`, where the keyword has no effect.
+    if isinstance(schema.get("items"), list):
+        yield from _LIBRARY_KEYWORDS["additionalItems"](validator, wanted, value, schema)
+
+
 def _required(validator: Any, names: list[str], value: object, schema: Schema) -> Errors:
     for name in names:
         if isinstance(value, dict) and name not in value:
@@ -88,6 +95,7 @@ KEYWORDS: dict[str, Callable[..., Errors]] = {
     "pattern": _pattern,
     "patternProperties": _pattern_properties,
     "additionalProperties": _additional_properties,
+    "additionalItems": _additional_items,
     "required": _required,
     "multipleOf": _multiple_of,
 }

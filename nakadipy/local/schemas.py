@@ -118,7 +118,7 @@ def _checked_parts(root: Schema, draft: Any) -> list[Schema]:
         if not is_checked:
             _check_form(part, draft)
         parts[id(part)] = part
-        checked += documents.children(part)
+        checked += documents.children(part, draft.META_SCHEMA["properties"])
         unchecked += [documents.resolve(root, part["$ref"])] if "$ref" in part else []
         _check_patterns(part)
     return list(parts.values())

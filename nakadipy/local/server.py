@@ -26,6 +26,7 @@ _DRAIN_SECS = 2
 _FIRST_LINE_SECS = 0.01
 """Nakadi takes about this long, and pyNakadi misses a line that comes with the headers."""
 _IDLE_CONNECTION_SECS = 120
+_AS_THE_CLIENTS_FAULT = {501: 405, 505: 400}  # an unknown method, an unknown version of HTTP
 
 
 class Server(socketserver.ThreadingTCPServer):
@@ -91,6 +92,20 @@ class _Exchange(BaseHTTPRequestHandler):
     def log_message(self, format: str, *args: Any) -> None:
         pass
 
+    def parse_request(self) -> bool:
+        if self.raw_requestline.isspace():  # type: ignore[attr-defined]
+            self.close_connection = False  # RFC 9112, 2.2: blank lines may precede a request
+            return False
+        return super().parse_request()
+
+    def send_error(self, code: int, message: str | None = None, explain: str | None = None) -> None:
+        """The original answers in HTML, at times with a 5xx or without a status line."""
+        status = _AS_THE_CLIENTS_FAULT.get(code, code)
+        self.close_connection = True
+        problem = ProblemError(status, message or HTTPStatus(status).phrase)
+        self._respond(_refusal(problem), secrets.token_hex(12))
+        self._drain()
+
     def do_GET(self) -> None:
         flow_id = self.headers.get("X-Flow-Id", "")
         if not flow_id or not flow_id.isprintable():
@@ -123,7 +138,7 @@ class _Exchange(BaseHTTPRequestHandler):
             _log_failure(error, flow_id)
             problem = ProblemError(500, "An internal error happened")
         self.close_connection |= not self._body_is_read  # or it would pass for a request
-        return Response(problem.status, problem.body, {"Content-Type": problem.media_type})
+        return _refusal(problem)
 
     def _drain(self) -> None:
         """Closing on unread data would reset the connection, and the client miss the answer."""
@@ -187,6 +202,10 @@ class _Exchange(BaseHTTPRequestHandler):
             return not self.connection.recv(1024)
         except BlockingIOError:
             return False
+
+
+def _refusal(problem: ProblemError) -> Response:
+    return Response(problem.status, problem.body, {"Content-Type": problem.media_type})
 
 
 def _log_failure(error: Exception, flow_id: str) -> None:

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from fuzz.broker import exchange
 from tests.contract.api import BUSINESS, Api, metadata, schema
 
 KEYWORDS = [
@@ -118,6 +119,59 @@ def test_malformed_http_is_the_clients_fault(nakadi, api, request_bytes):
         raw.shutdown(socket.SHUT_WR)
         assert raw.recv(10) == b"HTTP/1.1 4"
     assert api.call("GET", "/health").status_code == 200
+
+
+PUBLISH = b"POST /event-types/e/events HTTP/1.1\r\n"
+CHUNKED = PUBLISH + b"Transfer-Encoding: chunked\r\n\r\n"
+
+
+@pytest.mark.parametrize(
+    ("wire", "status"),
+    [
+        (b"TRACE /health HTTP/1.1\r\n\r\n", 405),
+        (b"GET /health HTTP/2.0\r\n\r\n", 400),
+        (b"nonsense\r\n\r\n", 400),
+        pytest.param(b"GET /" + b"x" * 70_000, 414, id="long target"),
+        (PUBLISH + b"Content-Length: 4\r\nContent-Length: 5\r\n\r\n[{}] ", 400),
+        (PUBLISH + b"Transfer-Encoding: gzip\r\nContent-Length: 4\r\n\r\n[{}]", 400),
+        (CHUNKED + b"4\r\n[{}]\r\n0", 400),
+        (CHUNKED + b"4\r\n[{}]\r\n0\r\n", 400),
+        (CHUNKED + b"4\r\n[{}]more\r\n0\r\n\r\n", 400),
+        (CHUNKED + b"4x\r\n[{}]\r\n0\r\n\r\n", 400),
+    ],
+)
+def test_broken_http_gets_one_problem_and_stores_nothing(nakadi, wire, status):
+    nakadi.create_event_type("e")
+    head, _, body = exchange(nakadi, wire).partition(b"\r\n\r\n")
+    assert head.startswith(b"HTTP/1.1 %d " % status)
+    assert (json.loads(body)["status"], nakadi.events("e")) == (status, [])
+
+
+@pytest.mark.parametrize("end", [b"A: b\r\nC: d\r\n\r\n", b"\r\n\r\n"])
+def test_trailers_and_blank_lines_do_not_spoil_the_next_request(nakadi, end):
+    nakadi.create_event_type("e")
+    replies = exchange(nakadi, (CHUNKED + b"4\r\n[{}]\r\n0\r\n" + end) * 2)
+    assert (replies.count(b"HTTP/1.1 200"), nakadi.events("e")) == (2, [{}, {}])
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"if": {"pattern": 1}},
+        {"contains": {"patternProperties": 1}},
+        {
+            "$schema": "http://json-schema.org/draft-07/schema#",
+            "properties": {"a": {"items": True, "additionalItems": False}},
+        },
+    ],
+)
+def test_a_keyword_without_effect_is_ignored(api, document):
+    assert api.event_type(schema=schema(document)).publish([{"a": [1]}]).status_code == 200
+
+
+def test_what_a_later_drafts_keyword_holds_is_checked_once_it_is_referred_to(api):
+    document = {"then": {"type": "x"}, "allOf": [{"$ref": "#/then"}]}
+    assert api.try_create(api.definition(schema=schema(document))).status_code == 422
 
 
 def test_a_request_that_is_too_large_still_gets_its_answer(api):

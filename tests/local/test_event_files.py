@@ -1,5 +1,7 @@
 import gzip
 import json
+import os
+import threading
 import tracemalloc
 from pathlib import Path
 
@@ -132,3 +134,27 @@ def test_a_fault_far_into_one_line_has_the_right_column():
     records, fault = read(good + b'{"n":x}' + b" " * 10**6)
     assert len(records) == 100_000
     assert fault.endswith(f"at line 1, column {len(good) + 6}")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
+def test_the_encoding_is_found_however_little_the_first_read_gives(encoding):
+    members = (gzip.compress(bytes([byte])) for byte in "{}".encode(encoding))
+    assert read(b"".join(members)) == ([(1, b"{}")], None)
+
+
+def test_events_before_a_code_point_that_does_not_exist_still_count():
+    records, fault = read("{}\n{}\n".encode("utf-32") + b"\xff" * 4 + b"\0" * 4)
+    assert records == [(1, b"{}"), (2, b"{}")]
+    assert fault.startswith("events, line 3: the file is damaged")
+
+
+def test_gzip_is_recognised_in_a_pipe_that_has_only_one_byte_yet():
+    zipped = gzip.compress(b"{}")
+    reader, writer = os.pipe()
+    with os.fdopen(reader, "rb"), os.fdopen(writer, "wb", buffering=0) as pipe:
+        pipe.write(zipped[:1])
+        rest = threading.Timer(0.1, lambda: (pipe.write(zipped[1:]), pipe.close()))
+        rest.start()
+        with EventFile(Path("pipe"), descriptor=reader) as file:
+            assert next(iter(file)) == (1, b"{}")
+        rest.join()

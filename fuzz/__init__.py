@@ -1,0 +1,1 @@
+"""Holds the project's own parsers against plain references, on generated and damaged input."""
