@@ -1,7 +1,7 @@
 """The embedded broker's API: queries, definitions, schemas and batches."""
 
 import json
-from contextlib import closing
+from contextlib import closing, suppress
 from http.client import HTTPConnection
 from typing import Any, NoReturn
 from urllib.parse import urlencode
@@ -121,7 +121,10 @@ def _call(nakadi: LocalNakadi, method: str, target: str, body: object = None) ->
         with client.getresponse() as reply:
             assert reply.status < 500, (method, target)
             if reply.chunked:
-                reply.read1()
+                # A stream may rightly say nothing until its flush timeout.
+                client.sock.settimeout(0.1)
+                with suppress(TimeoutError):
+                    reply.read1()
             elif text := reply.read():
                 json.loads(text, parse_constant=_refuse)
             return reply.status
