@@ -117,7 +117,7 @@ class StreamSilentError(ConnectionFailedError):
 
 
 class CertificateError(ClientError):
-    """The server's certificate is not trusted, or a certificate file is missing."""
+    """The server's certificate is not trusted, or a certificate file is unusable."""
 
     remedy = "For a private CA, point REQUESTS_CA_BUNDLE at its certificate."
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from typing import Literal, NewType
@@ -208,3 +208,10 @@ class StreamInfo(msgspec.Struct, frozen=True):
 
 def _total(lags: list[int | None]) -> int | None:
     return None if None in lags else sum(lag for lag in lags if lag)
+
+
+def require_several(events: object) -> None:
+    # A dict, a text and a pydantic model are iterable, but not over events.
+    is_one = isinstance(events, Mapping | str | bytes) or hasattr(events, "model_dump")
+    if is_one or not isinstance(events, Iterable):
+        raise TypeError("give several events; for a single one, pass [event]")

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from nakadipy import clock
 from nakadipy.bridge import protocol
 from nakadipy.bridge.protocol import Stored
 from nakadipy.kafka.admin import Admin
@@ -61,7 +62,7 @@ class CursorLog:
         return protocol.decoded(self._values.get(protocol.record_key(key)))
 
     def write(self, writer: Writer, key: PartitionKey, stored: Stored) -> None:
-        now_ms = time.time_ns() // 1_000_000
+        now_ms = clock.now_ms()
         writer.send(self.topic, 0, protocol.record_key(key), protocol.encoded(stored), now_ms, ())
 
     def close(self) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from nakadipy import clock
 from nakadipy.bridge.conversion import Columns
 from nakadipy.bridge.keys import NoKeyError
 from nakadipy.bridge.routes import Route, Target
@@ -50,7 +51,7 @@ def pack(shared: Shared, route: Route, job: Job) -> Parcel:
     if job.error is not None:
         shared.set_aside.settle(job.error, job.session, job.error.cursor, None, job.error.raw)
         return parcel
-    partition, now_ms = job.batch.cursor.partition, time.time_ns() // 1_000_000
+    partition, now_ms = job.batch.cursor.partition, clock.now_ms()
     parcel.events = parcel.values = values = list(map(bytes, job.batch.raw_events))
     parcel.columns = route.converter.convert(values, partition, target.accepted_ms(now_ms), now_ms)
     # Without keys, all from one Nakadi partition go to one of Kafka's, which keeps their order.
@@ -157,7 +158,7 @@ def _extend(shared: Shared, target: Target, parcel: Parcel) -> None:
 def _warn_of_expiry(shared: Shared, target: Target, parcel: Parcel) -> None:
     if target.retention_ms is None:
         return
-    oldest_ms = time.time() * 1000 - target.retention_ms
+    oldest_ms = clock.now_ms() - target.retention_ms
     if count := sum(time_ms < oldest_ms for time_ms in parcel.columns.times_ms):
         shared.count("expiring_records", count)
         shared.warn(

@@ -13,6 +13,7 @@ import structlog
 from nakadipy.bridge.publishing import Publishing
 from nakadipy.bridge.routes import KEEPS_OLD_RECORDS
 from nakadipy.bridge.setup import connect, topic_pairs
+from nakadipy.clock import Reminder
 from nakadipy.connector import HttpConnector
 from nakadipy.dead_letters.choosing import SinkLike, choose_sink, try_sink
 from nakadipy.errors import ClientError, SettingsError
@@ -93,7 +94,7 @@ class ReverseBridge(Service):
         self._lag: dict[Place, int] = {}
         self._activity: tuple[State, str | None] = (State.STARTING, None)
         self._publishing_since: float | None = None
-        self._warned_at = self._chores_at = -_REPEAT_SECS
+        self._warnings, self._chores = Reminder(_REPEAT_SECS), Reminder(_CHORE_SECS)
 
     def metrics(self) -> ReverseMetrics:
         return ReverseMetrics(**self._counts.copy(), lag=self._lag)
@@ -190,7 +191,7 @@ class ReverseBridge(Service):
                 place: max(0, (reader.known_end(place) or 0) - offset)
                 for place, offset in self._positions.items()
             }
-            if time.monotonic() - self._chores_at >= _CHORE_SECS:
+            if self._chores.due():
                 self._do_chores()
 
     def _publish(self, outlet: Publishing, messages: list[Message]) -> None:
@@ -218,7 +219,6 @@ class ReverseBridge(Service):
 
     def _do_chores(self) -> None:
         """Without them, a Kafka that is down would look like a quiet topic."""
-        self._chores_at = time.monotonic()
         try:
             with closing(Admin(self._clients, _CLIENT_ID)) as admin:
                 gone = self._event_types.keys() - admin.topics(self._event_types).keys()
@@ -241,8 +241,7 @@ class ReverseBridge(Service):
             raise Stopped
 
     def _warn(self, message: str, **facts: object) -> None:
-        if time.monotonic() - self._warned_at >= _REPEAT_SECS:
-            self._warned_at = time.monotonic()
+        if self._warnings.due(message):
             structlog.get_logger("nakadipy").warning(message, group=self.group, **facts)
 
 

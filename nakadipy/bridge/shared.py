@@ -1,10 +1,10 @@
 """What the parts of one running bridge share."""
 
 import threading
-import time
 from collections import Counter
 from dataclasses import dataclass, field
 
+from nakadipy.clock import Reminder
 from nakadipy.kafka.clients import Clients
 from nakadipy.kafka.extensions import Extensions
 from nakadipy.settings import BridgeSettings
@@ -22,7 +22,7 @@ class Shared:
     extensions: Extensions
     set_aside: SetAside
     counts: Counter[str] = field(default_factory=Counter)
-    _warned_at: dict[str, float] = field(default_factory=dict)
+    _reminder: Reminder = field(default_factory=lambda: Reminder(_REPEAT_SECS))
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def count(self, name: str, more: int = 1) -> None:
@@ -31,9 +31,5 @@ class Shared:
 
     def warn(self, message: str, **facts: object) -> None:
         """For what lasts, and what many partitions meet at once."""
-        with self._lock:
-            now = time.monotonic()
-            if now < self._warned_at.get(message, -_REPEAT_SECS) + _REPEAT_SECS:
-                return
-            self._warned_at[message] = now
-        self.context.log.warning(message, **facts)
+        if self._reminder.due(message):
+            self.context.log.warning(message, **facts)

@@ -39,11 +39,9 @@ def decode_envelope(line: bytes) -> Line[msgspec.Raw]:
     try:
         return _decode_envelope(line)
     except msgspec.DecodeError:
-        mended = without_half_pairs(line)
-    parsed, end = _decode_envelope(mended), max(0, mended.find(b'"events"'))
-    for index, event in enumerate(events := parsed.events or []):
-        start = mended.index(text := bytes(event), end)
-        events[index] = msgspec.Raw(line[start : (end := start + len(text))])
+        buffer = bytearray(without_half_pairs(line))
+    parsed = _decode_envelope(buffer)
+    buffer[:] = line  # the events are views of it, and so become what was sent
     return parsed
 
 

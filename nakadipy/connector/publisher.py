@@ -1,7 +1,7 @@
 """Publishes any number of events, and accounts for each one."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import NamedTuple, Self, TypeAlias
@@ -13,7 +13,7 @@ from nakadipy.connector.envelopes import Sealed, seal
 from nakadipy.connector.http import HttpConnector
 from nakadipy.connector.retries import last_error, retry_fields
 from nakadipy.errors import NakadiError, PublishError, RequestError, ServerError
-from nakadipy.model import PublishResult, Rejection
+from nakadipy.model import PublishResult, Rejection, require_several
 from nakadipy.resources import EventTypeDefinition
 from nakadipy.text import printable
 
@@ -83,9 +83,7 @@ class Publisher:
         A rejected event does not hold up the rest. Each is given to `on_rejected`, or else they
         are raised together at the end, in a `PublishError`.
         """
-        is_one = isinstance(events, Mapping | str | bytes) or hasattr(events, "model_dump")
-        if is_one or not isinstance(events, Iterable):
-            raise TypeError("publish takes several events; for a single one, pass [event]")
+        require_several(events)
         rejected: list[Rejection] = []
         run = _Run(on_rejected or rejected.append)
         for entries in self._batches(_until_error(events, run), run):

@@ -1,7 +1,6 @@
 """Configures librdkafka's clients, and reads their complaints."""
 
 import logging
-import time
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar
 
@@ -9,6 +8,7 @@ import confluent_kafka
 import structlog
 from confluent_kafka import KafkaError as Code
 
+from nakadipy.clock import Reminder
 from nakadipy.errors import SettingsError
 from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError
 from nakadipy.settings.kafka import SCOPES, KafkaSettings
@@ -104,7 +104,7 @@ class Clients:
         secrets = (s for scope in SCOPES for s in getattr(settings, scope).secrets if len(s) > 2)
         # The longest first, or masking a user's name would expose the rest of a password with it.
         self._secrets = sorted(secrets, key=len, reverse=True)
-        self._logged_at: dict[str, float] = {}
+        self._reminder = Reminder(_REPEAT_SECS)
         if problems := [*_overrides(settings), *_topic_problems(settings.kafka_topic)]:
             raise SettingsError(problems)
 
@@ -178,8 +178,7 @@ class Clients:
         """librdkafka repeats itself for every try and every client."""
         if "fenced by a newer instance" in self.describe(text):
             return  # whoever meets it says what follows from it
-        if time.monotonic() - self._logged_at.get(kind, -_REPEAT_SECS) >= _REPEAT_SECS:
-            self._logged_at[kind] = time.monotonic()
+        if self._reminder.due(kind):
             structlog.get_logger("nakadipy").warning(
                 "Kafka's client reports", detail=self.describe(text)
             )

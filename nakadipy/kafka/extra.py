@@ -2,6 +2,7 @@
 
 import importlib.util
 
+ADVICE = "pip install '.[kafka]' in its checkout, or put [kafka] after the wheel's path"
 _MODULES = ("confluent_kafka", "filelock", "rocksdict")
 
 
@@ -12,6 +13,5 @@ class MissingExtraError(ImportError):
 def require_extra() -> None:
     if missing := [name for name in _MODULES if importlib.util.find_spec(name) is None]:
         raise MissingExtraError(
-            f"running on Kafka needs nakadipy's `kafka` extra, for {', '.join(missing)}: "
-            "pip install '.[kafka]' in its checkout, or put [kafka] after the wheel's path"
+            f"running on Kafka needs nakadipy's `kafka` extra, for {', '.join(missing)}: {ADVICE}"
         )

@@ -25,7 +25,7 @@ class NakadiFixture(LocalNakadi):
     ) -> None:
         """Creates a missing event type, and fills in the metadata that an existing one needs."""
         from nakadipy.connector.envelopes import seal
-        from nakadipy.testing.events import require_several
+        from nakadipy.model import require_several
 
         require_several(events)
         if event_type not in self._event_type_names():

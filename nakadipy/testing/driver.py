@@ -20,8 +20,8 @@ from nakadipy.model import (
     PartitionId,
     StreamId,
     SubscriptionId,
+    require_several,
 )
-from nakadipy.testing.events import require_several
 from nakadipy.worker.calling import StartedHandler, not_an_action
 from nakadipy.worker.calls import Calls
 from nakadipy.worker.event_loop import EventLoop

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from typing import Any, Self
 
 from nakadipy.kafka.messages import Message
+from nakadipy.model import require_several
 from nakadipy.streams.checks import millis, unknown
 from nakadipy.streams.endpoints import SourceEndpoint
 from nakadipy.streams.errors import StreamsError, TopologyError
@@ -20,7 +21,6 @@ from nakadipy.streams.state.queries import (
     ReadOnlyWindowStore,
 )
 from nakadipy.streams.topology.topology import Topology
-from nakadipy.testing.events import require_several
 
 
 class TopologyTestDriver:

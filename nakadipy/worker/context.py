@@ -17,8 +17,6 @@ from nakadipy.settings.groups import ClientSettings
 from nakadipy.worker.calls import Calls
 from nakadipy.worker.waiting import StopRequest
 
-_REMINDER_SECS = 300.0
-
 running_for: ContextVar["Context | None"] = ContextVar("nakadipy_client", default=None)
 """Set wherever a client's handler runs."""
 
@@ -64,17 +62,3 @@ class Context:
             yield
         except BaseException as error:
             self.fail(error)
-
-
-class Reminder:
-    """Lets a lasting condition into the log when it begins, and then every few minutes."""
-
-    def __init__(self) -> None:
-        self._next = 0.0
-
-    def due(self) -> bool:
-        now = time.monotonic()
-        if now < self._next:
-            return False
-        self._next = now + _REMINDER_SECS
-        return True

@@ -83,6 +83,10 @@ def handler_source(
     if (handler is None) == (factory is None):
         raise SettingsError(["give the client either a handler or a handler_factory"])
     if isinstance(handler, type):
+        if not {"handle", "__call__"} & set(dir(handler)):
+            raise SettingsError(
+                [f"{handler.__name__} is not a Handler: it has no method handle(events, info)"]
+            )
         factory = handler
     if factory is None:
         return HandlerSource(handler_parts(handler, event_class), None, event_class)

@@ -2,7 +2,8 @@
 
 import math
 
-from nakadipy.worker.context import Context, Reminder
+from nakadipy.clock import Reminder
+from nakadipy.worker.context import Context
 from nakadipy.worker.session import Session
 
 _LASTING_SECS = 1.0

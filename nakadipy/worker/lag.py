@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from nakadipy.clock import Reminder
 from nakadipy.connector import HttpConnector
 from nakadipy.errors import NakadiError
 from nakadipy.metrics import Lag
 from nakadipy.model import StreamInfo
-from nakadipy.worker.context import Context, Reminder
+from nakadipy.worker.context import Context
 from nakadipy.worker.ledger import PartitionKey
 from nakadipy.worker.session import Session
 from nakadipy.worker.waiting import STRAGGLER_SECS

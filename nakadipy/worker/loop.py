@@ -278,6 +278,8 @@ class SessionLoop:
             log.info("reconnecting after a wait")
         else:
             self._context.phase = State.CONNECTING, str(error)
+            if isinstance(error, ConnectionFailedError) and not self._recent_sessions:
+                log = log.bind(advice="check NAKADION_NAKADI_HOST, or run `nakadipy check`")
             log.warning("connecting failed; retrying", error=str(error))
 
 

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from tenacity import RetryCallState, Retrying, retry_if_exception_type
 
+from nakadipy.clock import Reminder
 from nakadipy.connector import ByteStream
 from nakadipy.connector.http import resolve_subscription
 from nakadipy.connector.notes import closing_reason
@@ -14,7 +15,7 @@ from nakadipy.connector.retries import Backoff, Patience, last_error
 from nakadipy.errors import ConflictError, NoSubscriptionError
 from nakadipy.health import State
 from nakadipy.model import SubscriptionId
-from nakadipy.worker.context import Context, Reminder
+from nakadipy.worker.context import Context
 from nakadipy.worker.endings import Reason
 from nakadipy.worker.waiting import Waiter
 

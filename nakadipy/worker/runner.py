@@ -28,6 +28,9 @@ from nakadipy.worker.session import Session
 from nakadipy.worker.setting_aside import ComesAgain, SetAside
 from nakadipy.worker.waiting import Stopped
 
+_SETTING_ASIDE_ADVICE = (
+    "Nothing was committed past it. NAKADION_ON_ERROR=dead_letter would set bad events aside."
+)
 _UNSETTLED = (ComesAgain, Stopped)
 # Looking an enum's member up is slow, and these are needed for every batch.
 _CONTINUE, _STOP = AfterBatchAction.CONTINUE, AfterBatchAction.STOP
@@ -109,6 +112,8 @@ class Runner:
         except HandlerError as error:
             if policy == "retry" and attempts.worth_retrying(error):
                 raise ComesAgain(str(error)) from error
+            if policy == "stop" and attempts.blames_the_events(error):
+                error.remedy = error.remedy or _SETTING_ASIDE_ADVICE
             if policy == "stop" or not attempts.blames_the_events(error):
                 raise
             last_error = error

@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Mapping, Sequence
 
+from nakadipy.clock import Reminder
 from nakadipy.connector import Batch, ByteStream
 from nakadipy.connector.last_lines import LastLines
 from nakadipy.connector.retries import Patience
@@ -15,7 +16,7 @@ from nakadipy.errors import (
 )
 from nakadipy.model import CommitResult, Cursor, SubscriptionId
 from nakadipy.worker.commits import CommitSender
-from nakadipy.worker.context import Context, Reminder
+from nakadipy.worker.context import Context
 from nakadipy.worker.endings import ANNOUNCED, TAKES_NO_COMMITS, Ending, Reason
 from nakadipy.worker.job import Job
 from nakadipy.worker.ledger import Ledger, PartitionKey, Receipt

@@ -8,6 +8,7 @@ import trustme
 
 import nakadipy
 from nakadipy import HttpConnector, Settings, StreamParameters
+from nakadipy.connector.batches import parse_line
 from tests.support.handlers import Recorder
 from tests.support.scripted import SUBSCRIPTION, ScriptedNakadi, chunk, cut, end, line, stream
 from tests.support.waiting import failure_of
@@ -193,3 +194,16 @@ def test_a_proxys_password_stays_out_of_errors(server):
         ):
             nakadi.read(SUBSCRIPTION, StreamParameters())
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("before", "events"),
+    [
+        (rb'"\u0065vents"', [rb'{"a":"\ud800"}', b'{"events":1}']),
+        (rb'"info":{"events":{"a":"\ud800"}},"events"', [rb'{"a":"\ufffd"}']),
+    ],
+)
+def test_a_line_with_half_a_surrogate_pair_gives_its_events_as_they_were_sent(before, events):
+    cursor = b'{"event_type":"e","partition":"0","offset":"1","cursor_token":"t"}'
+    batch = parse_line(b'{"cursor":%b,%b:[%b]}' % (cursor, before, b",".join(events)))
+    assert batch.events(bytes) == events

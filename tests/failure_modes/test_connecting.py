@@ -49,6 +49,7 @@ def test_passing_outages_are_retried_from_the_very_first_connection(start, logs)
             Recorder(), nakadi_host=late.url, max_backoff_secs=0.02, request_timeout_secs=1
         )
         assert "refused" in logs.wait_for("connecting failed")["error"]
+        assert "NAKADION_NAKADI_HOST" in logs.wait_for("connecting failed")["advice"]
         late.listen()
         wait_until(lambda: client.metrics().committed_events == 1)
         assert "no answer within 1 s" in logs.saying("connecting failed")[-1]["error"]

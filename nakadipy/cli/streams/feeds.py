@@ -3,7 +3,6 @@
 import heapq
 import json
 import os
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -11,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from nakadipy import clock
 from nakadipy.cli.output import counted
 from nakadipy.errors import EventFileError, SettingsError
 from nakadipy.kafka.messages import Headers
@@ -83,7 +83,7 @@ class Feed:
         key, value = self._key(event), self._value(event, raw)
         if (endpoint := self.source.endpoint) is None:
             return Entry(self, line, key, value, self._timestamp_ms(event))
-        made = endpoint.as_message(raw, time.time_ns() // 1_000_000)
+        made = endpoint.as_message(raw, clock.now_ms())
         key = key if self.key_field else made.key
         return Entry(self, line, key, value, made.timestamp_ms, made.headers)
 

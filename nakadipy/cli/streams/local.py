@@ -12,6 +12,7 @@ from contextlib import ExitStack, closing
 
 import structlog
 
+from nakadipy import clock
 from nakadipy.cli.streams.feeds import Entry, Feed, in_order, outside_topics
 from nakadipy.cli.streams.printing import Printer
 from nakadipy.errors import EventFileError, NakadiError
@@ -55,7 +56,7 @@ def run_local(plan: Plan, feeds: Sequence[Feed], *, partitions: int, close_windo
 class _LocalRun:
     def __init__(self, plan: Plan, partitions: int) -> None:
         self._printer = Printer(plan)
-        self._run = InProcessRun(plan, self._printer.hear, _now_ms, partitions=partitions)
+        self._run = InProcessRun(plan, self._printer.hear, clock.now_ms, partitions=partitions)
         self._read: Counter[str] = Counter()
         self._signal: str | None = None
         self._are_windows_closed = False
@@ -116,7 +117,7 @@ class _LocalRun:
 
     def _process(self, entry: Entry) -> None:
         topic = entry.feed.topic
-        time_ms = _now_ms() if entry.timestamp_ms is None else entry.timestamp_ms
+        time_ms = clock.now_ms() if entry.timestamp_ms is None else entry.timestamp_ms
         self._read[topic] += 1
         self._run.send(topic, None, entry.key, entry.value, time_ms, entry.headers)
         self._printer.waiting.pop()  # it hears of the input too
@@ -131,10 +132,6 @@ def _waits_for_time(plan: Plan) -> bool:
     steps = (node.name for part in plan.subtopologies for node in part.nodes)
     has_windows = any(spec.kind != "key-value" for spec in plan.stores.values())
     return has_windows or any(name.startswith("suppress") for name in steps)
-
-
-def _now_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 def _with_pauses(entries: Iterator[Entry]) -> Iterator[Entry | None]:

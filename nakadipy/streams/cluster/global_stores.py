@@ -6,6 +6,7 @@ from contextlib import ExitStack, suppress
 
 import msgspec
 
+from nakadipy import clock
 from nakadipy.health import State
 from nakadipy.kafka.errors import KafkaError
 from nakadipy.kafka.messages import Message, Place
@@ -75,7 +76,7 @@ class GlobalStores:
         for topic, readers in self._tasks.items():
             for task, own in readers:
                 topic_id = self._link.topics.found[topic].id
-                self._apply(task, _Notes(topic_id, list(own.values()), int(time.time() * 1000)))
+                self._apply(task, _Notes(topic_id, list(own.values()), clock.now_ms()))
         return bool(items)
 
     def _apply(self, task: Task, notes: _Notes) -> None:
@@ -91,7 +92,7 @@ class GlobalStores:
         link = self._link
         with suppress(KafkaError):  # not every reader of a topic may see its settings
             config = link.patiently(lambda: link.admin.configs([topic]))[topic]
-            age_ms = time.time() * 1000 - saved_ms
+            age_ms = clock.now_ms() - saved_ms
             return "compact" in config["cleanup.policy"] and age_ms > int(
                 config["delete.retention.ms"]
             )

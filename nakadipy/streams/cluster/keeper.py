@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 
 import structlog
 
+from nakadipy.clock import Reminder
 from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError
 from nakadipy.kafka.messages import Place
 from nakadipy.streams.cluster.link import Link
@@ -27,7 +28,7 @@ class Keeper:
         self._processed: dict[Place, int] = {}
         self._purged: dict[Place, int] = {}
         self._purged_at = time.monotonic()
-        self._warned_at: dict[str, float] = {}
+        self._reminder = Reminder(_REPEAT_SECS)
         self._wake = threading.Event()
         self._closed = False
         self._thread = threading.Thread(target=self._run, name="nakadipy-keeper", daemon=True)
@@ -95,6 +96,5 @@ class Keeper:
         self._purged |= due
 
     def _warn(self, message: str, **facts: object) -> None:
-        if time.monotonic() - self._warned_at.get(message, -_REPEAT_SECS) >= _REPEAT_SECS:
-            self._warned_at[message] = time.monotonic()
+        if self._reminder.due(message):
             structlog.get_logger("nakadipy").warning(message, **facts)

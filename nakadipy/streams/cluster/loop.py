@@ -6,6 +6,7 @@ from contextlib import ExitStack, suppress
 
 import structlog
 
+from nakadipy import clock
 from nakadipy.health import AppState, State
 from nakadipy.kafka.errors import KafkaUnavailableError, TopicError, TransactionLostError
 from nakadipy.kafka.messages import End, Message, Place
@@ -39,7 +40,7 @@ class Loop:
         self._outlet = KafkaOutlet(link)
         cleanup.callback(lambda: self._outlet.writer.close())
         self._around = Surroundings(
-            link.topics.plan, self._outlet, _wall_clock_ms, dropped=link.status.dropped
+            link.topics.plan, self._outlet, clock.now_ms, dropped=link.status.dropped
         )
         self.tasks = Tasks(link, self._around)
         cleanup.callback(self.tasks.close)
@@ -124,14 +125,14 @@ class Loop:
             self._check_sources()
 
     def _process(self) -> None:
-        tasks, clock = list(self.tasks.running.values()), time.monotonic
-        deadline = clock() + min(_TURN_SECS, self._link.settings.commit_interval_secs())
+        tasks = list(self.tasks.running.values())
+        deadline = time.monotonic() + min(_TURN_SECS, self._link.settings.commit_interval_secs())
         self._turns += 1
         self._has_backlog = False
         for number in range(len(tasks)):
             task = tasks[(number + self._turns) % len(tasks)]  # each in turn goes first
             before = task.processed
-            self._has_backlog = self._has_backlog or task.process_until(deadline, clock)
+            self._has_backlog = self._has_backlog or task.process_until(deadline, time.monotonic)
             self._status.counts["processed"] += task.processed - before
             task.tick()
 
@@ -273,7 +274,3 @@ class Loop:
             ]
             in_use = [(name, key[1]) for key, state in tasks.states.items() for name in state.specs]
             self._link.folder.drop_unused(restorable, in_use)
-
-
-def _wall_clock_ms() -> int:
-    return time.time_ns() // 1_000_000

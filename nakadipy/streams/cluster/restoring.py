@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import structlog
 
+from nakadipy import clock
 from nakadipy.kafka.errors import TopicError
 from nakadipy.kafka.messages import Place
 from nakadipy.kafka.readers import LogReader, Stretch
@@ -158,7 +159,7 @@ def _why_unusable(
         return "its changelog has been deleted and made again"
     if offset not in held:
         return "its changelog no longer has the offset at which it stands"
-    age_ms = time.time() * 1000 - int(state.note(name, "saved") or 0)
+    age_ms = clock.now_ms() - int(state.note(name, "saved") or 0)
     is_behind = offset < held[-1] - 1  # by more than its own transaction's marker
     if is_behind and age_ms > int(config["delete.retention.ms"]):
         return "it is so old that Kafka may have dropped deletions that it has not seen"

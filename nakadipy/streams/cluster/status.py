@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import structlog
 
+from nakadipy.clock import Reminder
 from nakadipy.health import AppState, State
 from nakadipy.kafka.messages import Place
 from nakadipy.metrics import Stopwatch, StreamsMetrics
@@ -50,7 +51,7 @@ class Status:
     lag: Mapping[Place, int] = field(default_factory=dict)
     _lock: threading.RLock = field(default_factory=threading.RLock)
     _waiting_since: float | None = None
-    _warned_at: float = -_REPEAT_SECS
+    _reminder: Reminder = field(default_factory=lambda: Reminder(_REPEAT_SECS))
 
     def move_to(self, state: AppState) -> None:
         """Unless it is past that. The listener is called under the lock, so it hears in order."""
@@ -72,7 +73,7 @@ class Status:
 
     def doing(self, state: State, detail: str | None = None) -> None:
         self.activity, self.beat_at, self._waiting_since = (state, detail), time.monotonic(), None
-        self._warned_at = -_REPEAT_SECS  # the next wait is news again
+        self._reminder.reset()
 
     def waiting(self, state: State, reason: str) -> None:
         """For each turn of a wait for Kafka. A stop ends it, after a moment for a last commit."""
@@ -82,8 +83,7 @@ class Status:
         ):
             raise Stopped(reason)
         self._waiting_since = self._waiting_since or now
-        if now - self._waiting_since >= _QUIET_SECS and now - self._warned_at >= _REPEAT_SECS:
-            self._warned_at = now
+        if now - self._waiting_since >= _QUIET_SECS and self._reminder.due():
             structlog.get_logger("nakadipy").warning("waiting for Kafka", reason=reason)
 
     def metrics(self) -> StreamsMetrics:

@@ -1,13 +1,14 @@
 """The stores of one task, and their part in a restore and a commit."""
 
 import shutil
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from nakadipy import clock
+from nakadipy.kafka import extra
 from nakadipy.streams.errors import StateError, StreamsError
 from nakadipy.streams.state.backend import Backend, MemoryBackend
 from nakadipy.streams.state.committed import SharedBackend
@@ -138,7 +139,7 @@ class TaskState:
     def _save(self, name: str, until: int | None) -> None:
         if until is not None:
             self.set_note(name, "offset", str(until))
-            self.set_note(name, "saved", str(time.time_ns() // 1_000_000))
+            self.set_note(name, "saved", str(clock.now_ms()))
         self._journals[name].save()
 
 
@@ -172,9 +173,7 @@ def _open_rocksdb(folder: Path) -> Backend:
     try:
         from nakadipy.streams.state.rocks import RocksBackend
     except ImportError:
-        raise StateError(
-            "RocksDB stores need nakadipy's `kafka` extra: in its checkout, pip install '.[kafka]'"
-        ) from None
+        raise StateError(f"RocksDB stores need nakadipy's `kafka` extra: {extra.ADVICE}") from None
     return RocksBackend(folder)
 
 
