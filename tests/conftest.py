@@ -143,6 +143,7 @@ def broker_address(request):
         return
     request.getfixturevalue("needs_java")
     with Broker(light=True) as broker:
+        Kafka(broker.address).warm_up()
         yield broker.address
 
 

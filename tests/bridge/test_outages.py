@@ -17,6 +17,7 @@ def broker(needs_java):
 @pytest.mark.timeout(240)
 def test_while_kafka_is_down_it_waits_in_bounded_memory_and_says_so(site, broker, logs):
     site.kafka = Kafka(broker.address)
+    site.kafka.warm_up()
     site.create().number(0)
     bridge = site.start(registry=(registry := CollectorRegistry()), worker_buffer_bytes=50_000)
     site.await_drained(bridge)

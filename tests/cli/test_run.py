@@ -126,7 +126,7 @@ def test_a_missing_host_is_bad_configuration(command):
         ("ap:show", "there is no module ap"),
         ("app:Typd", "did you mean Typed?"),
         ("app:Orders", "did you mean show or stop or abort or fail or gated or Typed or Holding"),
-        ("app:Numbered", "missing a required argument: 'n'"),
+        ("app:Numbered", "Numbered is not a Handler"),
         ("app:time", "neither a Handler nor a function"),
     ],
 )

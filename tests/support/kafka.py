@@ -31,6 +31,15 @@ class Kafka:
             self.config | {"partitioner": "murmur2_random", "enable.idempotence": True} | own
         )
 
+    def warm_up(self):
+        """A new broker takes seconds over its first transaction, which a test's timeouts lack."""
+        producer, topic = self.producer(transactional_id=self.name), self.topic("warm-up")
+        producer.init_transactions(60)
+        producer.begin_transaction()
+        producer.produce(topic, "1")
+        producer.commit_transaction(60)
+        self.messages(topic)
+
     def topic(self, suffix, partitions=1, config=None):
         name = f"{self.name}-{suffix}"
         self.admin.create_topics([NewTopic(name, partitions, config=config or {})])[name].result()

@@ -275,5 +275,5 @@ def test_an_async_sink_has_failed_even_if_its_error_is_falsy(server, start, lett
 
 def test_a_handlers_error_that_ends_the_client_names_the_way_past_it(server, start):
     server.streams.answer(stream(line(1)))
-    client = start(lambda events, info: 1 / 0, handler_max_attempts=1)
+    client = start(lambda events, info: 1 / 0, on_error="stop")
     assert "NAKADION_ON_ERROR=dead_letter" in str(failure_of(client, HandlerError))
