@@ -95,7 +95,7 @@ class _Requests(socketserver.StreamRequestHandler):
                 _, kind, subscription_id, resource = [*target.path.split("/"), ""][:4]
                 if resource == "events":
                     self._stream(_loads[subscription_id], dict(parse_qsl(target.query)))
-                elif resource == "cursors":
+                elif resource == "cursors" and request.startswith("POST"):
                     self._commit(_loads[subscription_id], headers)
                 else:
                     body = json.dumps(_described(kind, subscription_id, resource)).encode()
@@ -146,7 +146,7 @@ class _Requests(socketserver.StreamRequestHandler):
 
 
 def _described(kind: str, name: str, resource: str) -> object:
-    """What a bridge asks before it streams, and empty statistics."""
+    """What a bridge asks before it streams, and empty statistics and cursors."""
     if kind == "subscriptions":
         described = {"id": name, "owning_application": "bench", "event_types": [tape.EVENT_TYPE]}
         return {"items": []} if resource else described
