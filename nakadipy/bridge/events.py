@@ -2,17 +2,15 @@
 
 import uuid
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
 import msgspec
 
+from nakadipy.connector.envelopes import members_of, metadata_in
 from nakadipy.kafka.messages import Message
 from nakadipy.resources import EventTypeDefinition
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _NAMESPACE = uuid.UUID("7c1f0d52-6a3b-4c0e-9d57-2f4e8b1a6c93")
-_decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_decode_metadata = msgspec.json.Decoder(dict[str, Any] | None).decode
 
 
 def as_event(
@@ -27,8 +25,8 @@ def as_event(
     if definition.category == "undefined":
         return message.value
     try:
-        members = _decode_members(message.value)
-        given = _decode_metadata(members.get("metadata", b"null")) or {}
+        members = members_of(message.value)
+        given = metadata_in(members)
     except (msgspec.MsgspecError, RecursionError, UnicodeError):
         return message.value
     metadata = {name: value for name, value in given.items() if value is not None}

@@ -59,17 +59,17 @@ def seal(event: object, *, needs_metadata: bool, compacted: bool) -> Sealed:
         text = bytes(event) if isinstance(event, bytes | bytearray) else _encode(event)
         # msgspec does not look into raw values, and Nakadi would store U+FFFD for a bad byte.
         text.decode()
-        members = _members(text)
+        members = members_of(text)
         if not needs_metadata:
             return Sealed(text, None)
-        given = _decode_metadata(members.get("metadata", b"null")) or {}
+        given = metadata_in(members)
     except (TypeError, msgspec.MsgspecError, RecursionError, OverflowError, UnicodeError) as error:
         raise ValueError(f"it is not a JSON object, or its metadata is none: {error}") from None
     metadata = _publishable(given, compacted=compacted)
     return Sealed(_encode(members | {"metadata": metadata}), str(metadata["eid"]))
 
 
-def _members(text: bytes) -> dict[str, msgspec.Raw]:
+def members_of(text: bytes) -> dict[str, msgspec.Raw]:
     try:
         return _decode_members(text)
     except msgspec.DecodeError:
@@ -81,6 +81,10 @@ def _members(text: bytes) -> dict[str, msgspec.Raw]:
         if name != "metadata":  # which is decoded, and so has to stay mended
             members[name] = msgspec.Raw(text[start:end])
     return members
+
+
+def metadata_in(members: Mapping[str, msgspec.Raw]) -> dict[str, Any]:
+    return _decode_metadata(members.get("metadata", b"null")) or {}
 
 
 def _publishable(given: dict[str, Any], *, compacted: bool) -> dict[str, Any]:

@@ -93,3 +93,12 @@ def test_what_is_missing_is_named(site):
     assert ("no-such" in str(topic), "no-such" in str(kind)) == (True, True)
     with pytest.raises(SettingsError, match="--topic EVENT_TYPE=TOPIC"):
         site.start(ReverseBridge)
+
+
+def test_half_of_a_surrogate_pair_does_not_cost_a_record_its_lasting_eid(site):
+    producer = site.kafka.producer()
+    producer.produce(site.name, rb'{"n":1,"text":"cut \ud83d"}')
+    assert producer.flush(30) == 0
+    start(site, group=f"{site.name}-1")
+    start(site, group=f"{site.name}-2")
+    assert len({event["metadata"]["eid"] for event in events(site, 2)}) == 1
