@@ -73,13 +73,11 @@ def members_of(text: bytes) -> dict[str, msgspec.Raw]:
     try:
         return _decode_members(text)
     except msgspec.DecodeError:
-        mended = without_half_pairs(text)
-    members, end = _decode_members(mended), 0
-    for name, value in members.items():
-        start = mended.index(bytes(value), end)
-        end = start + len(value)
-        if name != "metadata":  # which is decoded, and so has to stay mended
-            members[name] = msgspec.Raw(text[start:end])
+        buffer = bytearray(without_half_pairs(text))
+    members = _decode_members(buffer)
+    if "metadata" in members:  # which is decoded, and so has to stay mended
+        members["metadata"] = members["metadata"].copy()
+    buffer[:] = text  # the other values are views of it, and so become what was given
     return members
 
 

@@ -232,3 +232,10 @@ def test_a_consumed_event_with_half_a_surrogate_pair_goes_out_as_it_is(server, c
     assert publisher.publish([rb'{"a":"cut \ufffd","b":"cut \ud83d","c":["\ude00"]}']) == 1
     (event,) = server.others.requests[0].body
     assert (event["a"], event["b"], event["c"]) == ("cut \ufffd", "cut \ud83d", ["\ude00"])
+
+
+def test_a_name_is_not_taken_for_a_value_beside_half_a_surrogate_pair(server, connector):
+    publisher = Publisher(EventTypeDefinition(name="orders", category="business"), connector)
+    assert publisher.publish([rb'{"\ufffd":"\ud83d","metadata":{"flow_id":"\ud83d"}}']) == 1
+    (event,) = server.others.requests[0].body
+    assert (event["\ufffd"], event["metadata"]["flow_id"]) == ("\ud83d", "\ufffd")
