@@ -29,7 +29,7 @@ class Input:
         self._keys = Placed(source.key_serde, "key", f"topic {topic!r}")
         self._values = Placed(source.value_serde, "value", f"topic {topic!r}")
         self.ready: Record | None = None
-        """What `head` last found."""
+        """What `head` made of the first in the queue."""
         self._end = 0
 
     def head(self) -> Record | None:
@@ -37,7 +37,7 @@ class Input:
         while self.ready is None and self.queue:
             self.ready = self.read(self.queue[0])
             if self.ready is None:
-                self.pop()
+                self.passed(self.queue.popleft())
         return self.ready
 
     def reached_end(self, offset: int) -> None:
@@ -46,12 +46,8 @@ class Input:
         if not self.queue:
             self.position = max(self.position or 0, offset)
 
-    def pop(self) -> Message:
-        self.passed(message := self.queue.popleft())
-        return message
-
     def passed(self, message: Message) -> None:
-        self.ready, self.position = None, message.offset + 1
+        self.position = message.offset + 1
         if not self.queue and self._end > self.position:
             self.position = self._end
 

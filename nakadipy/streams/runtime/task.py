@@ -1,5 +1,6 @@
 """One partition of one sub-topology. It has no thread, socket or clock of its own."""
 
+import math
 import zlib
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -103,23 +104,36 @@ class Task:
                 chosen, oldest_ms = candidate, head.timestamp_ms
         return chosen
 
-    def process(self, chosen: Input) -> None:
-        record, time = chosen.ready, self.state.time
-        assert record is not None
-        self._failures.message = chosen.pop()
-        self.processed += 1
-        self.needs_commit = True
-        if record.timestamp_ms > time.stream_ms:
-            time.stream_ms = record.timestamp_ms
-        chosen.forward(record)
-        self._failures.message = None
-        if time.stream_ms >= self._shared.stream_schedules.next_due_ms:
-            self._shared.stream_schedules.run_due(time.stream_ms)
+    def process(
+        self, source: Input, deadline: float = -math.inf, clock: Callable[[], float] = float
+    ) -> bool:
+        """Its next record, and more until the deadline. True if that has come."""
+        time, schedules, failures = self.state.time, self._shared.stream_schedules, self._failures
+        queue, read, forward = source.queue, source.read, source.forward
+        self.needs_commit |= bool(queue)
+        ready, source.ready = source.ready, None
+        message, is_late = None, False
+        while queue and not is_late:
+            message = queue.popleft()
+            record, ready = read(message) if ready is None else ready, None
+            if record is not None:
+                failures.message = message
+                self.processed += 1
+                if record.timestamp_ms > time.stream_ms:
+                    time.stream_ms = record.timestamp_ms
+                forward(record)
+                failures.message = None
+                if time.stream_ms >= schedules.next_due_ms:
+                    schedules.run_due(time.stream_ms)
+            is_late = clock() >= deadline
+        if message is not None:
+            source.passed(message)
+        return is_late
 
     def process_until(self, deadline: float, clock: Callable[[], float]) -> bool:
         """All that can be processed now. True if the deadline came first."""
-        if len(self._inputs) == 1:
-            return self._drain(self._inputs[0], deadline, clock)
+        if len(self._inputs) == 1:  # there is nothing to choose between
+            return self.process(self._inputs[0], deadline, clock)
         while chosen := self.next_input():
             self.process(chosen)
             if clock() >= deadline:
@@ -173,27 +187,6 @@ class Task:
 
     def close(self) -> None:
         self._started.close()
-
-    def _drain(self, source: Input, deadline: float, clock: Callable[[], float]) -> bool:
-        """`process` in a loop, for the usual task, which has no inputs to choose between."""
-        time, schedules, failures = self.state.time, self._shared.stream_schedules, self._failures
-        queue, read, forward = source.queue, source.read, source.forward
-        self.needs_commit |= bool(queue)
-        message, is_late = None, False
-        while queue and not is_late:
-            if (record := read(message := queue.popleft())) is not None:
-                failures.message = message
-                self.processed += 1
-                if record.timestamp_ms > time.stream_ms:
-                    time.stream_ms = record.timestamp_ms
-                forward(record)
-                failures.message = None
-                if time.stream_ms >= schedules.next_due_ms:
-                    schedules.run_due(time.stream_ms)
-            is_late = clock() >= deadline
-        if message is not None:
-            source.passed(message)
-        return is_late
 
     def _wire(self, part: Subtopology) -> dict[str, Input]:
         """Children first, because each node is given the ways into them."""
