@@ -8,12 +8,12 @@ from uuid import UUID
 from nakadipy.bridge.conversion import Converter
 from nakadipy.bridge.keys import KeyChoice, key_rule
 from nakadipy.errors import SettingsError
-from nakadipy.kafka.messages import Message
+from nakadipy.kafka.messages import Message, as_headers
 from nakadipy.settings import BridgeSettings, KafkaSettings, SettingsGroup, StreamSettings
 from nakadipy.streams.checks import checked_name
 from nakadipy.streams.endpoints import SinkEndpoint, SourceEndpoint
 from nakadipy.streams.errors import TopologyError
-from nakadipy.streams.records import LAST_TIME, as_headers
+from nakadipy.streams.records import LAST_TIME
 
 if TYPE_CHECKING:
     from nakadipy.dead_letters.choosing import SinkLike

@@ -12,9 +12,8 @@ from nakadipy.bridge.keys import NoKeyError
 from nakadipy.bridge.routes import Route, Target
 from nakadipy.bridge.shared import Shared
 from nakadipy.errors import EventRefusedError
-from nakadipy.kafka.messages import Message
+from nakadipy.kafka.messages import Message, as_headers
 from nakadipy.kafka.writer import BY_KEY, RecordTooLargeError, Row, Writer
-from nakadipy.streams.records import as_headers
 from nakadipy.worker.job import Job
 from nakadipy.worker.ledger import Receipt
 from nakadipy.worker.session import Session

@@ -1,55 +1,26 @@
-"""The bridge from Kafka to Nakadi: read what is committed, publish it, and commit the offsets."""
+"""The bridge from Kafka to Nakadi, as a service: its settings, health and life."""
 
-import itertools
-import threading
-import time
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 import structlog
 
-from nakadipy.bridge.publishing import Publishing
-from nakadipy.bridge.routes import KEEPS_OLD_RECORDS
+from nakadipy.bridge.pump import Pump
 from nakadipy.bridge.setup import connect, topic_pairs
-from nakadipy.clock import Reminder
 from nakadipy.connector import HttpConnector
 from nakadipy.dead_letters.choosing import SinkLike, choose_sink, try_sink
-from nakadipy.errors import ClientError, SettingsError
+from nakadipy.errors import SettingsError
 from nakadipy.health import Health, State
-from nakadipy.kafka.admin import Admin
-from nakadipy.kafka.clients import Clients
-from nakadipy.kafka.errors import (
-    KafkaError,
-    KafkaUnavailableError,
-    TopicError,
-    TransactionLostError,
-)
-from nakadipy.kafka.extensions import Extensions
-from nakadipy.kafka.messages import Message, Place
-from nakadipy.kafka.readers import Committed, GroupReader
 from nakadipy.metrics import ReverseMetrics
 from nakadipy.service import Service
 from nakadipy.settings import BridgeSettings, SettingsGroup
 from nakadipy.subscriber import setting_values
 from nakadipy.tokens import TokenProvider
 from nakadipy.worker.event_loop import EventLoop
-from nakadipy.worker.waiting import Stopped, StopRequest, Waiter
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
-
-T = TypeVar("T")
-
-_CLIENT_ID = "nakadipy-reverse-bridge"
-_READ_RECORDS = 1000
-_READ_SECS = 0.1
-_PAUSE_SECS = 1.0
-_SLOW_SECS = 5.0
-_CHORE_SECS = 10.0
-_REPEAT_SECS = 30.0
-_STOP_GRACE_SECS = 5.0
 
 
 class ReverseBridge(Service):
@@ -61,7 +32,6 @@ class ReverseBridge(Service):
     settings: BridgeSettings
     _noun = "reverse bridge"
     _owns_topics = False
-    """Whether they only carry an application's results, and so are its to make and to purge."""
 
     def __init__(
         self,
@@ -77,172 +47,36 @@ class ReverseBridge(Service):
     ) -> None:
         values = setting_values(settings, connector) | topic_pairs(topics)
         self.settings = chosen = BridgeSettings.of(values)
-        self._event_types = _event_types_by_topic(chosen)
-        self.group = group or f"nakadipy-to-{'-'.join(sorted(self._event_types.values()))}"
+        event_types = _event_types_by_topic(chosen)
+        self.group = group or f"nakadipy-to-{'-'.join(sorted(event_types.values()))}"
         super().__init__("nakadipy-reverse", registry, name or self.group)
         self._cleanup, event_loop = ExitStack(), EventLoop()
         self._cleanup.callback(event_loop.close)
-        self._connector = connect(chosen, connector, token_provider, self._cleanup)
-        self._sink = choose_sink(chosen, dead_letter_sink, self._connector, event_loop.run)
-        self._clients = Clients(chosen)
-        self._intercept = Extensions(chosen).on_consume or (lambda message: message)
-        self._stop = StopRequest()
-        self._give_up = StopRequest()
-        self._waiter = Waiter(self._give_up)
-        self._counts: Counter[str] = Counter()
-        self._positions: dict[Place, int] = {}
-        self._lag: dict[Place, int] = {}
-        self._activity: tuple[State, str | None] = (State.STARTING, None)
-        self._publishing_since: float | None = None
-        self._warnings, self._chores = Reminder(_REPEAT_SECS), Reminder(_CHORE_SECS)
+        connector = connect(chosen, connector, token_provider, self._cleanup)
+        self._sink = choose_sink(chosen, dead_letter_sink, connector, event_loop.run)
+        self._pump = Pump(
+            chosen, event_types, self.group, connector, self._sink, owns_topics=self._owns_topics
+        )
 
     def metrics(self) -> ReverseMetrics:
-        return ReverseMetrics(**self._counts.copy(), lag=self._lag)
+        return ReverseMetrics(**self._pump.counts.copy(), lag=self._pump.lag)
 
     def health(self) -> Health:
-        state, detail = self._activity
-        since = self._publishing_since
+        state, detail = self._pump.activity()
         if self._error is not None:
             state, detail = State.FAILED, str(self._error)
-        elif self._stop.requested:
+        elif self._pump.is_stopping:
             state, detail = State.STOPPED if self._ended.done() else State.STOPPING, None
-        elif state is not State.RETRYING and since and time.monotonic() - since > _SLOW_SECS:
-            state, detail = State.RETRYING, "Nakadi has not taken the events yet; the log says why"
-        is_ready = self.is_running and not self._stop.requested
+        is_ready = self.is_running and not self._pump.is_stopping
         return Health(self._error is None, is_ready, state is State.CONSUMING, state, detail)
 
     def _interrupt(self) -> None:
-        if not self._stop.requested:  # a request under way gets a moment, to spare duplicates
-            timer = threading.Timer(
-                _STOP_GRACE_SECS * bool(self._publishing_since), self._give_up.request
-            )
-            timer.daemon = True
-            timer.start()
-        self._stop.request()
+        self._pump.stop()
 
     def _serve(self) -> None:
-        with self._cleanup, closing(self._waiter), suppress(Stopped):
-            self._waiter.start(None)
+        with self._cleanup:
             try_sink(self._sink, structlog.get_logger("nakadipy"))
-            outlets = {topic: self._outlet(topic) for topic in self._event_types}
-            while not self._stop.requested:
-                try:
-                    with closing(GroupReader(self._clients, _CLIENT_ID, self.group)) as reader:
-                        self._copy(reader, outlets)
-                except (TransactionLostError, KafkaUnavailableError) as error:
-                    self._pause(State.WAITING_FOR_KAFKA, f"some records come again: {error}")
-
-    def _outlet(self, topic: str) -> Publishing:
-        topic_id = self._patiently(lambda: self._topic_id(topic))
-        name, api = self._event_types[topic], self._connector.api
-        self._activity = State.CONNECTING, f"asking Nakadi for the event type {name}"
-        retrying = api.retrying().copy(before_sleep=lambda _: self._warn("Nakadi does not answer"))
-        definition = self._waiter.call(lambda: retrying(self._connector.event_types.get, name))
-        if definition.category == "undefined":
-            structlog.get_logger("nakadipy").warning(
-                "an event type of the category undefined has no eids to tell duplicates by",
-                event_type=name,
-            )
-        return Publishing(
-            self.settings,
-            self._connector,
-            definition,
-            topic_id,
-            self._sink,
-            self._counts,
-            lambda reason: self._pause(State.RETRYING, reason),
-            is_derived=self._owns_topics,
-        )
-
-    def _topic_id(self, topic: str) -> str:
-        with closing(Admin(self._clients, _CLIENT_ID)) as admin:
-            if self._owns_topics:
-                return admin.ensure(
-                    topic, None, {**self.settings.kafka_topic} | KEEPS_OLD_RECORDS
-                ).id
-            if found := admin.topics([topic]).get(topic):
-                return found.id
-        raise TopicError(f"Kafka has no topic {topic!r}; create it, or correct its name")
-
-    def _patiently(self, request: Callable[[], T]) -> T:
-        while True:
-            try:
-                return self._waiter.call(request)
-            except KafkaUnavailableError as error:
-                self._clients.raise_if_refused()
-                self._pause(State.WAITING_FOR_KAFKA, self._clients.explained(error))
-
-    def _copy(self, reader: GroupReader, outlets: Mapping[str, Publishing]) -> None:
-        """Rebalances come only within `read`, when nothing is uncommitted."""
-        self._positions.clear()
-        reader.join(outlets, reader.resume, self._positions.clear, self._positions.clear)
-        self._activity = State.CONSUMING, None
-        while not self._stop.requested:
-            items = reader.read(_READ_RECORDS, _READ_SECS)
-            messages = [item for item in items if isinstance(item, Message)]
-            for topic, run in itertools.groupby(messages, lambda message: message.topic):
-                self._publish(outlets[topic], [self._intercept(message) for message in run])
-            reached = {
-                (it.topic, it.partition): it.offset + isinstance(it, Message) for it in items
-            }
-            if moved := {at: to for at, to in reached.items() if to > self._positions.get(at, 0)}:
-                self._commit(reader, moved)
-            self._lag = {
-                place: max(0, (reader.known_end(place) or 0) - offset)
-                for place, offset in self._positions.items()
-            }
-            if self._chores.due():
-                self._do_chores()
-
-    def _publish(self, outlet: Publishing, messages: list[Message]) -> None:
-        self._publishing_since = time.monotonic()
-        try:
-            self._waiter.call(lambda: outlet.publish(messages))
-        except ClientError:
-            if not self._stop.requested:
-                raise
-            raise Stopped from None
-        finally:
-            self._publishing_since = None
-        self._activity = State.CONSUMING, None
-
-    def _commit(self, reader: GroupReader, offsets: Mapping[Place, int]) -> None:
-        def wait(reason: str) -> None:
-            self._activity = State.WAITING_FOR_KAFKA, self._clients.explained(reason)
-            self._warn("waiting for Kafka", reason=reason)
-            if time.monotonic() - self._stop.requested_at > _STOP_GRACE_SECS:
-                raise Stopped
-
-        reader.commit({place: Committed(at, None) for place, at in offsets.items()}, wait)
-        self._positions |= offsets
-        self._activity = State.CONSUMING, None
-
-    def _do_chores(self) -> None:
-        """Without them, a Kafka that is down would look like a quiet topic."""
-        try:
-            with closing(Admin(self._clients, _CLIENT_ID)) as admin:
-                gone = self._event_types.keys() - admin.topics(self._event_types).keys()
-                if self._owns_topics and not gone:
-                    admin.delete_before(self._positions)
-        except KafkaUnavailableError as error:
-            self._activity = State.WAITING_FOR_KAFKA, (reason := self._clients.explained(error))
-            self._warn("waiting for Kafka", reason=reason)
-        except KafkaError as error:
-            self._warn("a chore failed; publishing goes on", error=str(error))
-        else:
-            self._activity = State.CONSUMING, None
-            if gone:
-                raise TopicError(f"topic {min(gone)!r} was deleted while it was being read")
-
-    def _pause(self, state: State, reason: str) -> None:
-        self._activity = state, reason
-        self._warn("retrying" if state is State.RETRYING else "waiting for Kafka", reason=reason)
-        if self._stop.wait(_PAUSE_SECS):
-            raise Stopped
-
-    def _warn(self, message: str, **facts: object) -> None:
-        if self._warnings.due(message):
-            structlog.get_logger("nakadipy").warning(message, group=self.group, **facts)
+            self._pump.run()
 
 
 class ResultsBridge(ReverseBridge):

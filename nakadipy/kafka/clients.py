@@ -116,22 +116,19 @@ class Clients:
         defaults: Mapping[str, str] | None = None,
     ) -> T:
         """The user's settings outrank `defaults`, but not `own`."""
-        narrow = {} if role == "admin" else getattr(self.settings, f"kafka_{role}")
         fixed = {name: value for name, value in _FIXED[role].items() if value is not None}
         config: dict[str, Any] = {
             "bootstrap.servers": self.settings.kafka_bootstrap_servers,
             "reconnect.backoff.max.ms": "2000",
             **_DEFAULTS[role],
             **(defaults or {}),
-            **{
-                _usual(name): value
-                for name, value in (*self.settings.kafka.items(), *narrow.items())
-            },
+            **self.chosen(role),
             **fixed,
             **own,
             "logger": self,
             "error_cb": self._on_error,
         }
+        _refuse_broken_text(config)
         try:
             return kind(config)
         except (confluent_kafka.KafkaException, TypeError, ValueError) as error:
@@ -139,6 +136,12 @@ class Clients:
         raise SettingsError(
             [f"librdkafka refuses the {role}'s NAKADION_KAFKA_* settings: {reason}"]
         )
+
+    def chosen(self, role: Role) -> dict[str, str]:
+        """The user's settings for it."""
+        narrow = {} if role == "admin" else getattr(self.settings, f"kafka_{role}")
+        pairs = (*self.settings.kafka.items(), *narrow.items())
+        return {_usual(name): value for name, value in pairs}
 
     def check_producer(self) -> None:
         """For a service that makes its producers late, and should refuse bad settings early."""
@@ -201,6 +204,17 @@ class Clients:
 def is_final(error: Any) -> bool:
     """Only a person can put it right."""
     return error.code() in _FINAL_CODES
+
+
+def _refuse_broken_text(config: Mapping[str, object]) -> None:
+    """It comes of a variable or an argument in another encoding, and crashes confluent_kafka."""
+    for name, value in config.items():
+        try:
+            f"{name}{value}".encode()
+        except UnicodeError:
+            raise SettingsError(
+                [f"Kafka's {name!a} is not UTF-8 text; check the encoding that it was saved in"]
+            ) from None
 
 
 def _usual(name: str) -> str:

@@ -4,9 +4,11 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any
 
+from msgspec.structs import replace
+
 from nakadipy.errors import SettingsError
 from nakadipy.kafka.errors import KafkaError
-from nakadipy.kafka.messages import Message
+from nakadipy.kafka.messages import Message, as_headers
 from nakadipy.settings.kafka import KafkaSettings
 from nakadipy.text import printable
 
@@ -41,12 +43,20 @@ class Extensions:
 def _chained(hooks: list[Callable[[Message], Message | None]]) -> Callable[[Message], Message]:
     def intercept(message: Message) -> Message:
         for hook in hooks:
-            if not isinstance(changed := _call(hook, message), Message | None):
-                raise KafkaError(f"{hook.__qualname__} must return a Message, or None to keep it")
-            message = changed or message
+            if (changed := _call(hook, message)) is not None and changed is not message:
+                message = _checked(changed, hook.__qualname__)
         return message
 
     return intercept
+
+
+def _checked(changed: object, hook_name: str) -> Message:
+    if not isinstance(changed, Message):
+        raise KafkaError(f"{hook_name} must return a Message, or None to keep it")
+    try:
+        return replace(changed, headers=as_headers(changed.headers or ()))
+    except (TypeError, ValueError) as error:
+        raise KafkaError(f"{hook_name} returned unfit headers: {error}") from None
 
 
 def _told(

@@ -17,6 +17,7 @@ from nakadipy.kafka.messages import End, Message, Place
 
 _TIMEOUT_SECS = 2.0
 _CLOSE_SECS = 10.0
+_PATIENCE_SECS = 300.0  # librdkafka's default
 
 
 class Committed(NamedTuple):
@@ -139,6 +140,9 @@ class GroupReader(_Reader):
     def __init__(self, clients: Clients, client_id: str, group: str) -> None:
         own = {"client.id": client_id, "group.id": group, "auto.offset.reset": "earliest"}
         super().__init__(clients, own)
+        patience_ms = clients.chosen("consumer").get("max.poll.interval.ms", "")
+        self.patience_secs = int(patience_ms) / 1000 if patience_ms.isdecimal() else _PATIENCE_SECS
+        """How long the group waits for the next `read` before it gives this member up."""
         self._failure: BaseException | None = None
         self._is_in_callback = self._is_closed = False
         self._last_commit: Aside[Any] | None = None

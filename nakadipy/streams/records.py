@@ -1,8 +1,8 @@
 """The values that pass through a topology."""
 
 import copy
-from collections.abc import Iterable, Mapping
-from typing import Any, Generic, TypeAlias
+from collections.abc import Iterable
+from typing import Any, Generic
 
 import msgspec
 from typing_extensions import TypeVar
@@ -13,7 +13,6 @@ K = TypeVar("K", default=Any)
 V = TypeVar("V", default=Any)
 T = TypeVar("T")
 
-HeadersLike: TypeAlias = Mapping[str, bytes | str | None] | Iterable[tuple[str, bytes | str | None]]
 
 NO_TIME = -1
 LAST_TIME = 2**63 - 1
@@ -40,17 +39,6 @@ class Change(msgspec.Struct, frozen=True, gc=False):
 
     new: Any
     old: Any = None
-
-
-def as_headers(headers: HeadersLike) -> Headers:
-    pairs = headers.items() if isinstance(headers, Mapping) else headers
-    checked = tuple(
-        (name, value.encode() if isinstance(value, str) else value) for name, value in pairs
-    )
-    for name, value in checked:
-        if not isinstance(name, str) or not isinstance(value, bytes | None):
-            raise TypeError(f"header {name!r} must have a str as name, and bytes or a str as value")
-    return checked
 
 
 def detached(value: T) -> T:

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from datetime import datetime, timedelta
 from typing import Any, Self
 
-from nakadipy.kafka.messages import Message
+from nakadipy.kafka.messages import HeadersLike, Message, as_headers
 from nakadipy.model import require_several
 from nakadipy.streams.checks import millis, unknown
 from nakadipy.streams.endpoints import SourceEndpoint
 from nakadipy.streams.errors import StreamsError, TopologyError
-from nakadipy.streams.records import HeadersLike, Record, as_headers
+from nakadipy.streams.records import Record
 from nakadipy.streams.runtime.in_process import InProcessRun
 from nakadipy.streams.runtime.inputs import as_millis
 from nakadipy.streams.serdes.naming import JSON, SerdeLike

@@ -1,4 +1,5 @@
 import json
+import time
 from collections import Counter
 
 import pytest
@@ -85,6 +86,18 @@ def test_a_record_that_may_not_be_set_aside_holds_up_the_rest(site, options):
     bridge = start(site, **options)
     wait_until(lambda: "rejects the record" in (bridge.health().detail or ""), 60)
     assert site.nakadi.events(site.name) == []
+
+
+def test_a_read_that_takes_longer_than_the_group_waits_is_followed_by_smaller_ones(site):
+    class Slow:
+        def on_consume(self, message):
+            time.sleep(0.04)  # the work, not a wait
+
+    site.kafka.send(site.name, [("k", {"n": n}) for n in range(70)])
+    brief = {"session.timeout.ms": 1500, "max.poll.interval.ms": 1500}
+    bridge = start(site, interceptors=[Slow], kafka_consumer=brief)
+    wait_until(lambda: bridge.metrics().lag == {(site.name, 0): 0}, 60)
+    assert {event["n"] for event in site.nakadi.events(site.name)} == set(range(70))
 
 
 def test_what_is_missing_is_named(site):

@@ -2,6 +2,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from nakadipy.streams import KafkaError
 from tests.support.waiting import failure_of, wait_until
@@ -68,11 +69,17 @@ class Deaf:
         raise ValueError("not listening")
 
 
+class CutsAnEmoji:
+    def on_produce(self, message):
+        return replace(message, headers=[("cut \ud83d", b"")])
+
+
 @pytest.mark.parametrize(
     ("settings", "reason"),
     [
         ({"partitioner": lambda topic, key, partitions: partitions}, "chose 1 of the 1"),
         ({"interceptors": [Deaf]}, "Deaf.on_acknowledge failed"),
+        ({"interceptors": [CutsAnEmoji]}, "CutsAnEmoji.on_produce returned unfit headers"),
     ],
 )
 def test_a_failing_extension_ends_the_application(kafka, builder, launch, settings, reason):

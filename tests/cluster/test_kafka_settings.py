@@ -105,6 +105,8 @@ def test_an_advertised_host_needs_its_port():
         ({"kafka": {"sasl.username": "shop", "enable.sparse.connections": "x"}}, "Expected bool"),
         ({"kafka": {"sasl.username": "shop", "sasl.oauthbearer.method": PASSWORD}}, '"***" for'),
         ({"kafka": PASSWORD}, "expected a dict"),
+        ({"kafka": {"sasl.password": f"{PASSWORD}\udce9"}}, "'sasl.password' is not UTF-8"),
+        ({"kafka": {"caf\udce9": "1"}}, "is not UTF-8"),
         ({"kafka_consumer": {"fetch.min.bytes": "many"}}, "the consumer's"),
         ({"kafka_producer": {"compression.type": "zip"}}, 'Invalid value "zip"'),
         ({"kafka_topic": {"replication.factor": "three"}}, "must be a whole number"),

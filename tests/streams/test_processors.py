@@ -46,6 +46,15 @@ def test_a_forward_keeps_time_and_headers_unless_told_otherwise(drive):
     ]
 
 
+@pytest.mark.parametrize("headers", [{"cut \ud83d": b""}, {"a": "cut \ud83d"}])
+def test_a_header_that_kafka_cannot_hold_is_refused(drive, headers):
+    driver = drive(
+        around(processor(lambda context, *pair: context.forward(*pair, headers=headers)))
+    )
+    with pytest.raises(ProcessingError, match="half of a surrogate pair"):
+        driver.send("in", "k", 1)
+
+
 def test_a_record_goes_through_one_child_before_the_next_or_only_to_the_one_named(drive):
     def process(context, key, value):
         context.forward(key, "all")

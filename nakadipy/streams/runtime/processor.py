@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, Generic, Literal
 
-from nakadipy.kafka.messages import Headers
+from nakadipy.kafka.messages import Headers, HeadersLike, as_headers
 from nakadipy.streams.checks import millis, one_of, unknown
 from nakadipy.streams.errors import ProcessingError, StreamsError, TopologyError
-from nakadipy.streams.records import NO_TIME, HeadersLike, K, Record, V, as_headers, detached
+from nakadipy.streams.records import NO_TIME, K, Record, V, detached
 from nakadipy.streams.runtime.inputs import as_millis
 from nakadipy.streams.runtime.operator import Operator, Site
 from nakadipy.streams.runtime.punctuation import Schedule
