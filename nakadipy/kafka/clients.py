@@ -92,6 +92,14 @@ _FINAL_CODES = frozenset(
         "OFFSET_METADATA_TOO_LARGE",
     ]
 )
+_REMEDIES = {
+    Code.TOPIC_AUTHORIZATION_FAILED: "Check this user's ACLs. In a transaction, one forbidden "
+    "topic fails the writes to all",
+    Code.GROUP_AUTHORIZATION_FAILED: "Allow this user to read the groups that start with the "
+    "application's id, or for a bridge with nakadipy-",
+    Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: "Allow this user to write the transactional ids "
+    "that start with the application's id, or for a bridge with nakadipy-",
+}
 
 
 class Clients:
@@ -175,7 +183,8 @@ class Clients:
         text = error.str() if isinstance(error, Code) else str(error)
         for secret in self._secrets:
             text = text.replace(secret, "***")
-        return printable(text, 500)
+        remedy = _REMEDIES.get(error.code()) if isinstance(error, Code) else None
+        return f"{printable(text, 500).rstrip('.')}. {remedy}" if remedy else printable(text, 500)
 
     def warn(self, kind: str, text: object) -> None:
         """librdkafka repeats itself for every try and every client."""

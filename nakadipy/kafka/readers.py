@@ -38,6 +38,7 @@ class _Reader:
         self.vanished: set[Place] = set()
         """Partitions whose topic, or the offset to be read, is gone. The caller clears it."""
         self._clients = clients
+        self._group = config["group.id"]
         self._consumer: Any = clients.create(Consumer, "consumer", config)
 
     def read(self, most: int, wait_secs: float) -> list[Message | End]:
@@ -88,7 +89,8 @@ class _Reader:
         if error.code() == Code._PARTITION_EOF:
             return True
         if error.code() == Code._FATAL or is_final(error):  # `fatal()` is never set on a message
-            raise KafkaError(f"cannot read {raw.topic() or ''}: {self._clients.describe(error)}")
+            what = raw.topic() or f"as group {self._group!r}"
+            raise KafkaError(f"cannot read {what}: {self._clients.describe(error)}")
         if error.code() in (
             Code._AUTO_OFFSET_RESET,
             Code.UNKNOWN_TOPIC_OR_PART,

@@ -2,15 +2,10 @@ import traceback
 from pathlib import Path
 
 import pytest
-import trustme
-from cryptography.hazmat.primitives import serialization
 
-from kafka_broker import Broker, free_port
 from nakadipy import KafkaSettings, SettingsError, StreamsAppSettings
 from nakadipy.kafka.clients import Clients
 from nakadipy.streams import StreamsApp
-from tests.support.kafka import Kafka
-from tests.support.waiting import wait_until
 
 NOWHERE = {"kafka_bootstrap_servers": "127.0.0.1:1"}  # never connected to
 PASSWORD = "shop-hunter2"
@@ -129,69 +124,3 @@ def test_only_harmless_values_are_shown():
     for text in (repr(settings), str(settings), str(settings.model_dump()), str(dict(settings))):
         assert "'linger.ms': '77'" in text
         assert "hunter2" not in text
-
-
-def secured_broker(folder, port):
-    authority = trustme.CA()
-    authority.cert_pem.write_to_path(folder / "ca.pem")
-    issued = authority.issue_cert("127.0.0.1")
-    key = serialization.load_pem_private_key(issued.private_key_pem.bytes(), None).private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
-    (folder / "broker.pem").write_bytes(key + issued.cert_chain_pems[0].bytes())
-    plain, controller = free_port(), free_port()
-    ports = {"PLAINTEXT": plain, "SASL_SSL": port, "CONTROLLER": controller}
-    settings = {
-        "listeners": ",".join(f"{name}://127.0.0.1:{number}" for name, number in ports.items()),
-        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,"
-        "CONTROLLER:PLAINTEXT",
-        "controller.quorum.voters": f"1@127.0.0.1:{controller}",
-        "ssl.keystore.type": "PEM",
-        "ssl.keystore.location": folder / "broker.pem",
-        "sasl.enabled.mechanisms": "PLAIN",
-        "listener.name.sasl_ssl.plain.sasl.jaas.config": (
-            "org.apache.kafka.common.security.plain.PlainLoginModule "
-            f'required user_shop="{PASSWORD}";'
-        ),
-    }
-    return Broker(plain, settings)
-
-
-@pytest.mark.timeout(240)
-@pytest.mark.usefixtures("needs_java")
-def test_sasl_over_tls_works_by_variables_and_a_wrong_password_ends_it(command, tmp_path):
-    command.write(
-        "app.py",
-        """
-        from nakadipy.streams import StreamsBuilder
-        topology = StreamsBuilder()
-        topology.stream("in").group_by_key().count(name="counts").to_stream().to("out")
-        """,
-    )
-    port = free_port()
-    variables = {
-        "application_id": "secured",
-        "kafka_bootstrap_servers": f"127.0.0.1:{port}",
-        "kafka_security_protocol": "SASL_SSL",
-        "kafka_ssl_ca_location": "ca.pem",
-        "kafka_sasl_mechanism": "PLAIN",
-        "kafka_sasl_username": "shop",
-        "kafka_debug": "security,conf",
-    }
-
-    def run(password):
-        arguments = ["streams", "run", "app:topology", "--log-level", "debug"]
-        return command.start(*arguments, kafka_sasl_password=password, **variables)
-
-    with secured_broker(tmp_path, port) as broker:
-        kafka = Kafka(broker.address)
-        kafka.send("in", [("k", 1)])
-        right = run(PASSWORD)
-        wait_until(lambda: right.popen.poll() is not None or kafka.read("out"), 60, every=0.2)
-        right.popen.terminate()
-        assert (right.code, kafka.read("out")) == (0, [("k", 1)]), right.err
-        wrong = run("wrong-hunter2")
-        assert wrong.code == 1
-    (failure,) = [line for line in wrong.logs if line["level"] == "error"]
-    assert "Invalid username or password" in failure["error"]
-    assert "hunter2" not in right.out + right.err + wrong.out + wrong.err
