@@ -1,5 +1,6 @@
 """`nakadipy run --local`: a file, the embedded broker and a client, joined up."""
 
+import math
 import sys
 import threading
 import time
@@ -18,6 +19,7 @@ from nakadipy.local import LocalNakadi
 from nakadipy.local.event_files import EventFile
 from nakadipy.local.event_types import is_valid_name
 from nakadipy.local.feed import Feed
+from nakadipy.local.holding import Holding
 from nakadipy.settings import Settings
 from nakadipy.worker.handler import defined_hooks
 
@@ -78,10 +80,10 @@ class _Feeder:
         self._feed = feed
         self._file = file
         self._client = client
-        # How long the handler may sit on all that it can get, before it is told to stop.
-        self._patience = client.settings.commit_timeout / 2
+        patience = client.settings.commit_timeout / 2
         if not ticks:
-            self._patience = min(self._patience, _PATIENCE_WITHOUT_TICKS_SECS)
+            patience = min(patience, _PATIENCE_WITHOUT_TICKS_SECS)
+        self._holding = Holding(client.settings.window, patience)
         self._progress = _ProgressBar()
         self._client_ended = False
         self._nothing_more_to_do = False
@@ -134,19 +136,18 @@ class _Feeder:
 
     def _feed_all(self) -> None:
         feed, settings = self._feed, self._client.settings
-        last_counts, moved_at = (0, 0), time.monotonic()
         while not (self._client_ended or self._nothing_more_to_do):
             feed.step(settings.window + 2 * (settings.batch_limit or 1), _STEP_SECS)
             self._progress.show(feed, self._file.share_read)
             metrics = self._client.metrics()
-            counts = (metrics.committed_events, metrics.held_events)
-            if counts != last_counts:
-                last_counts, moved_at = counts, time.monotonic()
-            holds_the_rest = feed.exhausted and sum(counts) >= feed.published
-            stalled = holds_the_rest or metrics.held_events >= settings.window
-            self._nothing_more_to_do = (feed.exhausted and feed.committed == feed.published) or (
-                stalled and time.monotonic() - moved_at >= self._patience
+            is_stuck = self._holding.is_stuck(
+                time.monotonic(),
+                committed=metrics.committed_events,
+                held=metrics.held_events,
+                left=feed.published - metrics.committed_events if feed.exhausted else math.inf,
             )
+            is_done = feed.exhausted and feed.committed == feed.published
+            self._nothing_more_to_do = is_done or is_stuck
 
 
 class _ProgressBar:

@@ -1,6 +1,5 @@
 """Runs a client until it has nothing more to do."""
 
-import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from nakadipy.client import NakadiClient
 from nakadipy.connector import HttpConnector
 from nakadipy.errors import HandlerError
+from nakadipy.local.holding import Holding
 from nakadipy.metrics import Metrics
 from nakadipy.worker.handler import defined_hooks
 from nakadipy.worker.waiting import TICK_SECS
@@ -49,12 +49,12 @@ def drain(
 
 def _wait(client: NakadiClient, lag: Callable[[], int], timeout: float, patience: float) -> bool:
     """Whether the client ended by itself. One that holds all back has `patience` to commit."""
-    deadline, holding_since = time.monotonic() + timeout, math.inf
+    deadline, holding = time.monotonic() + timeout, Holding(client.settings.window, patience)
     while not client.join(_POLL_SECS):
-        now, held, left = time.monotonic(), client.metrics().held_events, lag()
-        holds_all = held >= min(left, client.settings.window)
-        holding_since = min(holding_since, now) if holds_all else math.inf
-        if not left or now >= holding_since + patience:
+        now, metrics, left = time.monotonic(), client.metrics(), lag()
+        if not left or holding.is_stuck(
+            now, committed=metrics.committed_events, held=metrics.held_events, left=left
+        ):
             return False
         if now > deadline:
             raise TimeoutError(

@@ -1,0 +1,21 @@
+import math
+
+from nakadipy.local.holding import Holding
+
+
+def verdicts(*samples):
+    holding = Holding(window=10, patience_secs=2)
+    return [
+        holding.is_stuck(now, committed=committed, held=held, left=left)
+        for now, committed, held, left in samples
+    ]
+
+
+def test_patience_starts_when_all_that_is_left_is_held():
+    samples = (0, 0, 3, math.inf), (5, 0, 3, 3), (6, 0, 3, 3), (7, 0, 3, 3)
+    assert verdicts(*samples) == [False, False, False, True]
+
+
+def test_a_commit_renews_the_patience_with_a_full_window():
+    samples = (0, 0, 10, 50), (2, 10, 10, 40), (4, 10, 10, 40)
+    assert verdicts(*samples) == [False, False, True]
