@@ -69,9 +69,10 @@ def bridge(
     if (key or subscription) if reverse else group:
         raise typer.BadParameter("--group needs --reverse, which takes no --key or --subscription")
     _require_extra()
-    from nakadipy.bridge import Bridge, BridgeSettings, ReverseBridge
+    from nakadipy.bridge import Bridge, ReverseBridge
     from nakadipy.cli.exits import client_logs_errors, reporting_errors
     from nakadipy.cli.logs import configure_logging
+    from nakadipy.cli.preflight import bridge_settings
 
     configure_logging(log_format, log_level)
     given: dict[str, Any] = {
@@ -80,7 +81,9 @@ def bridge(
         "subscription_id": subscription,
     }
     with reporting_errors():
-        settings = BridgeSettings(**{name: value for name, value in given.items() if value})
+        settings = bridge_settings(
+            {n: value for n, value in given.items() if value}, reverse=reverse
+        )
         service = (
             ReverseBridge(settings=settings, group=group) if reverse else Bridge(settings=settings)
         )
@@ -102,11 +105,11 @@ def replay(
     from nakadipy.bridge.replay import replay as move
     from nakadipy.cli.consent import Consent
     from nakadipy.cli.cursors import reset
-    from nakadipy.settings import KafkaSettings
+    from nakadipy.cli.preflight import replay_settings
 
     with operating():
-        consent, in_both = Consent(yes, dry_run, as_json), functools.partial(move, KafkaSettings())
-        reset(subscription, to, partition or [], consent, in_both)
+        in_both = functools.partial(move, replay_settings(subscription))
+        reset(subscription, to, partition or [], Consent(yes, dry_run, as_json), in_both)
 
 
 def _require_extra() -> None:

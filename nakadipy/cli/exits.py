@@ -32,11 +32,12 @@ def reporting_errors() -> Iterator[None]:
 
 
 @contextmanager
-def client_logs_errors(service: "Service") -> Iterator[None]:
+def client_logs_errors(service: "Service", *bad_usage: type[Exception]) -> Iterator[None]:
     """For `service.run()`, which has logged what it raises, unless it could not even start."""
     try:
         yield
     except Exception as error:
         if service.health().state is not State.FAILED:
             raise
-        raise typer.Exit(BAD_USAGE if isinstance(error, SettingsError) else FAILURE) from None
+        is_usage = isinstance(error, (SettingsError, *bad_usage))
+        raise typer.Exit(BAD_USAGE if is_usage else FAILURE) from None

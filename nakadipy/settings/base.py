@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import urlsplit
 
 import structlog
@@ -41,6 +41,8 @@ _RIVALS: Mapping[str, tuple[str, ...]] = {
 _RESERVED_PREFIXES = ("kafka_",)
 _URL_SECRETS = re.compile(r"(?<=[?#]).+|(?:(?<=://)|^(?!\w+://)).*(?=@)", re.DOTALL)
 
+G = TypeVar("G", bound="SettingsGroup")
+
 log = structlog.get_logger("nakadipy")
 
 
@@ -56,13 +58,7 @@ class SettingsGroup(BaseSettings):
 
     def __init__(self, **values: Any) -> None:
         problems: list[str] = []
-        variables = self._own_variables(problems)
-        given = {OTHER_SPELLINGS.get(name, name): value for name, value in values.items()}
-        for rival in _silenced_by(given) & type(self).model_fields.keys():
-            given.setdefault(rival, type(self).model_fields[rival].default)
-        given_in_code = frozenset(given)
-        variables = {name: found for name, found in variables.items() if name not in given}
-        given |= {name: variable.value for name, variable in variables.items()}
+        given, variables = self._gathered(values, problems)
         try:
             super().__init__(**given)
         except ValidationError as error:
@@ -73,7 +69,7 @@ class SettingsGroup(BaseSettings):
         # Raised out here, so that pydantic's error, which holds the values, is not chained to it.
         if problems:
             raise SettingsError(problems)
-        self._given_in_code = given_in_code
+        self._given_in_code = frozenset(given.keys() - variables.keys())
         for caution in self._cautions():
             _warn_once(caution)
 
@@ -101,6 +97,18 @@ class SettingsGroup(BaseSettings):
     def _cautions(self) -> Iterator[str]:
         """Settings that are legal, but will not do what the user hopes."""
         return iter(())
+
+    @classmethod
+    def _gathered(
+        cls, values: Mapping[str, Any], problems: list[str]
+    ) -> tuple[dict[str, Any], dict[str, Variable]]:
+        """All that is to be validated, and the variables that some of it comes from."""
+        variables = cls._own_variables(problems)
+        given = {OTHER_SPELLINGS.get(name, name): value for name, value in values.items()}
+        for rival in _silenced_by(given) & cls.model_fields.keys():
+            given.setdefault(rival, cls.model_fields[rival].default)
+        variables = {name: found for name, found in variables.items() if name not in given}
+        return given | {name: variable.value for name, variable in variables.items()}, variables
 
     @classmethod
     def _own_variables(cls, problems: list[str]) -> dict[str, Variable]:
@@ -153,6 +161,21 @@ def merged_values(groups: Iterable[SettingsGroup]) -> dict[str, Any]:
         values |= dict(group)
         given |= {name: getattr(group, name) for name in group._given_in_code}
     return values | given
+
+
+def valid_part(kind: type[G], values: Mapping[str, Any]) -> tuple[G, set[str]]:
+    """The group with defaults in place of its faulty values, and the names of those.
+
+    It can lack what is required, so it is only good for finding further faults.
+    """
+    given, _ = kind._gathered(values, [])
+    part, faulty = kind.model_construct(), set()
+    for name in filter(given.__contains__, kind.model_fields):
+        try:
+            kind.__pydantic_validator__.validate_assignment(part, name, given[name])
+        except ValidationError:
+            faulty.add(name)
+    return part, faulty
 
 
 def check_token_url(text: str | None) -> str | None:

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, fie
 from nakadipy.settings.base import ContradictionError, SettingsGroup
 from nakadipy.settings.fields import comma_separated, lower_case
 from nakadipy.settings.groups import MonitoringSettings
-from nakadipy.settings.variables import from_env_file, from_environment
+from nakadipy.settings.variables import PREFIX, Variable, from_env_file, from_environment
 
 # The narrower scopes come first, because their variables also start as the widest's do.
 SCOPES = ("kafka_consumer", "kafka_producer", "kafka_topic", "kafka")
@@ -87,11 +87,15 @@ class KafkaSettings(SettingsGroup):
         default=(), description="MODULE:CLASS, separated by commas"
     )
 
-    def __init__(self, **values: Any) -> None:
+    @classmethod
+    def _gathered(
+        cls, values: Mapping[str, Any], problems: list[str]
+    ) -> tuple[dict[str, Any], dict[str, Variable]]:
+        values = dict(values)
         for scope, found in _properties_in_variables().items():
             if isinstance(given := values.get(scope, {}), Mapping):
                 values[scope] = Properties({**found, **given})
-        super().__init__(**values)
+        return super()._gathered(values, problems)
 
     @property
     def is_exactly_once(self) -> bool:
@@ -141,6 +145,10 @@ class StreamsAppSettings(KafkaSettings, MonitoringSettings):
         if (port is None) != (info.data.get("advertised_host", port) is None):
             raise ContradictionError("set both NAKADION_ADVERTISED_HOST and _PORT, or neither")
         return port
+
+
+def property_variable(scope: str, name: str) -> str:
+    return f"{PREFIX}{scope}_{name.replace('_', '__').replace('.', '_')}".upper()
 
 
 def _properties_in_variables() -> dict[str, dict[str, str]]:

@@ -123,7 +123,7 @@ def run(
         require_extra()
         from nakadipy.cli.streams.on_kafka import load_app, run_app
 
-        run_app(load_app(target, application_id))
+        run_app(load_app(target, application_id, to_run=True))
 
 
 @app.command(
