@@ -9,6 +9,7 @@ from pydantic import SecretStr
 from nakadipy.cli.finding import description, find_subscription
 from nakadipy.cli.options import BAD_USAGE, FAILURE
 from nakadipy.cli.output import counted, print_json, print_table, say
+from nakadipy.cli.problems import Problems
 from nakadipy.connector import HttpConnector
 from nakadipy.errors import (
     ConnectionFailedError,
@@ -20,11 +21,15 @@ from nakadipy.errors import (
     TokenError,
     UnauthorizedError,
 )
-from nakadipy.settings import Settings
+from nakadipy.kafka.extra import MissingExtraError, require_extra
+from nakadipy.settings import KafkaSettings, Settings, SettingsGroup
 from nakadipy.settings.base import OTHER_SPELLINGS
+from nakadipy.settings.groups import MonitoringSettings
+from nakadipy.settings.kafka import Properties, property_variable
 from nakadipy.settings.variables import PREFIX, Variable, from_env_file, from_environment
 from nakadipy.text import without_credentials
 
+_NAKADI_CHECKS = ("host", "token", "subscription", "slots")
 _REMEDIES = {
     ConnectionFailedError: "Check NAKADION_NAKADI_HOST, the network and any HTTPS_PROXY.",
     ServerError: "Nakadi is in trouble. Try again, or give its operator the flow id.",
@@ -51,33 +56,91 @@ class _Listing(msgspec.Struct):
 
 def check_all(given: str | None, as_json: bool) -> int:
     """Returns the exit code."""
+    variables = [*from_env_file([]), *from_environment()]
     try:
-        settings = Settings() if given is None else Settings(subscription_id=given)
+        nakadi, kafka = _load(given, variables)
     except SettingsError as error:
         if as_json:
             print_json({"ok": False, "settings": [], "checks": [_failure("settings", error)]})
         raise
-    shown = list(_effective(settings, given))
+    groups = [group for group in (nakadi, kafka) if group is not None]
+    shown = [item for group in groups for item in _effective(group, given, variables)]
     if not as_json:  # before the trials, which can take a while
         rows = [(item.name, _text(item.value), item.origin) for item in shown]
         print_table(("SETTING", "VALUE", "FROM"), rows)
-    trials = _Trials(settings)
-    findings = list(trials.run())
+    findings, code = _try_nakadi(nakadi)
+    if kafka is not None:
+        finding, kafka_code = _try_kafka(kafka)
+        findings, code = [*findings, finding], max(code, kafka_code)
     if as_json:
-        print_json({"ok": not trials.code, "settings": shown, "checks": findings})
+        print_json({"ok": not code, "settings": shown, "checks": findings})
     else:
         _print_findings(findings)
-    return trials.code
+    return code
 
 
-def _effective(settings: Settings, given: str | None) -> Iterator[_Setting]:
-    variables = [*from_env_file([]), *from_environment()]
+def _load(
+    given: str | None, variables: Sequence[Variable]
+) -> tuple[Settings | None, KafkaSettings | None]:
+    values = {OTHER_SPELLINGS.get(item.setting, item.setting): item.value for item in variables}
+    present = {name for name, value in values.items() if value}
+    uses_kafka = any(name.startswith("kafka_") for name in present)
+    # A stream application may have nothing to do with Nakadi.
+    nakadis = Settings.model_fields.keys() - MonitoringSettings.model_fields.keys()
+    uses_nakadi = not uses_kafka or given is not None or bool(present & nakadis)
+    problems, named = Problems(), {} if given is None else {"subscription_id": given}
+    nakadi = problems.load(Settings, **named) if uses_nakadi else None
+    kafka = problems.load(KafkaSettings) if uses_kafka else None
+    problems.raise_if_any()
+    return nakadi, kafka
+
+
+def _try_nakadi(settings: Settings | None) -> tuple[list[_Finding], int]:
+    if settings is None:
+        reason = "NAKADION_NAKADI_HOST is not set"
+        return [_Finding(name, "skipped", reason) for name in _NAKADI_CHECKS], 0
+    trials = _Trials(settings)
+    return list(trials.run()), trials.code
+
+
+def _try_kafka(settings: KafkaSettings) -> tuple[_Finding, int]:
+    try:
+        require_extra()
+        from nakadipy.cli.brokers import try_brokers
+
+        return _Finding("kafka", "ok", try_brokers(settings)), 0
+    except MissingExtraError as error:
+        cause, _, remedy = str(error).partition(": ")
+        return _Finding("kafka", "failed", cause, remedy), BAD_USAGE
+    except NakadiError as error:
+        return _failure("kafka", error), _exit_code(error)
+
+
+def _exit_code(error: NakadiError) -> int:
+    return BAD_USAGE if isinstance(error, SettingsError) else FAILURE
+
+
+def _effective(
+    settings: SettingsGroup, given: str | None, variables: Sequence[Variable]
+) -> Iterator[_Setting]:
     for name, value in settings:
+        if isinstance(value, Properties):
+            yield from _properties(name, value, variables)
+            continue
         # A variable that another one has silenced leaves its setting unset.
         origin = "default" if value in (None, ()) else _origin(name, variables)
         if name == "subscription_id" and given:
             origin = "--subscription"
         yield _Setting(PREFIX + name.upper(), _masked(value), origin)
+
+
+def _properties(
+    scope: str, properties: Properties, variables: Sequence[Variable]
+) -> Iterator[_Setting]:
+    for name, value in properties.items():
+        variable = property_variable(scope, name)
+        origin = _origin(variable.removeprefix(PREFIX).lower(), variables)
+        yield _Setting(variable, "***" if value in properties.secrets else value, origin)
 
 
 def _origin(name: str, variables: Sequence[Variable]) -> str:
@@ -136,10 +199,8 @@ class _Trials:
         self._is_open = False
 
     def run(self) -> Iterator[_Finding]:
-        yield self._try("host", self._host)
-        yield self._try("token", self._token)
-        yield self._try("subscription", self._subscription)
-        yield self._try("slots", self._slots)
+        trials = (self._host, self._token, self._subscription, self._slots)
+        return map(self._try, _NAKADI_CHECKS, trials)
 
     def _try(self, name: str, trial: Callable[[HttpConnector], str]) -> _Finding:
         if self.code:
@@ -150,7 +211,7 @@ class _Trials:
             with HttpConnector(self._settings, provider) as connector:
                 return _Finding(name, "ok", trial(connector))
         except NakadiError as error:
-            self.code = BAD_USAGE if isinstance(error, SettingsError) else FAILURE
+            self.code = _exit_code(error)
             return _failure(name, error)
 
     def _host(self, connector: HttpConnector) -> str:

@@ -21,7 +21,8 @@ app = typer.Typer()
 def check(subscription: SubscriptionOption = None, as_json: Json = False) -> None:
     """Show the settings, and try them out.
 
-    It tries host, token, subscription and free slots, and changes nothing on the server.
+    It tries host, token, subscription and free slots, and Kafka's brokers if a NAKADION_KAFKA_*
+    variable is set. It changes nothing on the servers.
     """
     from nakadipy.cli.check import check_all
 

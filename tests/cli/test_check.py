@@ -1,11 +1,28 @@
 import json
 import sys
 
+import pytest
+
+from kafka_broker import free_port
+from nakadipy import SettingsError
+from nakadipy.cli.check import check_all
 from nakadipy.local import LocalNakadi
 
 
 def statuses(process):
     return [item["status"] for item in json.loads(process.out)["checks"]]
+
+
+@pytest.fixture
+def check(monkeypatch, capsys):
+    """In this process, which is quicker. Gives the exit code and the report."""
+
+    def run(**settings):
+        for name, value in settings.items():
+            monkeypatch.setenv(f"NAKADION_{name.upper()}", str(value))
+        return check_all(None, as_json=True), json.loads(capsys.readouterr().out)
+
+    return run
 
 
 def test_it_names_each_origin_and_masks_secrets(command, nakadi, orders):
@@ -60,6 +77,43 @@ def test_bad_settings_end_with_2(command):
     process = command.run("check", "--json")
     assert (process.code, statuses(process)) == (2, ["failed"])
     assert "NAKADION_NAKADI_HOST is not set" in process.err
+
+
+def test_kafka_is_tried_even_if_nakadi_fails(check, nakadi, broker_address):
+    code, report = check(nakadi_host=nakadi.url, kafka_bootstrap_servers=broker_address)
+    found = [item["status"] for item in report["checks"]]
+    assert (code, found) == (2, ["ok", "ok", "failed", "skipped", "ok"])
+
+
+def test_kafka_alone_needs_no_nakadi(command, broker_address):
+    process = command.run("check", kafka_bootstrap_servers=broker_address, kafka_linger_ms=5)
+    rows = [line.split() for line in process.out.splitlines()]
+    assert (process.code, process.err) == (0, "")
+    assert ["NAKADION_KAFKA_LINGER_MS", "5", "environment"] in rows
+    assert rows[-1] == ["kafka", "ok", broker_address, "answers"]
+
+
+def test_brokers_that_are_down_come_with_cause_and_remedy(check, orders, monkeypatch, logs):
+    monkeypatch.setattr("nakadipy.kafka.admin._TIMEOUT_SECS", 0.5)
+    address = f"127.0.0.1:{free_port()}"
+    code, report = check(
+        **orders().where, kafka_bootstrap_servers=address, kafka_sasl_password="s3cret"
+    )
+    *others, finding = report["checks"]
+    assert (code, {item["status"] for item in others}, finding["status"]) == (1, {"ok"}, "failed")
+    assert finding["detail"].startswith(f"cannot reach Kafka at {address}")
+    assert "Connection refused" in finding["detail"]
+    assert "NAKADION_KAFKA_BOOTSTRAP_SERVERS" in finding["remedy"]
+    assert "s3cret" not in f"{report}{logs.lines}"
+
+
+def test_bad_settings_of_nakadi_and_kafka_are_named_together(check):
+    with pytest.raises(SettingsError) as raised:
+        check(batch_limit=5, kafka_sasl_username="shop")
+    assert [problem.split()[0] for problem in raised.value.problems] == [
+        "NAKADION_NAKADI_HOST",
+        "NAKADION_KAFKA_BOOTSTRAP_SERVERS",
+    ]
 
 
 def test_help_imports_nothing_heavy(command):

@@ -29,7 +29,9 @@ def run(command):
             from nakadipy.streams import StreamsApp
         """,
     )
-    return lambda line: command.run("-c", MAIN, *line.split(), program=sys.executable)
+    return lambda line, **settings: command.run(
+        "-c", MAIN, *line.split(), program=sys.executable, **settings
+    )
 
 
 @pytest.mark.parametrize(
@@ -51,6 +53,13 @@ def test_what_needs_the_extra_says_so_in_one_line(run, line):
         "rocksdict: pip install '.[kafka]' in its checkout, "
         "or put [kafka] after the wheel's path\n",
     )
+
+
+def test_check_names_the_extra_if_kafka_is_set(run):
+    process = run("check", kafka_bootstrap_servers="127.0.0.1:1")
+    assert process.code == 2
+    assert "needs nakadipy's `kafka` extra" in process.out
+    assert "remedy   pip install '.[kafka]'" in process.out
 
 
 def test_a_topology_from_nakadi_to_nakadi_runs_over_a_file(run):

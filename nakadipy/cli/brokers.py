@@ -1,0 +1,51 @@
+"""Asks Kafka one question, for `nakadipy check`."""
+
+import time
+from contextlib import closing
+
+from nakadipy.cli.preflight import note_properties
+from nakadipy.cli.problems import Problems
+from nakadipy.kafka.admin import Admin
+from nakadipy.kafka.aside import Aside
+from nakadipy.kafka.clients import Clients
+from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError
+from nakadipy.settings import KafkaSettings
+
+_NAME = "nakadipy-check"
+# The question has a shorter limit of its own, but closing a client waits for its name look-ups.
+_PATIENCE_SECS = 10
+_UNREACHABLE = (
+    "Check NAKADION_KAFKA_BOOTSTRAP_SERVERS, NAKADION_KAFKA_SECURITY_PROTOCOL, the network "
+    "and the addresses that the brokers advertise."
+)
+_REFUSED = "Check NAKADION_KAFKA_SECURITY_PROTOCOL and the SASL_ and SSL_ settings."
+
+
+def try_brokers(settings: KafkaSettings) -> str:
+    """Returns what it found, or raises."""
+    problems = Problems()
+    note_properties(problems, settings)
+    problems.raise_if_any()
+    clients, deadline = Clients(settings), time.monotonic() + _PATIENCE_SECS
+
+    def on_wait() -> None:
+        if time.monotonic() > deadline:
+            raise KafkaUnavailableError(f"no answer within {_PATIENCE_SECS} s")
+
+    try:
+        Aside(lambda: _ask(clients)).result(on_wait)
+    except KafkaUnavailableError as error:
+        failure = clients.unreachable(error)
+        failure.remedy = _REFUSED if clients.refusal else _UNREACHABLE
+        raise failure from None
+    return f"{settings.kafka_bootstrap_servers} answers"
+
+
+def _ask(clients: Clients) -> None:
+    with closing(Admin(clients, _NAME)) as admin:
+        try:
+            admin.topics([_NAME])
+        except KafkaError as error:
+            # No such topic need exist, and a broker that forbids asking for it has answered too.
+            if "topic authorization failed" not in str(error).lower():
+                raise
