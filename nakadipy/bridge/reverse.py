@@ -10,11 +10,11 @@ from nakadipy.bridge.pump import Pump
 from nakadipy.bridge.setup import connect, topic_pairs
 from nakadipy.connector import HttpConnector
 from nakadipy.dead_letters.choosing import SinkLike, choose_sink, try_sink
-from nakadipy.errors import SettingsError
 from nakadipy.health import Health, State
 from nakadipy.metrics import ReverseMetrics
 from nakadipy.service import Service
 from nakadipy.settings import BridgeSettings, SettingsGroup
+from nakadipy.settings.bridge import event_types_by_topic
 from nakadipy.subscriber import setting_values
 from nakadipy.tokens import TokenProvider
 from nakadipy.worker.event_loop import EventLoop
@@ -47,7 +47,7 @@ class ReverseBridge(Service):
     ) -> None:
         values = setting_values(settings, connector) | topic_pairs(topics)
         self.settings = chosen = BridgeSettings.of(values)
-        event_types = _event_types_by_topic(chosen)
+        event_types = event_types_by_topic(chosen)
         self.group = group or f"nakadipy-to-{'-'.join(sorted(event_types.values()))}"
         super().__init__("nakadipy-reverse", registry, name or self.group)
         self._cleanup, event_loop = ExitStack(), EventLoop()
@@ -81,15 +81,3 @@ class ReverseBridge(Service):
 
 class ResultsBridge(ReverseBridge):
     _owns_topics = True
-
-
-def _event_types_by_topic(settings: BridgeSettings) -> dict[str, str]:
-    names = settings.mapped_topics or settings.event_types
-    by_topic = {settings.topic_of(name): name for name in names}
-    if not names:
-        raise SettingsError(
-            ["name what to publish: --topic EVENT_TYPE=TOPIC, or NAKADION_BRIDGE_TOPICS"]
-        )
-    if len(by_topic) < max(len(names), len(settings.bridge_topics)):
-        raise SettingsError(["a reverse bridge takes each topic, and each event type, only once"])
-    return by_topic

@@ -60,7 +60,8 @@ def bridge(
 ) -> None:
     """Copy a subscription into Kafka, exactly once, or topics back to Nakadi.
 
-    It needs the `kafka` extra, and NAKADION_KAFKA_BOOTSTRAP_SERVERS.
+    It needs the `kafka` extra, NAKADION_KAFKA_BOOTSTRAP_SERVERS and NAKADION_NAKADI_HOST, and
+    without --reverse a subscription.
     """
     if context.invoked_subcommand is not None:
         if topic or key or subscription or reverse or group:

@@ -8,7 +8,7 @@ from nakadipy.cli.problems import Problems
 from nakadipy.kafka.admin import Admin
 from nakadipy.kafka.aside import Aside
 from nakadipy.kafka.clients import Clients
-from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError
+from nakadipy.kafka.errors import KafkaUnavailableError
 from nakadipy.settings import KafkaSettings
 
 _NAME = "nakadipy-check"
@@ -43,9 +43,4 @@ def try_brokers(settings: KafkaSettings) -> str:
 
 def _ask(clients: Clients) -> None:
     with closing(Admin(clients, _NAME)) as admin:
-        try:
-            admin.topics([_NAME])
-        except KafkaError as error:
-            # No such topic need exist, and a broker that forbids asking for it has answered too.
-            if "topic authorization failed" not in str(error).lower():
-                raise
+        admin.reach()

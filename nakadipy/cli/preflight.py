@@ -13,7 +13,7 @@ from nakadipy.kafka.clients import Clients
 from nakadipy.kafka.extensions import Extensions
 from nakadipy.kafka.readers import LogReader
 from nakadipy.settings import BridgeSettings, ConnectorSettings, KafkaSettings, Settings
-from nakadipy.settings.bridge import ForwardSettings
+from nakadipy.settings.bridge import ForwardSettings, event_types_by_topic
 from nakadipy.settings.kafka import SCOPES, Properties, property_variable
 from nakadipy.subscriber import setting_values
 
@@ -21,8 +21,9 @@ from nakadipy.subscriber import setting_values
 def bridge_settings(given: dict[str, Any], *, reverse: bool) -> BridgeSettings:
     problems = Problems()
     settings = problems.load(BridgeSettings if reverse else ForwardSettings, **given)
-    if reverse:
-        _note_topics(problems, settings)
+    if reverse and not problems.has_refused("bridge_topics", "bridge_topic_prefix", "event_types"):
+        with problems.noting():
+            event_types_by_topic(settings)
     _note_dead_letters(problems, settings, None)
     note_properties(problems, settings)
     note_extensions(problems, settings)
@@ -102,16 +103,3 @@ def _note_dead_letters(problems: Problems, settings: Settings, sink: SinkLike | 
         return
     with problems.noting():
         choose_sink(settings, sink, None, operator.call)
-
-
-def _note_topics(problems: Problems, settings: BridgeSettings) -> None:
-    """The rules are the bridge's own, so one is created with only these settings, and not run."""
-    from nakadipy.bridge import ReverseBridge
-
-    names = ("bridge_topics", "bridge_topic_prefix", "event_types")
-    if problems.has_refused(*names):
-        return
-    values: dict[str, Any] = {name: getattr(settings, name) for name in names}
-    values |= {"nakadi_host": "http://unused.invalid", "kafka_bootstrap_servers": "unused.invalid"}
-    with problems.noting():
-        ReverseBridge(settings=BridgeSettings.model_construct(**values))

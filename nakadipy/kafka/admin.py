@@ -40,6 +40,11 @@ class Admin:
         self._clients = clients
         self._open: Any = clients.create(AdminClient, "admin", {"client.id": client_id})
 
+    def reach(self) -> None:
+        """Returns if a broker answers. It needs no ACL."""
+        asked = self._client.describe_cluster(request_timeout=_TIMEOUT_SECS)
+        self._results("describe", {"the cluster": asked})
+
     def topics(self, names: Collection[str]) -> dict[str, TopicInfo]:
         """Those that exist."""
         if not names:

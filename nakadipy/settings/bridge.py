@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
+from nakadipy.errors import SettingsError
 from nakadipy.settings.fields import comma_separated
 from nakadipy.settings.groups import HttpClientSettings, Settings
 from nakadipy.settings.kafka import KafkaSettings
@@ -45,3 +46,16 @@ class BridgeSettings(KafkaSettings, Settings):
 
 class ForwardSettings(BridgeSettings, HttpClientSettings):
     """Those of a bridge that reads a subscription, and so must name one."""
+
+
+def event_types_by_topic(settings: BridgeSettings) -> dict[str, str]:
+    """What a reverse bridge is to publish."""
+    names = settings.mapped_topics or settings.event_types
+    by_topic = {settings.topic_of(name): name for name in names}
+    if not names:
+        raise SettingsError(
+            ["name what to publish: --topic EVENT_TYPE=TOPIC, or NAKADION_BRIDGE_TOPICS"]
+        )
+    if len(by_topic) < max(len(names), len(settings.bridge_topics)):
+        raise SettingsError(["a reverse bridge takes each topic, and each event type, only once"])
+    return by_topic

@@ -103,6 +103,8 @@ def test_sasl_over_tls_and_acls_work_and_a_refusal_ends_it_with_its_cause(comman
         return command.start(*arguments, kafka_sasl_password=password, **variables)
 
     with secured_broker(tmp_path, port) as broker, NakadiFixture() as nakadi:
+        without_acls = command.start("check", kafka_sasl_password=PASSWORD, **variables)
+        assert (without_acls.code, "answers" in without_acls.out) == (0, True), without_acls.out
         variables["nakadi_host"] = nakadi.url
         for name in ("orders", "copies"):
             definition = EventTypeDefinition(name=name, owning_application="shop")
@@ -131,7 +133,7 @@ def test_sasl_over_tls_and_acls_work_and_a_refusal_ends_it_with_its_cause(comman
     assert "Allow this user to read the groups" in errors_of(forbidden)[0]
     assert all("Invalid username or password" in error for error in errors_of(wrong))
     assert errors_of(wrong)
-    assert "hunter2" not in right.out + right.err + wrong.out + wrong.err
+    assert "hunter2" not in "".join(it.out + it.err for it in (without_acls, right, wrong))
 
 
 def errors_of(process):
