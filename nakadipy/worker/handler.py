@@ -149,7 +149,9 @@ def _handler_argument(annotation: Any) -> Any:
         return next(iter(get_args(annotation)), None)
     bound = dict(zip(getattr(cls, "__parameters__", ()), get_args(annotation), strict=False))
     for base in vars(cls).get("__orig_bases__", cls.__bases__):
-        if issubclass(get_origin(base) or base, Handler) and (found := _handler_argument(base)):
+        # Not issubclass(), because a base may be a function, as NamedTuple is.
+        is_handler = Handler in getattr(get_origin(base) or base, "__mro__", ())
+        if is_handler and (found := _handler_argument(base)):
             if _is_variable(found):
                 return bound.get(found, found)
             free = () if isinstance(found, type) else getattr(found, "__parameters__", ())

@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Generic, Literal, TypedDict, TypeVar
+from typing import Generic, Literal, NamedTuple, TypedDict, TypeVar
 
 import msgspec
 import pydantic
@@ -189,3 +189,16 @@ def test_what_a_failed_attempt_did_to_the_events_does_not_reach_the_next(deliver
 
     assert deliver(handle).join(20)
     assert seen == [1, 1, 1]
+
+
+def test_a_handler_may_be_a_named_tuple(deliver):
+    class Keeping(NamedTuple):
+        kept: list
+
+        def handle(self, events, info):
+            self.kept.extend(events)
+            return AfterBatchAction.STOP
+
+    handler = Keeping([])
+    assert deliver(handler, b'{"n":1}').join(20)
+    assert handler.kept == [{"n": 1}]
