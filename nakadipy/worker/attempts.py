@@ -23,6 +23,14 @@ _ALL_ATTEMPTS_OF_AN_EVENT_SECS = 0.2
 _RETRY_CAP_SECS = 10.0
 
 
+def is_excused(error: BaseException, session: Session) -> bool:
+    """After a refused `checkpoint()`, whatever the handler raises may be due to that.
+
+    An event that does not fit, or an answer that ends the client, has no cause and no such excuse.
+    """
+    return session.refused_checkpoint and isinstance(error.__cause__, Exception)
+
+
 class Attempts:
     """Each method raises the last error, or `Stopped` if a stop comes between two tries."""
 
@@ -31,8 +39,7 @@ class Attempts:
         self._session = session
 
     def worth_retrying(self, error: BaseException) -> bool:
-        """After a refused `checkpoint()`, whatever the handler raises may be due to that."""
-        excused = self._session.refused_checkpoint
+        excused = is_excused(error, self._session)
         return isinstance(error, HandlerError) and not (is_exit(error) or excused)
 
     def blames_the_events(self, error: BaseException) -> bool:

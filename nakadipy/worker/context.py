@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -48,7 +48,8 @@ class Context:
             if self.failure is None:
                 self.failure = error
         if error is not self.failure:
-            self.log.error("another failure while ending", error=str(error))
+            with suppress(Exception):  # a broken log must not end a thread that others wait for
+                self.log.error("another failure while ending", error=str(error))
         self.stop.request()
 
     def fail_if_stopping(self, lost_commit: StreamGoneError) -> None:

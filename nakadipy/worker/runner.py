@@ -14,8 +14,8 @@ from nakadipy.errors import (
 from nakadipy.model import AfterBatchAction
 from nakadipy.tracebacks import traceback_field
 from nakadipy.tracing import batch_span, is_tracing
-from nakadipy.worker.attempts import Attempts
-from nakadipy.worker.calling import StartedHandler, is_exit, lost_its_stream, not_an_action
+from nakadipy.worker.attempts import Attempts, is_excused
+from nakadipy.worker.calling import StartedHandler, lost_its_stream, not_an_action
 from nakadipy.worker.catch_up import CatchUp
 from nakadipy.worker.context import Context
 from nakadipy.worker.endings import Reason
@@ -95,7 +95,7 @@ class Runner:
         try:
             self._recover(attempt, job, handler)
         except HandlerError as error:
-            if job.session.refused_checkpoint and error.__cause__ and not is_exit(error):
+            if is_excused(error, job.session):
                 raise ComesAgain(str(error)) from error
             raise
 
@@ -165,8 +165,11 @@ def _span(job: Job) -> AbstractContextManager[None]:
 
 def _ask_again(session: Session, cause: BaseException) -> None:
     """Nothing that follows on this stream is started."""
-    detail = str(cause) or "a stop came before the batch was settled"
-    if session.ending and not (isinstance(cause, Stopped) or _follows_refusal(cause)):
+    if isinstance(cause, Stopped):  # the stream stays, for `on_stop` to commit what came before
+        session.log.info("a stop came before the batch was settled; it will come again")
+        return
+    detail = str(cause)
+    if session.ending and not _follows_refusal(cause):
         log = session.log.bind(error=detail, **traceback_field(cause.__cause__))
         log.warning("the batch failed after its stream had ended")
     session.discard(Reason.BATCH_FAILED, detail)

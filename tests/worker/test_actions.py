@@ -86,11 +86,17 @@ def test_a_stop_between_tries_commits_nothing_and_is_no_failure(server, start, o
     assert (handler.seen, server.committed) == ([1], [])
 
 
-def test_an_exception_after_a_lost_checkpoint_is_logged(server, start, logs):
+class FalsyKeyError(KeyError):
+    def __len__(self):
+        return 0
+
+
+@pytest.mark.parametrize("kind", [KeyError, FalsyKeyError])
+def test_an_exception_after_a_lost_checkpoint_is_logged(server, start, logs, kind):
     def fail_after_the_checkpoint(info):
         with pytest.raises(StreamGoneError):
             info.checkpoint()
-        raise KeyError("mine")
+        raise kind("mine")
 
     server.streams.answer(stream(line(1)))
     server.commits.answer(problem(422))

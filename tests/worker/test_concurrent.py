@@ -3,10 +3,12 @@ import sqlite3
 import threading
 import time
 from collections import Counter, defaultdict
+from dataclasses import dataclass
 
 import pytest
+import structlog
 
-from nakadipy import AbortedError, AfterBatchAction, Handler, HandlerError
+from nakadipy import AbortedError, AfterBatchAction, Handler, HandlerError, StreamGoneError
 from tests.support.handlers import Recorder
 from tests.support.scripted import cursor, cut, line, problem, stream
 from tests.support.waiting import failure_of, wait_until
@@ -311,6 +313,38 @@ def test_a_retrying_partition_does_not_hold_up_the_others(server, start):
     assert server.reached == [("stream-1", "19")]
 
 
+@pytest.mark.parametrize("on_error", ["retry", "skip"])
+def test_a_refused_checkpoint_does_not_make_another_partitions_misfit_fatal(
+    server, start, on_error
+):
+    decoding, refused = threading.Event(), threading.Event()
+
+    @dataclass
+    class Order:
+        n: int
+
+        def __post_init__(self):
+            if self.n == 2:
+                decoding.set()
+                assert refused.wait(20)
+                raise ValueError("no such order")
+
+    def handle(events, info):
+        if events == [Order(1)]:
+            assert decoding.wait(20)
+            with pytest.raises(StreamGoneError):
+                info.checkpoint()
+            refused.set()
+            return HOLD
+        return CONTINUE
+
+    later = stream(line(3, partition="1"))
+    server.streams.answer(stream(line(1) + line(2, partition="1")), later)
+    server.commits.answer(problem(422))
+    start(handle, event_class=Order, on_error=on_error)
+    server.wait_for_commit(3, "stream-2")
+
+
 def test_a_commit_lost_on_an_earlier_stream_spoils_a_clean_stop(server, start):
     server.streams.answer(stream(line(1), cut))
     server.commits.answer(then=problem(422))
@@ -320,6 +354,20 @@ def test_a_commit_lost_on_an_earlier_stream_spoils_a_clean_stop(server, start):
     client.stop()
     handler.release.set()
     assert "offset 1 may come again" in str(failure_of(client, Exception))
+
+
+def test_two_failures_end_the_client_although_the_log_is_broken(server, start):
+    def broken_pipe(logger, level, fields):
+        if threading.current_thread() in handler_threads():
+            raise BrokenPipeError
+        return fields
+
+    structlog.get_config()["processors"].insert(0, broken_pipe)  # until the `logs` fixture ends
+    together = threading.Barrier(2, timeout=20)
+    server.streams.answer(stream(line(1) + line(2, partition="1")))
+    handler = Recorder(then=lambda info: together.wait() / 0)
+    failure_of(start(handler, handler_max_attempts=1), HandlerError)
+    assert (handler.calls[-1], server.committed) == ("stop", [])
 
 
 def test_a_thread_that_cannot_be_started_ends_the_client(server, start, monkeypatch):

@@ -140,6 +140,28 @@ def test_on_stop_can_commit(server, start):
     assert server.committed == [("stream-1", "1")]
 
 
+@pytest.mark.parametrize("on_error", ["stop", "retry", "skip"])
+def test_on_stop_can_commit_what_came_before_a_batch_that_is_being_retried(
+    server, start, logs, on_error
+):
+    def stop_and_fail(info):
+        wait_until(lambda: clients)[0].stop()
+        raise ValueError
+
+    class Flushing(Recorder):
+        def on_stop(self):
+            super().on_stop()
+            for info in self.infos:
+                info.checkpoint()
+
+    server.streams.answer(stream(line(1) + line(2)))
+    handler, clients = Flushing(HOLD, stop_and_fail), []
+    clients.append(start(handler, on_error=on_error))
+    assert clients[0].join(20)
+    assert handler.calls == ["start", "handle", "handle", "stop"]
+    assert (server.committed, logs.reasons) == ([("stream-1", "1")], ["stopping"])
+
+
 def test_a_commit_that_fails_in_on_stop_fails_the_client(server, start):
     server.streams.answer(stream(line(1)))
     server.commits.answer(problem(422))
