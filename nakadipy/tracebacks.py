@@ -15,9 +15,14 @@ class ErrorFields(TypedDict):
     error_kind: str
 
 
+def cause_or_self(error: BaseException) -> BaseException:
+    """Not `or`, because a user's exception with a `__len__` can be false."""
+    return error if error.__cause__ is None else error.__cause__
+
+
 def error_fields(error: NakadiError) -> ErrorFields:
     """Without the remedy, which is about a client that has ended."""
-    kind = type(error.__cause__ or error).__name__
+    kind = type(cause_or_self(error)).__name__
     return {"error": printable(error.message), "error_kind": kind}
 
 

@@ -15,7 +15,7 @@ from nakadipy.kafka.messages import Message
 from nakadipy.model import Rejection
 from nakadipy.resources import EventTypeDefinition
 from nakadipy.settings import BridgeSettings
-from nakadipy.tracebacks import error_fields
+from nakadipy.tracebacks import cause_or_self, error_fields
 from nakadipy.worker.setting_aside import TOO_MANY_FAILURES
 from nakadipy.worker.streaks import Streaks
 
@@ -68,7 +68,7 @@ class Publishing:
         try:
             stored = self._publisher.publish(map(self._as_event, messages), on_rejected)
         except PublishError as error:
-            raise error.__cause__ or error from None
+            raise cause_or_self(error) from None
         self._counts["published_events"] += stored
 
     def _settle(self, message: Message, rejection: Rejection) -> None:

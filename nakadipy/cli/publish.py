@@ -17,6 +17,7 @@ from nakadipy.errors import NakadiError, PublishError
 from nakadipy.local.event_files import EventFile, Record
 from nakadipy.model import Rejection
 from nakadipy.signals import stop_on_signals
+from nakadipy.tracebacks import cause_or_self
 
 _GROUP_EVENTS = 500
 _GROUP_BYTES = 900_000
@@ -93,7 +94,7 @@ class _Run:
             for rejection in error.rejected:
                 report(rejection)
             self._count(group[: error.taken], error.published, len(error.unconfirmed))
-            raise NakadiError(str(error.__cause__ or error)) from None
+            raise NakadiError(str(cause_or_self(error))) from None
         self._count(group, published, 0)
 
     def _count(self, taken: Sequence[Record], published: int, unconfirmed: int) -> None:

@@ -4,7 +4,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, TypeAlias, get_args, get_origin
+from typing import Any, Generic, TypeAlias, cast, get_args, get_origin
 
 from typing_extensions import TypeVar
 
@@ -82,15 +82,16 @@ def handler_source(
 ) -> HandlerSource:
     if (handler is None) == (factory is None):
         raise SettingsError(["give the client either a handler or a handler_factory"])
-    if isinstance(handler, type):
-        if not {"handle", "__call__"} & set(dir(handler)):
+    kind = get_origin(handler) or handler  # `Batching[Order]` is as good as a class
+    if isinstance(kind, type):
+        if not {"handle", "__call__"} & set(dir(kind)):
             raise SettingsError(
-                [f"{handler.__name__} is not a Handler: it has no method handle(events, info)"]
+                [f"{kind.__name__} is not a Handler: it has no method handle(events, info)"]
             )
-        factory = handler
+        factory = cast("Callable[[], object]", handler)
     if factory is None:
         return HandlerSource(handler_parts(handler, event_class), None, event_class)
-    check_call(factory)
+    check_call(get_origin(factory) or factory)
     if event_class is not None:
         decoder_for(event_class)
     return HandlerSource(None, factory, event_class)

@@ -202,3 +202,19 @@ def test_a_handler_may_be_a_named_tuple(deliver):
     handler = Keeping([])
     assert deliver(handler, b'{"n":1}').join(20)
     assert handler.kept == [{"n": 1}]
+
+
+def test_a_generic_class_with_its_type_given_is_a_handler(deliver):
+    @dataclass
+    class Numbered:
+        n: int
+
+    kept = []
+
+    class Keeping(Handler[T]):
+        def handle(self, events, info):
+            kept.extend(events)
+            return AfterBatchAction.STOP
+
+    assert deliver(Keeping[Numbered], b'{"n":1}').join(20)
+    assert kept == [Numbered(1)]

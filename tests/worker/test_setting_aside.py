@@ -78,6 +78,20 @@ def test_a_skipped_event_is_logged_and_counted(server, start, logs):
     assert client.metrics().skipped_events == 1
 
 
+def test_a_letter_names_an_exception_that_is_false(server, start, keeping, letters):
+    class NoComplaintsError(Exception):
+        def __len__(self):
+            return 0
+
+    def handle(events, info):
+        raise NoComplaintsError
+
+    server.streams.answer(stream(line(1)))
+    start(handle, **keeping)
+    server.wait_for_commit(1)
+    assert [letter.error_kind for letter in letters] == ["NoComplaintsError"]
+
+
 def test_an_event_that_does_not_fit_is_set_aside(server, start, keeping, letters):
     @dataclass
     class Numbered:

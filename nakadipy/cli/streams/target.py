@@ -19,7 +19,7 @@ from nakadipy.cli.output import say
 from nakadipy.errors import HandlerError, SettingsError
 from nakadipy.kafka.extra import MissingExtraError
 from nakadipy.streams import StreamsBuilder, StreamsError, Topology, TopologyError
-from nakadipy.tracebacks import traceback_field
+from nakadipy.tracebacks import cause_or_self, traceback_field
 
 if TYPE_CHECKING:
     from nakadipy.streams import StreamsApp
@@ -96,7 +96,7 @@ def reporting_stream_errors() -> Iterator[None]:
 
 def _refuse(error: TopologyError) -> NoReturn:
     say(f"nakadipy: invalid topology: {error}", err=True)
-    frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
+    frames = traceback.extract_tb(cause_or_self(error).__traceback__)
     if theirs := [frame for frame in frames if _is_the_users(frame.filename)]:
         say(f"  {theirs[-1].filename}, line {theirs[-1].lineno}: {theirs[-1].line}", err=True)
     raise typer.Exit(BAD_USAGE) from None
