@@ -97,6 +97,7 @@ class Admin:
 
     def delete_before(self, offsets: Mapping[Place, int]) -> None:
         if offsets:
+            self._connect_for(offsets)
             wanted = [TopicPartition(*place, offset) for place, offset in offsets.items()]
             asked = self._client.delete_records(wanted, request_timeout=_TIMEOUT_SECS)
             self._results("purge", _by_place(asked))
@@ -127,9 +128,16 @@ class Admin:
             raise KafkaUnavailableError("the connection to Kafka has been closed")
         return client
 
+    def _connect_for(self, places: Iterable[Place]) -> None:
+        """librdkafka drops a search for leaders that it begins while it is still connecting, and
+        the call then times out. This question waits for the connection."""
+        self.topics({topic for topic, _ in places})
+
     def _offsets(self, places: Iterable[Place], which: Any) -> dict[Place, int]:
-        if not (wanted := {TopicPartition(*place): which for place in places}):
+        if not (places := list(places)):
             return {}
+        self._connect_for(places)
+        wanted = {TopicPartition(*place): which for place in places}
         asked = self._client.list_offsets(
             wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=_TIMEOUT_SECS
         )

@@ -182,6 +182,18 @@ def test_an_admin_that_has_met_an_error_is_freed_when_it_is_closed(kafka, client
         gc.enable()
 
 
+@pytest.mark.parametrize("purges", [False, True])
+def test_an_admin_finds_a_partitions_leader_at_any_stage_of_connecting(kafka, clients, purges):
+    place = kafka.topic("in"), 0
+    kafka.send(place[0], [("a", 1), ("b", 2)])
+    for step in range(20):
+        with closing(Admin(clients, "admin")) as admin:
+            time.sleep(step / 5000)  # connecting takes a few milliseconds
+            if purges:
+                admin.delete_before({place: 1})
+            assert admin.starts([place]) == {place: int(purges)}
+
+
 def test_a_cursor_log_is_not_closed_beneath_a_thread_that_reads_it(kafka, clients, monkeypatch):
     log, key = CursorLog(clients, kafka.name), ("orders", "0")
     with closing(Admin(clients, "admin")) as admin:
