@@ -5,6 +5,7 @@ import inspect
 import threading
 from collections.abc import Callable
 from concurrent import futures
+from contextlib import suppress
 from typing import Any
 
 _CLOSING_SECS = 5.0
@@ -27,7 +28,12 @@ class EventLoop:
         """Call `function` on the loop, await its result if need be, and return that."""
         loop = self._loop()
         outcome: futures.Future[Any] = futures.Future()
-        task = asyncio.run_coroutine_threadsafe(_settle(outcome, function, *args), loop)
+        call = _settle(outcome, function, *args)
+        try:
+            task = asyncio.run_coroutine_threadsafe(call, loop)
+        except RuntimeError:  # asking first would not do: the loop can close at any moment
+            call.close()
+            raise LoopClosed from None
         while not futures.wait([outcome], timeout=1).done:
             if (loop.is_closed() or task.cancelled()) and not outcome.done():
                 raise LoopClosed
@@ -51,18 +57,16 @@ class EventLoop:
         """Cancels the tasks that the handler has left on a loop of our own."""
         self._is_closing = True
         if self._thread.is_alive():
-            self._own.result().call_soon_threadsafe(self._closing.set)
-            self._thread.join(_CLOSING_SECS)
+            with suppress(RuntimeError):  # a loop that has died is closed before its thread ends
+                self._own.result().call_soon_threadsafe(self._closing.set)
+                self._thread.join(_CLOSING_SECS)
 
     def _loop(self) -> asyncio.AbstractEventLoop:
         self._was_used = True
         with self._lock:
             if self.borrowed is None and self._thread.ident is None:
                 self._thread.start()
-        loop = self.borrowed or self._own.result()
-        if loop.is_closed():
-            raise LoopClosed
-        return loop
+        return self.borrowed or self._own.result()
 
     async def _serve(self) -> None:
         self._own.set_result(asyncio.get_running_loop())

@@ -103,8 +103,7 @@ def test_a_failure_shows_until_the_client_is_stopped_or_replaced(server, start, 
     failed.stop()
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
-def test_an_event_loop_that_has_died_fails_liveness(start, port):
+def test_an_event_loop_that_has_died_fails_liveness_and_still_stops(start, port, monkeypatch):
     class Exiting(Handler):
         async def on_start(self):
             asyncio.get_running_loop().call_later(0.2, exit)
@@ -112,9 +111,14 @@ def test_an_event_loop_that_has_died_fails_liveness(start, port):
         async def handle(self, events, info):
             return CONTINUE
 
-    start(Exiting())
+    stopped = threading.Event()  # the loop's thread outlives the loop until then
+    monkeypatch.setattr(threading, "excepthook", lambda _: stopped.wait(20))
+    client = start(Exiting())
     assert "event loop" in port.wait_for_state("failed")
     assert port.statuses == (503, 503)
+    client.stop()
+    assert client.join(20)
+    stopped.set()
 
 
 def test_a_port_that_is_taken_is_explained(server):
