@@ -8,7 +8,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 demo: $(VENV)/.runtime
 	@$(BIN)/nakadipy run examples.flight_delays:FlightDelays --local examples/data/flights.jsonl.gz
 
+# Where Python may not write bytecode, each of the tests' 300 processes would compile the package.
 test: $(VENV)/.dev
+	@$(BIN)/python -m compileall -q nakadipy soak
 	$(BIN)/python -m pytest --numprocesses 4
 
 lint: $(VENV)/.dev

@@ -25,10 +25,20 @@ def test_it_stops_at_the_limit_and_reports_leftovers(command, nakadi, admin, hos
     assert list(admin.subscriptions.list()) == []
 
 
+def start_tail(command, host, on_hangup):
+    """A process inherits the signals that are ignored, and the tests may run under nohup."""
+    before = signal.signal(signal.SIGHUP, on_hangup)
+    try:
+        process = command.start("tail", "orders", **host)
+    finally:
+        signal.signal(signal.SIGHUP, before)
+    wait_until(lambda: "reading through" in process.err)
+    return process
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_deletes_the_subscription(command, admin, host, number):
-    process = command.start("tail", "orders", **host)
-    wait_until(lambda: "reading through" in process.err)
+    process = start_tail(command, host, signal.SIG_DFL)
     process.popen.send_signal(number)
     assert (process.code, list(admin.subscriptions.list())) == (0, [])
 

@@ -71,7 +71,7 @@ def secured_broker(folder, port):
             f'required user_shop="{PASSWORD}";'
         ),
     }
-    return Broker(plain, settings)
+    return Broker(plain, settings, light=True)
 
 
 @pytest.mark.timeout(240)

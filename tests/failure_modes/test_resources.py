@@ -51,7 +51,8 @@ def test_a_slow_handler_pauses_reading_and_loses_nothing(server, start, logs, ha
 
     def send_200_megabytes(exchange):
         for offset in range(total):
-            exchange.send_chunk(line(offset, [{"n": offset, "pad": "x" * 500_000}]))
+            short = line(offset, [{"n": offset, "pad": "*"}])
+            exchange.send_chunk(short.replace(b"*", b"x" * 500_000))
             written.append(time.monotonic())
 
     release = threading.Event()

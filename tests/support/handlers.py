@@ -35,7 +35,7 @@ class Recorder(Handler):
         return [event["n"] for events in self.batches for event in events]
 
     def wait_for(self, batches):
-        wait_until(lambda: len(self.batches) >= batches)
+        wait_until(lambda: len(self.batches) >= batches, progress=self.batches.__len__)
 
 
 class Ticking(Recorder):

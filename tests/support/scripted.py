@@ -142,7 +142,7 @@ class Script:
             return self._queued.pop(0) if self._queued else self.default
 
     def wait_for(self, count):
-        wait_until(lambda: len(self.requests) >= count)
+        wait_until(lambda: len(self.requests) >= count, progress=self.requests.__len__)
 
     def reach(self, count):
         return until(lambda: len(self.requests) >= count)
@@ -187,7 +187,8 @@ class ScriptedNakadi(socketserver.ThreadingTCPServer):
         return list(last.values())
 
     def wait_for_commit(self, offset, stream_id="stream-1"):
-        wait_until(lambda: (stream_id, str(offset)) in self.committed)
+        wanted = stream_id, str(offset)
+        wait_until(lambda: wanted in self.committed, progress=self.commits.requests.__len__)
 
     def get_request(self):
         connection, address = super().get_request()

@@ -3,9 +3,12 @@ import time
 import pytest
 
 
-def wait_until(condition, timeout=20, every=0.005):
-    deadline = time.monotonic() + timeout
+def wait_until(condition, timeout=20, every=0.005, progress=lambda: None):
+    """The timeout starts again whenever `progress` changes: a busy machine is slow, not stuck."""
+    deadline, reached = time.monotonic() + timeout, progress()
     while not (result := condition()):
+        if (now_at := progress()) != reached:
+            deadline, reached = time.monotonic() + timeout, now_at
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(every)
     return result
