@@ -138,7 +138,7 @@ class Tasks:
             self.inputs[place] = task.inputs[topic]
             task.inputs[topic].position = starts[place].offset
         task.start()
-        reader.resume(places.values())
+        reader.begin({place: starts[place].offset for place in places.values()})
 
 
 def report_gone(place: Place, offset: int, first: int) -> None:
