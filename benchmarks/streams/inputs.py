@@ -70,7 +70,7 @@ class Inputs:
 
     def _fill(self, topic: str, pairs: Iterable[tuple[bytes, bytes]]) -> None:
         own = {"compression.type": "lz4", "linger.ms": 50, "partitioner": "murmur2_random"}
-        producer = Producer(self._config | own | {"enable.idempotence": True})
+        producer = Producer(self._config | own | {"enable.idempotence": True, "max.in.flight": 1})
         began_ms = int(time.time() - 86_400) * 1000
         for number, (key, value) in enumerate(pairs):
             producer.produce(topic, value, key, timestamp=began_ms + number)

@@ -49,6 +49,9 @@ _FIXED: dict[Role, dict[str, str | None]] = {
     "producer": {
         "enable.idempotence": "true",
         "acks": "all",
+        # A broker that does not know the producer yet takes any sequence number. If it refuses one
+        # batch and takes the next, librdkafka reports both as written.
+        "max.in.flight": "1",
         "partitioner": "murmur2_random",
         "allow.auto.create.topics": "false",
         **dict.fromkeys(("transactional.id", "delivery.report.only.error")),
@@ -57,6 +60,7 @@ _FIXED: dict[Role, dict[str, str | None]] = {
 _ALIASES = {
     "auto.commit.enable": "enable.auto.commit",
     "compression.codec": "compression.type",
+    "max.in.flight.requests.per.connection": "max.in.flight",
     "metadata.broker.list": "bootstrap.servers",
     "queue.buffering.max.ms": "linger.ms",
     "request.required.acks": "acks",
@@ -250,5 +254,5 @@ def _overrides(settings: KafkaSettings) -> list[str]:
         for scope in ("kafka", "kafka_consumer", "kafka_producer")
         for name, value in getattr(settings, scope).items()
         if (usual := _usual(name)) in fixed
-        and _SAME_VALUES.get(value.lower(), value.lower()) != fixed[usual]
+        and fixed[usual] not in (value, _SAME_VALUES.get(value.lower(), value.lower()))
     ]

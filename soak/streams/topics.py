@@ -32,9 +32,9 @@ class Topics:
             "reconnect.backoff.max.ms": 500,
             "log_level": 0,
         }
-        self._producer = Producer(
-            self._config | {"enable.idempotence": True, "partitioner": "murmur2_random"}
-        )
+        # With more in flight, a first batch that a new topic refuses can pass for written.
+        safe = {"enable.idempotence": True, "max.in.flight": 1}
+        self._producer = Producer(self._config | {"partitioner": "murmur2_random"} | safe)
         self._failures: list[object] = []
         self._enough = threading.Event()
         self._feeder: threading.Thread | None = None

@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import pytest
 from prometheus_client import CollectorRegistry
 
@@ -5,6 +7,7 @@ from kafka_broker import Broker, free_port
 from nakadipy import State
 from nakadipy.bridge import ReverseBridge
 from tests.support.kafka import Kafka
+from tests.support.refusing import RefusingRelay
 from tests.support.waiting import wait_until
 
 
@@ -51,3 +54,18 @@ def test_no_stream_is_opened_before_kafka_answers_and_a_stop_ends_the_wait(site,
     bridge.stop()
     assert bridge.join(10)
     assert logs.saying("stream opened") == []
+
+
+@pytest.mark.parametrize("guarantee", ["exactly_once", "at_least_once"])
+def test_a_first_batch_that_kafka_refuses_for_the_moment_is_not_lost(site, kafka, guarantee):
+    site.create().number(*range(10))
+    topic = kafka.topic("copy")
+    with closing(RefusingRelay(kafka.address, topic)) as relay:
+        site.copy(
+            topics={site.name: topic},
+            kafka_bootstrap_servers=relay.address,
+            kafka_producer={"batch.num.messages": 2},
+            processing_guarantee=guarantee,
+        )
+    assert relay.has_refused
+    assert [value["n"] for _, value in kafka.read(topic)] == list(range(10))

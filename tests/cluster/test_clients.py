@@ -68,7 +68,7 @@ def test_a_writer_that_is_fenced_between_two_records_says_so(kafka, clients):
 
 def test_a_refusal_is_final_even_if_only_the_records_purged_after_it_are_reported(kafka):
     topic = kafka.topic("out", config={"max.message.bytes": "1000"})
-    singly = {"batch.num.messages": 1, "max.in.flight": 1}
+    singly = {"batch.num.messages": 1}
     clients = Clients(KafkaSettings(kafka_bootstrap_servers=kafka.address, kafka_producer=singly))
     with closing(Writer(clients, "client", kafka.name, ignore)) as writer:
         writer.start()

@@ -51,6 +51,8 @@ def test_a_narrow_scope_wins_under_either_name_and_only_for_its_clients():
         "topic.acks=1",
         "topic.partitioner=random",
         "enable.idempotence=false",
+        "max.in.flight=5",
+        "max.in.flight.requests.per.connection=2",
         "auto.commit.enable=true",
         "topic.auto.offset.reset=latest",
         "isolation.level=read_uncommitted",
@@ -64,7 +66,7 @@ def test_what_a_guarantee_rests_on_cannot_be_changed(scope, override):
 
 
 def test_saying_what_holds_anyway_is_allowed():
-    given = {"request.required.acks": -1, "enable.idempotence": "True"}
+    given = {"request.required.acks": -1, "enable.idempotence": "True", "max.in.flight": 1}
     assert config_of("producer", kafka=given)["acks"] == "all"
 
 

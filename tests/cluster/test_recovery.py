@@ -1,11 +1,14 @@
 """Failures of the producer, as an application meets them."""
 
 import os
+from contextlib import closing
 
 import pytest
 
 from nakadipy.kafka.errors import KafkaError, TransactionLostError
 from nakadipy.kafka.writer import Writer
+from tests.support.refusing import RefusingRelay
+from tests.support.waiting import wait_until
 
 
 def test_a_producer_that_is_lost_as_it_starts_is_replaced(kafka, launch, builder, monkeypatch):
@@ -41,3 +44,23 @@ def test_an_entry_that_is_too_large_ends_it_with_the_name_of_its_changelog(
     app = launch(builder, wait=False, kafka_topic=limit, processing_guarantee=guarantee)
     with pytest.raises(KafkaError, match=rf"{kafka.name}-large-changelog.*max\.message\.bytes"):
         app.join(30)
+
+
+@pytest.mark.parametrize("guarantee", ["exactly_once", "at_least_once"])
+def test_a_first_batch_that_kafka_refuses_for_the_moment_is_not_lost(
+    kafka, launch, builder, guarantee
+):
+    source, sink = kafka.topic("in"), kafka.topic("out")
+    kafka.send(source, sent := [("k", n) for n in range(10)])
+    builder.stream(source).to(sink)
+    with closing(RefusingRelay(kafka.address, sink)) as relay:
+        app = launch(
+            builder,
+            kafka_bootstrap_servers=relay.address,
+            kafka_producer={"batch.num.messages": 2},
+            processing_guarantee=guarantee,
+        )
+        wait_until(lambda: sent[-1] in kafka.read(sink), timeout=60)
+        assert app.close(40)
+    assert relay.has_refused
+    assert kafka.read(sink) == sent

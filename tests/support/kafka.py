@@ -27,9 +27,9 @@ class Kafka:
 
     def producer(self, **config):
         own = {name.replace("_", "."): value for name, value in config.items()}
-        return Producer(
-            self.config | {"partitioner": "murmur2_random", "enable.idempotence": True} | own
-        )
+        # With more in flight, a first batch that a new topic refuses can pass for written.
+        safe = {"enable.idempotence": True, "max.in.flight": 1}
+        return Producer(self.config | {"partitioner": "murmur2_random"} | safe | own)
 
     def warm_up(self):
         """A new broker takes seconds over its first transaction, which a test's timeouts lack."""
