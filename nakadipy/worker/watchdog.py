@@ -32,7 +32,7 @@ class Watchdog:
         self._context = context
         self._timeout = context.settings.commit_timeout
         self._warn_after = slow_call_secs(self._timeout)
-        self._last_warning = (0.0, 0.0)
+        self._last_warning = self._blamed_on_handler = (0.0, 0.0)
         self._survey: threading.Thread | None = None
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="nakadipy-watchdog", daemon=True)
@@ -59,7 +59,7 @@ class Watchdog:
         for session in self._sessions():
             self._prepare_for_timeout(session, now)
             if session.ending is None:
-                self._check_deadline(session, now, handling=any(call.cursor for call in calls))
+                self._check_deadline(session, now, [call for call in calls if call.cursor])
                 self._inspect(session)
 
     def _prepare_for_timeout(self, session: Session, now: float) -> None:
@@ -95,12 +95,15 @@ class Watchdog:
             advice=SLOW_HANDLER_ADVICE,
         )
 
-    def _check_deadline(self, session: Session, now: float, *, handling: bool) -> None:
+    def _check_deadline(self, session: Session, now: float, handling: list[Call]) -> None:
         ledger = session.ledger
         deadline = ledger.deadline
         near = ledger.share_of_time_left(now) <= 1 - _SHARE_BEFORE_WARNING
         warning = (deadline, max(0.0, now - deadline) // _REPEAT_SECS)
-        if not near or warning == self._last_warning or (handling and not ledger.held):
+        if any(call.warnings for call in handling):
+            self._blamed_on_handler = warning  # which also explains the commit that follows
+        is_explained = bool(handling) or warning == self._blamed_on_handler
+        if not near or warning == self._last_warning or (is_explained and not ledger.held):
             return
         self._last_warning = warning
         log = session.log.bind(seconds_left=round(deadline - now, 1), commit_timeout=self._timeout)

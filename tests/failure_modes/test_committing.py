@@ -111,6 +111,27 @@ def test_a_handler_that_outlasts_the_commit_timeout_is_explained(nakadi, start, 
     assert handler.seen == [1]
 
 
+def test_a_commit_that_hangs_is_called_overdue(server, start, logs):
+    server.streams.answer(stream(line(1)))
+    server.commits.answer(then=lambda exchange: logs.wait_for("overdue") and reply(204)(exchange))
+    start(Recorder(), commit_timeout_secs=2)
+    assert logs.wait_for("a commit is overdue")["uncommitted_events"] == 1
+
+
+def test_the_commit_after_a_slow_handler_is_not_blamed_too(server, start, logs):
+    def outlast_a_check(exchange):
+        began = time.monotonic()
+        wait_until(lambda: time.monotonic() - began > 0.5)
+        reply(204)(exchange)
+
+    server.streams.answer(stream(line(1)))
+    server.commits.answer(then=outlast_a_check)
+    handler = Recorder(lambda _: logs.wait_for("the handler is slow") and CONTINUE)
+    client = start(handler, commit_timeout_secs=2)
+    wait_until(lambda: client.metrics().committed_events == 1)
+    assert logs.saying("overdue") == []
+
+
 def test_deferred_commits_do_not_deadlock_against_a_small_window(nakadi, start):
     nakadi.create_event_type("orders")
     nakadi.publish("orders", [{"n": n} for n in range(203)])
