@@ -164,7 +164,7 @@ class Pump:
             reached = {
                 (it.topic, it.partition): it.offset + isinstance(it, Message) for it in items
             }
-            if moved := {at: to for at, to in reached.items() if to > self._positions.get(at, 0)}:
+            if moved := {at: to for at, to in reached.items() if to != self._positions.get(at)}:
                 self._commit(reader, moved)
             self.lag = {
                 place: max(0, (reader.known_end(place) or 0) - offset)

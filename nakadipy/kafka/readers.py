@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import structlog
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
 from confluent_kafka import KafkaError as Code
 from confluent_kafka import Message as Raw
@@ -15,6 +14,7 @@ from nakadipy.kafka.aside import Aside
 from nakadipy.kafka.clients import Clients, is_final
 from nakadipy.kafka.errors import KafkaError, TransactionLostError
 from nakadipy.kafka.messages import End, Message, Place
+from nakadipy.kafka.positions import Positions
 
 _TIMEOUT_SECS = 2.0
 _CLOSE_SECS = 10.0
@@ -149,7 +149,7 @@ class GroupReader(_Reader):
         self._failure: BaseException | None = None
         self._is_in_callback = self._is_closed = False
         self._last_commit: Aside[Any] | None = None
-        self._next_offsets: dict[Place, int] = {}
+        self._positions = Positions(self.known_end)
 
     def join(
         self,
@@ -159,7 +159,7 @@ class GroupReader(_Reader):
         on_lost: Callable[[], None],
     ) -> None:
         def assign(consumer: Any, partitions: list[Any]) -> None:
-            self._next_offsets.clear()
+            self._positions.clear()
             consumer.assign(partitions)
             consumer.pause(partitions)
             self._call(on_assigned, [(it.topic, it.partition) for it in partitions])
@@ -176,7 +176,7 @@ class GroupReader(_Reader):
         failure, self._failure = self._failure, None
         if failure is not None:
             raise failure
-        return self._without_repeats(items)
+        return items
 
     def close(self) -> None:
         """On another thread, because it waits for Kafka to take the last commit."""
@@ -193,7 +193,7 @@ class GroupReader(_Reader):
 
     def begin(self, starts: Mapping[Place, int]) -> None:
         """`resume` for the first time. Whatever lies before these offsets is left out."""
-        self._next_offsets.update(starts)
+        self._positions.start_at(starts)
         self.resume(starts)
 
     def pause(self, places: Iterable[Place]) -> None:
@@ -244,37 +244,12 @@ class GroupReader(_Reader):
         """What the group checks a transaction's offsets against, to fence a former member."""
         return self._consumer.consumer_group_metadata()
 
-    def _without_repeats(self, items: list[Message | End]) -> list[Message | End]:
-        """librdkafka's position is not to be trusted. A timer left over from its search for a
-        partition's beginning can fire after a rebalance, and it then reads from there again."""
-        fresh: list[Message | End] = []
-        next_offsets, rewound = self._next_offsets, set()
-        for item in items:
-            if type(item) is Message:
-                place = item.topic, item.partition
-                if item.offset < next_offsets.get(place, 0) and not self._has_shrunk(place):
-                    rewound.add(place)
-                    continue
-                next_offsets[place] = item.offset + 1
-            fresh.append(item)
-        for place in rewound:
+    def _raw(self, most: int, wait_secs: float) -> list[Any]:
+        fresh, rewound = self._positions.sift(super()._raw(most, wait_secs))
+        for place, offset in rewound.items():
             with suppress(KafkaException):  # it only saves time, and the next repeat tries again
-                self._consumer.seek(TopicPartition(*place, next_offsets[place]))
+                self._consumer.seek(TopicPartition(*place, offset))
         return fresh
-
-    def _has_shrunk(self, place: Place) -> bool:
-        """Then its topic was made anew or Kafka has lost records, and low offsets may be new."""
-        end, expected = self.known_end(place), self._next_offsets[place]
-        if end is None or end >= expected:
-            return False
-        structlog.get_logger("nakadipy").error(
-            "a partition has shrunk, and is read from its beginning",
-            topic=place[0],
-            partition=place[1],
-            expected_offset=expected,
-            end_offset=end,
-        )
-        return True
 
     def _call(self, callback: Callable[..., None], *arguments: object) -> None:
         if self._is_closed:  # closing serves an assignment that was queued, and never revokes it

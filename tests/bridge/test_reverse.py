@@ -47,6 +47,16 @@ def test_only_committed_records_are_published_and_a_restart_goes_on_after_them(s
     assert second["n"] == 2
 
 
+def test_an_offset_beyond_a_log_that_has_shrunk_is_taken_back(site):
+    """Left as it is, it would skip records once the log has grown past it."""
+    kafka, group = site.kafka, f"{site.name}-group"
+    kafka.commit(group, site.name, 100)
+    start(site, group=group)
+    wait_until(lambda: kafka.committed(group, site.name) == 0, 60)
+    kafka.send(site.name, [("k", {"n": n}) for n in range(3)])
+    assert [event["n"] for event in events(site, 3)] == [0, 1, 2]
+
+
 def test_a_record_has_one_eid_however_often_it_is_published(site):
     site.kafka.send(site.name, [("k", {"n": n}) for n in range(4)])
     site.nakadi.faults.fail_publishes(503, stored=True)

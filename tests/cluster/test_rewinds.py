@@ -1,9 +1,17 @@
-"""librdkafka can go back to a partition's beginning unasked, just after a rebalance."""
+"""Offsets that come again: repeats when librdkafka goes back, but new in a log that has shrunk."""
+
+import os
+from contextlib import closing
 
 import confluent_kafka
 import pytest
 
+from kafka_broker import Broker
 from nakadipy.kafka import readers
+from nakadipy.kafka.clients import Clients
+from nakadipy.kafka.messages import Message
+from nakadipy.streams import StreamsAppSettings
+from tests.support.kafka import Kafka
 from tests.support.waiting import wait_until
 
 
@@ -60,10 +68,53 @@ def test_offsets_beyond_a_log_that_has_shrunk_hide_none_of_its_records(
     source, sink = kafka.topic("in"), kafka.topic("out")
     builder.stream(source).to(sink)
     kafka.send(source, [("a", 1), ("b", 2)])
-    former = confluent_kafka.Consumer(kafka.config | {"group.id": kafka.name})
-    former.commit(offsets=[confluent_kafka.TopicPartition(source, 0, 100)], asynchronous=False)
-    former.close()
+    kafka.commit(kafka.name, source, 100)
     launch(builder)
     assert kafka.await_records(sink, 2) == [("a", 1), ("b", 2)]
     (line,) = logs.saying("a partition has shrunk")
     assert (line["topic"], line["expected_offset"]) == (source, 100)
+
+
+def test_a_log_that_has_shrunk_to_nothing_and_grows_again_is_read_whole(
+    kafka, launch, builder, logs
+):
+    source, sink = kafka.topic("in"), kafka.topic("out")
+    builder.stream(source).to(sink)
+    kafka.commit(kafka.name, source, 100)
+    launch(builder)
+    logs.wait_for("a partition has shrunk")
+    wait_until(lambda: kafka.committed(kafka.name, source) == 0)  # or a restart would skip them
+    kafka.send(source, records := [("k", n) for n in range(150)])
+    assert kafka.await_records(sink, 150) == records
+
+
+@pytest.mark.timeout(240)
+def test_records_that_take_the_place_of_a_lost_tail_are_read(needs_java, logs):
+    """As after an unclean election. The log is back at its old length when the reader looks."""
+    values = []
+
+    def read_up_to(last):
+        values.extend(int(it.value) for it in reader.read(100, 0.05) if isinstance(it, Message))
+        return last in values
+
+    with Broker(light=True) as broker:
+        kafka = Kafka(broker.address)
+        topic = kafka.topic("in")
+        kafka.send(topic, [("k", 0), ("k", 1)])
+        (segment,) = broker.folder.glob(f"data/{topic}-0/*.log")
+        kept_bytes = segment.stat().st_size
+        kafka.send(topic, [("k", 2), ("k", 3)])
+        clients = Clients(StreamsAppSettings(kafka_bootstrap_servers=broker.address))
+        with closing(readers.GroupReader(clients, "client", kafka.name)) as reader:
+            reader.join([topic], reader.resume, list, list)
+            wait_until(lambda: read_up_to(3), 60)
+            reader.pause([(topic, 0)])
+            broker.kill()
+            os.truncate(segment, kept_bytes)
+            broker.start()
+            Kafka(broker.address).send(topic, [("k", 4), ("k", 5), ("k", 6)])
+            reader.resume([(topic, 0)])
+            wait_until(lambda: read_up_to(6), 60)
+    assert values == list(range(7))
+    (line,) = logs.saying("a partition has shrunk")
+    assert (line["expected_offset"], line["from_offset"]) == (4, 2)

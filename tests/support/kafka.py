@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from contextlib import closing
 
 from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
 from confluent_kafka.admin import (
@@ -67,6 +68,14 @@ class Kafka:
     def truncate(self, topic, offset, partition=0):
         (asked,) = self.admin.delete_records([TopicPartition(topic, partition, offset)]).values()
         return asked.result().low_watermark
+
+    def commit(self, group, topic, offset):
+        with closing(Consumer(self.config | {"group.id": group})) as consumer:
+            consumer.commit(offsets=[TopicPartition(topic, 0, offset)], asynchronous=False)
+
+    def committed(self, group, topic):
+        with closing(Consumer(self.config | {"group.id": group})) as consumer:
+            return consumer.committed([TopicPartition(topic, 0)], 30)[0].offset
 
     def send(self, topic, pairs, **options):
         for key, value in pairs:

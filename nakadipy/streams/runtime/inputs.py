@@ -24,13 +24,15 @@ class Input:
         """Whether the log is known to hold nothing beyond the queue."""
         self.position: int | None = None
         """The offset to commit, once a record has been dealt with."""
+        self.has_shrunk = False
+        """Whether `position` has gone back, with no record to cause a commit."""
         self._source = source
         self._failures = failures
         self._keys = Placed(source.key_serde, "key", f"topic {topic!r}")
         self._values = Placed(source.value_serde, "value", f"topic {topic!r}")
         self.ready: Record | None = None
         """What `head` made of the first in the queue."""
-        self._end = 0
+        self._end: int | None = None
 
     def head(self) -> Record | None:
         """The next record. Those that cannot be used are dealt with on the way to it."""
@@ -44,11 +46,12 @@ class Input:
         """The offsets between the last record and this one are markers, or were never committed."""
         self.caught_up, self._end = True, offset
         if not self.queue:
-            self.position = max(self.position or 0, offset)
+            self.has_shrunk |= offset < (self.position or 0)
+            self.position = offset
 
     def passed(self, message: Message) -> None:
         self.position = message.offset + 1
-        if not self.queue and self._end > self.position:
+        if not self.queue and self.caught_up and self._end is not None:
             self.position = self._end
 
     def read(self, message: Message) -> Record | None:

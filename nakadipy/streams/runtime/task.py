@@ -141,7 +141,10 @@ class Task:
         return False
 
     def tick(self) -> None:
-        """Does what the wall clock has made due."""
+        """Does what has become due without a record."""
+        for source in self._inputs:
+            if source.has_shrunk:  # the old offset would hide records once the log had grown again
+                source.has_shrunk, self.needs_commit = False, True
         now_ms, stream_ms = self._around.wall_clock(), self.state.time.stream_ms
         if now_ms >= self._shared.wall_schedules.next_due_ms:
             self.needs_commit = True

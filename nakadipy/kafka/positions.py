@@ -1,0 +1,62 @@
+"""Tells records that come again from new ones at offsets that a shrunken log uses again."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import structlog
+from confluent_kafka import KafkaError as Code
+
+from nakadipy.kafka.messages import Place
+
+
+class Positions:
+    """librdkafka's own are not to be trusted. A timer left over from its search for a partition's
+    beginning can fire after a rebalance, and it then reads from there again."""
+
+    def __init__(self, known_end: Callable[[Place], int | None]) -> None:
+        self._known_end = known_end
+        self._next_offsets: dict[Place, int] = {}
+        self._leader_epochs: dict[Place, int | None] = {}
+
+    def start_at(self, offsets: Mapping[Place, int]) -> None:
+        self._next_offsets.update(offsets)
+
+    def clear(self) -> None:
+        self._next_offsets.clear()
+        self._leader_epochs.clear()
+
+    def sift(self, raws: list[Any]) -> tuple[list[Any], dict[Place, int]]:
+        """All but the repeats, and where to go on in the partitions that had some."""
+        fresh, rewound = [], set()
+        next_offsets, epochs = self._next_offsets, self._leader_epochs
+        for raw in raws:
+            place, offset, error = (raw.topic(), raw.partition()), raw.offset(), raw.error()
+            if error is None:
+                if offset < next_offsets.get(place, 0):
+                    if not self._is_new(place, raw.leader_epoch()):
+                        rewound.add(place)
+                        continue
+                    self._report_shrunk(place, offset)
+                next_offsets[place], epochs[place] = offset + 1, raw.leader_epoch()
+            elif error.code() == Code._PARTITION_EOF and offset < next_offsets.get(place, 0):
+                self._report_shrunk(place, offset)
+                next_offsets[place] = offset
+            fresh.append(raw)
+        return fresh, {place: next_offsets[place] for place in rewound}
+
+    def _is_new(self, place: Place, epoch: int | None) -> bool:
+        """It is if a later leader wrote it than the last record, or if the log is too short."""
+        last_epoch = self._leader_epochs.get(place)
+        if epoch is not None and last_epoch is not None and epoch > last_epoch:
+            return True
+        end = self._known_end(place)
+        return end is not None and end < self._next_offsets[place]
+
+    def _report_shrunk(self, place: Place, offset: int) -> None:
+        structlog.get_logger("nakadipy").error(
+            "a partition has shrunk: its topic was made anew, or Kafka has lost records",
+            topic=place[0],
+            partition=place[1],
+            expected_offset=self._next_offsets[place],
+            from_offset=offset,
+        )
