@@ -26,23 +26,27 @@ class Positions:
         self._leader_epochs.clear()
 
     def sift(self, raws: list[Any]) -> tuple[list[Any], dict[Place, int]]:
-        """All but the repeats, and where to go on in the partitions that had some."""
-        fresh, rewound = [], set()
+        """All but the repeats, and where to seek in the partitions that have gone back.
+
+        One that has shrunk needs that too, or librdkafka's next resume returns to its old offset.
+        """
+        fresh, gone_back = [], set()
         next_offsets, epochs = self._next_offsets, self._leader_epochs
         for raw in raws:
             place, offset, error = (raw.topic(), raw.partition()), raw.offset(), raw.error()
             if error is None:
                 if offset < next_offsets.get(place, 0):
+                    gone_back.add(place)
                     if not self._is_new(place, raw.leader_epoch()):
-                        rewound.add(place)
                         continue
                     self._report_shrunk(place, offset)
                 next_offsets[place], epochs[place] = offset + 1, raw.leader_epoch()
             elif error.code() == Code._PARTITION_EOF and offset < next_offsets.get(place, 0):
+                gone_back.add(place)
                 self._report_shrunk(place, offset)
                 next_offsets[place] = offset
             fresh.append(raw)
-        return fresh, {place: next_offsets[place] for place in rewound}
+        return fresh, {place: next_offsets[place] for place in gone_back}
 
     def _is_new(self, place: Place, epoch: int | None) -> bool:
         """It is if a later leader wrote it than the last record, or if the log is too short."""

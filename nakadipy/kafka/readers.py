@@ -245,9 +245,9 @@ class GroupReader(_Reader):
         return self._consumer.consumer_group_metadata()
 
     def _raw(self, most: int, wait_secs: float) -> list[Any]:
-        fresh, rewound = self._positions.sift(super()._raw(most, wait_secs))
-        for place, offset in rewound.items():
-            with suppress(KafkaException):  # it only saves time, and the next repeat tries again
+        fresh, seeks = self._positions.sift(super()._raw(most, wait_secs))
+        for place, offset in seeks.items():
+            with suppress(KafkaException):  # it is not fetching; the next repeat tries again
                 self._consumer.seek(TopicPartition(*place, offset))
         return fresh
 
