@@ -36,6 +36,7 @@ def _isolated(monkeypatch, tmp_path):
     for name in os.environ:
         if name.upper().startswith("NAKADION_") or name.upper().endswith("_PROXY"):
             monkeypatch.delenv(name)
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)  # some tests run a pytest of their own
     monkeypatch.chdir(tmp_path)
     base._warn_once.cache_clear()
     yield
