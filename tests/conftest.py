@@ -1,6 +1,7 @@
 import functools
 import os
 import threading
+from contextlib import ExitStack, contextmanager
 
 import hypothesis
 import pytest
@@ -137,15 +138,30 @@ def needs_java():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+@contextmanager
+def warm_broker():
+    with Broker(light=True) as broker:
+        Kafka(broker.address).warm_up()
+        yield broker.address
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(config):
+    """The workers share one broker, which leaves more of the processors to the tests."""
+    if not os.environ.get("NAKADIPY_TEST_KAFKA") and maven.is_available():
+        stack = ExitStack()
+        config.add_cleanup(stack.close)
+        os.environ["NAKADIPY_TEST_KAFKA"] = stack.enter_context(warm_broker())
+
+
 @pytest.fixture(scope="session")
 def broker_address(request):
     if given := os.environ.get("NAKADIPY_TEST_KAFKA"):
         yield given
         return
     request.getfixturevalue("needs_java")
-    with Broker(light=True) as broker:
-        Kafka(broker.address).warm_up()
-        yield broker.address
+    with warm_broker() as address:
+        yield address
 
 
 @pytest.fixture
