@@ -45,12 +45,14 @@ class SocketKeepingAdapter(HTTPAdapter):
         self._lock = threading.Lock()
         self._connections: weakref.WeakSet[Any] = weakref.WeakSet()
         self._pool: Any = None
+        self._pool_closed = threading.Event()
         self._last_target: tuple[str | None, str] = (None, "")
 
     def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
         with self._lock:
             if self._pool is None:
                 self._pool = pool = super().get_connection_with_tls_context(*args, **kwargs)
+                self._pool_closed = threading.Event()
                 pool.ConnectionCls = self._keeping(pool.ConnectionCls)
             return self._pool
 
@@ -71,6 +73,7 @@ class SocketKeepingAdapter(HTTPAdapter):
     def close(self) -> None:
         with self._lock:
             connections, pool, self._pool = list(self._connections), self._pool, None
+            self._pool_closed.set()
             super().close()
         for connection in connections:
             _end_reads(connection.kept_socket)
@@ -79,7 +82,7 @@ class SocketKeepingAdapter(HTTPAdapter):
             pool.close()
 
     def _keeping(self, connection_class: Any) -> Any:
-        lock, connections = self._lock, self._connections
+        lock, connections, closed = self._lock, self._connections, self._pool_closed
 
         class Connection(connection_class):  # type: ignore[misc]
             kept_socket = None
@@ -107,6 +110,8 @@ class SocketKeepingAdapter(HTTPAdapter):
                 self.kept_socket = self.sock
                 with lock:
                     connections.add(self)
+                if closed.is_set():  # while this request was on its way, so `close` missed it
+                    _end_reads(self.kept_socket)
                 return super().getresponse()
 
         Connection.__name__ = connection_class.__name__

@@ -1,9 +1,11 @@
+import socket
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from nakadipy import AfterBatchAction, SettingsError
+from nakadipy import AfterBatchAction, ConnectionFailedError, HttpConnector, Settings, SettingsError
 from tests.support.handlers import Recorder, Ticking
 from tests.support.scripted import SUBSCRIPTION, flood, hang, line, problem, stream
 from tests.support.waiting import wait_until
@@ -32,6 +34,21 @@ def test_a_stop_interrupts_every_wait_and_leaves_nothing(
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("nakadipy")]
     wait_until(lambda: not server.open_sockets)
     assert len(server.streams.requests) == 1
+
+
+def test_a_close_while_a_request_is_being_sent_ends_the_wait_for_its_reply():
+    more_than_sockets_buffer = b'{"pad":"' + b"x" * 30_000_000 + b'"}'
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
+        host = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        connector = HttpConnector(Settings(nakadi_host=host, request_timeout_secs=200))
+        reply = pool.submit(
+            connector.publish_once, "orders", [more_than_sockets_buffer], compress=False
+        )
+        with listener.accept()[0] as peer, peer.makefile("rb") as request:
+            request.readline()
+            connector.close()
+            request.read(len(more_than_sockets_buffer))
+            assert isinstance(reply.exception(20), ConnectionFailedError)
 
 
 def test_a_stop_does_not_wait_for_a_stuck_token_provider(server, start, logs):
