@@ -1,5 +1,6 @@
 """A real Apache Kafka broker on loopback, for `make kafka`, tests, soaks and benchmarks."""
 
+import atexit
 import base64
 import socket
 import subprocess
@@ -36,7 +37,7 @@ class Broker:
         *,
         light: bool = False,
     ) -> None:
-        self.port = port or free_port()
+        self.port = port or reserve_port()
         self.address = f"127.0.0.1:{self.port}"
         self._temporary = tempfile.TemporaryDirectory(prefix="nakadipy-kafka-")
         self.folder = Path(self._temporary.name)
@@ -47,7 +48,7 @@ class Broker:
         self._java += ["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
         self._java += ["-cp", maven.class_path(Path(__file__).resolve().parent)]
         self._process: subprocess.Popen[bytes] | None = None
-        chosen = self._usual_settings(free_port()) | dict(settings or {})
+        chosen = self._usual_settings(reserve_port()) | dict(settings or {})
         self._properties.write_text("".join(f"{name}={value}\n" for name, value in chosen.items()))
 
     def start(self) -> None:
@@ -119,6 +120,17 @@ class Broker:
         raise RuntimeError(f"Kafka did not start:\n{self.log.read_text()[-3000:]}")
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+def reserve_port() -> int:
+    """A loopback port that refuses connections until a server with SO_REUSEADDR listens on it.
+
+    It stays bound while this process lives: a released one may go to whoever next asks for a
+    free port, before its server has started or between two starts.
+    """
+    holder = socket.socket()
+    atexit.register(holder.close)
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    port: int = holder.getsockname()[1]
+    if sys.platform != "linux":  # only Linux lets a server bind beside the holder
+        holder.close()
+    return port

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from kafka_broker import free_port
+from kafka_broker import reserve_port
 from nakadipy import Cursor, DeadLetter, DeadLetterEventType, DeadLetterFile
 from nakadipy.testing import NakadiFixture
 from tests.support.command import EXECUTABLE, ROOT
@@ -74,7 +74,7 @@ def test_a_shell_block_runs(name, variables, tmp_path, request):
         text = text.replace("=totals", f"={totals}").replace("order-totals", kafka.name)
     if "nakadipy serve" in text:
         del variables["NAKADION_SUBSCRIPTION_ID"]
-        port = free_port()
+        port = reserve_port()
         text = text.replace("8080", str(port)).replace(" serve", f" serve --port {port}")
     with ExitStack() as servers:
         for number, line in enumerate(lines_of(text)):

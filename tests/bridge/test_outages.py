@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 from prometheus_client import CollectorRegistry
 
-from kafka_broker import Broker, free_port
+from kafka_broker import Broker, reserve_port
 from nakadipy import State
 from nakadipy.bridge import ReverseBridge
 from tests.support.kafka import Kafka
@@ -49,7 +49,7 @@ def test_while_kafka_is_down_it_waits_in_bounded_memory_and_says_so(site, broker
 
 def test_no_stream_is_opened_before_kafka_answers_and_a_stop_ends_the_wait(site, logs):
     site.create().number(0)
-    bridge = site.start(kafka_bootstrap_servers=f"127.0.0.1:{free_port()}")
+    bridge = site.start(kafka_bootstrap_servers=f"127.0.0.1:{reserve_port()}")
     assert "Connection refused" in logs.wait_for("waiting for Kafka")["reason"]
     bridge.stop()
     assert bridge.join(10)

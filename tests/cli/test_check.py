@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from kafka_broker import free_port
+from kafka_broker import reserve_port
 from nakadipy import SettingsError
 from nakadipy.cli.check import check_all
 from nakadipy.local import LocalNakadi
@@ -95,7 +95,7 @@ def test_kafka_alone_needs_no_nakadi(command, broker_address):
 
 def test_brokers_that_are_down_come_with_cause_and_remedy(check, orders, monkeypatch, logs):
     monkeypatch.setattr("nakadipy.kafka.admin._TIMEOUT_SECS", 0.5)
-    address = f"127.0.0.1:{free_port()}"
+    address = f"127.0.0.1:{reserve_port()}"
     code, report = check(
         **orders().where, kafka_bootstrap_servers=address, kafka_sasl_password="s3cret"
     )

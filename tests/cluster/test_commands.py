@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from kafka_broker import free_port
+from kafka_broker import reserve_port
 from tests.support.waiting import wait_until
 
 APP = """
@@ -103,7 +103,7 @@ def test_after_a_reset_it_starts_from_nothing_even_in_an_old_folder(kafka, strea
 
 
 def test_a_reset_that_cannot_reach_kafka_says_why(command):
-    address = f"127.0.0.1:{free_port()}"
+    address = f"127.0.0.1:{reserve_port()}"
     process = command.run("streams", "reset", "app:app", "-y", kafka_bootstrap_servers=address)
     assert process.code == 1
     assert f"nakadipy: cannot reach Kafka at {address}" in process.err
@@ -119,7 +119,7 @@ def test_a_reset_that_cannot_reach_kafka_says_why(command):
     ],
 )
 def test_bad_settings_end_it_with_2_and_advice(command, arguments, settings, advice):
-    nowhere = f"127.0.0.1:{free_port()}"
+    nowhere = f"127.0.0.1:{reserve_port()}"
     process = command.run(
         "streams", *arguments.split(), kafka_bootstrap_servers=nowhere, **settings
     )

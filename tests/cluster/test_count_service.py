@@ -2,7 +2,7 @@ import sys
 
 import requests
 
-from kafka_broker import free_port
+from kafka_broker import reserve_port
 from tests.support.command import ROOT
 from tests.support.waiting import wait_until
 
@@ -32,7 +32,7 @@ def serve(command, port, **settings):
 
 
 def test_either_instance_gives_every_count_and_one_takes_over(kafka, command):
-    topic, ports = kafka.topic("visits", 4), [free_port(), free_port()]
+    topic, ports = kafka.topic("visits", 4), [reserve_port(), reserve_port()]
     kafka.send(topic, [(page, {}) for page, count in VISITS.items() for _ in range(count)])
     where = {"kafka_bootstrap_servers": kafka.address, "application_id": kafka.name}
     first, second = (serve(command, port, env={"VISITS_TOPIC": topic}, **where) for port in ports)
@@ -51,8 +51,8 @@ def test_either_instance_gives_every_count_and_one_takes_over(kafka, command):
 
 
 def test_an_instance_that_is_not_running_yet_says_to_retry(command):
-    port = free_port()
-    serve(command, port, kafka_bootstrap_servers=f"127.0.0.1:{free_port()}")
+    port = reserve_port()
+    serve(command, port, kafka_bootstrap_servers=f"127.0.0.1:{reserve_port()}")
     wait_until(lambda: ask(port, "home") is not None, every=0.1)
     reply = ask(port, "home")
     assert (reply.status_code, reply.headers["Retry-After"]) == (503, "1")

@@ -3,7 +3,7 @@ import re
 import pytest
 from prometheus_client import CollectorRegistry
 
-from kafka_broker import free_port
+from kafka_broker import reserve_port
 from nakadipy import AfterBatchAction
 from nakadipy.streams import ProcessingError
 from tests.monitoring.conftest import Port
@@ -58,7 +58,7 @@ def test_a_failure_stays_on_show_until_a_successor_starts(kafka, builder, topic,
     assert "division by zero" in port.wait_for_state("failed")
     assert port.statuses == (503, 503)
     launch(
-        topology, wait=False, kafka_bootstrap_servers=f"127.0.0.1:{free_port()}", **port.settings
+        topology, wait=False, kafka_bootstrap_servers=f"127.0.0.1:{reserve_port()}", **port.settings
     )
     assert "refused" in port.wait_for_state("connecting")
     assert port.statuses == (200, 200)

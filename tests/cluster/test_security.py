@@ -9,7 +9,7 @@ from confluent_kafka.admin import (
 )
 from cryptography.hazmat.primitives import serialization
 
-from kafka_broker import Broker, free_port
+from kafka_broker import Broker, reserve_port
 from nakadipy import EventTypeDefinition
 from nakadipy.testing import NakadiFixture
 from tests.support.kafka import Kafka
@@ -54,7 +54,7 @@ def secured_broker(folder, port):
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
     (folder / "broker.pem").write_bytes(key + issued.cert_chain_pems[0].bytes())
-    plain, controller = free_port(), free_port()
+    plain, controller = reserve_port(), reserve_port()
     ports = {"PLAINTEXT": plain, "SASL_SSL": port, "CONTROLLER": controller}
     settings = {
         "listeners": ",".join(f"{name}://127.0.0.1:{number}" for name, number in ports.items()),
@@ -87,7 +87,7 @@ def test_sasl_over_tls_and_acls_work_and_a_refusal_ends_it_with_its_cause(comman
         topology.stream(NakadiSource("orders")).to(NakadiSink("copies"))
         """,
     )
-    port = free_port()
+    port = reserve_port()
     variables = {
         "application_id": "secured",
         "kafka_bootstrap_servers": f"127.0.0.1:{port}",

@@ -1,17 +1,14 @@
-import socket
-
 import pytest
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
+from kafka_broker import reserve_port
 from tests.support.waiting import wait_until
 
 
 class Port:
     def __init__(self):
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.number = probe.getsockname()[1]
+        self.number = reserve_port()
         self.settings = {"metrics_port": self.number, "metrics_host": "127.0.0.1"}
 
     def get(self, path):
