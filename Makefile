@@ -10,7 +10,7 @@ demo: $(VENV)/.runtime
 
 # Where Python may not write bytecode, each of the tests' 300 processes would compile the package.
 test: $(VENV)/.dev
-	@$(BIN)/python -m compileall -q nakadipy soak
+	@$(BIN)/python -m compileall -q nakadipy dev
 	$(BIN)/python -m pytest --numprocesses 4
 
 lint: $(VENV)/.dev
@@ -20,30 +20,30 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 fuzz: $(VENV)/.dev
-	$(BIN)/python -m fuzz $(ARGS)
+	$(BIN)/python -m dev.fuzz $(ARGS)
 
 soak: soak-consumer soak-streams soak-bridge
 
 soak-consumer: $(VENV)/.runtime
-	$(BIN)/python -m soak $(ARGS)
+	$(BIN)/python -m dev.soak $(ARGS)
 
 soak-streams: $(VENV)/.kafka
-	$(BIN)/python -m soak.streams $(ARGS)
+	$(BIN)/python -m dev.soak.streams $(ARGS)
 
 soak-bridge: $(VENV)/.kafka
-	$(BIN)/python -m soak.bridge $(ARGS)
+	$(BIN)/python -m dev.soak.bridge $(ARGS)
 
 pipeline: $(VENV)/.kafka
 	@$(BIN)/python -m examples.pipeline $(ARGS)
 
 bench: $(VENV)/.bench
-	$(BIN)/python -m benchmarks $(ARGS)
+	$(BIN)/python -m dev.benchmarks $(ARGS)
 
 record-streams: $(VENV)/.runtime
 	$(BIN)/python -m tests.streams.differential.record
 
 kafka: $(VENV)/.created
-	$(BIN)/python -m kafka_broker $(ARGS)
+	$(BIN)/python -m dev.kafka_broker $(ARGS)
 
 clean:
 	rm -rf $(VENV) dist .*_cache .hypothesis

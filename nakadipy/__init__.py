@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from nakadipy.lazy import lazy_names
+from nakadipy.support.lazy import lazy_names
 
 if TYPE_CHECKING:
     from nakadipy.client import NakadiClient
@@ -19,9 +19,10 @@ if TYPE_CHECKING:
         PublishesEvents,
         ReadsStream,
     )
-    from nakadipy.connector.envelopes import business_event, data_change_event
-    from nakadipy.connector.oauth import OAuthToken
-    from nakadipy.connector.publisher import Publisher
+    from nakadipy.connector.auth.oauth import OAuthToken
+    from nakadipy.connector.auth.tokens import FileToken, FixedToken, ProvidesToken
+    from nakadipy.connector.publishing.envelopes import business_event, data_change_event
+    from nakadipy.connector.publishing.publisher import Publisher
     from nakadipy.dead_letters import (
         DeadLetter,
         DeadLetterEventType,
@@ -59,8 +60,7 @@ if TYPE_CHECKING:
         UnauthorizedError,
         UnparsableBatchError,
     )
-    from nakadipy.health import Health, State
-    from nakadipy.metrics import Lag, Metrics, Timings
+    from nakadipy.handlers.handler import Handler
     from nakadipy.model import (
         AfterBatchAction,
         BatchInfo,
@@ -78,6 +78,8 @@ if TYPE_CHECKING:
         SubscriptionId,
         Token,
     )
+    from nakadipy.monitoring.health import Health, State
+    from nakadipy.monitoring.metrics import Lag, Metrics, Timings
     from nakadipy.resources import (
         Authorization,
         EventTypeDefinition,
@@ -85,7 +87,7 @@ if TYPE_CHECKING:
         Principal,
         Subscription,
     )
-    from nakadipy.service import run_all
+    from nakadipy.service.lifecycle import run_all
     from nakadipy.settings import (
         ConnectorSettings,
         KafkaSettings,
@@ -94,25 +96,23 @@ if TYPE_CHECKING:
         StreamSettings,
         WorkerSettings,
     )
-    from nakadipy.tokens import FileToken, FixedToken, ProvidesToken
-    from nakadipy.worker.handler import Handler
 else:
     __getattr__, __dir__ = lazy_names(
         globals(),
         "errors",
         "model",
         "resources",
-        "metrics",
-        "health",
+        "monitoring.metrics",
+        "monitoring.health",
         "settings",
-        "tokens",
+        "connector.auth.tokens",
         "connector",
-        "connector.envelopes",
-        "connector.oauth",
-        "connector.publisher",
+        "connector.publishing.envelopes",
+        "connector.auth.oauth",
+        "connector.publishing.publisher",
         "dead_letters",
-        "worker.handler",
-        "service",
+        "handlers.handler",
+        "service.lifecycle",
         "client",
     )
 

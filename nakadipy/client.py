@@ -9,21 +9,21 @@ from uuid import UUID
 import structlog
 
 from nakadipy.connector import HttpConnector, NakadiConnector
+from nakadipy.connector.auth.tokens import TokenProvider
 from nakadipy.dead_letters.choosing import SinkLike, choose_sink
+from nakadipy.dead_letters.policy import SetAside
 from nakadipy.errors import SettingsError
+from nakadipy.handlers.concurrent import ConcurrentWorker
+from nakadipy.handlers.handler import HandlerLike, handler_source
+from nakadipy.handlers.runner import Runner
+from nakadipy.handlers.sequential import SequentialWorker
+from nakadipy.service.event_loop import EventLoop
 from nakadipy.settings import SettingsGroup
 from nakadipy.settings.groups import ClientSettings, HttpClientSettings
-from nakadipy.subscriber import Subscriber, setting_values
-from nakadipy.tokens import TokenProvider
-from nakadipy.worker.catch_up import CatchUp
-from nakadipy.worker.concurrent import ConcurrentWorker
-from nakadipy.worker.context import Context, running_for
-from nakadipy.worker.event_loop import EventLoop
-from nakadipy.worker.handler import HandlerLike, handler_source
-from nakadipy.worker.loop import SessionLoop
-from nakadipy.worker.runner import Runner
-from nakadipy.worker.sequential import SequentialWorker
-from nakadipy.worker.setting_aside import SetAside
+from nakadipy.subscription.context import Context, running_for
+from nakadipy.subscription.late_commits import CatchUp
+from nakadipy.subscription.loop import SessionLoop
+from nakadipy.subscription.subscriber import Subscriber, setting_values
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from nakadipy.text import printable
+from nakadipy.support.text import printable
 
 if TYPE_CHECKING:
     from nakadipy.model import Cursor, Rejection

@@ -7,16 +7,16 @@ import hypothesis
 import pytest
 import structlog
 
-from benchmarks import maven
-from kafka_broker import Broker
+from dev import maven
+from dev.kafka_broker import Broker
 from nakadipy import NakadiClient, NakadiError, Settings
 from nakadipy.local import LocalNakadi
 from nakadipy.settings import base
-from tests.support.command import Command
-from tests.support.kafka import Kafka
-from tests.support.orders import Orders
-from tests.support.scripted import SUBSCRIPTION, ScriptedNakadi
-from tests.support.waiting import wait_until
+from tests.helpers.command import Command
+from tests.helpers.kafka import Kafka
+from tests.helpers.orders import Orders
+from tests.helpers.scripted import SUBSCRIPTION, ScriptedNakadi
+from tests.helpers.waiting import wait_until
 
 CLIENT_ARGUMENTS = {
     "token_provider",

@@ -5,9 +5,9 @@ import pytest
 
 import nakadipy
 from nakadipy import AfterBatchAction, NakadiClient, Settings, run_all
-from tests.support.handlers import Recorder
-from tests.support.scripted import SUBSCRIPTION, line, stream
-from tests.support.waiting import wait_until
+from tests.helpers.handlers import Recorder
+from tests.helpers.scripted import SUBSCRIPTION, line, stream
+from tests.helpers.waiting import wait_until
 
 
 @pytest.fixture

@@ -13,10 +13,10 @@ import nakadipy.bridge
 import nakadipy.streams
 from nakadipy.settings import BridgeSettings, StreamsAppSettings
 from nakadipy.settings.base import OTHER_SPELLINGS
-from nakadipy.worker.endings import Reason
-from tests.support.command import ROOT
-from tests.support.manual import PAGES, blocks
-from tests.support.scripted import line, stream
+from nakadipy.subscription.endings import Reason
+from tests.helpers.command import ROOT
+from tests.helpers.manual import PAGES, blocks
+from tests.helpers.scripted import line, stream
 
 FLIGHTS = ROOT / "examples" / "data" / "flights.jsonl.gz"
 BLOCKS = blocks("python")
@@ -131,7 +131,7 @@ def test_the_manual_names_every_error_and_every_reason_for_a_disconnect():
 
 def test_every_link_leads_to_a_file_and_a_heading():
     broken = []
-    for page in [*PAGES, ROOT / "soak/README.md"]:
+    for page in [*PAGES, ROOT / "dev/soak/README.md"]:
         for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text()):
             path, _, anchor = link.partition("#")
             target = page.parent / path if path else page

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from kafka_broker import reserve_port
+from dev.kafka_broker import reserve_port
 from nakadipy import Cursor, DeadLetter, DeadLetterEventType, DeadLetterFile
 from nakadipy.testing import NakadiFixture
-from tests.support.command import EXECUTABLE, ROOT
-from tests.support.manual import blocks
-from tests.support.waiting import wait_until
+from tests.helpers.command import EXECUTABLE, ROOT
+from tests.helpers.manual import blocks
+from tests.helpers.waiting import wait_until
 
 BLOCKS = blocks("sh")
 # These build or test the project itself, or need a program or a pod that a test does not have.

@@ -12,8 +12,8 @@ from contextlib import closing
 import pytest
 import requests
 
-from tests.support.command import ROOT
-from tests.support.waiting import wait_until
+from tests.helpers.command import ROOT
+from tests.helpers.waiting import wait_until
 
 DATA = ROOT / "examples" / "data" / "flights.jsonl.gz"
 FLIGHTS = [json.loads(line) for line in gzip.decompress(DATA.read_bytes()).splitlines()]

@@ -11,10 +11,10 @@ import pytest
 import typer
 
 from nakadipy.cli.commands import app
-from nakadipy.connector.event_types import EventTypes
-from nakadipy.connector.subscriptions import Cursors, Subscriptions
+from nakadipy.connector.admin.event_types import EventTypes
+from nakadipy.connector.admin.subscriptions import Cursors, Subscriptions
 from nakadipy.settings import SettingsGroup
-from tests.support.command import ROOT
+from tests.helpers.command import ROOT
 
 PINNED = ROOT / "tests" / "public_surface.txt"
 PACKAGES = [

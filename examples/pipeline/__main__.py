@@ -10,9 +10,9 @@ from contextlib import ExitStack, suppress
 
 import structlog
 
+from dev.kafka_broker import Broker
 from examples.pipeline import data, topology
 from examples.pipeline.report import Report
-from kafka_broker import Broker
 from nakadipy import HttpConnector, NakadiClient, Publisher
 from nakadipy.local import LocalNakadi
 from nakadipy.streams import QueryError, StreamsApp

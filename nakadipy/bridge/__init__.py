@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING
 from nakadipy.bridge.endpoints import NakadiSink, NakadiSource
 from nakadipy.errors import EventRefusedError
 from nakadipy.kafka.extra import require_extra
-from nakadipy.lazy import lazy_names
-from nakadipy.metrics import BridgeMetrics, ReverseMetrics
+from nakadipy.monitoring.metrics import BridgeMetrics, ReverseMetrics
 from nakadipy.settings import BridgeSettings
+from nakadipy.support.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from nakadipy.bridge.forward import Bridge
-    from nakadipy.bridge.reverse import ReverseBridge
+    from nakadipy.bridge.to_kafka.bridge import Bridge
+    from nakadipy.bridge.to_nakadi.bridge import ReverseBridge
 else:  # these need the `kafka` extra, which a test of a topology does not
-    _lazily, __dir__ = lazy_names(globals(), "forward", "reverse")
+    _lazily, __dir__ = lazy_names(globals(), "to_kafka.bridge", "to_nakadi.bridge")
 
     def __getattr__(name):
         if name in __all__:

@@ -5,8 +5,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 from uuid import UUID
 
-from nakadipy.bridge.conversion import Converter
-from nakadipy.bridge.keys import KeyChoice, key_rule
+from nakadipy.bridge.to_kafka.conversion import Converter
+from nakadipy.bridge.to_kafka.keys import KeyChoice, key_rule
 from nakadipy.errors import SettingsError
 from nakadipy.kafka.messages import Message, as_headers
 from nakadipy.settings import BridgeSettings, KafkaSettings, SettingsGroup, StreamSettings
@@ -16,9 +16,9 @@ from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.records import LAST_TIME
 
 if TYPE_CHECKING:
+    from nakadipy.connector.auth.tokens import TokenProvider
     from nakadipy.dead_letters.choosing import SinkLike
-    from nakadipy.service import Service
-    from nakadipy.tokens import TokenProvider
+    from nakadipy.service.lifecycle import Service
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class _Connected:
 
     def _values(self, kafka: KafkaSettings) -> dict[str, Any]:
         """The application serves the metrics, and its interceptors expect its own thread."""
-        from nakadipy.subscriber import setting_values
+        from nakadipy.subscription.subscriber import setting_values
 
         shared = {name: getattr(kafka, name) for name in KafkaSettings.model_fields}
         return setting_values(self.settings) | shared | {"metrics_port": None, "interceptors": ()}
@@ -87,7 +87,7 @@ class NakadiSource(_Connected, SourceEndpoint):
     def _bridge(
         self, group: Sequence[Self], application_id: str, kafka: KafkaSettings
     ) -> "Service":
-        from nakadipy.bridge.forward import Bridge
+        from nakadipy.bridge.to_kafka.bridge import Bridge
 
         wanted = self._subscription(kafka)
         described = {
@@ -115,7 +115,7 @@ class NakadiSource(_Connected, SourceEndpoint):
         return StreamSettings.of(self._values(kafka) | (given if self.subscription_id else {}))
 
     def _only_event_type(self) -> str:
-        from nakadipy.subscriber import setting_values
+        from nakadipy.subscription.subscriber import setting_values
 
         try:
             (name,) = StreamSettings.of(setting_values(self.settings)).event_types
@@ -144,7 +144,7 @@ class NakadiSink(_Connected, SinkEndpoint):
     def services(
         cls, endpoints: Sequence[Self], application_id: str, kafka: KafkaSettings
     ) -> list["Service"]:
-        from nakadipy.bridge.reverse import ResultsBridge
+        from nakadipy.bridge.to_nakadi.bridge import ResultsBridge
 
         return [
             ResultsBridge(

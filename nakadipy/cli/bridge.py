@@ -103,7 +103,7 @@ def replay(
 ) -> None:
     """Copy events into Kafka once more. Bridges may keep running."""
     _require_extra()
-    from nakadipy.bridge.replay import replay as move
+    from nakadipy.bridge.to_kafka.replay import replay as move
     from nakadipy.cli.consent import Consent
     from nakadipy.cli.cursors import reset
     from nakadipy.cli.preflight import replay_settings

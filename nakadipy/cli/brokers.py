@@ -5,8 +5,8 @@ from contextlib import closing
 
 from nakadipy.cli.preflight import note_properties
 from nakadipy.cli.problems import Problems
+from nakadipy.kafka.abandonable import Aside
 from nakadipy.kafka.admin import Admin
-from nakadipy.kafka.aside import Aside
 from nakadipy.kafka.clients import Clients
 from nakadipy.kafka.errors import KafkaUnavailableError
 from nakadipy.settings import KafkaSettings

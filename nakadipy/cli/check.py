@@ -27,7 +27,7 @@ from nakadipy.settings.base import OTHER_SPELLINGS
 from nakadipy.settings.groups import MonitoringSettings
 from nakadipy.settings.kafka import Properties, property_variable
 from nakadipy.settings.variables import PREFIX, Variable, from_env_file, from_environment
-from nakadipy.text import without_credentials
+from nakadipy.support.text import without_credentials
 
 _NAKADI_CHECKS = ("host", "token", "subscription", "slots")
 _REMEDIES = {

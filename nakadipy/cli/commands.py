@@ -179,7 +179,7 @@ def serve(
     from nakadipy.local import LocalNakadi
     from nakadipy.local.access import read_tokens
     from nakadipy.local.retention import DEFAULT_MAX_BYTES
-    from nakadipy.signals import next_item, stop_on_signals
+    from nakadipy.service.signals import next_item, stop_on_signals
 
     log = structlog.get_logger("nakadipy")
     configure_logging(log_format, log_level)

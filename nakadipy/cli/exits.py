@@ -9,12 +9,12 @@ import typer
 
 from nakadipy.cli.options import BAD_USAGE, FAILURE
 from nakadipy.errors import NakadiError, SettingsError
-from nakadipy.health import State
 from nakadipy.kafka.extra import MissingExtraError
-from nakadipy.tracebacks import traceback_field
+from nakadipy.monitoring.health import State
+from nakadipy.monitoring.tracebacks import traceback_field
 
 if TYPE_CHECKING:
-    from nakadipy.service import Service
+    from nakadipy.service.lifecycle import Service
 
 log = structlog.get_logger("nakadipy")
 

@@ -16,7 +16,7 @@ from nakadipy.cli.finding import connected
 from nakadipy.cli.output import UNKNOWN, cell, console, print_json, print_table, say, table, total
 from nakadipy.cli.samples import History, Lag, Pace, lags_of, overall
 from nakadipy.connector import HttpConnector
-from nakadipy.connector.api import path
+from nakadipy.connector.http.api import path
 from nakadipy.errors import (
     ClientError,
     ConnectionFailedError,
@@ -25,7 +25,7 @@ from nakadipy.errors import (
     ServerError,
 )
 from nakadipy.model import Cursor, StreamInfo
-from nakadipy.text import printable
+from nakadipy.support.text import printable
 
 _HEADERS = ("PARTITION", "OWNER", ">EVENTS", ">BEHIND")
 _PACE_HEADERS = (">RATE", ">TREND", ">CATCH UP")

@@ -11,7 +11,7 @@ from typing import Any
 
 from nakadipy.errors import HandlerError, SettingsError
 from nakadipy.kafka.extra import MissingExtraError
-from nakadipy.text import nearest
+from nakadipy.support.text import nearest
 
 
 def load_handler(target: str) -> Any:

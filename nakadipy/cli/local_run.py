@@ -15,13 +15,13 @@ from nakadipy.cli.exits import client_logs_errors
 from nakadipy.client import NakadiClient
 from nakadipy.connector import HttpConnector
 from nakadipy.errors import EventDecodeError, EventFileError, HandlerError
+from nakadipy.handlers.handler import defined_hooks
 from nakadipy.local import LocalNakadi
 from nakadipy.local.event_files import EventFile
 from nakadipy.local.event_types import is_valid_name
 from nakadipy.local.feed import Feed
 from nakadipy.local.holding import Holding
 from nakadipy.settings import Settings
-from nakadipy.worker.handler import defined_hooks
 
 _DEFAULT_BATCH_LIMIT = 100
 _DEFAULT_DEAD_LETTERS = "dead-letters.jsonl"

@@ -8,7 +8,7 @@ import structlog
 from structlog.typing import EventDict, Processor
 
 from nakadipy.cli.options import LogFormat, LogLevel
-from nakadipy.text import printable
+from nakadipy.support.text import printable
 
 
 class _Stderr(logging.Handler):

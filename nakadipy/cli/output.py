@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import msgspec
 import typer
 
-from nakadipy.text import printable
+from nakadipy.support.text import printable
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -15,7 +15,7 @@ from nakadipy.kafka.readers import LogReader
 from nakadipy.settings import BridgeSettings, ConnectorSettings, KafkaSettings, Settings
 from nakadipy.settings.bridge import ForwardSettings, event_types_by_topic
 from nakadipy.settings.kafka import SCOPES, Properties, property_variable
-from nakadipy.subscriber import setting_values
+from nakadipy.subscription.subscriber import setting_values
 
 
 def bridge_settings(given: dict[str, Any], *, reverse: bool) -> BridgeSettings:

@@ -12,12 +12,12 @@ import msgspec
 from nakadipy.cli.options import FAILURE
 from nakadipy.cli.output import console, counted, print_json, say
 from nakadipy.connector import HttpConnector
-from nakadipy.connector.publisher import Publisher
+from nakadipy.connector.publishing.publisher import Publisher
 from nakadipy.errors import NakadiError, PublishError
 from nakadipy.local.event_files import EventFile, Record
 from nakadipy.model import Rejection
-from nakadipy.signals import stop_on_signals
-from nakadipy.tracebacks import cause_or_self
+from nakadipy.monitoring.tracebacks import cause_or_self
+from nakadipy.service.signals import stop_on_signals
 
 _GROUP_EVENTS = 500
 _GROUP_BYTES = 900_000

@@ -16,11 +16,11 @@ from nakadipy.dead_letters import DeadLetter, DeadLetterFile
 from nakadipy.dead_letters.download import download
 from nakadipy.dead_letters.letter import Assembler
 from nakadipy.errors import DeadLetterError, NakadiError, SettingsError
+from nakadipy.handlers.handler import handler_source
+from nakadipy.handlers.replay import Replay
 from nakadipy.local.event_files import EventFile
+from nakadipy.service.signals import stop_on_signals
 from nakadipy.settings import WorkerSettings
-from nakadipy.signals import stop_on_signals
-from nakadipy.worker.handler import handler_source
-from nakadipy.worker.replay import Replay
 
 _MAX_LETTER_BYTES = 256_000_000
 

@@ -10,7 +10,7 @@ import msgspec
 
 from nakadipy.errors import SettingsError
 from nakadipy.model import Cursor
-from nakadipy.text import decode_saved_text
+from nakadipy.support.text import decode_saved_text
 
 _FORMAT = "nakadipy-cursors"
 _VERSION = 1

@@ -13,7 +13,7 @@ import structlog
 
 from nakadipy.cli.output import harmless_json, say
 from nakadipy.connector import Batch, HttpConnector
-from nakadipy.connector.batches import read_batches
+from nakadipy.connector.stream.batches import read_batches
 from nakadipy.dead_letters.download import deletion_command, leftovers, temporary_subscription
 from nakadipy.errors import (
     ClientError,
@@ -26,7 +26,7 @@ from nakadipy.errors import (
     UnauthorizedError,
 )
 from nakadipy.model import StreamId, StreamParameters, SubscriptionId
-from nakadipy.signals import stop_on_signals
+from nakadipy.service.signals import stop_on_signals
 
 # After a broken connection, Nakadi holds the partitions until the commit timeout.
 _PARAMETERS = StreamParameters(

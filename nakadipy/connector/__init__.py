@@ -1,7 +1,6 @@
 """Nakadi over HTTP, and the protocols through which the client uses it."""
 
-from nakadipy.connector.batches import Batch, BatchStream
-from nakadipy.connector.http import HttpConnector
+from nakadipy.connector.http_connector import HttpConnector
 from nakadipy.connector.protocols import (
     ByteStream,
     Checkpoints,
@@ -12,6 +11,7 @@ from nakadipy.connector.protocols import (
     PublishesEvents,
     ReadsStream,
 )
+from nakadipy.connector.stream.batches import Batch, BatchStream
 
 __all__ = [
     "Batch",

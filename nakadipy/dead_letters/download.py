@@ -10,7 +10,7 @@ from typing import Literal
 import structlog
 
 from nakadipy.connector import HttpConnector
-from nakadipy.connector.batches import Batch, read_batches
+from nakadipy.connector.stream.batches import Batch, read_batches
 from nakadipy.errors import DeadLetterError, NakadiError, NoSubscriptionError
 from nakadipy.model import StreamParameters, SubscriptionId
 from nakadipy.resources import Subscription

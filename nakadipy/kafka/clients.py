@@ -8,11 +8,11 @@ import confluent_kafka
 import structlog
 from confluent_kafka import KafkaError as Code
 
-from nakadipy.clock import Reminder
 from nakadipy.errors import SettingsError
 from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError
 from nakadipy.settings.kafka import SCOPES, KafkaSettings
-from nakadipy.text import printable
+from nakadipy.support.clock import Reminder
+from nakadipy.support.text import printable
 
 T = TypeVar("T")
 Role = Literal["admin", "consumer", "producer"]

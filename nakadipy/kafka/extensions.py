@@ -10,7 +10,7 @@ from nakadipy.errors import SettingsError
 from nakadipy.kafka.errors import KafkaError
 from nakadipy.kafka.messages import Message, as_headers
 from nakadipy.settings.kafka import KafkaSettings
-from nakadipy.text import printable
+from nakadipy.support.text import printable
 
 _HOOKS = ("on_produce", "on_acknowledge", "on_consume")
 

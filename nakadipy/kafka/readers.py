@@ -10,7 +10,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPar
 from confluent_kafka import KafkaError as Code
 from confluent_kafka import Message as Raw
 
-from nakadipy.kafka.aside import Aside
+from nakadipy.kafka.abandonable import Aside
 from nakadipy.kafka.clients import Clients, is_final
 from nakadipy.kafka.errors import KafkaError, TransactionLostError
 from nakadipy.kafka.messages import End, Message, Place

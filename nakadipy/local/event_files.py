@@ -18,7 +18,7 @@ from typing import NamedTuple, Self
 
 from nakadipy.errors import EventFileError, SettingsError
 from nakadipy.local.json_text import MAX_EVENT_BYTES, minify, read_value
-from nakadipy.text import detect_encoding, printable
+from nakadipy.support.text import detect_encoding, printable
 
 _READ_BYTES = 256 * 1024
 _GZIP_MAGIC = b"\x1f\x8b"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from nakadipy.metrics import BridgeMetrics, ReverseMetrics
+from nakadipy.monitoring.metrics import BridgeMetrics, ReverseMetrics
 
 _FORWARD = {
     "records": "Records that Kafka has committed.",

@@ -13,11 +13,17 @@ from prometheus_client.core import (
 )
 
 from nakadipy.errors import SettingsError
-from nakadipy.health import Health, State
-from nakadipy.metrics import AnyMetrics, BridgeMetrics, Metrics, ReverseMetrics, StreamsMetrics
 from nakadipy.monitoring.bridges import bridge_families, reverse_families
+from nakadipy.monitoring.health import Health, State
+from nakadipy.monitoring.metrics import (
+    AnyMetrics,
+    BridgeMetrics,
+    Metrics,
+    ReverseMetrics,
+    StreamsMetrics,
+)
 from nakadipy.monitoring.streams import add_timings, streams_families
-from nakadipy.worker.endings import Reason
+from nakadipy.subscription.endings import Reason
 
 PREFIX = "nakadipy_"
 _LABELS = ("client", "subscription")

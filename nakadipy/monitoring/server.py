@@ -15,9 +15,9 @@ from prometheus_client import REGISTRY
 from prometheus_client.core import Metric
 from prometheus_client.exposition import choose_encoder
 
-from nakadipy.clock import Reminder
 from nakadipy.errors import SettingsError
 from nakadipy.monitoring.collector import PREFIX, Collector, subscription_id_of
+from nakadipy.support.clock import Reminder
 
 _PROBES = {"/health/live": "live", "/health/ready": "ready"}
 _REQUEST_TIMEOUT_SECS = 10

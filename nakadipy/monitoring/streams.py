@@ -10,8 +10,8 @@ from prometheus_client.core import (
 )
 from prometheus_client.utils import floatToGoString
 
-from nakadipy.health import AppState
-from nakadipy.metrics import StreamsMetrics, Timings
+from nakadipy.monitoring.health import AppState
+from nakadipy.monitoring.metrics import StreamsMetrics, Timings
 
 _PREFIX = "nakadipy_streams_"
 _Table = Sequence[tuple[str, str, Callable[[StreamsMetrics], float]]]

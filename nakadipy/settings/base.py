@@ -12,7 +12,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from nakadipy.errors import SettingsError
 from nakadipy.settings.variables import PREFIX, Variable, from_env_file, from_environment
-from nakadipy.text import nearest, printable
+from nakadipy.support.text import nearest, printable
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails

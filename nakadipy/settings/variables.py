@@ -10,7 +10,7 @@ from pathlib import Path
 from dotenv import dotenv_values
 from dotenv.parser import parse_stream
 
-from nakadipy.text import decode_saved_text
+from nakadipy.support.text import decode_saved_text
 
 PREFIX = "NAKADION_"
 _MAX_ENV_FILE_BYTES = 1024 * 1024

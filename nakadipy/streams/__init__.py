@@ -2,12 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from nakadipy.health import AppState
 from nakadipy.kafka.errors import KafkaError, TopicError
 from nakadipy.kafka.extra import require_extra
 from nakadipy.kafka.messages import Message
-from nakadipy.lazy import lazy_names
-from nakadipy.metrics import StreamsMetrics
+from nakadipy.monitoring.health import AppState
+from nakadipy.monitoring.metrics import StreamsMetrics
 from nakadipy.settings import KafkaSettings, StreamsAppSettings
 from nakadipy.streams import transducers
 from nakadipy.streams.dsl.builder import StreamsBuilder
@@ -44,10 +43,11 @@ from nakadipy.streams.state.specs import StoreSpec, key_value_store, session_sto
 from nakadipy.streams.state.stores import KeyValueStore, SessionStore, WindowStore
 from nakadipy.streams.topology.topology import Topology
 from nakadipy.streams.windows import Hopping, JoinWindow, Session, Sliding, Tumbling
+from nakadipy.support.lazy import lazy_names
 
 if TYPE_CHECKING:
     from nakadipy.streams.app import StreamsApp
-    from nakadipy.streams.cluster.placement import Instance
+    from nakadipy.streams.cluster.assignment import Instance
 else:  # these need the `kafka` extra, which a test of a topology does not
     _lazily, __dir__ = lazy_names(globals(), "app")
 

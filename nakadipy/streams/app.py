@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING, Any
 import structlog
 
 from nakadipy.errors import SettingsError
-from nakadipy.health import AppState, Health, State
 from nakadipy.kafka.admin import Admin
 from nakadipy.kafka.clients import Clients
 from nakadipy.kafka.extensions import Extensions
-from nakadipy.metrics import StreamsMetrics
-from nakadipy.service import Service, failure_fields, stop_all
+from nakadipy.monitoring.health import AppState, Health, State
+from nakadipy.monitoring.metrics import StreamsMetrics
+from nakadipy.service.lifecycle import Service, failure_fields, stop_all
 from nakadipy.settings.kafka import KafkaSettings, StreamsAppSettings
 from nakadipy.streams.checks import checked_name
-from nakadipy.streams.cluster.companions import Companions
+from nakadipy.streams.cluster.assignment import Instance, client_id
+from nakadipy.streams.cluster.context import Link
+from nakadipy.streams.cluster.endpoint_services import Companions
 from nakadipy.streams.cluster.folder import StateFolder
-from nakadipy.streams.cluster.keeper import SLOW_TURN_SECS
-from nakadipy.streams.cluster.link import Link
+from nakadipy.streams.cluster.housekeeping import SLOW_TURN_SECS
 from nakadipy.streams.cluster.loop import Loop
-from nakadipy.streams.cluster.placement import Instance, client_id
 from nakadipy.streams.cluster.queries import Queries
 from nakadipy.streams.cluster.status import Status
 from nakadipy.streams.cluster.topics import Topics

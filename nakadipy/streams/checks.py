@@ -5,7 +5,7 @@ from collections.abc import Collection
 from datetime import timedelta
 
 from nakadipy.streams.errors import TopologyError
-from nakadipy.text import nearest
+from nakadipy.support.text import nearest
 
 _MILLISECOND = timedelta(milliseconds=1)
 _NAME = re.compile(r"(?!\.+$)[A-Za-z0-9._-]{1,249}")

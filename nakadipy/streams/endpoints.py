@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 from nakadipy.kafka.messages import Message
 
 if TYPE_CHECKING:
-    from nakadipy.service import Service
+    from nakadipy.service.lifecycle import Service
     from nakadipy.settings import KafkaSettings
 
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from nakadipy.lazy import lazy_names
+from nakadipy.support.lazy import lazy_names
 
 if TYPE_CHECKING:
     from nakadipy.testing.broker import NakadiFixture

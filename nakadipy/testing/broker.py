@@ -8,7 +8,7 @@ from nakadipy.local import LocalNakadi
 
 if TYPE_CHECKING:
     from nakadipy.connector import HttpConnector
-    from nakadipy.metrics import Metrics
+    from nakadipy.monitoring.metrics import Metrics
     from nakadipy.settings import Settings
 
 
@@ -24,7 +24,7 @@ class NakadiFixture(LocalNakadi):
         self, event_type: str, events: Iterable[Any], *, partition: str | None = None
     ) -> None:
         """Creates a missing event type, and fills in the metadata that an existing one needs."""
-        from nakadipy.connector.envelopes import seal
+        from nakadipy.connector.publishing.envelopes import seal
         from nakadipy.model import require_several
 
         require_several(events)

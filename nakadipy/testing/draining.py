@@ -7,10 +7,10 @@ from typing import Any
 from nakadipy.client import NakadiClient
 from nakadipy.connector import HttpConnector
 from nakadipy.errors import HandlerError
+from nakadipy.handlers.handler import defined_hooks
 from nakadipy.local.holding import Holding
-from nakadipy.metrics import Metrics
-from nakadipy.worker.handler import defined_hooks
-from nakadipy.worker.waiting import TICK_SECS
+from nakadipy.monitoring.metrics import Metrics
+from nakadipy.service.waiting import TICK_SECS
 
 _CLIENT_ARGUMENTS = {"handler_factory", "event_class", "dead_letter_sink"}
 _POLL_SECS = 0.005

@@ -10,8 +10,10 @@ import msgspec
 import structlog
 
 from nakadipy.connector import Batch
-from nakadipy.connector.envelopes import seal
+from nakadipy.connector.publishing.envelopes import seal
 from nakadipy.errors import HandlerError, StreamGoneError
+from nakadipy.handlers.calling import StartedHandler, not_an_action
+from nakadipy.handlers.handler import handler_source
 from nakadipy.model import (
     AfterBatchAction,
     BatchInfo,
@@ -22,10 +24,8 @@ from nakadipy.model import (
     SubscriptionId,
     require_several,
 )
-from nakadipy.worker.calling import StartedHandler, not_an_action
-from nakadipy.worker.calls import Calls
-from nakadipy.worker.event_loop import EventLoop
-from nakadipy.worker.handler import handler_source
+from nakadipy.service.calls import Calls
+from nakadipy.service.event_loop import EventLoop
 
 _SUBSCRIPTION_ID = SubscriptionId("00000000-0000-4000-8000-000000000000")
 

@@ -3,7 +3,7 @@ import pytest
 from nakadipy import EventTypeDefinition
 from nakadipy.bridge import Bridge, BridgeSettings
 from nakadipy.testing import NakadiFixture
-from tests.support.waiting import wait_until
+from tests.helpers.waiting import wait_until
 
 ARGUMENTS = {"key", "topics", "dead_letter_sink", "registry", "group"}
 

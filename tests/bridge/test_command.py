@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.waiting import wait_until
+from tests.helpers.waiting import wait_until
 
 
 def test_the_command_copies_a_subscription_and_copies_it_back(site, command):

@@ -15,8 +15,8 @@ from nakadipy.local import LocalNakadi
 from nakadipy.monitoring.bridges import bridge_families, reverse_families
 from nakadipy.streams import AppState, StreamsApp, StreamsBuilder, TopologyError
 from nakadipy.testing import TopologyTestDriver
-from tests.support.command import ROOT
-from tests.support.waiting import failure_of, wait_until
+from tests.helpers.command import ROOT
+from tests.helpers.waiting import failure_of, wait_until
 
 EXPECTED = json.loads((ROOT / "tests/data/flights-expected.json").read_text())["per_carrier"]
 AIRLINES = ROOT / "examples/data/airlines.jsonl"

@@ -9,8 +9,8 @@ import pytest
 
 from nakadipy.connector import HttpConnector
 from nakadipy.settings import ConnectorSettings
-from tests.support.command import EXECUTABLE
-from tests.support.waiting import wait_until
+from tests.helpers.command import EXECUTABLE
+from tests.helpers.waiting import wait_until
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from kafka_broker import reserve_port
+from dev.kafka_broker import reserve_port
 from nakadipy import SettingsError
 from nakadipy.cli.check import check_all
 from nakadipy.local import LocalNakadi

@@ -2,8 +2,8 @@ import json
 
 from nakadipy.cli.samples import History, Lag, Pace, overall
 from nakadipy.local import LocalNakadi
-from tests.support.orders import Orders
-from tests.support.waiting import wait_until
+from tests.helpers.orders import Orders
+from tests.helpers.waiting import wait_until
 
 
 def test_lag_is_unknown_until_the_first_stream(command, orders):

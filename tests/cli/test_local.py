@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import requests
 
-from tests.support.waiting import wait_until
+from tests.helpers.waiting import wait_until
 
 
 def write_events(count, then=""):

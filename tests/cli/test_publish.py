@@ -4,7 +4,7 @@ import os
 import pytest
 
 from nakadipy.resources import EventTypeDefinition
-from tests.support.waiting import wait_until
+from tests.helpers.waiting import wait_until
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from nakadipy import DeadLetter
-from tests.support.handlers import Recorder
-from tests.support.scripted import line, stream
+from tests.helpers.handlers import Recorder
+from tests.helpers.scripted import line, stream
 
 APP = """
     from nakadipy import AfterBatchAction, Handler

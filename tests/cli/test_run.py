@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.scripted import SUBSCRIPTION, line, problem, stream
-from tests.support.waiting import wait_until
+from tests.helpers.scripted import SUBSCRIPTION, line, problem, stream
+from tests.helpers.waiting import wait_until
 
 
 @pytest.fixture

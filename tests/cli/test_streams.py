@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from tests.support.waiting import wait_until
+from tests.helpers.waiting import wait_until
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from tests.support.waiting import wait_until
+from tests.helpers.waiting import wait_until
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import uuid
 import requests
 
 from tests.contract.stream import PATIENCE_SECS, Stream, at
-from tests.support.waiting import wait_until
+from tests.helpers.waiting import wait_until
 
 BUSINESS = {"category": "business", "enrichment_strategies": ["metadata_enrichment"]}
 DATA = BUSINESS | {"category": "data"}

@@ -18,7 +18,7 @@ from nakadipy import (
     business_event,
     data_change_event,
 )
-from tests.support.site import Site
+from tests.helpers.site import Site
 
 NUMBERED = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
 

@@ -6,9 +6,9 @@ import time
 import pytest
 
 from nakadipy import AfterBatchAction, NoSubscriptionError, Publisher, RequestError
-from tests.support.handlers import Recorder
-from tests.support.site import Site
-from tests.support.waiting import failure_of, wait_until
+from tests.helpers.handlers import Recorder
+from tests.helpers.site import Site
+from tests.helpers.waiting import failure_of, wait_until
 
 CONTINUE = AfterBatchAction.CONTINUE
 

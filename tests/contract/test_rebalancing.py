@@ -4,7 +4,7 @@ import pytest
 
 from tests.contract.api import problem
 from tests.contract.stream import at
-from tests.support.waiting import wait_until
+from tests.helpers.waiting import wait_until
 
 EIGHT = set("01234567")
 NONE_EACH, ONE_EACH = [0] * 8, [1] * 8

@@ -5,7 +5,7 @@ import time
 import uuid
 
 from tests.contract.stream import at
-from tests.support.waiting import wait_until
+from tests.helpers.waiting import wait_until
 
 STARTED = "Stream started"
 

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nakadipy import Cursor, DeadLetter, DeadLetterError, DeadLetterFile, SettingsError
-from tests.support.handlers import Recorder
-from tests.support.scripted import line, problem, reply, stream
-from tests.support.waiting import failure_of
+from tests.helpers.handlers import Recorder
+from tests.helpers.scripted import line, problem, reply, stream
+from tests.helpers.waiting import failure_of
 
 LETTER = DeadLetter(
     raw=b'{"n":1.50}',

@@ -14,9 +14,9 @@ from nakadipy import (
     UnparsableBatchError,
     WorkerSettings,
 )
-from tests.support.handlers import Recorder
-from tests.support.scripted import SUBSCRIPTION, cursor, line, stream
-from tests.support.waiting import failure_of, wait_until
+from tests.helpers.handlers import Recorder
+from tests.helpers.scripted import SUBSCRIPTION, cursor, line, stream
+from tests.helpers.waiting import failure_of, wait_until
 
 
 @dataclass

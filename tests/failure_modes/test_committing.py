@@ -4,9 +4,9 @@ import time
 import pytest
 
 from nakadipy import AfterBatchAction, ForbiddenError, StreamGoneError
-from tests.support.handlers import Recorder
-from tests.support.scripted import cursor, end, hang, line, problem, reply, reset, stream
-from tests.support.waiting import failure_of, wait_until
+from tests.helpers.handlers import Recorder
+from tests.helpers.scripted import cursor, end, hang, line, problem, reply, reset, stream
+from tests.helpers.waiting import failure_of, wait_until
 
 CONTINUE = AfterBatchAction.CONTINUE
 HOLD = AfterBatchAction.CONTINUE_NO_CHECKPOINT

@@ -13,8 +13,8 @@ from nakadipy import (
     TokenUnavailableError,
     UnauthorizedError,
 )
-from tests.support.handlers import Recorder
-from tests.support.scripted import (
+from tests.helpers.handlers import Recorder
+from tests.helpers.scripted import (
     ScriptedNakadi,
     cut,
     end,
@@ -25,7 +25,7 @@ from tests.support.scripted import (
     reply,
     stream,
 )
-from tests.support.waiting import failure_of, wait_until
+from tests.helpers.waiting import failure_of, wait_until
 
 CONTINUE = AfterBatchAction.CONTINUE
 NO_SLOT = problem(409, "No free slots for streaming available")

@@ -3,9 +3,9 @@ from itertools import pairwise
 import pytest
 
 from nakadipy import AfterBatchAction, HandlerError, OffsetUnavailableError
-from tests.support.handlers import Recorder
-from tests.support.scripted import chunk, cut, end, hang, line, problem, stream
-from tests.support.waiting import failure_of
+from tests.helpers.handlers import Recorder
+from tests.helpers.scripted import chunk, cut, end, hang, line, problem, stream
+from tests.helpers.waiting import failure_of
 
 EXPIRED = "Stream started; skipped events due to retention time passed, count: 12"
 

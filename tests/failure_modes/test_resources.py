@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from nakadipy import AfterBatchAction, ConnectionFailedError, HttpConnector, Settings, SettingsError
-from tests.support.handlers import Recorder, Ticking
-from tests.support.scripted import SUBSCRIPTION, flood, hang, line, problem, stream
-from tests.support.waiting import wait_until
+from tests.helpers.handlers import Recorder, Ticking
+from tests.helpers.scripted import SUBSCRIPTION, flood, hang, line, problem, stream
+from tests.helpers.waiting import wait_until
 
 
 @pytest.mark.parametrize("handler_class", [Recorder, Ticking])

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from fuzz.broker import exchange
+from dev.fuzz.broker import exchange
 from tests.contract.api import BUSINESS, Api, metadata, schema
 
 KEYWORDS = [

@@ -7,7 +7,7 @@ import requests
 import urllib3
 
 from nakadipy import NakadiError, SettingsError
-from tests.support.waiting import wait_until
+from tests.helpers.waiting import wait_until
 
 STARTED = "Stream started"
 NOTHING, FIRST = "001-0001--1", "001-0001-000000000000000000"

@@ -1,6 +1,6 @@
 import socket
 
-from tests.support.waiting import wait_until
+from tests.helpers.waiting import wait_until
 
 STARTED = "Stream started"
 

@@ -2,8 +2,8 @@ import pytest
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
-from kafka_broker import reserve_port
-from tests.support.waiting import wait_until
+from dev.kafka_broker import reserve_port
+from tests.helpers.waiting import wait_until
 
 
 class Port:

@@ -5,9 +5,9 @@ import pytest
 import requests
 
 from nakadipy import AfterBatchAction, Handler, HandlerError, NakadiClient, Settings, SettingsError
-from tests.support.handlers import Recorder
-from tests.support.scripted import SUBSCRIPTION, line, problem, reply, stream
-from tests.support.waiting import failure_of, wait_until
+from tests.helpers.handlers import Recorder
+from tests.helpers.scripted import SUBSCRIPTION, line, problem, reply, stream
+from tests.helpers.waiting import failure_of, wait_until
 
 CONTINUE = AfterBatchAction.CONTINUE
 

@@ -10,10 +10,10 @@ import pytest
 from prometheus_client import REGISTRY, CollectorRegistry, generate_latest
 
 from nakadipy import AfterBatchAction, Lag, SettingsError, State
-from tests.support.command import ROOT
-from tests.support.handlers import Recorder
-from tests.support.scripted import SUBSCRIPTION, cut, hang, line, problem, reply, stream
-from tests.support.waiting import wait_until
+from tests.helpers.command import ROOT
+from tests.helpers.handlers import Recorder
+from tests.helpers.scripted import SUBSCRIPTION, cut, hang, line, problem, reply, stream
+from tests.helpers.waiting import wait_until
 
 CONTINUE = AfterBatchAction.CONTINUE
 HOLD = AfterBatchAction.CONTINUE_NO_CHECKPOINT

@@ -12,21 +12,21 @@ from types import SimpleNamespace
 import structlog
 
 from nakadipy import AfterBatchAction, ConflictError, Handler, NakadiError, StreamGoneError
-from nakadipy.connector.batches import parse_line
-from nakadipy.connector.notes import closing_reason
-from nakadipy.connector.retries import Patience
+from nakadipy.connector.http.retries import Patience
+from nakadipy.connector.stream.batches import parse_line
+from nakadipy.connector.stream.notes import closing_reason
+from nakadipy.dead_letters.policy import SetAside
+from nakadipy.handlers.handler import handler_source
+from nakadipy.handlers.queues import Backlog
+from nakadipy.handlers.runner import Runner
 from nakadipy.local.streams import State
-from nakadipy.worker.backlog import Backlog
-from nakadipy.worker.catch_up import CatchUp, read_stored_offsets
-from nakadipy.worker.context import Context
-from nakadipy.worker.endings import Ending, Reason
-from nakadipy.worker.event_loop import EventLoop
-from nakadipy.worker.handler import handler_source
-from nakadipy.worker.job import Job
-from nakadipy.worker.runner import Runner
-from nakadipy.worker.session import Session
-from nakadipy.worker.setting_aside import SetAside
-from nakadipy.worker.waiting import StopRequest
+from nakadipy.service.event_loop import EventLoop
+from nakadipy.service.waiting import StopRequest
+from nakadipy.subscription.context import Context
+from nakadipy.subscription.endings import Ending, Reason
+from nakadipy.subscription.job import Job
+from nakadipy.subscription.late_commits import CatchUp, read_stored_offsets
+from nakadipy.subscription.session import Session
 
 LANES = 2
 

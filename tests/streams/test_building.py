@@ -17,7 +17,7 @@ from nakadipy.streams import (
     Tumbling,
     key_value_store,
 )
-from tests.support.streams import ms, values
+from tests.helpers.streams import ms, values
 
 TENS = Tumbling(ms(10), grace=ms(0))
 NEAR = JoinWindow(ms(10), grace=ms(0))

@@ -7,8 +7,8 @@ import pytest
 from nakadipy.streams import Tumbling, WindowedKeys
 from nakadipy.streams.errors import StateError
 from nakadipy.streams.state.backend import MemoryBackend
-from nakadipy.streams.state.journal import Journal
 from nakadipy.streams.state.layouts import Rows, TaskTime, Timeline, stamped
+from nakadipy.streams.state.write_buffer import Journal
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from nakadipy.streams import ProcessingError, Record, Tumbling, Windowed
-from tests.support.streams import ms, pairs, triples, values
+from tests.helpers.streams import ms, pairs, triples, values
 
 
 @dataclass

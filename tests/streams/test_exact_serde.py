@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from nakadipy.streams import (
     Exact,
 )
-from tests.support.shapes import ADA, DAY, Colour, Line, Order, Pair, Point, Seasonal
+from tests.helpers.shapes import ADA, DAY, Colour, Line, Order, Pair, Point, Seasonal
 
 
 @dataclass

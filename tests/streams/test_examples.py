@@ -9,7 +9,7 @@ from datetime import datetime
 
 import pytest
 
-from tests.support.command import ROOT
+from tests.helpers.command import ROOT
 
 EXAMPLES = ROOT / "examples"
 SECOND, MINUTE, HOUR = 1000, 60_000, 3_600_000

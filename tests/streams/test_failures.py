@@ -16,7 +16,7 @@ from nakadipy.streams import (
     Tumbling,
     Windowed,
 )
-from tests.support.streams import ms, pairs, values
+from tests.helpers.streams import ms, pairs, values
 
 LETTERS = DeadLetterTopic("letters")
 

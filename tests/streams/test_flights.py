@@ -9,7 +9,7 @@ import pytest
 
 from nakadipy.streams import Session, StreamsBuilder, Tumbling
 from nakadipy.testing import TopologyTestDriver
-from tests.support.command import ROOT
+from tests.helpers.command import ROOT
 
 DATA = ROOT / "tests" / "data"
 EXPECTED = json.loads((DATA / "flights-expected.json").read_text())

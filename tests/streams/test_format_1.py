@@ -7,8 +7,8 @@ from nakadipy.streams import JoinWindow, Session, Sliding, StreamsBuilder, Tumbl
 from nakadipy.streams import transducers as xf
 from nakadipy.streams.state.backend import MemoryBackend
 from nakadipy.testing import TopologyTestDriver
-from tests.support.command import ROOT
-from tests.support.streams import ms
+from tests.helpers.command import ROOT
+from tests.helpers.streams import ms
 
 FROZEN = ROOT / "tests" / "data" / "streams-format-1.json"
 

@@ -5,7 +5,7 @@ import copy
 import pytest
 
 from nakadipy.streams import Hopping, JoinWindow, Session, Sliding, StreamsBuilder
-from tests.support.streams import ms, pairs, values
+from tests.helpers.streams import ms, pairs, values
 
 HOPS = Hopping(ms(10), ms(5), grace=ms(50))
 SLIDES = Sliding(ms(10), grace=ms(50))

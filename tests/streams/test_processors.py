@@ -9,7 +9,7 @@ from nakadipy.streams import (
     TopologyError,
     key_value_store,
 )
-from tests.support.streams import ms, pairs, triples, values
+from tests.helpers.streams import ms, pairs, triples, values
 
 
 def processor(process=lambda context, key, value: None, init=lambda context: None, stores=()):

@@ -17,8 +17,8 @@ from nakadipy.streams import (
     WindowedKeys,
     serde,
 )
-from tests.support.shapes import ADA, DAY, Customer, Line, Order, Pair, Point, Row, Seasonal
-from tests.support.streams import ms, pairs
+from tests.helpers.shapes import ADA, DAY, Customer, Line, Order, Pair, Point, Row, Seasonal
+from tests.helpers.streams import ms, pairs
 
 
 class Cat(pydantic.BaseModel):

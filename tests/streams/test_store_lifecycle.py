@@ -19,8 +19,8 @@ from nakadipy.streams import (
     session_store,
     window_store,
 )
-from tests.support.stores import Bench, Database, SqliteBackend
-from tests.support.streams import ms, pairs
+from tests.helpers.stores import Bench, Database, SqliteBackend
+from tests.helpers.streams import ms, pairs
 
 TENS = Tumbling(ms(10), grace=ms(5))
 SIZES = {"window_size": ms(10), "retention": ms(100)}

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from nakadipy.streams import Windowed, key_value_store, session_store, window_store
 from nakadipy.testing import TopologyTestDriver
-from tests.support.stores import Bench
-from tests.support.streams import ms
+from tests.helpers.stores import Bench
+from tests.helpers.streams import ms
 
 LIFE_MS = 12
 KEYS = st.sampled_from([b"", b"\0", b"\0\xff", b"a", b"a\0", b"\xff"])

@@ -11,8 +11,8 @@ from nakadipy.streams import (
     session_store,
     window_store,
 )
-from tests.support.stores import Bench, Database
-from tests.support.streams import ms
+from tests.helpers.stores import Bench, Database
+from tests.helpers.streams import ms
 
 AWKWARD = [b"", b"\0", b"\0\0", b"\0\xff", b"a", b"a\0", b"a\xff", b"b", b"\xff", b"\xff\xff"]
 SETTLINGS = {

@@ -13,7 +13,7 @@ from nakadipy.streams import (
     Tumbling,
     Windowed,
 )
-from tests.support.streams import ms, pairs, triples, values
+from tests.helpers.streams import ms, pairs, triples, values
 
 TENS = Tumbling(ms(10), grace=ms(5))
 

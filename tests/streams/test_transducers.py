@@ -17,7 +17,7 @@ from nakadipy.streams import (
 )
 from nakadipy.streams import transducers as xf
 from nakadipy.testing import TopologyTestDriver
-from tests.support.streams import ms, pairs, triples, values
+from tests.helpers.streams import ms, pairs, triples, values
 
 INPUT = [1, 1, 2, 3, 3, 1, 4, 6, 5]
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from nakadipy import AfterBatchAction, EventDecodeError, HandlerError, StreamGoneError
 from nakadipy.testing import HandlerDriver, NakadiFixture, call_handler
-from tests.support.handlers import Recorder, Ticking
+from tests.helpers.handlers import Recorder, Ticking
 
 HOLD = AfterBatchAction.CONTINUE_NO_CHECKPOINT
 

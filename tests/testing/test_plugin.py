@@ -5,7 +5,7 @@ import pytest
 
 from nakadipy import AfterBatchAction, EventTypeDefinition, Handler, HandlerError, Publisher
 from nakadipy.testing import NakadiFixture
-from tests.support.handlers import Recorder
+from tests.helpers.handlers import Recorder
 
 HOLD = AfterBatchAction.CONTINUE_NO_CHECKPOINT
 
@@ -25,7 +25,8 @@ def test_loading_the_plugin_imports_nothing_heavy(command):
         def test_it(pytestconfig):
             assert pytestconfig.pluginmanager.has_plugin("nakadipy")
             assert {name for name in sys.modules if name.startswith("nakadipy")} == {
-                "nakadipy", "nakadipy.lazy", "nakadipy.testing", "nakadipy.testing.plugin"
+                "nakadipy", "nakadipy.support", "nakadipy.support.lazy",
+                "nakadipy.testing", "nakadipy.testing.plugin"
             }
             assert not sys.modules.keys() & {"requests", "pydantic", "msgspec", "structlog"}
 

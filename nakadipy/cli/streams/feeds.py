@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nakadipy import clock
 from nakadipy.cli.output import counted
 from nakadipy.errors import EventFileError, SettingsError
 from nakadipy.kafka.messages import Headers
@@ -20,7 +19,8 @@ from nakadipy.streams.checks import is_name, unknown
 from nakadipy.streams.runtime.inputs import as_millis
 from nakadipy.streams.runtime.plan import Plan, Source
 from nakadipy.streams.serdes.naming import BYTES, STRING
-from nakadipy.text import printable
+from nakadipy.support import clock
+from nakadipy.support.text import printable
 
 _TIME_FIELD = "metadata.occurred_at"
 _STANDARD_INPUT = "-"

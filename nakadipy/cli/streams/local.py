@@ -12,14 +12,14 @@ from contextlib import ExitStack, closing
 
 import structlog
 
-from nakadipy import clock
 from nakadipy.cli.streams.feeds import Entry, Feed, in_order, outside_topics
 from nakadipy.cli.streams.printing import Printer
 from nakadipy.errors import EventFileError, NakadiError
-from nakadipy.signals import stop_on_signals
+from nakadipy.service.signals import stop_on_signals
 from nakadipy.streams import StreamsError
 from nakadipy.streams.runtime.in_process import InProcessRun
 from nakadipy.streams.runtime.plan import Plan
+from nakadipy.support import clock
 
 # By count and not by time, so that a cache passes on the same updates in every run over a file.
 _RECORDS_PER_COMMIT = 1000

@@ -18,8 +18,8 @@ from nakadipy.cli.options import BAD_USAGE, FAILURE
 from nakadipy.cli.output import say
 from nakadipy.errors import HandlerError, SettingsError
 from nakadipy.kafka.extra import MissingExtraError
+from nakadipy.monitoring.tracebacks import cause_or_self, traceback_field
 from nakadipy.streams import StreamsBuilder, StreamsError, Topology, TopologyError
-from nakadipy.tracebacks import cause_or_self, traceback_field
 
 if TYPE_CHECKING:
     from nakadipy.streams import StreamsApp

@@ -6,16 +6,16 @@ from contextlib import ExitStack, suppress
 
 import msgspec
 
-from nakadipy import clock
-from nakadipy.health import State
 from nakadipy.kafka.errors import KafkaError
 from nakadipy.kafka.messages import Message, Place
 from nakadipy.kafka.readers import LogReader
-from nakadipy.streams.cluster.link import Link
+from nakadipy.monitoring.health import State
+from nakadipy.streams.cluster.context import Link
 from nakadipy.streams.errors import StateError
 from nakadipy.streams.runtime.plan import Subtopology
 from nakadipy.streams.runtime.task import Surroundings, Task
 from nakadipy.streams.state.task_state import TaskState
+from nakadipy.support import clock
 
 _SLICE_RECORDS = 2000
 _WAIT_SECS = 0.1

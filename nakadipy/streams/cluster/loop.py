@@ -6,19 +6,19 @@ from contextlib import ExitStack, suppress
 
 import structlog
 
-from nakadipy import clock
-from nakadipy.health import AppState, State
 from nakadipy.kafka.errors import KafkaUnavailableError, TopicError, TransactionLostError
 from nakadipy.kafka.messages import End, Message, Place
 from nakadipy.kafka.readers import Committed, GroupReader
+from nakadipy.monitoring.health import AppState, State
+from nakadipy.streams.cluster.context import Link
 from nakadipy.streams.cluster.global_stores import GlobalStores
-from nakadipy.streams.cluster.keeper import Keeper
-from nakadipy.streams.cluster.link import Link
+from nakadipy.streams.cluster.housekeeping import Keeper
 from nakadipy.streams.cluster.mismatch import check_before_joining
-from nakadipy.streams.cluster.outlet import KafkaOutlet
+from nakadipy.streams.cluster.record_collector import KafkaOutlet
 from nakadipy.streams.cluster.status import Stopped
 from nakadipy.streams.cluster.tasks import Tasks
 from nakadipy.streams.runtime.task import Surroundings
+from nakadipy.support import clock
 
 _READ_RECORDS = 2000
 _WAIT_SECS = 0.05

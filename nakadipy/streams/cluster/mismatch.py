@@ -9,7 +9,7 @@ import structlog
 from nakadipy.kafka.errors import KafkaUnavailableError
 from nakadipy.kafka.messages import End, Place
 from nakadipy.kafka.readers import Committed, GroupReader, LogReader
-from nakadipy.streams.cluster.link import Link
+from nakadipy.streams.cluster.context import Link
 from nakadipy.streams.errors import StateError
 from nakadipy.streams.runtime.task import replaced_changelogs
 

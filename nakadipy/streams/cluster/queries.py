@@ -3,18 +3,18 @@
 from collections.abc import Callable
 from typing import Any
 
-from nakadipy.health import AppState
 from nakadipy.kafka.errors import KafkaUnavailableError
-from nakadipy.streams.cluster.link import Link
+from nakadipy.monitoring.health import AppState
+from nakadipy.streams.cluster.assignment import Instance, instance_of
+from nakadipy.streams.cluster.context import Link
 from nakadipy.streams.cluster.loop import Loop
-from nakadipy.streams.cluster.placement import Instance, instance_of
 from nakadipy.streams.cluster.status import Status
 from nakadipy.streams.errors import QueryError
 from nakadipy.streams.runtime.plan import Plan
 from nakadipy.streams.state.queries import READ_ONLY_CLASSES
 from nakadipy.streams.state.specs import Kind, StoreSpec
 from nakadipy.streams.state.stores import Codec, Store
-from nakadipy.text import nearest
+from nakadipy.support.text import nearest
 
 _ENDED = (AppState.PENDING_SHUTDOWN, AppState.NOT_RUNNING, AppState.ERROR)
 

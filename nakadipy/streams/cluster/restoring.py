@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import structlog
 
-from nakadipy import clock
 from nakadipy.kafka.errors import TopicError
 from nakadipy.kafka.messages import Place
 from nakadipy.kafka.readers import LogReader, Stretch
-from nakadipy.streams.cluster.link import Link
+from nakadipy.streams.cluster.context import Link
 from nakadipy.streams.cluster.topics import expires
 from nakadipy.streams.state.layouts import time_in_changelog_key
 from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.streams.state.task_state import TaskState
+from nakadipy.support import clock
 
 _SLICE_RECORDS = 10_000
 _REPORT_SECS = 5

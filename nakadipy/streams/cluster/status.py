@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 import structlog
 
-from nakadipy.clock import Reminder
-from nakadipy.health import AppState, State
 from nakadipy.kafka.messages import Place
-from nakadipy.metrics import Stopwatch, StreamsMetrics
+from nakadipy.monitoring.health import AppState, State
+from nakadipy.monitoring.metrics import Stopwatch, StreamsMetrics
+from nakadipy.support.clock import Reminder
 
 _QUIET_SECS = 2
 _REPEAT_SECS = 30

@@ -8,9 +8,9 @@ import structlog
 from nakadipy.kafka.errors import TopicError
 from nakadipy.kafka.messages import Place
 from nakadipy.kafka.readers import Committed, GroupReader
-from nakadipy.streams.cluster.link import Link
+from nakadipy.streams.cluster.assignment import TaskKey
+from nakadipy.streams.cluster.context import Link
 from nakadipy.streams.cluster.mismatch import check_changelogs, report_lost_offsets
-from nakadipy.streams.cluster.placement import TaskKey
 from nakadipy.streams.cluster.restoring import Restorer
 from nakadipy.streams.runtime.inputs import Input
 from nakadipy.streams.runtime.task import Surroundings, Task

@@ -35,7 +35,7 @@ from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.streams.topology.topology import processor_node, sink_node
 from nakadipy.streams.transducers.stack import Transducer
 from nakadipy.streams.windows import JoinWindow
-from nakadipy.text import printable
+from nakadipy.support.text import printable
 
 Joinable: TypeAlias = "Stream[K, V2] | Table[K, V2] | GlobalTable[Any, V2]"
 

@@ -20,9 +20,9 @@ from nakadipy.streams.errors import (
     TopologyError,
 )
 from nakadipy.streams.records import Record
-from nakadipy.streams.runtime.outlet import Outlet
+from nakadipy.streams.runtime.record_collector import Outlet
 from nakadipy.streams.signatures import taking
-from nakadipy.text import printable
+from nakadipy.support.text import printable
 
 _DEAD_LETTER_FORMAT = b"1"
 _MAX_SUMMARY_CHARS = 500

@@ -14,8 +14,8 @@ from nakadipy.streams.checks import at_least, unknown
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.records import LAST_TIME
 from nakadipy.streams.runtime.inputs import Input
-from nakadipy.streams.runtime.outlet import partition_of
 from nakadipy.streams.runtime.plan import Plan, Subtopology
+from nakadipy.streams.runtime.record_collector import partition_of
 from nakadipy.streams.runtime.task import Surroundings, Task
 from nakadipy.streams.state.queries import READ_ONLY_CLASSES
 from nakadipy.streams.state.specs import Kind

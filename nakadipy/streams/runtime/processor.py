@@ -16,7 +16,7 @@ from nakadipy.streams.runtime.punctuation import Schedule
 from nakadipy.streams.signatures import taking
 from nakadipy.streams.state.queries import read_only
 from nakadipy.streams.state.specs import StoreSpec
-from nakadipy.text import printable
+from nakadipy.support.text import printable
 
 _NO_RECORD: Record = Record(None, None, 0)
 

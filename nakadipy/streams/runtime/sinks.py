@@ -2,8 +2,8 @@
 
 from nakadipy.streams.checks import is_name
 from nakadipy.streams.records import Record
-from nakadipy.streams.runtime.outlet import Outlet
 from nakadipy.streams.runtime.plan import Sink
+from nakadipy.streams.runtime.record_collector import Outlet
 from nakadipy.streams.serdes.placed import Placed
 from nakadipy.streams.serdes.windowed import WindowedKeys
 

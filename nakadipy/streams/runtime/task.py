@@ -14,9 +14,9 @@ from nakadipy.streams.records import NO_TIME
 from nakadipy.streams.runtime.failures import Failures
 from nakadipy.streams.runtime.inputs import Input
 from nakadipy.streams.runtime.operator import Forward, Operator, Shared, Site, fan_out
-from nakadipy.streams.runtime.outlet import Outlet
 from nakadipy.streams.runtime.plan import Plan, Sink, Step, Subtopology
 from nakadipy.streams.runtime.punctuation import Schedules
+from nakadipy.streams.runtime.record_collector import Outlet
 from nakadipy.streams.runtime.sinks import SinkWriter
 from nakadipy.streams.state.stores import Store
 from nakadipy.streams.state.task_state import TaskState

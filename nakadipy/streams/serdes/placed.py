@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from nakadipy.shapes import fault_of
 from nakadipy.streams.errors import SerdeError
 from nakadipy.streams.serdes.plain import Json, Serde, String, UnnamedJson
-from nakadipy.text import printable, without_half_pairs
+from nakadipy.support.text import printable, without_half_pairs
+from nakadipy.support.typed_json import fault_of
 
 _MAX_REASON_CHARS = 300
 

@@ -9,8 +9,8 @@ import msgspec
 import pydantic
 from typing_extensions import TypeVar
 
-from nakadipy.shapes import UNFIT_SHAPE, json_decoder
 from nakadipy.streams.errors import TopologyError
+from nakadipy.support.typed_json import UNFIT_SHAPE, json_decoder
 
 T = TypeVar("T", default=Any)
 

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from nakadipy.streams.errors import StateError
 from nakadipy.streams.records import LAST_TIME, NO_TIME
-from nakadipy.streams.state.journal import Journal
+from nakadipy.streams.state.write_buffer import Journal
 
 Logged: TypeAlias = Sequence[tuple[bytes, bytes | None]]
 

@@ -7,9 +7,9 @@ from nakadipy.streams.errors import SerdeError, StateError
 from nakadipy.streams.records import LAST_TIME, K, V, Windowed
 from nakadipy.streams.serdes.placed import Placed
 from nakadipy.streams.serdes.plain import Json
-from nakadipy.streams.state.journal import Journal
 from nakadipy.streams.state.layouts import Entry, Rows, TaskTime, Timeline, stamped, unstamped
 from nakadipy.streams.state.specs import StoreSpec
+from nakadipy.streams.state.write_buffer import Journal
 
 
 class Codec:

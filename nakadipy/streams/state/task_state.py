@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from nakadipy import clock
 from nakadipy.kafka import extra
 from nakadipy.streams.errors import StateError, StreamsError
 from nakadipy.streams.state.backend import Backend, MemoryBackend
 from nakadipy.streams.state.committed import SharedBackend
-from nakadipy.streams.state.journal import Journal, backend_failure
 from nakadipy.streams.state.layouts import FORMAT, Logged, Rows, TaskTime, other_format, other_kind
 from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.streams.state.stores import STORE_CLASSES, Store
+from nakadipy.streams.state.write_buffer import Journal, backend_failure
+from nakadipy.support import clock
 
 # A changelog's keys do not show what wrote them, so the upper half of its values' first byte does.
 _KINDS = ("key-value", "window", "session", "window with duplicates")

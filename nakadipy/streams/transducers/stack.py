@@ -10,7 +10,7 @@ from nakadipy.streams.errors import SerdeError, StateError, TopologyError
 from nakadipy.streams.records import detached
 from nakadipy.streams.serdes.exact import Exact
 from nakadipy.streams.signatures import taking
-from nakadipy.text import printable
+from nakadipy.support.text import printable
 
 _FINGERPRINT_BYTES = 8
 

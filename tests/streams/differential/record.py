@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from benchmarks import maven
+from dev import maven
 from tests.streams.differential.topologies import TOPOLOGIES, build
 
 HERE = Path(__file__).parent

@@ -1,0 +1,1 @@
+"""Tools for working on nakadipy. None of them is part of the package."""

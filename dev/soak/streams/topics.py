@@ -1,0 +1,127 @@
+"""Writes the input and reads what is committed, with plain confluent_kafka."""
+
+import json
+import threading
+import time
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from confluent_kafka import (
+    Consumer,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+
+from dev.soak.streams.expected import APPLICATION, INPUTS, OUTPUTS, records_of
+
+PARTITIONS = 4
+_PATIENCE_SECS = 60
+
+
+class Topics:
+    """Making it creates them."""
+
+    def __init__(self, address: str) -> None:
+        self.orders = 0
+        self._config = {
+            "bootstrap.servers": address,
+            "reconnect.backoff.max.ms": 500,
+            "log_level": 0,
+        }
+        # With more in flight, a first batch that a new topic refuses can pass for written.
+        safe = {"enable.idempotence": True, "max.in.flight": 1}
+        self._producer = Producer(self._config | {"partitioner": "murmur2_random"} | safe)
+        self._failures: list[object] = []
+        self._enough = threading.Event()
+        self._feeder: threading.Thread | None = None
+        admin = AdminClient(self._config)
+        wanted = [NewTopic(name, PARTITIONS) for name in (*INPUTS, *OUTPUTS)]
+        for created in admin.create_topics(wanted).values():
+            created.result()
+
+    def send(self, orders: int) -> None:
+        for n in range(self.orders, self.orders + orders):
+            for topic, key, value, time_ms in records_of(n):
+                self._producer.produce(
+                    topic, str(value), key, timestamp=time_ms, on_delivery=self._on_delivery
+                )
+        self.orders += orders
+        self._producer.poll(0)
+
+    def start_feeding(self, per_second: int) -> None:
+        def feed() -> None:
+            began, before = time.monotonic(), self.orders
+            while not self._enough.wait(0.02):
+                self.send(before + int((time.monotonic() - began) * per_second) - self.orders)
+
+        self._feeder = threading.Thread(target=feed, daemon=True)
+        self._feeder.start()
+
+    def stop_feeding(self) -> None:
+        self._enough.set()
+        if self._feeder is not None:
+            self._feeder.join()
+
+    def flush(self) -> None:
+        if self._producer.flush(_PATIENCE_SECS) or self._failures:
+            raise RuntimeError(f"Kafka did not take all of the input: {self._failures[:1]}")
+        held = sum(sum(self._ends(topic).values()) for topic in INPUTS)
+        if held != (sent := len(INPUTS) * self.orders):
+            raise RuntimeError(f"Kafka holds {held:,} input records, but {sent:,} were sent")
+
+    def is_input_committed(self) -> bool:
+        consumer = Consumer(self._config | {"group.id": APPLICATION, "enable.auto.commit": False})
+        try:
+            committed = consumer.committed(_partitions(INPUTS), timeout=5)
+        except KafkaException:
+            return False
+        finally:
+            consumer.close()
+        return sum(max(0, it.offset) for it in committed) == len(INPUTS) * self.orders
+
+    def read(self, topic: str) -> Iterator[tuple[str, Any]]:
+        """All that is committed. An open transaction could hide some, so it is waited out."""
+        ends, deadline = self._ends(topic), time.monotonic() + _PATIENCE_SECS
+        own = {
+            "group.id": "reader",
+            "isolation.level": "read_committed",
+            "enable.partition.eof": True,
+            "enable.auto.commit": False,
+            "fetch.wait.max.ms": 20,
+            "fetch.queue.backoff.ms": 10,
+        }
+        consumer = Consumer(self._config | own)
+        try:
+            consumer.assign([TopicPartition(topic, number, 0) for number in ends])
+            while ends:
+                if time.monotonic() > deadline:
+                    raise TimeoutError(f"stuck: a transaction on {topic} stays open")
+                for message in consumer.consume(10_000, 0.05):
+                    if (error := message.error()) is None:
+                        yield message.key().decode(), json.loads(message.value())
+                    elif error.code() != KafkaError._PARTITION_EOF:
+                        raise KafkaException(error)
+                    elif message.offset() >= ends.get(message.partition(), 0):
+                        ends.pop(message.partition(), None)
+        finally:
+            consumer.close()
+
+    def _ends(self, topic: str) -> dict[int, int]:
+        admin = AdminClient(self._config)
+        asked = admin.list_offsets(
+            {it: OffsetSpec.latest() for it in _partitions([topic])},
+            isolation_level=IsolationLevel.READ_UNCOMMITTED,
+        )
+        return {it.partition: answer.result().offset for it, answer in asked.items()}
+
+    def _on_delivery(self, error: object, _: object) -> None:
+        if error is not None:
+            self._failures.append(error)
+
+
+def _partitions(topics: Collection[str]) -> list[TopicPartition]:
+    return [TopicPartition(topic, number) for topic in topics for number in range(PARTITIONS)]

@@ -1,0 +1,1 @@
+"""From Nakadi to Kafka."""

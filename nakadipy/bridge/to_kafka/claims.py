@@ -1,0 +1,107 @@
+"""Settles with Nakadi, before a partition's first write, that its batches are new and ours."""
+
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+
+from nakadipy.bridge.to_kafka.context import Shared
+from nakadipy.bridge.to_kafka.cursor_log import CursorLog
+from nakadipy.bridge.to_kafka.protocol import Stored
+from nakadipy.connector.http.retries import Patience
+from nakadipy.dead_letters.policy import ComesAgain
+from nakadipy.errors import ClientError, CursorUnprocessableError, TokenError
+from nakadipy.model import Cursor
+from nakadipy.subscription.endings import Reason
+from nakadipy.subscription.ledger import PartitionKey
+from nakadipy.subscription.session import Session
+
+_REPLAY_ADVICE = "to copy events again, run `nakadipy bridge replay`"
+
+
+class Claims:
+    """Those of one stream. They are made one at a time, and none after a catch-up: that moves
+    other partitions' cursors too, whose claims would then look as if all was well."""
+
+    def __init__(self, shared: Shared, session: Session, log: CursorLog) -> None:
+        self._shared = shared
+        self._session = session
+        self._log = log
+        self._lock = threading.Lock()
+        self._claimed: set[PartitionKey] = set()
+        self._is_over = False
+
+    def claim(self, key: PartitionKey, stored: Stored) -> None:
+        """Returns only if the partition's unwritten batches all follow the stored cursor."""
+        with self._lock:
+            if self._is_over:
+                raise ComesAgain("the stream has been given up")
+            self._is_over = True  # until the answer is known: a second try would be `outdated`
+            try:
+                was_behind = self._bring_up(key, stored)
+            except (ClientError, TokenError) as error:
+                raise self._failed(error) from error
+            self._claimed.add(key)
+            if not was_behind:
+                self._is_over = False
+                return
+            self._catch_up_the_others()
+        self._shared.count("catch_ups")
+        self._session.caught_up = True
+        self._session.discard(Reason.CAUGHT_UP, "Kafka already has some of this stream's events")
+        raise ComesAgain("Nakadi was behind Kafka")
+
+    def _bring_up(self, key: PartitionKey, stored: Stored) -> bool:
+        """Commits the stored cursor, and says whether Nakadi was behind it."""
+        if stored.cursor is None:
+            return False
+        was_reset = stored.confirmed is not None and self._moves(stored.confirmed)
+        was_behind = stored.confirmed != stored.cursor and self._moves(stored.cursor)
+        log = self._session.log.bind(event_type=key[0], partition=key[1], to=stored.cursor.offset)
+        if was_reset:
+            self._shared.count("undone_resets")
+            log.error(
+                "a cursor reset was undone, because Kafka has these events", advice=_REPLAY_ADVICE
+            )
+        elif was_behind:
+            log.warning(
+                "Nakadi's cursor was behind Kafka's, as after a crash, and has been moved up",
+                advice=f"if that undid a reset: {_REPLAY_ADVICE}",
+            )
+        return was_reset or was_behind
+
+    def _moves(self, cursor: Cursor) -> bool:
+        try:
+            (result,) = self._session.commit_once([cursor])
+        except CursorUnprocessableError as error:
+            if "is unavailable" in (
+                error.detail or ""
+            ):  # so old that no stream can start before it
+                return False
+            raise
+        return not result.outdated
+
+    def _catch_up_the_others(self) -> None:
+        """Or each would cost a reconnect of its own. A stored cursor is always safe to commit."""
+        with suppress(ClientError, TokenError):
+            for key in self._owned():
+                if key not in self._claimed and not (stored := self._log.last_read(key)).replaying:
+                    with suppress(CursorUnprocessableError):  # it has moved meanwhile
+                        self._bring_up(key, stored)
+
+    def _owned(self) -> Iterable[PartitionKey]:
+        session = self._session
+        statistics = self._shared.context.connector.stream_info(session.subscription_id)
+        return [
+            (info.event_type, part.partition)
+            for info in statistics.event_types
+            for part in info.partitions
+            if part.stream_id == session.stream_id
+        ]
+
+    def _failed(self, error: ClientError | TokenError) -> Exception:
+        context = self._shared.context
+        if isinstance(error, CursorUnprocessableError) or not self._session.takes_commits:
+            self._session.discard(Reason.COMMIT_REJECTED, str(error))
+        elif not Patience(context.settings.auth_retry_secs, context.clock).allows_retry(error):
+            return error
+        return ComesAgain(f"a partition could not be claimed: {error}")

@@ -1,0 +1,157 @@
+"""Makes events' keys, timestamps and headers. It does no I/O, and is handed the time."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from math import floor
+from operator import attrgetter
+from typing import Annotated, Any
+
+import msgspec
+
+from nakadipy.bridge.to_kafka.keys import KeyRule, NoKeyError
+from nakadipy.support.text import without_half_pairs
+
+_EVENT_TYPE, _PARTITION = "nakadi-event-type", "nakadi-partition"
+_EID, _FLOW_ID = "nakadi-eid", "nakadi-flow-id"
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+_UNREADABLE = (msgspec.MsgspecError, RecursionError, UnicodeError)
+_USUAL_METADATA: Mapping[tuple[str, ...], Any] = {
+    ("metadata", "occurred_at"): Annotated[datetime, msgspec.Meta(tz=True)],
+    ("metadata", "eid"): str,
+    ("metadata", "flow_id"): str,
+    ("metadata", "span_ctx"): dict | None,
+}
+
+
+@dataclass(slots=True)
+class Columns:
+    """An entry for each event. Not rows: that many tuples would keep the garbage collector busy."""
+
+    keys: list[bytes | None] = field(default_factory=list)
+    times_ms: list[int] = field(default_factory=list)
+    headers: list[dict[str, str]] = field(default_factory=list)
+    keyless: dict[int, NoKeyError] = field(default_factory=dict)
+    """The events that should have a key, and have none."""
+
+
+class Converter:
+    """`replaced_timestamps` counts the events whose `occurred_at` could not be used."""
+
+    def __init__(self, event_type: str, rule: KeyRule) -> None:
+        self.replaced_timestamps = 0
+        self._event_type = event_type
+        self._rule = rule
+        self._decode_usual = None
+        if rule.function is None and len(rule.paths) <= 1 and not _overlap_metadata(rule.paths):
+            fields = dict.fromkeys(rule.paths, str | int) | dict(_USUAL_METADATA)
+            self._decode_usual = msgspec.json.Decoder(_shape(fields)).decode
+            self._key_field = (
+                attrgetter(".".join(map(_attribute, *rule.paths))) if rule.paths else None
+            )
+
+    def convert(
+        self, events: Sequence[bytes], partition: str, accepted_ms: range, now_ms: int
+    ) -> Columns:
+        if usual := self._convert_usual(events, partition, accepted_ms):
+            return usual
+        columns = Columns()
+        for data in events:
+            self._add(columns, _whatever_can_be_read(data), partition, accepted_ms, now_ms)
+        return columns
+
+    def _convert_usual(
+        self, events: Sequence[bytes], partition: str, accepted_ms: range
+    ) -> Columns | None:
+        """The same at a third of the cost, for a batch in which nothing is missing."""
+        if self._decode_usual is None or not events:
+            return None
+        try:
+            decoded = list(map(self._decode_usual, events))
+        except _UNREADABLE:
+            return None
+        found = [event.metadata for event in decoded]
+        # Half a microsecond more, or a float just below a whole millisecond would lose it.
+        times = [floor(it.occurred_at.timestamp() * 1000 + 0.0005) for it in found]
+        if min(times) not in accepted_ms or max(times) not in accepted_ms:
+            return None
+        name = self._event_type
+        headers = [
+            {_EVENT_TYPE: name, _PARTITION: partition, _EID: it.eid, _FLOW_ID: it.flow_id}
+            for it in found
+        ]
+        if any(contexts := [it.span_ctx for it in found]):
+            for own, context in zip(headers, contexts, strict=True):
+                own |= _trace_headers(context or {})
+        if self._key_field is None:
+            return Columns([None] * len(events), times, headers)
+        return Columns([str(key).encode() for key in map(self._key_field, decoded)], times, headers)
+
+    def _add(
+        self, columns: Columns, event: Any, partition: str, accepted_ms: range, now_ms: int
+    ) -> None:
+        metadata = event.get("metadata") if isinstance(event, dict) else None
+        metadata = metadata if isinstance(metadata, dict) else {}
+        ids = {_EID: metadata.get("eid"), _FLOW_ID: metadata.get("flow_id")}
+        headers = {_EVENT_TYPE: self._event_type, _PARTITION: partition}
+        headers |= {name: value for name, value in ids.items() if isinstance(value, str)}
+        if isinstance(context := metadata.get("span_ctx"), dict):
+            headers |= _trace_headers(context)
+        columns.headers.append(headers)
+        if (time_ms := _millis(metadata.get("occurred_at"))) not in accepted_ms:
+            self.replaced_timestamps += 1
+            time_ms = _millis(metadata.get("received_at"))
+        columns.times_ms.append(time_ms if time_ms in accepted_ms else now_ms)
+        try:
+            columns.keys.append(self._rule.key_of(event))  # last: a function may change the event
+        except NoKeyError as error:
+            columns.keyless[len(columns.keys)] = error
+            columns.keys.append(None)
+
+
+def _millis(text: Any) -> int:
+    """Negative for anything but a time with a zone."""
+    try:
+        return (datetime.fromisoformat(text.upper()) - _EPOCH) // _MILLISECOND
+    except (AttributeError, TypeError, ValueError):
+        return -1
+
+
+def _trace_headers(context: dict[str, Any]) -> dict[str, str]:
+    """Under their own names, such as traceparent, which is where tracers look for them."""
+    return {
+        name: value
+        for name, value in context.items()
+        if isinstance(value, str) and name.isprintable() and not name.startswith("nakadi-")
+    }
+
+
+def _whatever_can_be_read(data: bytes) -> Any:
+    with suppress(*_UNREADABLE):
+        return msgspec.json.decode(data)
+    with suppress(*_UNREADABLE):
+        return msgspec.json.decode(without_half_pairs(data))
+    return None
+
+
+def _overlap_metadata(paths: Sequence[tuple[str, ...]]) -> bool:
+    return any(path == ("metadata",) or path[:2] in _USUAL_METADATA for path in paths)
+
+
+def _attribute(name: str) -> str:
+    is_ours = any(name in path for path in _USUAL_METADATA)
+    return name if is_ours else f"field_{name.encode().hex()}"
+
+
+def _shape(fields: Mapping[tuple[str, ...], Any]) -> Any:
+    """A type with only these fields, so that the decoder skips all the others."""
+    if () in fields:
+        return fields[()]
+    members = []
+    for name in dict.fromkeys(path[0] for path in fields):
+        kind = _shape({path[1:]: kind for path, kind in fields.items() if path[0] == name})
+        default = {"default": None} if kind == dict | None else {}
+        members.append((_attribute(name), kind, msgspec.field(name=name, **default)))
+    return msgspec.defstruct("Fields", members, kw_only=True, gc=False)

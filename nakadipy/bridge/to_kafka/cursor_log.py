@@ -1,0 +1,87 @@
+"""A subscription's cursor topic."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from nakadipy.bridge.to_kafka import protocol
+from nakadipy.bridge.to_kafka.protocol import Stored
+from nakadipy.kafka.admin import Admin
+from nakadipy.kafka.clients import Clients
+from nakadipy.kafka.errors import KafkaUnavailableError, TopicError
+from nakadipy.kafka.messages import Message
+from nakadipy.kafka.readers import LogReader
+from nakadipy.kafka.writer import Writer
+from nakadipy.subscription.ledger import PartitionKey
+from nakadipy.support import clock
+
+_CLIENT_ID = "nakadipy-bridge-cursors"
+_READ_SECS = 1.0
+# Only closed segments are compacted, and each stream reads all that is left.
+_CONFIG = {"cleanup.policy": "compact", "segment.bytes": str(4 * 1024 * 1024)}
+
+
+class CursorLog:
+    """Safe to use from any thread. It connects when it is first read."""
+
+    def __init__(self, clients: Clients, subscription_id: str) -> None:
+        self.topic = protocol.cursor_topic(subscription_id)
+        self._clients = clients
+        self._lock = threading.Lock()
+        self._values: dict[bytes | None, bytes | None] = {}
+        self._position = 0
+        self._admin: Admin | None = None
+        self._reader: LogReader | None = None
+
+    def prepare(self, admin: Admin) -> None:
+        replicas = {
+            name: value
+            for name, value in self._clients.settings.kafka_topic.items()
+            if name in ("replication.factor", "min.insync.replicas")
+        }
+        admin.ensure(self.topic, 1, replicas | _CONFIG)
+        if admin.configs([self.topic])[self.topic]["cleanup.policy"] != "compact":
+            raise TopicError(
+                f"topic {self.topic!r} would lose cursors; give it cleanup.policy=compact"
+            )
+
+    def read(self, key: PartitionKey) -> Stored:
+        """As of now, once every transaction that is open now has ended. It tries for a second."""
+        admin = self._admin = self._admin or Admin(self._clients, _CLIENT_ID)
+        try:
+            (end,) = admin.ends([(self.topic, 0)]).values()
+        except KafkaUnavailableError:
+            self._admin = None  # it would go on asking a leader that is gone
+            raise
+        deadline = time.monotonic() + _READ_SECS
+        with self._lock:
+            self._read_until(end, lambda: time.monotonic() >= deadline)
+            return self.last_read(key)
+
+    def last_read(self, key: PartitionKey) -> Stored:
+        return protocol.decoded(self._values.get(protocol.record_key(key)))
+
+    def write(self, writer: Writer, key: PartitionKey, stored: Stored) -> None:
+        now_ms = clock.now_ms()
+        writer.send(self.topic, 0, protocol.record_key(key), protocol.encoded(stored), now_ms, ())
+
+    def close(self) -> None:
+        with self._lock:
+            if self._reader is not None:
+                self._reader.close()
+            self._admin = self._reader = None
+
+    def _read_until(self, end: int, is_late: Callable[[], bool]) -> None:
+        while self._position < end:
+            if self._reader is None:
+                self._reader = LogReader(self._clients, _CLIENT_ID)
+                self._reader.assign_from_start((self.topic, 0))
+            items = self._reader.read(2000, 0.05)
+            for item in items:
+                if isinstance(item, Message):
+                    self._values[item.key] = item.value
+                self._position = item.offset + isinstance(item, Message)
+            if self._reader.vanished:
+                raise TopicError(f"topic {self.topic!r} was deleted while it was in use")
+            if not items and self._position < end and is_late():
+                raise KafkaUnavailableError(f"cannot read {self.topic!r} up to its end yet")

@@ -1,0 +1,97 @@
+"""Which key an event gets."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import msgspec
+
+from nakadipy.errors import SettingsError
+from nakadipy.resources import EventTypeDefinition
+from nakadipy.support.text import printable
+
+KeyChoice: TypeAlias = str | Sequence[str] | Callable[[dict[str, Any]], str | bytes | int | None]
+"""A field's path, several of them, or a function of the event."""
+KeyChoices: TypeAlias = KeyChoice | Mapping[str, KeyChoice]
+
+_SCALARS = (str, int, float, bool)
+
+
+class NoKeyError(ValueError):
+    pass
+
+
+@dataclass(frozen=True)
+class KeyRule:
+    """With neither paths nor a function, events have no key."""
+
+    paths: tuple[tuple[str, ...], ...] = ()
+    function: Callable[[Any], object] | None = None
+
+    def key_of(self, event: Any) -> bytes | None:
+        if self.function is not None:
+            return _computed(self.function, event)
+        if len(self.paths) == 1:
+            value = _field(event, self.paths[0])
+            return value.encode() if type(value) is str else msgspec.json.encode(value)
+        if self.paths:
+            return msgspec.json.encode([_field(event, path) for path in self.paths])
+        return None
+
+
+def key_rule(choice: KeyChoice) -> KeyRule:
+    if callable(choice):
+        return KeyRule(function=choice)
+    paths = [choice] if isinstance(choice, str) else choice
+    if not isinstance(paths, Sequence) or not all(
+        isinstance(path, str) and all(path.split(".")) for path in paths
+    ):
+        raise SettingsError(
+            [f"{choice!r} is no key; give a path such as customer.id, a list, or a function"]
+        )
+    return KeyRule(tuple(tuple(path.split(".")) for path in paths))
+
+
+def key_rules(choices: KeyChoices | None, texts: Sequence[str]) -> dict[str | None, KeyRule]:
+    """By event type, with None for all the others. `texts` are those of the setting."""
+    if isinstance(choices, Mapping):
+        return {name: key_rule(choice) for name, choice in choices.items()}
+    if choices is not None:
+        return {None: key_rule(choices)}
+    paths: dict[str | None, list[str]] = {}
+    for text in texts:
+        name, _, path = text.rpartition("=")
+        paths.setdefault(name or None, []).append(path)
+    return {name: key_rule(listed) for name, listed in paths.items()}
+
+
+def own_key_rule(definition: EventTypeDefinition) -> KeyRule:
+    if definition.partition_key_fields:
+        root = "data." if definition.category == "data" else ""
+        return key_rule([root + path for path in definition.partition_key_fields])
+    is_compacted = "compact" in (definition.cleanup_policy or "")
+    return key_rule(["metadata.partition_compaction_key"] if is_compacted else [])
+
+
+def _field(event: Any, path: tuple[str, ...]) -> Any:
+    try:
+        for name in path:
+            event = event[name]
+    except (KeyError, TypeError):
+        raise NoKeyError(f"its key field {'.'.join(path)} is missing") from None
+    if type(event) not in _SCALARS:
+        what = "null" if event is None else "an object or an array"
+        raise NoKeyError(f"its key field {'.'.join(path)} is {what}")
+    return event
+
+
+def _computed(function: Callable[[Any], object], event: Any) -> bytes | None:
+    try:
+        key = function(event)
+        if key is None or isinstance(key, bytes):
+            return key
+        if isinstance(key, str | int) and not isinstance(key, bool):
+            return (key if isinstance(key, str) else str(key)).encode()
+    except Exception as error:
+        raise NoKeyError(f"the key function failed: {printable(repr(error), 300)}") from error
+    raise NoKeyError(f"the key function gave a {type(key).__name__}, not a str, bytes or an int")

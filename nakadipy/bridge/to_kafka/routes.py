@@ -1,0 +1,149 @@
+"""Which topic each event type goes to, and what that topic accepts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from nakadipy.bridge.to_kafka.context import Shared
+from nakadipy.bridge.to_kafka.conversion import Converter
+from nakadipy.bridge.to_kafka.cursor_log import CursorLog
+from nakadipy.bridge.to_kafka.keys import KeyRule, own_key_rule
+from nakadipy.connector import HttpConnector
+from nakadipy.errors import SettingsError
+from nakadipy.kafka.admin import Admin
+from nakadipy.kafka.errors import KafkaUnavailableError
+from nakadipy.model import SubscriptionId
+from nakadipy.monitoring.health import State
+from nakadipy.service.waiting import Waiter
+from nakadipy.streams.checks import is_name
+from nakadipy.streams.records import LAST_TIME
+
+LARGEST_RECORD_BYTES = 2_000_000
+"""The producers' default, which leaves room for Nakadi's largest event with its key."""
+_PAUSE_SECS = 0.5
+_CLOCK_MARGIN_MS = 60_000
+# Kafka would go by `occurred_at`, and delete a backfill before anyone has read it.
+KEEPS_OLD_RECORDS = {"retention.ms": "-1", "message.timestamp.before.max.ms": str(LAST_TIME)}
+
+
+@dataclass(frozen=True)
+class Target:
+    topic: str
+    partitions: int
+    most_bytes: int
+    is_compacted: bool
+    retention_ms: int | None
+    before_ms: int
+    after_ms: int
+
+    @classmethod
+    def of(cls, topic: str, partitions: int, config: Mapping[str, str], client_limit: int) -> Self:
+        policy, retention_ms = config["cleanup.policy"], int(config["retention.ms"])
+        goes_by_records = config["message.timestamp.type"] == "CreateTime"
+        before_ms, after_ms = (
+            int(config.get(f"message.timestamp.{side}.max.ms", LAST_TIME))
+            for side in ("before", "after")
+        )
+        expires = goes_by_records and "delete" in policy and retention_ms >= 0
+        return cls(
+            topic,
+            partitions,
+            min(int(config["max.message.bytes"]), client_limit),
+            "compact" in policy,
+            retention_ms if expires else None,
+            before_ms,
+            after_ms,
+        )
+
+    def accepted_ms(self, now_ms: int) -> range:
+        """With a margin, for a broker's clock that differs and for the time until the write."""
+        first = now_ms - max(0, self.before_ms - _CLOCK_MARGIN_MS)
+        last = now_ms + max(0, self.after_ms - _CLOCK_MARGIN_MS)
+        return range(max(0, first), min(last, LAST_TIME // 2) + 1)
+
+
+@dataclass(frozen=True)
+class Route:
+    converter: Converter
+    target: Target
+
+
+class Routes:
+    """They are looked up before each stream, so none is opened while Kafka is down."""
+
+    def __init__(
+        self, shared: Shared, connector: HttpConnector, keys: Mapping[str | None, KeyRule]
+    ) -> None:
+        self.by_event_type: dict[str, Route] = {}
+        self._shared = shared
+        self._connector = connector
+        self._keys = keys
+        self._types: dict[str, tuple[Converter, int]] = {}
+
+    def prepare(self, subscription_id: SubscriptionId, waiter: Waiter) -> None:
+        shared, clients = self._shared, self._shared.clients
+        self._types = self._types or waiter.call(lambda: self._event_types(subscription_id))
+        phase = shared.context.phase
+        while True:
+            try:
+                self.by_event_type = waiter.call(lambda: self._look_up(subscription_id))
+                break
+            except KafkaUnavailableError as error:
+                if not self.by_event_type:
+                    clients.raise_if_refused()
+                shared.context.phase = State.WAITING_FOR_KAFKA, (reason := clients.explained(error))
+                shared.warn("waiting for Kafka", reason=reason)
+                waiter.sleep(_PAUSE_SECS)
+        shared.context.phase = phase
+
+    @property
+    def replaced_timestamps(self) -> int:
+        return sum(converter.replaced_timestamps for converter, _ in self._types.values())
+
+    def _event_types(self, subscription_id: SubscriptionId) -> dict[str, tuple[Converter, int]]:
+        settings, event_types = self._shared.settings, self._connector.event_types
+        names = self._connector.subscriptions.get(subscription_id).event_types
+        named = {*settings.mapped_topics, *filter(None, self._keys)}
+        problems = [
+            f"subscription {subscription_id} has no event type {name!r}; it has {', '.join(names)}"
+            for name in sorted(named - set(names))
+        ]
+        problems += (
+            f"{topic!r} cannot name a topic; give {name} one in NAKADION_BRIDGE_TOPICS"
+            for name in names
+            if not is_name(topic := settings.topic_of(name))
+        )
+        if problems:
+            raise SettingsError(problems)
+        rules = {
+            name: self._keys.get(name)
+            or self._keys.get(None)
+            or own_key_rule(event_types.get(name))
+            for name in names
+        }
+        return {
+            name: (Converter(name, rule), len(event_types.partitions(name)))
+            for name, rule in rules.items()
+        }
+
+    def _look_up(self, subscription_id: SubscriptionId) -> dict[str, Route]:
+        clients, settings = self._shared.clients, self._shared.settings
+        given = {**settings.kafka, **settings.kafka_producer}
+        client_limit = int(given.get("message.max.bytes", LARGEST_RECORD_BYTES))
+        admin = Admin(clients, "nakadipy-bridge")
+        try:
+            routes = {}
+            for name, (converter, partitions) in self._types.items():
+                topic, config = (
+                    settings.topic_of(name),
+                    KEEPS_OLD_RECORDS | {**settings.kafka_topic},
+                )
+                count = admin.ensure(topic, partitions, config).partitions
+                routes[name] = Route(
+                    converter, Target.of(topic, count, admin.configs([topic])[topic], client_limit)
+                )
+            if settings.is_exactly_once:
+                CursorLog(clients, subscription_id).prepare(admin)
+            return routes
+        finally:
+            admin.close()

@@ -1,0 +1,242 @@
+"""Tokens by OAuth2's client credentials grant (RFC 6749, section 4.4)."""
+
+import base64
+import json
+import math
+import os
+from collections import deque
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import quote, quote_plus
+
+from pydantic import SecretStr
+
+from nakadipy.connector.auth.tokens import TokenCache
+from nakadipy.connector.http.problems import retry_after, safe_text
+from nakadipy.connector.http.transport import Transport
+from nakadipy.errors import (
+    CertificateError,
+    InvalidTokenError,
+    NakadiError,
+    SettingsError,
+    StreamSilentError,
+    TokenUnavailableError,
+)
+from nakadipy.model import Token
+from nakadipy.settings import ConnectorSettings
+from nakadipy.settings.base import check_token_url
+from nakadipy.support.text import decode_saved_text
+
+_MAX_BYTES = 64 * 1024
+_CHECK_URL = "Check that NAKADION_OAUTH_TOKEN_URL is the token endpoint."
+_CHECK_SERVER = "Check NAKADION_OAUTH_TOKEN_URL, and that the token server is up."
+_CHECK_CLIENT = (
+    "Check NAKADION_OAUTH_CLIENT_ID and the client secret, and whether the server wants "
+    "NAKADION_OAUTH_CREDENTIALS_IN_BODY."
+)
+_ALLOW_GRANT = "Have this client allowed to use the client credentials grant."
+_REMEDIES = {
+    "invalid_client": _CHECK_CLIENT,
+    "invalid_scope": "Check NAKADION_OAUTH_SCOPES.",
+    "unauthorized_client": _ALLOW_GRANT,
+    "unsupported_grant_type": _ALLOW_GRANT,
+}
+
+
+class OAuthToken:
+    """A token provider that fetches tokens when first asked, and renews them ahead of expiry.
+
+    Give either `client_secret` or `client_secret_path`, which is read for each new token.
+    `verify`, `cert` and `proxies` mean what they mean to requests, as do its variables.
+    """
+
+    def __init__(
+        self,
+        token_url: str,
+        client_id: str,
+        client_secret: str | SecretStr | None = None,
+        *,
+        client_secret_path: str | os.PathLike[str] | None = None,
+        scopes: str | Sequence[str] = (),
+        credentials_in_body: bool = False,
+        timeout_secs: float = 10,
+        verify: bool | str | None = None,
+        cert: str | tuple[str, str] | None = None,
+        proxies: Mapping[str, str] | None = None,
+    ) -> None:
+        _check_arguments(token_url, client_id, bool(client_secret) + bool(client_secret_path))
+        self._shown_url = token_url.partition("?")[0]
+        self._client_id = client_id
+        self._secret = SecretStr(client_secret) if isinstance(client_secret, str) else client_secret
+        self._secret_path = Path(client_secret_path).expanduser() if client_secret_path else None
+        self._scopes = (scopes if isinstance(scopes, str) else " ".join(scopes)).split()
+        self._in_body = credentials_in_body
+        self._timeout = timeout_secs
+        self._recent_tokens: deque[Token] = deque(maxlen=4)
+        self._transport = Transport(token_url, None, verify=verify, cert=cert, proxies=proxies)
+        # Connecting, the headers and the body may each take the timeout.
+        self._cache = TokenCache(self._fetch, max_wait_secs=3 * timeout_secs + 1)
+
+    @classmethod
+    def from_settings(cls, settings: ConnectorSettings, **http_options: Any) -> Self:
+        """By the `NAKADION_OAUTH_*` settings. The options are `verify`, `cert` and `proxies`."""
+        return cls(
+            settings.oauth_token_url or "",
+            settings.oauth_client_id or "",
+            settings.oauth_client_secret,
+            client_secret_path=settings.oauth_client_secret_path,
+            scopes=settings.oauth_scopes,
+            credentials_in_body=settings.oauth_credentials_in_body,
+            timeout_secs=settings.request_timeout_secs,
+            **http_options,
+        )
+
+    def get_token(self) -> Token:
+        return self._cache.get_token()
+
+    def token_refused(self, token: Token) -> None:
+        """Nakadi has answered 401 to this token, so the next request should have another."""
+        self._cache.token_refused(token)
+
+    def close(self) -> None:
+        """End a wait for the token server's answer. Nothing else is ever left open."""
+        self._transport.close()
+
+    def __repr__(self) -> str:
+        return f"OAuthToken({self._shown_url!r}, {self._client_id!r})"
+
+    def _fetch(self) -> tuple[Token, float | None]:
+        secret = self._read_secret()
+        status, headers, body = self._post(secret)
+        if len(body) > _MAX_BYTES:
+            raise self._error(f"HTTP {status}: the reply is over 64 KiB", _CHECK_URL)
+        fields = _json_object(body)
+        if not 200 <= status < 300 or fields.get("error"):
+            error = self._refusal(status, fields, secret)
+            error.retry_after = retry_after(headers.get("Retry-After"))
+            raise error
+        self._recent_tokens.append(token := self._bearer_token(fields))
+        return token, _seconds(fields.get("expires_in"))
+
+    def _read_secret(self) -> str:
+        if self._secret_path is None:
+            return self._secret.get_secret_value() if self._secret else ""
+        remedy = "Check NAKADION_OAUTH_CLIENT_SECRET_PATH."
+        try:
+            with self._secret_path.open("rb") as file:
+                content = file.read(_MAX_BYTES + 1)
+        except OSError as error:
+            reason = f"cannot read {self._secret_path}: {error.strerror}"
+            raise self._error(reason, remedy) from None
+        secret = decode_saved_text(content).strip()
+        if not secret or not secret.isprintable() or len(content) > _MAX_BYTES:
+            raise self._error(f"{self._secret_path} does not hold a secret on one line", remedy)
+        return secret
+
+    def _post(self, secret: str) -> tuple[int, Mapping[str, str], bytes]:
+        headers = {"Accept": "application/json"}
+        if not self._in_body:
+            headers["Authorization"] = f"Basic {_basic(self._client_id, secret)}"
+        form = self._grant().prepare_request_body(
+            scope=self._scopes or None,
+            include_client_id=self._in_body,
+            client_secret=secret if self._in_body else None,
+        )
+        try:
+            reply = self._transport.post_credentials(
+                form, headers, self._timeout, lambda text: self._safe(text, secret)
+            )
+            return reply.status, reply.headers, reply.read(_MAX_BYTES)
+        except StreamSilentError:
+            raise self._error(f"the reply stalled for {self._timeout:g} s", _CHECK_SERVER) from None
+        except SettingsError as error:
+            raise self._error(error.problems[0], "") from None
+        except NakadiError as error:
+            remedy = error.remedy if isinstance(error, CertificateError) else _CHECK_SERVER
+            raise self._error(error.message, remedy) from None
+        finally:
+            self._transport.close()  # the next fetch is too far off to keep a connection for
+
+    def _grant(self) -> Any:
+        from oauthlib.oauth2 import BackendApplicationClient  # slow to load, and seldom needed
+
+        return BackendApplicationClient(self._client_id)
+
+    def _bearer_token(self, fields: Mapping[str, Any]) -> Token:
+        from oauthlib.oauth2 import OAuth2Error
+
+        # Not the rest: oauthlib refuses an expiry of "60.0", and takes one of 0 for none at all.
+        known = {name: fields[name] for name in ("access_token", "token_type") if fields.get(name)}
+        try:
+            granted = self._grant().parse_request_body_response(json.dumps(known))
+            text, kind = granted["access_token"], granted.get("token_type", "bearer")
+            if isinstance(text, str) and str(kind).lower() == "bearer":
+                return Token(text)
+        except (OAuth2Error, InvalidTokenError):
+            pass
+        raise self._error("the reply is not JSON with a bearer token in access_token", _CHECK_URL)
+
+    def _refusal(self, status: int, fields: Mapping[str, Any], secret: str) -> NakadiError:
+        if 300 <= status < 400:
+            return self._error(f"HTTP {status}: redirects are not followed", _CHECK_URL)
+        # Only these two fields are shown: the rest of a body could hold any secret, in any form.
+        said = [fields.get(name) for name in ("error", "error_description")]
+        words = ": ".join(part for part in said if isinstance(part, str) and part)
+        detail = self._safe(words, secret, str(fields.get("access_token") or ""))
+        remedy = _CHECK_CLIENT if status in (400, 401, 403) else _CHECK_URL
+        if status >= 500 or status == 429:
+            remedy = _CHECK_SERVER
+        reason = f"HTTP {status}: {detail}" if detail else f"HTTP {status}"
+        return self._error(reason, _REMEDIES.get(str(said[0]), remedy))
+
+    def _safe(self, text: str, secret: str, *others: str) -> str:
+        """The server's words, without any form of a secret that it may have echoed."""
+        hidden = {_basic(self._client_id, secret).rstrip("=")}
+        for plain in (secret, *others, *(token.reveal() for token in self._recent_tokens)):
+            hidden |= {plain, quote(plain, safe=""), quote_plus(plain)}
+            hidden |= {json.dumps(plain)[1:-1], repr(plain)[1:-1]}
+        for form in sorted(filter(None, hidden), key=len, reverse=True):
+            text = text.replace(form, "***")
+        return safe_text(text, None)
+
+    def _error(self, reason: str, remedy: str) -> NakadiError:
+        error = TokenUnavailableError(f"cannot get a token from {self._shown_url}: {reason}")
+        error.remedy = remedy
+        return error
+
+
+def _check_arguments(token_url: str, client_id: str, secrets: int) -> None:
+    problems = []
+    try:
+        check_token_url(token_url or "")
+    except ValueError:
+        problems.append("token_url must be an http(s) URL, with no password in it")
+    if not client_id:
+        problems.append("client_id is empty")
+    if secrets != 1:
+        problems.append("give either client_secret or client_secret_path")
+    if problems:
+        raise SettingsError(problems)
+
+
+def _basic(client_id: str, secret: str) -> str:
+    # RFC 6749, section 2.3.1: both are URL-encoded first, unlike in plain Basic authentication.
+    pair = f"{quote(client_id, safe='')}:{quote(secret, safe='')}"
+    return base64.b64encode(pair.encode()).decode()
+
+
+def _json_object(body: bytes) -> Mapping[str, Any]:
+    try:
+        fields = json.loads(body)
+    except (ValueError, RecursionError):
+        return {}
+    return fields if isinstance(fields, dict) else {}
+
+
+def _seconds(expires_in: Any) -> float | None:
+    try:
+        seconds = float(expires_in)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return seconds if math.isfinite(seconds) else None

@@ -1,0 +1,106 @@
+"""Requests that are retried a few times, for callers with no retry loop of their own."""
+
+import functools
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from tenacity import Retrying, retry_if_exception, stop_after_attempt
+
+from nakadipy.connector.http.retries import Backoff, Patience
+from nakadipy.connector.http.transport import Reply, Transport
+from nakadipy.errors import (
+    ClientError,
+    ConflictError,
+    ForbiddenError,
+    InvalidResponseError,
+    NoEventTypeError,
+    NoSubscriptionError,
+    RequestError,
+)
+from nakadipy.settings import ConnectorSettings
+
+T = TypeVar("T")
+
+_TRIES = 6
+# The kinds' own remedies are about a consumer's settings.
+_REMEDIES: Mapping[type[ClientError], str] = {
+    RequestError: "Correct what Nakadi objects to.",
+    ForbiddenError: "Have this application added to the resource's authorization.",
+}
+
+
+@functools.lru_cache(maxsize=64)
+def path(*segments: str) -> str:
+    if bad := [segment for segment in map(str, segments) if not segment.strip(".")]:
+        # Quoting leaves these as they are, and they would lead to another resource.
+        raise ValueError(f"{bad[0]!r} is neither an id nor a name")
+    return "".join(f"/{quote(str(segment), safe='')}" for segment in segments)
+
+
+class Api:
+    def __init__(self, settings: ConnectorSettings, transport: Transport) -> None:
+        self.settings = settings
+        self.transport = transport
+        self._closed = threading.Event()
+
+    def ask(self, shape: type[T], method: str, target: str, action: str, **options: Any) -> T:
+        """The reply's body as `shape`. `options` are those of `Transport.send`."""
+        return self.retry(lambda: self.ask_once(shape, method, target, action, **options))
+
+    def ask_once(self, shape: type[T], method: str, target: str, action: str, **options: Any) -> T:
+        return self._send(method, target, action, **options).decode(shape)
+
+    def change(self, method: str, target: str, action: str, **options: Any) -> None:
+        """For a request whose reply is of no use, and to which a 409 is a final answer."""
+        tries = 0
+
+        def attempt() -> None:
+            nonlocal tries
+            tries += 1
+            try:
+                reply = self._send(method, target, action, **options)
+            except (NoSubscriptionError, NoEventTypeError):
+                # An earlier try may have deleted it, and lost only its answer.
+                if method != "DELETE" or tries == 1:
+                    raise
+                return
+            # Operators can have Nakadi echo an event type. Any other body is a gateway's page.
+            if reply.read(0).lstrip()[:1] not in (b"", b"{"):
+                raise reply.error(InvalidResponseError, "the reply is not JSON")
+
+        self.retry(attempt, final=(ConflictError,))
+
+    def retry(self, request: Callable[[], T], final: tuple[type[ClientError], ...] = ()) -> T:
+        return self.retrying(final).copy(stop=stop_after_attempt(_TRIES))(request)
+
+    def retrying(self, final: tuple[type[ClientError], ...] = ()) -> Retrying:
+        """Goes on for as long as the faults are passing ones, until the connector is closed."""
+        proven = self.transport.has_succeeded
+        patience = Patience(self.settings.auth_retry_secs, time.monotonic, proven=proven)
+        return Retrying(
+            retry=retry_if_exception(
+                lambda error: not isinstance(error, final) and patience.allows_retry(error)
+            ),
+            wait=Backoff(first=0.2, cap=self.settings.max_backoff_secs),
+            sleep=self._sleep,
+            reraise=True,
+        )
+
+    def close(self) -> None:
+        self._closed.set()
+        self.transport.close()
+
+    def _send(self, method: str, target: str, action: str, **options: Any) -> Reply:
+        options.setdefault("timeout", self.settings.request_timeout_secs)
+        try:
+            return self.transport.send(method, target, action=action, **options)
+        except ClientError as error:
+            error.remedy = _REMEDIES.get(type(error), error.remedy)
+            raise
+
+    def _sleep(self, seconds: float) -> None:
+        if self._closed.wait(seconds):
+            raise ClientError("the connector was closed")

@@ -1,0 +1,211 @@
+"""Publishes any number of events, and accounts for each one."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import NamedTuple, Self, TypeAlias
+
+import structlog
+from tenacity import RetryCallState
+
+from nakadipy.connector.http.retries import last_error, retry_fields
+from nakadipy.connector.http_connector import HttpConnector
+from nakadipy.connector.publishing.envelopes import Sealed, seal
+from nakadipy.errors import NakadiError, PublishError, RequestError, ServerError
+from nakadipy.model import PublishResult, Rejection, require_several
+from nakadipy.resources import EventTypeDefinition
+from nakadipy.support.text import printable
+
+log = structlog.get_logger("nakadipy")
+
+
+class _Event(NamedTuple):
+    position: int
+    sealed: Sealed
+
+
+_Step: TypeAlias = list[_Event] | Rejection
+
+
+@dataclass
+class _Run:
+    """One call of `publish`. `pending` is a stack: its last entry comes first in the input."""
+
+    report: Callable[[Rejection], object]
+    published: int = 0
+    taken: int = 0
+    source_error: Exception | None = None
+    pending: list[_Step] = field(default_factory=list)
+    next_up: list[_Event] = field(default_factory=list)
+    """The event that did not fit into the batch that is being sent."""
+
+    @property
+    def unconfirmed(self) -> list[bytes]:
+        requests = (
+            entry for entry in (*self.pending[::-1], self.next_up) if isinstance(entry, list)
+        )
+        return [event.sealed.text for request in requests for event in request]
+
+
+class Publisher:
+    """Publishes to one event type, from any number of threads. It holds nothing back.
+
+    Without a `connector`, it makes one from the environment, and `close()` closes that.
+    """
+
+    def __init__(
+        self,
+        event_type: str | EventTypeDefinition,
+        connector: HttpConnector | None = None,
+        *,
+        max_batch_events: int = 500,
+        max_batch_bytes: int = 1_000_000,
+        compress: bool = True,
+        retry_for: timedelta = timedelta(minutes=1),
+    ) -> None:
+        if min(max_batch_events, max_batch_bytes) < 1:
+            raise ValueError("max_batch_events and max_batch_bytes must be 1 or more")
+        self.event_type = event_type if isinstance(event_type, str) else event_type.name
+        self._definition = None if isinstance(event_type, str) else event_type
+        self._owns_connector = connector is None
+        self._connector = connector or HttpConnector()
+        self._max_events = max_batch_events
+        self._max_bytes = max_batch_bytes
+        self._compress = compress
+        self._retry_secs = retry_for.total_seconds()
+
+    def publish(
+        self, events: Iterable[object], on_rejected: Callable[[Rejection], object] | None = None
+    ) -> int:
+        """Returns how many events Nakadi has stored, once it has stored them.
+
+        A rejected event does not hold up the rest. Each is given to `on_rejected`, or else they
+        are raised together at the end, in a `PublishError`.
+        """
+        require_several(events)
+        rejected: list[Rejection] = []
+        run = _Run(on_rejected or rejected.append)
+        for entries in self._batches(_until_error(events, run), run):
+            run.pending = entries[::-1]
+            self._work_off(run, rejected)
+        if (error := run.source_error) is not None:
+            message = f"reading the events failed after {run.taken:,} of them: {error}"
+            raise PublishError(message, run.published, rejected, (), run.taken) from error
+        if rejected:
+            message = f"{len(rejected):,} of {run.taken:,} events were rejected. {rejected[0]}"
+            raise PublishError(message, run.published, rejected, (), run.taken)
+        return run.published
+
+    def close(self) -> None:
+        if self._owns_connector:
+            self._connector.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _batches(self, events: Iterable[object], run: _Run) -> Iterator[list[_Step]]:
+        definition = self._definition or self._connector.event_types.get(self.event_type)
+        self._definition = definition
+        needs_metadata = definition.category != "undefined"
+        compacted = "compact" in (definition.cleanup_policy or "")
+        batch: list[_Event] = []
+        size = 0
+        for position, event in enumerate(events):
+            run.taken += 1
+            try:
+                sealed = seal(event, needs_metadata=needs_metadata, compacted=compacted)
+            except ValueError as error:
+                yield [batch, Rejection(position, None, "encoding", printable(str(error)))]
+                batch, size = [], 0
+                continue
+            if batch and size + len(sealed.text) > self._max_bytes:
+                run.next_up = [_Event(position, sealed)]
+                yield [batch]
+                run.next_up = []
+                batch, size = [], 0
+            batch.append(_Event(position, sealed))
+            size += len(sealed.text) + 1
+            if len(batch) >= self._max_events:
+                yield [batch]
+                batch, size = [], 0
+        yield [batch]
+
+    def _work_off(self, run: _Run, rejected: list[Rejection]) -> None:
+        while run.pending:
+            if isinstance(entry := run.pending[-1], Rejection):
+                run.report(entry)
+                run.pending.pop()
+                continue
+            try:
+                instead = self._send(entry, run) if entry else []
+            except NakadiError as error:
+                message = f"publishing ended after {run.published:,} events: {error}"
+                known = [
+                    *rejected,
+                    *(item for item in run.pending[::-1] if isinstance(item, Rejection)),
+                ]
+                raise PublishError(
+                    message, run.published, known, run.unconfirmed, run.taken
+                ) from error
+            run.pending[-1:] = instead[::-1]
+
+    def _send(self, request: list[_Event], run: _Run) -> list[_Step]:
+        """Returns what is left to do, if Nakadi refuses the request for some event's sake."""
+        until = time.monotonic() + self._retry_secs
+        retrying = self._connector.api.retrying().copy(
+            stop=lambda state: time.monotonic() + state.upcoming_sleep > until,
+            before_sleep=self._log_retry,
+        )
+        try:
+            return retrying(self._send_once, request, run)
+        except RequestError as error:  # it does not say which event is to blame
+            if len(request) > 1:
+                return list(_halves(request))
+            # If it refuses no events at all as well, this one is not to blame.
+            self._connector.api.retry(lambda: self._connector.publish_once(self.event_type, []))
+            (event,) = request
+            return [Rejection(event.position, event.sealed.eid, "parsing", error.detail or "")]
+
+    def _send_once(self, request: list[_Event], run: _Run) -> list[_Step]:
+        """Takes what was stored out of `request`, so that a retry sends only the rest."""
+        texts = [event.sealed.text for event in request]
+        results = self._connector.publish_once(self.event_type, texts, compress=self._compress)
+        left = [pair for pair in zip(request, results, strict=True) if not pair[1].is_submitted]
+        run.published += len(request) - len(left)
+        request[:] = [event for event, _ in left]
+        for place, (event, result) in enumerate(left):
+            if result.is_rejected:
+                # Nakadi stops at the first bad event. Halving keeps the cost of many of them low.
+                return [request[:place], _rejection(event, result), *_halves(request[place + 1 :])]
+        if left:
+            detail = next((result.detail for _, result in left if result.detail), "")
+            raise ServerError(f"{len(left):,} events were not stored", detail=detail)
+        return []
+
+    def _log_retry(self, state: RetryCallState) -> None:
+        log.warning(
+            "publishing failed; retrying",
+            event_type=self.event_type,
+            error=str(last_error(state)),
+            **retry_fields(state),
+        )
+
+
+def _until_error(events: Iterable[object], run: _Run) -> Iterator[object]:
+    """So that the events before the error are still sent, and accounted for."""
+    try:
+        yield from events
+    except Exception as error:
+        run.source_error = error
+
+
+def _halves(request: list[_Event]) -> tuple[list[_Event], list[_Event]]:
+    return request[: len(request) // 2], request[len(request) // 2 :]
+
+
+def _rejection(event: _Event, result: PublishResult) -> Rejection:
+    return Rejection(event.position, event.sealed.eid, result.step or "", result.detail or "")

@@ -1,0 +1,181 @@
+"""An open stream as batches."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from typing import Any, Self, TypeVar, overload
+
+import msgspec
+import structlog
+from structlog.typing import FilteringBoundLogger
+
+from nakadipy.connector.protocols import ByteStream
+from nakadipy.connector.stream.decoding import (
+    DecodedEvents,
+    DecodeLine,
+    Line,
+    decode_envelope,
+    decode_events,
+    decoder_for,
+)
+from nakadipy.connector.stream.framing import split_lines
+from nakadipy.connector.stream.last_lines import LastLines
+from nakadipy.connector.stream.notes import closing_reason, reports_expired_events
+from nakadipy.errors import ConnectionFailedError, UnparsableBatchError
+from nakadipy.model import CommitResult, Cursor
+from nakadipy.support.text import printable
+
+T = TypeVar("T")
+
+_MAX_NOTE_CHARS = 500
+# Only at the start of the line: further on, the same text could belong to an event.
+_LEADING_CURSOR = re.compile(rb'\s*\{\s*"cursor"\s*:\s*(\{[^{}]{1,4096}\})')
+
+
+class Batch(msgspec.Struct, frozen=True, gc=False):
+    """One line of a stream. Its events stay undecoded until they are asked for."""
+
+    cursor: Cursor
+    raw_events: Sequence[msgspec.Raw]
+    note: str | None = None
+    size: int = 0
+    """The line's length in bytes."""
+
+    @overload
+    def events(self) -> list[dict[str, Any]]: ...
+    @overload
+    def events(self, event_class: type[T]) -> list[T]: ...
+    def events(self, event_class: Any = dict) -> list[Any]:
+        return decode_events(self.raw_events, decoder_for(event_class), self.cursor)
+
+
+def read_batches(
+    stream: ByteStream,
+    line_limit: int,
+    log: FilteringBoundLogger,
+    *,
+    pieces: Iterable[bytes] | None = None,
+    decode: DecodeLine | None = None,
+) -> Iterator[Batch | UnparsableBatchError]:
+    """Every line until the stream closes. Keep-alives have no events; a bad line is its error.
+
+    `pieces` are the stream's, for a caller that reads them itself.
+    """
+    lines = split_lines(stream if pieces is None else pieces, line_limit)
+    for line in lines:
+        batch = parse_line(line, decode)
+        if not isinstance(batch, Batch) or batch.note is None:
+            yield batch
+            continue
+        if reports_expired_events(batch.note):
+            log.warning(
+                "events expired before they were read",
+                event_type=batch.cursor.event_type,
+                partition=batch.cursor.partition,
+                note=batch.note,
+            )
+        yield batch
+        if closing_reason(batch.note):
+            yield from map(parse_line, _stragglers(stream, lines, line_limit))
+            return
+
+
+def _stragglers(stream: ByteStream, lines: Iterator[bytes], max_bytes: int) -> list[bytes]:
+    """Nakadi may send a few batches just after its closing line, and holds the slot for them.
+
+    Then it waits in silence for the last commits, so reading to the end would waste that chance.
+    """
+    found: list[bytes] = []
+    with closing(LastLines(stream)) as moment, suppress(ConnectionFailedError):
+        moment.begin()
+        while max_bytes > 0 and (line := next(lines, None)):
+            found.append(line)
+            max_bytes -= len(line)
+    return found
+
+
+def parse_line(line: bytes, decode: DecodeLine | None = None) -> Batch | UnparsableBatchError:
+    """`decode` saves a second pass over events that are about to be used."""
+    if decode is not None:
+        try:
+            typed = decode(line)
+        except Exception:
+            pass  # taken one by one, the events will show which is at fault
+        else:
+            events: Any = typed.events or ()
+            events = events and DecodedEvents(line, len(events), events)
+            return Batch(typed.cursor, events, _note(typed) if typed.info else None, len(line))
+    try:
+        parsed = decode_envelope(line)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        reason = "it is nested too deeply" if isinstance(error, RecursionError) else error
+        cursor = _salvage_cursor(line)
+        place = f"the line at {cursor}" if cursor else "a line of the stream"
+        return UnparsableBatchError(f"{place} is not a batch: {reason}", cursor, line)
+    return Batch(parsed.cursor, parsed.events or (), _note(parsed), len(line))
+
+
+def _note(line: Line[Any]) -> str | None:
+    note = line.info.get("debug") if isinstance(line.info, dict) else None
+    return printable(note, _MAX_NOTE_CHARS) if isinstance(note, str) else None
+
+
+def _salvage_cursor(line: bytes) -> Cursor | None:
+    if found := _LEADING_CURSOR.match(line):
+        with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            return msgspec.json.decode(found[1], type=Cursor)
+    return None
+
+
+class BatchStream:
+    """Iterate over it for batches, and commit them yourself. Iteration ends with the stream."""
+
+    def __init__(
+        self,
+        stream: ByteStream,
+        line_limit: int,
+        commit: Callable[[Sequence[Cursor]], list[CommitResult]],
+    ) -> None:
+        self.stream_id = stream.stream_id
+        self._stream = stream
+        self._commit = commit
+        # One iterator for good: after an error, a second loop must not resume past what was lost.
+        self._batches = self._with_events(
+            read_batches(stream, line_limit, structlog.get_logger("nakadipy"))
+        )
+        self._interrupted = False
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self._batches
+
+    def _with_events(self, batches: Iterator[Batch | UnparsableBatchError]) -> Iterator[Batch]:
+        try:
+            for batch in batches:
+                if self._interrupted:
+                    return
+                if isinstance(batch, UnparsableBatchError):
+                    raise batch
+                if batch.raw_events:
+                    yield batch
+        except ConnectionFailedError:
+            if not self._interrupted:
+                raise
+
+    def commit(self, *batches: Batch | Cursor) -> list[CommitResult]:
+        """Commit these batches and all before them on their partitions."""
+        cursors = [item.cursor if isinstance(item, Batch) else item for item in batches]
+        return self._commit(cursors) if cursors else []
+
+    def interrupt(self) -> None:
+        """End the iteration, from any thread."""
+        self._interrupted = True
+        self._stream.interrupt()
+
+    def close(self) -> None:
+        self._stream.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,160 @@
+"""The concurrent worker: the loop's thread only reads, and each partition has one of the others."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+
+from nakadipy.errors import UnparsableBatchError
+from nakadipy.handlers.head_of_line import HoldUps
+from nakadipy.handlers.hook_lock import Turns
+from nakadipy.handlers.queues import Backlog
+from nakadipy.handlers.runner import Runner
+from nakadipy.subscription.context import running_for
+from nakadipy.subscription.endings import ANNOUNCED, Ending, Reason
+from nakadipy.subscription.job import Job
+from nakadipy.subscription.session import Session
+
+# For what changes without a notification: a stop, a deadline, a stream that is given up.
+_POLL_SECS = 0.05
+_WIND_DOWN_SECS = 0.5
+# Refilling each place as it comes free would cost quick handlers a change of thread per batch.
+_REFILL_SECS = 0.004
+
+
+class ConcurrentWorker:
+    decode_line = None  # decoded events would take several times the room in the queues
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._context = context = runner.context
+        settings = context.settings
+        room = settings.max_workers * settings.worker_buffer_size
+        self._backlog = Backlog(settings.max_workers, room, settings.worker_buffer_bytes)
+        self._hold_ups = HoldUps(context)
+        self._shared: Turns | None = None
+        self._lock = threading.Lock()
+        self._progress = threading.Condition(self._lock)
+        self._drained = threading.Condition(self._lock)
+        self._arrivals: list[threading.Condition] = []
+        self._threads: list[threading.Thread] = []
+        self._first_handler_started = threading.Event()
+        self._closed = False
+        context.tally.queued_batches = lambda: self._backlog.batches
+
+    def start(self) -> None:
+        if self._runner.source.factory is None:
+            self._shared = Turns(self._runner)
+        # One thread at once, so that a handler that cannot start says so before any event comes.
+        with self._lock:
+            self._add_thread()
+        self._first_handler_started.wait()
+
+    def dispatch(self, job: Job) -> None:
+        backlog, stop = self._backlog, self._context.stop
+        with self._lock:
+            number = backlog.put(job)
+            if number == len(self._threads):
+                self._add_thread()
+            self._arrivals[number].notify()
+            if not backlog.is_full:
+                return
+            self._drained.wait(_REFILL_SECS)
+            while backlog.is_full and not (stop.requested or job.session.ending):
+                if not self._progress.wait(_POLL_SECS):
+                    backlog.drop_obsolete()
+
+    def unparsable(self, error: UnparsableBatchError, session: Session) -> None:
+        self._runner.run_unparsable(error, session)
+
+    def inspect(self, session: Session) -> None:
+        self._hold_ups.check(session, queues_full=self._backlog.is_full)
+
+    def stream_ended(self, session: Session) -> None:
+        """Queued batches go on while the stream takes their commits, which frees its slot."""
+        with self._lock:
+            for _ in range(self._backlog.mark_end(session, len(self._threads))):
+                session.retain()
+            self._wake_all()
+        if self._shared is not None and self._shared.handler.defines("on_stream_end"):
+            # It would also forget what it held of the next stream, so that one has to wait.
+            self._await_threads(session, lambda: False)
+            self._shared.hook("on_stream_end")
+            return
+        assert session.ending is not None
+        # Otherwise Nakadi may have let go of the stream, and a slow call must not delay the next.
+        patience = math.inf if session.ending.reason in ANNOUNCED else _WIND_DOWN_SECS
+        until, stop = time.monotonic() + patience, self._context.stop
+        self._await_threads(
+            session, lambda: stop.requested or not session.takes_commits or time.monotonic() > until
+        )
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._wake_all()
+        for thread in self._threads:
+            thread.join()
+        if self._shared is not None:
+            self._shared.hook("on_stop")
+
+    def _await_threads(self, session: Session, give_up: Callable[[], bool]) -> None:
+        with self._lock:
+            while session.users > 1 and not give_up():
+                self._progress.wait(_POLL_SECS)
+                if session.takes_commits and self._context.clock() > session.ledger.deadline:
+                    session.end(Ending(Reason.COMMIT_TIMEOUT))
+
+    def _wake_all(self) -> None:
+        for arrival in self._arrivals:
+            arrival.notify()
+
+    def _add_thread(self) -> None:
+        number = len(self._threads)
+        serve = self._context.failing_on_error()(self._serve)
+        thread = threading.Thread(
+            target=serve, args=(number,), name=f"nakadipy-handler-{number}", daemon=False
+        )
+        self._arrivals.append(threading.Condition(self._lock))
+        thread.start()
+        self._threads.append(thread)
+
+    def _serve(self, number: int) -> None:
+        running_for.set(self._context)
+        own = None
+        if self._shared is None:
+            with self._context.failing_on_error():
+                own = Turns(self._runner)
+        self._first_handler_started.set()
+        turns = self._shared or own
+        while (item := self._next_item(number, turns)) is not None:
+            if isinstance(item, Session):
+                self._leave(item, own)
+            elif turns is not None:
+                turns.run(item)
+        if own is not None:
+            own.hook("on_stop")
+
+    def _leave(self, session: Session, own: Turns | None) -> None:
+        if own is not None:
+            own.hook("on_stream_end")
+        session.release()
+        with self._lock:
+            self._progress.notify()
+
+    def _next_item(self, number: int, turns: Turns | None) -> Job | Session | None:
+        """Ticks while it waits. None once the worker is closed and the queue empty."""
+        while True:
+            if turns is not None and turns.tick_at <= time.monotonic():
+                turns.tick_if_due()
+            with self._lock:
+                if self._backlog.queues[number]:
+                    if self._backlog.is_full:
+                        self._progress.notify()
+                    if self._backlog.batches == 1:
+                        self._drained.notify()
+                    return self._backlog.take(number)
+                if self._closed:
+                    return None
+                wait = turns.tick_at - time.monotonic() if turns else math.inf
+                self._arrivals[number].wait(None if wait == math.inf else wait)

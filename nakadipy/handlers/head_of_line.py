@@ -1,0 +1,40 @@
+"""Says so when some partitions use up what all of them share."""
+
+import math
+
+from nakadipy.subscription.context import Context
+from nakadipy.subscription.session import Session
+from nakadipy.support.clock import Reminder
+
+_LASTING_SECS = 1.0
+
+
+class HoldUps:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._since = math.inf
+        self._reminder = Reminder()
+
+    def check(self, session: Session, *, queues_full: bool) -> None:
+        settings, now = self._context.settings, self._context.clock()
+        accounts = list(session.ledger.accounts.copy().values())
+        busy = [account for account in accounts if account.unfinished]
+        window_full = session.ledger.uncommitted > settings.window - (settings.batch_limit or 1)
+        # With only one partition seen so far, the others may never have had their turn.
+        others_wait = len(busy) == 1 or 0 < len(busy) < len(accounts)
+        if not ((queues_full or window_full) and others_wait):
+            self._since = math.inf
+            return
+        self._since = min(self._since, now)
+        if now - self._since < _LASTING_SECS or not self._reminder.due():
+            return
+        slowest = max(busy, key=lambda account: account.unfinished)
+        limit = "WORKER_BUFFER_SIZE and _BYTES" if queues_full else "MAX_UNCOMMITTED_EVENTS"
+        session.log.warning(
+            f"a slow partition fills {'the queues' if queues_full else 'the window'}, "
+            "which holds up any other partition",
+            event_type=slowest.key[0],
+            partition=slowest.key[1],
+            waiting_events=slowest.unfinished,
+            advice=f"make the handler faster, start more consumers, or raise NAKADION_{limit}",
+        )

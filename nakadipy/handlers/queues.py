@@ -1,0 +1,103 @@
+"""The concurrent worker's queues: which batch goes to which thread, and how much may wait."""
+
+import zlib
+from collections import deque
+from typing import TYPE_CHECKING
+
+from nakadipy.subscription.job import Job
+from nakadipy.subscription.ledger import PartitionKey
+
+if TYPE_CHECKING:
+    from nakadipy.subscription.session import Session
+
+_MOST_OFFSETS = 1024
+_OVERHEAD_BYTES_PER_EVENT = 64
+
+
+class Router:
+    """A partition keeps its lane for as long as the client lives."""
+
+    def __init__(self, lanes: int) -> None:
+        self._lanes = lanes
+        # Reading the bits backwards gives 0, a half, a quarter, three quarters and so on, so each
+        # event type starts as far as it can from the earlier ones. A hash could put two together.
+        self._offsets = sorted(range(min(lanes, _MOST_OFFSETS)), key=lambda n: f"{n:016b}"[::-1])
+        self._ranks: dict[str, int] = {}
+
+    def lane_of(self, key: PartitionKey) -> int:
+        event_type, partition = key
+        rank = self._ranks.setdefault(event_type, len(self._ranks))
+        is_number = partition.isdecimal() and len(partition) < 10
+        number = int(partition) if is_number else zlib.crc32(partition.encode())
+        return (number + self._offsets[rank % len(self._offsets)]) % self._lanes
+
+
+class Backlog:
+    """Queues are numbered in the order in which they were first needed, and share their room.
+
+    A session in a queue marks the end of its stream.
+    """
+
+    def __init__(self, lanes: int, max_batches: int, max_bytes: int) -> None:
+        self.batches = 0
+        self.queues: list[deque[Job | Session]] = [deque()]
+        self._bytes = 0
+        self._max_batches = max_batches
+        self._max_bytes = max_bytes
+        self._router = Router(lanes)
+        self._queue_of_lane: dict[int, int] = {}
+        self._queue_of: dict[PartitionKey, int] = {}
+        self._newest_session: dict[PartitionKey, Session] = {}
+
+    @property
+    def is_full(self) -> bool:
+        return self.batches >= self._max_batches or self._bytes >= self._max_bytes
+
+    def put(self, job: Job) -> int:
+        """Returns the number of its queue."""
+        key = job.receipt.account.key
+        if (number := self._queue_of.get(key)) is None:
+            lane = self._router.lane_of(key)
+            number = self._queue_of_lane.setdefault(lane, len(self._queue_of_lane))
+            self._queue_of[key] = number
+            if number == len(self.queues):
+                self.queues.append(deque())
+        if (older := self._newest_session.get(key)) is not job.session:
+            self._newest_session[key] = job.session
+            if older is not None and older.ledger.accounts[key].unfinished:
+                # Nakadi would not have passed the partition on if that stream were still alive.
+                older.starts_batches = False
+                self.drop_obsolete()
+        self.queues[number].append(job)
+        self._count(job, 1)
+        return number
+
+    def mark_end(self, session: "Session", served: int) -> int:
+        """Mark the first `served` queues, and say how many took it: a stuck one takes only one."""
+        self.drop_obsolete()
+        marked = [
+            queue for queue in self.queues[:served] if not queue or isinstance(queue[-1], Job)
+        ]
+        for queue in marked:
+            queue.append(session)
+        return len(marked)
+
+    def take(self, number: int) -> "Job | Session":
+        item = self.queues[number].popleft()
+        if isinstance(item, Job):
+            self._count(item, -1)
+        return item
+
+    def drop_obsolete(self) -> None:
+        for queue in self.queues:
+            for _ in range(len(queue)):
+                item = queue.popleft()
+                if isinstance(item, Job) and not item.session.starts_batches:
+                    self._count(item, -1)
+                else:
+                    queue.append(item)
+
+    def _count(self, job: Job, sign: int) -> None:
+        self.batches += sign
+        batch = job.batch
+        self._bytes += sign * (batch.size + _OVERHEAD_BYTES_PER_EVENT * len(batch.raw_events))

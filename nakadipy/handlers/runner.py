@@ -1,0 +1,190 @@
+"""Takes one batch through the handler, its retries and `ON_ERROR`, and acts on the outcome."""
+
+import functools
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+from nakadipy.dead_letters.policy import ComesAgain, SetAside
+from nakadipy.errors import (
+    AbortedError,
+    HandlerError,
+    StreamGoneError,
+    UnparsableBatchError,
+)
+from nakadipy.handlers.attempts import Attempts, is_excused
+from nakadipy.handlers.bisection import Narrowing, Verdict
+from nakadipy.handlers.calling import StartedHandler, lost_its_stream, not_an_action
+from nakadipy.handlers.handler import HandlerSource
+from nakadipy.model import AfterBatchAction
+from nakadipy.monitoring.tracebacks import traceback_field
+from nakadipy.monitoring.tracing import batch_span, is_tracing
+from nakadipy.service.event_loop import EventLoop
+from nakadipy.service.waiting import Stopped
+from nakadipy.subscription.context import Context
+from nakadipy.subscription.endings import Reason
+from nakadipy.subscription.job import Job
+from nakadipy.subscription.late_commits import CatchUp
+from nakadipy.subscription.ledger import Receipt
+from nakadipy.subscription.session import Session
+
+_SETTING_ASIDE_ADVICE = (
+    "Nothing was committed past it. NAKADION_ON_ERROR=dead_letter would set bad events aside."
+)
+_UNSETTLED = (ComesAgain, Stopped)
+# Looking an enum's member up is slow, and these are needed for every batch.
+_CONTINUE, _STOP = AfterBatchAction.CONTINUE, AfterBatchAction.STOP
+
+
+@dataclass
+class Runner:
+    """One for each client. Several threads may run batches, each of a different partition."""
+
+    context: Context
+    source: HandlerSource
+    event_loop: EventLoop
+    set_aside: SetAside
+    catch_up: CatchUp
+
+    def start_handler(self) -> StartedHandler:
+        return StartedHandler(self.source, self.context.calls, self.event_loop, self.context.log)
+
+    def run(self, job: Job, handler: StartedHandler) -> None:
+        """What it raises ends the client."""
+        session = job.session
+        if self.context.stop.requested or not session.starts_batches:
+            return
+        try:
+            if job.receipt.is_first and self.catch_up.takes(job):
+                return
+            if is_tracing():
+                with _span(job):
+                    self._settle(job, handler)
+            else:
+                self._settle(job, handler)
+        except BaseException as error:
+            # A handler that merely let a refused checkpoint() pass has not taken its request back.
+            session.bar(job.receipt, unless_asked=_follows_refusal(error))
+            if not isinstance(error, _UNSETTLED):
+                raise
+            _ask_again(session, error)
+
+    def run_unparsable(self, error: UnparsableBatchError, session: Session) -> None:
+        """For a line that belongs to no known partition."""
+        try:
+            self.set_aside.settle(error, session, None, None, error.raw)
+        except _UNSETTLED as unsettled:
+            _ask_again(session, unsettled)
+
+    def _settle(self, job: Job, handler: StartedHandler) -> None:
+        if job.error is not None:
+            self.set_aside.settle(job.error, job.session, job.error.cursor, None, job.error.raw)
+            self._act(Verdict.ALL_SET_ASIDE, job)
+            return
+        info = job.info(functools.partial(job.session.checkpoint, job.receipt))
+        # The first try is made without tenacity, which would slow every batch down.
+        try:
+            action = handler.handle(job.batch, info)
+        except HandlerError as error:
+            first_error = error  # handled below, so that later errors are not chained to it
+        else:
+            self.set_aside.succeeded(job.receipt.account.key)
+            self._act(action, job)
+            return
+        attempt = _failing_first(first_error, functools.partial(handler.handle, job.batch, info))
+        try:
+            self._recover(attempt, job, handler)
+        except HandlerError as error:
+            if is_excused(error, job.session):
+                raise ComesAgain(str(error)) from error
+            raise
+
+    def _recover(self, attempt: Callable[[], object], job: Job, handler: StartedHandler) -> None:
+        policy = self.context.settings.on_error
+        attempts = Attempts(self.context, job.session)
+        try:
+            if policy == "retry":
+                action = attempts.while_stream_lasts(
+                    attempt, "the batch failed; retrying", attempts.worth_retrying
+                )
+            else:
+                action = attempts.of_batch(attempt)
+        except HandlerError as error:
+            if policy == "retry" and attempts.worth_retrying(error):
+                raise ComesAgain(str(error)) from error
+            if policy == "stop" and attempts.blames_the_events(error):
+                error.remedy = error.remedy or _SETTING_ASIDE_ADVICE
+            if policy == "stop" or not attempts.blames_the_events(error):
+                raise
+            last_error = error
+        else:
+            self.set_aside.succeeded(job.receipt.account.key)
+            self._act(action, job)
+            return
+        narrowing = Narrowing(self.context, handler, self.set_aside, job)
+        self._act(narrowing.run(last_error), job, stop=narrowing.stop_asked)
+
+    def _act(self, action: object, job: Job, *, stop: bool = False) -> None:
+        session, lost = job.session, None
+        if stop := stop or action is _STOP:
+            session.starts_batches = False
+        try:
+            if action is _CONTINUE:
+                session.acknowledge_soon(job.receipt)
+            else:
+                _answer(action, session, job.receipt)
+        except StreamGoneError as error:
+            lost = session.lost_commit or error
+        if stop:  # only now, because it would cut the commit's retries short
+            self.context.stop.request()
+        if lost is not None:
+            self.context.fail_if_stopping(lost)
+
+
+def _answer(action: object, session: Session, receipt: Receipt) -> None:
+    match action:
+        case Verdict.ALL_SET_ASIDE:
+            session.acknowledge_soon(receipt, set_aside=True)
+        case AfterBatchAction.STOP:
+            session.acknowledge(receipt)
+        case AfterBatchAction.CONTINUE_NO_CHECKPOINT:
+            session.hold(receipt)
+        case AfterBatchAction.RECONNECT:
+            session.bar(receipt)
+            session.discard(Reason.RECONNECT_REQUESTED)
+        case AfterBatchAction.ABORT:
+            message = f"the handler returned ABORT for the batch at {receipt.cursor}"
+            raise AbortedError(message, receipt.cursor)
+        case _:
+            raise not_an_action(action, receipt.cursor)
+
+
+def _span(job: Job) -> AbstractContextManager[None]:
+    return batch_span(job.session.subscription_id, job.batch.cursor, job.batch.raw_events)
+
+
+def _ask_again(session: Session, cause: BaseException) -> None:
+    """Nothing that follows on this stream is started."""
+    if isinstance(cause, Stopped):  # the stream stays, for `on_stop` to commit what came before
+        session.log.info("a stop came before the batch was settled; it will come again")
+        return
+    detail = str(cause)
+    if session.ending and not _follows_refusal(cause):
+        log = session.log.bind(error=detail, **traceback_field(cause.__cause__))
+        log.warning("the batch failed after its stream had ended")
+    session.discard(Reason.BATCH_FAILED, detail)
+
+
+def _follows_refusal(error: BaseException) -> bool:
+    return error.__cause__ is not None and lost_its_stream(error.__cause__)
+
+
+def _failing_first(error: HandlerError, attempt: Callable[[], object]) -> Callable[[], object]:
+    errors = [error]
+
+    def next_attempt() -> object:
+        if errors:
+            raise errors.pop()
+        return attempt()
+
+    return next_attempt

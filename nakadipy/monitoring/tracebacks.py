@@ -1,0 +1,48 @@
+"""What is told of an error in a log line or a dead letter."""
+
+import traceback
+from pathlib import Path
+from typing import TypedDict
+
+from nakadipy.errors import HandlerError, NakadiError
+from nakadipy.support.text import printable
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+class ErrorFields(TypedDict):
+    error: str
+    error_kind: str
+
+
+def cause_or_self(error: BaseException) -> BaseException:
+    """Not `or`, because a user's exception with a `__len__` can be false."""
+    return error if error.__cause__ is None else error.__cause__
+
+
+def error_fields(error: NakadiError) -> ErrorFields:
+    """Without the remedy, which is about a client that has ended."""
+    kind = type(cause_or_self(error)).__name__
+    return {"error": printable(error.message), "error_kind": kind}
+
+
+def traceback_field(error: BaseException | None) -> dict[str, str]:
+    """The `exception` of a log line: the user's own frames, or nothing for an expected error.
+
+    As text, because some renderers would print each frame's variables, secrets included.
+    """
+    if isinstance(error, HandlerError):
+        error = error.__cause__
+    elif isinstance(error, NakadiError):
+        error = None
+    if error is None:
+        return {}
+    frames = error.__traceback__
+    while frames and _is_ours(frames.tb_frame.f_code.co_filename):
+        frames = frames.tb_next
+    text = "".join(traceback.format_exception(type(error), error, frames or error.__traceback__))
+    return {"exception": "\n".join(map(printable, text.rstrip().split("\n")))}
+
+
+def _is_ours(filename: str) -> bool:
+    return Path(filename).is_relative_to(_PACKAGE) or filename.startswith("<frozen importlib")

@@ -1,0 +1,1 @@
+"""What the client, both bridges and stream applications share."""

@@ -1,0 +1,1 @@
+"""Nakadi's subscription protocol."""

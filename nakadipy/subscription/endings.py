@@ -1,0 +1,95 @@
+"""Why a stream ended, and what that says about its health."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+from nakadipy.connector.stream.notes import closing_reason
+from nakadipy.model import StreamParameters
+
+if TYPE_CHECKING:
+    from nakadipy.connector.stream.batches import Batch
+
+_QUIET_PROOF_SECS = 0.5
+_LONG_LIFE_SECS = 60.0
+
+
+class Reason(StrEnum):
+    STREAM_TIMEOUT = "stream_timeout"
+    STREAM_LIMIT = "stream_limit"
+    KEEP_ALIVE_LIMIT = "keep_alive_limit"
+    CLOSED_BY_SERVER = "closed_by_server"
+    CURSORS_RESET = "cursors_reset"
+    RECONNECT_REQUESTED = "reconnect_requested"
+    CAUGHT_UP = "caught_up"
+    STOPPING = "stopping"
+
+    COMMIT_TIMEOUT = "commit_timeout"
+    BLOCKED = "blocked"
+    CONNECTION_LOST = "connection_lost"
+    SILENCE = "silence"
+    COMMIT_REJECTED = "commit_rejected"
+    COMMIT_FAILED = "commit_failed"
+    BATCH_FAILED = "batch_failed"
+    CLIENT_FAILED = "client_failed"
+
+
+BOUNDS = frozenset({Reason.STREAM_TIMEOUT, Reason.STREAM_LIMIT, Reason.KEEP_ALIVE_LIMIT})
+"""The stream ran for as long as it was asked to."""
+ROUTINE = BOUNDS | {
+    Reason.CLOSED_BY_SERVER,
+    Reason.CURSORS_RESET,
+    Reason.RECONNECT_REQUESTED,
+    Reason.CAUGHT_UP,
+    Reason.STOPPING,
+}
+ANNOUNCED = BOUNDS | {Reason.CURSORS_RESET}
+"""Nakadi is known to be waiting for what is outstanding to be committed."""
+TAKES_NO_COMMITS = frozenset(
+    {Reason.COMMIT_TIMEOUT, Reason.BLOCKED, Reason.COMMIT_REJECTED, Reason.COMMIT_FAILED}
+)
+"""After any other end, a commit is worth a try."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    reason: Reason
+    detail: str | None = None
+
+
+class StreamHistory:
+    """Follows a stream's lines, to explain its end."""
+
+    def __init__(self, parameters: StreamParameters, now: float) -> None:
+        self._parameters = parameters
+        self._opened_at = now
+        self.closing_note: str | None = None
+        self._events = 0
+        self._keep_alives_in_a_row: dict[tuple[str, str], int] = {}
+
+    def record(self, batch: "Batch", events: int) -> None:
+        key = (batch.cursor.event_type, batch.cursor.partition)
+        if batch.note and closing_reason(batch.note):
+            self.closing_note = batch.note
+        if events:
+            self._events += events
+            self._keep_alives_in_a_row[key] = 0
+        else:
+            self._keep_alives_in_a_row[key] = self._keep_alives_in_a_row.get(key, 0) + 1
+
+    def explain_end(self) -> Ending:
+        """For a stream whose lines ran out. Nakadi ends one in the same way after an error."""
+        if announced := closing_reason(self.closing_note):
+            return Ending(Reason(announced), self.closing_note)
+        if 0 < (self._parameters.stream_limit or 0) <= self._events:
+            return Ending(Reason.STREAM_LIMIT)
+        quiet = min(self._keep_alives_in_a_row.values(), default=0)
+        if 0 < (self._parameters.stream_keep_alive_limit or 0) <= quiet:
+            return Ending(Reason.KEEP_ALIVE_LIMIT)
+        return Ending(Reason.CLOSED_BY_SERVER)
+
+    def proved_healthy(self, *, committed: bool, now: float) -> bool:
+        """Connecting proves nothing: a poison batch or a sick server would make a tight loop."""
+        age = now - self._opened_at
+        idled = not self._events and bool(self._keep_alives_in_a_row) and age >= _QUIET_PROOF_SECS
+        return committed or idled or age >= _LONG_LIFE_SECS

@@ -1,0 +1,28 @@
+"""A batch on its way to the handler."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from nakadipy.errors import UnparsableBatchError
+from nakadipy.model import BatchInfo
+from nakadipy.subscription.ledger import Receipt
+
+if TYPE_CHECKING:
+    from nakadipy.connector.stream.batches import Batch
+    from nakadipy.subscription.session import Session
+
+
+class Job(msgspec.Struct, eq=False):
+    batch: "Batch"
+    receipt: Receipt
+    session: "Session"
+    error: UnparsableBatchError | None = None
+    """Set for a line of which only the cursor could be read."""
+
+    def info(self, commit: Callable[[], None]) -> BatchInfo:
+        session, batch = self.session, self.batch
+        return BatchInfo(
+            session.subscription_id, session.stream_id, batch.cursor, commit, batch.note
+        )

@@ -1,0 +1,96 @@
+"""Asks Nakadi how far behind this client's partitions are, on a thread that nothing waits for."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from nakadipy.connector import HttpConnector
+from nakadipy.errors import NakadiError
+from nakadipy.model import StreamInfo
+from nakadipy.monitoring.metrics import Lag
+from nakadipy.service.waiting import STRAGGLER_SECS
+from nakadipy.subscription.context import Context
+from nakadipy.subscription.ledger import PartitionKey
+from nakadipy.subscription.session import Session
+from nakadipy.support.clock import Reminder
+
+_LOOK_SECS = 0.5
+_INTEREST_SECS = 600
+_INTERVALS_UNTIL_STALE = 4
+
+
+class LagPoller:
+    """Polls only while someone reads the result: the time lag is costly for Nakadi."""
+
+    def __init__(self, context: Context, current_session: Callable[[], Session | None]) -> None:
+        self._context = context
+        self._current_session = current_session
+        self._interval = context.settings.lag_interval_secs
+        self._wanted_until = 0.0
+        self._latest: tuple[float, dict[PartitionKey, Lag]] = (0, {})
+        self._owners: dict[PartitionKey, str] = {}
+        self._warning = Reminder()
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="nakadipy-lag", daemon=True)
+
+    def want(self, seconds: float = _INTEREST_SECS) -> None:
+        with self._lock:
+            self._wanted_until = max(self._wanted_until, time.monotonic() + seconds)
+            if self._interval and self._thread.ident is None and not self._closed.is_set():
+                self._thread.start()
+
+    def latest(self) -> dict[PartitionKey, Lag]:
+        """Nothing, rather than figures that are old."""
+        measured_at, lags = self._latest
+        is_fresh = time.monotonic() - measured_at < _INTERVALS_UNTIL_STALE * self._interval
+        return dict(lags) if is_fresh else {}
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed.set()
+        if self._thread.is_alive():
+            self._thread.join(STRAGGLER_SECS)
+
+    def _run(self) -> None:
+        session, polled, due_at = None, None, -math.inf
+        while not self._closed.wait(min(_LOOK_SECS, self._interval)):
+            session, now = self._current_session() or session, time.monotonic()
+            if session is None or now > self._wanted_until:
+                continue
+            # A new stream is asked about once it has a partition, or else at the usual time.
+            is_news = session is not polled and session.has_sent_a_line
+            if is_news or now >= due_at:
+                polled = session if session.has_sent_a_line else None
+                self._poll(session)
+                due_at = time.monotonic() + self._interval
+
+    def _poll(self, session: Session) -> None:
+        try:
+            statistics = self._statistics(session)
+        except Exception as error:
+            if not self._closed.is_set() and self._warning.due():
+                session.log.warning("the lag could not be read", error=str(error))
+        else:
+            self._keep(statistics, session.stream_id)
+
+    def _keep(self, statistics: StreamInfo, stream_id: str) -> None:
+        """A partition stays ours until another stream has it: a stuck client's lag matters most."""
+        lags: dict[PartitionKey, Lag] = {}
+        owners: dict[PartitionKey, str] = {}
+        for info in statistics.event_types:
+            for part in info.partitions:
+                last = self._owners.get(key := (info.event_type, part.partition))
+                if (owner := part.stream_id or last) and owner in (stream_id, last):
+                    owners[key] = owner
+                    lags[key] = Lag(part.unconsumed_events, part.consumer_lag_seconds)
+        self._owners, self._latest = owners, (time.monotonic(), lags)
+
+    def _statistics(self, session: Session) -> StreamInfo:
+        connector = self._context.connector
+        if isinstance(connector, HttpConnector):
+            with suppress(NakadiError):  # the count alone is far cheaper, and may still be had
+                return connector.stream_info(session.subscription_id, time_lag=True)
+        return connector.stream_info(session.subscription_id)

@@ -1,1 +1,0 @@
-"""From batches to handler calls to commits."""

@@ -1,0 +1,60 @@
+"""The benchmark counts right. How fast anything is, is not judged here."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from dev.benchmarks.consumer import source, tape
+from dev.benchmarks.harness import server_process
+from nakadipy import HttpConnector, Settings, StreamSilentError
+
+
+@pytest.mark.parametrize("wire", [{}, {"gzip": True}, {"tls": True}], ids=["plain", "gzip", "tls"])
+def test_the_source_sends_what_the_window_allows_and_goes_on_past_its_tapes_end(wire):
+    with server_process(source.serve) as pipe:
+        pipe.send(source.Load(batch_limit=1000, commit_secs=0, **wire))
+        address = pipe.recv()
+        settings = Settings(
+            nakadi_host=address.url,
+            subscription_id=address.subscription_id,
+            batch_limit=1000,
+            max_uncommitted_events=3000,
+            batch_flush_timeout_secs=1,
+            max_silence_secs=3,
+        )
+        with (
+            HttpConnector(settings, verify=address.ca_file) as connector,
+            connector.batches() as stream,
+        ):
+            batches = iter(stream)
+            for number in range(60):
+                batch = next(batches)
+                assert batch.cursor.partition == str(number % 8)
+                assert [len(raw) for raw in batch.raw_events] == [tape.EVENT_BYTES] * 1000
+                if number < 57:
+                    stream.commit(batch)
+            with pytest.raises(StreamSilentError):
+                next(batches)
+
+
+def test_a_run_prints_each_case_and_its_verdict():
+    command = [
+        sys.executable,
+        "-m",
+        "dev.benchmarks",
+        "--rounds",
+        "1",
+        "--only",
+        "^(nakadipy|pynakadi) @1$",
+    ]
+    printed = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
+    rows = [row.split("|")[1].strip() for row in printed.splitlines() if row.startswith("| ")]
+    assert [row for row in rows if row.strip("-")] == [
+        "Case",
+        "nakadipy @1",
+        "pynakadi @1",
+        "Ratio of rates",
+        "Background commits, batch 1, to pynakadi",
+    ]
