@@ -11,7 +11,7 @@ import structlog
 from nakadipy.connector import HttpConnector, NakadiConnector
 from nakadipy.connector.auth.tokens import TokenProvider
 from nakadipy.dead_letters.choosing import SinkLike, choose_sink
-from nakadipy.dead_letters.policy import SetAside
+from nakadipy.dead_letters.policy import ErrorPolicy
 from nakadipy.errors import SettingsError
 from nakadipy.handlers.concurrent import ConcurrentWorker
 from nakadipy.handlers.handler import HandlerLike, handler_source
@@ -20,8 +20,8 @@ from nakadipy.handlers.sequential import SequentialWorker
 from nakadipy.service.event_loop import EventLoop
 from nakadipy.settings import SettingsGroup
 from nakadipy.settings.groups import ClientSettings, HttpClientSettings
-from nakadipy.subscription.context import Context, running_for
-from nakadipy.subscription.late_commits import CatchUp
+from nakadipy.subscription.context import ClientContext, running_for
+from nakadipy.subscription.late_commits import LateCommits
 from nakadipy.subscription.loop import SessionLoop
 from nakadipy.subscription.subscriber import Subscriber, setting_values
 
@@ -65,9 +65,11 @@ class NakadiClient(Subscriber):
             _check_connector(connector, token_provider)
             self.settings = ClientSettings.of(values)
         self.connector = connector
-        context = Context(self.settings, connector, structlog.get_logger("nakadipy"))
+        context = ClientContext(self.settings, connector, structlog.get_logger("nakadipy"))
         sink = choose_sink(self.settings, dead_letter_sink, connector, event_loop.run)
-        runner = Runner(context, source, event_loop, SetAside(context, sink), CatchUp(context))
+        runner = Runner(
+            context, source, event_loop, ErrorPolicy(context, sink), LateCommits(context)
+        )
         worker = ConcurrentWorker if self.settings.use_concurrent_worker else SequentialWorker
         loop = SessionLoop(context, worker(runner))
         super().__init__(context, loop, sink, connection, event_loop, registry, name)

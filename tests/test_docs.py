@@ -13,7 +13,7 @@ import nakadipy.bridge
 import nakadipy.streams
 from nakadipy.settings import BridgeSettings, StreamsAppSettings
 from nakadipy.settings.base import OTHER_SPELLINGS
-from nakadipy.subscription.endings import Reason
+from nakadipy.subscription.endings import EndReason
 from tests.helpers.command import ROOT
 from tests.helpers.manual import PAGES, blocks
 from tests.helpers.scripted import line, stream
@@ -125,7 +125,7 @@ def test_the_manual_names_every_error_and_every_reason_for_a_disconnect():
         name
         for name in nakadipy.__all__ + nakadipy.streams.__all__ + nakadipy.bridge.__all__
         if name.endswith("Error")
-    ] + list(Reason)
+    ] + list(EndReason)
     assert [name for name in names if f"`{name}`" not in manual] == []
 
 

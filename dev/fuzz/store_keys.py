@@ -14,7 +14,7 @@ from nakadipy.streams.errors import StateError
 from nakadipy.streams.records import LAST_TIME
 from nakadipy.streams.state.backend import MemoryBackend
 from nakadipy.streams.state.layouts import Logged, Rows, TaskTime, Timeline, stamped
-from nakadipy.streams.state.write_buffer import Journal
+from nakadipy.streams.state.write_buffer import WriteBuffer
 
 _KEYS = st.lists(one_of(b"\0", b"\xff", b"\1", b"D", b"\0" * 8), max_size=3).map(b"".join)
 _TIMES = one_of(0, 1, 255, 256, 0xFF << 48, LAST_TIME - 1, LAST_TIME)
@@ -23,14 +23,14 @@ _VALUES = one_of(None, b"", b"v")
 _NO_TIME = timedelta(0)
 
 
-def _journal() -> Journal:
-    return Journal("fuzzed", MemoryBackend())
+def _write_buffer() -> WriteBuffer:
+    return WriteBuffer("fuzzed", MemoryBackend())
 
 
 def a_timeline_is_a_sorted_dict(writes: list[Any], retention_ms: int, low: int, high: int) -> None:
     written, restored = (
-        Timeline(journal := _journal(), retention_ms),
-        Timeline(_journal(), retention_ms),
+        Timeline(write_buffer := _write_buffer(), retention_ms),
+        Timeline(_write_buffer(), retention_ms),
     )
     model = {}
     for key, time_ms, rank, value, commits in writes:
@@ -38,8 +38,8 @@ def a_timeline_is_a_sorted_dict(writes: list[Any], retention_ms: int, low: int, 
         model[key, time_ms, rank] = value
         if commits:
             restored.restore(list(written.take_changes().items()))
-            journal.save()
-            written = Timeline(journal, retention_ms)
+            write_buffer.save()
+            written = Timeline(write_buffer, retention_ms)
     restored.restore(list(written.take_changes().items()))
     gone = max((time_ms for _, time_ms, _ in model), default=0) - retention_ms
     alive = sorted(
@@ -58,7 +58,10 @@ def rows_are_a_sorted_dict(
     writes: list[Any], ttl_ms: int | None, start: bytes, stop: bytes
 ) -> None:
     time = TaskTime()
-    written, restored = Rows(journal := _journal(), time, ttl_ms), Rows(_journal(), time, ttl_ms)
+    written, restored = (
+        Rows(write_buffer := _write_buffer(), time, ttl_ms),
+        Rows(_write_buffer(), time, ttl_ms),
+    )
     model = {}
     for key, time_ms, _, value, commits in writes:
         time.stream_ms = max(time.stream_ms, time_ms)
@@ -66,7 +69,7 @@ def rows_are_a_sorted_dict(
         model[key] = stamped(value, time_ms), time_ms
         if commits:
             restored.restore(list(written.take_changes().items()))
-            journal.save()
+            write_buffer.save()
     restored.restore(list(written.take_changes().items()))
     alive = sorted(
         (key, stored)
@@ -80,18 +83,18 @@ def rows_are_a_sorted_dict(
 
 def a_damaged_changelog_is_a_state_error(entries: Logged, notes: bytes) -> None:
     with suppress(StateError):
-        rows = Rows(_journal(), TaskTime(0, 300), 256)
+        rows = Rows(_write_buffer(), TaskTime(0, 300), 256)
         rows.restore(entries)
         rows.take_changes()
         list(rows.scan(b"", None, False))
     with suppress(StateError):
-        timeline = Timeline(_journal(), LAST_TIME)
+        timeline = Timeline(_write_buffer(), LAST_TIME)
         timeline.restore(entries)
         timeline.take_changes()
         assert timeline.keeps(LAST_TIME)  # or the store would drop all that it is given
     with suppress(StateError):
-        (journal := _journal()).put(b"Mclock", notes)
-        assert Timeline(journal, LAST_TIME).keeps(LAST_TIME)
+        (write_buffer := _write_buffer()).put(b"Mclock", notes)
+        assert Timeline(write_buffer, LAST_TIME).keeps(LAST_TIME)
 
 
 def windowed_keys_come_back(size_ms: int | None, key: bytes, start_ms: int, data: bytes) -> None:

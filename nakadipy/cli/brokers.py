@@ -5,7 +5,7 @@ from contextlib import closing
 
 from nakadipy.cli.preflight import note_properties
 from nakadipy.cli.problems import Problems
-from nakadipy.kafka.abandonable import Aside
+from nakadipy.kafka.abandonable import AbandonableCall
 from nakadipy.kafka.admin import Admin
 from nakadipy.kafka.clients import Clients
 from nakadipy.kafka.errors import KafkaUnavailableError
@@ -33,7 +33,7 @@ def try_brokers(settings: KafkaSettings) -> str:
             raise KafkaUnavailableError(f"no answer within {_PATIENCE_SECS} s")
 
     try:
-        Aside(lambda: _ask(clients)).result(on_wait)
+        AbandonableCall(lambda: _ask(clients)).result(on_wait)
     except KafkaUnavailableError as error:
         failure = clients.unreachable(error)
         failure.remedy = _REFUSED if clients.refusal else _UNREACHABLE

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable
 
 
-class Streaks:
+class CircuitBreaker:
     """One streak for each partition, and one for all together: either can reach the limit.
 
     They hold events rather than a count, so that an event that comes again is not counted again.

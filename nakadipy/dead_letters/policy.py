@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from nakadipy.dead_letters import DeadLetter, DeadLetterSink
-from nakadipy.dead_letters.circuit_breaker import Streaks
+from nakadipy.dead_letters.circuit_breaker import CircuitBreaker
 from nakadipy.errors import DeadLetterError, NakadiError
 from nakadipy.handlers.attempts import Attempts
 from nakadipy.model import Cursor
 from nakadipy.monitoring.tracebacks import error_fields, traceback_field
 from nakadipy.monitoring.tracing import mark_span_failed
 from nakadipy.service.waiting import Stopped
-from nakadipy.subscription.context import Context
+from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.ledger import PartitionKey
-from nakadipy.subscription.session import Session
+from nakadipy.subscription.session import StreamSession
 
 TOO_MANY_FAILURES = (
     "more than NAKADION_MAX_FAILURES_IN_A_ROW events have failed, which looks like an outage; "
@@ -24,7 +24,7 @@ TOO_MANY_FAILURES = (
 )
 
 
-class ComesAgain(Exception):  # noqa: N818
+class Redeliver(Exception):  # noqa: N818
     """The batch cannot be settled on this stream. It is asked for again, on the next."""
 
 
@@ -42,7 +42,7 @@ class Failure:
 
 
 def failure_of(
-    error: NakadiError, session: Session, cursor: Cursor | None, index: int | None, raw: bytes
+    error: NakadiError, session: StreamSession, cursor: Cursor | None, index: int | None, raw: bytes
 ) -> Failure:
     letter = DeadLetter(
         raw=raw,
@@ -55,33 +55,33 @@ def failure_of(
     return Failure(letter, traceback_field(error))
 
 
-class SetAside:
+class ErrorPolicy:
     """One for all of a client's threads. The sink gets one call at a time."""
 
-    def __init__(self, context: Context, sink: DeadLetterSink | None) -> None:
+    def __init__(self, context: ClientContext, sink: DeadLetterSink | None) -> None:
         self._context = context
         self._sink = sink
-        self._streaks = Streaks(context.settings.max_failures_in_a_row)
-        self._streaks_lock = threading.Lock()
+        self._breaker = CircuitBreaker(context.settings.max_failures_in_a_row)
+        self._breaker_lock = threading.Lock()
         self._sink_lock = threading.Lock()
 
     def admit(self, failure: Failure) -> bool:
-        with self._streaks_lock:
-            return self._streaks.admit(_key(failure.letter.cursor), failure.identity)
+        with self._breaker_lock:
+            return self._breaker.admit(_key(failure.letter.cursor), failure.identity)
 
     def withdraw(self, key: PartitionKey, failures: Sequence[Failure]) -> None:
-        with self._streaks_lock:
-            self._streaks.withdraw(key, (failure.identity for failure in failures))
+        with self._breaker_lock:
+            self._breaker.withdraw(key, (failure.identity for failure in failures))
 
     def succeeded(self, key: PartitionKey) -> None:
-        if self._streaks.by_partition:
-            with self._streaks_lock:
-                self._streaks.succeeded(key)
+        if self._breaker.by_partition:
+            with self._breaker_lock:
+                self._breaker.succeeded(key)
 
     def settle(
         self,
         error: NakadiError,
-        session: Session,
+        session: StreamSession,
         cursor: Cursor | None,
         index: int | None,
         raw: bytes,
@@ -91,19 +91,19 @@ class SetAside:
         if policy == "stop":
             raise error
         if policy == "retry":
-            raise ComesAgain(str(error))
+            raise Redeliver(str(error))
         failure = failure_of(error, session, cursor, index, raw)
         if not self.admit(failure):
-            raise ComesAgain(f"{TOO_MANY_FAILURES}: {error.message}")
+            raise Redeliver(f"{TOO_MANY_FAILURES}: {error.message}")
         self.store([failure], session)
 
-    def store(self, failures: Sequence[Failure], session: Session) -> None:
+    def store(self, failures: Sequence[Failure], session: StreamSession) -> None:
         """Returns only once the cursor may move past them."""
         if not failures:
             return
         if self._sink is not None:
             self._write(self._sink, [failure.letter for failure in failures], session)
-        self._context.tally.count_set_aside(self._context.settings.on_error, len(failures))
+        self._context.counters.count_set_aside(self._context.settings.on_error, len(failures))
         verb = "skipped" if self._sink is None else "dead-lettered"
         mark_span_failed(f"{len(failures)} {verb}: {failures[0].letter.error}")
         for failure in failures:
@@ -116,7 +116,9 @@ class SetAside:
                 **failure.traceback,
             )
 
-    def _write(self, sink: DeadLetterSink, letters: list[DeadLetter], session: Session) -> None:
+    def _write(
+        self, sink: DeadLetterSink, letters: list[DeadLetter], session: StreamSession
+    ) -> None:
         try:
             Attempts(self._context, session).while_stream_lasts(
                 functools.partial(self._write_once, sink, letters),
@@ -126,7 +128,7 @@ class SetAside:
         except Exception as error:
             if not _may_pass(error):
                 raise
-            raise ComesAgain(f"dead letters could not be written: {error}") from error
+            raise Redeliver(f"dead letters could not be written: {error}") from error
 
     def _write_once(self, sink: DeadLetterSink, letters: list[DeadLetter]) -> None:
         with self._sink_lock:

@@ -12,8 +12,8 @@ from nakadipy.handlers.calling import is_exit, lost_its_stream
 from nakadipy.monitoring.health import State
 from nakadipy.monitoring.tracebacks import traceback_field
 from nakadipy.service.waiting import Stopped
-from nakadipy.subscription.context import Context
-from nakadipy.subscription.session import Session
+from nakadipy.subscription.context import ClientContext
+from nakadipy.subscription.session import StreamSession
 from nakadipy.support.text import printable
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ _ALL_ATTEMPTS_OF_AN_EVENT_SECS = 0.2
 _RETRY_CAP_SECS = 10.0
 
 
-def is_excused(error: BaseException, session: Session) -> bool:
+def is_excused(error: BaseException, session: StreamSession) -> bool:
     """After a refused `checkpoint()`, whatever the handler raises may be due to that.
 
     An event that does not fit, or an answer that ends the client, has no cause and no such excuse.
@@ -34,7 +34,7 @@ def is_excused(error: BaseException, session: Session) -> bool:
 class Attempts:
     """Each method raises the last error, or `Stopped` if a stop comes between two tries."""
 
-    def __init__(self, context: Context, session: Session) -> None:
+    def __init__(self, context: ClientContext, session: StreamSession) -> None:
         self._context = context
         self._session = session
 

@@ -7,9 +7,9 @@ from enum import Enum, auto
 
 from nakadipy.dead_letters.policy import (
     TOO_MANY_FAILURES,
-    ComesAgain,
+    ErrorPolicy,
     Failure,
-    SetAside,
+    Redeliver,
     failure_of,
 )
 from nakadipy.errors import HandlerError
@@ -17,7 +17,7 @@ from nakadipy.handlers.attempts import Attempts
 from nakadipy.handlers.calling import StartedHandler
 from nakadipy.model import AfterBatchAction
 from nakadipy.service.waiting import Stopped
-from nakadipy.subscription.context import Context
+from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.job import Job
 
 _COMMITTING = (AfterBatchAction.CONTINUE, AfterBatchAction.STOP)
@@ -33,16 +33,16 @@ class _Part:
     failed: bool = False
 
 
-class Narrowing:
+class Bisection:
     """The parts share one cursor, so nothing that they ask for is done until all are settled."""
 
     def __init__(
-        self, context: Context, handler: StartedHandler, set_aside: SetAside, job: Job
+        self, context: ClientContext, handler: StartedHandler, set_aside: ErrorPolicy, job: Job
     ) -> None:
         self.stop_asked = False
         self._context = context
         self._handler = handler
-        self._set_aside = set_aside
+        self._error_policy = set_aside
         self._job = job
         self._attempts = Attempts(context, job.session)
         self._size = len(job.batch.raw_events)
@@ -66,11 +66,11 @@ class Narrowing:
             )
         except HandlerError as last:
             if attempts.blames_the_events(last):
-                raise ComesAgain(f"{TOO_MANY_FAILURES}: {last}") from last
+                raise Redeliver(f"{TOO_MANY_FAILURES}: {last}") from last
             raise
         if interruption:
             return interruption[0]
-        self._set_aside.store(self._failures + self._streak, self._job.session)
+        self._error_policy.store(self._failures + self._streak, self._job.session)
         with self._lock:
             self._settled = True
             if self._held_through > self._asked_through:
@@ -114,7 +114,7 @@ class Narrowing:
             raise
 
     def _handled(self, events: range, action: object) -> None:
-        self._set_aside.succeeded(self._job.receipt.account.key)
+        self._error_policy.succeeded(self._job.receipt.progress.key)
         self._failures += self._streak
         self._streak = []
         self.stop_asked |= action is AfterBatchAction.STOP
@@ -132,11 +132,11 @@ class Narrowing:
         batch, index = self._job.batch, events.start
         raw = bytes(batch.raw_events[index])
         failure = failure_of(error, self._job.session, batch.cursor, index, raw)
-        if self._set_aside.admit(failure):
+        if self._error_policy.admit(failure):
             self._streak.append(failure)
             return
         # If it is an outage, the events just before this one were probably good too.
-        self._set_aside.withdraw(self._job.receipt.account.key, self._streak)
+        self._error_policy.withdraw(self._job.receipt.progress.key, self._streak)
         self._pending = [range(index - len(self._streak), self._size)]
         self._streak = []
         raise error

@@ -14,7 +14,7 @@ from nakadipy.connector.stream.decoding import decode_events
 from nakadipy.errors import HandlerError, SettingsError, StreamGoneError
 from nakadipy.handlers.handler import HandlerSource, handler_parts
 from nakadipy.model import AfterBatchAction, BatchInfo, Cursor
-from nakadipy.service.calls import Calls
+from nakadipy.service.calls import CallTracker
 from nakadipy.service.event_loop import EventLoop
 from nakadipy.support.text import printable
 
@@ -35,7 +35,11 @@ class StartedHandler:
     """Creating one creates the handler, unless it was given as an instance, and starts it."""
 
     def __init__(
-        self, source: HandlerSource, calls: Calls, event_loop: EventLoop, log: FilteringBoundLogger
+        self,
+        source: HandlerSource,
+        calls: CallTracker,
+        event_loop: EventLoop,
+        log: FilteringBoundLogger,
     ) -> None:
         self._calls = calls
         self._event_loop = event_loop

@@ -6,14 +6,14 @@ import time
 from collections.abc import Callable
 
 from nakadipy.errors import UnparsableBatchError
-from nakadipy.handlers.head_of_line import HoldUps
-from nakadipy.handlers.hook_lock import Turns
-from nakadipy.handlers.queues import Backlog
+from nakadipy.handlers.head_of_line import HeadOfLineBlocking
+from nakadipy.handlers.hook_lock import HookLock
+from nakadipy.handlers.queues import BatchQueues
 from nakadipy.handlers.runner import Runner
 from nakadipy.subscription.context import running_for
-from nakadipy.subscription.endings import ANNOUNCED, Ending, Reason
+from nakadipy.subscription.endings import ANNOUNCED, Ending, EndReason
 from nakadipy.subscription.job import Job
-from nakadipy.subscription.session import Session
+from nakadipy.subscription.session import StreamSession
 
 # For what changes without a notification: a stop, a deadline, a stream that is given up.
 _POLL_SECS = 0.05
@@ -30,9 +30,9 @@ class ConcurrentWorker:
         self._context = context = runner.context
         settings = context.settings
         room = settings.max_workers * settings.worker_buffer_size
-        self._backlog = Backlog(settings.max_workers, room, settings.worker_buffer_bytes)
-        self._hold_ups = HoldUps(context)
-        self._shared: Turns | None = None
+        self._queues = BatchQueues(settings.max_workers, room, settings.worker_buffer_bytes)
+        self._head_of_line = HeadOfLineBlocking(context)
+        self._shared: HookLock | None = None
         self._lock = threading.Lock()
         self._progress = threading.Condition(self._lock)
         self._drained = threading.Condition(self._lock)
@@ -40,18 +40,18 @@ class ConcurrentWorker:
         self._threads: list[threading.Thread] = []
         self._first_handler_started = threading.Event()
         self._closed = False
-        context.tally.queued_batches = lambda: self._backlog.batches
+        context.counters.queued_batches = lambda: self._queues.batches
 
     def start(self) -> None:
         if self._runner.source.factory is None:
-            self._shared = Turns(self._runner)
+            self._shared = HookLock(self._runner)
         # One thread at once, so that a handler that cannot start says so before any event comes.
         with self._lock:
             self._add_thread()
         self._first_handler_started.wait()
 
     def dispatch(self, job: Job) -> None:
-        backlog, stop = self._backlog, self._context.stop
+        backlog, stop = self._queues, self._context.stop
         with self._lock:
             number = backlog.put(job)
             if number == len(self._threads):
@@ -64,16 +64,16 @@ class ConcurrentWorker:
                 if not self._progress.wait(_POLL_SECS):
                     backlog.drop_obsolete()
 
-    def unparsable(self, error: UnparsableBatchError, session: Session) -> None:
+    def unparsable(self, error: UnparsableBatchError, session: StreamSession) -> None:
         self._runner.run_unparsable(error, session)
 
-    def inspect(self, session: Session) -> None:
-        self._hold_ups.check(session, queues_full=self._backlog.is_full)
+    def inspect(self, session: StreamSession) -> None:
+        self._head_of_line.check(session, queues_full=self._queues.is_full)
 
-    def stream_ended(self, session: Session) -> None:
+    def stream_ended(self, session: StreamSession) -> None:
         """Queued batches go on while the stream takes their commits, which frees its slot."""
         with self._lock:
-            for _ in range(self._backlog.mark_end(session, len(self._threads))):
+            for _ in range(self._queues.mark_end(session, len(self._threads))):
                 session.retain()
             self._wake_all()
         if self._shared is not None and self._shared.handler.defines("on_stream_end"):
@@ -98,12 +98,12 @@ class ConcurrentWorker:
         if self._shared is not None:
             self._shared.hook("on_stop")
 
-    def _await_threads(self, session: Session, give_up: Callable[[], bool]) -> None:
+    def _await_threads(self, session: StreamSession, give_up: Callable[[], bool]) -> None:
         with self._lock:
             while session.users > 1 and not give_up():
                 self._progress.wait(_POLL_SECS)
                 if session.takes_commits and self._context.clock() > session.ledger.deadline:
-                    session.end(Ending(Reason.COMMIT_TIMEOUT))
+                    session.end(Ending(EndReason.COMMIT_TIMEOUT))
 
     def _wake_all(self) -> None:
         for arrival in self._arrivals:
@@ -124,37 +124,37 @@ class ConcurrentWorker:
         own = None
         if self._shared is None:
             with self._context.failing_on_error():
-                own = Turns(self._runner)
+                own = HookLock(self._runner)
         self._first_handler_started.set()
-        turns = self._shared or own
-        while (item := self._next_item(number, turns)) is not None:
-            if isinstance(item, Session):
+        hook_lock = self._shared or own
+        while (item := self._next_item(number, hook_lock)) is not None:
+            if isinstance(item, StreamSession):
                 self._leave(item, own)
-            elif turns is not None:
-                turns.run(item)
+            elif hook_lock is not None:
+                hook_lock.run(item)
         if own is not None:
             own.hook("on_stop")
 
-    def _leave(self, session: Session, own: Turns | None) -> None:
+    def _leave(self, session: StreamSession, own: HookLock | None) -> None:
         if own is not None:
             own.hook("on_stream_end")
         session.release()
         with self._lock:
             self._progress.notify()
 
-    def _next_item(self, number: int, turns: Turns | None) -> Job | Session | None:
+    def _next_item(self, number: int, hook_lock: HookLock | None) -> Job | StreamSession | None:
         """Ticks while it waits. None once the worker is closed and the queue empty."""
         while True:
-            if turns is not None and turns.tick_at <= time.monotonic():
-                turns.tick_if_due()
+            if hook_lock is not None and hook_lock.tick_at <= time.monotonic():
+                hook_lock.tick_if_due()
             with self._lock:
-                if self._backlog.queues[number]:
-                    if self._backlog.is_full:
+                if self._queues.queues[number]:
+                    if self._queues.is_full:
                         self._progress.notify()
-                    if self._backlog.batches == 1:
+                    if self._queues.batches == 1:
                         self._drained.notify()
-                    return self._backlog.take(number)
+                    return self._queues.take(number)
                 if self._closed:
                     return None
-                wait = turns.tick_at - time.monotonic() if turns else math.inf
+                wait = hook_lock.tick_at - time.monotonic() if hook_lock else math.inf
                 self._arrivals[number].wait(None if wait == math.inf else wait)

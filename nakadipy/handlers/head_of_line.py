@@ -2,33 +2,33 @@
 
 import math
 
-from nakadipy.subscription.context import Context
-from nakadipy.subscription.session import Session
-from nakadipy.support.clock import Reminder
+from nakadipy.subscription.context import ClientContext
+from nakadipy.subscription.session import StreamSession
+from nakadipy.support.clock import LogThrottle
 
 _LASTING_SECS = 1.0
 
 
-class HoldUps:
-    def __init__(self, context: Context) -> None:
+class HeadOfLineBlocking:
+    def __init__(self, context: ClientContext) -> None:
         self._context = context
         self._since = math.inf
-        self._reminder = Reminder()
+        self._throttle = LogThrottle()
 
-    def check(self, session: Session, *, queues_full: bool) -> None:
+    def check(self, session: StreamSession, *, queues_full: bool) -> None:
         settings, now = self._context.settings, self._context.clock()
-        accounts = list(session.ledger.accounts.copy().values())
-        busy = [account for account in accounts if account.unfinished]
+        partitions = list(session.ledger.partitions.copy().values())
+        busy = [progress for progress in partitions if progress.unfinished]
         window_full = session.ledger.uncommitted > settings.window - (settings.batch_limit or 1)
         # With only one partition seen so far, the others may never have had their turn.
-        others_wait = len(busy) == 1 or 0 < len(busy) < len(accounts)
+        others_wait = len(busy) == 1 or 0 < len(busy) < len(partitions)
         if not ((queues_full or window_full) and others_wait):
             self._since = math.inf
             return
         self._since = min(self._since, now)
-        if now - self._since < _LASTING_SECS or not self._reminder.due():
+        if now - self._since < _LASTING_SECS or not self._throttle.due():
             return
-        slowest = max(busy, key=lambda account: account.unfinished)
+        slowest = max(busy, key=lambda progress: progress.unfinished)
         limit = "WORKER_BUFFER_SIZE and _BYTES" if queues_full else "MAX_UNCOMMITTED_EVENTS"
         session.log.warning(
             f"a slow partition fills {'the queues' if queues_full else 'the window'}, "

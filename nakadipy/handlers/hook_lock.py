@@ -13,7 +13,7 @@ from nakadipy.subscription.job import Job
 _SLOWEST_CALL_TO_AWAIT_SECS = 0.5
 
 
-class Turns:
+class HookLock:
     """Errors end the client from here, before another thread gets its turn."""
 
     def __init__(self, runner: Runner) -> None:

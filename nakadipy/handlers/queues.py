@@ -8,46 +8,46 @@ from nakadipy.subscription.job import Job
 from nakadipy.subscription.ledger import PartitionKey
 
 if TYPE_CHECKING:
-    from nakadipy.subscription.session import Session
+    from nakadipy.subscription.session import StreamSession
 
 _MOST_OFFSETS = 1024
 _OVERHEAD_BYTES_PER_EVENT = 64
 
 
-class Router:
+class ThreadMap:
     """A partition keeps its lane for as long as the client lives."""
 
-    def __init__(self, lanes: int) -> None:
-        self._lanes = lanes
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
         # Reading the bits backwards gives 0, a half, a quarter, three quarters and so on, so each
         # event type starts as far as it can from the earlier ones. A hash could put two together.
-        self._offsets = sorted(range(min(lanes, _MOST_OFFSETS)), key=lambda n: f"{n:016b}"[::-1])
+        self._offsets = sorted(range(min(threads, _MOST_OFFSETS)), key=lambda n: f"{n:016b}"[::-1])
         self._ranks: dict[str, int] = {}
 
-    def lane_of(self, key: PartitionKey) -> int:
+    def thread_of(self, key: PartitionKey) -> int:
         event_type, partition = key
         rank = self._ranks.setdefault(event_type, len(self._ranks))
         is_number = partition.isdecimal() and len(partition) < 10
         number = int(partition) if is_number else zlib.crc32(partition.encode())
-        return (number + self._offsets[rank % len(self._offsets)]) % self._lanes
+        return (number + self._offsets[rank % len(self._offsets)]) % self._threads
 
 
-class Backlog:
+class BatchQueues:
     """Queues are numbered in the order in which they were first needed, and share their room.
 
     A session in a queue marks the end of its stream.
     """
 
-    def __init__(self, lanes: int, max_batches: int, max_bytes: int) -> None:
+    def __init__(self, threads: int, max_batches: int, max_bytes: int) -> None:
         self.batches = 0
-        self.queues: list[deque[Job | Session]] = [deque()]
+        self.queues: list[deque[Job | StreamSession]] = [deque()]
         self._bytes = 0
         self._max_batches = max_batches
         self._max_bytes = max_bytes
-        self._router = Router(lanes)
-        self._queue_of_lane: dict[int, int] = {}
+        self._thread_map = ThreadMap(threads)
+        self._queue_of_thread: dict[int, int] = {}
         self._queue_of: dict[PartitionKey, int] = {}
-        self._newest_session: dict[PartitionKey, Session] = {}
+        self._newest_session: dict[PartitionKey, StreamSession] = {}
 
     @property
     def is_full(self) -> bool:
@@ -55,16 +55,16 @@ class Backlog:
 
     def put(self, job: Job) -> int:
         """Returns the number of its queue."""
-        key = job.receipt.account.key
+        key = job.receipt.progress.key
         if (number := self._queue_of.get(key)) is None:
-            lane = self._router.lane_of(key)
-            number = self._queue_of_lane.setdefault(lane, len(self._queue_of_lane))
+            thread = self._thread_map.thread_of(key)
+            number = self._queue_of_thread.setdefault(thread, len(self._queue_of_thread))
             self._queue_of[key] = number
             if number == len(self.queues):
                 self.queues.append(deque())
         if (older := self._newest_session.get(key)) is not job.session:
             self._newest_session[key] = job.session
-            if older is not None and older.ledger.accounts[key].unfinished:
+            if older is not None and older.ledger.partitions[key].unfinished:
                 # Nakadi would not have passed the partition on if that stream were still alive.
                 older.starts_batches = False
                 self.drop_obsolete()
@@ -72,7 +72,7 @@ class Backlog:
         self._count(job, 1)
         return number
 
-    def mark_end(self, session: "Session", served: int) -> int:
+    def mark_end(self, session: "StreamSession", served: int) -> int:
         """Mark the first `served` queues, and say how many took it: a stuck one takes only one."""
         self.drop_obsolete()
         marked = [
@@ -82,7 +82,7 @@ class Backlog:
             queue.append(session)
         return len(marked)
 
-    def take(self, number: int) -> "Job | Session":
+    def take(self, number: int) -> "Job | StreamSession":
         item = self.queues[number].popleft()
         if isinstance(item, Job):
             self._count(item, -1)

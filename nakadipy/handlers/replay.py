@@ -17,7 +17,7 @@ from nakadipy.handlers.calling import StartedHandler, is_exit, not_an_action
 from nakadipy.handlers.handler import HandlerSource
 from nakadipy.model import AfterBatchAction, BatchInfo, StreamId, SubscriptionId
 from nakadipy.monitoring.tracebacks import error_fields, traceback_field
-from nakadipy.service.calls import Calls
+from nakadipy.service.calls import CallTracker
 from nakadipy.service.event_loop import EventLoop
 from nakadipy.service.waiting import TICK_SECS
 from nakadipy.subscription.ledger import PartitionKey
@@ -42,7 +42,7 @@ class Replay:
     def run(self, letters: Iterable[DeadLetter], go_on: Callable[[], bool]) -> bool:
         """Whether it got to the end."""
         with closing(EventLoop()) as event_loop, ExitStack() as afterwards:
-            handler = StartedHandler(self._source, Calls(), event_loop, self._log)
+            handler = StartedHandler(self._source, CallTracker(), event_loop, self._log)
             afterwards.callback(self._fail_unconfirmed)
             afterwards.callback(handler.hook, "on_stop")
             return self._feed(handler, letters, go_on)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
-from nakadipy.dead_letters.policy import ComesAgain, SetAside
+from nakadipy.dead_letters.policy import ErrorPolicy, Redeliver
 from nakadipy.errors import (
     AbortedError,
     HandlerError,
@@ -13,7 +13,7 @@ from nakadipy.errors import (
     UnparsableBatchError,
 )
 from nakadipy.handlers.attempts import Attempts, is_excused
-from nakadipy.handlers.bisection import Narrowing, Verdict
+from nakadipy.handlers.bisection import Bisection, Verdict
 from nakadipy.handlers.calling import StartedHandler, lost_its_stream, not_an_action
 from nakadipy.handlers.handler import HandlerSource
 from nakadipy.model import AfterBatchAction
@@ -21,17 +21,17 @@ from nakadipy.monitoring.tracebacks import traceback_field
 from nakadipy.monitoring.tracing import batch_span, is_tracing
 from nakadipy.service.event_loop import EventLoop
 from nakadipy.service.waiting import Stopped
-from nakadipy.subscription.context import Context
-from nakadipy.subscription.endings import Reason
+from nakadipy.subscription.context import ClientContext
+from nakadipy.subscription.endings import EndReason
 from nakadipy.subscription.job import Job
-from nakadipy.subscription.late_commits import CatchUp
+from nakadipy.subscription.late_commits import LateCommits
 from nakadipy.subscription.ledger import Receipt
-from nakadipy.subscription.session import Session
+from nakadipy.subscription.session import StreamSession
 
 _SETTING_ASIDE_ADVICE = (
     "Nothing was committed past it. NAKADION_ON_ERROR=dead_letter would set bad events aside."
 )
-_UNSETTLED = (ComesAgain, Stopped)
+_UNSETTLED = (Redeliver, Stopped)
 # Looking an enum's member up is slow, and these are needed for every batch.
 _CONTINUE, _STOP = AfterBatchAction.CONTINUE, AfterBatchAction.STOP
 
@@ -40,11 +40,11 @@ _CONTINUE, _STOP = AfterBatchAction.CONTINUE, AfterBatchAction.STOP
 class Runner:
     """One for each client. Several threads may run batches, each of a different partition."""
 
-    context: Context
+    context: ClientContext
     source: HandlerSource
     event_loop: EventLoop
-    set_aside: SetAside
-    catch_up: CatchUp
+    set_aside: ErrorPolicy
+    late_commits: LateCommits
 
     def start_handler(self) -> StartedHandler:
         return StartedHandler(self.source, self.context.calls, self.event_loop, self.context.log)
@@ -55,7 +55,7 @@ class Runner:
         if self.context.stop.requested or not session.starts_batches:
             return
         try:
-            if job.receipt.is_first and self.catch_up.takes(job):
+            if job.receipt.is_first and self.late_commits.takes(job):
                 return
             if is_tracing():
                 with _span(job):
@@ -64,12 +64,12 @@ class Runner:
                 self._settle(job, handler)
         except BaseException as error:
             # A handler that merely let a refused checkpoint() pass has not taken its request back.
-            session.bar(job.receipt, unless_asked=_follows_refusal(error))
+            session.block(job.receipt, unless_requested=_follows_refusal(error))
             if not isinstance(error, _UNSETTLED):
                 raise
             _ask_again(session, error)
 
-    def run_unparsable(self, error: UnparsableBatchError, session: Session) -> None:
+    def run_unparsable(self, error: UnparsableBatchError, session: StreamSession) -> None:
         """For a line that belongs to no known partition."""
         try:
             self.set_aside.settle(error, session, None, None, error.raw)
@@ -88,7 +88,7 @@ class Runner:
         except HandlerError as error:
             first_error = error  # handled below, so that later errors are not chained to it
         else:
-            self.set_aside.succeeded(job.receipt.account.key)
+            self.set_aside.succeeded(job.receipt.progress.key)
             self._act(action, job)
             return
         attempt = _failing_first(first_error, functools.partial(handler.handle, job.batch, info))
@@ -96,7 +96,7 @@ class Runner:
             self._recover(attempt, job, handler)
         except HandlerError as error:
             if is_excused(error, job.session):
-                raise ComesAgain(str(error)) from error
+                raise Redeliver(str(error)) from error
             raise
 
     def _recover(self, attempt: Callable[[], object], job: Job, handler: StartedHandler) -> None:
@@ -111,18 +111,18 @@ class Runner:
                 action = attempts.of_batch(attempt)
         except HandlerError as error:
             if policy == "retry" and attempts.worth_retrying(error):
-                raise ComesAgain(str(error)) from error
+                raise Redeliver(str(error)) from error
             if policy == "stop" and attempts.blames_the_events(error):
                 error.remedy = error.remedy or _SETTING_ASIDE_ADVICE
             if policy == "stop" or not attempts.blames_the_events(error):
                 raise
             last_error = error
         else:
-            self.set_aside.succeeded(job.receipt.account.key)
+            self.set_aside.succeeded(job.receipt.progress.key)
             self._act(action, job)
             return
-        narrowing = Narrowing(self.context, handler, self.set_aside, job)
-        self._act(narrowing.run(last_error), job, stop=narrowing.stop_asked)
+        bisection = Bisection(self.context, handler, self.set_aside, job)
+        self._act(bisection.run(last_error), job, stop=bisection.stop_asked)
 
     def _act(self, action: object, job: Job, *, stop: bool = False) -> None:
         session, lost = job.session, None
@@ -141,7 +141,7 @@ class Runner:
             self.context.fail_if_stopping(lost)
 
 
-def _answer(action: object, session: Session, receipt: Receipt) -> None:
+def _answer(action: object, session: StreamSession, receipt: Receipt) -> None:
     match action:
         case Verdict.ALL_SET_ASIDE:
             session.acknowledge_soon(receipt, set_aside=True)
@@ -150,8 +150,8 @@ def _answer(action: object, session: Session, receipt: Receipt) -> None:
         case AfterBatchAction.CONTINUE_NO_CHECKPOINT:
             session.hold(receipt)
         case AfterBatchAction.RECONNECT:
-            session.bar(receipt)
-            session.discard(Reason.RECONNECT_REQUESTED)
+            session.block(receipt)
+            session.discard(EndReason.RECONNECT_REQUESTED)
         case AfterBatchAction.ABORT:
             message = f"the handler returned ABORT for the batch at {receipt.cursor}"
             raise AbortedError(message, receipt.cursor)
@@ -163,7 +163,7 @@ def _span(job: Job) -> AbstractContextManager[None]:
     return batch_span(job.session.subscription_id, job.batch.cursor, job.batch.raw_events)
 
 
-def _ask_again(session: Session, cause: BaseException) -> None:
+def _ask_again(session: StreamSession, cause: BaseException) -> None:
     """Nothing that follows on this stream is started."""
     if isinstance(cause, Stopped):  # the stream stays, for `on_stop` to commit what came before
         session.log.info("a stop came before the batch was settled; it will come again")
@@ -172,7 +172,7 @@ def _ask_again(session: Session, cause: BaseException) -> None:
     if session.ending and not _follows_refusal(cause):
         log = session.log.bind(error=detail, **traceback_field(cause.__cause__))
         log.warning("the batch failed after its stream had ended")
-    session.discard(Reason.BATCH_FAILED, detail)
+    session.discard(EndReason.BATCH_FAILED, detail)
 
 
 def _follows_refusal(error: BaseException) -> bool:

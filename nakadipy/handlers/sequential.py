@@ -8,7 +8,7 @@ from nakadipy.errors import UnparsableBatchError
 from nakadipy.handlers.calling import StartedHandler
 from nakadipy.handlers.runner import Runner
 from nakadipy.subscription.job import Job
-from nakadipy.subscription.session import Session
+from nakadipy.subscription.session import StreamSession
 
 
 class SequentialWorker:
@@ -26,13 +26,13 @@ class SequentialWorker:
     def dispatch(self, job: Job) -> None:
         self._runner.run(job, self._handler)
 
-    def unparsable(self, error: UnparsableBatchError, session: Session) -> None:
+    def unparsable(self, error: UnparsableBatchError, session: StreamSession) -> None:
         self._runner.run_unparsable(error, session)
 
-    def inspect(self, session: Session) -> None:
+    def inspect(self, session: StreamSession) -> None:
         """Only the handler can hold it up, and the watchdog sees that for itself."""
 
-    def stream_ended(self, session: Session) -> None:
+    def stream_ended(self, session: StreamSession) -> None:
         self._handler.hook("on_stream_end")
 
     def close(self) -> None:

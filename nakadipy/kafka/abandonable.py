@@ -9,7 +9,7 @@ T = TypeVar("T")
 _STEP_SECS = 1.0
 
 
-class Aside(Generic[T]):
+class AbandonableCall(Generic[T]):
     """Makes the call on a thread of its own, which can be left behind."""
 
     def __init__(self, call: Callable[[], T]) -> None:

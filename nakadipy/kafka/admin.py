@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import structlog
-from confluent_kafka import IsolationLevel, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka import IsolationLevel, KafkaException, TopicCollection
 from confluent_kafka import KafkaError as Code
+from confluent_kafka import TopicPartition as RawPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec, ResourceType
 
 from nakadipy.kafka.clients import Clients
 from nakadipy.kafka.errors import KafkaUnavailableError
-from nakadipy.kafka.messages import Place
+from nakadipy.kafka.messages import TopicPartition
 
 _TIMEOUT_SECS = 3.0
 _CHANGE_TIMEOUT_SECS = 20.0
@@ -32,7 +33,7 @@ class Member:
     client_id: str
     sorts_as: tuple[bool, str]
     """Its place in the order in which the range assignor deals partitions."""
-    places: tuple[Place, ...]
+    places: tuple[TopicPartition, ...]
 
 
 class Admin:
@@ -88,17 +89,17 @@ class Admin:
             asked = self._client.delete_topics(list(names), request_timeout=_CHANGE_TIMEOUT_SECS)
             self._results("delete topic", asked, Code.UNKNOWN_TOPIC_OR_PART)
 
-    def starts(self, places: Iterable[Place]) -> dict[Place, int]:
+    def starts(self, places: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
         return self._offsets(places, OffsetSpec.earliest())
 
-    def ends(self, places: Iterable[Place]) -> dict[Place, int]:
+    def ends(self, places: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
         """Past open transactions too: one of them can hide what was committed after it began."""
         return self._offsets(places, OffsetSpec.latest())
 
-    def delete_before(self, offsets: Mapping[Place, int]) -> None:
+    def delete_before(self, offsets: Mapping[TopicPartition, int]) -> None:
         if offsets:
             self._connect_for(offsets)
-            wanted = [TopicPartition(*place, offset) for place, offset in offsets.items()]
+            wanted = [RawPartition(*place, offset) for place, offset in offsets.items()]
             asked = self._client.delete_records(wanted, request_timeout=_TIMEOUT_SECS)
             self._results("purge", _by_place(asked))
 
@@ -128,16 +129,16 @@ class Admin:
             raise KafkaUnavailableError("the connection to Kafka has been closed")
         return client
 
-    def _connect_for(self, places: Iterable[Place]) -> None:
+    def _connect_for(self, places: Iterable[TopicPartition]) -> None:
         """librdkafka drops a search for leaders that it begins while it is still connecting, and
         the call then times out. This question waits for the connection."""
         self.topics({topic for topic, _ in places})
 
-    def _offsets(self, places: Iterable[Place], which: Any) -> dict[Place, int]:
+    def _offsets(self, places: Iterable[TopicPartition], which: Any) -> dict[TopicPartition, int]:
         if not (places := list(places)):
             return {}
         self._connect_for(places)
-        wanted = {TopicPartition(*place): which for place in places}
+        wanted = {RawPartition(*place): which for place in places}
         asked = self._client.list_offsets(
             wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=_TIMEOUT_SECS
         )
@@ -160,5 +161,5 @@ class Admin:
         return results
 
 
-def _by_place(asked: Mapping[Any, Future[Any]]) -> dict[Place, Future[Any]]:
+def _by_place(asked: Mapping[Any, Future[Any]]) -> dict[TopicPartition, Future[Any]]:
     return {(key.topic, key.partition): future for key, future in asked.items()}

@@ -11,7 +11,7 @@ from confluent_kafka import KafkaError as Code
 from nakadipy.errors import SettingsError
 from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError
 from nakadipy.settings.kafka import SCOPES, KafkaSettings
-from nakadipy.support.clock import Reminder
+from nakadipy.support.clock import LogThrottle
 from nakadipy.support.text import printable
 
 T = TypeVar("T")
@@ -116,7 +116,7 @@ class Clients:
         secrets = (s for scope in SCOPES for s in getattr(settings, scope).secrets if len(s) > 2)
         # The longest first, or masking a user's name would expose the rest of a password with it.
         self._secrets = sorted(secrets, key=len, reverse=True)
-        self._reminder = Reminder(_REPEAT_SECS)
+        self._throttle = LogThrottle(_REPEAT_SECS)
         if problems := [*_overrides(settings), *_topic_problems(settings.kafka_topic)]:
             raise SettingsError(problems)
 
@@ -194,7 +194,7 @@ class Clients:
         """librdkafka repeats itself for every try and every client."""
         if "fenced by a newer instance" in self.describe(text):
             return  # whoever meets it says what follows from it
-        if self._reminder.due(kind):
+        if self._throttle.due(kind):
             structlog.get_logger("nakadipy").warning(
                 "Kafka's client reports", detail=self.describe(text)
             )

@@ -6,26 +6,26 @@ from typing import Any
 import structlog
 from confluent_kafka import KafkaError as Code
 
-from nakadipy.kafka.messages import Place
+from nakadipy.kafka.messages import TopicPartition
 
 
 class Positions:
     """librdkafka's own are not to be trusted. A timer left over from its search for a partition's
     beginning can fire after a rebalance, and it then reads from there again."""
 
-    def __init__(self, known_end: Callable[[Place], int | None]) -> None:
+    def __init__(self, known_end: Callable[[TopicPartition], int | None]) -> None:
         self._known_end = known_end
-        self._next_offsets: dict[Place, int] = {}
-        self._leader_epochs: dict[Place, int | None] = {}
+        self._next_offsets: dict[TopicPartition, int] = {}
+        self._leader_epochs: dict[TopicPartition, int | None] = {}
 
-    def start_at(self, offsets: Mapping[Place, int]) -> None:
+    def start_at(self, offsets: Mapping[TopicPartition, int]) -> None:
         self._next_offsets.update(offsets)
 
     def clear(self) -> None:
         self._next_offsets.clear()
         self._leader_epochs.clear()
 
-    def sift(self, raws: list[Any]) -> tuple[list[Any], dict[Place, int]]:
+    def sift(self, raws: list[Any]) -> tuple[list[Any], dict[TopicPartition, int]]:
         """All but the repeats, and where to seek in the partitions that have gone back.
 
         One that has shrunk needs that too, or librdkafka's next resume returns to its old offset.
@@ -48,7 +48,7 @@ class Positions:
             fresh.append(raw)
         return fresh, {place: next_offsets[place] for place in gone_back}
 
-    def _is_new(self, place: Place, epoch: int | None) -> bool:
+    def _is_new(self, place: TopicPartition, epoch: int | None) -> bool:
         """It is if a later leader wrote it than the last record, or if the log is too short."""
         last_epoch = self._leader_epochs.get(place)
         if epoch is not None and last_epoch is not None and epoch > last_epoch:
@@ -56,7 +56,7 @@ class Positions:
         end = self._known_end(place)
         return end is not None and end < self._next_offsets[place]
 
-    def _report_shrunk(self, place: Place, offset: int) -> None:
+    def _report_shrunk(self, place: TopicPartition, offset: int) -> None:
         structlog.get_logger("nakadipy").error(
             "a partition has shrunk: its topic was made anew, or Kafka has lost records",
             topic=place[0],

@@ -6,14 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException
 from confluent_kafka import KafkaError as Code
 from confluent_kafka import Message as Raw
+from confluent_kafka import TopicPartition as RawPartition
 
-from nakadipy.kafka.abandonable import Aside
+from nakadipy.kafka.abandonable import AbandonableCall
 from nakadipy.kafka.clients import Clients, is_final
 from nakadipy.kafka.errors import KafkaError, TransactionLostError
-from nakadipy.kafka.messages import End, Message, Place
+from nakadipy.kafka.messages import End, Message, TopicPartition
 from nakadipy.kafka.positions import Positions
 
 _TIMEOUT_SECS = 2.0
@@ -27,7 +28,7 @@ class Committed(NamedTuple):
 
 
 @dataclass(slots=True)
-class Stretch:
+class RestoreBatch:
     """Keys and values of one partition, and the offset that comes after them."""
 
     entries: list[tuple[Any, bytes | None]] = field(default_factory=list)
@@ -36,7 +37,7 @@ class Stretch:
 
 class _Reader:
     def __init__(self, clients: Clients, config: Mapping[str, str]) -> None:
-        self.vanished: set[Place] = set()
+        self.vanished: set[TopicPartition] = set()
         """Partitions whose topic, or the offset to be read, is gone. The caller clears it."""
         self._clients = clients
         self._group = config["group.id"]
@@ -109,20 +110,20 @@ class LogReader(_Reader):
         own = {"client.id": client_id, "group.id": client_id, "auto.offset.reset": "error"}
         super().__init__(clients, own | {"group.instance.id": ""})
 
-    def assign(self, offsets: Mapping[Place, int]) -> None:
+    def assign(self, offsets: Mapping[TopicPartition, int]) -> None:
         """In place of all that it was reading."""
-        self._consumer.assign([TopicPartition(*place, offset) for place, offset in offsets.items()])
+        self._consumer.assign([RawPartition(*place, offset) for place, offset in offsets.items()])
         self.vanished.clear()
 
-    def assign_from_start(self, place: Place) -> None:
+    def assign_from_start(self, place: TopicPartition) -> None:
         self.assign({place: OFFSET_BEGINNING})
 
-    def unassign(self, places: Iterable[Place]) -> None:
-        self._consumer.incremental_unassign([TopicPartition(*place) for place in places])
+    def unassign(self, places: Iterable[TopicPartition]) -> None:
+        self._consumer.incremental_unassign([RawPartition(*place) for place in places])
 
-    def read_stretches(self, most: int) -> dict[Place, Stretch]:
+    def read_restore_batches(self, most: int) -> dict[TopicPartition, RestoreBatch]:
         """`read` for a restore, which has no use for the rest of a message."""
-        stretches: dict[Place, Stretch] = {}
+        stretches: dict[TopicPartition, RestoreBatch] = {}
         topic = partition = None
         for raw in self._raw(most, 0):
             is_record = raw.error() is None
@@ -130,7 +131,7 @@ class LogReader(_Reader):
                 continue
             if raw.partition() != partition or raw.topic() != topic:
                 topic, partition = place = raw.topic(), raw.partition()
-                stretch = stretches.setdefault(place, Stretch())
+                stretch = stretches.setdefault(place, RestoreBatch())
             stretch.until = raw.offset() + is_record
             if is_record:
                 stretch.entries.append((raw.key(), raw.value()))
@@ -148,13 +149,13 @@ class GroupReader(_Reader):
         """How long the group waits for the next `read` before it gives this member up."""
         self._failure: BaseException | None = None
         self._is_in_callback = self._is_closed = False
-        self._last_commit: Aside[Any] | None = None
+        self._last_commit: AbandonableCall[Any] | None = None
         self._positions = Positions(self.known_end)
 
     def join(
         self,
         topics: Collection[str],
-        on_assigned: Callable[[list[Place]], None],
+        on_assigned: Callable[[list[TopicPartition]], None],
         on_revoked: Callable[[], None],
         on_lost: Callable[[], None],
     ) -> None:
@@ -189,23 +190,23 @@ class GroupReader(_Reader):
             self._consumer.close()
 
         is_stuck = last_commit is not None and last_commit.thread.is_alive()
-        Aside(close).thread.join(0 if is_stuck else _CLOSE_SECS)
+        AbandonableCall(close).thread.join(0 if is_stuck else _CLOSE_SECS)
 
-    def begin(self, starts: Mapping[Place, int]) -> None:
+    def begin(self, starts: Mapping[TopicPartition, int]) -> None:
         """`resume` for the first time. Whatever lies before these offsets is left out."""
         self._positions.start_at(starts)
         self.resume(starts)
 
-    def pause(self, places: Iterable[Place]) -> None:
-        self._consumer.pause([TopicPartition(*place) for place in places])
+    def pause(self, places: Iterable[TopicPartition]) -> None:
+        self._consumer.pause([RawPartition(*place) for place in places])
 
-    def resume(self, places: Iterable[Place]) -> None:
-        self._consumer.resume([TopicPartition(*place) for place in places])
+    def resume(self, places: Iterable[TopicPartition]) -> None:
+        self._consumer.resume([RawPartition(*place) for place in places])
 
-    def committed(self, places: Iterable[Place]) -> dict[Place, Committed]:
+    def committed(self, places: Iterable[TopicPartition]) -> dict[TopicPartition, Committed]:
         """Of those that have one. It is unavailable while a transaction's offsets are pending."""
         try:
-            found = self._consumer.committed([TopicPartition(*it) for it in places], _TIMEOUT_SECS)
+            found = self._consumer.committed([RawPartition(*it) for it in places], _TIMEOUT_SECS)
         except KafkaException as error:
             raise self._clients.failure("read the committed offsets", error.args[0]) from None
         for failed in (it for it in found if it.error is not None):
@@ -218,7 +219,9 @@ class GroupReader(_Reader):
             if it.offset >= 0
         }
 
-    def commit(self, offsets: Mapping[Place, Committed], on_wait: Callable[[str], None]) -> None:
+    def commit(
+        self, offsets: Mapping[TopicPartition, Committed], on_wait: Callable[[str], None]
+    ) -> None:
         """`on_wait` hears why it takes long, and may raise to end it. Then only `close` is left."""
         commit, wanted = self._consumer.commit, as_partitions(offsets)
         try:
@@ -226,7 +229,7 @@ class GroupReader(_Reader):
                 # No other thread can use the consumer now. The rebalance waits for the answer.
                 commit(offsets=wanted, asynchronous=True)
                 return
-            self._last_commit = Aside(lambda: commit(offsets=wanted, asynchronous=False))
+            self._last_commit = AbandonableCall(lambda: commit(offsets=wanted, asynchronous=False))
             results = self._last_commit.result(lambda: on_wait("Kafka has not taken the offsets"))
             error = next((it.error for it in results if it.error is not None), None)
         except KafkaException as raised:
@@ -235,9 +238,9 @@ class GroupReader(_Reader):
             kind = KafkaError if is_final(error) else TransactionLostError
             raise kind(f"cannot commit offsets: {self._clients.describe(error)}")
 
-    def known_end(self, place: Place) -> int | None:
+    def known_end(self, place: TopicPartition) -> int | None:
         """As of the last fetch."""
-        end = self._consumer.get_watermark_offsets(TopicPartition(*place), cached=True)[1]
+        end = self._consumer.get_watermark_offsets(RawPartition(*place), cached=True)[1]
         return end if end >= 0 else None
 
     def membership(self) -> object:
@@ -248,7 +251,7 @@ class GroupReader(_Reader):
         fresh, seeks = self._positions.sift(super()._raw(most, wait_secs))
         for place, offset in seeks.items():
             with suppress(KafkaException):  # it is not fetching; the next repeat tries again
-                self._consumer.seek(TopicPartition(*place, offset))
+                self._consumer.seek(RawPartition(*place, offset))
         return fresh
 
     def _call(self, callback: Callable[..., None], *arguments: object) -> None:
@@ -269,8 +272,7 @@ def _named_headers(raw: Any) -> list[Any]:
     return [pair for pair in raw.headers() or () if len(gc.get_referents(pair)) == len(pair)]
 
 
-def as_partitions(offsets: Mapping[Place, Committed]) -> list[Any]:
+def as_partitions(offsets: Mapping[TopicPartition, Committed]) -> list[Any]:
     return [
-        TopicPartition(*place, it.offset, metadata=it.metadata or "")
-        for place, it in offsets.items()
+        RawPartition(*place, it.offset, metadata=it.metadata or "") for place, it in offsets.items()
     ]

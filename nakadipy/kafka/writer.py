@@ -9,10 +9,10 @@ from typing import Any
 from confluent_kafka import KafkaError as Code
 from confluent_kafka import KafkaException, Producer
 
-from nakadipy.kafka.abandonable import Aside
+from nakadipy.kafka.abandonable import AbandonableCall
 from nakadipy.kafka.clients import Clients, is_final
 from nakadipy.kafka.errors import KafkaError, TransactionLostError
-from nakadipy.kafka.messages import Headers, Message, Place
+from nakadipy.kafka.messages import Headers, Message, TopicPartition
 from nakadipy.kafka.readers import Committed, GroupReader, as_partitions
 
 BY_KEY = -1
@@ -59,7 +59,7 @@ class Writer:
         self._on_wait = on_wait
         self._on_acknowledge = on_acknowledge
         self._failure: tuple[str, Any] | None = None
-        self._ends: dict[Place, int] = {}
+        self._ends: dict[TopicPartition, int] = {}
         self._producer: Any = clients.create(Producer, "producer", own, defaults)
         self._timeout_ms = timeout
         # A transaction fails by itself if one of its records does, so it needs no reports.
@@ -114,7 +114,7 @@ class Writer:
         self._await_acknowledgements(may_be_too_large=True)
 
     def send_all(
-        self, place: Place, entries: Mapping[bytes, bytes | None], timestamp_ms: int
+        self, place: TopicPartition, entries: Mapping[bytes, bytes | None], timestamp_ms: int
     ) -> None:
         """`commit` tells the offset that follows them."""
         topic, partition = place
@@ -128,8 +128,10 @@ class Writer:
         self._serve(self._producer.poll, 0)
 
     def commit(
-        self, offsets: Mapping[Place, Committed] | None = None, reader: GroupReader | None = None
-    ) -> dict[Place, int]:
+        self,
+        offsets: Mapping[TopicPartition, Committed] | None = None,
+        reader: GroupReader | None = None,
+    ) -> dict[TopicPartition, int]:
         if self._is_transactional and not self.has_written:
             self._begin()
         self._await_acknowledgements()
@@ -224,7 +226,7 @@ class Writer:
             if time.monotonic() >= deadline:
                 raise TransactionLostError("cannot commit: Kafka did not take the offsets in time")
 
-        Aside(functools.partial(send, offsets, membership, timeout_secs)).result(wait)
+        AbandonableCall(functools.partial(send, offsets, membership, timeout_secs)).result(wait)
 
     def _until_answered(self, action: str, call: Callable[[float], None]) -> None:
         """A call that timed out may have succeeded, so it is repeated, never aborted."""

@@ -23,7 +23,7 @@ from nakadipy.monitoring.metrics import (
     StreamsMetrics,
 )
 from nakadipy.monitoring.streams import add_timings, streams_families
-from nakadipy.subscription.endings import Reason
+from nakadipy.subscription.endings import EndReason
 
 PREFIX = "nakadipy_"
 _LABELS = ("client", "subscription")
@@ -156,7 +156,7 @@ def _outcomes(readings: list[_Reading]) -> Iterator[Metric]:
         # From zero, or a rate would miss the first of each kind.
         for outcome in ("committed", "outdated", "failed"):
             commits.add_metric([*labels, outcome], metrics.commits.get(outcome, 0))
-        for reason in Reason:
+        for reason in EndReason:
             disconnects.add_metric([*labels, reason.value], metrics.disconnects.get(reason, 0))
     yield from (commits, disconnects)
 

@@ -120,7 +120,7 @@ class StreamsMetrics:
 AnyMetrics: TypeAlias = Metrics | ReverseMetrics | StreamsMetrics
 
 
-class Stopwatch:
+class Histogram:
     """The running counts behind `Timings`."""
 
     def __init__(self) -> None:
@@ -139,7 +139,7 @@ class Stopwatch:
             return Timings(buckets[math.inf], self._total_secs, buckets)
 
 
-class Tally:
+class Counters:
     """The running counts behind `Metrics`."""
 
     def __init__(self) -> None:
@@ -148,8 +148,8 @@ class Tally:
         self.batches = 0
         self.keep_alives = 0
         self.received_bytes = 0
-        self.handler_time = Stopwatch()
-        self.commit_time = Stopwatch()
+        self.handler_time = Histogram()
+        self.commit_time = Histogram()
         self.queued_batches: Callable[[], int] = lambda: 0
         self._lock = threading.Lock()
         self._set_aside: Counter[str] = Counter()

@@ -17,7 +17,7 @@ from prometheus_client.exposition import choose_encoder
 
 from nakadipy.errors import SettingsError
 from nakadipy.monitoring.collector import PREFIX, Collector, subscription_id_of
-from nakadipy.support.clock import Reminder
+from nakadipy.support.clock import LogThrottle
 
 _PROBES = {"/health/live": "live", "/health/ready": "ready"}
 _REQUEST_TIMEOUT_SECS = 10
@@ -32,7 +32,7 @@ class MonitoringServer(socketserver.ThreadingTCPServer):
     def __init__(self, host: str, port: int, collector: Collector) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.collector = collector
-        self._warning = Reminder()
+        self._warning = LogThrottle()
         try:
             super().__init__((host, port), _Exchange)
         except OSError as error:

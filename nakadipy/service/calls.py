@@ -7,7 +7,7 @@ from typing import TypeVar
 import msgspec
 
 from nakadipy.model import Cursor
-from nakadipy.monitoring.metrics import Stopwatch
+from nakadipy.monitoring.metrics import Histogram
 
 T = TypeVar("T")
 
@@ -20,9 +20,9 @@ class Call(msgspec.Struct, eq=False, gc=False):
     warnings: int = 0
 
 
-class Calls:
-    def __init__(self, handler_time: Stopwatch | None = None) -> None:
-        self._handler_time = handler_time or Stopwatch()
+class CallTracker:
+    def __init__(self, handler_time: Histogram | None = None) -> None:
+        self._handler_time = handler_time or Histogram()
         self._running: set[Call] = set()
 
     def running(self) -> set[Call]:

@@ -19,7 +19,7 @@ class Stopped(Exception):  # noqa: N818
     """Unwinds the session loop after a stop was asked for. It is not an error."""
 
 
-class StopRequest:
+class StopToken:
     def __init__(self) -> None:
         self.requested_at = math.inf
         self.requested = False
@@ -44,7 +44,7 @@ class StopRequest:
 class Waiter:
     """Does the session loop's waiting. Calls that block are made on a thread beside the loop."""
 
-    def __init__(self, stop: StopRequest) -> None:
+    def __init__(self, stop: StopToken) -> None:
         self._stop = stop
         self._wake = threading.Event()
         stop.listen(self._wake.set)

@@ -19,8 +19,8 @@ from nakadipy.service.lifecycle import Service, failure_fields, stop_all
 from nakadipy.settings.kafka import KafkaSettings, StreamsAppSettings
 from nakadipy.streams.checks import checked_name
 from nakadipy.streams.cluster.assignment import Instance, client_id
-from nakadipy.streams.cluster.context import Link
-from nakadipy.streams.cluster.endpoint_services import Companions
+from nakadipy.streams.cluster.context import InstanceContext
+from nakadipy.streams.cluster.endpoint_services import EndpointServices
 from nakadipy.streams.cluster.folder import StateFolder
 from nakadipy.streams.cluster.housekeeping import SLOW_TURN_SECS
 from nakadipy.streams.cluster.loop import Loop
@@ -83,8 +83,8 @@ class StreamsApp(Service):
         self._status = Status(on_state_change)
         self._queries = Queries(self._topics.plan, self._status, lambda: self._started)
         self._on_exception = on_exception
-        self._companions = Companions()
-        self._started: tuple[Link, Loop] | None = None
+        self._endpoint_services = EndpointServices()
+        self._started: tuple[InstanceContext, Loop] | None = None
         self._cleanup, self._beside = ExitStack(), ExitStack()
         super().__init__("nakadipy-streams", registry, application_id)
 
@@ -113,7 +113,7 @@ class StreamsApp(Service):
     def metrics(self) -> StreamsMetrics:
         sources, sinks = (
             {service.name: service.metrics() for service in side}
-            for side in (self._companions.sources, self._companions.sinks)
+            for side in (self._endpoint_services.sources, self._endpoint_services.sinks)
         )
         return replace(self._status.metrics(), sources=sources, sinks=sinks)  # type: ignore[arg-type]
 
@@ -130,7 +130,7 @@ class StreamsApp(Service):
             state, detail = State.CONNECTING, status.trouble
         is_live = silent_secs < self.settings.max_handler_secs
         own = Health(is_live, is_live and self.is_running, state is State.CONSUMING, state, detail)
-        return self._companions.joined_with(own) if self.is_running else own
+        return self._endpoint_services.joined_with(own) if self.is_running else own
 
     def kv_store(self, name: str, *, stale: bool = False) -> ReadOnlyKeyValueStore[Any, Any]:
         """What is committed on this instance's partitions, for any thread. A handle stays good.
@@ -157,13 +157,15 @@ class StreamsApp(Service):
         """Raises if the settings or the state folder cannot be used."""
         if self.state is not AppState.CREATED:
             raise RuntimeError("a StreamsApp runs only once; create a new one")
-        self._companions = Companions.of(self._topics.plan, self.application_id, self.settings)
+        self._endpoint_services = EndpointServices.of(
+            self._topics.plan, self.application_id, self.settings
+        )
         with ExitStack() as cleanup, ExitStack() as unless_started:
             link = self._link(cleanup)
             loop = Loop(link, cleanup.enter_context(ExitStack()))
             super()._prepare()
             unless_started.callback(self._on_show.close)
-            self._beside = self._companions.start(self._status.ask_to_stop)
+            self._beside = self._endpoint_services.start(self._status.ask_to_stop)
             self._started, self._cleanup = (link, loop), cleanup.pop_all()
             unless_started.pop_all()
         self._status.move_to(AppState.REBALANCING)
@@ -171,7 +173,7 @@ class StreamsApp(Service):
     def _interrupt(self) -> None:
         self._status.ask_to_stop()
         self._status.move_to(AppState.PENDING_SHUTDOWN)
-        stop_all(self._companions.sources)
+        stop_all(self._endpoint_services.sources)
         if self._started is None:
             self._status.move_to(AppState.NOT_RUNNING)
 
@@ -187,13 +189,13 @@ class StreamsApp(Service):
             self._tell(error)
         self._status.move_to(AppState.NOT_RUNNING if error is None else AppState.ERROR)
 
-    def _link(self, cleanup: ExitStack) -> Link:
+    def _link(self, cleanup: ExitStack) -> InstanceContext:
         instance_id = self._folder.open()
         cleanup.callback(self._folder.close)
         name = client_id(instance_id, self.settings.advertised_host, self.settings.advertised_port)
         admin = Admin(self._clients, name)
         cleanup.callback(admin.close)
-        return Link(
+        return InstanceContext(
             self.application_id,
             instance_id,
             name,

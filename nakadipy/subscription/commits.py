@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from structlog.typing import FilteringBoundLogger
 from tenacity import RetryCallState, Retrying, retry_if_exception
 
-from nakadipy.connector.http.retries import Backoff, Patience, last_error, retry_fields
+from nakadipy.connector.http.retries import Backoff, RetryPolicy, last_error, retry_fields
 from nakadipy.model import CommitResult, Cursor, StreamId, SubscriptionId
 from nakadipy.monitoring.health import State
-from nakadipy.subscription.context import Context
+from nakadipy.subscription.context import ClientContext
 
 _STOP_GRACE_SECS = 3.0
 _LONGEST_SLEEP_WHEN_STOPPING_SECS = 0.5
@@ -19,10 +19,10 @@ _LONGEST_SLEEP_WHEN_STOPPING_SECS = 0.5
 class CommitSender:
     def __init__(
         self,
-        context: Context,
+        context: ClientContext,
         subscription_id: SubscriptionId,
         stream_id: StreamId,
-        patience: Patience,
+        patience: RetryPolicy,
         log: FilteringBoundLogger,
         deadline: Callable[[], float],
     ) -> None:
@@ -54,19 +54,19 @@ class CommitSender:
         return results
 
     def send_once(self, cursors: Sequence[Cursor]) -> list[CommitResult]:
-        tally = self._context.tally
+        counters = self._context.counters
         name = "the token provider or the commit"
         began = time.monotonic()
         try:
             results = self._context.calls.make(name, self._checkpoint, cursors)
         except Exception:
-            tally.count_commit("failed")
+            counters.count_commit("failed")
             raise
         finally:
-            tally.commit_time.record(time.monotonic() - began)
+            counters.commit_time.record(time.monotonic() - began)
         self._patience.succeeded()
         for result in results:
-            tally.count_commit("outdated" if result.outdated else "committed")
+            counters.count_commit("outdated" if result.outdated else "committed")
         return results
 
     def _out_of_time(self, state: RetryCallState) -> bool:

@@ -6,12 +6,14 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from nakadipy.errors import StreamGoneError
-from nakadipy.subscription.context import Context
-from nakadipy.subscription.session import Session
+from nakadipy.subscription.context import ClientContext
+from nakadipy.subscription.session import StreamSession
 
 
 class Committer:
-    def __init__(self, context: Context, current_session: Callable[[], Session | None]) -> None:
+    def __init__(
+        self, context: ClientContext, current_session: Callable[[], StreamSession | None]
+    ) -> None:
         self._context = context
         self._current_session = current_session
         self._closed = False

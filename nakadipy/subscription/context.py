@@ -12,23 +12,23 @@ from structlog.typing import FilteringBoundLogger
 from nakadipy.connector import NakadiConnector
 from nakadipy.errors import StreamGoneError
 from nakadipy.monitoring.health import State
-from nakadipy.monitoring.metrics import Tally
-from nakadipy.service.calls import Calls
-from nakadipy.service.waiting import StopRequest
+from nakadipy.monitoring.metrics import Counters
+from nakadipy.service.calls import CallTracker
+from nakadipy.service.waiting import StopToken
 from nakadipy.settings.groups import ClientSettings
 
-running_for: ContextVar["Context | None"] = ContextVar("nakadipy_client", default=None)
+running_for: ContextVar["ClientContext | None"] = ContextVar("nakadipy_client", default=None)
 """Set wherever a client's handler runs."""
 
 
 @dataclass
-class Context:
+class ClientContext:
     settings: ClientSettings
     connector: NakadiConnector
     log: FilteringBoundLogger
-    stop: StopRequest = field(default_factory=StopRequest)
-    tally: Tally = field(default_factory=Tally)
-    calls: Calls = field(init=False)
+    stop: StopToken = field(default_factory=StopToken)
+    counters: Counters = field(default_factory=Counters)
+    calls: CallTracker = field(init=False)
     clock: Callable[[], float] = time.monotonic
     commit_wanted: threading.Event = field(default_factory=threading.Event)
     phase: tuple[State, str | None] = (State.STARTING, None)
@@ -40,7 +40,7 @@ class Context:
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def __post_init__(self) -> None:
-        self.calls = Calls(self.tally.handler_time)
+        self.calls = CallTracker(self.counters.handler_time)
 
     def fail(self, error: BaseException) -> None:
         """End the whole client, from any thread. The first error is the one that it raises."""

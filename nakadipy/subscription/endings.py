@@ -14,7 +14,7 @@ _QUIET_PROOF_SECS = 0.5
 _LONG_LIFE_SECS = 60.0
 
 
-class Reason(StrEnum):
+class EndReason(StrEnum):
     STREAM_TIMEOUT = "stream_timeout"
     STREAM_LIMIT = "stream_limit"
     KEEP_ALIVE_LIMIT = "keep_alive_limit"
@@ -34,26 +34,31 @@ class Reason(StrEnum):
     CLIENT_FAILED = "client_failed"
 
 
-BOUNDS = frozenset({Reason.STREAM_TIMEOUT, Reason.STREAM_LIMIT, Reason.KEEP_ALIVE_LIMIT})
+BOUNDS = frozenset({EndReason.STREAM_TIMEOUT, EndReason.STREAM_LIMIT, EndReason.KEEP_ALIVE_LIMIT})
 """The stream ran for as long as it was asked to."""
 ROUTINE = BOUNDS | {
-    Reason.CLOSED_BY_SERVER,
-    Reason.CURSORS_RESET,
-    Reason.RECONNECT_REQUESTED,
-    Reason.CAUGHT_UP,
-    Reason.STOPPING,
+    EndReason.CLOSED_BY_SERVER,
+    EndReason.CURSORS_RESET,
+    EndReason.RECONNECT_REQUESTED,
+    EndReason.CAUGHT_UP,
+    EndReason.STOPPING,
 }
-ANNOUNCED = BOUNDS | {Reason.CURSORS_RESET}
+ANNOUNCED = BOUNDS | {EndReason.CURSORS_RESET}
 """Nakadi is known to be waiting for what is outstanding to be committed."""
 TAKES_NO_COMMITS = frozenset(
-    {Reason.COMMIT_TIMEOUT, Reason.BLOCKED, Reason.COMMIT_REJECTED, Reason.COMMIT_FAILED}
+    {
+        EndReason.COMMIT_TIMEOUT,
+        EndReason.BLOCKED,
+        EndReason.COMMIT_REJECTED,
+        EndReason.COMMIT_FAILED,
+    }
 )
 """After any other end, a commit is worth a try."""
 
 
 @dataclass(frozen=True)
 class Ending:
-    reason: Reason
+    reason: EndReason
     detail: str | None = None
 
 
@@ -80,13 +85,13 @@ class StreamHistory:
     def explain_end(self) -> Ending:
         """For a stream whose lines ran out. Nakadi ends one in the same way after an error."""
         if announced := closing_reason(self.closing_note):
-            return Ending(Reason(announced), self.closing_note)
+            return Ending(EndReason(announced), self.closing_note)
         if 0 < (self._parameters.stream_limit or 0) <= self._events:
-            return Ending(Reason.STREAM_LIMIT)
+            return Ending(EndReason.STREAM_LIMIT)
         quiet = min(self._keep_alives_in_a_row.values(), default=0)
         if 0 < (self._parameters.stream_keep_alive_limit or 0) <= quiet:
-            return Ending(Reason.KEEP_ALIVE_LIMIT)
-        return Ending(Reason.CLOSED_BY_SERVER)
+            return Ending(EndReason.KEEP_ALIVE_LIMIT)
+        return Ending(EndReason.CLOSED_BY_SERVER)
 
     def proved_healthy(self, *, committed: bool, now: float) -> bool:
         """Connecting proves nothing: a poison batch or a sick server would make a tight loop."""

@@ -11,13 +11,13 @@ from nakadipy.subscription.ledger import Receipt
 
 if TYPE_CHECKING:
     from nakadipy.connector.stream.batches import Batch
-    from nakadipy.subscription.session import Session
+    from nakadipy.subscription.session import StreamSession
 
 
 class Job(msgspec.Struct, eq=False):
     batch: "Batch"
     receipt: Receipt
-    session: "Session"
+    session: "StreamSession"
     error: UnparsableBatchError | None = None
     """Set for a line of which only the cursor could be read."""
 

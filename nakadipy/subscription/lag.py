@@ -11,10 +11,10 @@ from nakadipy.errors import NakadiError
 from nakadipy.model import StreamInfo
 from nakadipy.monitoring.metrics import Lag
 from nakadipy.service.waiting import STRAGGLER_SECS
-from nakadipy.subscription.context import Context
+from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.ledger import PartitionKey
-from nakadipy.subscription.session import Session
-from nakadipy.support.clock import Reminder
+from nakadipy.subscription.session import StreamSession
+from nakadipy.support.clock import LogThrottle
 
 _LOOK_SECS = 0.5
 _INTEREST_SECS = 600
@@ -24,14 +24,16 @@ _INTERVALS_UNTIL_STALE = 4
 class LagPoller:
     """Polls only while someone reads the result: the time lag is costly for Nakadi."""
 
-    def __init__(self, context: Context, current_session: Callable[[], Session | None]) -> None:
+    def __init__(
+        self, context: ClientContext, current_session: Callable[[], StreamSession | None]
+    ) -> None:
         self._context = context
         self._current_session = current_session
         self._interval = context.settings.lag_interval_secs
         self._wanted_until = 0.0
         self._latest: tuple[float, dict[PartitionKey, Lag]] = (0, {})
         self._owners: dict[PartitionKey, str] = {}
-        self._warning = Reminder()
+        self._warning = LogThrottle()
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="nakadipy-lag", daemon=True)
@@ -67,7 +69,7 @@ class LagPoller:
                 self._poll(session)
                 due_at = time.monotonic() + self._interval
 
-    def _poll(self, session: Session) -> None:
+    def _poll(self, session: StreamSession) -> None:
         try:
             statistics = self._statistics(session)
         except Exception as error:
@@ -88,7 +90,7 @@ class LagPoller:
                     lags[key] = Lag(part.unconsumed_events, part.consumer_lag_seconds)
         self._owners, self._latest = owners, (time.monotonic(), lags)
 
-    def _statistics(self, session: Session) -> StreamInfo:
+    def _statistics(self, session: StreamSession) -> StreamInfo:
         connector = self._context.connector
         if isinstance(connector, HttpConnector):
             with suppress(NakadiError):  # the count alone is far cheaper, and may still be had

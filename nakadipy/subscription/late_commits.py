@@ -9,24 +9,24 @@ from contextlib import suppress
 
 from nakadipy.connector import ProvidesCursors
 from nakadipy.errors import NakadiError, StreamGoneError
-from nakadipy.subscription.context import Context
+from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.job import Job
 from nakadipy.subscription.ledger import PartitionKey, Receipt
-from nakadipy.subscription.session import Session
+from nakadipy.subscription.session import StreamSession
 
 
-class CatchUp:
-    def __init__(self, context: Context) -> None:
+class LateCommits:
+    def __init__(self, context: ClientContext) -> None:
         self._context = context
         self._lock = threading.Lock()
-        self._last_worked_on: dict[PartitionKey, Session] = {}
+        self._last_worked_on: dict[PartitionKey, StreamSession] = {}
 
     def takes(self, job: Job) -> bool:
         """Whether the handler must be spared this batch, its partition's first on its stream.
 
         Asked when the batch's turn has come, so the partition's earlier work is over.
         """
-        key, session = job.receipt.account.key, job.session
+        key, session = job.receipt.progress.key, job.session
         with self._lock:
             try:
                 taken = not session.starts_batches or self._catch_up(key, job)
@@ -46,7 +46,7 @@ class CatchUp:
             log.warning(
                 "work that outlasted the commit timeout is not committed late, "
                 "because the stored cursor has moved or is not known",
-                stored_before=request.account.stored,
+                stored_before=request.progress.stored,
                 stored_now=stored.get(key),
             )
             return False
@@ -59,30 +59,30 @@ class CatchUp:
         return True
 
     def _commit_with_others(
-        self, first: Receipt, session: Session, stored: dict[PartitionKey, str]
+        self, first: Receipt, session: StreamSession, stored: dict[PartitionKey, str]
     ) -> None:
         """Every partition that is behind, because each reconnect can cost a commit timeout."""
-        others = filter(None, map(self._lost_request, stored.keys() - {first.account.key}))
+        others = filter(None, map(self._lost_request, stored.keys() - {first.progress.key}))
         requests = [first, *(request for request in others if _is_intact(request, stored))]
         session.commit_earlier_work([request.cursor for request in requests])
         for request in requests:
-            self._last_worked_on[request.account.key].record_commit([request], advanced=True)
+            self._last_worked_on[request.progress.key].record_commit([request], advanced=True)
 
     def _lost_request(self, key: PartitionKey) -> Receipt | None:
         session = self._last_worked_on.get(key)
         if session is None or session.resets_seen_before != self._context.resets_seen:
             return None
-        request = session.ledger.accounts[key].request
-        return request if request and session.timed_out and not request.is_barred else None
+        request = session.ledger.partitions[key].request
+        return request if request and session.timed_out and not request.is_blocked else None
 
 
 def _is_intact(request: Receipt, stored: dict[PartitionKey, str]) -> bool:
-    account = request.account
-    return account.stored is not None and account.stored == stored.get(account.key)
+    progress = request.progress
+    return progress.stored is not None and progress.stored == stored.get(progress.key)
 
 
 def read_stored_offsets(
-    context: Context, session: Session, also: PartitionKey | None = None
+    context: ClientContext, session: StreamSession, also: PartitionKey | None = None
 ) -> dict[PartitionKey, str]:
     """Where the subscription stands on the session's partitions, which the session keeps too.
 
@@ -91,7 +91,7 @@ def read_stored_offsets(
     connector = context.connector
     if not isinstance(connector, ProvidesCursors):
         return {}
-    owned = set(session.ledger.accounts.copy())
+    owned = set(session.ledger.partitions.copy())
     try:
         cursors = context.calls.make(
             "the request for the stored cursors",

@@ -8,7 +8,7 @@ from typing import NoReturn, Protocol
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, stop_never
 
 from nakadipy.connector import Batch
-from nakadipy.connector.http.retries import Backoff, Patience, jittered, last_error, retry_fields
+from nakadipy.connector.http.retries import Backoff, RetryPolicy, jittered, last_error, retry_fields
 from nakadipy.connector.stream.batches import read_batches
 from nakadipy.connector.stream.decoding import DecodeLine
 from nakadipy.connector.stream.notes import reports_expired_events
@@ -23,12 +23,12 @@ from nakadipy.errors import (
 from nakadipy.monitoring.health import State
 from nakadipy.service.waiting import Stopped, Waiter
 from nakadipy.subscription.committer import Committer
-from nakadipy.subscription.context import Context
-from nakadipy.subscription.endings import BOUNDS, ROUTINE, Ending, Reason, StreamHistory
+from nakadipy.subscription.context import ClientContext
+from nakadipy.subscription.endings import BOUNDS, ROUTINE, Ending, EndReason, StreamHistory
 from nakadipy.subscription.job import Job
 from nakadipy.subscription.ledger import PartitionKey
 from nakadipy.subscription.opening import Opener, Prepare
-from nakadipy.subscription.session import Session
+from nakadipy.subscription.session import StreamSession
 from nakadipy.subscription.watchdog import Watchdog
 
 _FIRST_BACKOFF_SECS = 0.2
@@ -51,13 +51,13 @@ class Dispatcher(Protocol):
     def dispatch(self, job: Job) -> None:
         """No further line is read until this returns."""
 
-    def unparsable(self, error: UnparsableBatchError, session: Session) -> None:
+    def unparsable(self, error: UnparsableBatchError, session: StreamSession) -> None:
         """A line with no readable cursor. Reading goes on, unless the session is discarded."""
 
-    def inspect(self, session: Session) -> None:
+    def inspect(self, session: StreamSession) -> None:
         """Called about every second by the watchdog, to log what holds the stream up."""
 
-    def stream_ended(self, session: Session) -> None:
+    def stream_ended(self, session: StreamSession) -> None:
         """When this returns, the next stream is opened. `retain` the session to commit later."""
 
     def close(self) -> None:
@@ -70,7 +70,7 @@ class _UnhealthyStreamError(NakadiError):
 
 class SessionLoop:
     def __init__(
-        self, context: Context, dispatcher: Dispatcher, prepare: Prepare | None = None
+        self, context: ClientContext, dispatcher: Dispatcher, prepare: Prepare | None = None
     ) -> None:
         self._context = context
         self._dispatcher = dispatcher
@@ -78,9 +78,9 @@ class SessionLoop:
         self._watchdog = Watchdog(context, self._live_sessions, dispatcher.inspect)
         self._committer = Committer(context, lambda: self.session)
         self.opener = Opener(context, self._waiter, prepare)
-        self.session: Session | None = None
-        self._recent_sessions: list[Session] = []
-        self._commit_patience = Patience(
+        self.session: StreamSession | None = None
+        self._recent_sessions: list[StreamSession] = []
+        self._commit_patience = RetryPolicy(
             context.settings.auth_retry_secs, time.monotonic, proven=True
         )
         self._undelivered_notes: dict[PartitionKey, str | None] = {}
@@ -97,7 +97,7 @@ class SessionLoop:
             while True:
                 self._until_healthy()(self._run_stream)
         if context.failure is not None and (session := self.session) is not None:
-            session.discard(Reason.CLIENT_FAILED)
+            session.discard(EndReason.CLIENT_FAILED)
             with context.failing_on_error():
                 self._end_session(session)
         with context.failing_on_error():
@@ -114,7 +114,7 @@ class SessionLoop:
         self._committer.close()
         self._watchdog.close()
 
-    def _live_sessions(self) -> list[Session]:
+    def _live_sessions(self) -> list[StreamSession]:
         """An ended stream's session lives on for as long as a thread still works on it."""
         return [session for session in self._recent_sessions if session.takes_commits]
 
@@ -139,7 +139,7 @@ class SessionLoop:
 
     def _run_stream(self) -> None:
         context = self._context
-        session = Session(context, *self.opener.open(), self._commit_patience)
+        session = StreamSession(context, *self.opener.open(), self._commit_patience)
         self.session = session
         self._recent_sessions = [*self._live_sessions(), session]
         context.phase = State.CONSUMING, None
@@ -159,7 +159,7 @@ class SessionLoop:
         if ending.reason not in BOUNDS:  # it may have hit many consumers at once
             self._waiter.sleep(jittered(_FIRST_BACKOFF_SECS))
 
-    def _read(self, session: Session, history: StreamHistory) -> Ending:
+    def _read(self, session: StreamSession, history: StreamHistory) -> Ending:
         """Raises `Stopped` if a stop leaves the session open for the last commits."""
         stop = self._context.stop
         lines = read_batches(
@@ -178,7 +178,9 @@ class SessionLoop:
                 ending = history.explain_end()
             except ConnectionFailedError as error:
                 silent = isinstance(error, StreamSilentError)
-                ending = Ending(Reason.SILENCE if silent else Reason.CONNECTION_LOST, str(error))
+                ending = Ending(
+                    EndReason.SILENCE if silent else EndReason.CONNECTION_LOST, str(error)
+                )
             else:
                 session.last_lines.reader_waits = False
                 session.has_sent_a_line = True
@@ -196,9 +198,9 @@ class SessionLoop:
             raise Stopped
         return session.ending
 
-    def _take(self, batch: Batch, session: Session, history: StreamHistory) -> None:
-        tally = self._context.tally
-        tally.received_bytes += batch.size
+    def _take(self, batch: Batch, session: StreamSession, history: StreamHistory) -> None:
+        counters = self._context.counters
+        counters.received_bytes += batch.size
         history.record(batch, events := len(batch.raw_events))
         if history.closing_note:
             session.hear_closing(history.explain_end())
@@ -207,14 +209,14 @@ class SessionLoop:
         if batch.note or self._undelivered_notes:
             batch = self._carry_note(batch)
         if events:
-            tally.batches += 1
-            tally.events += events
+            counters.batches += 1
+            counters.events += events
             self._dispatcher.dispatch(session.receive(batch))
         else:
-            tally.keep_alives += 1
+            counters.keep_alives += 1
 
-    def _take_unparsable(self, line: UnparsableBatchError, session: Session) -> None:
-        self._context.tally.received_bytes += len(line.raw)
+    def _take_unparsable(self, line: UnparsableBatchError, session: StreamSession) -> None:
+        self._context.counters.received_bytes += len(line.raw)
         if session.ending or self._context.stop.requested:
             return
         if line.cursor is None:
@@ -234,21 +236,21 @@ class SessionLoop:
             return Batch(batch.cursor, batch.raw_events, note, batch.size)
         return batch
 
-    def _fail_if_last_commit_is_lost(self, session: Session) -> None:
+    def _fail_if_last_commit_is_lost(self, session: StreamSession) -> None:
         if session.lost_commit is not None:
             self._context.fail_if_stopping(session.lost_commit)
 
-    def _end_session(self, session: Session) -> None:
+    def _end_session(self, session: StreamSession) -> None:
         try:
             self._dispatcher.stream_ended(session)
         finally:
             self._release(session)
 
-    def _release(self, session: Session) -> None:
+    def _release(self, session: StreamSession) -> None:
         with suppress(StreamGoneError):
             session.flush()
         self.session = None
-        session.end(Ending(Reason.STOPPING))
+        session.end(Ending(EndReason.STOPPING))
         session.stream.interrupt()
         self._waiter.await_stragglers()
         session.hang_up()
@@ -256,7 +258,7 @@ class SessionLoop:
         self._fail_if_last_commit_is_lost(session)
         assert session.ending is not None
         reason, detail = session.ending.reason, session.ending.detail
-        self._context.tally.count_disconnect(reason.value)
+        self._context.counters.count_disconnect(reason.value)
         because = f"the last stream ended ({reason})"
         self._context.phase = State.CONNECTING, f"{because}: {detail}" if detail else because
         log = session.log.bind(detail=detail) if detail else session.log

@@ -8,16 +8,16 @@ from typing import TypeVar
 from tenacity import RetryCallState, Retrying, retry_if_exception_type
 
 from nakadipy.connector import ByteStream
-from nakadipy.connector.http.retries import Backoff, Patience, last_error
+from nakadipy.connector.http.retries import Backoff, RetryPolicy, last_error
 from nakadipy.connector.http_connector import resolve_subscription
 from nakadipy.connector.stream.notes import closing_reason
 from nakadipy.errors import ConflictError, NoSubscriptionError
 from nakadipy.model import SubscriptionId
 from nakadipy.monitoring.health import State
 from nakadipy.service.waiting import Waiter
-from nakadipy.subscription.context import Context
-from nakadipy.subscription.endings import Reason
-from nakadipy.support.clock import Reminder
+from nakadipy.subscription.context import ClientContext
+from nakadipy.subscription.endings import EndReason
+from nakadipy.support.clock import LogThrottle
 
 T = TypeVar("T")
 Prepare = Callable[[SubscriptionId, Waiter], None]
@@ -27,9 +27,9 @@ _STANDBY_CAP_SECS = 3.0
 
 
 class Opener:
-    def __init__(self, context: Context, waiter: Waiter, prepare: Prepare | None) -> None:
+    def __init__(self, context: ClientContext, waiter: Waiter, prepare: Prepare | None) -> None:
         self.subscription_id: SubscriptionId | None = None
-        self.patience = Patience(context.settings.auth_retry_secs, time.monotonic)
+        self.patience = RetryPolicy(context.settings.auth_retry_secs, time.monotonic)
         self._context = context
         self._waiter = waiter
         self._prepare = prepare
@@ -42,7 +42,7 @@ class Opener:
             retry=retry_if_exception_type((ConflictError, *missing)),
             wait=Backoff(first=0.1, cap=min(_STANDBY_CAP_SECS, settings.max_backoff_secs)),
             sleep=self._waiter.sleep,
-            before_sleep=functools.partial(self._stand_by, Reminder()),
+            before_sleep=functools.partial(self._stand_by, LogThrottle()),
         )
         return standing_by(self._open_once)
 
@@ -65,18 +65,18 @@ class Opener:
         name = "the token provider or the request for a stream"
         return self._waiter.call(lambda: self._context.calls.make(name, request), discard)
 
-    def _stand_by(self, reminder: Reminder, state: RetryCallState) -> None:
+    def _stand_by(self, throttle: LogThrottle, state: RetryCallState) -> None:
         self.patience.succeeded()  # to get this answer, we had to be let in
         error = last_error(state)
         detail = getattr(error, "detail", None)
-        if closing_reason(detail) == Reason.CURSORS_RESET:  # the refusal uses the same words
+        if closing_reason(detail) == EndReason.CURSORS_RESET:  # the refusal uses the same words
             self._context.resets_seen += 1
         if isinstance(error, NoSubscriptionError):
             self.subscription_id = None  # one that was found by its description gets a new id
         for_slot = isinstance(error, ConflictError)
         waiting = State.WAITING_FOR_SLOT if for_slot else State.WAITING_FOR_SUBSCRIPTION
         self._context.phase = waiting, detail
-        if reminder.due():
+        if throttle.due():
             wanted = "a free slot" if for_slot else "the subscription"
             self._context.log.info(
                 f"waiting for {wanted}",

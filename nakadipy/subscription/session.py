@@ -5,7 +5,7 @@ import threading
 from collections.abc import Mapping, Sequence
 
 from nakadipy.connector import Batch, ByteStream
-from nakadipy.connector.http.retries import Patience
+from nakadipy.connector.http.retries import RetryPolicy
 from nakadipy.connector.stream.last_lines import LastLines
 from nakadipy.errors import (
     CursorUnprocessableError,
@@ -15,11 +15,11 @@ from nakadipy.errors import (
 )
 from nakadipy.model import CommitResult, Cursor, SubscriptionId
 from nakadipy.subscription.commits import CommitSender
-from nakadipy.subscription.context import Context
-from nakadipy.subscription.endings import ANNOUNCED, TAKES_NO_COMMITS, Ending, Reason
+from nakadipy.subscription.context import ClientContext
+from nakadipy.subscription.endings import ANNOUNCED, TAKES_NO_COMMITS, Ending, EndReason
 from nakadipy.subscription.job import Job
 from nakadipy.subscription.ledger import Ledger, PartitionKey, Receipt
-from nakadipy.support.clock import Reminder
+from nakadipy.support.clock import LogThrottle
 
 _URGENT_SHARE_OF_TIME = 0.25
 
@@ -29,7 +29,7 @@ SLOW_HANDLER_ADVICE = (
 )
 
 
-class Session:
+class StreamSession:
     """Safe to use from any thread. A receipt is good only with the session that issued it.
 
     It outlives its connection: Nakadi takes commits for as long as events are outstanding, up to
@@ -38,10 +38,10 @@ class Session:
 
     def __init__(
         self,
-        context: Context,
+        context: ClientContext,
         subscription_id: SubscriptionId,
         stream: ByteStream,
-        patience: Patience,
+        patience: RetryPolicy,
     ) -> None:
         self.subscription_id = subscription_id
         self.stream_id = stream.stream_id
@@ -64,7 +64,7 @@ class Session:
         self._context = context
         self._patience = patience
         self._in_background = context.settings.commits_in_background
-        self._window_warning = Reminder()
+        self._window_warning = LogThrottle()
         self._lock = threading.Lock()
         self._commit_lock = threading.Lock()
         self._sender = CommitSender(
@@ -90,14 +90,14 @@ class Session:
                 advice="commit more often, or raise NAKADION_MAX_UNCOMMITTED_EVENTS",
             )
 
-    def bar(self, receipt: Receipt, *, unless_asked: bool = False) -> None:
+    def block(self, receipt: Receipt, *, unless_requested: bool = False) -> None:
         with self._lock:
-            self.ledger.bar(receipt, unless_asked=unless_asked)
+            self.ledger.block(receipt, unless_requested=unless_requested)
 
     def checkpoint(self, receipt: Receipt) -> None:
         """`acknowledge` for the handler's own use. After a failure, its buffer is not trusted."""
         try:
-            if self._context.failure is not None or receipt.is_barred:
+            if self._context.failure is not None or receipt.is_blocked:
                 raise self._gone()
             self.acknowledge(receipt)
         except StreamGoneError:
@@ -112,7 +112,7 @@ class Session:
         """
         with self._lock:
             for receipt in receipts:
-                self.ledger.ask(receipt, self._context.clock())
+                self.ledger.request_commit(receipt, self._context.clock())
         self.flush()
 
     def acknowledge_soon(self, receipt: Receipt, *, set_aside: bool = False) -> None:
@@ -120,7 +120,7 @@ class Session:
         ledger, now = self.ledger, self._context.clock()
         with self._lock:
             was_due_at = ledger.commit_due_at
-            (ledger.pass_over if set_aside else ledger.ask)(receipt, now)
+            (ledger.skip if set_aside else ledger.request_commit)(receipt, now)
             sooner = ledger.commit_due_at < was_due_at
             # On a dying stream, the answer also decides whether its next batch is worth starting.
             urgent = self._is_dying or ledger.share_of_time_left(now) < _URGENT_SHARE_OF_TIME
@@ -151,7 +151,7 @@ class Session:
         with self._commit_lock:
             self._send(cursors)
         self.caught_up = True
-        self.discard(Reason.CAUGHT_UP)
+        self.discard(EndReason.CAUGHT_UP)
 
     def commit_once(self, cursors: Sequence[Cursor]) -> list[CommitResult]:
         """One request, for a caller to whom the result matters: a repeat would be `outdated`."""
@@ -162,7 +162,7 @@ class Session:
     def record_commit(self, receipts: Sequence[Receipt], *, advanced: bool) -> None:
         with self._lock:
             events = self.ledger.commit(receipts, self._context.clock(), advanced=advanced)
-        self._context.tally.count_committed_events(events)
+        self._context.counters.count_committed_events(events)
 
     def record_stored(self, offsets: Mapping[PartitionKey, str]) -> None:
         with self._lock:
@@ -190,14 +190,14 @@ class Session:
         with self._lock:
             self.ending = self.ending or ending
             self.ledger.closing |= ending.reason in ANNOUNCED
-            self.timed_out |= ending.reason is Reason.COMMIT_TIMEOUT
+            self.timed_out |= ending.reason is EndReason.COMMIT_TIMEOUT
             if ending.reason in TAKES_NO_COMMITS:
                 self.takes_commits = self.starts_batches = False
-        if ending.reason is Reason.CURSORS_RESET:
+        if ending.reason is EndReason.CURSORS_RESET:
             self._context.resets_seen += 1
         self._context.commit_wanted.set()
 
-    def discard(self, reason: Reason, detail: str | None = None) -> None:
+    def discard(self, reason: EndReason, detail: str | None = None) -> None:
         """Give up this stream and its batches that have not started. The loop opens a new one."""
         self.starts_batches = False
         self.end(Ending(reason, detail))
@@ -245,7 +245,7 @@ class Session:
             self._context.fail(error)  # a new stream would not cure it
         if self.ending is not None:
             self.log.warning("a commit after the stream's end was lost", error=str(lost))
-        self.discard(Reason.COMMIT_REJECTED if rejected else Reason.COMMIT_FAILED, str(lost))
+        self.discard(EndReason.COMMIT_REJECTED if rejected else EndReason.COMMIT_FAILED, str(lost))
         return lost
 
     def _explain_loss(self, cursor: Cursor, error: Exception) -> StreamGoneError:

@@ -5,8 +5,8 @@ import time
 from nakadipy.model import DEFAULT_FLUSH_TIMEOUT_SECS
 from nakadipy.monitoring.health import Health, State
 from nakadipy.service.calls import Call
-from nakadipy.subscription.context import Context
-from nakadipy.subscription.session import Session
+from nakadipy.subscription.context import ClientContext
+from nakadipy.subscription.session import StreamSession
 from nakadipy.subscription.watchdog import slow_call_secs
 
 _KEEP_ALIVE_MARGIN_SECS = 2
@@ -14,7 +14,11 @@ _NOT_READY = (State.STARTING, State.STOPPING, State.STOPPED, State.FAILED)
 
 
 def health_of(
-    context: Context, session: Session | None, *, ended: bool, failure: BaseException | None
+    context: ClientContext,
+    session: StreamSession | None,
+    *,
+    ended: bool,
+    failure: BaseException | None,
 ) -> Health:
     longest = min(context.calls.running(), key=lambda call: call.started_at, default=None)
     seconds = time.monotonic() - longest.started_at if longest else 0.0
@@ -35,13 +39,13 @@ def health_of(
     return Health(live, ready, state is State.CONSUMING, state, detail, stream_id)
 
 
-def _delays(call: Call, seconds: float, context: Context, state: State) -> bool:
+def _delays(call: Call, seconds: float, context: ClientContext, state: State) -> bool:
     """While there is no stream, that explains more than a slow request for one does."""
     relevant = call.cursor is not None or state is State.CONSUMING
     return relevant and seconds > slow_call_secs(context.settings.commit_timeout)
 
 
-def _hindrance(context: Context, session: Session) -> tuple[State, str | None]:
+def _hindrance(context: ClientContext, session: StreamSession) -> tuple[State, str | None]:
     settings = context.settings
     if trouble := next(iter(context.troubles.copy().values()), None):
         return trouble

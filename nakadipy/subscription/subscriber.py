@@ -19,7 +19,7 @@ from nakadipy.service.lifecycle import Service, failure_fields
 from nakadipy.settings import SettingsGroup
 from nakadipy.settings.base import merged_values
 from nakadipy.settings.groups import ClientSettings
-from nakadipy.subscription.context import Context, running_for
+from nakadipy.subscription.context import ClientContext, running_for
 from nakadipy.subscription.lag import LagPoller
 from nakadipy.subscription.loop import SessionLoop
 from nakadipy.subscription.status import health_of
@@ -35,7 +35,7 @@ class Subscriber(Service):
 
     def __init__(
         self,
-        context: Context,
+        context: ClientContext,
         loop: SessionLoop,
         sink: DeadLetterSink | None,
         connection: ExitStack,
@@ -62,7 +62,7 @@ class Subscriber(Service):
         if self.is_running:
             self._lag.want()
         # The totals first, so that an event committed meanwhile cannot be counted as held too.
-        totals = replace(self._context.tally.snapshot(), lag=self._lag.latest())
+        totals = replace(self._context.counters.snapshot(), lag=self._lag.latest())
         if (session := self._loop.session) is None:
             return totals
         ledger = session.ledger
@@ -99,7 +99,7 @@ class Subscriber(Service):
     def _report_end(self, error: BaseException | None) -> None:
         log = self._context.log
         if error is None:
-            committed = self._context.tally.snapshot().committed_events
+            committed = self._context.counters.snapshot().committed_events
             log.info(f"{self._noun} stopped", committed_events=committed)
         else:
             log.error(f"{self._noun} failed", **failure_fields(error))

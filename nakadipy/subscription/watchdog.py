@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 
 from nakadipy.service.calls import Call
 from nakadipy.service.waiting import STRAGGLER_SECS
-from nakadipy.subscription.context import Context
+from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.late_commits import read_stored_offsets
-from nakadipy.subscription.session import SLOW_HANDLER_ADVICE, Session
+from nakadipy.subscription.session import SLOW_HANDLER_ADVICE, StreamSession
 
 _SHARE_BEFORE_WARNING = 0.7
 _SLOW_CALL_SECS = 30.0
@@ -23,9 +23,9 @@ def slow_call_secs(commit_timeout: float) -> float:
 class Watchdog:
     def __init__(
         self,
-        context: Context,
-        sessions: Callable[[], Iterable[Session]],
-        inspect: Callable[[Session], None],
+        context: ClientContext,
+        sessions: Callable[[], Iterable[StreamSession]],
+        inspect: Callable[[StreamSession], None],
     ) -> None:
         self._sessions = sessions
         self._inspect = inspect
@@ -62,12 +62,12 @@ class Watchdog:
                 self._check_deadline(session, now, [call for call in calls if call.cursor])
                 self._inspect(session)
 
-    def _prepare_for_timeout(self, session: Session, now: float) -> None:
+    def _prepare_for_timeout(self, session: StreamSession, now: float) -> None:
         """A late commit needs to know where the cursors stood. A fast handler never gets here."""
         ledger = session.ledger
         if (
             not 0 < ledger.share_of_time_left(now) <= _SHARE_LEFT_AT_SURVEY
-            or ledger.asked == ledger.received
+            or ledger.requested == ledger.received
             or ledger.deadline == session.surveyed_deadline
             or (self._survey is not None and self._survey.is_alive())
         ):
@@ -95,7 +95,7 @@ class Watchdog:
             advice=SLOW_HANDLER_ADVICE,
         )
 
-    def _check_deadline(self, session: Session, now: float, handling: list[Call]) -> None:
+    def _check_deadline(self, session: StreamSession, now: float, handling: list[Call]) -> None:
         ledger = session.ledger
         deadline = ledger.deadline
         near = ledger.share_of_time_left(now) <= 1 - _SHARE_BEFORE_WARNING

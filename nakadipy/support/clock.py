@@ -10,7 +10,7 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
-class Reminder:
+class LogThrottle:
     """Lets a lasting condition into the log when it begins, and then only now and again."""
 
     def __init__(self, every_secs: float = 300) -> None:

@@ -24,7 +24,7 @@ from nakadipy.model import (
     SubscriptionId,
     require_several,
 )
-from nakadipy.service.calls import Calls
+from nakadipy.service.calls import CallTracker
 from nakadipy.service.event_loop import EventLoop
 
 _SUBSCRIPTION_ID = SubscriptionId("00000000-0000-4000-8000-000000000000")
@@ -47,7 +47,7 @@ class HandlerDriver:
         try:
             with _own_errors():
                 log = structlog.get_logger("nakadipy")
-                self._handler = StartedHandler(source, Calls(), self._event_loop, log)
+                self._handler = StartedHandler(source, CallTracker(), self._event_loop, log)
         except BaseException:
             self._event_loop.close()
             raise

@@ -12,21 +12,21 @@ from types import SimpleNamespace
 import structlog
 
 from nakadipy import AfterBatchAction, ConflictError, Handler, NakadiError, StreamGoneError
-from nakadipy.connector.http.retries import Patience
+from nakadipy.connector.http.retries import RetryPolicy
 from nakadipy.connector.stream.batches import parse_line
 from nakadipy.connector.stream.notes import closing_reason
-from nakadipy.dead_letters.policy import SetAside
+from nakadipy.dead_letters.policy import ErrorPolicy
 from nakadipy.handlers.handler import handler_source
-from nakadipy.handlers.queues import Backlog
+from nakadipy.handlers.queues import BatchQueues
 from nakadipy.handlers.runner import Runner
 from nakadipy.local.streams import State
 from nakadipy.service.event_loop import EventLoop
-from nakadipy.service.waiting import StopRequest
-from nakadipy.subscription.context import Context
-from nakadipy.subscription.endings import Ending, Reason
+from nakadipy.service.waiting import StopToken
+from nakadipy.subscription.context import ClientContext
+from nakadipy.subscription.endings import Ending, EndReason
 from nakadipy.subscription.job import Job
-from nakadipy.subscription.late_commits import CatchUp, read_stored_offsets
-from nakadipy.subscription.session import Session
+from nakadipy.subscription.late_commits import LateCommits, read_stored_offsets
+from nakadipy.subscription.session import StreamSession
 
 LANES = 2
 
@@ -94,7 +94,7 @@ class Lane(Handler):
         return entries
 
 
-class _Waits(StopRequest):
+class _Waits(StopToken):
     def __init__(self, cluster):
         super().__init__()
         self._cluster = cluster
@@ -107,18 +107,18 @@ class _Waits(StopRequest):
 class Consumer:
     def __init__(self, cluster, settings):
         self.cluster = cluster
-        self.context = context = Context(
+        self.context = context = ClientContext(
             settings, cluster, structlog.get_logger(), _Waits(cluster), clock=lambda: cluster.now
         )
         self.lanes = [Lane(self) for _ in range(LANES)]
         source = handler_source(None, iter(self.lanes).__next__)
         sink = SimpleNamespace(write=self._dead_letter)
         self.runner = Runner(
-            context, source, EventLoop(), SetAside(context, sink), CatchUp(context)
+            context, source, EventLoop(), ErrorPolicy(context, sink), LateCommits(context)
         )
         for lane in self.lanes:
             lane.started = self.runner.start_handler()
-        self.backlog = Backlog(LANES, 100, 10**6)
+        self.backlog = BatchQueues(LANES, 100, 10**6)
         self.session = None
         self.reset_lines_read = 0
         self.running = set()
@@ -136,8 +136,8 @@ class Consumer:
                 self, batch_limit=batch_limit, max_uncommitted_events=8, batch_flush_timeout=0
             )
             connection = SimpleNamespace(stream_id=stream.id, interrupt=lambda: None)
-            patience = Patience(300, self.context.clock, proven=True)
-            self.session = Session(self.context, "s", connection, patience)
+            patience = RetryPolicy(300, self.context.clock, proven=True)
+            self.session = StreamSession(self.context, "s", connection, patience)
             self._streams_by_age.append(stream.id)
 
     def receive(self):
@@ -159,17 +159,17 @@ class Consumer:
             if batch.raw_events and session.ending is None:
                 self.backlog.put(session.receive(batch))
             if reason := closing_reason(batch.note):
-                self.reset_lines_read += reason == Reason.CURSORS_RESET
-                session.end(Ending(Reason(reason)))
+                self.reset_lines_read += reason == EndReason.CURSORS_RESET
+                session.end(Ending(EndReason(reason)))
         if self._stream.state is State.CLOSED:
-            session.end(Ending(Reason.CLOSED_BY_SERVER))
+            session.end(Ending(EndReason.CLOSED_BY_SERVER))
         if session.ending is not None:
             self.hang_up()
 
     def hang_up(self):
         if (session := self.session) is None:
             return
-        session.end(Ending(Reason.CONNECTION_LOST))
+        session.end(Ending(EndReason.CONNECTION_LOST))
         self._stream.close_gracefully()
         self._socket.clear()
         for _ in range(self.backlog.mark_end(session, LANES)):

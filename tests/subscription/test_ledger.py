@@ -12,7 +12,7 @@ def cursor(partition):
 
 
 def commit(ledger, receipt, now, *, advanced=True):
-    ledger.ask(receipt, now)
+    ledger.request_commit(receipt, now)
     ledger.commit(ledger.take_unsent(), now, advanced=advanced)
 
 
@@ -46,17 +46,17 @@ def test_only_the_newest_receipt_of_each_partition_is_sent():
     ledger = Ledger(60, 100)
     old, other, new = (ledger.receive(cursor(partition), 1, now=0) for partition in (0, 1, 0))
     for receipt in (new, other, old):
-        ledger.ask(receipt, now=0)
+        ledger.request_commit(receipt, now=0)
     assert (ledger.take_unsent(), ledger.take_unsent()) == ([new, other], [])
 
 
 def test_a_commit_falls_due_after_a_moment_or_a_quarter_of_the_window():
     ledger = Ledger(60, 100)
     first, second, third = (ledger.receive(cursor(0), 12, now=0) for _ in range(3))
-    ledger.ask(first, now=1)
-    ledger.ask(second, now=1.01)
+    ledger.request_commit(first, now=1)
+    ledger.request_commit(second, now=1.01)
     assert ledger.commit_due_at == 1.05
-    ledger.ask(third, now=1.02)
+    ledger.request_commit(third, now=1.02)
     assert ledger.commit_due_at == 1.02
     ledger.take_unsent()
     assert ledger.commit_due_at == math.inf

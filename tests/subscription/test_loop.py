@@ -7,8 +7,8 @@ import pytest
 import structlog
 
 from nakadipy import CommitResult, Cursor, HttpConnector, ServerError, Settings, StreamGoneError
-from nakadipy.subscription.context import Context
-from nakadipy.subscription.endings import Reason
+from nakadipy.subscription.context import ClientContext
+from nakadipy.subscription.endings import EndReason
 from nakadipy.subscription.loop import SessionLoop
 from tests.helpers.scripted import SUBSCRIPTION, cursor, line, problem, reply, stream
 
@@ -38,7 +38,7 @@ def inbox(server):
     server.streams.answer(then=stream(line(1), line(2), line(3, partition="1")))
     settings = Settings(nakadi_host=server.url, subscription_id=SUBSCRIPTION)
     with HttpConnector(settings) as connector, ThreadPoolExecutor() as pool:
-        context = Context(settings, connector, structlog.get_logger())
+        context = ClientContext(settings, connector, structlog.get_logger())
         dispatcher = Inbox()
         loop = SessionLoop(context, dispatcher)
         running = pool.submit(loop.run)
@@ -68,7 +68,7 @@ def test_commit_once_is_not_retried_and_gives_the_result(server, inbox):
 
 def test_a_discard_from_another_thread_reconnects_and_voids_the_receipts(server, inbox):
     receipt, session = [inbox.take() for _ in range(3)][-1]
-    session.discard(Reason.RECONNECT_REQUESTED)
+    session.discard(EndReason.RECONNECT_REQUESTED)
     assert inbox.take()[1].stream_id == "stream-2"
     with pytest.raises(StreamGoneError):
         session.acknowledge(receipt)

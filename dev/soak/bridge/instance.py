@@ -17,19 +17,19 @@ from nakadipy.cli.logs import configure_logging
 from nakadipy.cli.options import LogFormat, LogLevel
 from nakadipy.kafka.writer import Writer
 from nakadipy.streams import StreamsApp
-from nakadipy.subscription.session import Session
+from nakadipy.subscription.session import StreamSession
 
 # In the protocol's order. Each names the call that completes it.
 STEPS: dict[str, tuple[Any, str]] = {
     "received": (dispatcher, "pack"),
     "fenced": (Writer, "start"),
     "read": (CursorLog, "read"),
-    "claimed": (Session, "commit_once"),
+    "claimed": (StreamSession, "commit_once"),
     "sent": (Writer, "send_rows"),
     "cursor_sent": (CursorLog, "write"),
     "committing": (Writer, "_await_acknowledgements"),
     "committed": (Writer, "commit"),
-    "acknowledged": (Session, "acknowledge"),
+    "acknowledged": (StreamSession, "acknowledge"),
 }
 _COMMIT_SECS = 0.002
 

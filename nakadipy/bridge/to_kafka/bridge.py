@@ -9,21 +9,21 @@ from uuid import UUID
 import structlog
 
 from nakadipy.bridge.arguments import connect, topic_pairs
-from nakadipy.bridge.to_kafka.context import Shared
+from nakadipy.bridge.to_kafka.context import BridgeContext
 from nakadipy.bridge.to_kafka.dispatcher import BridgeDispatcher
 from nakadipy.bridge.to_kafka.keys import KeyChoices, key_rules
 from nakadipy.bridge.to_kafka.routes import Routes
 from nakadipy.connector import HttpConnector
 from nakadipy.connector.auth.tokens import TokenProvider
 from nakadipy.dead_letters.choosing import SinkLike, choose_sink
-from nakadipy.dead_letters.policy import SetAside
+from nakadipy.dead_letters.policy import ErrorPolicy
 from nakadipy.kafka.clients import Clients
 from nakadipy.kafka.extensions import Extensions
 from nakadipy.monitoring.metrics import BridgeMetrics
 from nakadipy.service.event_loop import EventLoop
 from nakadipy.settings import SettingsGroup
 from nakadipy.settings.bridge import ForwardSettings
-from nakadipy.subscription.context import Context
+from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.loop import SessionLoop
 from nakadipy.subscription.subscriber import Subscriber, setting_values
 
@@ -58,13 +58,13 @@ class Bridge(Subscriber):
         self.settings = chosen = ForwardSettings.of(values)
         connection, event_loop = ExitStack(), EventLoop()
         connector = connect(chosen, connector, token_provider, connection)
-        context = Context(chosen, connector, structlog.get_logger("nakadipy"))
+        context = ClientContext(chosen, connector, structlog.get_logger("nakadipy"))
         sink = choose_sink(chosen, dead_letter_sink, connector, event_loop.run)
-        self._shared = shared = Shared(
-            context, chosen, Clients(chosen), Extensions(chosen), SetAside(context, sink)
+        self._bridge = bridge = BridgeContext(
+            context, chosen, Clients(chosen), Extensions(chosen), ErrorPolicy(context, sink)
         )
-        self._routes = routes = Routes(shared, connector, key_rules(key, chosen.bridge_key))
-        loop = SessionLoop(context, BridgeDispatcher(shared, routes), routes.prepare)
+        self._routes = routes = Routes(bridge, connector, key_rules(key, chosen.bridge_key))
+        loop = SessionLoop(context, BridgeDispatcher(bridge, routes), routes.prepare)
         super().__init__(context, loop, sink, connection, event_loop, registry, name)
 
     def metrics(self) -> BridgeMetrics:
@@ -72,10 +72,10 @@ class Bridge(Subscriber):
         reading = super().metrics()
         return BridgeMetrics(
             **{field.name: getattr(reading, field.name) for field in fields(reading)},
-            **self._shared.counts.copy(),  # type: ignore[arg-type]
+            **self._bridge.counts.copy(),  # type: ignore[arg-type]
             replaced_timestamps=self._routes.replaced_timestamps,
         )
 
     def _prepare(self) -> None:
-        self._shared.clients.check_producer()
+        self._bridge.clients.check_producer()
         super()._prepare()

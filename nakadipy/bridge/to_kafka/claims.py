@@ -4,16 +4,16 @@ import threading
 from collections.abc import Iterable
 from contextlib import suppress
 
-from nakadipy.bridge.to_kafka.context import Shared
+from nakadipy.bridge.to_kafka.context import BridgeContext
 from nakadipy.bridge.to_kafka.cursor_log import CursorLog
 from nakadipy.bridge.to_kafka.protocol import Stored
-from nakadipy.connector.http.retries import Patience
-from nakadipy.dead_letters.policy import ComesAgain
+from nakadipy.connector.http.retries import RetryPolicy
+from nakadipy.dead_letters.policy import Redeliver
 from nakadipy.errors import ClientError, CursorUnprocessableError, TokenError
 from nakadipy.model import Cursor
-from nakadipy.subscription.endings import Reason
+from nakadipy.subscription.endings import EndReason
 from nakadipy.subscription.ledger import PartitionKey
-from nakadipy.subscription.session import Session
+from nakadipy.subscription.session import StreamSession
 
 _REPLAY_ADVICE = "to copy events again, run `nakadipy bridge replay`"
 
@@ -22,8 +22,8 @@ class Claims:
     """Those of one stream. They are made one at a time, and none after a catch-up: that moves
     other partitions' cursors too, whose claims would then look as if all was well."""
 
-    def __init__(self, shared: Shared, session: Session, log: CursorLog) -> None:
-        self._shared = shared
+    def __init__(self, bridge: BridgeContext, session: StreamSession, log: CursorLog) -> None:
+        self._bridge = bridge
         self._session = session
         self._log = log
         self._lock = threading.Lock()
@@ -34,7 +34,7 @@ class Claims:
         """Returns only if the partition's unwritten batches all follow the stored cursor."""
         with self._lock:
             if self._is_over:
-                raise ComesAgain("the stream has been given up")
+                raise Redeliver("the stream has been given up")
             self._is_over = True  # until the answer is known: a second try would be `outdated`
             try:
                 was_behind = self._bring_up(key, stored)
@@ -45,10 +45,10 @@ class Claims:
                 self._is_over = False
                 return
             self._catch_up_the_others()
-        self._shared.count("catch_ups")
+        self._bridge.count("catch_ups")
         self._session.caught_up = True
-        self._session.discard(Reason.CAUGHT_UP, "Kafka already has some of this stream's events")
-        raise ComesAgain("Nakadi was behind Kafka")
+        self._session.discard(EndReason.CAUGHT_UP, "Kafka already has some of this stream's events")
+        raise Redeliver("Nakadi was behind Kafka")
 
     def _bring_up(self, key: PartitionKey, stored: Stored) -> bool:
         """Commits the stored cursor, and says whether Nakadi was behind it."""
@@ -58,7 +58,7 @@ class Claims:
         was_behind = stored.confirmed != stored.cursor and self._moves(stored.cursor)
         log = self._session.log.bind(event_type=key[0], partition=key[1], to=stored.cursor.offset)
         if was_reset:
-            self._shared.count("undone_resets")
+            self._bridge.count("undone_resets")
             log.error(
                 "a cursor reset was undone, because Kafka has these events", advice=_REPLAY_ADVICE
             )
@@ -90,7 +90,7 @@ class Claims:
 
     def _owned(self) -> Iterable[PartitionKey]:
         session = self._session
-        statistics = self._shared.context.connector.stream_info(session.subscription_id)
+        statistics = self._bridge.context.connector.stream_info(session.subscription_id)
         return [
             (info.event_type, part.partition)
             for info in statistics.event_types
@@ -99,9 +99,9 @@ class Claims:
         ]
 
     def _failed(self, error: ClientError | TokenError) -> Exception:
-        context = self._shared.context
+        context = self._bridge.context
         if isinstance(error, CursorUnprocessableError) or not self._session.takes_commits:
-            self._session.discard(Reason.COMMIT_REJECTED, str(error))
-        elif not Patience(context.settings.auth_retry_secs, context.clock).allows_retry(error):
+            self._session.discard(EndReason.COMMIT_REJECTED, str(error))
+        elif not RetryPolicy(context.settings.auth_retry_secs, context.clock).allows_retry(error):
             return error
-        return ComesAgain(f"a partition could not be claimed: {error}")
+        return Redeliver(f"a partition could not be claimed: {error}")

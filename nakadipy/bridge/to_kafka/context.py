@@ -4,25 +4,25 @@ import threading
 from collections import Counter
 from dataclasses import dataclass, field
 
-from nakadipy.dead_letters.policy import SetAside
+from nakadipy.dead_letters.policy import ErrorPolicy
 from nakadipy.kafka.clients import Clients
 from nakadipy.kafka.extensions import Extensions
 from nakadipy.settings import BridgeSettings
-from nakadipy.subscription.context import Context
-from nakadipy.support.clock import Reminder
+from nakadipy.subscription.context import ClientContext
+from nakadipy.support.clock import LogThrottle
 
 _REPEAT_SECS = 30
 
 
 @dataclass
-class Shared:
-    context: Context
+class BridgeContext:
+    context: ClientContext
     settings: BridgeSettings
     clients: Clients
     extensions: Extensions
-    set_aside: SetAside
+    set_aside: ErrorPolicy
     counts: Counter[str] = field(default_factory=Counter)
-    _reminder: Reminder = field(default_factory=lambda: Reminder(_REPEAT_SECS))
+    _throttle: LogThrottle = field(default_factory=lambda: LogThrottle(_REPEAT_SECS))
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def count(self, name: str, more: int = 1) -> None:
@@ -31,5 +31,5 @@ class Shared:
 
     def warn(self, message: str, **facts: object) -> None:
         """For what lasts, and what many partitions meet at once."""
-        if self._reminder.due(message):
+        if self._throttle.due(message):
             self.context.log.warning(message, **facts)

@@ -4,45 +4,45 @@ import threading
 from collections.abc import Hashable
 
 from nakadipy.bridge.to_kafka.claims import Claims
-from nakadipy.bridge.to_kafka.context import Shared
+from nakadipy.bridge.to_kafka.context import BridgeContext
 from nakadipy.bridge.to_kafka.cursor_log import CursorLog
 from nakadipy.bridge.to_kafka.fence import Fence
-from nakadipy.bridge.to_kafka.partition_writer import Lane, Signal
-from nakadipy.bridge.to_kafka.record_batches import Parcel, pack
+from nakadipy.bridge.to_kafka.partition_writer import PartitionWriter, Signal
+from nakadipy.bridge.to_kafka.record_batches import RecordBatch, pack
 from nakadipy.bridge.to_kafka.routes import Routes, Target
-from nakadipy.dead_letters.policy import ComesAgain
+from nakadipy.dead_letters.policy import Redeliver
 from nakadipy.errors import UnparsableBatchError
 from nakadipy.service.waiting import Stopped
-from nakadipy.subscription.endings import Reason
+from nakadipy.subscription.endings import EndReason
 from nakadipy.subscription.job import Job
-from nakadipy.subscription.session import Session
+from nakadipy.subscription.session import StreamSession
 
 _LOOK_SECS = 0.1
 
 
-class _Lanes:
+class _StreamWriters:
     """One stream's. Exactly once takes one for each partition, because that is what is fenced."""
 
-    def __init__(self, shared: Shared, session: Session) -> None:
-        self._shared = shared
+    def __init__(self, bridge: BridgeContext, session: StreamSession) -> None:
+        self._bridge = bridge
         self._session = session
-        self._log = CursorLog(shared.clients, session.subscription_id)
-        self._claims = Claims(shared, session, self._log)
-        self._lanes: dict[Hashable, Lane] = {}
+        self._log = CursorLog(bridge.clients, session.subscription_id)
+        self._claims = Claims(bridge, session, self._log)
+        self._writers: dict[Hashable, PartitionWriter] = {}
         self._held_bytes = 0
         self._room = threading.Condition()
-        self._unhurried: set[Lane] = set()
+        self._unhurried: set[PartitionWriter] = set()
         self._unhurried_share = 0.0
 
-    def put(self, parcel: Parcel, target: Target) -> None:
+    def put(self, batch: RecordBatch, target: Target) -> None:
         """Returns once there is room for another."""
-        settings, lane = self._shared.settings, self._lane_of(parcel, target)
+        settings, writer = self._bridge.settings, self._writer_of(batch, target)
         with self._room:
-            self._held_bytes += parcel.size
-        lane.inbox.put(parcel)
-        self._unhurried.add(lane)
+            self._held_bytes += batch.size
+        writer.inbox.put(batch)
+        self._unhurried.add(writer)
         self._unhurried_share += max(
-            len(parcel.values) / settings.window, parcel.size / settings.worker_buffer_bytes
+            len(batch.values) / settings.window, batch.size / settings.worker_buffer_bytes
         )
         if self._unhurried_share >= 0.5:  # so that the other half can arrive during the commit
             for waiting in self._unhurried:
@@ -53,22 +53,24 @@ class _Lanes:
                 self._room.wait(_LOOK_SECS)
 
     def finish(self) -> None:
-        for lane in self._lanes.values():
-            lane.inbox.put(Signal.FINISH)
-        for lane in self._lanes.values():
-            lane.thread.join()
+        for writer in self._writers.values():
+            writer.inbox.put(Signal.FINISH)
+        for writer in self._writers.values():
+            writer.thread.join()
         self._log.close()
 
     @property
     def _wants_batches(self) -> bool:
-        return self._session.starts_batches and not self._shared.context.stop.requested
+        return self._session.starts_batches and not self._bridge.context.stop.requested
 
-    def _lane_of(self, parcel: Parcel, target: Target) -> Lane:
-        key, is_exact = parcel.receipt.account.key, self._shared.settings.is_exactly_once
-        if (name := key if is_exact else target.topic) not in self._lanes:
+    def _writer_of(self, batch: RecordBatch, target: Target) -> PartitionWriter:
+        key, is_exact = batch.receipt.progress.key, self._bridge.settings.is_exactly_once
+        if (name := key if is_exact else target.topic) not in self._writers:
             fence = Fence(self._session, key, self._log, self._claims) if is_exact else None
-            self._lanes[name] = Lane(self._shared, self._session, target, fence, self._free)
-        return self._lanes[name]
+            self._writers[name] = PartitionWriter(
+                self._bridge, self._session, target, fence, self._free
+            )
+        return self._writers[name]
 
     def _free(self, size: int) -> None:
         with self._room:
@@ -79,10 +81,10 @@ class _Lanes:
 class BridgeDispatcher:
     decode_line = None
 
-    def __init__(self, shared: Shared, routes: Routes) -> None:
-        self._shared = shared
+    def __init__(self, bridge: BridgeContext, routes: Routes) -> None:
+        self._bridge = bridge
         self._routes = routes
-        self._lanes: _Lanes | None = None
+        self._writers: _StreamWriters | None = None
 
     def start(self) -> None:
         """The lanes keep their own time."""
@@ -92,26 +94,26 @@ class BridgeDispatcher:
             return
         route = self._routes.by_event_type[job.batch.cursor.event_type]
         try:
-            parcel = pack(self._shared, route, job)
-        except (ComesAgain, Stopped) as error:
-            session.discard(Reason.BATCH_FAILED, str(error) or None)
+            batch = pack(self._bridge, route, job)
+        except (Redeliver, Stopped) as error:
+            session.discard(EndReason.BATCH_FAILED, str(error) or None)
             return
-        self._lanes = self._lanes or _Lanes(self._shared, session)
-        self._lanes.put(parcel, route.target)
+        self._writers = self._writers or _StreamWriters(self._bridge, session)
+        self._writers.put(batch, route.target)
 
-    def unparsable(self, error: UnparsableBatchError, session: Session) -> None:
+    def unparsable(self, error: UnparsableBatchError, session: StreamSession) -> None:
         try:
-            self._shared.set_aside.settle(error, session, None, None, error.raw)
-        except (ComesAgain, Stopped) as unsettled:
-            session.discard(Reason.BATCH_FAILED, str(unsettled) or None)
+            self._bridge.set_aside.settle(error, session, None, None, error.raw)
+        except (Redeliver, Stopped) as unsettled:
+            session.discard(EndReason.BATCH_FAILED, str(unsettled) or None)
 
-    def inspect(self, session: Session) -> None:
+    def inspect(self, session: StreamSession) -> None:
         """A lane says for itself what it is waiting for."""
 
-    def stream_ended(self, session: Session) -> None:
+    def stream_ended(self, session: StreamSession) -> None:
         self.close()
 
     def close(self) -> None:
-        lanes, self._lanes = self._lanes, None
-        if lanes is not None:
-            lanes.finish()
+        writers, self._writers = self._writers, None
+        if writers is not None:
+            writers.finish()

@@ -8,11 +8,13 @@ from nakadipy.bridge.to_kafka.protocol import Step, Stored, next_step, transacti
 from nakadipy.kafka.writer import Writer
 from nakadipy.model import Cursor
 from nakadipy.subscription.ledger import PartitionKey
-from nakadipy.subscription.session import Session
+from nakadipy.subscription.session import StreamSession
 
 
 class Fence:
-    def __init__(self, session: Session, key: PartitionKey, log: CursorLog, claims: Claims) -> None:
+    def __init__(
+        self, session: StreamSession, key: PartitionKey, log: CursorLog, claims: Claims
+    ) -> None:
         self.transactional_id = transactional_id(session.subscription_id, key)
         self._stream_id = session.stream_id
         self._key = key

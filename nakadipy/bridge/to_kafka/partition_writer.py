@@ -8,19 +8,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
 
-from nakadipy.bridge.to_kafka.context import Shared
+from nakadipy.bridge.to_kafka.context import BridgeContext
 from nakadipy.bridge.to_kafka.fence import Fence
 from nakadipy.bridge.to_kafka.protocol import Step
-from nakadipy.bridge.to_kafka.record_batches import Parcel, send
+from nakadipy.bridge.to_kafka.record_batches import RecordBatch, send
 from nakadipy.bridge.to_kafka.routes import LARGEST_RECORD_BYTES, Target
-from nakadipy.dead_letters.policy import ComesAgain
+from nakadipy.dead_letters.policy import Redeliver
 from nakadipy.errors import StreamGoneError
 from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError, TransactionLostError
 from nakadipy.kafka.writer import RecordTooLargeError, Writer
 from nakadipy.monitoring.health import State
 from nakadipy.service.waiting import Stopped
-from nakadipy.subscription.endings import Reason
-from nakadipy.subscription.session import Session
+from nakadipy.subscription.endings import EndReason
+from nakadipy.subscription.session import StreamSession
 
 _SHARE_WHEN_BEHIND = 0.1
 _PAUSE_SECS = 0.2
@@ -35,19 +35,19 @@ class Signal(Enum):
     FINISH = auto()
 
 
-class Lane:
+class PartitionWriter:
     """With a `fence`, it serves one partition, in transactions. `done` hears of freed bytes."""
 
     def __init__(
         self,
-        shared: Shared,
-        session: Session,
+        bridge: BridgeContext,
+        session: StreamSession,
         target: Target,
         fence: Fence | None,
         done: Callable[[int], None],
     ) -> None:
-        self.inbox: queue.SimpleQueue[Parcel | Signal] = queue.SimpleQueue()
-        self._shared = shared
+        self.inbox: queue.SimpleQueue[RecordBatch | Signal] = queue.SimpleQueue()
+        self._bridge = bridge
         self._session = session
         self._target = target
         self._fence = fence
@@ -60,67 +60,67 @@ class Lane:
         self.thread.start()
 
     def _run(self) -> None:
-        with self._shared.context.failing_on_error():
+        with self._bridge.context.failing_on_error():
             try:
                 while not self._is_finishing:
-                    for parcels in _transactions(self._gather()):
-                        self._deliver(parcels)
+                    for batches in _transactions(self._gather()):
+                        self._deliver(batches)
                 self._note_confirmation()
-            except (ComesAgain, Stopped, StreamGoneError) as error:
-                self._session.discard(Reason.BATCH_FAILED, str(error) or None)
+            except (Redeliver, Stopped, StreamGoneError) as error:
+                self._session.discard(EndReason.BATCH_FAILED, str(error) or None)
             finally:
-                self._shared.context.troubles.pop(self, None)
+                self._bridge.context.troubles.pop(self, None)
                 self._drop_writer()
 
-    def _gather(self) -> list[Parcel]:
+    def _gather(self) -> list[RecordBatch]:
         """What arrives within the commit interval, and all else that is there by then."""
-        parcels: list[Parcel] = []
+        batches: list[RecordBatch] = []
         is_hurried = False
         while not self._is_finishing:
-            wait = 0 if is_hurried else self._time_left(parcels)
+            wait = 0 if is_hurried else self._time_left(batches)
             try:
                 item = self.inbox.get(timeout=wait)
             except queue.Empty:
                 if wait == 0:
                     break
                 continue
-            if isinstance(item, Parcel):
-                parcels.append(item)
+            if isinstance(item, RecordBatch):
+                batches.append(item)
             self._is_finishing = item is Signal.FINISH
-            is_hurried |= item is Signal.HURRY and bool(parcels)
-        return parcels
+            is_hurried |= item is Signal.HURRY and bool(batches)
+        return batches
 
-    def _time_left(self, parcels: list[Parcel]) -> float | None:
-        if not parcels:
+    def _time_left(self, batches: list[RecordBatch]) -> float | None:
+        if not batches:
             return None
-        settings = self._shared.settings
+        settings = self._bridge.settings
         is_behind = self._session.ledger.uncommitted > settings.window * _SHARE_WHEN_BEHIND
         interval = settings.commit_interval_secs(is_behind=is_behind)
-        return max(0, parcels[0].arrived_at + interval - time.monotonic())
+        return max(0, batches[0].arrived_at + interval - time.monotonic())
 
-    def _deliver(self, parcels: list[Parcel]) -> None:
+    def _deliver(self, batches: list[RecordBatch]) -> None:
         while True:
             self._check_worth_going_on("they were not written in time")
             try:
                 if not self._was_committed():
-                    self._write(parcels)
+                    self._write(batches)
                 break
             except RecordTooLargeError as error:
                 if not error.spoils_transaction:
                     raise
                 self._drop_writer()
             except TransactionLostError as error:
-                self._shared.count("lost_transactions")
+                self._bridge.count("lost_transactions")
                 self._session.log.warning("a write to Kafka is made again", reason=str(error))
                 self._drop_writer()
                 self._wait(str(error))
                 time.sleep(_PAUSE_SECS)
         self._waiting_since = math.inf
-        self._shared.context.troubles.pop(self, None)
-        self._shared.count("transactions")
-        self._shared.count("records", sum(len(it.values) - len(it.set_aside) for it in parcels))
-        self._done(sum(parcel.size for parcel in parcels))
-        self._session.acknowledge(*(parcel.receipt for parcel in parcels))
+        self._bridge.context.troubles.pop(self, None)
+        self._bridge.count("transactions")
+        self._bridge.count("records", sum(len(it.values) - len(it.set_aside) for it in batches))
+        self._done(sum(batch.size for batch in batches))
+        self._session.acknowledge(*(batch.receipt for batch in batches))
 
     def _was_committed(self) -> bool:
         """Gets a writer that may go on, if there is none. True if its predecessor had succeeded."""
@@ -140,25 +140,25 @@ class Lane:
                 self._wait(str(error))
             time.sleep(_PAUSE_SECS)
 
-    def _write(self, parcels: list[Parcel]) -> None:
+    def _write(self, batches: list[RecordBatch]) -> None:
         assert self._writer is not None
-        for parcel in parcels:
-            send(self._shared, self._session, self._writer, self._target.topic, parcel)
+        for batch in batches:
+            send(self._bridge, self._session, self._writer, self._target.topic, batch)
         if self._fence is None:
             self._writer.commit()
         else:
-            self._fence.commit(self._writer, parcels[-1].receipt.cursor)
+            self._fence.commit(self._writer, batches[-1].receipt.cursor)
 
     def _note_confirmation(self) -> None:
         if self._fence and self._writer:
             self._closing_since = time.monotonic()
-            with suppress(KafkaError, Stopped, ComesAgain):  # the next owner may have fenced it
+            with suppress(KafkaError, Stopped, Redeliver):  # the next owner may have fenced it
                 self._fence.note_confirmation(self._writer)
 
     def _new_writer(self) -> Writer:
-        shared, fence = self._shared, self._fence
+        bridge, fence = self._bridge, self._fence
         # A dead writer's transaction must be over before Nakadi hands its partition on.
-        timeout_ms = min(_LONGEST_TRANSACTION_MS, max(1000, shared.settings.commit_timeout * 500))
+        timeout_ms = min(_LONGEST_TRANSACTION_MS, max(1000, bridge.settings.commit_timeout * 500))
         defaults = {
             "transaction.timeout.ms": str(timeout_ms),
             "batch.size": str(min(_LARGEST_BATCH_BYTES, self._target.most_bytes * 9 // 10)),
@@ -166,8 +166,8 @@ class Lane:
             "message.max.bytes": str(LARGEST_RECORD_BYTES),
         }
         name = fence.transactional_id if fence else None
-        acknowledge = shared.extensions.on_acknowledge
-        return Writer(shared.clients, "nakadipy-bridge", name, self._wait, acknowledge, defaults)
+        acknowledge = bridge.extensions.on_acknowledge
+        return Writer(bridge.clients, "nakadipy-bridge", name, self._wait, acknowledge, defaults)
 
     def _drop_writer(self) -> None:
         if self._writer is not None:
@@ -175,31 +175,31 @@ class Lane:
         self._writer = None
 
     def _wait(self, reason: str) -> None:
-        shared, now = self._shared, time.monotonic()
+        bridge, now = self._bridge, time.monotonic()
         self._waiting_since = min(self._waiting_since, now)
         if now - self._waiting_since >= _QUIET_SECS:
-            reason = shared.clients.explained(reason)
-            shared.context.troubles[self] = State.WAITING_FOR_KAFKA, reason
-            shared.warn("waiting for Kafka", reason=reason)
+            reason = bridge.clients.explained(reason)
+            bridge.context.troubles[self] = State.WAITING_FOR_KAFKA, reason
+            bridge.warn("waiting for Kafka", reason=reason)
         if now - self._closing_since >= _QUIET_SECS:
             raise Stopped
         self._check_worth_going_on(reason)
 
     def _check_worth_going_on(self, reason: str) -> None:
         """Past the commit timeout the partition may be another's, whom a new writer would fence."""
-        session, context = self._session, self._shared.context
+        session, context = self._session, self._bridge.context
         is_stopped = time.monotonic() - context.stop.requested_at > _STOP_GRACE_SECS
         if is_stopped and self._waiting_since < math.inf:
-            raise ComesAgain(f"stopped while waiting for Kafka: {reason}")
+            raise Redeliver(f"stopped while waiting for Kafka: {reason}")
         if not session.takes_commits or context.clock() > session.ledger.deadline:
-            raise ComesAgain(f"batches will come again: {reason}")
+            raise Redeliver(f"batches will come again: {reason}")
 
 
-def _transactions(parcels: list[Parcel]) -> list[list[Parcel]]:
+def _transactions(batches: list[RecordBatch]) -> list[list[RecordBatch]]:
     """A record that Kafka refuses spoils its transaction, so such a batch gets its own."""
-    groups: list[list[Parcel]] = []
-    for parcel in parcels:
-        if not groups or parcel.doubtful or groups[-1][-1].doubtful:
+    groups: list[list[RecordBatch]] = []
+    for batch in batches:
+        if not groups or batch.doubtful or groups[-1][-1].doubtful:
             groups.append([])
-        groups[-1].append(parcel)
+        groups[-1].append(batch)
     return groups

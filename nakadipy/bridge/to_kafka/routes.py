@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from nakadipy.bridge.to_kafka.context import Shared
+from nakadipy.bridge.to_kafka.context import BridgeContext
 from nakadipy.bridge.to_kafka.conversion import Converter
 from nakadipy.bridge.to_kafka.cursor_log import CursorLog
 from nakadipy.bridge.to_kafka.keys import KeyRule, own_key_rule
@@ -72,18 +72,18 @@ class Routes:
     """They are looked up before each stream, so none is opened while Kafka is down."""
 
     def __init__(
-        self, shared: Shared, connector: HttpConnector, keys: Mapping[str | None, KeyRule]
+        self, bridge: BridgeContext, connector: HttpConnector, keys: Mapping[str | None, KeyRule]
     ) -> None:
         self.by_event_type: dict[str, Route] = {}
-        self._shared = shared
+        self._bridge = bridge
         self._connector = connector
         self._keys = keys
         self._types: dict[str, tuple[Converter, int]] = {}
 
     def prepare(self, subscription_id: SubscriptionId, waiter: Waiter) -> None:
-        shared, clients = self._shared, self._shared.clients
+        bridge, clients = self._bridge, self._bridge.clients
         self._types = self._types or waiter.call(lambda: self._event_types(subscription_id))
-        phase = shared.context.phase
+        phase = bridge.context.phase
         while True:
             try:
                 self.by_event_type = waiter.call(lambda: self._look_up(subscription_id))
@@ -91,17 +91,17 @@ class Routes:
             except KafkaUnavailableError as error:
                 if not self.by_event_type:
                     clients.raise_if_refused()
-                shared.context.phase = State.WAITING_FOR_KAFKA, (reason := clients.explained(error))
-                shared.warn("waiting for Kafka", reason=reason)
+                bridge.context.phase = State.WAITING_FOR_KAFKA, (reason := clients.explained(error))
+                bridge.warn("waiting for Kafka", reason=reason)
                 waiter.sleep(_PAUSE_SECS)
-        shared.context.phase = phase
+        bridge.context.phase = phase
 
     @property
     def replaced_timestamps(self) -> int:
         return sum(converter.replaced_timestamps for converter, _ in self._types.values())
 
     def _event_types(self, subscription_id: SubscriptionId) -> dict[str, tuple[Converter, int]]:
-        settings, event_types = self._shared.settings, self._connector.event_types
+        settings, event_types = self._bridge.settings, self._connector.event_types
         names = self._connector.subscriptions.get(subscription_id).event_types
         named = {*settings.mapped_topics, *filter(None, self._keys)}
         problems = [
@@ -127,7 +127,7 @@ class Routes:
         }
 
     def _look_up(self, subscription_id: SubscriptionId) -> dict[str, Route]:
-        clients, settings = self._shared.clients, self._shared.settings
+        clients, settings = self._bridge.clients, self._bridge.settings
         given = {**settings.kafka, **settings.kafka_producer}
         client_limit = int(given.get("message.max.bytes", LARGEST_RECORD_BYTES))
         admin = Admin(clients, "nakadipy-bridge")

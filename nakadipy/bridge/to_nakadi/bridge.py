@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import structlog
 
 from nakadipy.bridge.arguments import connect, topic_pairs
-from nakadipy.bridge.to_nakadi.loop import Pump
+from nakadipy.bridge.to_nakadi.loop import ReverseLoop
 from nakadipy.connector import HttpConnector
 from nakadipy.connector.auth.tokens import TokenProvider
 from nakadipy.dead_letters.choosing import SinkLike, choose_sink, try_sink
@@ -54,29 +54,29 @@ class ReverseBridge(Service):
         self._cleanup.callback(event_loop.close)
         connector = connect(chosen, connector, token_provider, self._cleanup)
         self._sink = choose_sink(chosen, dead_letter_sink, connector, event_loop.run)
-        self._pump = Pump(
+        self._loop = ReverseLoop(
             chosen, event_types, self.group, connector, self._sink, owns_topics=self._owns_topics
         )
 
     def metrics(self) -> ReverseMetrics:
-        return ReverseMetrics(**self._pump.counts.copy(), lag=self._pump.lag)
+        return ReverseMetrics(**self._loop.counts.copy(), lag=self._loop.lag)
 
     def health(self) -> Health:
-        state, detail = self._pump.activity()
+        state, detail = self._loop.activity()
         if self._error is not None:
             state, detail = State.FAILED, str(self._error)
-        elif self._pump.is_stopping:
+        elif self._loop.is_stopping:
             state, detail = State.STOPPED if self._ended.done() else State.STOPPING, None
-        is_ready = self.is_running and not self._pump.is_stopping
+        is_ready = self.is_running and not self._loop.is_stopping
         return Health(self._error is None, is_ready, state is State.CONSUMING, state, detail)
 
     def _interrupt(self) -> None:
-        self._pump.stop()
+        self._loop.stop()
 
     def _serve(self) -> None:
         with self._cleanup:
             try_sink(self._sink, structlog.get_logger("nakadipy"))
-            self._pump.run()
+            self._loop.run()
 
 
 class ResultsBridge(ReverseBridge):

@@ -11,7 +11,7 @@ from typing import TypeVar
 import structlog
 
 from nakadipy.bridge.to_kafka.routes import KEEPS_OLD_RECORDS
-from nakadipy.bridge.to_nakadi.publishing import Publishing
+from nakadipy.bridge.to_nakadi.publishing import TopicPublisher
 from nakadipy.connector import HttpConnector
 from nakadipy.dead_letters import DeadLetterSink
 from nakadipy.errors import ClientError
@@ -24,12 +24,12 @@ from nakadipy.kafka.errors import (
     TransactionLostError,
 )
 from nakadipy.kafka.extensions import Extensions
-from nakadipy.kafka.messages import Message, Place
+from nakadipy.kafka.messages import Message, TopicPartition
 from nakadipy.kafka.readers import Committed, GroupReader
 from nakadipy.monitoring.health import State
-from nakadipy.service.waiting import Stopped, StopRequest, Waiter
+from nakadipy.service.waiting import Stopped, StopToken, Waiter
 from nakadipy.settings import BridgeSettings
-from nakadipy.support.clock import Reminder
+from nakadipy.support.clock import LogThrottle
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ _REPEAT_SECS = 30.0
 _STOP_GRACE_SECS = 5.0
 
 
-class Pump:
+class ReverseLoop:
     """`event_types` is by topic. Topics that it owns only carry an application's results, and so
     are its to make and to purge."""
 
@@ -59,7 +59,7 @@ class Pump:
         owns_topics: bool,
     ) -> None:
         self.counts: Counter[str] = Counter()
-        self.lag: dict[Place, int] = {}
+        self.lag: dict[TopicPartition, int] = {}
         self._settings = settings
         self._event_types = event_types
         self._group = group
@@ -68,14 +68,14 @@ class Pump:
         self._owns_topics = owns_topics
         self._clients = Clients(settings)
         self._intercept = Extensions(settings).on_consume or (lambda message: message)
-        self._stop = StopRequest()
-        self._give_up = StopRequest()
+        self._stop = StopToken()
+        self._give_up = StopToken()
         self._waiter = Waiter(self._give_up)
-        self._positions: dict[Place, int] = {}
+        self._positions: dict[TopicPartition, int] = {}
         self._activity: tuple[State, str | None] = (State.STARTING, None)
         self._publishing_since: float | None = None
         self._read_size = _READ_RECORDS
-        self._warnings, self._chores = Reminder(_REPEAT_SECS), Reminder(_CHORE_SECS)
+        self._warnings, self._chores = LogThrottle(_REPEAT_SECS), LogThrottle(_CHORE_SECS)
 
     @property
     def is_stopping(self) -> bool:
@@ -100,15 +100,15 @@ class Pump:
     def run(self) -> None:
         with closing(self._waiter), suppress(Stopped):
             self._waiter.start(None)
-            outlets = {topic: self._outlet(topic) for topic in self._event_types}
+            publishers = {topic: self._publisher_of(topic) for topic in self._event_types}
             while not self._stop.requested:
                 try:
                     with closing(GroupReader(self._clients, _CLIENT_ID, self._group)) as reader:
-                        self._copy(reader, outlets)
+                        self._copy(reader, publishers)
                 except (TransactionLostError, KafkaUnavailableError) as error:
                     self._pause(State.WAITING_FOR_KAFKA, f"some records come again: {error}")
 
-    def _outlet(self, topic: str) -> Publishing:
+    def _publisher_of(self, topic: str) -> TopicPublisher:
         topic_id = self._patiently(lambda: self._topic_id(topic))
         name, api = self._event_types[topic], self._connector.api
         self._activity = State.CONNECTING, f"asking Nakadi for the event type {name}"
@@ -119,7 +119,7 @@ class Pump:
                 "an event type of the category undefined has no eids to tell duplicates by",
                 event_type=name,
             )
-        return Publishing(
+        return TopicPublisher(
             self._settings,
             self._connector,
             definition,
@@ -148,17 +148,17 @@ class Pump:
                 self._clients.raise_if_refused()
                 self._pause(State.WAITING_FOR_KAFKA, self._clients.explained(error))
 
-    def _copy(self, reader: GroupReader, outlets: Mapping[str, Publishing]) -> None:
+    def _copy(self, reader: GroupReader, publishers: Mapping[str, TopicPublisher]) -> None:
         """Rebalances come only within `read`, when nothing is uncommitted."""
         self._positions.clear()
-        reader.join(outlets, reader.resume, self._positions.clear, self._positions.clear)
+        reader.join(publishers, reader.resume, self._positions.clear, self._positions.clear)
         self._activity = State.CONSUMING, None
         while not self._stop.requested:
             items = reader.read(self._read_size, _READ_SECS)
             messages = [item for item in items if isinstance(item, Message)]
             began = time.monotonic()
             for topic, run in itertools.groupby(messages, lambda message: message.topic):
-                self._publish(outlets[topic], [self._intercept(message) for message in run])
+                self._publish(publishers[topic], [self._intercept(message) for message in run])
             if messages:
                 self._pace(len(messages), time.monotonic() - began, reader.patience_secs)
             reached = {
@@ -178,10 +178,10 @@ class Pump:
         fitting = published * patience_secs * _SHARE_OF_PATIENCE / max(secs, 1e-6)
         self._read_size = max(1, min(_READ_RECORDS, int(fitting)))
 
-    def _publish(self, outlet: Publishing, messages: list[Message]) -> None:
+    def _publish(self, publisher: TopicPublisher, messages: list[Message]) -> None:
         self._publishing_since = time.monotonic()
         try:
-            self._waiter.call(lambda: outlet.publish(messages))
+            self._waiter.call(lambda: publisher.publish(messages))
         except ClientError:
             if not self._stop.requested:
                 raise
@@ -190,7 +190,7 @@ class Pump:
             self._publishing_since = None
         self._activity = State.CONSUMING, None
 
-    def _commit(self, reader: GroupReader, offsets: Mapping[Place, int]) -> None:
+    def _commit(self, reader: GroupReader, offsets: Mapping[TopicPartition, int]) -> None:
         def wait(reason: str) -> None:
             self._activity = State.WAITING_FOR_KAFKA, self._clients.explained(reason)
             self._warn("waiting for Kafka", reason=reason)

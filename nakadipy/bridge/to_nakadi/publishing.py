@@ -10,7 +10,7 @@ from nakadipy.bridge.to_nakadi.events import as_event
 from nakadipy.connector import HttpConnector
 from nakadipy.connector.publishing.publisher import Publisher
 from nakadipy.dead_letters import DeadLetter, DeadLetterSink
-from nakadipy.dead_letters.circuit_breaker import Streaks
+from nakadipy.dead_letters.circuit_breaker import CircuitBreaker
 from nakadipy.dead_letters.policy import TOO_MANY_FAILURES
 from nakadipy.errors import DeadLetterError, EventRefusedError, NakadiError, PublishError
 from nakadipy.kafka.messages import Message
@@ -22,7 +22,7 @@ from nakadipy.settings import BridgeSettings
 _FOR_EVER = timedelta(days=36_500)
 
 
-class Publishing:
+class TopicPublisher:
     """`wait` is told why something will be tried again, pauses, and may raise to end that."""
 
     def __init__(
@@ -45,7 +45,7 @@ class Publishing:
         self._sink = sink
         self._counts = counts
         self._wait = wait
-        self._streaks = Streaks(settings.max_failures_in_a_row)
+        self._breaker = CircuitBreaker(settings.max_failures_in_a_row)
 
     def publish(self, messages: Sequence[Message]) -> None:
         """Returns once each is stored or set aside."""
@@ -56,13 +56,13 @@ class Publishing:
         def settle(rejection: Rejection) -> None:
             nonlocal last_rejected
             if rejection.index > last_rejected + 1:
-                self._streaks.succeeded(None)
+                self._breaker.succeeded(None)
             last_rejected = rejection.index
             self._settle(events[rejection.index], rejection)
 
         self._send(events, settle)
         if last_rejected < len(events) - 1:
-            self._streaks.succeeded(None)
+            self._breaker.succeeded(None)
 
     def _send(self, messages: Sequence[Message], on_rejected: Callable[[Rejection], None]) -> None:
         try:
@@ -80,7 +80,7 @@ class Publishing:
             )
             if (policy := self._settings.on_error) == "stop":
                 raise error
-            if policy != "retry" and self._streaks.admit(None, place):
+            if policy != "retry" and self._breaker.admit(None, place):
                 self._set_aside(message, error)
                 return
             self._wait(
@@ -89,7 +89,7 @@ class Publishing:
             rejections: list[Rejection] = []
             self._send([message], rejections.append)
             if not rejections:
-                self._streaks.succeeded(None)
+                self._breaker.succeeded(None)
                 return
             rejection = rejections[0]
 

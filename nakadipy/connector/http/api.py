@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from tenacity import Retrying, retry_if_exception, stop_after_attempt
 
-from nakadipy.connector.http.retries import Backoff, Patience
+from nakadipy.connector.http.retries import Backoff, RetryPolicy
 from nakadipy.connector.http.transport import Reply, Transport
 from nakadipy.errors import (
     ClientError,
@@ -79,7 +79,7 @@ class Api:
     def retrying(self, final: tuple[type[ClientError], ...] = ()) -> Retrying:
         """Goes on for as long as the faults are passing ones, until the connector is closed."""
         proven = self.transport.has_succeeded
-        patience = Patience(self.settings.auth_retry_secs, time.monotonic, proven=proven)
+        patience = RetryPolicy(self.settings.auth_retry_secs, time.monotonic, proven=proven)
         return Retrying(
             retry=retry_if_exception(
                 lambda error: not isinstance(error, final) and patience.allows_retry(error)

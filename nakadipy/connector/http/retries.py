@@ -56,7 +56,7 @@ class Backoff(wait_base):
         return wait
 
 
-class Patience:
+class RetryPolicy:
     """Judges the errors of one kind of request.
 
     Before the first success, a refused token or a strange answer most likely means a wrong

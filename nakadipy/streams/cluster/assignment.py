@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from nakadipy.kafka.admin import Member
-from nakadipy.kafka.messages import Place
+from nakadipy.kafka.messages import TopicPartition
 from nakadipy.streams.cluster.topics import Topics
 
 TaskKey: TypeAlias = tuple[int, int]
@@ -20,7 +20,7 @@ class Instance:
     id: str
     host: str | None
     port: int | None
-    topic_partitions: frozenset[Place]
+    topic_partitions: frozenset[TopicPartition]
     store_names: frozenset[str]
 
 

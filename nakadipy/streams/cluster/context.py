@@ -23,7 +23,7 @@ _PAUSE_SECS = 0.2
 
 
 @dataclass
-class Link:
+class InstanceContext:
     application_id: str
     instance_id: str
     client_id: str

@@ -13,7 +13,7 @@ from nakadipy.streams.runtime.plan import Plan
 
 
 @dataclass(frozen=True)
-class Companions:
+class EndpointServices:
     sources: list[Service] = field(default_factory=list)
     sinks: list[Service] = field(default_factory=list)
 

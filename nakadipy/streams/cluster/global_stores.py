@@ -7,13 +7,13 @@ from contextlib import ExitStack, suppress
 import msgspec
 
 from nakadipy.kafka.errors import KafkaError
-from nakadipy.kafka.messages import Message, Place
+from nakadipy.kafka.messages import Message, TopicPartition
 from nakadipy.kafka.readers import LogReader
 from nakadipy.monitoring.health import State
-from nakadipy.streams.cluster.context import Link
+from nakadipy.streams.cluster.context import InstanceContext
 from nakadipy.streams.errors import StateError
 from nakadipy.streams.runtime.plan import Subtopology
-from nakadipy.streams.runtime.task import Surroundings, Task
+from nakadipy.streams.runtime.task import RuntimeContext, Task
 from nakadipy.streams.state.task_state import TaskState
 from nakadipy.support import clock
 
@@ -30,11 +30,11 @@ class _Notes(msgspec.Struct):
 class GlobalStores:
     """Each keeps its offsets in its own backend, and saves them in one write with its entries."""
 
-    def __init__(self, link: Link, around: Surroundings, cleanup: ExitStack) -> None:
+    def __init__(self, link: InstanceContext, around: RuntimeContext, cleanup: ExitStack) -> None:
         self.states: list[TaskState] = []
         self._link = link
-        self._offsets: dict[Place, int] = {}
-        self._tasks: dict[str, list[tuple[Task, dict[Place, int]]]] = {}
+        self._offsets: dict[TopicPartition, int] = {}
+        self._tasks: dict[str, list[tuple[Task, dict[TopicPartition, int]]]] = {}
         self._reader: LogReader | None = None
         for part in link.topics.plan.global_stores:
             self._open(part, around, cleanup)
@@ -98,7 +98,7 @@ class GlobalStores:
             )
         return True
 
-    def _open(self, part: Subtopology, around: Surroundings, cleanup: ExitStack) -> None:
+    def _open(self, part: Subtopology, around: RuntimeContext, cleanup: ExitStack) -> None:
         link, (source,), (spec,) = self._link, part.sources, part.stores
         topic = link.topics.in_kafka(source)
         state = TaskState(part.stores, 0, link.folders)

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 import structlog
 
 from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError
-from nakadipy.kafka.messages import Place
+from nakadipy.kafka.messages import TopicPartition
 from nakadipy.streams.cluster.assignment import TaskKey, standby_tasks
-from nakadipy.streams.cluster.context import Link
-from nakadipy.support.clock import Reminder
+from nakadipy.streams.cluster.context import InstanceContext
+from nakadipy.support.clock import LogThrottle
 
 _ROUND_SECS = 5.0
 _PURGE_SECS = 30.0
@@ -18,17 +18,17 @@ _REPEAT_SECS = 60.0
 SLOW_TURN_SECS = 20.0
 
 
-class Keeper:
-    def __init__(self, link: Link) -> None:
+class Housekeeping:
+    def __init__(self, link: InstanceContext) -> None:
         self.standbys: set[TaskKey] | None = None if link.settings.standby_replicas else set()
         self._link = link
         self._repartition_topics = {
             link.topics.in_kafka(t) for t in link.topics.plan.internal_topics
         }
-        self._processed: dict[Place, int] = {}
-        self._purged: dict[Place, int] = {}
+        self._processed: dict[TopicPartition, int] = {}
+        self._purged: dict[TopicPartition, int] = {}
         self._purged_at = time.monotonic()
-        self._reminder = Reminder(_REPEAT_SECS)
+        self._throttle = LogThrottle(_REPEAT_SECS)
         self._wake = threading.Event()
         self._closed = False
         self._thread = threading.Thread(target=self._run, name="nakadipy-keeper", daemon=True)
@@ -39,7 +39,7 @@ class Keeper:
             self.standbys = None
             self._wake.set()
 
-    def note_commit(self, offsets: Mapping[Place, int]) -> None:
+    def note_commit(self, offsets: Mapping[TopicPartition, int]) -> None:
         ours = {place: at for place, at in offsets.items() if place[0] in self._repartition_topics}
         self._processed = {**self._processed, **ours}
 
@@ -96,5 +96,5 @@ class Keeper:
         self._purged |= due
 
     def _warn(self, message: str, **facts: object) -> None:
-        if self._reminder.due(message):
+        if self._throttle.due(message):
             structlog.get_logger("nakadipy").warning(message, **facts)

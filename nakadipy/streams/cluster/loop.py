@@ -7,17 +7,17 @@ from contextlib import ExitStack, suppress
 import structlog
 
 from nakadipy.kafka.errors import KafkaUnavailableError, TopicError, TransactionLostError
-from nakadipy.kafka.messages import End, Message, Place
+from nakadipy.kafka.messages import End, Message, TopicPartition
 from nakadipy.kafka.readers import Committed, GroupReader
 from nakadipy.monitoring.health import AppState, State
-from nakadipy.streams.cluster.context import Link
+from nakadipy.streams.cluster.context import InstanceContext
 from nakadipy.streams.cluster.global_stores import GlobalStores
-from nakadipy.streams.cluster.housekeeping import Keeper
+from nakadipy.streams.cluster.housekeeping import Housekeeping
 from nakadipy.streams.cluster.mismatch import check_before_joining
-from nakadipy.streams.cluster.record_collector import KafkaOutlet
+from nakadipy.streams.cluster.record_collector import KafkaRecordCollector
 from nakadipy.streams.cluster.status import Stopped
 from nakadipy.streams.cluster.tasks import Tasks
-from nakadipy.streams.runtime.task import Surroundings
+from nakadipy.streams.runtime.task import RuntimeContext
 from nakadipy.support import clock
 
 _READ_RECORDS = 2000
@@ -32,22 +32,22 @@ _MOST_UNSAVED_ENTRIES = 200_000
 class Loop:
     """Making one checks the clients' settings. `run` returns after a stop, or raises."""
 
-    def __init__(self, link: Link, cleanup: ExitStack) -> None:
+    def __init__(self, link: InstanceContext, cleanup: ExitStack) -> None:
         self._link = link
         self._status = link.status
         self._cleanup = cleanup
         cleanup.callback(link.close)
-        self._outlet = KafkaOutlet(link)
-        cleanup.callback(lambda: self._outlet.writer.close())
-        self._around = Surroundings(
-            link.topics.plan, self._outlet, clock.now_ms, dropped=link.status.dropped
+        self._collector = KafkaRecordCollector(link)
+        cleanup.callback(lambda: self._collector.writer.close())
+        self._around = RuntimeContext(
+            link.topics.plan, self._collector, clock.now_ms, dropped=link.status.dropped
         )
         self.tasks = Tasks(link, self._around)
         cleanup.callback(self.tasks.close)
         self.global_stores: GlobalStores | None = None
         self._reader = GroupReader(link.clients, link.client_id, link.application_id)
         cleanup.callback(self._leave_group)
-        self._paused: set[Place] = set()
+        self._paused: set[TopicPartition] = set()
         self._has_backlog = self._is_behind = self._is_restoring = False
         self._committed_at = self._survey_at = 0.0
         self._turns = 0
@@ -57,9 +57,9 @@ class Loop:
         with suppress(Stopped):
             link.patiently(lambda: link.topics.prepare(link.admin))
             self._around.changelog_ids = link.topics.changelog_ids
-            self._keeper = Keeper(link)
-            self._cleanup.callback(self._keeper.close)
-            self._outlet.start()  # first: it ends the transaction that a crash left open
+            self._housekeeping = Housekeeping(link)
+            self._cleanup.callback(self._housekeeping.close)
+            self._collector.start()  # first: it ends the transaction that a crash left open
             link.patiently(lambda: check_before_joining(link, self._reader, self.tasks.topics))
             self.global_stores = GlobalStores(link, self._around, self._cleanup)
             self.global_stores.load()
@@ -98,10 +98,10 @@ class Loop:
         self._deliver(items := self._reader.read(most, 0 if is_busy else _WAIT_SECS))
         self._is_behind = len(items) == most
         self._is_restoring = self.global_stores.step()
-        self._is_restoring |= self.tasks.advance(self._reader, self._keeper.standbys)
+        self._is_restoring |= self.tasks.advance(self._reader, self._housekeeping.standbys)
         self._process()
         self._regulate_inputs()
-        self._outlet.writer.serve_reports()
+        self._collector.writer.serve_reports()
         if self._has_uncommitted_work and self._is_commit_due:
             self._commit()
         self._report()
@@ -150,7 +150,7 @@ class Loop:
 
     @property
     def _has_uncommitted_work(self) -> bool:
-        return self._outlet.writer.has_written or any(
+        return self._collector.writer.has_written or any(
             t.needs_commit for t in self.tasks.running.values()
         )
 
@@ -164,14 +164,14 @@ class Loop:
         """Offsets go into every transaction, because only they let the group fence a zombie."""
         began, topics = time.monotonic(), self._link.topics
         due = {key: task for key, task in self.tasks.running.items() if task.needs_commit}
-        offsets: dict[Place, Committed] = {}
+        offsets: dict[TopicPartition, Committed] = {}
         for key, task in due.items():
             task.flush()
             progress, places = task.progress(), self.tasks.places_of(key)
             offsets |= {
                 places[topic]: Committed(at, progress) for topic, at in task.positions().items()
             }
-        ends = self._outlet.writer.commit(offsets, self._reader)
+        ends = self._collector.writer.commit(offsets, self._reader)
         for (_, partition), task in due.items():
             logged = {
                 s.changelog_topic: (topics.in_kafka(s.changelog_topic), partition)
@@ -180,7 +180,9 @@ class Loop:
             task.state.save_logged(
                 {topic: ends[place] for topic, place in logged.items() if place in ends}
             )
-        self._keeper.note_commit({place: committed.offset for place, committed in offsets.items()})
+        self._housekeeping.note_commit(
+            {place: committed.offset for place, committed in offsets.items()}
+        )
         self._status.counts["commits"] += 1
         self._status.commit_time.record(time.monotonic() - began)
         self._committed_at = time.monotonic()
@@ -195,9 +197,9 @@ class Loop:
         self._release()
         self._reader.close()
 
-    def _on_assigned(self, places: list[Place]) -> None:
+    def _on_assigned(self, places: list[TopicPartition]) -> None:
         self._status.counts["rebalances"] += 1
-        self._keeper.note_rebalance()
+        self._housekeeping.note_rebalance()
         self.tasks.assign(places)
 
     def _on_revoked(self) -> None:
@@ -221,7 +223,7 @@ class Loop:
         self._status.counts["lost_commits"] += 1
         structlog.get_logger("nakadipy").warning("going back to the last commit", reason=reason)
         self._release()
-        self._outlet.start_over()
+        self._collector.start_over()
 
     def _release(self) -> None:
         self._paused.clear()

@@ -7,16 +7,18 @@ from contextlib import closing
 import structlog
 
 from nakadipy.kafka.errors import KafkaUnavailableError
-from nakadipy.kafka.messages import End, Place
+from nakadipy.kafka.messages import End, TopicPartition
 from nakadipy.kafka.readers import Committed, GroupReader, LogReader
-from nakadipy.streams.cluster.context import Link
+from nakadipy.streams.cluster.context import InstanceContext
 from nakadipy.streams.errors import StateError
 from nakadipy.streams.runtime.task import replaced_changelogs
 
 _PEEK_SECS = 5
 
 
-def check_before_joining(link: Link, reader: GroupReader, sources: Collection[str]) -> None:
+def check_before_joining(
+    link: InstanceContext, reader: GroupReader, sources: Collection[str]
+) -> None:
     """For all tasks. Or those without state would write their output again before one refuses."""
     if link.settings.on_state_mismatch != "stop" or not link.topics.changelog_ids:
         return
@@ -28,19 +30,19 @@ def check_before_joining(link: Link, reader: GroupReader, sources: Collection[st
         report_lost_offsets(link, "the application")
 
 
-def check_changelogs(link: Link, starts: Iterable[Committed]) -> None:
+def check_changelogs(link: InstanceContext, starts: Iterable[Committed]) -> None:
     """Before the restore, which would empty the local copies."""
     ids = link.topics.changelog_ids
     if lost := {name for start in starts for name in replaced_changelogs(start.metadata, ids)}:
         _report(link, f"the changelog of store {min(lost)!r} was deleted", "with that store empty")
 
 
-def report_lost_offsets(link: Link, owner: str) -> None:
+def report_lost_offsets(link: InstanceContext, owner: str) -> None:
     problem = f"{owner} has state but no offsets; Kafka expires those of a stopped application"
     _report(link, problem, "and count all its input on top of that state")
 
 
-def _report(link: Link, problem: str, consequence: str) -> None:
+def _report(link: InstanceContext, problem: str, consequence: str) -> None:
     if link.settings.on_state_mismatch == "stop":
         raise StateError(
             f"{problem}. Run `nakadipy streams reset` to rebuild the state from the input, or "
@@ -50,11 +52,11 @@ def _report(link: Link, problem: str, consequence: str) -> None:
     structlog.get_logger("nakadipy").error("state and offsets do not match", problem=problem)
 
 
-def _places(link: Link, topics: Iterable[str]) -> list[Place]:
+def _places(link: InstanceContext, topics: Iterable[str]) -> list[TopicPartition]:
     return [(topic, n) for topic in topics for n in range(link.topics.found[topic].partitions)]
 
 
-def _has_state(link: Link) -> bool:
+def _has_state(link: InstanceContext) -> bool:
     """Whether a changelog holds a committed record."""
     logged = (spec for spec in link.topics.plan.stores.values() if spec.changelog is not None)
     places = _places(link, (link.topics.in_kafka(spec.changelog_topic) for spec in logged))

@@ -6,7 +6,7 @@ from typing import Any
 from nakadipy.kafka.errors import KafkaUnavailableError
 from nakadipy.monitoring.health import AppState
 from nakadipy.streams.cluster.assignment import Instance, instance_of
-from nakadipy.streams.cluster.context import Link
+from nakadipy.streams.cluster.context import InstanceContext
 from nakadipy.streams.cluster.loop import Loop
 from nakadipy.streams.cluster.status import Status
 from nakadipy.streams.errors import QueryError
@@ -21,7 +21,7 @@ _ENDED = (AppState.PENDING_SHUTDOWN, AppState.NOT_RUNNING, AppState.ERROR)
 
 class Queries:
     def __init__(
-        self, plan: Plan, status: Status, started: Callable[[], tuple[Link, Loop] | None]
+        self, plan: Plan, status: Status, started: Callable[[], tuple[InstanceContext, Loop] | None]
     ) -> None:
         self._plan = plan
         self._specs = plan.stores
@@ -81,7 +81,7 @@ class Queries:
             raise QueryError("the application is rebalancing", retry=True)
         return copies
 
-    def _running(self, *, needs_tasks: bool) -> tuple[Link, Loop]:
+    def _running(self, *, needs_tasks: bool) -> tuple[InstanceContext, Loop]:
         state, started = self._status.state, self._started()
         if state in _ENDED:
             raise QueryError("the application has ended", retry=False)

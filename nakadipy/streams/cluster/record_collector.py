@@ -7,13 +7,13 @@ from nakadipy.kafka.errors import KafkaError, TransactionLostError
 from nakadipy.kafka.messages import Headers, Message
 from nakadipy.kafka.writer import RecordTooLargeError, Writer
 from nakadipy.monitoring.health import State
-from nakadipy.streams.cluster.context import Link
+from nakadipy.streams.cluster.context import InstanceContext
 
 _PAUSE_SECS = 0.2
 
 
-class KafkaOutlet:
-    def __init__(self, link: Link) -> None:
+class KafkaRecordCollector:
+    def __init__(self, link: InstanceContext) -> None:
         self._link = link
         self._names: dict[str, str] = {}
         self._is_plain = not (link.extensions.partition or link.extensions.on_produce)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import structlog
 
 from nakadipy.kafka.errors import TopicError
-from nakadipy.kafka.messages import Place
-from nakadipy.kafka.readers import LogReader, Stretch
-from nakadipy.streams.cluster.context import Link
+from nakadipy.kafka.messages import TopicPartition
+from nakadipy.kafka.readers import LogReader, RestoreBatch
+from nakadipy.streams.cluster.context import InstanceContext
 from nakadipy.streams.cluster.topics import expires
 from nakadipy.streams.state.layouts import time_in_changelog_key
 from nakadipy.streams.state.specs import StoreSpec
@@ -32,10 +32,10 @@ class _Tail:
 
 
 class Restorer:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: InstanceContext) -> None:
         self._link = link
         self._reader = LogReader(link.clients, f"{link.application_id}-restore")
-        self._tails: dict[Place, _Tail] = {}
+        self._tails: dict[TopicPartition, _Tail] = {}
         self._reported_at = 0.0
 
     @property
@@ -77,7 +77,7 @@ class Restorer:
         """Whether there was anything to read."""
         if not self._tails:
             return False
-        stretches = self._reader.read_stretches(_SLICE_RECORDS)
+        stretches = self._reader.read_restore_batches(_SLICE_RECORDS)
         for place, stretch in stretches.items():
             if tail := self._tails.get(place):
                 self._apply(tail, stretch)
@@ -105,7 +105,7 @@ class Restorer:
     def _assign(self) -> None:
         self._reader.assign({place: tail.offset for place, tail in self._tails.items()})
 
-    def _apply(self, tail: _Tail, stretch: Stretch) -> None:
+    def _apply(self, tail: _Tail, stretch: RestoreBatch) -> None:
         if (
             tail.is_headless
             and tail.first_time_ms is None
@@ -118,7 +118,9 @@ class Restorer:
             tail.state.restore(tail.spec.name, stretch.entries, stretch.until)
             self._link.status.counts["restored_records"] += len(stretch.entries)
 
-    def _usable_offset(self, state: TaskState, spec: StoreSpec, place: Place, held: range) -> int:
+    def _usable_offset(
+        self, state: TaskState, spec: StoreSpec, place: TopicPartition, held: range
+    ) -> int:
         """A copy that the changelog cannot bring up to date is emptied."""
         topic_id, name = self._link.topics.found[place[0]].id, spec.name
         if offset := state.restored_until(name):
@@ -135,7 +137,7 @@ class Restorer:
         state.set_note(name, "topic", topic_id)
         return offset
 
-    def _check_whole(self, place: Place, tail: _Tail) -> None:
+    def _check_whole(self, place: TopicPartition, tail: _Tail) -> None:
         """Old windows go from a changelog all the time. If the first one left is still kept by the
         store, though, those just before it would have been too."""
         if not tail.is_headless:

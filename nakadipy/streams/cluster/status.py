@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 import structlog
 
-from nakadipy.kafka.messages import Place
+from nakadipy.kafka.messages import TopicPartition
 from nakadipy.monitoring.health import AppState, State
-from nakadipy.monitoring.metrics import Stopwatch, StreamsMetrics
-from nakadipy.support.clock import Reminder
+from nakadipy.monitoring.metrics import Histogram, StreamsMetrics
+from nakadipy.support.clock import LogThrottle
 
 _QUIET_SECS = 2
 _REPEAT_SECS = 30
@@ -44,14 +44,14 @@ class Status:
     beat_at: float = field(default_factory=time.monotonic)
     counts: Counter[str] = field(default_factory=Counter)
     dropped: Counter[str] = field(default_factory=Counter)
-    commit_time: Stopwatch = field(default_factory=Stopwatch)
+    commit_time: Histogram = field(default_factory=Histogram)
     active_tasks: tuple[str, ...] = ()
     standby_tasks: tuple[str, ...] = ()
     restore_remaining: int = 0
-    lag: Mapping[Place, int] = field(default_factory=dict)
+    lag: Mapping[TopicPartition, int] = field(default_factory=dict)
     _lock: threading.RLock = field(default_factory=threading.RLock)
     _waiting_since: float | None = None
-    _reminder: Reminder = field(default_factory=lambda: Reminder(_REPEAT_SECS))
+    _throttle: LogThrottle = field(default_factory=lambda: LogThrottle(_REPEAT_SECS))
 
     def move_to(self, state: AppState) -> None:
         """Unless it is past that. The listener is called under the lock, so it hears in order."""
@@ -73,7 +73,7 @@ class Status:
 
     def doing(self, state: State, detail: str | None = None) -> None:
         self.activity, self.beat_at, self._waiting_since = (state, detail), time.monotonic(), None
-        self._reminder.reset()
+        self._throttle.reset()
 
     def waiting(self, state: State, reason: str) -> None:
         """For each turn of a wait for Kafka. A stop ends it, after a moment for a last commit."""
@@ -83,7 +83,7 @@ class Status:
         ):
             raise Stopped(reason)
         self._waiting_since = self._waiting_since or now
-        if now - self._waiting_since >= _QUIET_SECS and self._reminder.due():
+        if now - self._waiting_since >= _QUIET_SECS and self._throttle.due():
             structlog.get_logger("nakadipy").warning("waiting for Kafka", reason=reason)
 
     def metrics(self) -> StreamsMetrics:

@@ -6,24 +6,24 @@ from contextlib import ExitStack
 import structlog
 
 from nakadipy.kafka.errors import TopicError
-from nakadipy.kafka.messages import Place
+from nakadipy.kafka.messages import TopicPartition
 from nakadipy.kafka.readers import Committed, GroupReader
 from nakadipy.streams.cluster.assignment import TaskKey
-from nakadipy.streams.cluster.context import Link
+from nakadipy.streams.cluster.context import InstanceContext
 from nakadipy.streams.cluster.mismatch import check_changelogs, report_lost_offsets
 from nakadipy.streams.cluster.restoring import Restorer
 from nakadipy.streams.runtime.inputs import Input
-from nakadipy.streams.runtime.task import Surroundings, Task
+from nakadipy.streams.runtime.task import RuntimeContext, Task
 from nakadipy.streams.state.task_state import TaskState
 
 
 class Tasks:
     """Stores stay open through a rebalance, until it shows which have really left."""
 
-    def __init__(self, link: Link, around: Surroundings) -> None:
+    def __init__(self, link: InstanceContext, around: RuntimeContext) -> None:
         self.states: dict[TaskKey, TaskState] = {}
         self.running: dict[TaskKey, Task] = {}
-        self.inputs: dict[Place, Input] = {}
+        self.inputs: dict[TopicPartition, Input] = {}
         self.assigned: set[TaskKey] | None = None
         self.restorer = Restorer(link)
         self._link = link
@@ -34,7 +34,7 @@ class Tasks:
             for number, part in self._parts.items()
             for topic in part.sources
         }
-        self._starts: dict[Place, Committed] | None = None
+        self._starts: dict[TopicPartition, Committed] | None = None
         self._followed: set[TaskKey] | None = None
 
     @property
@@ -45,7 +45,7 @@ class Tasks:
     def are_all_running(self) -> bool:
         return self.assigned is not None and len(self.running) == len(self.assigned)
 
-    def assign(self, places: Collection[Place]) -> None:
+    def assign(self, places: Collection[TopicPartition]) -> None:
         keys = {(self._numbers[topic], partition) for topic, partition in places}
         whole = {place for key in keys for place in self.places_of(key).values()}
         counts = self._link.topics.task_counts
@@ -90,7 +90,7 @@ class Tasks:
                     self._start(key, reader)
         return is_busy
 
-    def places_of(self, key: TaskKey) -> dict[str, Place]:
+    def places_of(self, key: TaskKey) -> dict[str, TopicPartition]:
         """By the topology's name for the topic."""
         in_kafka = self._link.topics.in_kafka
         return {topic: (in_kafka(topic), key[1]) for topic in self._parts[key[0]].sources}
@@ -101,9 +101,9 @@ class Tasks:
             stack.callback(self._keep_only, set())
             self.release()
 
-    def _starting_offsets(self, reader: GroupReader) -> dict[Place, Committed]:
+    def _starting_offsets(self, reader: GroupReader) -> dict[TopicPartition, Committed]:
         places = [place for key in self.assigned or () for place in self.places_of(key).values()]
-        committed: Mapping[Place, Committed] = reader.committed(places) if places else {}
+        committed: Mapping[TopicPartition, Committed] = reader.committed(places) if places else {}
         starts = {}
         for place, first in self._link.admin.starts(places).items():
             offset, metadata = committed.get(place, (first, None))
@@ -141,7 +141,7 @@ class Tasks:
         reader.begin({place: starts[place].offset for place in places.values()})
 
 
-def report_gone(place: Place, offset: int, first: int) -> None:
+def report_gone(place: TopicPartition, offset: int, first: int) -> None:
     structlog.get_logger("nakadipy").error(
         "records were deleted before they were read",
         topic=place[0],

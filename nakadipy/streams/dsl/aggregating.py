@@ -17,7 +17,7 @@ from nakadipy.streams.operators.stateless import Pass
 from nakadipy.streams.operators.transducing import Transduce, TransduceInWindows
 from nakadipy.streams.operators.windowed import HoppingAggregate, SessionAggregate
 from nakadipy.streams.records import detached
-from nakadipy.streams.runtime.operator import Operator, Site
+from nakadipy.streams.runtime.operator import NodeContext, Operator
 from nakadipy.streams.serdes.exact import Exact
 from nakadipy.streams.serdes.inferred import inferred_from
 from nakadipy.streams.serdes.naming import BYTES
@@ -156,7 +156,7 @@ class Aggregation:
         self.wiring.graph.add_store(spec)
         return spec
 
-    def _operator(self, folding: Folding, origin: Stored, mark: str, site: Site) -> Operator:
+    def _operator(self, folding: Folding, origin: Stored, mark: str, site: NodeContext) -> Operator:
         shared = site, folding, origin.sends_old
         match self.window:
             case Hopping():

@@ -12,7 +12,7 @@ from nakadipy.streams.operators.stateless import OfRecord
 from nakadipy.streams.operators.suppress import Suppression, last_emitted
 from nakadipy.streams.operators.table_joins import Joining
 from nakadipy.streams.operators.tables import Lookup, Row
-from nakadipy.streams.runtime.operator import Site
+from nakadipy.streams.runtime.operator import NodeContext
 from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.streams.topology.graph import Graph
 
@@ -20,11 +20,11 @@ from nakadipy.streams.topology.graph import Graph
 @dataclass(frozen=True)
 class View:
     stores: tuple[str, ...]
-    open: Callable[[Site], Lookup]
+    open: Callable[[NodeContext], Lookup]
 
 
 def stored_view(spec: StoreSpec) -> View:
-    def open_store(site: Site) -> Lookup:
+    def open_store(site: NodeContext) -> Lookup:
         store = site.store(spec.name)
         codec, layout = store.codec, store.layout
 
@@ -42,7 +42,7 @@ def stored_view(spec: StoreSpec) -> View:
 
 
 def computed_view(parent: View, compute: OfRecord) -> View:
-    def open_parent(site: Site) -> Lookup:
+    def open_parent(site: NodeContext) -> Lookup:
         parents_row = parent.open(site)
 
         def look_up(key: Any) -> Row | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from nakadipy.streams.records import Change, Record
-from nakadipy.streams.runtime.operator import Operator, Site
+from nakadipy.streams.runtime.operator import NodeContext, Operator
 
 Aggregator: TypeAlias = Callable[[Any, Any, Any], Any]
 """Of the key, a value and the aggregate so far."""
@@ -27,7 +27,7 @@ class Folding:
 
 
 class Aggregating(Operator):
-    def __init__(self, site: Site, folding: Folding, sends_old: bool) -> None:
+    def __init__(self, site: NodeContext, folding: Folding, sends_old: bool) -> None:
         super().__init__(site)
         self.folding = folding
         self.sends_old = sends_old

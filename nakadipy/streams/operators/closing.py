@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from nakadipy.streams.errors import StateError
 from nakadipy.streams.records import NO_TIME
-from nakadipy.streams.runtime.operator import Site
+from nakadipy.streams.runtime.operator import NodeContext
 from nakadipy.streams.state.layouts import Entry
 from nakadipy.streams.windows import Window
 
 
-def pin_window(site: Site, window: Window, *, awaits_closing: bool) -> None:
+def pin_window(site: NodeContext, window: Window, *, awaits_closing: bool) -> None:
     """A step that awaits the close would lose or repeat results after a change of grace, too."""
     names = ("size_ms", "advance_ms", "gap_ms", *["grace_ms"] * awaits_closing)
     shape = zlib.crc32(repr([getattr(window, name, None) for name in names]).encode())
@@ -21,7 +21,7 @@ def pin_window(site: Site, window: Window, *, awaits_closing: bool) -> None:
         )
 
 
-def newly_closed(site: Site, window: Window, now_ms: int) -> Iterator[Entry]:
+def newly_closed(site: NodeContext, window: Window, now_ms: int) -> Iterator[Entry]:
     """Ask before storing a newer window, which would push these out of the store's retention."""
     store = site.stores[0]
     mark, marks = f"{store} closed", site.task.marks

@@ -14,7 +14,7 @@ from nakadipy.streams.operators.messages import Answer, Subscription, Wish
 from nakadipy.streams.operators.stateless import OfRecord
 from nakadipy.streams.operators.tables import Lookup, Row
 from nakadipy.streams.records import NO_TIME, Record
-from nakadipy.streams.runtime.operator import Operator, Site
+from nakadipy.streams.runtime.operator import NodeContext, Operator
 from nakadipy.streams.serdes.placed import Placed
 from nakadipy.streams.state.stores import load_state
 
@@ -37,7 +37,7 @@ class ForeignKeyJoin:
 
 
 class _Part(Operator):
-    def __init__(self, site: Site, join: ForeignKeyJoin, look_up: Lookup) -> None:
+    def __init__(self, site: NodeContext, join: ForeignKeyJoin, look_up: Lookup) -> None:
         super().__init__(site)
         self.join = join
         self.look_up = look_up

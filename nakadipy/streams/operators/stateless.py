@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from nakadipy.streams.records import Record, as_items, detached
-from nakadipy.streams.runtime.operator import Operator, Site
+from nakadipy.streams.runtime.operator import NodeContext, Operator
 from nakadipy.streams.signatures import without_key
 
 OfRecord: TypeAlias = Callable[[Any, Any], Any]
@@ -16,7 +16,7 @@ class Pass(Operator):
 
 
 class Applying(Operator):
-    def __init__(self, site: Site, function: OfRecord) -> None:
+    def __init__(self, site: NodeContext, function: OfRecord) -> None:
         super().__init__(site)
         self.function = function
         self.of_value = without_key(function)
@@ -89,7 +89,7 @@ class FlatMapValues(Applying):
 class Split(Operator):
     """Its first children are the branches, in the order of the predicates."""
 
-    def __init__(self, site: Site, predicates: Sequence[OfRecord]) -> None:
+    def __init__(self, site: NodeContext, predicates: Sequence[OfRecord]) -> None:
         super().__init__(site)
         self._branches = list(zip(predicates, site.children.values(), strict=True))
 
@@ -101,7 +101,7 @@ class Split(Operator):
 
 
 class DropNullKeys(Operator):
-    def __init__(self, site: Site, unless: bool) -> None:
+    def __init__(self, site: NodeContext, unless: bool) -> None:
         super().__init__(site)
         self._keeps_them = unless
 

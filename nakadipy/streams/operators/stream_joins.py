@@ -12,7 +12,7 @@ from nakadipy.kafka.messages import Headers
 from nakadipy.streams.operators.stateless import OfRecord
 from nakadipy.streams.operators.tables import Lookup
 from nakadipy.streams.records import Record, detached
-from nakadipy.streams.runtime.operator import Operator, Site
+from nakadipy.streams.runtime.operator import NodeContext, Operator
 from nakadipy.streams.state.layouts import Entry
 
 
@@ -33,7 +33,7 @@ class Side:
 class StreamJoin(Operator):
     """One side. Both share the clock that `mark` names."""
 
-    def __init__(self, site: Site, own: Side, other: Side, grace_ms: int, mark: str) -> None:
+    def __init__(self, site: NodeContext, own: Side, other: Side, grace_ms: int, mark: str) -> None:
         super().__init__(site)
         self._own, self._other = own, other
         self._grace_ms = grace_ms
@@ -104,7 +104,7 @@ class StreamJoin(Operator):
 
 class LookupJoin(Operator):
     def __init__(
-        self, site: Site, look_up: Lookup, select: OfRecord, *, keeps_unmatched: bool
+        self, site: NodeContext, look_up: Lookup, select: OfRecord, *, keeps_unmatched: bool
     ) -> None:
         super().__init__(site)
         self._look_up = look_up

@@ -9,7 +9,7 @@ from nakadipy.kafka.messages import Headers
 from nakadipy.streams.errors import StateError
 from nakadipy.streams.operators.tables import Lookup, Row
 from nakadipy.streams.records import NO_TIME, Change, Record
-from nakadipy.streams.runtime.operator import Operator, Site
+from nakadipy.streams.runtime.operator import NodeContext, Operator
 from nakadipy.streams.serdes.placed import Placed
 from nakadipy.streams.serdes.plain import Serde
 from nakadipy.streams.state.layouts import stamped, unstamped
@@ -48,7 +48,7 @@ def _read(stored: bytes) -> tuple[_Held, int]:
 
 
 class Suppress(Operator):
-    def __init__(self, site: Site, rule: Suppression) -> None:
+    def __init__(self, site: NodeContext, rule: Suppression) -> None:
         super().__init__(site)
         self._rule = rule
         self._values = rule.values
@@ -105,7 +105,7 @@ class Suppress(Operator):
             )
 
 
-def last_emitted(site: Site, rule: Suppression, unsuppressed: Lookup) -> Lookup:
+def last_emitted(site: NodeContext, rule: Suppression, unsuppressed: Lookup) -> Lookup:
     store, values = site.store(rule.store), rule.values
 
     def look_up(key: object) -> Row | None:

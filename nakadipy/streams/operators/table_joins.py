@@ -6,7 +6,7 @@ from typing import Any
 
 from nakadipy.streams.operators.tables import Lookup, Row
 from nakadipy.streams.records import NO_TIME, Change, Record, detached
-from nakadipy.streams.runtime.operator import Operator, Site
+from nakadipy.streams.runtime.operator import NodeContext, Operator
 
 _ABSENT = (None, NO_TIME)
 
@@ -37,7 +37,7 @@ class TableJoin(Operator):
     """One side."""
 
     def __init__(
-        self, site: Site, joining: Joining, other: Lookup, *, is_left: bool, sends_old: bool
+        self, site: NodeContext, joining: Joining, other: Lookup, *, is_left: bool, sends_old: bool
     ) -> None:
         super().__init__(site)
         self._joining = joining

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from nakadipy.streams.operators.stateless import Applying, OfRecord, as_pair
 from nakadipy.streams.records import Change, Record, detached
-from nakadipy.streams.runtime.operator import Operator, Site, forward_each
+from nakadipy.streams.runtime.operator import NodeContext, Operator, forward_each
 from nakadipy.streams.serdes.placed import Placed
 from nakadipy.streams.serdes.plain import Serde
 from nakadipy.streams.state.stores import KeyValueStore
@@ -28,7 +28,7 @@ def replace_row(store: KeyValueStore, record: Record, value: Any, *, wants_old: 
 class TableSource(Operator):
     """Reads records as updates. It has a store only if something needs one."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: NodeContext) -> None:
         super().__init__(site)
         self._store = site.store(site.stores[0]) if site.stores else None
 
@@ -45,7 +45,9 @@ class TableSource(Operator):
 class TableMap(Operator):
     """`compute` gives a row's new value, and None for one that a filter leaves out."""
 
-    def __init__(self, site: Site, compute: OfRecord, *, sends_old: bool, is_filter: bool) -> None:
+    def __init__(
+        self, site: NodeContext, compute: OfRecord, *, sends_old: bool, is_filter: bool
+    ) -> None:
         super().__init__(site)
         self._compute = compute
         self._sends_old = sends_old
@@ -101,7 +103,7 @@ class Regroup(Applying):
 class Cache(Operator):
     """Holds a table's updates back until the commit, and passes on only the last of each key."""
 
-    def __init__(self, site: Site, key_serde: Serde) -> None:
+    def __init__(self, site: NodeContext, key_serde: Serde) -> None:
         super().__init__(site)
         self._keys = Placed(key_serde, "key", site.name)
         self._held: dict[bytes, Record] = {}

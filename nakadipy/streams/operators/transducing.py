@@ -5,14 +5,14 @@ from typing import Any
 from nakadipy.kafka.messages import Headers
 from nakadipy.streams.operators.closing import newly_closed, pin_window
 from nakadipy.streams.records import Record, Windowed, detached
-from nakadipy.streams.runtime.operator import Forward, Operator, Site, forward_each
+from nakadipy.streams.runtime.operator import Forward, NodeContext, Operator, forward_each
 from nakadipy.streams.state.layouts import stamped, unstamped
 from nakadipy.streams.transducers.stack import Stack
 from nakadipy.streams.windows import Hopping
 
 
 class Transduce(Operator):
-    def __init__(self, site: Site, stack: Stack) -> None:
+    def __init__(self, site: NodeContext, stack: Stack) -> None:
         super().__init__(site)
         self._stack = stack
         self._store = site.store(site.stores[0]) if site.stores else None
@@ -34,7 +34,7 @@ class Transduce(Operator):
 class TransduceInWindows(Operator):
     """What is flushed as a window closes has the timestamp of the window's latest record."""
 
-    def __init__(self, site: Site, stack: Stack, window: Hopping) -> None:
+    def __init__(self, site: NodeContext, stack: Stack, window: Hopping) -> None:
         super().__init__(site)
         self._stack = stack
         self._window = window

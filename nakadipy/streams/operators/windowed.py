@@ -8,7 +8,7 @@ from nakadipy.kafka.messages import Headers
 from nakadipy.streams.operators.aggregates import Aggregating, Folding
 from nakadipy.streams.operators.closing import newly_closed, pin_window
 from nakadipy.streams.records import LAST_TIME, Change, Record, Windowed, detached
-from nakadipy.streams.runtime.operator import Site
+from nakadipy.streams.runtime.operator import NodeContext
 from nakadipy.streams.windows import Hopping, Session, Window
 
 W = TypeVar("W", bound=Window)
@@ -18,7 +18,14 @@ class WindowAggregating(Aggregating, Generic[W]):
     """`mark` names its clock: the latest timestamp that has reached it, of whatever key."""
 
     def __init__(
-        self, site: Site, folding: Folding, sends_old: bool, window: W, mark: str, *, final: bool
+        self,
+        site: NodeContext,
+        folding: Folding,
+        sends_old: bool,
+        window: W,
+        mark: str,
+        *,
+        final: bool,
     ) -> None:
         super().__init__(site, folding, sends_old)
         self.window = window

@@ -20,7 +20,7 @@ from nakadipy.streams.errors import (
     TopologyError,
 )
 from nakadipy.streams.records import Record
-from nakadipy.streams.runtime.record_collector import Outlet
+from nakadipy.streams.runtime.record_collector import RecordCollector
 from nakadipy.streams.signatures import taking
 from nakadipy.support.text import printable
 
@@ -83,11 +83,11 @@ class Failures:
     """`counts` has the records that did not get through, by reason."""
 
     def __init__(
-        self, policies: Policies, outlet: Outlet, counts: Counter[str], task_id: str
+        self, policies: Policies, collector: RecordCollector, counts: Counter[str], task_id: str
     ) -> None:
         self.message: Message | None = None
         self._policies = policies
-        self._outlet = outlet
+        self._collector = collector
         self._counts = counts
         self._task_id = task_id
         self._logged: Counter[tuple[str, str]] = Counter()
@@ -168,7 +168,7 @@ class Failures:
             facts |= {name: str(value).encode() for name, value in origin.items()}
         added: Headers = tuple((f"nakadipy-{name}", value) for name, value in facts.items())
         timestamp_ms = max(0, message.timestamp_ms)
-        self._outlet.send(
+        self._collector.send(
             to.topic, None, message.key, message.value, timestamp_ms, message.headers + added
         )
 

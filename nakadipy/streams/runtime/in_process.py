@@ -16,7 +16,7 @@ from nakadipy.streams.records import LAST_TIME
 from nakadipy.streams.runtime.inputs import Input
 from nakadipy.streams.runtime.plan import Plan, Subtopology
 from nakadipy.streams.runtime.record_collector import partition_of
-from nakadipy.streams.runtime.task import Surroundings, Task
+from nakadipy.streams.runtime.task import RuntimeContext, Task
 from nakadipy.streams.state.queries import READ_ONLY_CLASSES
 from nakadipy.streams.state.specs import Kind
 from nakadipy.streams.state.task_state import Folders, TaskState
@@ -50,7 +50,7 @@ class InProcessRun:
         self._tasks: dict[tuple[int, int], Task] = {}
         self._busy: dict[Task, None] = {}
         self._readers: dict[tuple[str, int], list[Task]] = defaultdict(list)
-        self._around = Surroundings(plan, self, wall_clock)
+        self._around = RuntimeContext(plan, self, wall_clock)
         self.dropped = self._around.dropped
         self._adopt(plan)
         self._folders = Folders(Path(tempfile.mkdtemp(prefix="nakadipy-state-")), rocksdb)

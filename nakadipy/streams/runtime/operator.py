@@ -14,7 +14,7 @@ Forward: TypeAlias = Callable[[Record], None]
 
 
 @dataclass(frozen=True)
-class Shared:
+class TaskContext:
     """What the nodes of one task have in common."""
 
     task_id: str
@@ -30,11 +30,11 @@ class Shared:
 
 
 @dataclass(frozen=True)
-class Site:
+class NodeContext:
     """One node in one task."""
 
     name: str
-    task: Shared
+    task: TaskContext
     stores: tuple[str, ...]
     children: Mapping[str, Forward]
     forward: Forward
@@ -63,7 +63,7 @@ class Operator(ABC):
     guards_itself = False
     """Whether `process` hands its errors to `site.fail`, which saves the commonest steps a call."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: NodeContext) -> None:
         self.site = site
         self.forward = site.forward
 
@@ -83,7 +83,7 @@ class Operator(ABC):
         """The task is leaving."""
 
 
-OperatorFactory: TypeAlias = Callable[[Site], Operator]
+OperatorFactory: TypeAlias = Callable[[NodeContext], Operator]
 
 
 def fan_out(children: Sequence[Forward]) -> Forward:

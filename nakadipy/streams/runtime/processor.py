@@ -11,7 +11,7 @@ from nakadipy.streams.checks import millis, one_of, unknown
 from nakadipy.streams.errors import ProcessingError, StreamsError, TopologyError
 from nakadipy.streams.records import NO_TIME, K, Record, V, detached
 from nakadipy.streams.runtime.inputs import as_millis
-from nakadipy.streams.runtime.operator import Operator, Site
+from nakadipy.streams.runtime.operator import NodeContext, Operator
 from nakadipy.streams.runtime.punctuation import Schedule
 from nakadipy.streams.signatures import taking
 from nakadipy.streams.state.queries import read_only
@@ -22,7 +22,7 @@ _NO_RECORD: Record = Record(None, None, 0)
 
 
 class ProcessorContext:
-    def __init__(self, site: Site, *, keeps_key: bool) -> None:
+    def __init__(self, site: NodeContext, *, keeps_key: bool) -> None:
         self.task_id = site.task.task_id
         self._site = site
         self._keeps_key = keeps_key
@@ -154,7 +154,9 @@ class Processor(ABC, Generic[K, V]):
 
 
 class ProcessorHost(Operator):
-    def __init__(self, site: Site, supplier: Callable[[], Processor], keeps_key: bool) -> None:
+    def __init__(
+        self, site: NodeContext, supplier: Callable[[], Processor], keeps_key: bool
+    ) -> None:
         super().__init__(site)
         self._supplier = supplier
         self._context = ProcessorContext(site, keeps_key=keeps_key)

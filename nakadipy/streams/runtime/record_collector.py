@@ -10,7 +10,7 @@ from nakadipy.kafka.messages import Headers
 _SEED, _FACTOR, _MASK = 0x9747B28C, 0x5BD1E995, 0xFFFFFFFF
 
 
-class Outlet(Protocol):
+class RecordCollector(Protocol):
     """Its own failures are `StreamsError`s or `KafkaError`s, so that no error policy skips them."""
 
     def partition_count(self, topic: str) -> int: ...

@@ -3,16 +3,16 @@
 from nakadipy.streams.checks import is_name
 from nakadipy.streams.records import Record
 from nakadipy.streams.runtime.plan import Sink
-from nakadipy.streams.runtime.record_collector import Outlet
+from nakadipy.streams.runtime.record_collector import RecordCollector
 from nakadipy.streams.serdes.placed import Placed
 from nakadipy.streams.serdes.windowed import WindowedKeys
 
 
 class SinkWriter:
-    def __init__(self, sink: Sink, outlet: Outlet) -> None:
+    def __init__(self, sink: Sink, collector: RecordCollector) -> None:
         place = f"topic {sink.topic!r}" if isinstance(sink.topic, str) else "its topic"
         self._sink = sink
-        self._outlet = outlet
+        self._collector = collector
         self._keys = Placed(sink.key_serde, "key", place)
         self._values = Placed(sink.value_serde, "value", place)
         self._windowed = sink.key_serde if isinstance(sink.key_serde, WindowedKeys) else None
@@ -25,10 +25,10 @@ class SinkWriter:
             raise ValueError(f"{topic!r} cannot name a topic")
         partition = None
         if choose := self._sink.partitioner:
-            count = self._outlet.partition_count(topic)
+            count = self._collector.partition_count(topic)
             partition = choose(record.key, record.value, count)
             if type(partition) is not int or not 0 <= partition < count:
                 raise ValueError(f"the partitioner chose {partition!r}, of {count} partitions")
         elif self._windowed and key is not None:  # so that a key's windows stay together
-            partition = self._outlet.partition_for(topic, self._windowed.without_window(key))
-        self._outlet.send(topic, partition, key, value, record.timestamp_ms, record.headers)
+            partition = self._collector.partition_for(topic, self._windowed.without_window(key))
+        self._collector.send(topic, partition, key, value, record.timestamp_ms, record.headers)

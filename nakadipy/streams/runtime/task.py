@@ -13,10 +13,10 @@ from nakadipy.streams.errors import StateError
 from nakadipy.streams.records import NO_TIME
 from nakadipy.streams.runtime.failures import Failures
 from nakadipy.streams.runtime.inputs import Input
-from nakadipy.streams.runtime.operator import Forward, Operator, Shared, Site, fan_out
+from nakadipy.streams.runtime.operator import Forward, NodeContext, Operator, TaskContext, fan_out
 from nakadipy.streams.runtime.plan import Plan, Sink, Step, Subtopology
 from nakadipy.streams.runtime.punctuation import Schedules
-from nakadipy.streams.runtime.record_collector import Outlet
+from nakadipy.streams.runtime.record_collector import RecordCollector
 from nakadipy.streams.runtime.sinks import SinkWriter
 from nakadipy.streams.state.stores import Store
 from nakadipy.streams.state.task_state import TaskState
@@ -33,11 +33,11 @@ class _Progress(msgspec.Struct, omit_defaults=True):
 
 
 @dataclass
-class Surroundings:
+class RuntimeContext:
     """What all tasks of a process are given."""
 
     plan: Plan
-    outlet: Outlet
+    collector: RecordCollector
     wall_clock: Callable[[], int]
     global_stores: dict[str, Store] = field(default_factory=dict)
     dropped: Counter[str] = field(default_factory=Counter)
@@ -57,7 +57,7 @@ class Task:
         part: Subtopology,
         partition: int,
         state: TaskState,
-        around: Surroundings,
+        around: RuntimeContext,
         progress: str | None = None,
     ) -> None:
         self.id = f"{part.number}_{partition}"
@@ -67,8 +67,8 @@ class Task:
         self._around = around
         resumed = _read_progress(progress)
         state.time.stream_ms = resumed.stream_ms
-        self._failures = Failures(around.plan.policies, around.outlet, around.dropped, self.id)
-        self._shared = Shared(
+        self._failures = Failures(around.plan.policies, around.collector, around.dropped, self.id)
+        self._shared = TaskContext(
             self.id,
             partition,
             state,
@@ -174,7 +174,7 @@ class Task:
         now_ms, partition = self._around.wall_clock(), self._shared.partition
         for spec, changes in self.state.take_changes():
             # By the wall clock: Kafka would expire the state of a replay of old events at once.
-            self._around.outlet.send_changes(spec.changelog_topic, partition, changes, now_ms)
+            self._around.collector.send_changes(spec.changelog_topic, partition, changes, now_ms)
         self.state.save_unlogged()
         self.needs_commit = False
 
@@ -199,11 +199,11 @@ class Task:
             forward = fan_out(list(children.values()))
             if isinstance(node, Sink):
                 forward = self._failures.guard(
-                    node.name, SinkWriter(node, self._around.outlet).write
+                    node.name, SinkWriter(node, self._around.collector).write
                 )
             elif isinstance(node, Step):
                 operator = node.create(
-                    Site(node.name, self._shared, node.stores, children, forward)
+                    NodeContext(node.name, self._shared, node.stores, children, forward)
                 )
                 self._operators.insert(0, operator)
                 forward = operator.process

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from nakadipy.streams.errors import StateError
 from nakadipy.streams.records import LAST_TIME, NO_TIME
-from nakadipy.streams.state.write_buffer import Journal
+from nakadipy.streams.state.write_buffer import WriteBuffer
 
 Logged: TypeAlias = Sequence[tuple[bytes, bytes | None]]
 
@@ -61,17 +61,17 @@ def _damaged(name: str) -> StateError:
 class Rows:
     """One entry for each key. With a TTL, it expires that long after its timestamp."""
 
-    def __init__(self, journal: Journal, time: TaskTime, ttl_ms: int | None) -> None:
-        self._journal = journal
+    def __init__(self, write_buffer: WriteBuffer, time: TaskTime, ttl_ms: int | None) -> None:
+        self._write_buffer = write_buffer
         self._time = time
         self._ttl_ms = ttl_ms
         self._swept_ms = NO_TIME
         self._changes: dict[bytes, bytes | None] = {}
-        if bool(ttl_ms) != bool(journal.get(b"Mindexed")):
+        if bool(ttl_ms) != bool(write_buffer.get(b"Mindexed")):
             self._index_anew()
 
     def get(self, key: bytes) -> bytes | None:
-        stored = self._journal.get(b"D" + key)
+        stored = self._write_buffer.get(b"D" + key)
         return None if self._ttl_ms and stored and self._has_expired(stored) else stored
 
     def put(self, key: bytes, stored: bytes | None) -> None:
@@ -80,26 +80,28 @@ class Rows:
         self._changes[key] = stored
         if self._ttl_ms:
             self._index(key, stored)
-        self._journal.put(b"D" + key, stored)
+        self._write_buffer.put(b"D" + key, stored)
 
     def restore(self, entries: Logged) -> None:
         if not self._ttl_ms:
-            self._journal.put_all({b"D" + key: stored for key, stored in entries})
+            self._write_buffer.put_all({b"D" + key: stored for key, stored in entries})
             return
         for key, stored in entries:
             self._index(key, stored)
-            self._journal.put(b"D" + key, stored)
+            self._write_buffer.put(b"D" + key, stored)
 
     def _index(self, key: bytes, stored: bytes | None) -> None:
-        if earlier := self._journal.get(b"D" + key):
-            self._journal.put(_expiry_key(key, earlier), None)
+        if earlier := self._write_buffer.get(b"D" + key):
+            self._write_buffer.put(_expiry_key(key, earlier), None)
         if stored:
-            self._journal.put(_expiry_key(key, stored), b"")
+            self._write_buffer.put(_expiry_key(key, stored), b"")
 
     def scan(
         self, start: bytes, stop: bytes | None, reverse: bool
     ) -> Iterator[tuple[bytes, bytes]]:
-        entries = self._journal.scan(b"D" + start, b"E" if stop is None else b"D" + stop, reverse)
+        entries = self._write_buffer.scan(
+            b"D" + start, b"E" if stop is None else b"D" + stop, reverse
+        )
         return (
             (key[1:], stored)
             for key, stored in entries
@@ -109,8 +111,8 @@ class Rows:
     def take_changes(self) -> dict[bytes, bytes | None]:
         """Expiry is among them, or the changelog would keep what the store has dropped."""
         if self._ttl_ms and (through := self._time.stream_ms - self._ttl_ms) > self._swept_ms:
-            for index_key, _ in self._journal.scan(*_index_range(self._swept_ms + 1, through)):
-                self._journal.put(index_key, None)
+            for index_key, _ in self._write_buffer.scan(*_index_range(self._swept_ms + 1, through)):
+                self._write_buffer.put(index_key, None)
                 if self.get(key := index_key[1 + _TIME.size :]) is None:
                     self.put(key, None)
             self._swept_ms = through
@@ -119,13 +121,13 @@ class Rows:
 
     def _index_anew(self) -> None:
         """The store has gained or lost its TTL since its backend was written."""
-        journal = self._journal
-        for index_key, _ in journal.scan(b"T", b"U"):
-            journal.put(index_key, None)
+        write_buffer = self._write_buffer
+        for index_key, _ in write_buffer.scan(b"T", b"U"):
+            write_buffer.put(index_key, None)
         if self._ttl_ms:
-            for key, stored in journal.scan(b"D", b"E"):
-                journal.put(_expiry_key(key[1:], stored), b"")
-        journal.put(b"Mindexed", b"1" if self._ttl_ms else None)
+            for key, stored in write_buffer.scan(b"D", b"E"):
+                write_buffer.put(_expiry_key(key[1:], stored), b"")
+        write_buffer.put(b"Mindexed", b"1" if self._ttl_ms else None)
 
     def _has_expired(self, stored: bytes) -> bool:
         assert self._ttl_ms is not None
@@ -145,22 +147,22 @@ class Timeline:
     Its clock is the latest time put into it. What is `retention_ms` behind that is gone.
     """
 
-    def __init__(self, journal: Journal, retention_ms: int) -> None:
-        self._journal = journal
+    def __init__(self, write_buffer: WriteBuffer, retention_ms: int) -> None:
+        self._write_buffer = write_buffer
         self._retention_ms = retention_ms
         self._swept_ms = NO_TIME
         self._changes: dict[bytes, bytes | None] = {}
-        self._notes = journal.get(b"Mclock") or _TIME_AND_RANK.pack(0, 0)
+        self._notes = write_buffer.get(b"Mclock") or _TIME_AND_RANK.pack(0, 0)
         if len(self._notes) != _TIME_AND_RANK.size:
-            raise _damaged(journal.name)
+            raise _damaged(write_buffer.name)
         self._clock_ms, self.next_rank = _TIME_AND_RANK.unpack(self._notes)
         if self._clock_ms > LAST_TIME:
-            raise _damaged(journal.name)
+            raise _damaged(write_buffer.name)
 
     def get(self, key: bytes, time_ms: int, rank: int = 0) -> bytes | None:
         if time_ms <= self._clock_ms - self._retention_ms or time_ms < 0:
             return None
-        return self._journal.get(b"D" + _delimited(key) + _TIME_AND_RANK.pack(time_ms, rank))
+        return self._write_buffer.get(b"D" + _delimited(key) + _TIME_AND_RANK.pack(time_ms, rank))
 
     def put(self, key: bytes, time_ms: int, rank: int, stored: bytes | None) -> bool:
         """False if it is too old to be kept."""
@@ -174,10 +176,10 @@ class Timeline:
     def restore(self, entries: Logged) -> None:
         for key, stored in entries:
             if len(key) < _TIME_AND_RANK.size:
-                raise other_kind(self._journal.name)
+                raise other_kind(self._write_buffer.name)
             time_ms, rank = _TIME_AND_RANK.unpack(key[-_TIME_AND_RANK.size :])
             if time_ms > LAST_TIME or rank > LAST_TIME:  # such a clock would expire everything
-                raise other_kind(self._journal.name)
+                raise other_kind(self._write_buffer.name)
             self._apply(key[: -_TIME_AND_RANK.size], time_ms, rank, stored)
 
     def of_key(
@@ -186,23 +188,26 @@ class Timeline:
         prefix = b"D" + _delimited(key)
         start, stop = _time_range(prefix, self._visible_from(from_ms), to_ms)
         return (
-            _entry(key, found, stored) for found, stored in self._journal.scan(start, stop, reverse)
+            _entry(key, found, stored)
+            for found, stored in self._write_buffer.scan(start, stop, reverse)
         )
 
     def by_time(self, from_ms: int, to_ms: int, reverse: bool = False) -> Iterator[Entry]:
         """Of all keys."""
         start, stop = _index_range(self._visible_from(from_ms), to_ms)
-        return starmap(_indexed_entry, self._journal.scan_index(start, stop, reverse, _data_key))
+        return starmap(
+            _indexed_entry, self._write_buffer.scan_index(start, stop, reverse, _data_key)
+        )
 
     def take_changes(self) -> dict[bytes, bytes | None]:
         """Expiry is not among them: the changelog has a retention of its own."""
         if (through := self._clock_ms - self._retention_ms) > self._swept_ms:
-            for index_key, _ in self._journal.scan(*_index_range(self._swept_ms + 1, through)):
-                self._journal.put(index_key, None)
-                self._journal.put(_data_key(index_key), None)
+            for index_key, _ in self._write_buffer.scan(*_index_range(self._swept_ms + 1, through)):
+                self._write_buffer.put(index_key, None)
+                self._write_buffer.put(_data_key(index_key), None)
             self._swept_ms = through
         if (notes := _TIME_AND_RANK.pack(self._clock_ms, self.next_rank)) != self._notes:
-            self._journal.put(b"Mclock", notes)
+            self._write_buffer.put(b"Mclock", notes)
             self._notes = notes
         changes, self._changes = self._changes, {}
         return changes
@@ -215,8 +220,8 @@ class Timeline:
             self.next_rank = rank + 1
         if time_ms <= self._clock_ms - self._retention_ms:
             return False
-        self._journal.put(b"D" + delimited + time + order, stored)
-        self._journal.put(b"T" + time + delimited + order, None if stored is None else b"")
+        self._write_buffer.put(b"D" + delimited + time + order, stored)
+        self._write_buffer.put(b"T" + time + delimited + order, None if stored is None else b"")
         return True
 
     def _visible_from(self, time_ms: int) -> int:

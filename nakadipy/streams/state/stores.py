@@ -9,7 +9,7 @@ from nakadipy.streams.serdes.placed import Placed
 from nakadipy.streams.serdes.plain import Json
 from nakadipy.streams.state.layouts import Entry, Rows, TaskTime, Timeline, stamped, unstamped
 from nakadipy.streams.state.specs import StoreSpec
-from nakadipy.streams.state.write_buffer import Journal
+from nakadipy.streams.state.write_buffer import WriteBuffer
 
 
 class Codec:
@@ -45,9 +45,9 @@ class Codec:
 class KeyValueStore(Generic[K, V]):
     """Scans run in the order of the keys' bytes, and do not show what is written meanwhile."""
 
-    def __init__(self, spec: StoreSpec, journal: Journal, time: TaskTime) -> None:
+    def __init__(self, spec: StoreSpec, write_buffer: WriteBuffer, time: TaskTime) -> None:
         self.codec = Codec(spec)
-        self.layout = Rows(journal, time, spec.retention_ms)
+        self.layout = Rows(write_buffer, time, spec.retention_ms)
         self._time = time
 
     def get(self, key: K) -> V | None:
@@ -94,9 +94,9 @@ class KeyValueStore(Generic[K, V]):
 class WindowStore(Generic[K, V]):
     """Windows are named by their start. Ranges include both ends, and run oldest first."""
 
-    def __init__(self, spec: StoreSpec, journal: Journal, time: TaskTime) -> None:
+    def __init__(self, spec: StoreSpec, write_buffer: WriteBuffer, time: TaskTime) -> None:
         self.codec = Codec(spec)
-        self.layout = Timeline(journal, spec.retention_ms or LAST_TIME)
+        self.layout = Timeline(write_buffer, spec.retention_ms or LAST_TIME)
         self._spec = spec
         self._time = time
 
@@ -140,9 +140,9 @@ class WindowStore(Generic[K, V]):
 class SessionStore(Generic[K, V]):
     """Scans run in the order of the sessions' ends."""
 
-    def __init__(self, spec: StoreSpec, journal: Journal, time: TaskTime) -> None:
+    def __init__(self, spec: StoreSpec, write_buffer: WriteBuffer, time: TaskTime) -> None:
         self.codec = Codec(spec)
-        self.layout = Timeline(journal, spec.retention_ms or LAST_TIME)
+        self.layout = Timeline(write_buffer, spec.retention_ms or LAST_TIME)
 
     def get(self, key: K, start_ms: int, end_ms: int) -> V | None:
         stored = (

@@ -14,7 +14,7 @@ from nakadipy.streams.state.committed import SharedBackend
 from nakadipy.streams.state.layouts import FORMAT, Logged, Rows, TaskTime, other_format, other_kind
 from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.streams.state.stores import STORE_CLASSES, Store
-from nakadipy.streams.state.write_buffer import Journal, backend_failure
+from nakadipy.streams.state.write_buffer import WriteBuffer, backend_failure
 from nakadipy.support import clock
 
 # A changelog's keys do not show what wrote them, so the upper half of its values' first byte does.
@@ -36,7 +36,7 @@ class TaskState:
         self.partition = partition
         self.stores: dict[str, Store] = {}
         self._folders = folders
-        self._journals: dict[str, Journal] = {}
+        self._write_buffers: dict[str, WriteBuffer] = {}
         self._backends: dict[str, Backend] = {}
         self._shared: dict[str, SharedBackend] = {}
         try:
@@ -53,24 +53,26 @@ class TaskState:
 
     @property
     def has_logged_entries(self) -> bool:
-        return any(next(self._journals[spec.name].scan(b"D", b"E"), None) for spec in self.logged)
+        return any(
+            next(self._write_buffers[spec.name].scan(b"D", b"E"), None) for spec in self.logged
+        )
 
     @property
     def unsaved_entries(self) -> int:
-        return sum(len(journal.pending) for journal in self._journals.values())
+        return sum(len(write_buffer.pending) for write_buffer in self._write_buffers.values())
 
     def committed(self, name: str) -> Store:
         """The store without what is unsaved, for any thread to read."""
         spec = self.specs[name]
-        return STORE_CLASSES[spec.kind](spec, Journal(name, self._shared[name]), self.time)
+        return STORE_CLASSES[spec.kind](spec, WriteBuffer(name, self._shared[name]), self.time)
 
     def note(self, name: str, label: str) -> str | None:
-        found = self._journals[name].get(b"M" + label.encode())
+        found = self._write_buffers[name].get(b"M" + label.encode())
         return None if found is None else found.decode()
 
     def set_note(self, name: str, label: str, text: str) -> None:
         """It is saved in one write with the store's next changes."""
-        self._journals[name].put(b"M" + label.encode(), text.encode())
+        self._write_buffers[name].put(b"M" + label.encode(), text.encode())
 
     def still_keeps(self, name: str, time_ms: int) -> bool:
         layout = self.stores[name].layout
@@ -97,7 +99,7 @@ class TaskState:
         """Before the commit: with nothing to restore from, a repeat is better than a loss."""
         for name, spec in self.specs.items():
             if spec.changelog is None:
-                self._journals[name].save()
+                self._write_buffers[name].save()
 
     def save_logged(self, until: Mapping[str, int]) -> None:
         """After the commit. `until` has the next offset of each changelog that was written to."""
@@ -131,16 +133,16 @@ class TaskState:
         return backend
 
     def _start_journal(self, name: str) -> None:
-        spec, journal = self.specs[name], Journal(name, self._backends[name])
-        _check_format(spec, journal)
-        self._journals[name] = journal
-        self.stores[name] = STORE_CLASSES[spec.kind](spec, journal, self.time)
+        spec, write_buffer = self.specs[name], WriteBuffer(name, self._backends[name])
+        _check_format(spec, write_buffer)
+        self._write_buffers[name] = write_buffer
+        self.stores[name] = STORE_CLASSES[spec.kind](spec, write_buffer, self.time)
 
     def _save(self, name: str, until: int | None) -> None:
         if until is not None:
             self.set_note(name, "offset", str(until))
             self.set_note(name, "saved", str(clock.now_ms()))
-        self._journals[name].save()
+        self._write_buffers[name].save()
 
 
 def remove_whole(folder: Path) -> None:
@@ -201,10 +203,10 @@ def _from_changelog(spec: StoreSpec, entries: Logged) -> Logged:
     return [(key, logged and plain + logged[1:]) for key, logged in entries] if kind else entries
 
 
-def _check_format(spec: StoreSpec, journal: Journal) -> None:
+def _check_format(spec: StoreSpec, write_buffer: WriteBuffer) -> None:
     ours = f"{_kind(spec)} {FORMAT}".encode()
-    if (found := journal.get(b"Mformat")) is None:
-        journal.put(b"Mformat", ours)
+    if (found := write_buffer.get(b"Mformat")) is None:
+        write_buffer.put(b"Mformat", ours)
     elif found != ours:
         raise StateError(
             f"store {spec.name!r} was written as {found.decode(errors='replace')!r}, and is opened "

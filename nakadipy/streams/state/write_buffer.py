@@ -14,7 +14,7 @@ from nakadipy.support.text import printable
 Entries: TypeAlias = Iterator[tuple[bytes, bytes]]
 
 
-class Journal:
+class WriteBuffer:
     def __init__(self, name: str, backend: Backend) -> None:
         self.name = name
         self.backend = backend

@@ -1,13 +1,13 @@
 import pytest
 
 import nakadipy
-from nakadipy.connector.http.retries import Patience
+from nakadipy.connector.http.retries import RetryPolicy
 
 
 def gives_up_after(error, *, proven):
     """Seconds of unbroken failure that it takes, or None for more than a day."""
     now = 0
-    patience = Patience(300, lambda: now, proven=proven)
+    patience = RetryPolicy(300, lambda: now, proven=proven)
     while patience.allows_retry(error("no")):
         if (now := now + 1) > 86_400:
             return None
@@ -34,10 +34,10 @@ def test_how_long_each_error_is_put_up_with(error, at_start_up, later):
 
 @pytest.mark.parametrize(
     "interlude",
-    [Patience.succeeded, lambda patience: patience.allows_retry(nakadipy.ServerError("down"))],
+    [RetryPolicy.succeeded, lambda patience: patience.allows_retry(nakadipy.ServerError("down"))],
 )
 def test_only_an_unbroken_run_of_refusals_counts(interlude):
-    patience = Patience(300, iter([0, 1000]).__next__, proven=True)
+    patience = RetryPolicy(300, iter([0, 1000]).__next__, proven=True)
     assert patience.allows_retry(nakadipy.UnauthorizedError("no"))
     interlude(patience)
     assert patience.allows_retry(nakadipy.UnauthorizedError("no"))
