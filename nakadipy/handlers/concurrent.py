@@ -10,8 +10,9 @@ from nakadipy.handlers.head_of_line import HeadOfLineBlocking
 from nakadipy.handlers.hook_lock import HookLock
 from nakadipy.handlers.queues import BatchQueues
 from nakadipy.handlers.runner import Runner
+from nakadipy.monitoring.metrics import EndReason
 from nakadipy.subscription.context import running_for
-from nakadipy.subscription.endings import ANNOUNCED, Ending, EndReason
+from nakadipy.subscription.endings import ANNOUNCED, Ending
 from nakadipy.subscription.job import Job
 from nakadipy.subscription.session import StreamSession
 

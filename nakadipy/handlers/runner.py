@@ -17,12 +17,12 @@ from nakadipy.handlers.bisection import Bisection, Verdict
 from nakadipy.handlers.calling import StartedHandler, lost_its_stream, not_an_action
 from nakadipy.handlers.handler import HandlerSource
 from nakadipy.model import AfterBatchAction
+from nakadipy.monitoring.metrics import EndReason
 from nakadipy.monitoring.tracebacks import traceback_field
 from nakadipy.monitoring.tracing import batch_span, is_tracing
 from nakadipy.service.event_loop import EventLoop
 from nakadipy.service.waiting import Stopped
 from nakadipy.subscription.context import ClientContext
-from nakadipy.subscription.endings import EndReason
 from nakadipy.subscription.job import Job
 from nakadipy.subscription.late_commits import LateCommits
 from nakadipy.subscription.ledger import Receipt

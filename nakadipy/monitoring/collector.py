@@ -18,12 +18,12 @@ from nakadipy.monitoring.health import Health, State
 from nakadipy.monitoring.metrics import (
     AnyMetrics,
     BridgeMetrics,
+    EndReason,
     Metrics,
     ReverseMetrics,
     StreamsMetrics,
 )
 from nakadipy.monitoring.streams import add_timings, streams_families
-from nakadipy.subscription.endings import EndReason
 
 PREFIX = "nakadipy_"
 _LABELS = ("client", "subscription")

@@ -6,12 +6,54 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from itertools import accumulate
 from typing import TypeAlias
 
 from nakadipy.monitoring.health import AppState
 
 _BOUNDS_SECS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, math.inf)
+
+
+class EndReason(StrEnum):
+    """Why a subscription stream ended: the `reason` in the log and in the disconnects metric."""
+
+    STREAM_TIMEOUT = "stream_timeout"
+    """Nakadi closed the stream because it had been open for as long as a stream may be."""
+    STREAM_LIMIT = "stream_limit"
+    """Nakadi had sent the `NAKADION_STREAM_LIMIT` events that were asked for."""
+    KEEP_ALIVE_LIMIT = "keep_alive_limit"
+    """Every partition had sent `NAKADION_STREAM_KEEP_ALIVE_LIMIT` keep-alives in a row."""
+    CLOSED_BY_SERVER = "closed_by_server"
+    """Nakadi closed the stream and gave no reason, as it does when it restarts."""
+    CURSORS_RESET = "cursors_reset"
+    """Someone reset the subscription's cursors."""
+    RECONNECT_REQUESTED = "reconnect_requested"
+    """The handler asked for a new stream."""
+    CAUGHT_UP = "caught_up"
+    """The client committed past events that this stream would repeat, and so gave it up.
+
+    That follows a slow batch's late commit, or a bridge moving Nakadi's cursors up to Kafka's.
+    """
+    STOPPING = "stopping"
+    """The client was asked to stop."""
+
+    COMMIT_TIMEOUT = "commit_timeout"
+    """An event stayed uncommitted for longer than the stream's commit timeout."""
+    BLOCKED = "blocked"
+    """Nakadi's operator has blocked this consumer."""
+    CONNECTION_LOST = "connection_lost"
+    """The connection broke."""
+    SILENCE = "silence"
+    """No line arrived in time, not even a keep-alive, so the connection was taken for dead."""
+    COMMIT_REJECTED = "commit_rejected"
+    """Nakadi refused a commit, usually because it no longer knew the stream."""
+    COMMIT_FAILED = "commit_failed"
+    """A commit did not get through."""
+    BATCH_FAILED = "batch_failed"
+    """A batch failed, and the client gave up the stream so that Nakadi sends the batch again."""
+    CLIENT_FAILED = "client_failed"
+    """An error ended the client."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,38 +1,17 @@
 """Why a stream ended, and what that says about its health."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import TYPE_CHECKING
 
 from nakadipy.connector.stream.notes import closing_reason
 from nakadipy.model import StreamParameters
+from nakadipy.monitoring.metrics import EndReason
 
 if TYPE_CHECKING:
     from nakadipy.connector.stream.batches import Batch
 
 _QUIET_PROOF_SECS = 0.5
 _LONG_LIFE_SECS = 60.0
-
-
-class EndReason(StrEnum):
-    STREAM_TIMEOUT = "stream_timeout"
-    STREAM_LIMIT = "stream_limit"
-    KEEP_ALIVE_LIMIT = "keep_alive_limit"
-    CLOSED_BY_SERVER = "closed_by_server"
-    CURSORS_RESET = "cursors_reset"
-    RECONNECT_REQUESTED = "reconnect_requested"
-    CAUGHT_UP = "caught_up"
-    STOPPING = "stopping"
-
-    COMMIT_TIMEOUT = "commit_timeout"
-    BLOCKED = "blocked"
-    CONNECTION_LOST = "connection_lost"
-    SILENCE = "silence"
-    COMMIT_REJECTED = "commit_rejected"
-    COMMIT_FAILED = "commit_failed"
-    BATCH_FAILED = "batch_failed"
-    CLIENT_FAILED = "client_failed"
-
 
 BOUNDS = frozenset({EndReason.STREAM_TIMEOUT, EndReason.STREAM_LIMIT, EndReason.KEEP_ALIVE_LIMIT})
 """The stream ran for as long as it was asked to."""

@@ -21,10 +21,11 @@ from nakadipy.errors import (
     UnparsableBatchError,
 )
 from nakadipy.monitoring.health import State
+from nakadipy.monitoring.metrics import EndReason
 from nakadipy.service.waiting import Stopped, Waiter
 from nakadipy.subscription.committer import Committer
 from nakadipy.subscription.context import ClientContext
-from nakadipy.subscription.endings import BOUNDS, ROUTINE, Ending, EndReason, StreamHistory
+from nakadipy.subscription.endings import BOUNDS, ROUTINE, Ending, StreamHistory
 from nakadipy.subscription.job import Job
 from nakadipy.subscription.ledger import PartitionKey
 from nakadipy.subscription.opening import Opener, Prepare

@@ -14,9 +14,9 @@ from nakadipy.connector.stream.notes import closing_reason
 from nakadipy.errors import ConflictError, NoSubscriptionError
 from nakadipy.model import SubscriptionId
 from nakadipy.monitoring.health import State
+from nakadipy.monitoring.metrics import EndReason
 from nakadipy.service.waiting import Waiter
 from nakadipy.subscription.context import ClientContext
-from nakadipy.subscription.endings import EndReason
 from nakadipy.support.clock import LogThrottle
 
 T = TypeVar("T")

@@ -14,9 +14,10 @@ from nakadipy.errors import (
     UnparsableBatchError,
 )
 from nakadipy.model import CommitResult, Cursor, SubscriptionId
+from nakadipy.monitoring.metrics import EndReason
 from nakadipy.subscription.commits import CommitSender
 from nakadipy.subscription.context import ClientContext
-from nakadipy.subscription.endings import ANNOUNCED, TAKES_NO_COMMITS, Ending, EndReason
+from nakadipy.subscription.endings import ANNOUNCED, TAKES_NO_COMMITS, Ending
 from nakadipy.subscription.job import Job
 from nakadipy.subscription.ledger import Ledger, PartitionKey, Receipt
 from nakadipy.support.clock import LogThrottle

@@ -20,10 +20,11 @@ from nakadipy.handlers.handler import handler_source
 from nakadipy.handlers.queues import BatchQueues
 from nakadipy.handlers.runner import Runner
 from nakadipy.local.streams import State
+from nakadipy.monitoring.metrics import EndReason
 from nakadipy.service.event_loop import EventLoop
 from nakadipy.service.waiting import StopToken
 from nakadipy.subscription.context import ClientContext
-from nakadipy.subscription.endings import Ending, EndReason
+from nakadipy.subscription.endings import Ending
 from nakadipy.subscription.job import Job
 from nakadipy.subscription.late_commits import LateCommits, read_stored_offsets
 from nakadipy.subscription.session import StreamSession

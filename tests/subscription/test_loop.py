@@ -7,8 +7,8 @@ import pytest
 import structlog
 
 from nakadipy import CommitResult, Cursor, HttpConnector, ServerError, Settings, StreamGoneError
+from nakadipy.monitoring.metrics import EndReason
 from nakadipy.subscription.context import ClientContext
-from nakadipy.subscription.endings import EndReason
 from nakadipy.subscription.loop import SessionLoop
 from tests.helpers.scripted import SUBSCRIPTION, cursor, line, problem, reply, stream
 

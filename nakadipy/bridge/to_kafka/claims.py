@@ -11,7 +11,7 @@ from nakadipy.connector.http.retries import RetryPolicy
 from nakadipy.dead_letters.policy import Redeliver
 from nakadipy.errors import ClientError, CursorUnprocessableError, TokenError
 from nakadipy.model import Cursor
-from nakadipy.subscription.endings import EndReason
+from nakadipy.monitoring.metrics import EndReason
 from nakadipy.subscription.ledger import PartitionKey
 from nakadipy.subscription.session import StreamSession
 

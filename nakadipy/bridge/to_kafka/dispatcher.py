@@ -12,8 +12,8 @@ from nakadipy.bridge.to_kafka.record_batches import RecordBatch, pack
 from nakadipy.bridge.to_kafka.routes import Routes, Target
 from nakadipy.dead_letters.policy import Redeliver
 from nakadipy.errors import UnparsableBatchError
+from nakadipy.monitoring.metrics import EndReason
 from nakadipy.service.waiting import Stopped
-from nakadipy.subscription.endings import EndReason
 from nakadipy.subscription.job import Job
 from nakadipy.subscription.session import StreamSession
 

@@ -18,8 +18,8 @@ from nakadipy.errors import StreamGoneError
 from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError, TransactionLostError
 from nakadipy.kafka.writer import RecordTooLargeError, Writer
 from nakadipy.monitoring.health import State
+from nakadipy.monitoring.metrics import EndReason
 from nakadipy.service.waiting import Stopped
-from nakadipy.subscription.endings import EndReason
 from nakadipy.subscription.session import StreamSession
 
 _SHARE_WHEN_BEHIND = 0.1
