@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from dev.fuzz.inputs import CUTS, check, cut_up, damaged, json_values, one_of
 from nakadipy.errors import EventFileError
-from nakadipy.local import event_files
+from nakadipy.local.files import event_files
 
 _TEXTS = one_of("", "a b", "é", "😀", "\u2028", "\ufeff", '\\"', "\n{", "],", "\\ud800", "x" * 40)
 _EVENTS = st.lists(st.dictionaries(_TEXTS, json_values(_TEXTS), max_size=3), max_size=4)

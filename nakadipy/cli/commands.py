@@ -178,7 +178,7 @@ def serve(
     from nakadipy.cli.logs import configure_logging
     from nakadipy.local import LocalNakadi
     from nakadipy.local.access import read_tokens
-    from nakadipy.local.retention import DEFAULT_MAX_BYTES
+    from nakadipy.local.event_types.retention import DEFAULT_MAX_BYTES
     from nakadipy.service.signals import next_item, stop_on_signals
 
     log = structlog.get_logger("nakadipy")

@@ -17,10 +17,10 @@ from nakadipy.connector import HttpConnector
 from nakadipy.errors import EventDecodeError, EventFileError, HandlerError
 from nakadipy.handlers.handler import defined_hooks
 from nakadipy.local import LocalNakadi
-from nakadipy.local.event_files import EventFile
-from nakadipy.local.event_types import is_valid_name
-from nakadipy.local.feed import Feed
-from nakadipy.local.holding import Holding
+from nakadipy.local.event_types.event_type import is_valid_name
+from nakadipy.local.files.event_files import EventFile
+from nakadipy.local.files.feed import Feed
+from nakadipy.local.files.holding import Holding
 from nakadipy.settings import Settings
 
 _DEFAULT_BATCH_LIMIT = 100

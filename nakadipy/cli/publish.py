@@ -14,7 +14,7 @@ from nakadipy.cli.output import console, counted, print_json, say
 from nakadipy.connector import HttpConnector
 from nakadipy.connector.publishing.publisher import Publisher
 from nakadipy.errors import NakadiError, PublishError
-from nakadipy.local.event_files import EventFile, Record
+from nakadipy.local.files.event_files import EventFile, Record
 from nakadipy.model import Rejection
 from nakadipy.monitoring.tracebacks import cause_or_self
 from nakadipy.service.signals import stop_on_signals

@@ -18,7 +18,7 @@ from nakadipy.dead_letters.letter import Assembler
 from nakadipy.errors import DeadLetterError, NakadiError, SettingsError
 from nakadipy.handlers.handler import handler_source
 from nakadipy.handlers.replay import Replay
-from nakadipy.local.event_files import EventFile
+from nakadipy.local.files.event_files import EventFile
 from nakadipy.service.signals import stop_on_signals
 from nakadipy.settings import WorkerSettings
 

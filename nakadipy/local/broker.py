@@ -7,17 +7,17 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from nakadipy.local import publishing, retention, subscription_definitions
 from nakadipy.local.access import Access
-from nakadipy.local.assignment import PartitionKey
-from nakadipy.local.event_types import EventType
+from nakadipy.local.event_types import publishing, retention
+from nakadipy.local.event_types.event_type import EventType
+from nakadipy.local.event_types.log import PartitionKey, PartitionLog
+from nakadipy.local.event_types.store import Store
 from nakadipy.local.interference import Interference
-from nakadipy.local.log import PartitionLog
-from nakadipy.local.open_stream import OpenStream
 from nakadipy.local.problems import ProblemError
-from nakadipy.local.store import Store
-from nakadipy.local.stream_options import StreamOptions
-from nakadipy.local.subscriptions import Subscription
+from nakadipy.local.subscriptions import definitions as subscription_definitions
+from nakadipy.local.subscriptions.open_stream import OpenStream
+from nakadipy.local.subscriptions.stream_options import StreamOptions
+from nakadipy.local.subscriptions.subscription import Subscription
 
 _RESET_CHECK_SECS = 0.05
 

@@ -6,7 +6,7 @@ from http import HTTPStatus
 from nakadipy.errors import SettingsError
 from nakadipy.local.broker import Broker
 from nakadipy.local.interference import CommitFailure, PublishFailure
-from nakadipy.local.open_stream import OpenStream
+from nakadipy.local.subscriptions.open_stream import OpenStream
 
 _ERROR_STATUSES = frozenset(status for status in HTTPStatus if status >= HTTPStatus.BAD_REQUEST)
 

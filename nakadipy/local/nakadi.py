@@ -8,10 +8,10 @@ from typing import Any, Literal, Self
 
 from nakadipy.errors import SettingsError
 from nakadipy.local.broker import Broker
-from nakadipy.local.event_types import is_valid_name
+from nakadipy.local.event_types.event_type import is_valid_name
+from nakadipy.local.event_types.retention import DEFAULT_MAX_BYTES
 from nakadipy.local.faults import Faults
-from nakadipy.local.retention import DEFAULT_MAX_BYTES
-from nakadipy.local.server import Server
+from nakadipy.local.http.server import Server
 
 
 class LocalNakadi:

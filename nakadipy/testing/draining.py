@@ -8,7 +8,7 @@ from nakadipy.client import NakadiClient
 from nakadipy.connector import HttpConnector
 from nakadipy.errors import HandlerError
 from nakadipy.handlers.handler import defined_hooks
-from nakadipy.local.holding import Holding
+from nakadipy.local.files.holding import Holding
 from nakadipy.monitoring.metrics import Metrics
 from nakadipy.service.waiting import TICK_SECS
 

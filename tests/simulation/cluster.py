@@ -14,10 +14,10 @@ from nakadipy import (
     ServerError,
     StreamInfo,
 )
-from nakadipy.local.log import PartitionLog
+from nakadipy.local.event_types.log import PartitionLog
 from nakadipy.local.problems import ProblemError
-from nakadipy.local.stream_options import StreamOptions
-from nakadipy.local.subscriptions import Subscription
+from nakadipy.local.subscriptions.stream_options import StreamOptions
+from nakadipy.local.subscriptions.subscription import Subscription
 
 KEYS = [("orders", str(number)) for number in range(3)]
 

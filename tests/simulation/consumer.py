@@ -19,7 +19,7 @@ from nakadipy.dead_letters.policy import ErrorPolicy
 from nakadipy.handlers.handler import handler_source
 from nakadipy.handlers.queues import BatchQueues
 from nakadipy.handlers.runner import Runner
-from nakadipy.local.streams import State
+from nakadipy.local.subscriptions.streams import State
 from nakadipy.monitoring.metrics import EndReason
 from nakadipy.service.event_loop import EventLoop
 from nakadipy.service.waiting import StopToken

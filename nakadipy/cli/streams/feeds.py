@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from nakadipy.cli.output import counted
 from nakadipy.errors import EventFileError, SettingsError
 from nakadipy.kafka.messages import Headers
-from nakadipy.local.event_files import EventFile
+from nakadipy.local.files.event_files import EventFile
 from nakadipy.streams import Json, Serde
 from nakadipy.streams.checks import is_name, unknown
 from nakadipy.streams.runtime.inputs import as_millis

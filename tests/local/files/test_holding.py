@@ -1,6 +1,6 @@
 import math
 
-from nakadipy.local.holding import Holding
+from nakadipy.local.files.holding import Holding
 
 
 def verdicts(*samples):

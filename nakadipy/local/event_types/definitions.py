@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from nakadipy.local import resource_fields, schema_changes
+from nakadipy.local import resource_fields
 from nakadipy.local.problems import (
     ProblemError,
     choice,
@@ -13,6 +13,7 @@ from nakadipy.local.problems import (
     required,
     strings,
 )
+from nakadipy.local.schemas import changes as schema_changes
 
 Definition = dict[str, Any]
 

@@ -10,8 +10,8 @@ from typing import Any
 from jsonschema import Draft4Validator, FormatChecker, ValidationError
 
 from nakadipy.local.json_text import dumps
-from nakadipy.local.patterns import matcher
-from nakadipy.local.schema_documents import Schema
+from nakadipy.local.schemas.documents import Schema
+from nakadipy.local.schemas.patterns import matcher
 
 Errors = Iterator[ValidationError]
 

@@ -4,9 +4,10 @@ from pathlib import Path
 import pytest
 
 from nakadipy import SettingsError
-from nakadipy.local import LocalNakadi, retention
-from nakadipy.local.event_files import EventFile
-from nakadipy.local.feed import Feed
+from nakadipy.local import LocalNakadi
+from nakadipy.local.event_types import retention
+from nakadipy.local.files.event_files import EventFile
+from nakadipy.local.files.feed import Feed
 
 HOUR = 3600
 

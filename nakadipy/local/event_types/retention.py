@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import repeat
 
-from nakadipy.local.event_types import EventType
-from nakadipy.local.log import PartitionLog
+from nakadipy.local.event_types.event_type import EventType
+from nakadipy.local.event_types.log import PartitionLog
 
 DEFAULT_MAX_BYTES = 256 * 1024 * 1024
 

@@ -4,7 +4,7 @@ import random
 from dataclasses import dataclass
 from typing import Any, Self
 
-from nakadipy.local.assignment import PartitionKey
+from nakadipy.local.event_types.log import PartitionKey
 from nakadipy.local.problems import ProblemError, optional, required
 
 _MAX_COMMIT_TIMEOUT = 60

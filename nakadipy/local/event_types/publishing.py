@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
-from nakadipy.local import partitioning
-from nakadipy.local.event_types import EventType, Rules
+from nakadipy.local.event_types import partitioning
+from nakadipy.local.event_types.event_type import EventType, Rules
 from nakadipy.local.json_text import MAX_EVENT_BYTES, minify, replace_member, split_batch
 from nakadipy.local.problems import ProblemError
 

@@ -4,8 +4,8 @@ import threading
 import time
 from collections.abc import Callable
 
-from nakadipy.local.streams import State, Stream
-from nakadipy.local.subscriptions import Subscription
+from nakadipy.local.subscriptions.streams import State, Stream
+from nakadipy.local.subscriptions.subscription import Subscription
 
 _SOCKET_BUFFER_BYTES = 256 * 1024
 

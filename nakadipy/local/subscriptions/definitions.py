@@ -6,8 +6,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from nakadipy.local import resource_fields
-from nakadipy.local.assignment import PartitionKey
-from nakadipy.local.log import PartitionLog
+from nakadipy.local.event_types.log import PartitionKey, PartitionLog
 from nakadipy.local.problems import (
     ProblemError,
     choice,

@@ -5,8 +5,12 @@ import re
 from array import array
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from typing import TypeAlias
 
 from nakadipy.local.problems import ProblemError
+
+PartitionKey: TypeAlias = tuple[str, str]
+"""The name of an event type, and the id of one of its partitions."""
 
 _OFFSET = re.compile(r"(?:001-([0-9a-f]{4})-)?(-1|[0-9]{1,18})")
 _ONLY_TIMELINE = "0001"

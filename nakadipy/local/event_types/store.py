@@ -4,10 +4,9 @@ import heapq
 import itertools
 from collections.abc import Iterable
 
-from nakadipy.local import retention
-from nakadipy.local.assignment import PartitionKey
-from nakadipy.local.event_types import MAX_PARTITIONS, EventType
-from nakadipy.local.log import PartitionLog
+from nakadipy.local.event_types import retention
+from nakadipy.local.event_types.event_type import MAX_PARTITIONS, EventType
+from nakadipy.local.event_types.log import PartitionKey, PartitionLog
 from nakadipy.local.problems import ProblemError
 
 

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from nakadipy.errors import EventFileError
-from nakadipy.local.event_files import EventFile, Record
+from nakadipy.local.files.event_files import EventFile, Record
 from nakadipy.local.nakadi import LocalNakadi
 
 _MAX_BACKLOG_BYTES = 64 * 1024 * 1024

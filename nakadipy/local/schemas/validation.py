@@ -6,12 +6,11 @@ from typing import Any
 
 import jsonschema
 
-from nakadipy.local import schema_documents as documents
-from nakadipy.local import schema_keywords as keywords
 from nakadipy.local.json_text import read_document
-from nakadipy.local.patterns import matcher
 from nakadipy.local.problems import ProblemError
-from nakadipy.local.schema_documents import Schema
+from nakadipy.local.schemas import documents, keywords
+from nakadipy.local.schemas.documents import Schema
+from nakadipy.local.schemas.patterns import matcher
 
 _DRAFTS = {
     "draft-04": jsonschema.Draft4Validator,

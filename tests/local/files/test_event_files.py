@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from nakadipy import EventFileError
-from nakadipy.local.event_files import EventFile
-from nakadipy.local.feed import Feed
+from nakadipy.local.files.event_files import EventFile
+from nakadipy.local.files.feed import Feed
 
 EVENTS = [{"city": "Zürich \u2028", "fare": 1.5}, {"tags": ["a b", {"c": None}]}, {}]
 LINES = "".join(json.dumps(event, ensure_ascii=False) + "\n" for event in EVENTS)

@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from nakadipy.local.event_types.log import PartitionLog, offset_text
 from nakadipy.local.json_text import dumps
-from nakadipy.local.log import PartitionLog, offset_text
-from nakadipy.local.stream_options import StreamOptions
+from nakadipy.local.subscriptions.stream_options import StreamOptions
 
 _BYTES_PER_TURN = 256 * 1024
 

@@ -12,13 +12,13 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
-from nakadipy.local.bodies import StreamBody, decode_body, read_body
 from nakadipy.local.broker import Broker
+from nakadipy.local.http.bodies import StreamBody, decode_body, read_body
+from nakadipy.local.http.messages import Request, Response
+from nakadipy.local.http.routes import Answer, answer
 from nakadipy.local.json_text import dumps
-from nakadipy.local.messages import Request, Response
-from nakadipy.local.open_stream import OpenStream
 from nakadipy.local.problems import ProblemError
-from nakadipy.local.routes import Answer, answer
+from nakadipy.local.subscriptions.open_stream import OpenStream
 
 _CHECK_SECS = 0.1
 _EXPIRY_SECS = 10

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nakadipy.local.assignment import PartitionKey, assign
-from nakadipy.local.log import PartitionLog
+from nakadipy.local.event_types.log import PartitionKey, PartitionLog
 from nakadipy.local.problems import ProblemError
-from nakadipy.local.stream_options import StreamOptions
-from nakadipy.local.streams import Slot, State, Stream
+from nakadipy.local.subscriptions.assignment import assign
+from nakadipy.local.subscriptions.stream_options import StreamOptions
+from nakadipy.local.subscriptions.streams import Slot, State, Stream
 
 
 class Subscription:

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 
-from nakadipy.local import publishing, resource_fields
-from nakadipy.local import subscription_definitions as definitions
+from nakadipy.local import resource_fields
 from nakadipy.local.broker import Broker
-from nakadipy.local.messages import Request, Response
-from nakadipy.local.open_stream import OpenStream
+from nakadipy.local.event_types import publishing
+from nakadipy.local.http.messages import Request, Response
 from nakadipy.local.problems import ProblemError, required
-from nakadipy.local.stream_options import StreamOptions, integer
+from nakadipy.local.subscriptions import definitions
+from nakadipy.local.subscriptions.open_stream import OpenStream
+from nakadipy.local.subscriptions.stream_options import StreamOptions, integer
 
 Answer: TypeAlias = Response | OpenStream
 _Route: TypeAlias = Callable[..., Answer]

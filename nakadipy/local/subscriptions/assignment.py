@@ -1,9 +1,8 @@
 """Which stream should have which partition."""
 
 from collections.abc import Collection, Mapping
-from typing import TypeAlias
 
-PartitionKey: TypeAlias = tuple[str, str]
+from nakadipy.local.event_types.log import PartitionKey
 
 
 def assign(

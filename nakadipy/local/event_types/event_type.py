@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from nakadipy.local import event_type_definitions as definitions
-from nakadipy.local.event_type_definitions import Definition, is_valid_name
-from nakadipy.local.log import PartitionLog
+from nakadipy.local.event_types import definitions
+from nakadipy.local.event_types.definitions import Definition, is_valid_name
+from nakadipy.local.event_types.log import PartitionLog
 
 __all__ = ["MAX_PARTITIONS", "EventType", "Rules", "is_valid_name"]
 
@@ -55,6 +55,8 @@ def _checked(request: dict[str, Any], now: str) -> Rules:
     )
     if takes_anything:
         return Rules(definition, lambda event: None)
-    from nakadipy.local.schemas import EventSchema  # would double the time that a start takes
+    from nakadipy.local.schemas.validation import (
+        EventSchema,  # would double the time that a start takes
+    )
 
     return Rules(definition, EventSchema(definition).fault_in)

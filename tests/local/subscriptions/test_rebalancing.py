@@ -3,7 +3,7 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nakadipy.local.assignment import assign
+from nakadipy.local.subscriptions.assignment import assign
 
 
 def test_a_missed_hand_over_silently_ends_a_stream_that_still_commits(api, nakadi):

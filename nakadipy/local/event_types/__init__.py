@@ -1,0 +1,8 @@
+"""The embedded Nakadi's event types, and the events that are published to them.
+
+An `event_type.EventType` is a definition, checked by `definitions`, and a `log.PartitionLog` for
+each partition. `publishing` validates and enriches a batch, and asks `partitioning` where each
+event goes. `store` holds all event types, appends the batch, and has `retention` drop old events.
+
+Nothing here takes a lock. The broker calls whatever reads or changes a log under its own.
+"""

@@ -1,0 +1,8 @@
+"""JSON Schema as Nakadi applies it to an event type and its events.
+
+`validation` checks a new schema, and then events against it. It has `documents` add what Nakadi
+adds, such as the metadata, and replaces some of `jsonschema`'s rules with those in `keywords`,
+which match regular expressions through `patterns`. `changes` compares two versions of a schema.
+
+`jsonschema` is slow to import, so `validation` is loaded only when an event type needs it.
+"""
