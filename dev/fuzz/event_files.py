@@ -35,7 +35,7 @@ def _saved(text: str, encoding: str, members: list[int] | None) -> bytes:
     return b"".join(gzip.compress(part, mtime=0) for part in cut_up(content, members))
 
 
-def _read(content: bytes, read_size: int) -> tuple[list[event_files.Record], list[str]]:
+def _read(content: bytes, read_size: int) -> tuple[list[event_files.FileEvent], list[str]]:
     """Small reads put the buffer's edge everywhere, which would otherwise take huge files."""
     faults: list[EventFileError] = []
     with (

@@ -19,8 +19,8 @@ from nakadipy.handlers.handler import defined_hooks
 from nakadipy.local import LocalNakadi
 from nakadipy.local.event_types.event_type import is_valid_name
 from nakadipy.local.files.event_files import EventFile
-from nakadipy.local.files.feed import Feed
-from nakadipy.local.files.holding import Holding
+from nakadipy.local.files.feed import FileFeed
+from nakadipy.local.files.holding import HoldTimeout
 from nakadipy.settings import Settings
 
 _DEFAULT_BATCH_LIMIT = 100
@@ -36,7 +36,7 @@ def run_local(handler: Any, path: Path) -> None:
     with EventFile(path) as file, LocalNakadi() as nakadi:
         settings = _local_settings(nakadi.url)
         names = settings.event_types
-        feed = Feed(nakadi, file, names[0] if names else _event_type_name(path))
+        feed = FileFeed(nakadi, file, names[0] if names else _event_type_name(path))
         # No token and no proxy, whatever the environment has for the real Nakadi.
         with HttpConnector(settings, lambda: None, proxies={"no_proxy": "127.0.0.1"}) as connector:
             client = NakadiClient(
@@ -76,14 +76,14 @@ def _event_type_name(path: Path) -> str:
 
 
 class _Feeder:
-    def __init__(self, feed: Feed, file: EventFile, client: NakadiClient, ticks: bool) -> None:
+    def __init__(self, feed: FileFeed, file: EventFile, client: NakadiClient, ticks: bool) -> None:
         self._feed = feed
         self._file = file
         self._client = client
         patience = client.settings.commit_timeout / 2
         if not ticks:
             patience = min(patience, _PATIENCE_WITHOUT_TICKS_SECS)
-        self._holding = Holding(client.settings.window, patience)
+        self._holding = HoldTimeout(client.settings.window, patience)
         self._progress = _ProgressBar()
         self._client_ended = False
         self._nothing_more_to_do = False
@@ -167,7 +167,7 @@ class _ProgressBar:
         if sys.stderr.isatty():
             self._progress.live.start(refresh=True)
 
-    def show(self, feed: Feed, share_read: float | None) -> None:
+    def show(self, feed: FileFeed, share_read: float | None) -> None:
         self._progress.update(
             self._task,
             total=None if share_read is None else 1,

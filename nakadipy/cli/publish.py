@@ -14,7 +14,7 @@ from nakadipy.cli.output import console, counted, print_json, say
 from nakadipy.connector import HttpConnector
 from nakadipy.connector.publishing.publisher import Publisher
 from nakadipy.errors import NakadiError, PublishError
-from nakadipy.local.files.event_files import EventFile, Record
+from nakadipy.local.files.event_files import EventFile, FileEvent
 from nakadipy.model import Rejection
 from nakadipy.monitoring.tracebacks import cause_or_self
 from nakadipy.service.signals import stop_on_signals
@@ -84,7 +84,7 @@ class _Run:
         except NakadiError as error:
             self.account.error = "stopped by a signal" if stopped.is_set() else str(error)
 
-    def _publish(self, group: Sequence[Record]) -> None:
+    def _publish(self, group: Sequence[FileEvent]) -> None:
         def report(rejection: Rejection) -> None:
             self._report(group[rejection.index].line, rejection)
 
@@ -97,7 +97,7 @@ class _Run:
             raise NakadiError(str(cause_or_self(error))) from None
         self._count(group, published, 0)
 
-    def _count(self, taken: Sequence[Record], published: int, unconfirmed: int) -> None:
+    def _count(self, taken: Sequence[FileEvent], published: int, unconfirmed: int) -> None:
         account = self.account
         account.taken += len(taken)
         account.published += published
@@ -121,14 +121,14 @@ class _Intake:
 
     def __init__(self, file: EventFile) -> None:
         self._changed = threading.Condition()
-        self._records: list[Record] = []
+        self._records: list[FileEvent] = []
         self._bytes = 0
         self._has_ended = False
         self._error: Exception | None = None
         # A daemon, because reading from a pipe can block for ever.
         threading.Thread(target=self._read, args=[file], name="nakadipy-read", daemon=True).start()
 
-    def take(self) -> list[Record] | None:
+    def take(self) -> list[FileEvent] | None:
         """What has come within a moment, which may be nothing. `None` at the end."""
         with self._changed:
             self._changed.wait_for(lambda: self._has_ended or self._is_full(), _STEP_SECS)
@@ -153,7 +153,7 @@ class _Intake:
             self._has_ended = True
             self._changed.notify()
 
-    def _add(self, record: Record) -> None:
+    def _add(self, record: FileEvent) -> None:
         with self._changed:
             self._records.append(record)
             self._bytes += len(record.event)

@@ -17,7 +17,7 @@ from nakadipy.local.problems import ProblemError
 from nakadipy.local.subscriptions import definitions as subscription_definitions
 from nakadipy.local.subscriptions.open_stream import OpenStream
 from nakadipy.local.subscriptions.stream_options import StreamOptions
-from nakadipy.local.subscriptions.subscription import Subscription
+from nakadipy.local.subscriptions.subscription import StoredSubscription
 
 _RESET_CHECK_SECS = 0.05
 
@@ -29,7 +29,7 @@ class Broker:
         self.interference = Interference()
         self._open_streams: set[OpenStream] = set()
         self._store = Store(max_bytes)
-        self._subscriptions: dict[str, Subscription] = {}
+        self._subscriptions: dict[str, StoredSubscription] = {}
 
     def event_types(self) -> list[EventType]:
         with self.changed:
@@ -82,13 +82,13 @@ class Broker:
         with self.changed:
             retention.expire(self._store.event_types.values(), time.monotonic())
 
-    def subscription(self, subscription_id: str) -> Subscription:
+    def subscription(self, subscription_id: str) -> StoredSubscription:
         with self.changed:
             if subscription_id not in self._subscriptions:
                 raise ProblemError(404, f'Subscription with id "{subscription_id}" does not exist')
             return self._subscriptions[subscription_id]
 
-    def create_subscription(self, request: dict[str, Any]) -> tuple[Subscription, bool]:
+    def create_subscription(self, request: dict[str, Any]) -> tuple[StoredSubscription, bool]:
         """The subscription, and whether it is new."""
         wanted = subscription_definitions.parse(request)
         with self.changed:
@@ -98,11 +98,11 @@ class Broker:
             logs = self._store.logs_for_subscription(wanted["event_types"])
             positions = subscription_definitions.initial_positions(wanted, logs)
             definition = subscription_definitions.created(wanted, _timestamp())
-            subscription = Subscription(definition, logs, positions)
+            subscription = StoredSubscription(definition, logs, positions)
             self._subscriptions[subscription.id] = subscription
             return subscription, True
 
-    def subscriptions(self) -> list[Subscription]:
+    def subscriptions(self) -> list[StoredSubscription]:
         """The newest first."""
         with self.changed:
             return list(reversed(self._subscriptions.values()))

@@ -8,7 +8,7 @@ from nakadipy.client import NakadiClient
 from nakadipy.connector import HttpConnector
 from nakadipy.errors import HandlerError
 from nakadipy.handlers.handler import defined_hooks
-from nakadipy.local.files.holding import Holding
+from nakadipy.local.files.holding import HoldTimeout
 from nakadipy.monitoring.metrics import Metrics
 from nakadipy.service.waiting import TICK_SECS
 
@@ -49,7 +49,7 @@ def drain(
 
 def _wait(client: NakadiClient, lag: Callable[[], int], timeout: float, patience: float) -> bool:
     """Whether the client ended by itself. One that holds all back has `patience` to commit."""
-    deadline, holding = time.monotonic() + timeout, Holding(client.settings.window, patience)
+    deadline, holding = time.monotonic() + timeout, HoldTimeout(client.settings.window, patience)
     while not client.join(_POLL_SECS):
         now, metrics, left = time.monotonic(), client.metrics(), lag()
         if not left or holding.is_stuck(

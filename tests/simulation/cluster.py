@@ -17,7 +17,7 @@ from nakadipy import (
 from nakadipy.local.event_types.log import PartitionLog
 from nakadipy.local.problems import ProblemError
 from nakadipy.local.subscriptions.stream_options import StreamOptions
-from nakadipy.local.subscriptions.subscription import Subscription
+from nakadipy.local.subscriptions.subscription import StoredSubscription
 
 KEYS = [("orders", str(number)) for number in range(3)]
 
@@ -36,7 +36,7 @@ class Cluster:
     def __init__(self):
         self.now = 0.0
         self.logs = {key: PartitionLog(*key) for key in KEYS}
-        self.subscription = Subscription({"id": "s", "read_from": "begin"}, self.logs, {})
+        self.subscription = StoredSubscription({"id": "s", "read_from": "begin"}, self.logs, {})
         self.subscription.begin_reset({}, self.now)
         self.commit_faults = []
         self.unreachable_for = set()

@@ -19,7 +19,7 @@ from nakadipy.dead_letters.policy import ErrorPolicy
 from nakadipy.handlers.handler import handler_source
 from nakadipy.handlers.queues import BatchQueues
 from nakadipy.handlers.runner import Runner
-from nakadipy.local.subscriptions.streams import State
+from nakadipy.local.subscriptions.streams import ServedStreamState
 from nakadipy.monitoring.metrics import EndReason
 from nakadipy.service.event_loop import EventLoop
 from nakadipy.service.waiting import StopToken
@@ -162,7 +162,7 @@ class Consumer:
             if reason := closing_reason(batch.note):
                 self.reset_lines_read += reason == EndReason.CURSORS_RESET
                 session.end(Ending(EndReason(reason)))
-        if self._stream.state is State.CLOSED:
+        if self._stream.state is ServedStreamState.CLOSED:
             session.end(Ending(EndReason.CLOSED_BY_SERVER))
         if session.ending is not None:
             self.hang_up()

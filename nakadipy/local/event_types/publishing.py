@@ -48,7 +48,9 @@ def prepare(
         items = [Item(text, event) for text, event in split_batch(body.decode(errors="replace"))]
         _run_step("validating", items, lambda item: _validate(rules, item))
         _run_step(
-            "partitioning", items, lambda item: _place(rules, event_type.logs, partition, item)
+            "partitioning",
+            items,
+            lambda item: _choose_partition(rules, event_type.logs, partition, item),
         )
         for item in items:
             item.stored = _enriched(rules.definition, item, flow_id, now).encode()
@@ -107,7 +109,9 @@ def _validate(rules: Rules, item: Item) -> str | None:
     return None
 
 
-def _place(rules: Rules, ids: Collection[str], forced: str | None, item: Item) -> str | None:
+def _choose_partition(
+    rules: Rules, ids: Collection[str], forced: str | None, item: Item
+) -> str | None:
     try:
         item.partition = forced or partitioning.choose(rules.definition, ids, item.event)
     except partitioning.NoPartitionError as error:

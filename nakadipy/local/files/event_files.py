@@ -28,7 +28,7 @@ _NOT_FILLER = re.compile(r"[^\s\ufeff\x1a]")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
-class Record(NamedTuple):
+class FileEvent(NamedTuple):
     line: int
     event: bytes
 
@@ -82,14 +82,14 @@ class EventFile:
         buffered = self._chars_dropped + len(self._text)
         return self._share_buffered * (self._chars_dropped + self._position) / max(1, buffered)
 
-    def __iter__(self) -> Iterator[Record]:
+    def __iter__(self) -> Iterator[FileEvent]:
         while char := self._peek():
             if char == "[":
                 yield from self._array()
             else:
                 yield self._record()
 
-    def despite_faults(self, report: Callable[[EventFileError], None]) -> Iterator[Record]:
+    def despite_faults(self, report: Callable[[EventFileError], None]) -> Iterator[FileEvent]:
         """After a bad record, go on at the next line that opens an object."""
         while True:
             try:
@@ -103,7 +103,7 @@ class EventFile:
                     return
             self._move_to(found + 1)
 
-    def _array(self) -> Iterator[Record]:
+    def _array(self) -> Iterator[FileEvent]:
         self._position += 1
         more = self._peek() != "]"
         while more:
@@ -116,7 +116,7 @@ class EventFile:
             self._position += more
         self._position += 1
 
-    def _record(self) -> Record:
+    def _record(self) -> FileEvent:
         if self._peek() != "{":
             raise self._fault(
                 f"expected an event, which is a JSON object, but found {self._next()}. "
@@ -132,7 +132,7 @@ class EventFile:
             raise self._fault("a \\u escape is half of a surrogate pair; remove or complete it")
         if len(event) > self._max_bytes:
             raise self._fault(f"the event has {len(event):,} bytes; {self._size_rule}")
-        record = Record(self._line, event)
+        record = FileEvent(self._line, event)
         self._move_to(end)
         return record
 

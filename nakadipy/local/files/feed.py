@@ -4,14 +4,14 @@ from collections import deque
 from collections.abc import Iterator
 
 from nakadipy.errors import EventFileError
-from nakadipy.local.files.event_files import EventFile, Record
+from nakadipy.local.files.event_files import EventFile, FileEvent
 from nakadipy.local.nakadi import LocalNakadi
 
 _MAX_BACKLOG_BYTES = 64 * 1024 * 1024
 _EVENTS_PER_STEP = 500
 
 
-class Feed:
+class FileFeed:
     """One partition, so that the handler sees the events in the file's order."""
 
     def __init__(self, nakadi: LocalNakadi, file: EventFile, event_type: str) -> None:
@@ -26,10 +26,10 @@ class Feed:
         self._log = self._broker.event_type(event_type).logs["0"]
         self._log.is_pinned = True
         self._subscription = self._broker.subscription(self.subscription_id)
-        self._records: Iterator[Record] = iter(file)
+        self._records: Iterator[FileEvent] = iter(file)
         # The next read of a pipe may block, and must not hold back what has been read.
         self._events_per_step = 1 if file.is_pipe else _EVENTS_PER_STEP
-        self._backlog: deque[Record] = deque()
+        self._backlog: deque[FileEvent] = deque()
 
     def step(self, max_backlog: int, timeout: float) -> None:
         """Publish some more if there is room, or else wait up to `timeout` for a commit."""

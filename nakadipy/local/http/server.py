@@ -40,7 +40,7 @@ class Server(socketserver.ThreadingTCPServer):
         self._lock = threading.Lock()
         self._connections: set[socket.socket] = set()
         self._stop_asked, self._stop_heard = socket.socketpair()
-        super().__init__((host, port), _Exchange)
+        super().__init__((host, port), _ApiRequestHandler)
 
     def serve(self) -> None:
         """Unlike `serve_forever`, which polls, this ends the moment that `stop` is called."""
@@ -78,7 +78,7 @@ class Server(socketserver.ThreadingTCPServer):
         self._stop_heard.close()
 
 
-class _Exchange(BaseHTTPRequestHandler):
+class _ApiRequestHandler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     timeout = _IDLE_CONNECTION_SECS

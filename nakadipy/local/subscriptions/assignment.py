@@ -22,12 +22,12 @@ def assign(
         return {key: holder if holder in streams else None for key, holder in holders.items()}
 
     result: dict[PartitionKey, str | None] = {**dict.fromkeys(pool), **named}
-    places: list[str] = []
+    vacancies: list[str] = []
     for rank, stream in enumerate(automatic):
         share = len(pool) // len(automatic) + (rank < len(pool) % len(automatic))
         held = [key for key in pool if holders[key] == stream]
         kept = sorted(held, key=lambda key: key in in_transit)[:share]
         result.update(dict.fromkeys(kept, stream))
-        places += [stream] * (share - len(kept))
-    result.update(zip([key for key in pool if result[key] is None], places, strict=False))
+        vacancies += [stream] * (share - len(kept))
+    result.update(zip([key for key in pool if result[key] is None], vacancies, strict=False))
     return result

@@ -4,8 +4,8 @@ import threading
 import time
 from collections.abc import Callable
 
-from nakadipy.local.subscriptions.streams import State, Stream
-from nakadipy.local.subscriptions.subscription import Subscription
+from nakadipy.local.subscriptions.streams import ServedStream, ServedStreamState
+from nakadipy.local.subscriptions.subscription import StoredSubscription
 
 _SOCKET_BUFFER_BYTES = 256 * 1024
 
@@ -16,8 +16,8 @@ class OpenStream:
     def __init__(
         self,
         changed: threading.Condition,
-        subscription: Subscription,
-        stream: Stream,
+        subscription: StoredSubscription,
+        stream: ServedStream,
         on_disconnect: Callable[["OpenStream"], None],
     ) -> None:
         self.id = stream.id
@@ -52,7 +52,7 @@ class OpenStream:
         with self._changed:
             if self._subscription.advance(time.monotonic()):
                 self._changed.notify_all()
-            return self._stream.state is State.CLOSED
+            return self._stream.state is ServedStreamState.CLOSED
 
     def cut(self) -> None:
         with self._changed:

@@ -15,7 +15,7 @@ _LONGS = ("batch_timespan", "stream_limit", "stream_timeout", "commit_timeout")
 @dataclass(frozen=True)
 class StreamOptions:
     batch_limit: int
-    window: int
+    max_uncommitted_events: int
     flush_timeout: int
     timespan: int
     stream_limit: int
@@ -40,7 +40,7 @@ class StreamOptions:
         named: list[Any] = optional(fields, "partitions", list) or []
         return cls(
             batch_limit=batch_limit,
-            window=integer(fields, "max_uncommitted_events", 10),
+            max_uncommitted_events=integer(fields, "max_uncommitted_events", 10),
             flush_timeout=integer(fields, "batch_flush_timeout", 30),
             timespan=integer(fields, "batch_timespan", 0),
             stream_limit=max(0, integer(fields, "stream_limit", 0)),

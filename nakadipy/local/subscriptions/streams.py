@@ -57,18 +57,18 @@ class Slot:
         }
 
 
-class State(Enum):
+class ServedStreamState(Enum):
     STREAMING = auto()
     CLOSING = auto()
     """Sends no more, but keeps its partitions and takes commits."""
     CLOSED = auto()
 
 
-class Stream:
+class ServedStream:
     def __init__(self, options: StreamOptions, slots: Collection[Slot], now: float) -> None:
         self.id = str(uuid.uuid4())
         self.options = options
-        self.state = State.STREAMING
+        self.state = ServedStreamState.STREAMING
         self._slots = slots
         self._ends_at = now + options.stream_timeout
         self._commit_deadline = math.inf
@@ -81,35 +81,35 @@ class Stream:
     def advance(self, now: float) -> None:
         """Apply the timeouts and limits. They hold whether or not the client is reading."""
         owned = self._owned()
-        if self.state is State.STREAMING:
+        if self.state is ServedStreamState.STREAMING:
             self._check_limits(owned, now)
         settled = not any(slot.outstanding for slot in owned)
-        if self.state is State.CLOSING and (settled or now >= self._commit_deadline):
-            self.state = State.CLOSED
+        if self.state is ServedStreamState.CLOSING and (settled or now >= self._commit_deadline):
+            self.state = ServedStreamState.CLOSED
 
     def take_lines(self, now: float) -> bytes:
-        if self.state is State.STREAMING:
+        if self.state is ServedStreamState.STREAMING:
             self._send_due(now, flush=False)
         lines, self._outbox = b"".join(self._outbox), []
         return lines
 
     def next_event_at(self) -> float:
         """When time alone will next make a line due."""
-        if self.state is not State.STREAMING:
+        if self.state is not ServedStreamState.STREAMING:
             return math.inf
         flushes = (slot.last_line_at + self.options.flush_timeout for slot in self._owned())
         return min((self._ends_at, *flushes))
 
     def record_commit(self, events: int, now: float) -> None:
         self._committed_events += events
-        if self.state is State.STREAMING:
+        if self.state is ServedStreamState.STREAMING:
             self._commit_deadline = now + self.options.commit_timeout
 
     def close_gracefully(self, note: str | None = None) -> None:
-        if self.state is State.STREAMING:
+        if self.state is ServedStreamState.STREAMING:
             if note is not None and (owned := self._owned()):
                 self._write(owned[0], [], note)
-            self.state = State.CLOSING
+            self.state = ServedStreamState.CLOSING
 
     def _owned(self) -> list[Slot]:
         return [slot for slot in self._slots if slot.owner == self.id]
@@ -153,7 +153,7 @@ class Stream:
             size += self._send(slot, due, now)
 
     def _room(self, outstanding: int) -> int:
-        room = self.options.window - outstanding
+        room = self.options.max_uncommitted_events - outstanding
         if self.options.stream_limit:
             room = min(room, self.options.stream_limit - self._sent_events)
         return max(0, room)

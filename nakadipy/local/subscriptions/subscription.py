@@ -7,10 +7,10 @@ from nakadipy.local.event_types.log import PartitionKey, PartitionLog
 from nakadipy.local.problems import ProblemError
 from nakadipy.local.subscriptions.assignment import assign
 from nakadipy.local.subscriptions.stream_options import StreamOptions
-from nakadipy.local.subscriptions.streams import Slot, State, Stream
+from nakadipy.local.subscriptions.streams import ServedStream, ServedStreamState, Slot
 
 
-class Subscription:
+class StoredSubscription:
     def __init__(
         self,
         definition: dict[str, Any],
@@ -23,7 +23,7 @@ class Subscription:
         """Empty until the first stream or reset, which is what fixes where `end` is."""
         self._logs = dict(sorted(logs.items()))
         self._initial_positions = initial_positions
-        self._streams: dict[str, Stream] = {}
+        self._streams: dict[str, ServedStream] = {}
         self._reset_to: dict[PartitionKey, int] = {}
 
     @property
@@ -42,7 +42,7 @@ class Subscription:
             raise ProblemError(422, f"non existing partition {partition}")
         raise ProblemError(422, f"Event type does not belong to subscription: [{event_type}]")
 
-    def open_stream(self, options: StreamOptions, now: float) -> Stream:
+    def open_stream(self, options: StreamOptions, now: float) -> ServedStream:
         self._check_named(options.partitions)
         self._initialise()
         self.advance(now)
@@ -52,7 +52,7 @@ class Subscription:
         for slot in self.slots.values():
             # What retention took is skipped. Only a cursor beyond the log is an error.
             slot.log.require_readable_after(max(slot.committed, slot.log.oldest - 1), 412)
-        stream = Stream(options, self.slots.values(), now)
+        stream = ServedStream(options, self.slots.values(), now)
         self._streams[stream.id] = stream
         self._rebalance(now)
         return stream
@@ -62,7 +62,9 @@ class Subscription:
         committed = self._commit_hidden(now)
         for stream in self._streams.values():
             stream.advance(now)
-        closed = [key for key, stream in self._streams.items() if stream.state is State.CLOSED]
+        closed = [
+            key for key, stream in self._streams.items() if stream.state is ServedStreamState.CLOSED
+        ]
         for key in closed:
             del self._streams[key]
         if closed:
@@ -95,7 +97,7 @@ class Subscription:
         ring = sorted(
             stream.id
             for stream in self._streams.values()
-            if stream.state is State.STREAMING and not stream.options.partitions
+            if stream.state is ServedStreamState.STREAMING and not stream.options.partitions
         )
         successors = dict(zip(ring, ring[1:] + ring[:1], strict=True))
         for slot in self.slots.values():
@@ -127,7 +129,7 @@ class Subscription:
 
     def end_streams(self) -> None:
         for stream in self._streams.values():
-            stream.state = State.CLOSED
+            stream.state = ServedStreamState.CLOSED
 
     def cursors(self) -> list[dict[str, str]]:
         return [slot.cursor(slot.committed) for slot in self.slots.values()]
@@ -215,14 +217,14 @@ class Subscription:
             self._hand_over(now)
         return moved
 
-    def _move(self, stream: Stream, slot: Slot, position: int, now: float) -> bool:
+    def _move(self, stream: ServedStream, slot: Slot, position: int, now: float) -> bool:
         if position <= slot.committed:
             return False
         stream.record_commit(max(0, position - slot.settled), now)
         slot.committed = position
         slot.sent = max(slot.sent, position)
         if position > slot.log.newest:
-            stream.state = State.CLOSED
+            stream.state = ServedStreamState.CLOSED
         return True
 
     def _rebalance(self, now: float) -> None:

@@ -9,7 +9,7 @@ import pytest
 
 from nakadipy import EventFileError
 from nakadipy.local.files.event_files import EventFile
-from nakadipy.local.files.feed import Feed
+from nakadipy.local.files.feed import FileFeed
 
 EVENTS = [{"city": "Zürich \u2028", "fare": 1.5}, {"tags": ["a b", {"c": None}]}, {}]
 LINES = "".join(json.dumps(event, ensure_ascii=False) + "\n" for event in EVENTS)
@@ -115,7 +115,7 @@ def test_memory_does_not_grow_with_a_one_line_array():
 def test_a_feed_runs_no_further_ahead_than_the_commits(api, nakadi):
     Path("events").write_text("{}\n" * 1000)
     with EventFile(Path("events")) as file:
-        feed = Feed(nakadi, file, "e")
+        feed = FileFeed(nakadi, file, "e")
 
         def settle():
             for _ in range(5):

@@ -1,10 +1,10 @@
 import math
 
-from nakadipy.local.files.holding import Holding
+from nakadipy.local.files.holding import HoldTimeout
 
 
 def verdicts(*samples):
-    holding = Holding(window=10, patience_secs=2)
+    holding = HoldTimeout(max_uncommitted_events=10, timeout_secs=2)
     return [
         holding.is_stuck(now, committed=committed, held=held, left=left)
         for now, committed, held, left in samples
