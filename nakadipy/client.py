@@ -19,7 +19,7 @@ from nakadipy.handlers.runner import Runner
 from nakadipy.handlers.sequential import SequentialWorker
 from nakadipy.service.event_loop import EventLoop
 from nakadipy.settings import SettingsGroup
-from nakadipy.settings.groups import ClientSettings, HttpClientSettings
+from nakadipy.settings.client import ClientSettings, HttpClientSettings
 from nakadipy.subscription.context import ClientContext, running_for
 from nakadipy.subscription.late_commits import LateCommits
 from nakadipy.subscription.loop import SessionLoop

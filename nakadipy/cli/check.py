@@ -24,9 +24,9 @@ from nakadipy.errors import (
 from nakadipy.kafka.extra import MissingExtraError, require_extra
 from nakadipy.settings import KafkaSettings, Settings, SettingsGroup
 from nakadipy.settings.base import OTHER_SPELLINGS
-from nakadipy.settings.groups import MonitoringSettings
 from nakadipy.settings.kafka import Properties, property_variable
-from nakadipy.settings.variables import PREFIX, Variable, from_env_file, from_environment
+from nakadipy.settings.monitoring import MonitoringSettings
+from nakadipy.settings.sources import PREFIX, Variable, from_env_file, from_environment
 from nakadipy.support.text import without_credentials
 
 _NAKADI_CHECKS = ("host", "token", "subscription", "slots")

@@ -14,7 +14,7 @@ from nakadipy.monitoring.health import Health
 from nakadipy.monitoring.metrics import AnyMetrics
 from nakadipy.monitoring.tracebacks import traceback_field
 from nakadipy.service.signals import next_item, stop_on_signals
-from nakadipy.settings.groups import MonitoringSettings
+from nakadipy.settings.monitoring import MonitoringSettings
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry

@@ -11,7 +11,7 @@ from pydantic import PrivateAttr, ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from nakadipy.errors import SettingsError
-from nakadipy.settings.variables import PREFIX, Variable, from_env_file, from_environment
+from nakadipy.settings.sources import PREFIX, Variable, from_env_file, from_environment
 from nakadipy.support.text import nearest, printable
 
 if TYPE_CHECKING:

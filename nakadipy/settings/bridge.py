@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from nakadipy.errors import SettingsError
+from nakadipy.settings.client import HttpClientSettings, Settings
 from nakadipy.settings.fields import comma_separated
-from nakadipy.settings.groups import HttpClientSettings, Settings
 from nakadipy.settings.kafka import KafkaSettings
 
 _TopicPair = Annotated[str, Field(pattern=r"^[\w.-]+=[A-Za-z0-9._-]{1,249}$")]

@@ -6,6 +6,7 @@ from uuid import UUID
 from pydantic import Field
 
 JAVA_INT_MAX = 2**31 - 1
+MEGABYTE = 1_000_000
 
 
 def comma_separated(value: object) -> object:

@@ -9,8 +9,8 @@ from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, fie
 
 from nakadipy.settings.base import ContradictionError, SettingsGroup
 from nakadipy.settings.fields import comma_separated, lower_case
-from nakadipy.settings.groups import MonitoringSettings
-from nakadipy.settings.variables import PREFIX, Variable, from_env_file, from_environment
+from nakadipy.settings.monitoring import MonitoringSettings
+from nakadipy.settings.sources import PREFIX, Variable, from_env_file, from_environment
 
 # The narrower scopes come first, because their variables also start as the widest's do.
 SCOPES = ("kafka_consumer", "kafka_producer", "kafka_topic", "kafka")

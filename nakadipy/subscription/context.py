@@ -15,7 +15,7 @@ from nakadipy.monitoring.health import State
 from nakadipy.monitoring.metrics import Counters
 from nakadipy.service.calls import CallTracker
 from nakadipy.service.waiting import StopToken
-from nakadipy.settings.groups import ClientSettings
+from nakadipy.settings.client import ClientSettings
 
 running_for: ContextVar["ClientContext | None"] = ContextVar("nakadipy_client", default=None)
 """Set wherever a client's handler runs."""

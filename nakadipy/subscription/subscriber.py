@@ -18,7 +18,7 @@ from nakadipy.service.event_loop import EventLoop, LoopClosed
 from nakadipy.service.lifecycle import Service, failure_fields
 from nakadipy.settings import SettingsGroup
 from nakadipy.settings.base import merged_values
-from nakadipy.settings.groups import ClientSettings
+from nakadipy.settings.client import ClientSettings
 from nakadipy.subscription.context import ClientContext, running_for
 from nakadipy.subscription.lag import LagPoller
 from nakadipy.subscription.loop import SessionLoop
