@@ -99,12 +99,14 @@ if TYPE_CHECKING:
 else:
     __getattr__, __dir__ = lazy_names(
         globals(),
+        # First what a stream application may ask for, so that it loads nothing of Nakadi's.
         "errors",
-        "model",
-        "resources",
         "monitoring.metrics",
         "monitoring.health",
         "settings",
+        "service.lifecycle",
+        "model",
+        "resources",
         "connector.auth.tokens",
         "connector",
         "connector.publishing.envelopes",
@@ -112,7 +114,6 @@ else:
         "connector.publishing.publisher",
         "dead_letters",
         "handlers.handler",
-        "service.lifecycle",
         "client",
     )
 

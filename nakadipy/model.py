@@ -16,10 +16,6 @@ StreamId = NewType("StreamId", str)
 PartitionId = NewType("PartitionId", str)
 EventType = NewType("EventType", str)
 
-# What Nakadi uses for a stream parameter that is not sent.
-DEFAULT_FLUSH_TIMEOUT_SECS = 30
-DEFAULT_COMMIT_TIMEOUT_SECS = 60
-
 
 class Token:
     """A bearer token that does not show in logs, tracebacks or `repr`."""

@@ -23,8 +23,6 @@ from nakadipy.errors import (
     SettingsError,
 )
 from nakadipy.model import (
-    DEFAULT_COMMIT_TIMEOUT_SECS,
-    DEFAULT_FLUSH_TIMEOUT_SECS,
     CommitResult,
     Cursor,
     EventType,
@@ -36,6 +34,7 @@ from nakadipy.model import (
     SubscriptionId,
 )
 from nakadipy.settings import ConnectorSettings, StreamSettings
+from nakadipy.settings.subscription import DEFAULT_COMMIT_TIMEOUT_SECS, DEFAULT_FLUSH_TIMEOUT_SECS
 
 _LONGEST_WRITE_SECS = 35
 

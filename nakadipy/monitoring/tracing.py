@@ -3,11 +3,12 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from nakadipy.model import Cursor
+if TYPE_CHECKING:
+    from nakadipy.model import Cursor
 
 _MAX_LINKS = 128
 
@@ -50,7 +51,7 @@ def mark_span_failed(reason: str) -> None:
 
 @contextmanager
 def batch_span(
-    subscription_id: str, cursor: Cursor, events: Sequence[msgspec.Raw]
+    subscription_id: str, cursor: "Cursor", events: Sequence[msgspec.Raw]
 ) -> Iterator[None]:
     from opentelemetry import context, trace
 

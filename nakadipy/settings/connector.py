@@ -7,10 +7,6 @@ from urllib.parse import urlsplit
 from pydantic import BeforeValidator, Field, SecretStr, ValidationInfo, field_validator
 
 from nakadipy.errors import InvalidTokenError
-from nakadipy.model import (
-    DEFAULT_FLUSH_TIMEOUT_SECS,
-    Token,
-)
 from nakadipy.settings.base import ContradictionError, check_token_url
 from nakadipy.settings.fields import (
     Name,
@@ -18,7 +14,7 @@ from nakadipy.settings.fields import (
     Switch,
     comma_separated,
 )
-from nakadipy.settings.subscription import StreamSettings
+from nakadipy.settings.subscription import DEFAULT_FLUSH_TIMEOUT_SECS, StreamSettings
 
 
 class ConnectorSettings(StreamSettings):
@@ -61,6 +57,9 @@ class ConnectorSettings(StreamSettings):
     @field_validator("access_token_fixed")
     @classmethod
     def _sendable_token(cls, secret: SecretStr | None) -> SecretStr | None:
+        # Imported late, because a stream application loads this module but not the model.
+        from nakadipy.model import Token
+
         try:
             return secret and SecretStr(Token(secret.get_secret_value()).reveal())
         except InvalidTokenError:

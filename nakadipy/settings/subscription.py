@@ -1,17 +1,11 @@
 """Which subscription to read, and the parameters of its streams."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 from uuid import UUID
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
-from nakadipy.model import (
-    DEFAULT_COMMIT_TIMEOUT_SECS,
-    EventType,
-    PartitionId,
-    StreamParameters,
-)
 from nakadipy.settings.base import ContradictionError, SettingsGroup
 from nakadipy.settings.fields import (
     JAVA_INT_MAX,
@@ -29,6 +23,12 @@ from nakadipy.settings.fields import (
     uuid_text,
 )
 
+if TYPE_CHECKING:
+    from nakadipy.model import StreamParameters
+
+# What Nakadi uses for a stream parameter that is not sent.
+DEFAULT_FLUSH_TIMEOUT_SECS = 30
+DEFAULT_COMMIT_TIMEOUT_SECS = 60
 _LONGEST_STREAM_SECS = 4200
 
 
@@ -116,7 +116,10 @@ class StreamSettings(SettingsGroup):
         # An event can be 1 MB, and Nakadi may flush its whole 50 MB buffer as one batch.
         return self.max_line_bytes or max(64, 2 * (self.batch_limit or 1)) * MEGABYTE
 
-    def stream_parameters(self) -> StreamParameters:
+    def stream_parameters(self) -> "StreamParameters":
+        # Imported late, because a stream application loads this module but not the model.
+        from nakadipy.model import EventType, PartitionId, StreamParameters
+
         pairs = (name.split(":") for name in dict.fromkeys(self.partitions))
         return StreamParameters(
             batch_limit=self.batch_limit or None,

@@ -7,7 +7,7 @@ from nakadipy.kafka.extra import require_extra
 from nakadipy.kafka.messages import Message
 from nakadipy.monitoring.health import AppState
 from nakadipy.monitoring.metrics import StreamsMetrics
-from nakadipy.settings import KafkaSettings, StreamsAppSettings
+from nakadipy.settings.kafka import KafkaSettings, StreamsAppSettings
 from nakadipy.streams import transducers
 from nakadipy.streams.dsl.builder import StreamsBuilder
 from nakadipy.streams.dsl.grouped import (

@@ -2,9 +2,9 @@
 
 import time
 
-from nakadipy.model import DEFAULT_FLUSH_TIMEOUT_SECS
 from nakadipy.monitoring.health import Health, State
 from nakadipy.service.calls import Call
+from nakadipy.settings.subscription import DEFAULT_FLUSH_TIMEOUT_SECS
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.session import StreamSession
 from nakadipy.subscription.watchdog import slow_call_secs
