@@ -69,7 +69,7 @@ def test_types_flow_through_the_dsl_and_only_the_wrong_lines_are_flagged(tmp_pat
     options = ["--strict", "--disable-error-code=empty-body", "--follow-imports=silent"]
     checked = subprocess.run(
         [sys.executable, "-m", "mypy", *options, f"--cache-dir={tmp_path}", program],
-        cwd=Path(__file__).parents[2],
+        cwd=Path(__file__).parents[3],
         capture_output=True,
         text=True,
     )
