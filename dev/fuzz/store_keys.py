@@ -13,7 +13,13 @@ from nakadipy.streams import Exact, Session, Sliding, Tumbling, Windowed, Window
 from nakadipy.streams.errors import StateError
 from nakadipy.streams.records import LAST_TIME
 from nakadipy.streams.state.backend import MemoryBackend
-from nakadipy.streams.state.layouts import Logged, Rows, TaskTime, Timeline, stamped
+from nakadipy.streams.state.layouts import (
+    ChangelogEntries,
+    KeyValueLayout,
+    TaskTime,
+    WindowLayout,
+    stamped,
+)
 from nakadipy.streams.state.write_buffer import WriteBuffer
 
 _KEYS = st.lists(one_of(b"\0", b"\xff", b"\1", b"D", b"\0" * 8), max_size=3).map(b"".join)
@@ -29,8 +35,8 @@ def _write_buffer() -> WriteBuffer:
 
 def a_timeline_is_a_sorted_dict(writes: list[Any], retention_ms: int, low: int, high: int) -> None:
     written, restored = (
-        Timeline(write_buffer := _write_buffer(), retention_ms),
-        Timeline(_write_buffer(), retention_ms),
+        WindowLayout(write_buffer := _write_buffer(), retention_ms),
+        WindowLayout(_write_buffer(), retention_ms),
     )
     model = {}
     for key, time_ms, rank, value, commits in writes:
@@ -39,7 +45,7 @@ def a_timeline_is_a_sorted_dict(writes: list[Any], retention_ms: int, low: int, 
         if commits:
             restored.restore(list(written.take_changes().items()))
             write_buffer.save()
-            written = Timeline(write_buffer, retention_ms)
+            written = WindowLayout(write_buffer, retention_ms)
     restored.restore(list(written.take_changes().items()))
     gone = max((time_ms for _, time_ms, _ in model), default=0) - retention_ms
     alive = sorted(
@@ -59,8 +65,8 @@ def rows_are_a_sorted_dict(
 ) -> None:
     time = TaskTime()
     written, restored = (
-        Rows(write_buffer := _write_buffer(), time, ttl_ms),
-        Rows(_write_buffer(), time, ttl_ms),
+        KeyValueLayout(write_buffer := _write_buffer(), time, ttl_ms),
+        KeyValueLayout(_write_buffer(), time, ttl_ms),
     )
     model = {}
     for key, time_ms, _, value, commits in writes:
@@ -81,20 +87,20 @@ def rows_are_a_sorted_dict(
         assert list(rows.scan(start, stop, False)) == [e for e in alive if start <= e[0] < stop]
 
 
-def a_damaged_changelog_is_a_state_error(entries: Logged, notes: bytes) -> None:
+def a_damaged_changelog_is_a_state_error(entries: ChangelogEntries, notes: bytes) -> None:
     with suppress(StateError):
-        rows = Rows(_write_buffer(), TaskTime(0, 300), 256)
+        rows = KeyValueLayout(_write_buffer(), TaskTime(0, 300), 256)
         rows.restore(entries)
         rows.take_changes()
         list(rows.scan(b"", None, False))
     with suppress(StateError):
-        timeline = Timeline(_write_buffer(), LAST_TIME)
+        timeline = WindowLayout(_write_buffer(), LAST_TIME)
         timeline.restore(entries)
         timeline.take_changes()
         assert timeline.keeps(LAST_TIME)  # or the store would drop all that it is given
     with suppress(StateError):
         (write_buffer := _write_buffer()).put(b"Mclock", notes)
-        assert Timeline(write_buffer, LAST_TIME).keeps(LAST_TIME)
+        assert WindowLayout(write_buffer, LAST_TIME).keeps(LAST_TIME)
 
 
 def windowed_keys_come_back(size_ms: int | None, key: bytes, start_ms: int, data: bytes) -> None:

@@ -13,7 +13,7 @@ from nakadipy.cli.output import harmless_json
 from nakadipy.kafka.messages import Message
 from nakadipy.streams import SerdeError
 from nakadipy.streams.runtime.plan import Plan
-from nakadipy.streams.serdes.placed import Placed
+from nakadipy.streams.serdes.bound import BoundSerde
 
 
 class Printer:
@@ -49,7 +49,7 @@ class Printer:
         return harmless_json(_encode(fields))
 
 
-def _shown(data: bytes | None, serde: Placed) -> msgspec.Raw:
+def _shown(data: bytes | None, serde: BoundSerde) -> msgspec.Raw:
     try:
         value = serde.load(data)
     except SerdeError:

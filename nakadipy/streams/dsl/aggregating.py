@@ -6,16 +6,20 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from nakadipy.streams.checks import millis
+from nakadipy.streams.dsl.graph_builder import GraphBuilder, Serdes, StreamRef, store_spec
+from nakadipy.streams.dsl.materialization import Materialized
 from nakadipy.streams.dsl.options import TableOptions, WindowOptions, check_options
-from nakadipy.streams.dsl.origins import Stored
-from nakadipy.streams.dsl.rows import Rows
-from nakadipy.streams.dsl.wiring import Flow, Serdes, Wiring, store_spec
+from nakadipy.streams.dsl.table_ref import TableRef
 from nakadipy.streams.errors import TopologyError
-from nakadipy.streams.operators.aggregates import Folding, StreamAggregate, TableAggregate
-from nakadipy.streams.operators.sliding import SlidingAggregate
-from nakadipy.streams.operators.stateless import Pass
-from nakadipy.streams.operators.transducing import Transduce, TransduceInWindows
-from nakadipy.streams.operators.windowed import HoppingAggregate, SessionAggregate
+from nakadipy.streams.operators.aggregates import (
+    FoldFunctions,
+    StreamAggregateOperator,
+    TableAggregateOperator,
+)
+from nakadipy.streams.operators.sliding import SlidingAggregateOperator
+from nakadipy.streams.operators.stateless import PassOperator
+from nakadipy.streams.operators.transducing import TransduceInWindowsOperator, TransduceOperator
+from nakadipy.streams.operators.windowed import HoppingAggregateOperator, SessionAggregateOperator
 from nakadipy.streams.records import detached
 from nakadipy.streams.runtime.operator import NodeContext, Operator
 from nakadipy.streams.serdes.exact import Exact
@@ -28,10 +32,10 @@ from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.streams.transducers.stack import Stack, Transducer
 from nakadipy.streams.windows import Hopping, Session, Sliding, Window
 
-Input = Callable[[str, Serde | None], str]
+InputNode = Callable[[str, Serde | None], str]
 """Gives the node to aggregate from, for the aggregate's name and key serde."""
 
-COUNTING = Folding(
+COUNTING = FoldFunctions(
     add=lambda key, value, count: count + 1,
     initial=int,
     subtract=lambda key, value, count: count - 1,
@@ -39,9 +43,11 @@ COUNTING = Folding(
 )
 
 
-def reducing(reducer: Callable[..., Any], subtractor: Callable[..., Any] | None = None) -> Folding:
+def reducing(
+    reducer: Callable[..., Any], subtractor: Callable[..., Any] | None = None
+) -> FoldFunctions:
     taking(reducer, "reduce", "so_far", "value")
-    folding = Folding(
+    folding = FoldFunctions(
         lambda key, value, so_far: reducer(so_far, value),
         merge=lambda key, first, second: reducer(first, second),
     )
@@ -53,7 +59,7 @@ def reducing(reducer: Callable[..., Any], subtractor: Callable[..., Any] | None 
 
 def aggregating(
     initializer: object, aggregator: Callable[..., Any], **others: Callable[..., Any] | None
-) -> Folding:
+) -> FoldFunctions:
     """`others` are `subtract` and `merge`."""
     names = {"subtract": ("value", "aggregate"), "merge": ("first", "second")}
     checked = {
@@ -64,10 +70,12 @@ def aggregating(
         if callable(initializer)
         else functools.partial(detached, initializer)
     )
-    return Folding(with_key(aggregator, "aggregate", "value", "aggregate"), initial, **checked)
+    return FoldFunctions(
+        with_key(aggregator, "aggregate", "value", "aggregate"), initial, **checked
+    )
 
 
-def serde_for(folding: Folding, options: Mapping[str, Any]) -> Serde | None:
+def serde_for(folding: FoldFunctions, options: Mapping[str, Any]) -> Serde | None:
     if folding.initial is None or options.get("value_serde") is not None:
         return None
     return inferred_from(folding.initial())
@@ -75,70 +83,76 @@ def serde_for(folding: Folding, options: Mapping[str, Any]) -> Serde | None:
 
 @dataclass(frozen=True)
 class Aggregation:
-    wiring: Wiring
+    builder: GraphBuilder
     key_serde: Serde | None
     window: Window | None = None
     final: bool = False
     of_table: bool = False
 
-    def rows(
+    def table(
         self,
         kind: str,
-        inputs: Sequence[tuple[Input, Folding]],
+        inputs: Sequence[tuple[InputNode, FoldFunctions]],
         value_serde: Serde | None,
         options: Mapping[str, Any],
-    ) -> Rows:
+    ) -> TableRef:
         check_options(options, WindowOptions if self.window else TableOptions, kind)
         if isinstance(self.window, Session) and inputs[0][1].merge is None:
             raise TopologyError("sessions can grow together, so give merger=(first, second) -> one")
-        name = self.wiring.state_name(kind, options.get("name"))
+        name = self.builder.state_name(kind, options.get("name"))
         serdes = Serdes(self.key_serde, value_serde).with_options(options)
-        origin = Stored(spec := self._store(name, serdes, options))
+        materialization = Materialized(spec := self._store(name, serdes, options))
         nodes = []
         for number, (source, folding) in enumerate(inputs, 1):
             label = name if len(inputs) == 1 else f"{name}-{number}"
             # Final results need one clock, or an input could add to a window that has been emitted.
             create = functools.partial(
-                self._operator, folding, origin, name if self.final else label
+                self._operator, folding, materialization, name if self.final else label
             )
             parent = source(label, serdes.key)
-            nodes.append(self.wiring.step(kind, [parent], create, [spec.name], is_internal=True))
+            nodes.append(self.builder.step(kind, [parent], create, [spec.name], is_internal=True))
         if len(nodes) > 1:
-            nodes = [self.wiring.step("merge", nodes, Pass, is_internal=True)]
+            nodes = [self.builder.step("merge", nodes, PassOperator, is_internal=True)]
         if self.window is not None:
             serdes = Serdes(WindowedKeys(self.window, serdes.of_keys), serdes.value)
-        return Rows(self.wiring, nodes[0], serdes, origin, self.window).cached_if(options)
+        return TableRef(self.builder, nodes[0], serdes, materialization, self.window).cached_if(
+            options
+        )
 
     def transduced(
         self,
-        source: Input,
-        flow: Flow,
+        source: InputNode,
+        stream: StreamRef,
         steps: Sequence[Transducer],
         types: Sequence[type],
         options: Mapping[str, Any],
-    ) -> Flow:
+    ) -> StreamRef:
         window = self.window
-        shape: Any = getattr(flow.serdes.value, "shape", None)
+        shape: Any = getattr(stream.serdes.value, "shape", None)
         if not isinstance(window, Hopping | None):
             raise TopologyError(
                 "the states of two windows cannot be merged; use Tumbling or Hopping"
             )
         stack = Stack(steps, Exact(*dict.fromkeys([*types, *([shape] if is_model(shape) else [])])))
         if window is None and not stack.is_stateful:
-            node = self.wiring.step("transduce", [flow.node], lambda site: Transduce(site, stack))
-            return Flow(self.wiring, node, Serdes(self.key_serde), flow.is_rekeyed)
-        name = self.wiring.state_name("transduce", options.get("name"))
+            node = self.builder.step(
+                "transduce", [stream.node], lambda context: TransduceOperator(context, stack)
+            )
+            return StreamRef(self.builder, node, Serdes(self.key_serde), stream.is_rekeyed)
+        name = self.builder.state_name("transduce", options.get("name"))
         self._store(name, Serdes(self.key_serde, BYTES), options)
-        node = self.wiring.step(
+        node = self.builder.step(
             "transduce",
             [source(name, self.key_serde)],
-            lambda site: (
-                TransduceInWindows(site, stack, window) if window else Transduce(site, stack)
+            lambda context: (
+                TransduceInWindowsOperator(context, stack, window)
+                if window
+                else TransduceOperator(context, stack)
             ),
             [name],
         )
         keys = WindowedKeys(window, Serdes(self.key_serde).of_keys) if window else self.key_serde
-        return Flow(self.wiring, node, Serdes(keys))
+        return StreamRef(self.builder, node, Serdes(keys))
 
     def _store(self, name: str, serdes: Serdes, options: Mapping[str, Any]) -> StoreSpec:
         if (window := self.window) is None:
@@ -153,16 +167,22 @@ class Aggregation:
                 spec = store_spec("session", name, serdes, options, retention_ms)
             else:
                 spec = store_spec("window", name, serdes, options, retention_ms, window.size_ms)
-        self.wiring.graph.add_store(spec)
+        self.builder.graph.add_store(spec)
         return spec
 
-    def _operator(self, folding: Folding, origin: Stored, mark: str, site: NodeContext) -> Operator:
-        shared = site, folding, origin.sends_old
+    def _operator(
+        self,
+        folding: FoldFunctions,
+        materialization: Materialized,
+        clock_name: str,
+        context: NodeContext,
+    ) -> Operator:
+        shared = context, folding, materialization.sends_old
         match self.window:
             case Hopping():
-                return HoppingAggregate(*shared, self.window, mark, final=self.final)
+                return HoppingAggregateOperator(*shared, self.window, clock_name, final=self.final)
             case Sliding():
-                return SlidingAggregate(*shared, self.window, mark, final=self.final)
+                return SlidingAggregateOperator(*shared, self.window, clock_name, final=self.final)
             case Session():
-                return SessionAggregate(*shared, self.window, mark, final=self.final)
-        return (TableAggregate if self.of_table else StreamAggregate)(*shared)
+                return SessionAggregateOperator(*shared, self.window, clock_name, final=self.final)
+        return (TableAggregateOperator if self.of_table else StreamAggregateOperator)(*shared)

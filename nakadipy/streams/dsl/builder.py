@@ -5,11 +5,11 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
-from nakadipy.streams.dsl.origins import stored_view
-from nakadipy.streams.dsl.rows import rows_of_updates
+from nakadipy.streams.dsl.graph_builder import GraphBuilder, Serdes, StreamRef, store_spec
+from nakadipy.streams.dsl.materialization import stored_view
 from nakadipy.streams.dsl.stream import Stream
 from nakadipy.streams.dsl.table import GlobalTable, Table
-from nakadipy.streams.dsl.wiring import Flow, Serdes, Wiring, store_spec
+from nakadipy.streams.dsl.table_ref import table_of_updates
 from nakadipy.streams.endpoints import SourceEndpoint
 from nakadipy.streams.records import K, V
 from nakadipy.streams.runtime.failures import Policy
@@ -38,7 +38,7 @@ class StreamsBuilder:
             on_processing_error=on_processing_error,
             advance_on_idle=advance_on_idle,
         )
-        self._wiring = Wiring(self._topology)
+        self._graph_builder = GraphBuilder(self._topology)
         self._streams: dict[str, tuple[Source, object]] = {}
 
     def stream(
@@ -53,10 +53,14 @@ class StreamsBuilder:
         wanted = replace(source, timestamp=None), timestamp
         node = next((name for name, read in self._streams.items() if read == wanted), None)
         if node is None:
-            node = self._wiring.graph.add(replace(source, name=self._wiring.node_name("source")))
+            node = self._graph_builder.graph.add(
+                replace(source, name=self._graph_builder.node_name("source"))
+            )
             self._streams[node] = wanted
         return Stream(
-            Flow(self._wiring, node, Serdes(source.key_serde).overridden(None, value_serde))
+            StreamRef(
+                self._graph_builder, node, Serdes(source.key_serde).overridden(None, value_serde)
+            )
         )
 
     def table(
@@ -75,14 +79,16 @@ class StreamsBuilder:
         """Each record replaces its key's row, and a null value deletes it."""
         named = only_topic(topic)
         source = source_node(
-            self._wiring.node_name("source"), topic, key_serde, value_serde, timestamp
+            self._graph_builder.node_name("source"), topic, key_serde, value_serde, timestamp
         )
-        node = self._wiring.graph.add(replace(source, feeds_table=True))
+        node = self._graph_builder.graph.add(replace(source, feeds_table=True))
         options = {"name": name, "backend": backend, "ttl": ttl, "cache": cache or None}
         if changelog is not True:
             options["changelog"] = changelog  # type: ignore[assignment]
         serdes = Serdes(source.key_serde).overridden(None, value_serde)
-        return Table(rows_of_updates(self._wiring, node, name or f"{named}-table", serdes, options))
+        return Table(
+            table_of_updates(self._graph_builder, node, name or f"{named}-table", serdes, options)
+        )
 
     def global_table(
         self,
@@ -101,7 +107,7 @@ class StreamsBuilder:
         )
         self._topology.add_global_store(spec, topic, timestamp=timestamp)
         return GlobalTable(
-            self._wiring,
+            self._graph_builder,
             stored_view(spec),
             lambda: self.table(
                 topic, key_serde=key_serde, value_serde=value_serde, timestamp=timestamp

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack
 
 from nakadipy.streams.checks import checked_name, one_of
 from nakadipy.streams.dsl.aggregating import COUNTING, Aggregation, aggregating, reducing, serde_for
+from nakadipy.streams.dsl.graph_builder import Serdes, StreamRef, common_keys
 from nakadipy.streams.dsl.options import (
     V2,
     A,
@@ -16,10 +17,9 @@ from nakadipy.streams.dsl.options import (
     check_options,
 )
 from nakadipy.streams.dsl.table import Table
-from nakadipy.streams.dsl.wiring import Flow, Serdes, common_keys
 from nakadipy.streams.errors import TopologyError
-from nakadipy.streams.operators.aggregates import Folding
-from nakadipy.streams.operators.messages import Changes
+from nakadipy.streams.operators.aggregates import FoldFunctions
+from nakadipy.streams.operators.messages import ChangeSerde
 from nakadipy.streams.records import K, V, Windowed
 from nakadipy.streams.serdes.naming import STRING
 from nakadipy.streams.serdes.plain import Serde
@@ -37,21 +37,23 @@ class _Grouping:
     """`name` is for the repartition topic, which otherwise takes that of the first aggregate."""
 
     def __init__(
-        self, flow: Flow, serdes: Serdes, name: str | None, aggregation: Aggregation
+        self, stream: StreamRef, serdes: Serdes, name: str | None, aggregation: Aggregation
     ) -> None:
-        self._wiring = flow.wiring
-        self._flow = flow
+        self._builder = stream.builder
+        self._ref = stream
         self._serdes = serdes
         self._name = None if name is None else checked_name(name, "a grouping")
         self._aggregation = aggregation
 
     def _input(self, name: str, key_serde: Serde | None) -> str:
         serdes = Serdes(self._serdes.key or key_serde, self._serdes.value)
-        return self._flow.by_key(self._name or name, serdes)
+        return self._ref.repartitioned(self._name or name, serdes)
 
-    def _table(self, kind: str, folding: Folding, options: Mapping[str, Any]) -> Table[Any, Any]:
+    def _table(
+        self, kind: str, folding: FoldFunctions, options: Mapping[str, Any]
+    ) -> Table[Any, Any]:
         serde = self._serdes.value if kind == "reduce" else serde_for(folding, options)
-        return Table(self._aggregation.rows(kind, [(self._input, folding)], serde, options))
+        return Table(self._aggregation.table(kind, [(self._input, folding)], serde, options))
 
 
 class GroupedStream(_Grouping, Generic[K, V]):
@@ -77,7 +79,7 @@ class GroupedStream(_Grouping, Generic[K, V]):
     def windowed_by(self, window: Window, *, emit: Emit = "updates") -> "WindowedStream[K, V]":
         """With `emit="final"`, a window gives one result, when it closes."""
         return WindowedStream(
-            self._flow, self._serdes, self._name, _in(self._aggregation, window, emit)
+            self._ref, self._serdes, self._name, _in(self._aggregation, window, emit)
         )
 
     def cogroup(self, aggregator: Function2[K, V, A, A | None]) -> "CogroupedStream[K, A]":
@@ -113,8 +115,8 @@ class WindowedStream(_Grouping, Generic[K, V]):
         check_options(options, StateOptions, "transduce")
         if self._aggregation.final:
             raise TopologyError("transducers decide for themselves when to emit; leave emit out")
-        flow = replace(self._flow, serdes=self._serdes)
-        return Stream(self._aggregation.transduced(self._input, flow, steps, types, options))
+        stream = replace(self._ref, serdes=self._serdes)
+        return Stream(self._aggregation.transduced(self._input, stream, steps, types, options))
 
 
 class _Cogrouping:
@@ -130,7 +132,7 @@ class _Cogrouping:
             for grouped, aggregator in self._inputs
         ]
         return Table(
-            self._aggregation.rows("cogroup", inputs, serde_for(inputs[0][1], options), options)
+            self._aggregation.table("cogroup", inputs, serde_for(inputs[0][1], options), options)
         )
 
 
@@ -140,7 +142,7 @@ class CogroupedStream(_Cogrouping, Generic[K, A]):
     def cogroup(
         self, grouped: GroupedStream[K, V2], aggregator: Function2[K, V2, A, A | None]
     ) -> "CogroupedStream[K, A]":
-        self._aggregation.wiring.same_builder(grouped, GroupedStream, "cogroup")
+        self._aggregation.builder.same_builder(grouped, GroupedStream, "cogroup")
         checked = with_key(aggregator, "cogroup", "value", "aggregate")
         common_keys("cogroup", self._aggregation.key_serde or STRING, grouped._serdes.of_keys)
         return CogroupedStream(self._aggregation, [*self._inputs, (grouped, checked)])
@@ -192,8 +194,8 @@ class GroupedTable(_Grouping, Generic[K, V]):
         )
 
     def _input(self, name: str, key_serde: Serde | None) -> str:
-        serdes = Serdes(self._serdes.key or key_serde, Changes(self._serdes.of_state))
-        return self._flow.by_key(self._name or name, serdes)
+        serdes = Serdes(self._serdes.key or key_serde, ChangeSerde(self._serdes.of_state))
+        return self._ref.repartitioned(self._name or name, serdes)
 
 
 def _in(aggregation: Aggregation, window: Window, emit: Emit) -> Aggregation:

@@ -6,8 +6,9 @@ from typing import Any, Generic, TextIO, TypeAlias, Unpack, overload
 
 from nakadipy.streams.checks import at_least
 from nakadipy.streams.dsl.aggregating import Aggregation
+from nakadipy.streams.dsl.graph_builder import Serdes, StreamRef
 from nakadipy.streams.dsl.grouped import GroupedStream
-from nakadipy.streams.dsl.joining import Join
+from nakadipy.streams.dsl.joining import JoinRequest
 from nakadipy.streams.dsl.options import (
     K2,
     V2,
@@ -19,9 +20,8 @@ from nakadipy.streams.dsl.options import (
     TableOptions,
     check_options,
 )
-from nakadipy.streams.dsl.rows import rows_of_updates
 from nakadipy.streams.dsl.table import GlobalTable, Table
-from nakadipy.streams.dsl.wiring import Flow, Serdes
+from nakadipy.streams.dsl.table_ref import table_of_updates
 from nakadipy.streams.endpoints import SinkEndpoint
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.operators import stateless
@@ -46,14 +46,14 @@ class Stream(Generic[K, V]):
     A step that changes the key or the value forgets its serde; the others pass it on.
     """
 
-    def __init__(self, flow: Flow) -> None:
-        self._flow = flow
-        self._wiring = flow.wiring
+    def __init__(self, stream: StreamRef) -> None:
+        self._ref = stream
+        self._builder = stream.builder
 
     @property
     def node_name(self) -> str:
         """For `Topology.add_processor` and `add_sink`."""
-        return self._flow.node
+        return self._ref.node
 
     # The overloads are for lambdas, whose parameters mypy cannot infer from a union.
     @overload
@@ -61,59 +61,65 @@ class Stream(Generic[K, V]):
     @overload
     def filter(self, predicate: Callable[[V], object]) -> "Stream[K, V]": ...
     def filter(self, predicate: Function[K, V, object]) -> "Stream[K, V]":
-        return self._then("filter", stateless.Filter, predicate)
+        return self._then("filter", stateless.FilterOperator, predicate)
 
     def filter_not(self, predicate: Function[K, V, object]) -> "Stream[K, V]":
         test = with_key(predicate, "filter_not")
-        return self._then("filter_not", stateless.Filter, lambda key, value: not test(key, value))
+        return self._then(
+            "filter_not", stateless.FilterOperator, lambda key, value: not test(key, value)
+        )
 
     @overload
     def map(self, mapper: Callable[[K, V], tuple[K2, V2]]) -> "Stream[K2, V2]": ...
     @overload
     def map(self, mapper: Callable[[V], tuple[K2, V2]]) -> "Stream[K2, V2]": ...
     def map(self, mapper: Function[K, V, tuple[K2, V2]]) -> "Stream[K2, V2]":
-        return self._then("map", stateless.Map, mapper, new_key=True, new_value=True)
+        return self._then("map", stateless.MapOperator, mapper, new_key=True, new_value=True)
 
     @overload
     def map_values(self, mapper: Callable[[K, V], R]) -> "Stream[K, R]": ...
     @overload
     def map_values(self, mapper: Callable[[V], R]) -> "Stream[K, R]": ...
     def map_values(self, mapper: Function[K, V, R]) -> "Stream[K, R]":
-        return self._then("map_values", stateless.MapValues, mapper, new_value=True)
+        return self._then("map_values", stateless.MapValuesOperator, mapper, new_value=True)
 
     @overload
     def flat_map(self, mapper: Callable[[K, V], Iterable[tuple[K2, V2]]]) -> "Stream[K2, V2]": ...
     @overload
     def flat_map(self, mapper: Callable[[V], Iterable[tuple[K2, V2]]]) -> "Stream[K2, V2]": ...
     def flat_map(self, mapper: Function[K, V, Iterable[tuple[K2, V2]]]) -> "Stream[K2, V2]":
-        return self._then("flat_map", stateless.FlatMap, mapper, new_key=True, new_value=True)
+        return self._then(
+            "flat_map", stateless.FlatMapOperator, mapper, new_key=True, new_value=True
+        )
 
     @overload
     def flat_map_values(self, mapper: Callable[[K, V], Iterable[R]]) -> "Stream[K, R]": ...
     @overload
     def flat_map_values(self, mapper: Callable[[V], Iterable[R]]) -> "Stream[K, R]": ...
     def flat_map_values(self, mapper: Function[K, V, Iterable[R]]) -> "Stream[K, R]":
-        return self._then("flat_map_values", stateless.FlatMapValues, mapper, new_value=True)
+        return self._then(
+            "flat_map_values", stateless.FlatMapValuesOperator, mapper, new_value=True
+        )
 
     @overload
     def select_key(self, selector: Callable[[K, V], K2]) -> "Stream[K2, V]": ...
     @overload
     def select_key(self, selector: Callable[[V], K2]) -> "Stream[K2, V]": ...
     def select_key(self, selector: Function[K, V, K2]) -> "Stream[K2, V]":
-        return self._then("select_key", stateless.SelectKey, selector, new_key=True)
+        return self._then("select_key", stateless.SelectKeyOperator, selector, new_key=True)
 
     def peek(self, action: Function[K, V, object]) -> "Stream[K, V]":
-        return self._then("peek", stateless.Peek, action)
+        return self._then("peek", stateless.PeekOperator, action)
 
     def foreach(self, action: Function[K, V, object]) -> None:
         """No transaction covers what it does, so after a crash it can see a record again."""
-        self._then("foreach", stateless.Peek, action)
+        self._then("foreach", stateless.PeekOperator, action)
 
     def print(self, label: str | None = None, *, file: TextIO | None = None) -> None:
         def show(key: object, value: object) -> None:
             print(printable(f"{f'[{label}] ' if label else ''}{key!r}: {value!r}"), file=file)
 
-        self._then("print", stateless.Peek, show)
+        self._then("print", stateless.PeekOperator, show)
 
     def split(
         self, *, default: str | None = None, **branches: Function[K, V, object]
@@ -124,29 +130,35 @@ class Stream(Generic[K, V]):
         tests = {name: with_key(predicate, "split") for name, predicate in branches.items()}
         if default is not None:
             tests[default] = lambda key, value: True
-        fork = self._wiring.step(
+        fork = self._builder.step(
             "split",
             [self.node_name],
-            lambda site: stateless.Split(site, list(tests.values())),
+            lambda context: stateless.SplitOperator(context, list(tests.values())),
             is_internal=True,
         )
         return {
-            name: self._at(self._wiring.step("branch", [fork], stateless.Pass)) for name in tests
+            name: self._at(self._builder.step("branch", [fork], stateless.PassOperator))
+            for name in tests
         }
 
     def merge(self, *others: "Stream[K, V]") -> "Stream[K, V]":
         for other in others:
-            self._wiring.same_builder(other, Stream, "merge")
-        flows = [self._flow, *(other._flow for other in others)]
+            self._builder.same_builder(other, Stream, "merge")
+        streams = [self._ref, *(other._ref for other in others)]
         # Each has a node of its own, or a stream could not be merged with itself.
-        parents = [self._wiring.step("merging", [flow.node], stateless.Pass) for flow in flows]
-        first = self._flow.serdes
+        parents = [
+            self._builder.step("merging", [stream.node], stateless.PassOperator)
+            for stream in streams
+        ]
+        first = self._ref.serdes
         serdes = Serdes(
-            first.key if all(flow.serdes.key == first.key for flow in flows) else None,
-            first.value if all(flow.serdes.value == first.value for flow in flows) else None,
+            first.key if all(stream.serdes.key == first.key for stream in streams) else None,
+            first.value if all(stream.serdes.value == first.value for stream in streams) else None,
         )
-        node = self._wiring.step("merge", parents, stateless.Pass)
-        return Stream(Flow(self._wiring, node, serdes, any(flow.is_rekeyed for flow in flows)))
+        node = self._builder.step("merge", parents, stateless.PassOperator)
+        return Stream(
+            StreamRef(self._builder, node, serdes, any(stream.is_rekeyed for stream in streams))
+        )
 
     def repartition(
         self,
@@ -161,17 +173,17 @@ class Stream(Generic[K, V]):
 
         Null keys are dropped, unless a left or outer join follows.
         """
-        serdes = self._flow.serdes.overridden(key_serde, value_serde)
-        node = self._wiring.through_topic(
-            f"{self._wiring.state_name('stream', name)}-repartition",
-            [self._wiring.without_null_keys(self.node_name)],
+        serdes = self._ref.serdes.overridden(key_serde, value_serde)
+        node = self._builder.through_topic(
+            f"{self._builder.state_name('stream', name)}-repartition",
+            [self._builder.without_null_keys(self.node_name)],
             serdes.of_keys,
             serdes.of_state,
             partitions=None if partitions is None else at_least(partitions, 1, "partitions"),
             partitioner=partitioner
             and taking(partitioner, "partitioner", "key", "value", "partitions"),
         )
-        return Stream(Flow(self._wiring, node, serdes))
+        return Stream(StreamRef(self._builder, node, serdes))
 
     def process(
         self,
@@ -198,14 +210,14 @@ class Stream(Generic[K, V]):
     ) -> "Stream[K, Any]":
         """Each key's values through these steps. `types` are classes that their state may hold."""
         check_options(options, InputOptions, "transduce")
-        serdes = self._flow.serdes.with_options(options)
-        flow, aggregation = (
-            replace(self._flow, serdes=serdes),
-            Aggregation(self._wiring, serdes.key),
+        serdes = self._ref.serdes.with_options(options)
+        stream, aggregation = (
+            replace(self._ref, serdes=serdes),
+            Aggregation(self._builder, serdes.key),
         )
         return Stream(
             aggregation.transduced(
-                lambda name, _: self._flow.by_key(name, serdes), flow, steps, types, options
+                lambda name, _: self._ref.repartitioned(name, serdes), stream, steps, types, options
             )
         )
 
@@ -217,19 +229,21 @@ class Stream(Generic[K, V]):
         value_serde: SerdeLike | None = None,
         partitioner: Partitioner | None = None,
     ) -> None:
-        serdes = self._flow.serdes.overridden(key_serde, value_serde)
+        serdes = self._ref.serdes.overridden(key_serde, value_serde)
         values = None if isinstance(serdes.value, InferredExact) else serdes.value
-        name = self._wiring.node_name("sink")
-        self._wiring.graph.add(
+        name = self._builder.node_name("sink")
+        self._builder.graph.add(
             sink_node(name, (self.node_name,), topic, serdes.key, values, partitioner)
         )
 
     def to_table(self, **options: Unpack[TableOptions]) -> Table[K, V]:
         check_options(options, TableOptions, "to_table")
-        name = self._wiring.state_name("table", options.get("name"))
-        serdes = self._flow.serdes.with_options(options)
+        name = self._builder.state_name("table", options.get("name"))
+        serdes = self._ref.serdes.with_options(options)
         return Table(
-            rows_of_updates(self._wiring, self._flow.by_key(name, serdes), name, serdes, options)
+            table_of_updates(
+                self._builder, self._ref.repartitioned(name, serdes), name, serdes, options
+            )
         )
 
     def group_by_key(
@@ -239,8 +253,8 @@ class Stream(Generic[K, V]):
         key_serde: SerdeLike[K] | None = None,
         value_serde: SerdeLike[V] | None = None,
     ) -> GroupedStream[K, V]:
-        serdes = self._flow.serdes.overridden(key_serde, value_serde)
-        return GroupedStream(self._flow, serdes, name, Aggregation(self._wiring, serdes.key))
+        serdes = self._ref.serdes.overridden(key_serde, value_serde)
+        return GroupedStream(self._ref, serdes, name, Aggregation(self._builder, serdes.key))
 
     @overload
     def group_by(
@@ -268,7 +282,7 @@ class Stream(Generic[K, V]):
         key_serde: SerdeLike[K2] | None = None,
         value_serde: SerdeLike[V] | None = None,
     ) -> GroupedStream[K2, V]:
-        rekeyed = self._then("group_by", stateless.SelectKey, selector, new_key=True)
+        rekeyed = self._then("group_by", stateless.SelectKeyOperator, selector, new_key=True)
         return rekeyed.group_by_key(name=name, key_serde=key_serde, value_serde=value_serde)
 
     def join(
@@ -313,36 +327,36 @@ class Stream(Generic[K, V]):
         key: Any,
         options: Mapping[str, Any],
     ) -> "Stream[K, Any]":
-        self._wiring.same_builder(other, (Stream, Table, GlobalTable), step)
+        self._builder.same_builder(other, (Stream, Table, GlobalTable), step)
         if window is not None and not isinstance(other, Stream):
             raise TopologyError(f"{step} sees a table as it is at the time; leave window out")
         if key is not None and not isinstance(other, GlobalTable):
             raise TopologyError(f"only a global table has every key; call select_key before {step}")
-        join = Join(step, joiner, options)
+        join = JoinRequest(step, joiner, options)
         if isinstance(other, Stream):
-            return Stream(join.of_streams(self._flow, other._flow, window))
+            return Stream(join.of_streams(self._ref, other._ref, window))
         if isinstance(other, Table):
-            return Stream(join.with_table(self._flow, other._rows))
+            return Stream(join.with_table(self._ref, other._ref))
         assert isinstance(other, GlobalTable)
-        return Stream(join.with_global_table(self._flow, other._view, key))
+        return Stream(join.with_global_table(self._ref, other._view, key))
 
     def _process(
         self, supplier: Any, stores: Sequence[StoreSpec | str], name: str | None, *, keeps_key: bool
     ) -> "Stream[Any, Any]":
-        graph, name = self._wiring.graph, name or self._wiring.node_name("process")
+        graph, name = self._builder.graph, name or self._builder.node_name("process")
         node = processor_node(graph, name, supplier, (self.node_name,), stores, keeps_key=keeps_key)
         return self._at(graph.add(node), new_key=not keeps_key, new_value=True)
 
     def _then(
-        self, step: str, kind: type[stateless.Applying], function: Any, **changes: bool
+        self, step: str, kind: type[stateless.FunctionOperator], function: Any, **changes: bool
     ) -> "Stream[Any, Any]":
         checked = with_key(function, step)
-        node = self._wiring.step(
-            step.replace("_", "-"), [self.node_name], lambda site: kind(site, checked)
+        node = self._builder.step(
+            step.replace("_", "-"), [self.node_name], lambda context: kind(context, checked)
         )
         return self._at(node, **changes)
 
     def _at(self, node: str, new_key: bool = False, new_value: bool = False) -> "Stream[Any, Any]":
-        before = self._flow.serdes
+        before = self._ref.serdes
         serdes = Serdes(None if new_key else before.key, None if new_value else before.value)
-        return Stream(Flow(self._wiring, node, serdes, new_key or self._flow.is_rekeyed))
+        return Stream(StreamRef(self._builder, node, serdes, new_key or self._ref.is_rekeyed))

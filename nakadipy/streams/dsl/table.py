@@ -6,7 +6,9 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack, overload
 
 from nakadipy.streams.dsl.aggregating import Aggregation
-from nakadipy.streams.dsl.joining import Join
+from nakadipy.streams.dsl.graph_builder import GraphBuilder, Serdes, StreamRef
+from nakadipy.streams.dsl.joining import JoinRequest
+from nakadipy.streams.dsl.materialization import View, computed_view
 from nakadipy.streams.dsl.options import (
     K2,
     V2,
@@ -17,11 +19,9 @@ from nakadipy.streams.dsl.options import (
     TableOptions,
     check_options,
 )
-from nakadipy.streams.dsl.origins import View, computed_view
-from nakadipy.streams.dsl.rows import Rows
-from nakadipy.streams.dsl.wiring import Flow, Serdes, Wiring
+from nakadipy.streams.dsl.table_ref import TableRef
 from nakadipy.streams.operators.stateless import OfRecord
-from nakadipy.streams.operators.tables import Regroup, ToStream
+from nakadipy.streams.operators.tables import RegroupOperator, ToStreamOperator
 from nakadipy.streams.records import K, V, detached
 from nakadipy.streams.serdes.naming import SerdeLike
 from nakadipy.streams.signatures import with_key
@@ -38,22 +38,22 @@ class Table(Generic[K, V]):
     Functions never see a deleted row.
     """
 
-    def __init__(self, rows: Rows) -> None:
-        self._rows = rows
-        self._wiring = rows.wiring
+    def __init__(self, table: TableRef) -> None:
+        self._ref = table
+        self._builder = table.builder
 
     def filter(
         self, predicate: Function[K, V, object], **options: Unpack[TableOptions]
     ) -> "Table[K, V]":
         """A row that fails it is deleted from the result."""
         keep = _keeping(predicate, "filter", wanted=True)
-        return Table(self._rows.computed("filter", keep, self._rows.serdes, options))
+        return Table(self._ref.computed("filter", keep, self._ref.serdes, options))
 
     def filter_not(
         self, predicate: Function[K, V, object], **options: Unpack[TableOptions]
     ) -> "Table[K, V]":
         keep = _keeping(predicate, "filter_not", wanted=False)
-        return Table(self._rows.computed("filter", keep, self._rows.serdes, options))
+        return Table(self._ref.computed("filter", keep, self._ref.serdes, options))
 
     @overload
     def map_values(
@@ -66,15 +66,15 @@ class Table(Generic[K, V]):
     def map_values(
         self, mapper: Function[K, V, R], **options: Unpack[TableOptions]
     ) -> "Table[K, R]":
-        compute, serdes = with_key(mapper, "map_values"), Serdes(self._rows.serdes.key)
-        return Table(self._rows.computed("map-values", compute, serdes, options))
+        compute, serdes = with_key(mapper, "map_values"), Serdes(self._ref.serdes.key)
+        return Table(self._ref.computed("map-values", compute, serdes, options))
 
     def to_stream(self) -> "Stream[K, V]":
         """Every update. A deletion has the value None."""
         from nakadipy.streams.dsl.stream import Stream
 
-        node = self._wiring.step("to-stream", [self._rows.node], ToStream)
-        return Stream(Flow(self._wiring, node, self._rows.serdes))
+        node = self._builder.step("to-stream", [self._ref.node], ToStreamOperator)
+        return Stream(StreamRef(self._builder, node, self._ref.serdes))
 
     def group_by(
         self,
@@ -88,13 +88,16 @@ class Table(Generic[K, V]):
         from nakadipy.streams.dsl.grouped import GroupedTable
 
         select, serdes = with_key(selector, "group_by"), Serdes().overridden(key_serde, value_serde)
-        self._rows.origin.ask_for_old(insist=True)
-        node = self._wiring.step(
-            "group-by", [self._rows.node], lambda site: Regroup(site, select), is_internal=True
+        self._ref.materialization.enable_old_values(force=True)
+        node = self._builder.step(
+            "group-by",
+            [self._ref.node],
+            lambda context: RegroupOperator(context, select),
+            is_internal=True,
         )
-        aggregation = Aggregation(self._wiring, serdes.key, of_table=True)
+        aggregation = Aggregation(self._builder, serdes.key, of_table=True)
         return GroupedTable(
-            Flow(self._wiring, node, serdes, is_rekeyed=True), serdes, name, aggregation
+            StreamRef(self._builder, node, serdes, is_rekeyed=True), serdes, name, aggregation
         )
 
     def suppress(
@@ -108,9 +111,7 @@ class Table(Generic[K, V]):
     ) -> "Table[K, V]":
         """Only a key's last update: `time_limit` after its first, or else as its window closes."""
         check_options(options, StateOptions, "suppress")
-        return Table(
-            self._rows.suppressed(time_limit, (max_records, max_bytes), when_full, options)
-        )
+        return Table(self._ref.suppressed(time_limit, (max_records, max_bytes), when_full, options))
 
     def join(
         self,
@@ -149,32 +150,34 @@ class Table(Generic[K, V]):
         foreign_key: Any,
         options: Mapping[str, Any],
     ) -> "Table[K, Any]":
-        self._wiring.same_builder(other, Table, f"{step} of a table")
-        join = Join(step, joiner, options)
+        self._builder.same_builder(other, Table, f"{step} of a table")
+        join = JoinRequest(step, joiner, options)
         if foreign_key is None:
-            return Table(join.of_tables(self._rows, other._rows))
-        return Table(join.on_foreign_key(self._rows, other._rows, foreign_key))
+            return Table(join.of_tables(self._ref, other._ref))
+        return Table(join.on_foreign_key(self._ref, other._ref, foreign_key))
 
 
 class GlobalTable(Generic[K, V]):
     """A table that every instance holds in full, so a stream can look up any key in it."""
 
-    def __init__(self, wiring: Wiring, view: View, partitioned: Callable[[], Table[K, V]]) -> None:
-        self._wiring = wiring
+    def __init__(
+        self, builder: GraphBuilder, view: View, partitioned: Callable[[], Table[K, V]]
+    ) -> None:
+        self._builder = builder
         self._view = view
         self._partitioned = functools.cache(partitioned)
 
     def filter(self, predicate: Function[K, V, object]) -> "GlobalTable[K, V]":
         view = computed_view(self._view, _keeping(predicate, "filter", wanted=True))
-        return GlobalTable(self._wiring, view, lambda: self._partitioned().filter(predicate))
+        return GlobalTable(self._builder, view, lambda: self._partitioned().filter(predicate))
 
     def filter_not(self, predicate: Function[K, V, object]) -> "GlobalTable[K, V]":
         view = computed_view(self._view, _keeping(predicate, "filter_not", wanted=False))
-        return GlobalTable(self._wiring, view, lambda: self._partitioned().filter_not(predicate))
+        return GlobalTable(self._builder, view, lambda: self._partitioned().filter_not(predicate))
 
     def map_values(self, mapper: Function[K, V, R]) -> "GlobalTable[K, R]":
         view = computed_view(self._view, with_key(mapper, "map_values"))
-        return GlobalTable(self._wiring, view, lambda: self._partitioned().map_values(mapper))
+        return GlobalTable(self._builder, view, lambda: self._partitioned().map_values(mapper))
 
     def to_stream(self) -> "Stream[K, V]":
         """The topic is read a second time, by partition, so that each update comes only once."""

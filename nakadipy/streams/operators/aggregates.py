@@ -12,7 +12,7 @@ Aggregator: TypeAlias = Callable[[Any, Any, Any], Any]
 
 
 @dataclass(frozen=True)
-class Folding:
+class FoldFunctions:
     """How values become an aggregate. With no initializer, the first value is the aggregate."""
 
     add: Aggregator
@@ -26,12 +26,12 @@ class Folding:
         return value if self.initial is None else self.add(key, value, self.initial())
 
 
-class Aggregating(Operator):
-    def __init__(self, site: NodeContext, folding: Folding, sends_old: bool) -> None:
-        super().__init__(site)
+class AggregateOperator(Operator):
+    def __init__(self, context: NodeContext, folding: FoldFunctions, sends_old: bool) -> None:
+        super().__init__(context)
         self.folding = folding
         self.sends_old = sends_old
-        self.store = site.store(site.stores[0])
+        self.store = context.store(context.stores[0])
 
     def current(self, stored: bytes | None, timestamp_ms: int) -> tuple[Any, int]:
         """The aggregate so far, and the timestamp that its update will have."""
@@ -46,10 +46,10 @@ class Aggregating(Operator):
         return Change(new, self.store.codec.value(stored) if self.sends_old else None)
 
 
-class StreamAggregate(Aggregating):
+class StreamAggregateOperator(AggregateOperator):
     def process(self, record: Record) -> None:
         if record.key is None or record.value is None:
-            self.site.drop("null_key" if record.key is None else "null_value")
+            self.context.drop("null_key" if record.key is None else "null_value")
             return
         codec, rows = self.store.codec, self.store.layout
         stored = rows.get(key := codec.dump_key(record.key))
@@ -64,7 +64,7 @@ class StreamAggregate(Aggregating):
         return self.folding.added(key, value, aggregate)
 
 
-class TableAggregate(StreamAggregate):
+class TableAggregateOperator(StreamAggregateOperator):
     def updated(self, key: Any, value: Change, aggregate: Any) -> Any:
         assert self.folding.subtract is not None
         if value.old is not None and aggregate is not None:

@@ -10,12 +10,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from nakadipy.streams.operators.messages import Answer, Subscription, Wish
+from nakadipy.streams.operators.messages import (
+    ForeignKeyResponse,
+    ForeignKeySubscription,
+    Instruction,
+)
 from nakadipy.streams.operators.stateless import OfRecord
 from nakadipy.streams.operators.tables import Lookup, Row
 from nakadipy.streams.records import NO_TIME, Record
 from nakadipy.streams.runtime.operator import NodeContext, Operator
-from nakadipy.streams.serdes.placed import Placed
+from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.state.stores import load_state
 
 
@@ -27,23 +31,23 @@ class ForeignKeyJoin:
     subscriptions: str
     matched: str | None
     """An inner join's store of the left keys that have a result."""
-    left_keys: Placed
-    left_values: Placed
-    right_keys: Placed
-    right_values: Placed
+    left_keys: BoundSerde
+    left_values: BoundSerde
+    right_keys: BoundSerde
+    right_values: BoundSerde
 
     def digest(self, left: Row | None) -> bytes | None:
         return left and hashlib.blake2b(self.left_values.dump(left[0]), digest_size=16).digest()
 
 
-class _Part(Operator):
-    def __init__(self, site: NodeContext, join: ForeignKeyJoin, look_up: Lookup) -> None:
-        super().__init__(site)
+class _ForeignKeyOperator(Operator):
+    def __init__(self, context: NodeContext, join: ForeignKeyJoin, look_up: Lookup) -> None:
+        super().__init__(context)
         self.join = join
         self.look_up = look_up
 
 
-class Subscribe(_Part):
+class SubscribeOperator(_ForeignKeyOperator):
     def process(self, record: Record) -> None:
         change = record.value
         old_key, new_key = (self._foreign_key(record.key, row) for row in (change.old, change.new))
@@ -53,56 +57,69 @@ class Subscribe(_Part):
         if change.old is None and change.new is None:
             return
         if new_key is None and change.new is not None and not self.join.keeps_left:
-            self.site.drop("null_key")
-        for key, wish in self._wishes(old_key, new_key):
-            subscription = Subscription(wish, left_key, digest, self.site.task.partition)
+            self.context.drop("null_key")
+        for key, instruction in self._instructions(old_key, new_key):
+            subscription = ForeignKeySubscription(
+                instruction, left_key, digest, self.context.task.partition
+            )
             self.forward(Record(key, subscription, record.timestamp_ms, record.headers))
 
     def _foreign_key(self, key: Any, row: Any) -> bytes | None:
         return None if row is None else self.join.right_keys.dump(self.join.foreign_key(key, row))
 
-    def _wishes(
+    def _instructions(
         self, old_key: bytes | None, new_key: bytes | None
-    ) -> list[tuple[bytes | None, Wish]]:
+    ) -> list[tuple[bytes | None, Instruction]]:
         has_moved = old_key is not None and old_key != new_key
         if new_key is None and not self.join.keeps_left:
             return (
-                [(old_key, Wish.FORGET_AND_ANSWER)] if has_moved else [(None, Wish.ANSWER_IF_FOUND)]
+                [(old_key, Instruction.FORGET_AND_ANSWER)]
+                if has_moved
+                else [(None, Instruction.ANSWER_IF_FOUND)]
             )
         if has_moved:
-            return [(old_key, Wish.FORGET), (new_key, Wish.ANSWER_ALWAYS)]
-        return [(new_key, Wish.ANSWER_ALWAYS if self.join.keeps_left else Wish.ANSWER_IF_FOUND)]
+            return [(old_key, Instruction.FORGET), (new_key, Instruction.ANSWER_ALWAYS)]
+        return [
+            (
+                new_key,
+                Instruction.ANSWER_ALWAYS if self.join.keeps_left else Instruction.ANSWER_IF_FOUND,
+            )
+        ]
 
 
-class AnswerSubscription(_Part):
+class AnswerSubscriptionOperator(_ForeignKeyOperator):
     def process(self, record: Record) -> None:
         asked, right = record.value, None
         if record.key is not None:
-            forgets = asked.wish in (Wish.FORGET, Wish.FORGET_AND_ANSWER)
-            store = self.site.store(self.join.subscriptions)
+            forgets = asked.instruction in (Instruction.FORGET, Instruction.FORGET_AND_ANSWER)
+            store = self.context.store(self.join.subscriptions)
             store.put(_prefix(record.key) + asked.left_key, None if forgets else asked)
             right = self.look_up(load_state(self.join.right_keys, record.key))
-        if asked.wish is Wish.FORGET:
+        if asked.instruction is Instruction.FORGET:
             return
         value, right_ms = right or (None, NO_TIME)
-        data = None if asked.wish is Wish.FORGET_AND_ANSWER else self.join.right_values.dump(value)
-        is_quiet = asked.wish is Wish.ANSWER_IF_FOUND and right is None
-        answer = Answer(data, asked.digest, asked.partition, is_quiet)
+        data = (
+            None
+            if asked.instruction is Instruction.FORGET_AND_ANSWER
+            else self.join.right_values.dump(value)
+        )
+        is_quiet = asked.instruction is Instruction.ANSWER_IF_FOUND and right is None
+        answer = ForeignKeyResponse(data, asked.digest, asked.partition, is_quiet)
         self.forward(
             Record(asked.left_key, answer, max(record.timestamp_ms, right_ms), record.headers)
         )
 
 
-class AnswerSubscribers(_Part):
+class AnswerSubscribersOperator(_ForeignKeyOperator):
     def process(self, record: Record) -> None:
         data = self.join.right_values.dump(record.value.new)
         prefix = _prefix(self.join.right_keys.dump(record.key))
-        for _, asked in self.site.store(self.join.subscriptions).prefix(prefix):
-            answer = Answer(data, asked.digest, asked.partition)
+        for _, asked in self.context.store(self.join.subscriptions).prefix(prefix):
+            answer = ForeignKeyResponse(data, asked.digest, asked.partition)
             self.forward(Record(asked.left_key, answer, record.timestamp_ms, record.headers))
 
 
-class Resolve(_Part):
+class ResolveOperator(_ForeignKeyOperator):
     def process(self, record: Record) -> None:
         key, answer = load_state(self.join.left_keys, record.key), record.value
         left = self.look_up(key)
@@ -112,7 +129,7 @@ class Resolve(_Part):
         if left is not None and (answer.right is not None or self.join.keeps_left):
             value = self.join.joiner(key, left[0], load_state(self.join.right_values, answer.right))
         if self.join.matched:
-            matched = self.site.store(self.join.matched)
+            matched = self.context.store(self.join.matched)
             if answer.is_quiet and matched.get(record.key) is None:
                 return
             matched.put(record.key, None if value is None else b"")

@@ -12,7 +12,7 @@ from nakadipy.streams.serdes.plain import Serde
 _FORMAT = 1
 
 
-class Wish(IntEnum):
+class Instruction(IntEnum):
     """What a left row wants of the partition that has its foreign key."""
 
     ANSWER_ALWAYS = 0
@@ -21,14 +21,14 @@ class Wish(IntEnum):
     FORGET_AND_ANSWER = 3
 
 
-class Subscription(msgspec.Struct, array_like=True, tag=_FORMAT):
-    wish: Wish
+class ForeignKeySubscription(msgspec.Struct, array_like=True, tag=_FORMAT):
+    instruction: Instruction
     left_key: bytes
     digest: bytes | None
     partition: int
 
 
-class Answer(msgspec.Struct, array_like=True, tag=_FORMAT):
+class ForeignKeyResponse(msgspec.Struct, array_like=True, tag=_FORMAT):
     right: bytes | None
     digest: bytes | None
     partition: int
@@ -41,7 +41,7 @@ class _Pair(msgspec.Struct, array_like=True, tag=_FORMAT):
     old: bytes | None
 
 
-class Packed:
+class MessagePackSerde:
     def __init__(self, shape: type) -> None:
         self._decoder: Any = msgspec.msgpack.Decoder(shape)
 
@@ -52,11 +52,11 @@ class Packed:
         return self._decoder.decode(data)
 
 
-_PAIRS = Packed(_Pair)
+_PAIRS = MessagePackSerde(_Pair)
 
 
 @dataclass(frozen=True)
-class Changes:
+class ChangeSerde:
     _inner: Serde
 
     def serialize(self, change: Change) -> bytes:

@@ -3,22 +3,22 @@
 A record at t has a left window [t-d, t], and a right one [t+1, t+1+d] once another record is in it.
 """
 
-from nakadipy.streams.operators.windowed import WindowAggregating
+from nakadipy.streams.operators.windowed import WindowAggregateOperator
 from nakadipy.streams.records import Record, detached
-from nakadipy.streams.state.layouts import Entry, unstamped
+from nakadipy.streams.state.layouts import WindowEntry, unstamped
 from nakadipy.streams.windows import Sliding
 
 
-class SlidingAggregate(WindowAggregating[Sliding]):
+class SlidingAggregateOperator(WindowAggregateOperator[Sliding]):
     def process(self, record: Record) -> None:
         if record.value is None:
-            self.site.drop("null_value")
+            self.context.drop("null_value")
         else:
             super().process(record)
 
     def take(self, record: Record, key: bytes, last_closed_ms: int) -> None:
         if record.timestamp_ms <= last_closed_ms:
-            self.site.drop("late")
+            self.context.drop("late")
             return
         time_ms, size_ms = record.timestamp_ms, self.window.size_ms
         nearby = list(self.store.layout.of_key(key, time_ms - 2 * size_ms, time_ms + 1))
@@ -34,11 +34,11 @@ class _Update:
 
     def __init__(
         self,
-        owner: SlidingAggregate,
+        owner: SlidingAggregateOperator,
         record: Record,
         key: bytes,
         last_closed_ms: int,
-        nearby: list[Entry],
+        nearby: list[WindowEntry],
     ) -> None:
         self._owner = owner
         self._record = record
@@ -96,7 +96,7 @@ class _Update:
     def _add_to(self, start_ms: int, seed: bytes | None) -> None:
         owner, record = self._owner, self._record
         if start_ms <= self._last_closed_ms:
-            owner.site.drop("late")
+            owner.context.drop("late")
             return
         aggregate, time_ms = owner.current(seed, self._time_ms)
         aggregate = owner.folding.added(record.key, detached(record.value), aggregate)

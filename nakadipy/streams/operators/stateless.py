@@ -10,19 +10,19 @@ from nakadipy.streams.signatures import without_key
 OfRecord: TypeAlias = Callable[[Any, Any], Any]
 
 
-class Pass(Operator):
+class PassOperator(Operator):
     def process(self, record: Record) -> None:
         self.forward(record)
 
 
-class Applying(Operator):
-    def __init__(self, site: NodeContext, function: OfRecord) -> None:
-        super().__init__(site)
+class FunctionOperator(Operator):
+    def __init__(self, context: NodeContext, function: OfRecord) -> None:
+        super().__init__(context)
         self.function = function
         self.of_value = without_key(function)
 
 
-class Filter(Applying):
+class FilterOperator(FunctionOperator):
     guards_itself = True
 
     def process(self, record: Record) -> None:
@@ -31,10 +31,10 @@ class Filter(Applying):
             if of_value(record.value) if of_value else self.function(record.key, record.value):
                 self.forward(record)
         except Exception as error:
-            self.site.fail(error, record)
+            self.context.fail(error, record)
 
 
-class Peek(Applying):
+class PeekOperator(FunctionOperator):
     guards_itself = True
 
     def process(self, record: Record) -> None:
@@ -43,10 +43,10 @@ class Peek(Applying):
             of_value(record.value) if of_value else self.function(record.key, record.value)
             self.forward(record)
         except Exception as error:
-            self.site.fail(error, record)
+            self.context.fail(error, record)
 
 
-class MapValues(Applying):
+class MapValuesOperator(FunctionOperator):
     guards_itself = True
 
     def process(self, record: Record) -> None:
@@ -55,22 +55,22 @@ class MapValues(Applying):
             value = of_value(record.value) if of_value else self.function(record.key, record.value)
             self.forward(Record(record.key, value, record.timestamp_ms, record.headers))
         except Exception as error:
-            self.site.fail(error, record)
+            self.context.fail(error, record)
 
 
-class SelectKey(Applying):
+class SelectKeyOperator(FunctionOperator):
     def process(self, record: Record) -> None:
         key = self.function(record.key, record.value)
         self.forward(Record(key, record.value, record.timestamp_ms, record.headers))
 
 
-class Map(Applying):
+class MapOperator(FunctionOperator):
     def process(self, record: Record) -> None:
         key, value = as_pair(self.function(record.key, record.value))
         self.forward(Record(key, value, record.timestamp_ms, record.headers))
 
 
-class FlatMap(Applying):
+class FlatMapOperator(FunctionOperator):
     def process(self, record: Record) -> None:
         pairs = map(as_pair, as_items(self.function(record.key, record.value)))
         time_ms, headers = record.timestamp_ms, record.headers
@@ -78,7 +78,7 @@ class FlatMap(Applying):
             self.forward(each)
 
 
-class FlatMapValues(Applying):
+class FlatMapValuesOperator(FunctionOperator):
     def process(self, record: Record) -> None:
         values = as_items(self.function(record.key, record.value))
         key, time_ms, headers = record.key, record.timestamp_ms, record.headers
@@ -86,12 +86,12 @@ class FlatMapValues(Applying):
             self.forward(each)
 
 
-class Split(Operator):
+class SplitOperator(Operator):
     """Its first children are the branches, in the order of the predicates."""
 
-    def __init__(self, site: NodeContext, predicates: Sequence[OfRecord]) -> None:
-        super().__init__(site)
-        self._branches = list(zip(predicates, site.children.values(), strict=True))
+    def __init__(self, context: NodeContext, predicates: Sequence[OfRecord]) -> None:
+        super().__init__(context)
+        self._branches = list(zip(predicates, context.children.values(), strict=True))
 
     def process(self, record: Record) -> None:
         for matches, branch in self._branches:
@@ -100,16 +100,16 @@ class Split(Operator):
                 return
 
 
-class DropNullKeys(Operator):
-    def __init__(self, site: NodeContext, unless: bool) -> None:
-        super().__init__(site)
+class DropNullKeysOperator(Operator):
+    def __init__(self, context: NodeContext, unless: bool) -> None:
+        super().__init__(context)
         self._keeps_them = unless
 
     def process(self, record: Record) -> None:
         if record.key is not None or self._keeps_them:
             self.forward(record)
         else:
-            self.site.drop("null_key")
+            self.context.drop("null_key")
 
 
 def as_pair(result: object) -> Sequence[Any]:

@@ -13,11 +13,11 @@ from nakadipy.streams.operators.stateless import OfRecord
 from nakadipy.streams.operators.tables import Lookup
 from nakadipy.streams.records import Record, detached
 from nakadipy.streams.runtime.operator import NodeContext, Operator
-from nakadipy.streams.state.layouts import Entry
+from nakadipy.streams.state.layouts import WindowEntry
 
 
 @dataclass(frozen=True)
-class Side:
+class JoinSide:
     is_left: bool
     store: str
     unmatched: str | None
@@ -30,24 +30,26 @@ class Side:
         return (own, other) if self.is_left else (other, own)
 
 
-class StreamJoin(Operator):
-    """One side. Both share the clock that `mark` names."""
+class StreamJoinOperator(Operator):
+    """One side. Both share the clock that `clock_name` names."""
 
-    def __init__(self, site: NodeContext, own: Side, other: Side, grace_ms: int, mark: str) -> None:
-        super().__init__(site)
+    def __init__(
+        self, context: NodeContext, own: JoinSide, other: JoinSide, grace_ms: int, clock_name: str
+    ) -> None:
+        super().__init__(context)
         self._own, self._other = own, other
         self._grace_ms = grace_ms
-        self._mark = mark
-        self._store, self._others = site.store(own.store), site.store(other.store)
+        self._clock_name = clock_name
+        self._store, self._others = context.store(own.store), context.store(other.store)
         self._waiting = {
-            side: site.store(side.unmatched) for side in (own, other) if side.unmatched
+            side: context.store(side.unmatched) for side in (own, other) if side.unmatched
         }
         self._swept_at_ms = 0
 
     def process(self, record: Record) -> None:
-        now_ms = self.site.clock(self._mark, time_ms := record.timestamp_ms)
+        now_ms = self.context.observe_time(self._clock_name, time_ms := record.timestamp_ms)
         if record.value is None or (record.key is None and not self._own.unmatched):
-            self.site.drop("null_value" if record.value is None else "null_key")
+            self.context.drop("null_value" if record.value is None else "null_key")
             return
         alone = Record(record.key, self._own.paired(record.value, None), time_ms, record.headers)
         if record.key is None:
@@ -67,7 +69,7 @@ class StreamJoin(Operator):
             self._waiting[self._own].layout.put(key, time_ms, rank, stored)
 
     def advance(self, now_ms: int) -> None:
-        self._emit_unmatched(self.site.clock(self._mark, now_ms), ())
+        self._emit_unmatched(self.context.observe_time(self._clock_name, now_ms), ())
 
     def _emit_matches(self, record: Record, key: bytes) -> bool:
         time_ms, waiting = record.timestamp_ms, self._waiting.get(self._other)
@@ -94,7 +96,7 @@ class StreamJoin(Operator):
             pair = side.paired(store.codec.value(entry.stored), None)
             self.forward(Record(store.codec.load_key(entry.key), pair, entry.time_ms, headers))
 
-    def _overdue(self, side: Side, now_ms: int) -> Iterator[tuple[Side, Entry]]:
+    def _overdue(self, side: JoinSide, now_ms: int) -> Iterator[tuple[JoinSide, WindowEntry]]:
         wait_ms = side.ahead_ms + self._grace_ms
         entries = self._waiting[side].layout.by_time(
             self._swept_at_ms - wait_ms, now_ms - wait_ms - 1
@@ -102,18 +104,18 @@ class StreamJoin(Operator):
         return ((side, entry) for entry in entries)
 
 
-class LookupJoin(Operator):
+class LookupJoinOperator(Operator):
     def __init__(
-        self, site: NodeContext, look_up: Lookup, select: OfRecord, *, keeps_unmatched: bool
+        self, context: NodeContext, look_up: Lookup, select: OfRecord, *, keeps_unmatched: bool
     ) -> None:
-        super().__init__(site)
+        super().__init__(context)
         self._look_up = look_up
         self._select = select
         self._keeps_unmatched = keeps_unmatched
 
     def process(self, record: Record) -> None:
         if record.value is None:
-            self.site.drop("null_value")
+            self.context.drop("null_value")
             return
         key = self._select(record.key, detached(record.value))
         row = None if key is None else self._look_up(key)
@@ -121,4 +123,4 @@ class LookupJoin(Operator):
             pair = record.value, None if row is None else row[0]
             self.forward(Record(record.key, pair, record.timestamp_ms, record.headers))
         elif key is None:
-            self.site.drop("null_key")
+            self.context.drop("null_key")

@@ -10,7 +10,7 @@ from nakadipy.streams.errors import StateError
 from nakadipy.streams.operators.tables import Lookup, Row
 from nakadipy.streams.records import NO_TIME, Change, Record
 from nakadipy.streams.runtime.operator import NodeContext, Operator
-from nakadipy.streams.serdes.placed import Placed
+from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.serdes.plain import Serde
 from nakadipy.streams.state.layouts import stamped, unstamped
 from nakadipy.streams.state.stores import load_state
@@ -28,31 +28,31 @@ class Suppression:
     emits_when_full: bool
 
     @property
-    def values(self) -> Placed:
-        return Placed(self.value_serde, "value", f"store {self.store!r}")
+    def values(self) -> BoundSerde:
+        return BoundSerde(self.value_serde, "value", f"store {self.store!r}")
 
 
-class _Held(msgspec.Struct, array_like=True, gc=False):
+class _BufferedUpdate(msgspec.Struct, array_like=True, gc=False):
     since_ms: int
     new: bytes | None
     last_emitted: bytes | None
     headers: Headers
 
 
-_decode = msgspec.msgpack.Decoder(_Held).decode
+_decode = msgspec.msgpack.Decoder(_BufferedUpdate).decode
 
 
-def _read(stored: bytes) -> tuple[_Held, int]:
+def _read(stored: bytes) -> tuple[_BufferedUpdate, int]:
     data, timestamp_ms = unstamped(stored)
     return _decode(data), timestamp_ms
 
 
-class Suppress(Operator):
-    def __init__(self, site: NodeContext, rule: Suppression) -> None:
-        super().__init__(site)
+class SuppressOperator(Operator):
+    def __init__(self, context: NodeContext, rule: Suppression) -> None:
+        super().__init__(context)
         self._rule = rule
         self._values = rule.values
-        self._store = site.store(rule.store)
+        self._store = context.store(rule.store)
         self._sizes: SortedDict[tuple[int, bytes], int] = SortedDict()
         self._bytes = 0
 
@@ -66,7 +66,9 @@ class Suppress(Operator):
             held = msgspec.structs.replace(_read(earlier)[0], new=new, headers=record.headers)
         else:
             since_ms = record.key.end_ms if self._rule.from_window_end else record.timestamp_ms
-            held = _Held(since_ms, new, self._values.dump(record.value.old), record.headers)
+            held = _BufferedUpdate(
+                since_ms, new, self._values.dump(record.value.old), record.headers
+            )
         stored = stamped(msgspec.msgpack.encode(held), record.timestamp_ms)
         assert stored is not None
         self._store.layout.put(key, stored)
@@ -81,7 +83,7 @@ class Suppress(Operator):
             self._release_oldest()
 
     def advance(self, now_ms: int) -> None:
-        due_ms = self.site.clock(self._rule.store, now_ms) - self._rule.wait_ms
+        due_ms = self.context.observe_time(self._rule.store, now_ms) - self._rule.wait_ms
         while self._sizes and self._sizes.peekitem(0)[0][0] <= due_ms:
             self._release_oldest()
 
@@ -105,8 +107,8 @@ class Suppress(Operator):
             )
 
 
-def last_emitted(site: NodeContext, rule: Suppression, unsuppressed: Lookup) -> Lookup:
-    store, values = site.store(rule.store), rule.values
+def last_emitted(context: NodeContext, rule: Suppression, unsuppressed: Lookup) -> Lookup:
+    store, values = context.store(rule.store), rule.values
 
     def look_up(key: object) -> Row | None:
         if (stored := store.layout.get(store.codec.dump_key(key))) is None:

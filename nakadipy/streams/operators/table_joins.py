@@ -12,7 +12,7 @@ _ABSENT = (None, NO_TIME)
 
 
 @dataclass(frozen=True)
-class Joining:
+class JoinRule:
     joiner: Callable[[Any, Any, Any], Any]
     keeps_left: bool
     keeps_right: bool
@@ -33,17 +33,17 @@ class Joining:
         return look_up
 
 
-class TableJoin(Operator):
+class TableJoinOperator(Operator):
     """One side."""
 
     def __init__(
-        self, site: NodeContext, joining: Joining, other: Lookup, *, is_left: bool, sends_old: bool
+        self, context: NodeContext, rule: JoinRule, other: Lookup, *, is_left: bool, sends_old: bool
     ) -> None:
-        super().__init__(site)
-        self._joining = joining
+        super().__init__(context)
+        self._rule = rule
         self._other = other
         self._is_left = is_left
-        self._is_kept = joining.keeps_left if is_left else joining.keeps_right
+        self._is_kept = rule.keeps_left if is_left else rule.keeps_right
         self._sends_old = sends_old
 
     def process(self, record: Record) -> None:
@@ -60,4 +60,4 @@ class TableJoin(Operator):
         )
 
     def _joined(self, key: Any, own: Any, other: Any) -> Any:
-        return self._joining.joined(key, *((own, other) if self._is_left else (other, own)))
+        return self._rule.joined(key, *((own, other) if self._is_left else (other, own)))

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeAlias
 
-from nakadipy.streams.operators.stateless import Applying, OfRecord, as_pair
+from nakadipy.streams.operators.stateless import FunctionOperator, OfRecord, as_pair
 from nakadipy.streams.records import Change, Record, detached
 from nakadipy.streams.runtime.operator import NodeContext, Operator, forward_each
-from nakadipy.streams.serdes.placed import Placed
+from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.serdes.plain import Serde
 from nakadipy.streams.state.stores import KeyValueStore
 
@@ -25,16 +25,16 @@ def replace_row(store: KeyValueStore, record: Record, value: Any, *, wants_old: 
     return old
 
 
-class TableSource(Operator):
+class TableSourceOperator(Operator):
     """Reads records as updates. It has a store only if something needs one."""
 
-    def __init__(self, site: NodeContext) -> None:
-        super().__init__(site)
-        self._store = site.store(site.stores[0]) if site.stores else None
+    def __init__(self, context: NodeContext) -> None:
+        super().__init__(context)
+        self._store = context.store(context.stores[0]) if context.stores else None
 
     def process(self, record: Record) -> None:
         if record.key is None:
-            self.site.drop("null_key")
+            self.context.drop("null_key")
             return
         old = self._store and replace_row(self._store, record, record.value, wants_old=True)
         self.forward(
@@ -42,17 +42,17 @@ class TableSource(Operator):
         )
 
 
-class TableMap(Operator):
+class TableMapOperator(Operator):
     """`compute` gives a row's new value, and None for one that a filter leaves out."""
 
     def __init__(
-        self, site: NodeContext, compute: OfRecord, *, sends_old: bool, is_filter: bool
+        self, context: NodeContext, compute: OfRecord, *, sends_old: bool, is_filter: bool
     ) -> None:
-        super().__init__(site)
+        super().__init__(context)
         self._compute = compute
         self._sends_old = sends_old
         self._is_filter = is_filter
-        self._store = site.store(site.stores[0]) if site.stores else None
+        self._store = context.store(context.stores[0]) if context.stores else None
 
     def process(self, record: Record) -> None:
         key, change = record.key, record.value
@@ -67,14 +67,14 @@ class TableMap(Operator):
             self.forward(Record(key, Change(new, old), record.timestamp_ms, record.headers))
 
 
-class ToStream(Operator):
+class ToStreamOperator(Operator):
     guards_itself = True  # nothing in it can fail
 
     def process(self, record: Record) -> None:
         self.forward(Record(record.key, record.value.new, record.timestamp_ms, record.headers))
 
 
-class Regroup(Applying):
+class RegroupOperator(FunctionOperator):
     """A row that moves is taken from its old group before it is added to its new one."""
 
     def process(self, record: Record) -> None:
@@ -84,7 +84,7 @@ class Regroup(Applying):
         try:
             new_key, new = self._mapped(record.key, record.value.new)
         except Exception as error:  # if it is skipped, the row that it replaced is still gone
-            self.site.task.failures.in_step(error, self.site.name, record)
+            self.context.task.failures.in_step(error, self.context.name, record)
         if new is not None and old is not None and new_key == old_key:
             changes = [(old_key, Change(new, old))]
         else:
@@ -100,12 +100,12 @@ class Regroup(Applying):
         return group, None if group is None else mapped
 
 
-class Cache(Operator):
+class CacheOperator(Operator):
     """Holds a table's updates back until the commit, and passes on only the last of each key."""
 
-    def __init__(self, site: NodeContext, key_serde: Serde) -> None:
-        super().__init__(site)
-        self._keys = Placed(key_serde, "key", site.name)
+    def __init__(self, context: NodeContext, key_serde: Serde) -> None:
+        super().__init__(context)
+        self._keys = BoundSerde(key_serde, "key", context.name)
         self._held: dict[bytes, Record] = {}
 
     def process(self, record: Record) -> None:

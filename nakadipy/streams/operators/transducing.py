@@ -11,17 +11,17 @@ from nakadipy.streams.transducers.stack import Stack
 from nakadipy.streams.windows import Hopping
 
 
-class Transduce(Operator):
-    def __init__(self, site: NodeContext, stack: Stack) -> None:
-        super().__init__(site)
+class TransduceOperator(Operator):
+    def __init__(self, context: NodeContext, stack: Stack) -> None:
+        super().__init__(context)
         self._stack = stack
-        self._store = site.store(site.stores[0]) if site.stores else None
+        self._store = context.store(context.stores[0]) if context.stores else None
 
     def process(self, record: Record) -> None:
         if self._store is None:
             _emit(self.forward, record, self._stack.take(record.key, None, record.value)[1])
         elif record.key is None:
-            self.site.drop("null_key")
+            self.context.drop("null_key")
         else:
             stored = self._store.layout.get(key := self._store.codec.dump_key(record.key))
             before = stored and unstamped(stored)[0]
@@ -31,28 +31,28 @@ class Transduce(Operator):
             _emit(self.forward, record, outputs)
 
 
-class TransduceInWindows(Operator):
+class TransduceInWindowsOperator(Operator):
     """What is flushed as a window closes has the timestamp of the window's latest record."""
 
-    def __init__(self, site: NodeContext, stack: Stack, window: Hopping) -> None:
-        super().__init__(site)
+    def __init__(self, context: NodeContext, stack: Stack, window: Hopping) -> None:
+        super().__init__(context)
         self._stack = stack
         self._window = window
-        pin_window(site, window, awaits_closing=True)
-        self._store = site.store(site.stores[0])
+        pin_window(context, window, awaits_closing=True)
+        self._store = context.store(context.stores[0])
         # Each window on its own, so that a failure in one costs the others nothing.
-        self._take = site.task.failures.guard(site.name, self._take_into_window)
+        self._take = context.task.failures.guard(context.name, self._take_into_window)
 
     def process(self, record: Record) -> None:
         if record.key is None:
-            self.site.drop("null_key")
+            self.context.drop("null_key")
             return
         last_closed_ms = self._window.last_closed(
             self._close_windows(record.timestamp_ms, record.headers)
         )
         for start_ms in self._window.starts(record.timestamp_ms):
             if start_ms <= last_closed_ms:
-                self.site.drop("late")
+                self.context.drop("late")
             else:
                 window = Windowed(record.key, start_ms, start_ms + self._window.size_ms)
                 self._take(
@@ -72,15 +72,15 @@ class TransduceInWindows(Operator):
         _emit(self.forward, record, outputs)
 
     def _close_windows(self, timestamp_ms: int, headers: Headers) -> int:
-        now_ms = self.site.clock(self.site.stores[0], timestamp_ms)
-        for entry in newly_closed(self.site, self._window, now_ms):
+        now_ms = self.context.observe_time(self.context.stores[0], timestamp_ms)
+        for entry in newly_closed(self.context, self._window, now_ms):
             self._store.layout.put(entry.key, entry.time_ms, 0, None)
             state, latest_ms = unstamped(entry.stored)
             closing = Record(self._store.window_of(entry), state, latest_ms, headers)
             try:
                 outputs = self._stack.flush(state)
             except Exception as error:
-                self.site.task.failures.in_step(error, self.site.name, closing)
+                self.context.task.failures.in_step(error, self.context.name, closing)
             else:
                 _emit(self.forward, closing, outputs)
         return now_ms

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from typing import Any, Generic, TypeVar
 
 from nakadipy.kafka.messages import Headers
-from nakadipy.streams.operators.aggregates import Aggregating, Folding
+from nakadipy.streams.operators.aggregates import AggregateOperator, FoldFunctions
 from nakadipy.streams.operators.closing import newly_closed, pin_window
 from nakadipy.streams.records import LAST_TIME, Change, Record, Windowed, detached
 from nakadipy.streams.runtime.operator import NodeContext
@@ -14,31 +14,31 @@ from nakadipy.streams.windows import Hopping, Session, Window
 W = TypeVar("W", bound=Window)
 
 
-class WindowAggregating(Aggregating, Generic[W]):
-    """`mark` names its clock: the latest timestamp that has reached it, of whatever key."""
+class WindowAggregateOperator(AggregateOperator, Generic[W]):
+    """`clock_name` names its clock: the latest timestamp that has reached it, of whatever key."""
 
     def __init__(
         self,
-        site: NodeContext,
-        folding: Folding,
+        context: NodeContext,
+        folding: FoldFunctions,
         sends_old: bool,
         window: W,
-        mark: str,
+        clock_name: str,
         *,
         final: bool,
     ) -> None:
-        super().__init__(site, folding, sends_old)
+        super().__init__(context, folding, sends_old)
         self.window = window
         self.final = final
-        self._mark = mark
-        pin_window(site, window, awaits_closing=final)
+        self._clock_name = clock_name
+        pin_window(context, window, awaits_closing=final)
 
     def process(self, record: Record) -> None:
         if record.key is None:
-            self.site.drop("null_key")
+            self.context.drop("null_key")
             return
         key = self.store.codec.dump_key(record.key)
-        now_ms = self.site.clock(self._mark, record.timestamp_ms)
+        now_ms = self.context.observe_time(self._clock_name, record.timestamp_ms)
         if self.final:
             self._emit_closed(now_ms, record.headers)
         self.take(record, key, self.window.last_closed(now_ms))
@@ -47,7 +47,7 @@ class WindowAggregating(Aggregating, Generic[W]):
     def take(self, record: Record, key: bytes, last_closed_ms: int) -> None: ...
 
     def advance(self, now_ms: int) -> None:
-        now_ms = self.site.clock(self._mark, now_ms)
+        now_ms = self.context.observe_time(self._clock_name, now_ms)
         if self.final:
             self._emit_closed(now_ms, ())
 
@@ -59,7 +59,7 @@ class WindowAggregating(Aggregating, Generic[W]):
             self.forward(Record(windowed, change, time_ms, record.headers))
 
     def _emit_closed(self, now_ms: int, headers: Headers) -> None:
-        closed = newly_closed(self.site, self.window, now_ms)
+        closed = newly_closed(self.context, self.window, now_ms)
         # Sessions that end together leave by their starts, and only then by their keys.
         for _, together in itertools.groupby(closed, lambda entry: entry.time_ms):
             for entry in sorted(together, key=lambda entry: entry.rank):
@@ -68,13 +68,13 @@ class WindowAggregating(Aggregating, Generic[W]):
                 self.forward(Record(window, Change(aggregate), time_ms, headers))
 
 
-class HoppingAggregate(WindowAggregating[Hopping]):
+class HoppingAggregateOperator(WindowAggregateOperator[Hopping]):
     def take(self, record: Record, key: bytes, last_closed_ms: int) -> None:
         codec, windows = self.store.codec, self.store.layout
         starts = self.window.starts(record.timestamp_ms)
         for start_ms in starts:
             if start_ms <= last_closed_ms:
-                self.site.drop("late")
+                self.context.drop("late")
                 continue
             stored = windows.get(key, start_ms)
             aggregate, time_ms = self.current(stored, record.timestamp_ms)
@@ -85,7 +85,7 @@ class HoppingAggregate(WindowAggregating[Hopping]):
             self.emit(record, start_ms, start_ms + self.window.size_ms, change, time_ms)
 
 
-class SessionAggregate(WindowAggregating[Session]):
+class SessionAggregateOperator(WindowAggregateOperator[Session]):
     def take(self, record: Record, key: bytes, last_closed_ms: int) -> None:
         codec, sessions = self.store.codec, self.store.layout
         time_ms, gap_ms = record.timestamp_ms, self.window.gap_ms
@@ -96,7 +96,7 @@ class SessionAggregate(WindowAggregating[Session]):
         start_ms = min([time_ms, *(entry.rank for entry in touched)])
         end_ms = max([time_ms, *(entry.time_ms for entry in touched)])
         if end_ms <= last_closed_ms:
-            self.site.drop("late")
+            self.context.drop("late")
             return
         # All of the user's code runs first, so that its failure cannot cost the old sessions.
         aggregate = self._merged(record, [codec.value(entry.stored) for entry in touched])

@@ -79,7 +79,7 @@ class Policies:
         return any(map(callable, vars(self).values()))
 
 
-class Failures:
+class FailureHandler:
     """`counts` has the records that did not get through, by reason."""
 
     def __init__(
@@ -123,7 +123,7 @@ class Failures:
                 reason=reason,
                 node=node,
                 task=self._task_id,
-                input=_place(message or self.message),
+                input=_location(message or self.message),
                 so_far=count,
                 **more,
             )
@@ -133,7 +133,7 @@ class Failures:
         verdict = self._verdict(getattr(self._policies, setting), failure, setting)
         if verdict == "fail":
             raise kind(
-                f"{failure.node} failed on {_place(failure.message)}: {summary}. "
+                f"{failure.node} failed on {_location(failure.message)}: {summary}. "
                 f"To go on past such records, set {setting}"
             ) from failure.error
         if isinstance(verdict, DeadLetterTopic):
@@ -189,7 +189,7 @@ def _as_json(record: Record) -> bytes:
         return msgspec.json.encode(dict.fromkeys(parts, "(it has no JSON form)"))
 
 
-def _place(message: Message | None) -> str:
+def _location(message: Message | None) -> str:
     if message is None:
         return "no input record"
     return f"topic {message.topic}, partition {message.partition}, offset {message.offset}"

@@ -7,17 +7,19 @@ from typing import Any
 from nakadipy.kafka.messages import Message
 from nakadipy.streams.errors import SerdeError
 from nakadipy.streams.records import LAST_TIME, Record
-from nakadipy.streams.runtime.failures import Failures
+from nakadipy.streams.runtime.failures import FailureHandler
 from nakadipy.streams.runtime.operator import Forward
 from nakadipy.streams.runtime.plan import Source
-from nakadipy.streams.serdes.placed import Placed
+from nakadipy.streams.serdes.bound import BoundSerde
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 
 
 class Input:
-    def __init__(self, topic: str, source: Source, forward: Forward, failures: Failures) -> None:
+    def __init__(
+        self, topic: str, source: Source, forward: Forward, failures: FailureHandler
+    ) -> None:
         self.forward = forward
         self.queue: deque[Message] = deque()
         self.caught_up = False
@@ -28,8 +30,8 @@ class Input:
         """Whether `position` has gone back, with no record to cause a commit."""
         self._source = source
         self._failures = failures
-        self._keys = Placed(source.key_serde, "key", f"topic {topic!r}")
-        self._values = Placed(source.value_serde, "value", f"topic {topic!r}")
+        self._keys = BoundSerde(source.key_serde, "key", f"topic {topic!r}")
+        self._values = BoundSerde(source.value_serde, "value", f"topic {topic!r}")
         self.ready: Record | None = None
         """What `head` made of the first in the queue."""
         self._end: int | None = None

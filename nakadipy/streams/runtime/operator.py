@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from nakadipy.streams.records import NO_TIME, Record, detached
-from nakadipy.streams.runtime.failures import Failures
+from nakadipy.streams.runtime.failures import FailureHandler
 from nakadipy.streams.runtime.punctuation import Schedules
 from nakadipy.streams.state.task_state import TaskState
 
@@ -21,8 +21,8 @@ class TaskContext:
     partition: int
     state: TaskState
     global_stores: Mapping[str, Any]
-    failures: Failures
-    marks: dict[str, int]
+    failures: FailureHandler
+    metadata: dict[str, int]
     """The nodes' clocks. They are committed along with the offsets."""
     stream_schedules: Schedules
     wall_schedules: Schedules
@@ -49,11 +49,11 @@ class NodeContext:
     def fail(self, error: Exception, record: Record) -> None:
         self.task.failures.in_step(error, self.name, record)
 
-    def clock(self, mark: str, timestamp_ms: int) -> int:
+    def observe_time(self, clock_name: str, timestamp_ms: int) -> int:
         """The latest time that has reached this mark, this one included."""
-        marks = self.task.marks
-        if (now_ms := marks.get(mark, NO_TIME)) < timestamp_ms:
-            now_ms = marks[mark] = timestamp_ms
+        metadata = self.task.metadata
+        if (now_ms := metadata.get(clock_name, NO_TIME)) < timestamp_ms:
+            now_ms = metadata[clock_name] = timestamp_ms
         return now_ms
 
 
@@ -61,11 +61,11 @@ class Operator(ABC):
     """Whoever forwards a record gives it up: the next step may change its key and value."""
 
     guards_itself = False
-    """Whether `process` hands its errors to `site.fail`, which saves the commonest steps a call."""
+    """Whether `process` hands its errors to `context.fail`, which saves a call."""
 
-    def __init__(self, site: NodeContext) -> None:
-        self.site = site
-        self.forward = site.forward
+    def __init__(self, context: NodeContext) -> None:
+        self.context = context
+        self.forward = context.forward
 
     @abstractmethod
     def process(self, record: Record) -> None: ...

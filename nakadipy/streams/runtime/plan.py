@@ -9,8 +9,8 @@ from nakadipy.streams.endpoints import Endpoint, SinkEndpoint, SourceEndpoint
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.runtime.failures import Policies
 from nakadipy.streams.runtime.operator import OperatorFactory
+from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.serdes.naming import BYTES, SerdeLike, for_keys, for_values
-from nakadipy.streams.serdes.placed import Placed
 from nakadipy.streams.serdes.plain import Serde
 from nakadipy.streams.state.specs import StoreSpec
 
@@ -109,7 +109,7 @@ class Plan:
 
     def serdes_of(
         self, topic: str, key_serde: SerdeLike | None = None, value_serde: SerdeLike | None = None
-    ) -> tuple[Placed, Placed]:
+    ) -> tuple[BoundSerde, BoundSerde]:
         """Those given, else those of its source or sink. Changelogs and dead letters are bytes."""
         parts = (*self.subtopologies, *self.global_stores)
         sinks = [sink for part in parts for sink in part.sinks]
@@ -129,9 +129,11 @@ class Plan:
             _agreed([sink.key_serde for sink in computed]),
             _agreed([sink.value_serde for sink in computed]),
         )
-        place = f"topic {topic!r}"
+        location = f"topic {topic!r}"
         keys = keys if key_serde is None else for_keys(key_serde)
-        return Placed(keys, "key", place), Placed(for_values(value_serde, values), "value", place)
+        return BoundSerde(keys, "key", location), BoundSerde(
+            for_values(value_serde, values), "value", location
+        )
 
     def task_counts(self, partitions: Mapping[str, int]) -> dict[int, int]:
         """For each sub-topology that these input topics settle, its number of partitions."""

@@ -22,9 +22,9 @@ _NO_RECORD: Record = Record(None, None, 0)
 
 
 class ProcessorContext:
-    def __init__(self, site: NodeContext, *, keeps_key: bool) -> None:
-        self.task_id = site.task.task_id
-        self._site = site
+    def __init__(self, context: NodeContext, *, keeps_key: bool) -> None:
+        self.task_id = context.task.task_id
+        self._node = context
         self._keeps_key = keeps_key
         self._record = _NO_RECORD
         self._is_busy = False
@@ -41,32 +41,32 @@ class ProcessorContext:
     @property
     def topic(self) -> str | None:
         """Of the input record that led here. Like the next two, None in a punctuator."""
-        return message.topic if (message := self._site.task.failures.message) else None
+        return message.topic if (message := self._node.task.failures.message) else None
 
     @property
     def partition(self) -> int | None:
-        return message.partition if (message := self._site.task.failures.message) else None
+        return message.partition if (message := self._node.task.failures.message) else None
 
     @property
     def offset(self) -> int | None:
-        return message.offset if (message := self._site.task.failures.message) else None
+        return message.offset if (message := self._node.task.failures.message) else None
 
     @property
     def stream_time_ms(self) -> int | None:
         """The latest timestamp that the task has seen."""
-        return None if (now_ms := self._site.task.state.time.stream_ms) == NO_TIME else now_ms
+        return None if (now_ms := self._node.task.state.time.stream_ms) == NO_TIME else now_ms
 
     @property
     def wall_clock_ms(self) -> int:
-        return self._site.task.wall_clock()
+        return self._node.task.wall_clock()
 
     def store(self, name: str) -> Any:
         """One of the processor's own, or a global store, which is read-only."""
-        known = [*self._site.stores, *self._site.task.global_stores]
+        known = [*self._node.stores, *self._node.task.global_stores]
         if name not in known:
-            raise unknown(name, known, f"store of {self._site.name} named", "List it in `stores`.")
-        store = self._site.store(name)
-        return store if name in self._site.task.state.stores else read_only(store)
+            raise unknown(name, known, f"store of {self._node.name} named", "List it in `stores`.")
+        store = self._node.store(name)
+        return store if name in self._node.task.state.stores else read_only(store)
 
     def forward(
         self,
@@ -78,16 +78,16 @@ class ProcessorContext:
         to: str | None = None,
     ) -> None:
         """Pass a copy to all children, or to the one named. It has been through them on return."""
-        current, children = self._record, self._site.children
+        current, children = self._record, self._node.children
         if not self._is_busy:
-            raise TopologyError(f"{self._site.name} can forward only in process or a punctuator")
-        if self._keeps_key and (key != current.key or self._site.task.failures.message is None):
+            raise TopologyError(f"{self._node.name} can forward only in process or a punctuator")
+        if self._keeps_key and (key != current.key or self._node.task.failures.message is None):
             raise TopologyError(
-                f"{self._site.name} may forward only under the key of the record in hand; "
+                f"{self._node.name} may forward only under the key of the record in hand; "
                 "use process in place of process_values"
             )
         if to is not None and to not in children:
-            raise unknown(to, children, f"child of {self._site.name} named")
+            raise unknown(to, children, f"child of {self._node.name} named")
         if (
             time_ms := current.timestamp_ms if timestamp_ms is None else as_millis(timestamp_ms)
         ) < 0:
@@ -95,9 +95,9 @@ class ProcessorContext:
         kept = current.headers if headers is None else as_headers(headers)
         record = Record(detached(key), detached(value), time_ms, kept)
         try:
-            (self._site.forward if to is None else children[to])(record)
+            (self._node.forward if to is None else children[to])(record)
         finally:
-            self._site.task.state.time.record_ms = current.timestamp_ms
+            self._node.task.state.time.record_ms = current.timestamp_ms
 
     def schedule(
         self,
@@ -115,25 +115,25 @@ class ProcessorContext:
             try:
                 self._call(Record(None, None, now_ms), punctuator, now_ms)
             except Exception as error:
-                self._site.task.failures.in_step(error, self._site.name, None)
+                self._node.task.failures.in_step(error, self._node.name, None)
 
         schedule = Schedule(millis(interval, "a schedule's interval"), punctuate)
         if clock == "stream":
-            self._site.task.stream_schedules.add(schedule, 0)
+            self._node.task.stream_schedules.add(schedule, 0)
         else:
-            self._site.task.wall_schedules.add(schedule, self.wall_clock_ms + schedule.interval_ms)
+            self._node.task.wall_schedules.add(schedule, self.wall_clock_ms + schedule.interval_ms)
         return schedule
 
     def _call(self, record: Record, function: Callable[..., object], *arguments: Any) -> None:
         self._record, self._is_busy = record, True
-        self._site.task.state.time.record_ms = record.timestamp_ms
+        self._node.task.state.time.record_ms = record.timestamp_ms
         try:
             result = function(*arguments)
         finally:
             self._record, self._is_busy = _NO_RECORD, False
         if isinstance(result, tuple | Generator):
             raise TopologyError(
-                f"{self._site.name} returned or yielded its output; call context.forward"
+                f"{self._node.name} returned or yielded its output; call context.forward"
             )
 
 
@@ -153,24 +153,24 @@ class Processor(ABC, Generic[K, V]):
         """Called when the task leaves. What it writes to a store is lost."""
 
 
-class ProcessorHost(Operator):
+class ProcessorOperator(Operator):
     def __init__(
-        self, site: NodeContext, supplier: Callable[[], Processor], keeps_key: bool
+        self, context: NodeContext, supplier: Callable[[], Processor], keeps_key: bool
     ) -> None:
-        super().__init__(site)
+        super().__init__(context)
         self._supplier = supplier
-        self._context = ProcessorContext(site, keeps_key=keeps_key)
+        self._processor_context = ProcessorContext(context, keeps_key=keeps_key)
 
     def start(self) -> None:
         with self._outside_records("to start"):
             self._processor = processor = self._supplier()
             if not isinstance(processor, Processor) or hasattr(processor, "context"):
-                raise TopologyError(f"{self.site.name} needs a new Processor from each call")
-            processor.context = self._context
-            processor.init(self._context)
+                raise TopologyError(f"{self.context.name} needs a new Processor from each call")
+            processor.context = self._processor_context
+            processor.init(self._processor_context)
 
     def process(self, record: Record) -> None:
-        self._context._call(record, self._processor.process, record.key, record.value)
+        self._processor_context._call(record, self._processor.process, record.key, record.value)
 
     def close(self) -> None:
         with self._outside_records("to close"):
@@ -184,4 +184,4 @@ class ProcessorHost(Operator):
             raise
         except Exception as error:
             reason = printable(repr(error), 500)
-            raise ProcessingError(f"{self.site.name} failed {purpose}: {reason}") from error
+            raise ProcessingError(f"{self.context.name} failed {purpose}: {reason}") from error

@@ -4,17 +4,17 @@ from nakadipy.streams.checks import is_name
 from nakadipy.streams.records import Record
 from nakadipy.streams.runtime.plan import Sink
 from nakadipy.streams.runtime.record_collector import RecordCollector
-from nakadipy.streams.serdes.placed import Placed
+from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.serdes.windowed import WindowedKeys
 
 
 class SinkWriter:
     def __init__(self, sink: Sink, collector: RecordCollector) -> None:
-        place = f"topic {sink.topic!r}" if isinstance(sink.topic, str) else "its topic"
+        location = f"topic {sink.topic!r}" if isinstance(sink.topic, str) else "its topic"
         self._sink = sink
         self._collector = collector
-        self._keys = Placed(sink.key_serde, "key", place)
-        self._values = Placed(sink.value_serde, "value", place)
+        self._keys = BoundSerde(sink.key_serde, "key", location)
+        self._values = BoundSerde(sink.value_serde, "value", location)
         self._windowed = sink.key_serde if isinstance(sink.key_serde, WindowedKeys) else None
 
     def write(self, record: Record) -> None:

@@ -11,7 +11,7 @@ import msgspec
 
 from nakadipy.streams.errors import StateError
 from nakadipy.streams.records import NO_TIME
-from nakadipy.streams.runtime.failures import Failures
+from nakadipy.streams.runtime.failures import FailureHandler
 from nakadipy.streams.runtime.inputs import Input
 from nakadipy.streams.runtime.operator import Forward, NodeContext, Operator, TaskContext, fan_out
 from nakadipy.streams.runtime.plan import Plan, Sink, Step, Subtopology
@@ -54,36 +54,38 @@ class Task:
 
     def __init__(
         self,
-        part: Subtopology,
+        subtopology: Subtopology,
         partition: int,
         state: TaskState,
-        around: RuntimeContext,
+        runtime: RuntimeContext,
         progress: str | None = None,
     ) -> None:
-        self.id = f"{part.number}_{partition}"
+        self.id = f"{subtopology.number}_{partition}"
         self.state = state
         self.processed = 0
         self.needs_commit = False
-        self._around = around
+        self._runtime = runtime
         resumed = _read_progress(progress)
         state.time.stream_ms = resumed.stream_ms
-        self._failures = Failures(around.plan.policies, around.collector, around.dropped, self.id)
-        self._shared = TaskContext(
+        self._failures = FailureHandler(
+            runtime.plan.policies, runtime.collector, runtime.dropped, self.id
+        )
+        self._context = TaskContext(
             self.id,
             partition,
             state,
-            around.global_stores,
+            runtime.global_stores,
             self._failures,
             resumed.marks,
             Schedules(),
             Schedules(),
-            around.wall_clock,
+            runtime.wall_clock,
         )
         self._operators: list[Operator] = []
         self._started = ExitStack()
-        self.inputs = self._wire(part)
+        self.inputs = self._create_nodes(subtopology)
         self._inputs = list(self.inputs.values())
-        self._quiet_since = (self.processed, around.wall_clock(), resumed.stream_ms)
+        self._quiet_since = (self.processed, runtime.wall_clock(), resumed.stream_ms)
 
     def start(self) -> None:
         self.needs_commit = True
@@ -108,7 +110,7 @@ class Task:
         self, source: Input, deadline: float = -math.inf, clock: Callable[[], float] = float
     ) -> bool:
         """Its next record, and more until the deadline. True if that has come."""
-        time, schedules, failures = self.state.time, self._shared.stream_schedules, self._failures
+        time, schedules, failures = self.state.time, self._context.stream_schedules, self._failures
         queue, read, forward = source.queue, source.read, source.forward
         self.needs_commit |= bool(queue)
         ready, source.ready = source.ready, None
@@ -145,16 +147,16 @@ class Task:
         for source in self._inputs:
             if source.has_shrunk:  # the old offset would hide records once the log had grown again
                 source.has_shrunk, self.needs_commit = False, True
-        now_ms, stream_ms = self._around.wall_clock(), self.state.time.stream_ms
-        if now_ms >= self._shared.wall_schedules.next_due_ms:
+        now_ms, stream_ms = self._runtime.wall_clock(), self.state.time.stream_ms
+        if now_ms >= self._context.wall_schedules.next_due_ms:
             self.needs_commit = True
-            self._shared.wall_schedules.run_due(now_ms)
+            self._context.wall_schedules.run_due(now_ms)
         processed, since_ms, stream_then_ms = self._quiet_since
         is_idle = all(source.caught_up and not source.queue for source in self._inputs)
-        patience_ms = self._around.plan.advance_on_idle_ms
+        idle_ms = self._runtime.plan.advance_on_idle_ms
         if processed != self.processed or not is_idle:
             self._quiet_since = (self.processed, now_ms, stream_ms)
-        elif patience_ms and stream_ms != NO_TIME and now_ms - since_ms >= patience_ms:
+        elif idle_ms and stream_ms != NO_TIME and now_ms - since_ms >= idle_ms:
             self.advance(stream_then_ms + now_ms - since_ms)
 
     def advance(self, stream_ms: int) -> None:
@@ -165,16 +167,16 @@ class Task:
         self.state.time.stream_ms = stream_ms
         for operator in self._operators:
             operator.advance(stream_ms)
-        self._shared.stream_schedules.run_due(stream_ms)
+        self._context.stream_schedules.run_due(stream_ms)
 
     def flush(self) -> None:
         """Send all that the commit must cover."""
         for operator in self._operators:
             operator.flush()
-        now_ms, partition = self._around.wall_clock(), self._shared.partition
+        now_ms, partition = self._runtime.wall_clock(), self._context.partition
         for spec, changes in self.state.take_changes():
             # By the wall clock: Kafka would expire the state of a replay of old events at once.
-            self._around.collector.send_changes(spec.changelog_topic, partition, changes, now_ms)
+            self._runtime.collector.send_changes(spec.changelog_topic, partition, changes, now_ms)
         self.state.save_unlogged()
         self.needs_commit = False
 
@@ -183,34 +185,36 @@ class Task:
         return {topic: source.position for topic, source in inputs if source.position is not None}
 
     def progress(self) -> str:
-        ids = self._around.changelog_ids
+        ids = self._runtime.changelog_ids
         logs = {_checksum(name): _checksum(ids[name]) for name in self.state.specs if name in ids}
-        progress = _Progress(_PROGRESS_FORMAT, self.state.time.stream_ms, self._shared.marks, logs)
+        progress = _Progress(
+            _PROGRESS_FORMAT, self.state.time.stream_ms, self._context.metadata, logs
+        )
         return msgspec.json.encode(progress).decode()
 
     def close(self) -> None:
         self._started.close()
 
-    def _wire(self, part: Subtopology) -> dict[str, Input]:
+    def _create_nodes(self, subtopology: Subtopology) -> dict[str, Input]:
         """Children first, because each node is given the ways into them."""
         entries: dict[str, Forward] = {}
-        for node in reversed(part.nodes):
-            children = {name: entries[name] for name in part.children(node.name)}
+        for node in reversed(subtopology.nodes):
+            children = {name: entries[name] for name in subtopology.children(node.name)}
             forward = fan_out(list(children.values()))
             if isinstance(node, Sink):
                 forward = self._failures.guard(
-                    node.name, SinkWriter(node, self._around.collector).write
+                    node.name, SinkWriter(node, self._runtime.collector).write
                 )
             elif isinstance(node, Step):
                 operator = node.create(
-                    NodeContext(node.name, self._shared, node.stores, children, forward)
+                    NodeContext(node.name, self._context, node.stores, children, forward)
                 )
                 self._operators.insert(0, operator)
                 forward = operator.process
                 if not operator.guards_itself:
                     forward = self._failures.guard(node.name, forward)
             entries[node.name] = forward
-        tables_first = sorted(part.sources.items(), key=lambda item: not item[1].feeds_table)
+        tables_first = sorted(subtopology.sources.items(), key=lambda item: not item[1].feeds_table)
         return {
             topic: Input(topic, source, entries[source.name], self._failures)
             for topic, source in tables_first

@@ -14,7 +14,7 @@ from nakadipy.streams.errors import StateError
 from nakadipy.streams.records import LAST_TIME, NO_TIME
 from nakadipy.streams.state.write_buffer import WriteBuffer
 
-Logged: TypeAlias = Sequence[tuple[bytes, bytes | None]]
+ChangelogEntries: TypeAlias = Sequence[tuple[bytes, bytes | None]]
 
 FORMAT = 1
 _STAMP = struct.Struct(">Bq")
@@ -58,7 +58,7 @@ def _damaged(name: str) -> StateError:
     )
 
 
-class Rows:
+class KeyValueLayout:
     """One entry for each key. With a TTL, it expires that long after its timestamp."""
 
     def __init__(self, write_buffer: WriteBuffer, time: TaskTime, ttl_ms: int | None) -> None:
@@ -82,7 +82,7 @@ class Rows:
             self._index(key, stored)
         self._write_buffer.put(b"D" + key, stored)
 
-    def restore(self, entries: Logged) -> None:
+    def restore(self, entries: ChangelogEntries) -> None:
         if not self._ttl_ms:
             self._write_buffer.put_all({b"D" + key: stored for key, stored in entries})
             return
@@ -134,14 +134,14 @@ class Rows:
         return unstamped(stored)[1] + self._ttl_ms <= self._time.stream_ms
 
 
-class Entry(NamedTuple):
+class WindowEntry(NamedTuple):
     key: bytes
     time_ms: int
     rank: int
     stored: bytes
 
 
-class Timeline:
+class WindowLayout:
     """Entries by key, time and rank: a window's start and sequence, or a session's end and start.
 
     Its clock is the latest time put into it. What is `retention_ms` behind that is gone.
@@ -173,7 +173,7 @@ class Timeline:
     def keeps(self, time_ms: int) -> bool:
         return time_ms >= self._visible_from(0)
 
-    def restore(self, entries: Logged) -> None:
+    def restore(self, entries: ChangelogEntries) -> None:
         for key, stored in entries:
             if len(key) < _TIME_AND_RANK.size:
                 raise other_kind(self._write_buffer.name)
@@ -184,7 +184,7 @@ class Timeline:
 
     def of_key(
         self, key: bytes, from_ms: int, to_ms: int, reverse: bool = False
-    ) -> Iterator[Entry]:
+    ) -> Iterator[WindowEntry]:
         prefix = b"D" + _delimited(key)
         start, stop = _time_range(prefix, self._visible_from(from_ms), to_ms)
         return (
@@ -192,7 +192,7 @@ class Timeline:
             for found, stored in self._write_buffer.scan(start, stop, reverse)
         )
 
-    def by_time(self, from_ms: int, to_ms: int, reverse: bool = False) -> Iterator[Entry]:
+    def by_time(self, from_ms: int, to_ms: int, reverse: bool = False) -> Iterator[WindowEntry]:
         """Of all keys."""
         start, stop = _index_range(self._visible_from(from_ms), to_ms)
         return starmap(
@@ -232,12 +232,12 @@ def time_in_changelog_key(key: bytes) -> int:
     return int.from_bytes(key[-_TIME_AND_RANK.size : -_TIME.size])
 
 
-def _entry(key: bytes, data_key: bytes, stored: bytes) -> Entry:
+def _entry(key: bytes, data_key: bytes, stored: bytes) -> WindowEntry:
     time_ms, rank = _TIME_AND_RANK.unpack(data_key[-_TIME_AND_RANK.size :])
-    return Entry(key, time_ms, rank, stored)
+    return WindowEntry(key, time_ms, rank, stored)
 
 
-def _indexed_entry(index_key: bytes, stored: bytes) -> Entry:
+def _indexed_entry(index_key: bytes, stored: bytes) -> WindowEntry:
     data_key = _data_key(index_key)
     key = data_key[1 : -_TIME_AND_RANK.size - 2].replace(b"\0\xff", b"\0")
     return _entry(key, data_key, stored)

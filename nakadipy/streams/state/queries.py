@@ -67,10 +67,10 @@ class _ReadOnlyWindows(Generic[K, V]):
     ) -> Iterator[tuple[Windowed[K], V]]:
         parts = self._parts()
 
-        def place(row: tuple[Windowed[K], V]) -> tuple[int, bytes]:
+        def order(row: tuple[Windowed[K], V]) -> tuple[int, bytes]:
             return getattr(row[0], self._ordered_by), parts[0].codec.dump_key(row[0].key)
 
-        return iter(heapq.merge(*map(scan, parts), key=place, reverse=reverse))
+        return iter(heapq.merge(*map(scan, parts), key=order, reverse=reverse))
 
 
 class ReadOnlyWindowStore(_ReadOnlyWindows[K, V]):

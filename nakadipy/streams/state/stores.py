@@ -5,9 +5,16 @@ from typing import Any, Generic, TypeAlias
 
 from nakadipy.streams.errors import SerdeError, StateError
 from nakadipy.streams.records import LAST_TIME, K, V, Windowed
-from nakadipy.streams.serdes.placed import Placed
+from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.serdes.plain import Json
-from nakadipy.streams.state.layouts import Entry, Rows, TaskTime, Timeline, stamped, unstamped
+from nakadipy.streams.state.layouts import (
+    KeyValueLayout,
+    TaskTime,
+    WindowEntry,
+    WindowLayout,
+    stamped,
+    unstamped,
+)
 from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.streams.state.write_buffer import WriteBuffer
 
@@ -15,8 +22,8 @@ from nakadipy.streams.state.write_buffer import WriteBuffer
 class Codec:
     def __init__(self, spec: StoreSpec) -> None:
         self._name = spec.name
-        self._keys = Placed(spec.key_serde, "key", f"store {spec.name!r}")
-        self._values = Placed(spec.value_serde, "value", f"store {spec.name!r}")
+        self._keys = BoundSerde(spec.key_serde, "key", f"store {spec.name!r}")
+        self._values = BoundSerde(spec.value_serde, "value", f"store {spec.name!r}")
         self._is_typed = isinstance(spec.value_serde, Json) and spec.value_serde.shape is not None
 
     def dump_key(self, key: Any) -> bytes:
@@ -47,7 +54,7 @@ class KeyValueStore(Generic[K, V]):
 
     def __init__(self, spec: StoreSpec, write_buffer: WriteBuffer, time: TaskTime) -> None:
         self.codec = Codec(spec)
-        self.layout = Rows(write_buffer, time, spec.retention_ms)
+        self.layout = KeyValueLayout(write_buffer, time, spec.retention_ms)
         self._time = time
 
     def get(self, key: K) -> V | None:
@@ -96,7 +103,7 @@ class WindowStore(Generic[K, V]):
 
     def __init__(self, spec: StoreSpec, write_buffer: WriteBuffer, time: TaskTime) -> None:
         self.codec = Codec(spec)
-        self.layout = Timeline(write_buffer, spec.retention_ms or LAST_TIME)
+        self.layout = WindowLayout(write_buffer, spec.retention_ms or LAST_TIME)
         self._spec = spec
         self._time = time
 
@@ -129,11 +136,11 @@ class WindowStore(Generic[K, V]):
     ) -> Iterator[tuple[Windowed[K], V]]:
         return map(self._read, self.layout.by_time(from_ms, to_ms, reverse))
 
-    def window_of(self, entry: Entry) -> Windowed[K]:
+    def window_of(self, entry: WindowEntry) -> Windowed[K]:
         end_ms = entry.time_ms + self._spec.window_size_ms
         return Windowed(self.codec.load_key(entry.key), entry.time_ms, end_ms)
 
-    def _read(self, entry: Entry) -> tuple[Windowed[K], V]:
+    def _read(self, entry: WindowEntry) -> tuple[Windowed[K], V]:
         return self.window_of(entry), self.codec.value(entry.stored)
 
 
@@ -142,7 +149,7 @@ class SessionStore(Generic[K, V]):
 
     def __init__(self, spec: StoreSpec, write_buffer: WriteBuffer, time: TaskTime) -> None:
         self.codec = Codec(spec)
-        self.layout = Timeline(write_buffer, spec.retention_ms or LAST_TIME)
+        self.layout = WindowLayout(write_buffer, spec.retention_ms or LAST_TIME)
 
     def get(self, key: K, start_ms: int, end_ms: int) -> V | None:
         stored = (
@@ -169,10 +176,10 @@ class SessionStore(Generic[K, V]):
         entries = self.layout.by_time(from_ms, LAST_TIME, reverse)
         return (self._read(entry) for entry in entries if entry.rank <= to_ms)
 
-    def window_of(self, entry: Entry) -> Windowed[K]:
+    def window_of(self, entry: WindowEntry) -> Windowed[K]:
         return Windowed(self.codec.load_key(entry.key), entry.rank, entry.time_ms)
 
-    def _read(self, entry: Entry) -> tuple[Windowed[K], V]:
+    def _read(self, entry: WindowEntry) -> tuple[Windowed[K], V]:
         return self.window_of(entry), self.codec.value(entry.stored)
 
 
@@ -200,7 +207,7 @@ def _check_times(*times_ms: int) -> None:
         )
 
 
-def load_state(serde: Placed, data: bytes | None) -> Any:
+def load_state(serde: BoundSerde, data: bytes | None) -> Any:
     """Unreadable state is no fault of the record in hand, so skipping that would cure nothing."""
     try:
         return serde.load(data)

@@ -11,7 +11,14 @@ from nakadipy.kafka import extra
 from nakadipy.streams.errors import StateError, StreamsError
 from nakadipy.streams.state.backend import Backend, MemoryBackend
 from nakadipy.streams.state.committed import SharedBackend
-from nakadipy.streams.state.layouts import FORMAT, Logged, Rows, TaskTime, other_format, other_kind
+from nakadipy.streams.state.layouts import (
+    FORMAT,
+    ChangelogEntries,
+    KeyValueLayout,
+    TaskTime,
+    other_format,
+    other_kind,
+)
 from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.streams.state.stores import STORE_CLASSES, Store
 from nakadipy.streams.state.write_buffer import WriteBuffer, backend_failure
@@ -38,7 +45,7 @@ class TaskState:
         self._folders = folders
         self._write_buffers: dict[str, WriteBuffer] = {}
         self._backends: dict[str, Backend] = {}
-        self._shared: dict[str, SharedBackend] = {}
+        self._for_queries: dict[str, SharedBackend] = {}
         try:
             for name in self.specs:
                 self._open(name)
@@ -64,7 +71,7 @@ class TaskState:
     def committed(self, name: str) -> Store:
         """The store without what is unsaved, for any thread to read."""
         spec = self.specs[name]
-        return STORE_CLASSES[spec.kind](spec, WriteBuffer(name, self._shared[name]), self.time)
+        return STORE_CLASSES[spec.kind](spec, WriteBuffer(name, self._for_queries[name]), self.time)
 
     def note(self, name: str, label: str) -> str | None:
         found = self._write_buffers[name].get(b"M" + label.encode())
@@ -76,13 +83,13 @@ class TaskState:
 
     def still_keeps(self, name: str, time_ms: int) -> bool:
         layout = self.stores[name].layout
-        return isinstance(layout, Rows) or layout.keeps(time_ms)
+        return isinstance(layout, KeyValueLayout) or layout.keeps(time_ms)
 
     def restored_until(self, name: str) -> int:
         """The first offset of its changelog that the store does not reflect."""
         return int(self.note(name, "offset") or 0)
 
-    def restore(self, name: str, entries: Logged, until: int) -> None:
+    def restore(self, name: str, entries: ChangelogEntries, until: int) -> None:
         layout = self.stores[name].layout
         layout.restore(_from_changelog(self.specs[name], entries))
         layout.take_changes()
@@ -110,29 +117,29 @@ class TaskState:
         """Drop what was not saved."""
         self.time = TaskTime()
         for name in self.specs:
-            self._start_journal(name)
+            self._start_write_buffer(name)
 
     def wipe(self, name: str) -> None:
-        self._shared[name].close()
+        self._for_queries[name].close()
         remove_whole(_folder_of(name, self.partition, self._folders))
         backend = self._open(name)
         # A backend of the user's own has no folder of ours.
         while page := list(islice(backend.scan(b"D", b"U", False), _WIPE_ENTRIES)):
             backend.write(dict.fromkeys(key for key, _ in page))
-        self._start_journal(name)
+        self._start_write_buffer(name)
 
     def close(self) -> None:
         """What was not saved is dropped."""
         with ExitStack() as stack:
-            for shared in self._shared.values():
-                stack.callback(shared.close)
+            for backend in self._for_queries.values():
+                stack.callback(backend.close)
 
     def _open(self, name: str) -> Backend:
         backend = self._backends[name] = _open(self.specs[name], self.partition, self._folders)
-        self._shared[name] = SharedBackend(backend)
+        self._for_queries[name] = SharedBackend(backend)
         return backend
 
-    def _start_journal(self, name: str) -> None:
+    def _start_write_buffer(self, name: str) -> None:
         spec, write_buffer = self.specs[name], WriteBuffer(name, self._backends[name])
         _check_format(spec, write_buffer)
         self._write_buffers[name] = write_buffer
@@ -192,7 +199,7 @@ def _for_changelog(
     return {key: stored and first + stored[1:] for key, stored in changes.items()}
 
 
-def _from_changelog(spec: StoreSpec, entries: Logged) -> Logged:
+def _from_changelog(spec: StoreSpec, entries: ChangelogEntries) -> ChangelogEntries:
     """An unknown format is refused now, not when its key comes up."""
     kind, plain = _KINDS.index(_kind(spec)), bytes([FORMAT])
     for first in {logged[:1] for _, logged in entries if logged is not None}:

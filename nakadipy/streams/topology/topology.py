@@ -10,7 +10,7 @@ from nakadipy.streams.endpoints import Endpoint, SinkEndpoint, SourceEndpoint
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.runtime.failures import Policies, Policy
 from nakadipy.streams.runtime.plan import Partitioner, Plan, Sink, Source, Step
-from nakadipy.streams.runtime.processor import Processor, ProcessorHost
+from nakadipy.streams.runtime.processor import Processor, ProcessorOperator
 from nakadipy.streams.serdes.naming import JSON, STATE_JSON, SerdeLike, for_keys, for_values
 from nakadipy.streams.signatures import taking, with_key
 from nakadipy.streams.state.specs import StoreSpec
@@ -106,7 +106,7 @@ class Topology:
         source = source_node(f"{store.name}-source", topic, *serdes, timestamp)
         make = _checked_supplier(supplier or (lambda: _Mirror(store.name)))
         step = Step(
-            store.name, (source.name,), lambda at: ProcessorHost(at, make, False), (store.name,)
+            store.name, (source.name,), lambda at: ProcessorOperator(at, make, False), (store.name,)
         )
         self.graph.add_global(store, source, step)
         return self
@@ -195,7 +195,9 @@ def processor_node(
         raise TopologyError(f"{name} needs a subclass of Processor, or a function that makes one")
     listed = [*_listed(sample.stores), *_listed(stores)]
     names = tuple(store if isinstance(store, str) else graph.add_store(store) for store in listed)
-    return Step(name, parents, lambda site: ProcessorHost(site, supplier, keeps_key), names)
+    return Step(
+        name, parents, lambda context: ProcessorOperator(context, supplier, keeps_key), names
+    )
 
 
 def _checked_supplier(supplier: Callable[[], Processor]) -> Callable[[], Processor]:

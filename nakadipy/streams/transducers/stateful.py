@@ -58,8 +58,8 @@ def take_while(predicate: Callable[[Any], object]) -> Transducer:
 def take_nth(nth: int) -> Transducer:
     """The first value, and every `nth` after it."""
 
-    def step(place: int, value: Any) -> _Result:
-        return (place + 1) % nth, [value] * (place == 0)
+    def step(position: int, value: Any) -> _Result:
+        return (position + 1) % nth, [value] * (position == 0)
 
     return _Stateful(f"take_nth({at_least(nth, 1, 'the step of take_nth')})", _zero, step)
 
@@ -133,9 +133,9 @@ def partition_by(function: Callable[[Any], Any]) -> Transducer:
     """Lists of the neighbours for which `function` gives the same. One ends as the next begins."""
 
     def step(state: tuple[bytes, list[Any]] | None, value: Any) -> _Result:
-        mark = _digest(function(value))
-        if state is None or state[0] != mark:
-            return (mark, [value]), held(state)
+        digest = _digest(function(value))
+        if state is None or state[0] != digest:
+            return (digest, [value]), held(state)
         state[1].append(value)
         return state, []
 

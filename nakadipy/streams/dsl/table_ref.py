@@ -7,13 +7,19 @@ from datetime import timedelta
 from typing import Any
 
 from nakadipy.streams.checks import at_least, millis, one_of
+from nakadipy.streams.dsl.graph_builder import GraphBuilder, Serdes, store_spec
+from nakadipy.streams.dsl.materialization import (
+    Computed,
+    Materialization,
+    Materialized,
+    MaterializedOnDemand,
+    Suppressed,
+)
 from nakadipy.streams.dsl.options import TableOptions, check_options
-from nakadipy.streams.dsl.origins import Computed, Origin, Stored, Suppressed, Updates
-from nakadipy.streams.dsl.wiring import Serdes, Wiring, store_spec
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.operators.stateless import OfRecord
-from nakadipy.streams.operators.suppress import Suppress, Suppression
-from nakadipy.streams.operators.tables import Cache, TableMap, TableSource
+from nakadipy.streams.operators.suppress import Suppression, SuppressOperator
+from nakadipy.streams.operators.tables import CacheOperator, TableMapOperator, TableSourceOperator
 from nakadipy.streams.serdes.naming import BYTES
 from nakadipy.streams.windows import Window, open_after_end_ms
 
@@ -21,46 +27,48 @@ _SERDE_OPTIONS = {"key_serde", "value_serde"}
 
 
 @dataclass(frozen=True)
-class Rows:
-    wiring: Wiring
+class TableRef:
+    builder: GraphBuilder
     node: str
     serdes: Serdes
-    origin: Origin
+    materialization: Materialization
     window: Window | None = None
 
-    def cached_if(self, options: Mapping[str, Any]) -> "Rows":
+    def cached_if(self, options: Mapping[str, Any]) -> "TableRef":
         if not options.get("cache"):
             return self
-        self.origin.ask_for_old(insist=True)
+        self.materialization.enable_old_values(force=True)
         keys = self.serdes.of_keys
-        node = self.wiring.step(
-            "cache", [self.node], lambda site: Cache(site, keys), is_internal=True
+        node = self.builder.step(
+            "cache", [self.node], lambda context: CacheOperator(context, keys), is_internal=True
         )
         return replace(self, node=node)
 
     def computed(
         self, kind: str, compute: OfRecord, serdes: Serdes, options: Mapping[str, Any]
-    ) -> "Rows":
+    ) -> "TableRef":
         """Each row through `compute`. It gets a store if the options are about one."""
         check_options(options, TableOptions, kind)
         serdes = serdes.with_options(options)
-        origin: Origin = Computed(self.origin, compute)
+        materialization: Materialization = Computed(self.materialization, compute)
         stores = []
         if wants_store(options):
-            name = self.wiring.state_name(kind, options.get("name"))
-            origin = Stored(spec := store_spec("key-value", name, serdes, options))
-            stores.append(self.wiring.graph.add_store(spec))
+            name = self.builder.state_name(kind, options.get("name"))
+            materialization = Materialized(spec := store_spec("key-value", name, serdes, options))
+            stores.append(self.builder.graph.add_store(spec))
         is_filter = kind == "filter"
         if is_filter:
-            origin.sends_old = self.origin.ask_for_old(insist=False)
-        node = self.wiring.step(
+            materialization.sends_old = self.materialization.enable_old_values(force=False)
+        node = self.builder.step(
             f"table-{kind}",
             [self.node],
-            lambda site: TableMap(site, compute, sends_old=origin.sends_old, is_filter=is_filter),
+            lambda context: TableMapOperator(
+                context, compute, sends_old=materialization.sends_old, is_filter=is_filter
+            ),
             stores,
             is_internal=True,
         )
-        return Rows(self.wiring, node, serdes, origin, self.window).cached_if(options)
+        return TableRef(self.builder, node, serdes, materialization, self.window).cached_if(options)
 
     def suppressed(
         self,
@@ -68,7 +76,7 @@ class Rows:
         bounds: tuple[int | None, int | None],
         when_full: str,
         options: Mapping[str, Any],
-    ) -> "Rows":
+    ) -> "TableRef":
         one_of(when_full, ("fail", "emit"), "choice for when_full")
         if time_limit is not None:
             wait_ms = millis(time_limit, "the time limit", least=0)
@@ -81,8 +89,8 @@ class Rows:
         records, size = (
             math.inf if n is None else at_least(n, 0, "a buffer's bound") for n in bounds
         )
-        name = self.wiring.state_name("suppress", options.get("name"))
-        self.wiring.graph.add_store(
+        name = self.builder.state_name("suppress", options.get("name"))
+        self.builder.graph.add_store(
             store_spec("key-value", name, Serdes(self.serdes.key, BYTES), options)
         )
         rule = Suppression(
@@ -94,23 +102,27 @@ class Rows:
             size,
             when_full == "emit",
         )
-        node = self.wiring.step(
-            "suppress", [self.node], lambda site: Suppress(site, rule), [name], is_internal=True
+        node = self.builder.step(
+            "suppress",
+            [self.node],
+            lambda context: SuppressOperator(context, rule),
+            [name],
+            is_internal=True,
         )
-        return replace(self, node=node, origin=Suppressed(self.origin, rule))
+        return replace(self, node=node, materialization=Suppressed(self.materialization, rule))
 
 
 def wants_store(options: Mapping[str, Any]) -> bool:
     return any(options[name] is not None for name in options.keys() - _SERDE_OPTIONS)
 
 
-def rows_of_updates(
-    wiring: Wiring, parent: str, name: str, serdes: Serdes, options: Mapping[str, Any]
-) -> Rows:
+def table_of_updates(
+    builder: GraphBuilder, parent: str, name: str, serdes: Serdes, options: Mapping[str, Any]
+) -> TableRef:
     """A table in which each record replaces its key's row."""
     spec = store_spec("key-value", name, serdes, options)
-    node = wiring.step("table", [parent], TableSource, is_internal=True)
-    origin = Updates(wiring.graph, node, spec)
+    node = builder.step("table", [parent], TableSourceOperator, is_internal=True)
+    materialization = MaterializedOnDemand(builder.graph, node, spec)
     if wants_store(options):
-        origin.view()
-    return Rows(wiring, node, serdes, origin).cached_if(options)
+        materialization.view()
+    return TableRef(builder, node, serdes, materialization).cached_if(options)

@@ -10,10 +10,10 @@ from nakadipy.support.typed_json import fault_of
 _MAX_REASON_CHARS = 300
 
 
-class Placed:
+class BoundSerde:
     """None stays None in both directions."""
 
-    def __init__(self, serde: Serde, role: str, place: str) -> None:
+    def __init__(self, serde: Serde, role: str, location: str) -> None:
         self._serialize = serde.serialize
         self._deserialize = serde.deserialize
         # The usual cases go straight to C, since each record passes here several times.
@@ -22,7 +22,7 @@ class Placed:
         if self._is_json:
             self._deserialize = serde.decode  # type: ignore[attr-defined]
         self._role = role
-        self._place = place
+        self._location = location
 
     def dump(self, value: Any) -> Any:
         if value is None:
@@ -36,7 +36,7 @@ class Placed:
         except Exception as error:
             raise SerdeError(
                 f"a {self._role} of type {type(value).__name__} cannot be written to "
-                f"{self._place}: {_reason(error)}. Give that step a {self._role}_serde that fits"
+                f"{self._location}: {_reason(error)}. Give that step a {self._role}_serde that fits"
             ) from None
         return data
 
@@ -49,7 +49,7 @@ class Placed:
             if self._is_json and data and (mended := without_half_pairs(data)) != data:
                 return self.load(mended)
             raise SerdeError(
-                f"a {self._role} of {self._place} does not fit its {self._role}_serde: "
+                f"a {self._role} of {self._location} does not fit its {self._role}_serde: "
                 f"{_reason(error)}"
             ) from None
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from nakadipy.streams.operators.stateless import OfRecord
 from nakadipy.streams.operators.suppress import Suppression, last_emitted
-from nakadipy.streams.operators.table_joins import Joining
+from nakadipy.streams.operators.table_joins import JoinRule
 from nakadipy.streams.operators.tables import Lookup, Row
 from nakadipy.streams.runtime.operator import NodeContext
 from nakadipy.streams.state.specs import StoreSpec
@@ -24,16 +24,18 @@ class View:
 
 
 def stored_view(spec: StoreSpec) -> View:
-    def open_store(site: NodeContext) -> Lookup:
-        store = site.store(spec.name)
+    def open_store(context: NodeContext) -> Lookup:
+        store = context.store(spec.name)
         codec, layout = store.codec, store.layout
 
         def look_up(key: Any) -> Row | None:
             if spec.kind == "key-value":
                 stored = layout.get(codec.dump_key(key))
             else:
-                place = (key.start_ms, 0) if spec.kind == "window" else (key.end_ms, key.start_ms)
-                stored = layout.get(codec.dump_key(key.key), *place)
+                location = (
+                    (key.start_ms, 0) if spec.kind == "window" else (key.end_ms, key.start_ms)
+                )
+                stored = layout.get(codec.dump_key(key.key), *location)
             return None if stored is None else codec.load(stored)
 
         return look_up
@@ -42,8 +44,8 @@ def stored_view(spec: StoreSpec) -> View:
 
 
 def computed_view(parent: View, compute: OfRecord) -> View:
-    def open_parent(site: NodeContext) -> Lookup:
-        parents_row = parent.open(site)
+    def open_parent(context: NodeContext) -> Lookup:
+        parents_row = parent.open(context)
 
         def look_up(key: Any) -> Row | None:
             if (row := parents_row(key)) is None or (value := compute(key, row[0])) is None:
@@ -55,33 +57,33 @@ def computed_view(parent: View, compute: OfRecord) -> View:
     return View(parent.stores, open_parent)
 
 
-class Origin(ABC):
+class Materialization(ABC):
     sends_old = False
 
     @abstractmethod
     def view(self) -> View: ...
 
-    def ask_for_old(self, *, insist: bool) -> bool:
-        """Unless `insist`, no table gets a store for it."""
-        self.sends_old = self.sends_old or self._can_send_old(insist)
+    def enable_old_values(self, *, force: bool) -> bool:
+        """Unless `force`, no table gets a store for it."""
+        self.sends_old = self.sends_old or self._can_send_old(force)
         return self.sends_old
 
     @abstractmethod
-    def _can_send_old(self, insist: bool) -> bool: ...
+    def _can_send_old(self, force: bool) -> bool: ...
 
 
-class Stored(Origin):
+class Materialized(Materialization):
     def __init__(self, spec: StoreSpec) -> None:
         self._spec = spec
 
     def view(self) -> View:
         return stored_view(self._spec)
 
-    def _can_send_old(self, insist: bool) -> bool:
+    def _can_send_old(self, force: bool) -> bool:
         return True
 
 
-class Updates(Origin):
+class MaterializedOnDemand(Materialization):
     def __init__(self, graph: Graph, node: str, spec: StoreSpec) -> None:
         self._graph, self._node, self._spec = graph, node, spec
         self._is_stored = False
@@ -92,48 +94,51 @@ class Updates(Origin):
             self._is_stored = True
         return stored_view(self._spec)
 
-    def _can_send_old(self, insist: bool) -> bool:
-        if insist:
+    def _can_send_old(self, force: bool) -> bool:
+        if force:
             self.view()
         return self._is_stored
 
 
-class Computed(Origin):
-    def __init__(self, parent: Origin, compute: OfRecord) -> None:
+class Computed(Materialization):
+    def __init__(self, parent: Materialization, compute: OfRecord) -> None:
         self._parent, self._compute = parent, compute
 
     def view(self) -> View:
         return computed_view(self._parent.view(), self._compute)
 
-    def _can_send_old(self, insist: bool) -> bool:
-        return self._parent.ask_for_old(insist=insist)
+    def _can_send_old(self, force: bool) -> bool:
+        return self._parent.enable_old_values(force=force)
 
 
-class Joined(Origin):
-    def __init__(self, left: Origin, right: Origin, joining: Joining) -> None:
-        self._left, self._right, self._joining = left, right, joining
+class Joined(Materialization):
+    def __init__(self, left: Materialization, right: Materialization, rule: JoinRule) -> None:
+        self._left, self._right, self._rule = left, right, rule
 
     def view(self) -> View:
         left, right = self._left.view(), self._right.view()
         return View(
             left.stores + right.stores,
-            lambda site: self._joining.lookup(left.open(site), right.open(site)),
+            lambda context: self._rule.lookup(left.open(context), right.open(context)),
         )
 
-    def _can_send_old(self, insist: bool) -> bool:
-        return self._left.ask_for_old(insist=True) and self._right.ask_for_old(insist=True)
+    def _can_send_old(self, force: bool) -> bool:
+        return self._left.enable_old_values(force=True) and self._right.enable_old_values(
+            force=True
+        )
 
 
-class Suppressed(Origin):
-    def __init__(self, parent: Origin, rule: Suppression) -> None:
+class Suppressed(Materialization):
+    def __init__(self, parent: Materialization, rule: Suppression) -> None:
         self._parent, self._rule = parent, rule
-        self.sends_old = parent.ask_for_old(insist=True)
+        self.sends_old = parent.enable_old_values(force=True)
 
     def view(self) -> View:
         parent, rule = self._parent.view(), self._rule
         return View(
-            (rule.store, *parent.stores), lambda site: last_emitted(site, rule, parent.open(site))
+            (rule.store, *parent.stores),
+            lambda context: last_emitted(context, rule, parent.open(context)),
         )
 
-    def _can_send_old(self, insist: bool) -> bool:
+    def _can_send_old(self, force: bool) -> bool:
         return True

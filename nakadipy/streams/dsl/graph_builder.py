@@ -7,7 +7,7 @@ from typing import Any
 
 from nakadipy.streams.checks import checked_name, millis
 from nakadipy.streams.errors import TopologyError
-from nakadipy.streams.operators.stateless import DropNullKeys
+from nakadipy.streams.operators.stateless import DropNullKeysOperator
 from nakadipy.streams.runtime.operator import OperatorFactory
 from nakadipy.streams.runtime.plan import Partitioner, Sink, Source, Step
 from nakadipy.streams.serdes.naming import STATE_JSON, STRING, SerdeLike, for_keys, serde
@@ -42,7 +42,7 @@ class Serdes:
         return self.value or STATE_JSON
 
 
-class Wiring:
+class GraphBuilder:
     def __init__(self, topology: Topology) -> None:
         self.graph = topology.graph
         self.takers_of_null_keys: set[str] = set()
@@ -91,12 +91,14 @@ class Wiring:
 
     def without_null_keys(self, parent: str) -> str:
         """They stay if a left or outer join follows, which is known only once all is built."""
-        sieve: str = self.step(
+        null_filter: str = self.step(
             "drop-null-keys",
             [parent],
-            lambda site: DropNullKeys(site, bool(self._after(sieve) & self.takers_of_null_keys)),
+            lambda context: DropNullKeysOperator(
+                context, bool(self._after(null_filter) & self.takers_of_null_keys)
+            ),
         )
-        return sieve
+        return null_filter
 
     def _after(self, start: str) -> set[str]:
         reached, topics = {start}, set[object]()
@@ -116,7 +118,7 @@ class Wiring:
                 k.__name__ for k in (kinds if isinstance(kinds, tuple) else [kinds])
             )
             raise TopologyError(f"{step} needs a {wanted}, not a {type(other).__name__}")
-        if other._wiring is not self:  # type: ignore[attr-defined]
+        if other._builder is not self:  # type: ignore[attr-defined]
             raise TopologyError(f"{step} was given something of another builder; use only one")
 
 
@@ -161,28 +163,28 @@ def store_spec(
 
 
 @dataclass(frozen=True)
-class Flow:
+class StreamRef:
     """Where a stream's records come from, and what is known of them."""
 
-    wiring: Wiring
+    builder: GraphBuilder
     node: str
     serdes: Serdes
     is_rekeyed: bool = False
     _repartitions: list[tuple[Serdes, str]] = field(default_factory=list, init=False)
 
     @property
-    def placed_by(self) -> Serde | None:
+    def partitioned_by(self) -> Serde | None:
         """The serde by whose bytes its records are on their partitions, if they are."""
         return None if self.is_rekeyed else self.serdes.key
 
-    def by_key(self, name: str, serdes: Serdes) -> str:
+    def repartitioned(self, name: str, serdes: Serdes) -> str:
         """A node at which each key is on its own partition. Steps with equal serdes share it."""
         if not self.is_rekeyed:
             return self.node
         serdes = Serdes(serdes.of_keys, serdes.of_state)
         node = next((made for used, made in self._repartitions if used == serdes), None)
         if node is None:
-            sieve, topic = self.wiring.without_null_keys(self.node), f"{name}-repartition"
-            node = self.wiring.through_topic(topic, [sieve], serdes.of_keys, serdes.of_state)
+            null_filter, topic = self.builder.without_null_keys(self.node), f"{name}-repartition"
+            node = self.builder.through_topic(topic, [null_filter], serdes.of_keys, serdes.of_state)
             self._repartitions.append((serdes, node))
         return node
