@@ -13,7 +13,7 @@ import nakadipy.bridge
 import nakadipy.streams
 from nakadipy.monitoring.metrics import EndReason
 from nakadipy.settings import BridgeSettings, StreamsAppSettings
-from nakadipy.settings.base import OTHER_SPELLINGS
+from nakadipy.settings.sources import OTHER_SPELLINGS
 from tests.helpers.command import ROOT
 from tests.helpers.manual import PAGES, blocks
 from tests.helpers.scripted import line, stream

@@ -10,6 +10,7 @@ from nakadipy.bridge.to_kafka.keys import KeyChoice, key_rule
 from nakadipy.errors import SettingsError
 from nakadipy.kafka.messages import Message, as_headers
 from nakadipy.settings import BridgeSettings, KafkaSettings, SettingsGroup, StreamSettings
+from nakadipy.settings.base import env_file_arguments
 from nakadipy.streams.checks import checked_name
 from nakadipy.streams.endpoints import SinkEndpoint, SourceEndpoint
 from nakadipy.streams.errors import TopologyError
@@ -33,7 +34,8 @@ class _Connected:
         from nakadipy.subscription.subscriber import setting_values
 
         shared = {name: getattr(kafka, name) for name in KafkaSettings.model_fields}
-        return setting_values(self.settings) | shared | {"metrics_port": None, "interceptors": ()}
+        own = env_file_arguments(kafka) | setting_values(self.settings)
+        return own | shared | {"metrics_port": None, "interceptors": ()}
 
 
 @dataclass(frozen=True)

@@ -23,10 +23,9 @@ from nakadipy.errors import (
 )
 from nakadipy.kafka.extra import MissingExtraError, require_extra
 from nakadipy.settings import KafkaSettings, Settings, SettingsGroup
-from nakadipy.settings.base import OTHER_SPELLINGS
 from nakadipy.settings.kafka import Properties, property_variable
 from nakadipy.settings.monitoring import MonitoringSettings
-from nakadipy.settings.sources import PREFIX, Variable, from_env_file, from_environment
+from nakadipy.settings.sources import OTHER_SPELLINGS, PREFIX, Sources, Variable
 from nakadipy.support.text import without_credentials
 
 _NAKADI_CHECKS = ("host", "token", "subscription", "slots")
@@ -56,7 +55,7 @@ class _Listing(msgspec.Struct):
 
 def check_all(given: str | None, as_json: bool) -> int:
     """Returns the exit code."""
-    variables = [*from_env_file([]), *from_environment()]
+    variables = Sources(Settings, {}).variables
     try:
         nakadi, kafka = _load(given, variables)
     except SettingsError as error:

@@ -15,6 +15,7 @@ from nakadipy.kafka.readers import LogReader
 from nakadipy.settings import BridgeSettings, ConnectorSettings, KafkaSettings, Settings
 from nakadipy.settings.bridge import ForwardSettings, event_types_by_topic
 from nakadipy.settings.kafka import SCOPES, Properties, property_variable
+from nakadipy.settings.sources import ENV_FILE_ARGUMENTS
 from nakadipy.subscription.subscriber import setting_values
 
 
@@ -51,7 +52,8 @@ def note_endpoints(problems: Problems, endpoints: Iterable[object]) -> None:
         if isinstance(endpoint, NakadiSource | NakadiSink):
             own = endpoint.subscription_id if isinstance(endpoint, NakadiSource) else None
             values = setting_values(endpoint.settings, subscription_id=own)
-            given = {name: values[name] for name in values.keys() & Settings.model_fields.keys()}
+            names = values.keys() & {*Settings.model_fields, *ENV_FILE_ARGUMENTS}
+            given = {name: values[name] for name in names}
             settings = problems.load(Settings, **given | {"metrics_port": None})
             _note_dead_letters(problems, settings, endpoint.dead_letter_sink)
 

@@ -2,42 +2,28 @@
 
 import functools
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar
-from urllib.parse import urlsplit
 
 import structlog
 from pydantic import PrivateAttr, ValidationError
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from nakadipy.errors import SettingsError
-from nakadipy.settings.sources import PREFIX, Variable, from_env_file, from_environment
+from nakadipy.settings.sources import (
+    DEFAULT_ENV_FILE,
+    ENV_FILE_ARGUMENTS,
+    OTHER_SPELLINGS,
+    PREFIX,
+    Sources,
+    Variable,
+)
 from nakadipy.support.text import nearest, printable
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
 
-OTHER_SPELLINGS = {
-    "nakadi_base_url": "nakadi_host",
-    "max_uncommited_events": "max_uncommitted_events",
-}
-_ACCESS_TOKENS = ("access_token_fixed", "access_token_path")
-_OAUTH_SECRETS = ("oauth_client_secret", "oauth_client_secret_path")
-_OAUTH = ("oauth_token_url", "oauth_client_id", *_OAUTH_SECRETS, "oauth_scopes")
-# Two ways to say one thing: the way that comes from the stronger source silences the other.
-_RIVALS: Mapping[str, tuple[str, ...]] = {
-    "subscription_id": ("event_types",),
-    "event_types": ("subscription_id",),
-    "access_token_fixed": ("access_token_path", *_OAUTH),
-    "access_token_path": ("access_token_fixed", *_OAUTH),
-    "oauth_token_url": _ACCESS_TOKENS,
-    "oauth_client_id": _ACCESS_TOKENS,
-    "oauth_client_secret": ("oauth_client_secret_path", *_ACCESS_TOKENS),
-    "oauth_client_secret_path": ("oauth_client_secret", *_ACCESS_TOKENS),
-    "dead_letter_path": ("dead_letter_event_type",),
-    "dead_letter_event_type": ("dead_letter_path",),
-}
-# These go to librdkafka, which knows its own names.
+# Variables that start so are passed on to librdkafka, which judges their names itself.
 _RESERVED_PREFIXES = ("kafka_",)
 _URL_SECRETS = re.compile(r"(?<=[?#]).+|(?:(?<=://)|^(?!\w+://)).*(?=@)", re.DOTALL)
 
@@ -51,92 +37,96 @@ class ContradictionError(ValueError):
 
 
 class SettingsGroup(BaseSettings):
-    """A field's `description` completes the sentence "expected ..." in an error."""
+    """A frozen set of settings, which are read and validated when it is created.
 
-    model_config = SettingsConfigDict(frozen=True, hide_input_in_errors=True)
+    A value given in code wins over the environment, which wins over the env file. A variable's name
+    is the setting's in upper case, after `NAKADION_`.
+
+    Args:
+        _env_file: The env file to read in place of `.env`, or a list of them in which later files
+            win, or None to read none. A missing file is skipped with a warning. A client, bridge
+            or application that is given this group takes its other settings from the same files.
+        _env_file_encoding: The files' encoding. By default UTF-8, UTF-16 or UTF-32 is detected.
+        **values: Settings by name.
+
+    Raises:
+        SettingsError: A value or a file is faulty, or an argument is unknown. That includes every
+            other argument of pydantic-settings. The error lists all faults at once.
+    """
+
+    # In an error, a field's `description` completes the sentence "expected ...". What the setting
+    # means is in the docstring below the field.
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX, env_file=DEFAULT_ENV_FILE, frozen=True, hide_input_in_errors=True
+    )
     _given_in_code: frozenset[str] = PrivateAttr(default=frozenset())
+    _env_file_arguments: Mapping[str, Any] = PrivateAttr(default_factory=dict)
 
     def __init__(self, **values: Any) -> None:
-        problems: list[str] = []
-        given, variables = self._gathered(values, problems)
+        sources = self._sources(values)
+        problems, given = sources.problems, sources.raw_values()
         try:
-            super().__init__(**given)
+            super().__init__(_build_sources=(sources.by_priority(), {}))
         except ValidationError as error:
+            variables = sources.chosen_variables()
             lines = (self._explain(fault, given, variables) for fault in error.errors())
             problems.extend(dict.fromkeys(lines))
-        if "oauth_token_url" in type(self).model_fields:
-            problems.extend(_oauth_problems(given))
+        problems.extend(self._contradictions(given))
         # Raised out here, so that pydantic's error, which holds the values, is not chained to it.
         if problems:
             raise SettingsError(problems)
-        self._given_in_code = frozenset(given.keys() - variables.keys())
+        self._given_in_code = frozenset(sources.in_code)
+        self._env_file_arguments = sources.env_file_arguments
         for caution in self._cautions():
             _warn_once(caution)
 
     @classmethod
     def from_env(cls) -> Self:
+        """Read the group from the environment and `.env`, as creating it with no arguments does.
+
+        Raises:
+            SettingsError: A value is faulty, or a required one is missing.
+        """
         return cls()
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
-        """From those of the values that belong to this group."""
-        return cls(**{name: value for name, value in values.items() if name in cls.model_fields})
+        """Create the group from a mapping that may hold other groups' settings too.
+
+        Args:
+            values: Settings by name, and perhaps `_env_file` and `_env_file_encoding`.
+
+        Raises:
+            SettingsError: A value is faulty, or a required one is missing.
+        """
+        accepted = {*cls.model_fields, *ENV_FILE_ARGUMENTS}
+        return cls(**{name: value for name, value in values.items() if name in accepted})
 
     @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        # The stock sources forget how and where a variable was written, which an error must say.
-        return (init_settings,)
+    def _sources(cls, arguments: Mapping[str, Any]) -> Sources:
+        """Read the sources, and warn of missing files and unknown variables."""
+        sources = Sources(cls, arguments)
+        for warning in sources.warnings:
+            _warn_once(printable(warning))
+        for variable in sources.variables:
+            if variable.setting not in cls.model_fields:
+                _warn_if_unknown(variable)
+        return sources
 
-    def _cautions(self) -> Iterator[str]:
-        """Settings that are legal, but will not do what the user hopes."""
+    @classmethod
+    def _contradictions(cls, given: Mapping[str, object]) -> Iterator[str]:
+        """Faults in which settings are given together, whether or not their values are valid."""
         return iter(())
 
-    @classmethod
-    def _gathered(
-        cls, values: Mapping[str, Any], problems: list[str]
-    ) -> tuple[dict[str, Any], dict[str, Variable]]:
-        """All that is to be validated, and the variables that some of it comes from."""
-        variables = cls._own_variables(problems)
-        given = {OTHER_SPELLINGS.get(name, name): value for name, value in values.items()}
-        for rival in _silenced_by(given) & cls.model_fields.keys():
-            given.setdefault(rival, cls.model_fields[rival].default)
-        variables = {name: found for name, found in variables.items() if name not in given}
-        return given | {name: variable.value for name, variable in variables.items()}, variables
-
-    @classmethod
-    def _own_variables(cls, problems: list[str]) -> dict[str, Variable]:
-        own: dict[str, Variable] = {}
-        for variable in (*from_env_file(problems), *from_environment()):
-            name = OTHER_SPELLINGS.get(variable.setting, variable.setting)
-            if name not in cls.model_fields:
-                _warn_if_unknown(variable)
-                continue
-            twin = own.get(name)
-            if twin and twin.in_env_file == variable.in_env_file and twin.name != variable.name:
-                if variable.value and twin.value not in ("", variable.value):
-                    problems.append(f"{twin.name} and {variable.name} are one setting; set one")
-                variable = variable if variable.value else twin
-            own[name] = variable
-        # Templates and compose files set a variable to nothing when they mean to leave it out.
-        own = {name: variable for name, variable in own.items() if variable.value}
-        outranked = _silenced_by({name: not found.in_env_file for name, found in own.items()})
-        return {
-            name: found
-            for name, found in own.items()
-            if not (found.in_env_file and name in outranked)
-        }
+    def _cautions(self) -> Iterator[str]:
+        """Warnings about settings that are legal, but will not do what the user hopes."""
+        return iter(())
 
     @classmethod
     def _explain(
         cls, fault: "ErrorDetails", given: Mapping[str, object], variables: Mapping[str, Variable]
     ) -> str:
+        """One line of a `SettingsError`: the setting as it was written, and what is expected."""
         name = str(fault["loc"][0])
         if name not in cls.model_fields:
             guess = nearest(name, cls.model_fields)
@@ -149,18 +139,28 @@ class SettingsGroup(BaseSettings):
             return f"{PREFIX}{name.upper()} is not set: {reason}"
         shown = _shown(name, given[name])
         if variable := variables.get(name):
-            return f"{variable.name}={shown}{' (in .env)' * variable.in_env_file}: {reason}"
+            where = f" (in {variable.file})" if variable.in_env_file else ""
+            return f"{variable.name}={shown}{where}: {reason}"
         return f"{name}={shown} ({PREFIX}{name.upper()}): {reason}"
 
 
-def merged_values(groups: Iterable[SettingsGroup]) -> dict[str, Any]:
-    """Later groups win, but never with a variable or a default over a value given in code."""
+def merged_values(groups: Sequence[SettingsGroup]) -> dict[str, Any]:
+    """The values of several groups and their choice of env files, for `SettingsGroup.of`.
+
+    Later groups win, with two exceptions. A value given in code wins over every variable and
+    default. A group whose env files were chosen wins over what another has merely found in `.env`.
+    """
     values: dict[str, Any] = {}
-    given: dict[str, Any] = {}
+    for group in sorted(groups, key=lambda group: bool(env_file_arguments(group))):
+        values |= dict(group) | env_file_arguments(group)
     for group in groups:
-        values |= dict(group)
-        given |= {name: getattr(group, name) for name in group._given_in_code}
-    return values | given
+        values |= {name: getattr(group, name) for name in group._given_in_code}
+    return values
+
+
+def env_file_arguments(group: SettingsGroup) -> dict[str, Any]:
+    """The arguments that make another group read the same env files. Empty for the default."""
+    return dict(group._env_file_arguments)
 
 
 def valid_part(kind: type[G], values: Mapping[str, Any]) -> tuple[G, set[str]]:
@@ -168,7 +168,7 @@ def valid_part(kind: type[G], values: Mapping[str, Any]) -> tuple[G, set[str]]:
 
     It can lack what is required, so it is only good for finding further faults.
     """
-    given, _ = kind._gathered(values, [])
+    given = kind._sources(values).raw_values()
     part, faulty = kind.model_construct(), set()
     for name in filter(given.__contains__, kind.model_fields):
         try:
@@ -178,42 +178,8 @@ def valid_part(kind: type[G], values: Mapping[str, Any]) -> tuple[G, set[str]]:
     return part, faulty
 
 
-def check_token_url(text: str | None) -> str | None:
-    """Unlike Nakadi's base URL, it may have a query: some servers take a realm there."""
-    if text is not None:
-        url = urlsplit(text)
-        plain = text.isprintable() and not set(text) & set(" #\\") and "@" not in url.netloc
-        if not plain or url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
-            raise ValueError("not a token URL")
-    return text
-
-
-def _silenced_by(stronger: Mapping[str, object]) -> set[str]:
-    silenced = {rival for name in stronger if stronger[name] for rival in _RIVALS.get(name, ())}
-    if stronger.get("oauth_token_url", "") is None:  # how code turns OAuth off
-        silenced.update(_OAUTH)
-    return silenced
-
-
-def _oauth_problems(given: Mapping[str, object]) -> Iterator[str]:
-    """Judged by what is set, valid or not, so that one error can list everything."""
-    variable = {name: PREFIX + name.upper() for name in (*_OAUTH, *_ACCESS_TOKENS)}
-    if not (present := [variable[name] for name in _OAUTH if given.get(name)]):
-        return
-    if tokens := [variable[name] for name in _ACCESS_TOKENS if given.get(name)]:
-        yield f"{present[0]} and {tokens[0]} are two ways to get a token; keep one of them"
-        return
-    needs = (("oauth_token_url",), ("oauth_client_id",), _OAUTH_SECRETS)
-    missing = [
-        " or ".join(map(variable.__getitem__, n)) for n in needs if not any(map(given.get, n))
-    ]
-    if missing:
-        yield f"{present[0]} is set, but OAuth also needs {', and '.join(missing)}"
-    if all(map(given.get, _OAUTH_SECRETS)):
-        yield f"{' and '.join(variable[n] for n in _OAUTH_SECRETS)} are both set; keep one of them"
-
-
 def _shown(name: str, value: object) -> str:
+    """The value as an error may quote it: short, printable and without secrets."""
     if name in ("access_token_fixed", "oauth_client_secret") or name.startswith("kafka"):
         return "***"
     if name in ("nakadi_host", "oauth_token_url"):

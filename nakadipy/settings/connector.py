@@ -1,5 +1,6 @@
 """Where Nakadi is, and where its tokens come from."""
 
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -7,14 +8,28 @@ from urllib.parse import urlsplit
 from pydantic import BeforeValidator, Field, SecretStr, ValidationInfo, field_validator
 
 from nakadipy.errors import InvalidTokenError
-from nakadipy.settings.base import ContradictionError, check_token_url
+from nakadipy.settings.base import ContradictionError
 from nakadipy.settings.fields import (
     Name,
     Seconds,
     Switch,
     comma_separated,
 )
+from nakadipy.settings.sources import ACCESS_TOKENS, OAUTH, OAUTH_SECRETS, PREFIX
 from nakadipy.settings.subscription import DEFAULT_FLUSH_TIMEOUT_SECS, StreamSettings
+
+
+def check_token_url(text: str | None) -> str | None:
+    """Raise `ValueError` unless the text is fit to be a token endpoint's URL.
+
+    Unlike Nakadi's base URL, it may have a query, because some servers take a realm there.
+    """
+    if text is not None:
+        url = urlsplit(text)
+        plain = text.isprintable() and not set(text) & set(" #\\") and "@" not in url.netloc
+        if not plain or url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
+            raise ValueError("not a token URL")
+    return text
 
 
 class ConnectorSettings(StreamSettings):
@@ -82,3 +97,25 @@ class ConnectorSettings(StreamSettings):
                 "_SECS), and would be taken for dead; raise it above that, or leave it unset"
             )
         return limit
+
+    @classmethod
+    def _contradictions(cls, given: Mapping[str, object]) -> Iterator[str]:
+        yield from super()._contradictions(given)
+        variable = {name: PREFIX + name.upper() for name in (*OAUTH, *ACCESS_TOKENS)}
+        oauth = [variable[name] for name in OAUTH if given.get(name)]
+        tokens = [variable[name] for name in ACCESS_TOKENS if given.get(name)]
+        if not oauth:
+            return
+        if tokens:
+            yield f"{oauth[0]} and {tokens[0]} are two ways to get a token; keep one of them"
+            return
+        missing = [
+            " or ".join(variable[name] for name in choices)
+            for choices in (("oauth_token_url",), ("oauth_client_id",), OAUTH_SECRETS)
+            if not any(map(given.get, choices))
+        ]
+        if missing:
+            yield f"{oauth[0]} is set, but OAuth also needs {', and '.join(missing)}"
+        if all(map(given.get, OAUTH_SECRETS)):
+            both = " and ".join(variable[name] for name in OAUTH_SECRETS)
+            yield f"{both} are both set; keep one of them"

@@ -1,7 +1,7 @@
 """The settings of the Kafka side."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, fie
 from nakadipy.settings.base import ContradictionError, SettingsGroup
 from nakadipy.settings.fields import comma_separated, lower_case
 from nakadipy.settings.monitoring import MonitoringSettings
-from nakadipy.settings.sources import PREFIX, Variable, from_env_file, from_environment
+from nakadipy.settings.sources import PREFIX, Sources, Variable
 
 # The narrower scopes come first, because their variables also start as the widest's do.
 SCOPES = ("kafka_consumer", "kafka_producer", "kafka_topic", "kafka")
@@ -88,14 +88,13 @@ class KafkaSettings(SettingsGroup):
     )
 
     @classmethod
-    def _gathered(
-        cls, values: Mapping[str, Any], problems: list[str]
-    ) -> tuple[dict[str, Any], dict[str, Variable]]:
-        values = dict(values)
-        for scope, found in _properties_in_variables().items():
-            if isinstance(given := values.get(scope, {}), Mapping):
-                values[scope] = Properties({**found, **given})
-        return super()._gathered(values, problems)
+    def _sources(cls, arguments: Mapping[str, Any]) -> Sources:
+        sources = super()._sources(arguments)
+        for scope, found in _properties_in(sources.variables).items():
+            given = sources.in_code.get(scope, {})
+            if isinstance(given, Mapping):
+                sources.assembled[scope] = Properties({**found, **given})
+        return sources
 
     @property
     def is_exactly_once(self) -> bool:
@@ -151,9 +150,10 @@ def property_variable(scope: str, name: str) -> str:
     return f"{PREFIX}{scope}_{name.replace('_', '__').replace('.', '_')}".upper()
 
 
-def _properties_in_variables() -> dict[str, dict[str, str]]:
+def _properties_in(variables: Iterable[Variable]) -> dict[str, dict[str, str]]:
+    """The properties of each scope. Later variables win, and an empty one unsets its property."""
     found: dict[str, dict[str, str]] = {scope: {} for scope in SCOPES}
-    for variable in (*from_env_file([]), *from_environment()):
+    for variable in variables:
         scope = next((s for s in SCOPES if variable.setting.startswith(f"{s}_")), None)
         if scope is None or variable.setting in ("kafka_bootstrap_servers", *SCOPES):
             continue

@@ -16,6 +16,7 @@ from nakadipy.kafka.extensions import Extensions
 from nakadipy.monitoring.health import AppState, Health, State
 from nakadipy.monitoring.metrics import StreamsMetrics
 from nakadipy.service.lifecycle import Service, failure_fields, stop_all
+from nakadipy.settings.base import merged_values
 from nakadipy.settings.kafka import KafkaSettings, StreamsAppSettings
 from nakadipy.streams.checks import checked_name
 from nakadipy.streams.cluster.assignment import Instance, client_id
@@ -74,7 +75,7 @@ class StreamsApp(Service):
         self.settings = (
             settings
             if isinstance(settings, StreamsAppSettings)
-            else StreamsAppSettings.of(dict(settings or {}))
+            else StreamsAppSettings.of(merged_values([settings] if settings else []))
         )
         self._clients = Clients(self.settings)
         self._extensions = Extensions(self.settings)

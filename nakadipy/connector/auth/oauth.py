@@ -25,7 +25,7 @@ from nakadipy.errors import (
 )
 from nakadipy.model import Token
 from nakadipy.settings import ConnectorSettings
-from nakadipy.settings.base import check_token_url
+from nakadipy.settings.connector import check_token_url
 from nakadipy.support.text import decode_saved_text
 
 _MAX_BYTES = 64 * 1024
