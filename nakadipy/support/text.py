@@ -1,7 +1,7 @@
 """Text from outside: reading it as people save it, and showing it safely."""
 
-import codecs
 import difflib
+import json
 import re
 from collections.abc import Iterable
 
@@ -11,19 +11,9 @@ _ESCAPE = re.compile(
 )
 
 
-def detect_encoding(head: bytes) -> str:
-    """The codec for a file that starts with these bytes and, past any BOM, with ASCII."""
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if len(head) >= 2 and (head[0] == 0) != (head[1] == 0):
-        return "utf-16-be" if head[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
-
-
 def decode_saved_text(content: bytes) -> str:
-    return content.decode(detect_encoding(content), errors="replace")
+    """The text of a file in UTF-8, UTF-16 or UTF-32, with U+FFFD for each byte that is invalid."""
+    return content.decode(json.detect_encoding(content), errors="replace")
 
 
 def without_half_pairs(json_text: bytes) -> bytes:

@@ -18,11 +18,11 @@ from typing import NamedTuple, Self
 
 from nakadipy.errors import EventFileError, SettingsError
 from nakadipy.local.json_text import MAX_EVENT_BYTES, minify, read_value
-from nakadipy.support.text import detect_encoding, printable
+from nakadipy.support.text import printable
 
 _READ_BYTES = 256 * 1024
 _GZIP_MAGIC = b"\x1f\x8b"
-_STARTS_OF_UTF_32 = (codecs.BOM_UTF32_LE[:2], codecs.BOM_UTF32_BE[:2])
+_STARTS_OF_LONG_BOMS = (codecs.BOM_UTF8[:2], codecs.BOM_UTF32_LE[:2], codecs.BOM_UTF32_BE[:2])
 # Filler is white space, the BOM that joining files leaves, and old Windows tools' Ctrl-Z.
 _NOT_FILLER = re.compile(r"[^\s\ufeff\x1a]")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -203,8 +203,8 @@ class EventFile:
             source = gzip.GzipFile(fileobj=self._file) if zipped else self._file
             # Four bytes only if two leave it open, since a pipe's first event may be shorter.
             head = source.read(2)
-            head += source.read(2) if head in _STARTS_OF_UTF_32 else b""
-            encoding = detect_encoding(head)
+            head += source.read(2) if head in _STARTS_OF_LONG_BOMS else b""
+            encoding = json.detect_encoding(head)
             errors = "surrogateescape" if encoding.startswith("utf-8") else "surrogatepass"
             decoder = io.IncrementalNewlineDecoder(
                 codecs.getincrementaldecoder(encoding)(errors), translate=True
