@@ -6,9 +6,10 @@ import math
 import os
 from collections import deque
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote, quote_plus, urlencode
 
 from pydantic import SecretStr
 
@@ -136,16 +137,16 @@ class OAuthToken:
 
     def _post(self, secret: str) -> tuple[int, Mapping[str, str], bytes]:
         headers = {"Accept": "application/json"}
-        if not self._in_body:
+        form = {"grant_type": "client_credentials"}
+        if self._in_body:
+            form |= {"client_id": self._client_id, "client_secret": secret}
+        else:
             headers["Authorization"] = f"Basic {_basic(self._client_id, secret)}"
-        form = self._grant().prepare_request_body(
-            scope=self._scopes or None,
-            include_client_id=self._in_body,
-            client_secret=secret if self._in_body else None,
-        )
+        if self._scopes:
+            form["scope"] = " ".join(self._scopes)
         try:
             reply = self._transport.post_credentials(
-                form, headers, self._timeout, lambda text: self._safe(text, secret)
+                urlencode(form), headers, self._timeout, lambda text: self._safe(text, secret)
             )
             return reply.status, reply.headers, reply.read(_MAX_BYTES)
         except StreamSilentError:
@@ -158,23 +159,11 @@ class OAuthToken:
         finally:
             self._transport.close()  # the next fetch is too far off to keep a connection for
 
-    def _grant(self) -> Any:
-        from oauthlib.oauth2 import BackendApplicationClient  # slow to load, and seldom needed
-
-        return BackendApplicationClient(self._client_id)
-
     def _bearer_token(self, fields: Mapping[str, Any]) -> Token:
-        from oauthlib.oauth2 import OAuth2Error
-
-        # Not the rest: oauthlib refuses an expiry of "60.0", and takes one of 0 for none at all.
-        known = {name: fields[name] for name in ("access_token", "token_type") if fields.get(name)}
-        try:
-            granted = self._grant().parse_request_body_response(json.dumps(known))
-            text, kind = granted["access_token"], granted.get("token_type", "bearer")
-            if isinstance(text, str) and str(kind).lower() == "bearer":
+        text, kind = fields.get("access_token"), fields.get("token_type") or "bearer"
+        if isinstance(text, str) and str(kind).lower() == "bearer":
+            with suppress(InvalidTokenError):
                 return Token(text)
-        except (OAuth2Error, InvalidTokenError):
-            pass
         raise self._error("the reply is not JSON with a bearer token in access_token", _CHECK_URL)
 
     def _refusal(self, status: int, fields: Mapping[str, Any], secret: str) -> NakadiError:

@@ -1,7 +1,6 @@
 import base64
 import itertools
 import ssl
-import sys
 import time
 import traceback
 from pathlib import Path
@@ -245,12 +244,6 @@ def test_neither_the_fixture_nor_a_local_run_asks_for_a_token(issuer, command, m
     command.write("app.py", "import nakadipy\nhandle = lambda *_: nakadipy.AfterBatchAction.STOP")
     assert command.run("run", "app:handle", "--local", "events.jsonl").code == 0
     assert issuer.accepted == 0
-
-
-def test_oauthlib_is_not_loaded_unless_it_is_used(command):
-    program = "import sys, nakadipy; nakadipy.HttpConnector(); print('oauthlib' in sys.modules)"
-    process = command.run("-c", program, program=sys.executable, nakadi_host="http://127.0.0.1:1")
-    assert process.out == "False\n"
 
 
 def test_bad_arguments_are_all_named_at_once():
