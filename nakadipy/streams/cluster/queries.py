@@ -11,9 +11,10 @@ from nakadipy.streams.cluster.loop import Loop
 from nakadipy.streams.cluster.status import Status
 from nakadipy.streams.errors import QueryError
 from nakadipy.streams.runtime.plan import Plan
+from nakadipy.streams.state.codec import Codec
 from nakadipy.streams.state.queries import READ_ONLY_CLASSES
 from nakadipy.streams.state.specs import Kind, StoreSpec
-from nakadipy.streams.state.stores import Codec, Store
+from nakadipy.streams.state.stores import Store
 from nakadipy.support.text import nearest
 
 _ENDED = (AppState.PENDING_SHUTDOWN, AppState.NOT_RUNNING, AppState.ERROR)

@@ -12,9 +12,8 @@ from nakadipy.streams.dsl.options import TableOptions, WindowOptions, check_opti
 from nakadipy.streams.dsl.table_ref import TableRef
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.operators.aggregates import (
+    AggregateOperator,
     FoldFunctions,
-    StreamAggregateOperator,
-    TableAggregateOperator,
 )
 from nakadipy.streams.operators.sliding import SlidingAggregateOperator
 from nakadipy.streams.operators.stateless import PassOperator
@@ -29,6 +28,7 @@ from nakadipy.streams.serdes.plain import Serde, is_model
 from nakadipy.streams.serdes.windowed import WindowedKeys
 from nakadipy.streams.signatures import taking, with_key
 from nakadipy.streams.state.specs import StoreSpec
+from nakadipy.streams.state.timestamped import TimestampedSessionStore, TimestampedWindowStore
 from nakadipy.streams.transducers.stack import Stack, Transducer
 from nakadipy.streams.windows import Hopping, Session, Sliding, Window
 
@@ -177,12 +177,34 @@ class Aggregation:
         clock_name: str,
         context: NodeContext,
     ) -> Operator:
-        shared = context, folding, materialization.sends_old
+        store, shared = context.store(context.stores[0]), (folding, materialization.sends_old)
         match self.window:
             case Hopping():
-                return HoppingAggregateOperator(*shared, self.window, clock_name, final=self.final)
+                return HoppingAggregateOperator(
+                    context,
+                    TimestampedWindowStore(store),
+                    *shared,
+                    self.window,
+                    clock_name,
+                    final=self.final,
+                )
             case Sliding():
-                return SlidingAggregateOperator(*shared, self.window, clock_name, final=self.final)
+                return SlidingAggregateOperator(
+                    context,
+                    TimestampedWindowStore(store),
+                    *shared,
+                    self.window,
+                    clock_name,
+                    final=self.final,
+                )
             case Session():
-                return SessionAggregateOperator(*shared, self.window, clock_name, final=self.final)
-        return (TableAggregateOperator if self.of_table else StreamAggregateOperator)(*shared)
+                return SessionAggregateOperator(
+                    context,
+                    TimestampedSessionStore(store),
+                    *shared,
+                    self.window,
+                    clock_name,
+                    final=self.final,
+                )
+        update = folding.changed if self.of_table else folding.added
+        return AggregateOperator(context, update, materialization.sends_old)

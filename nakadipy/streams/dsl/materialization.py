@@ -11,9 +11,15 @@ from typing import Any
 from nakadipy.streams.operators.stateless import OfRecord
 from nakadipy.streams.operators.suppress import Suppression, last_emitted
 from nakadipy.streams.operators.table_joins import JoinRule
-from nakadipy.streams.operators.tables import Lookup, Row
+from nakadipy.streams.operators.tables import Lookup
 from nakadipy.streams.runtime.operator import NodeContext
 from nakadipy.streams.state.specs import StoreSpec
+from nakadipy.streams.state.timestamped import (
+    Row,
+    TimestampedKeyValueStore,
+    TimestampedSessionStore,
+    TimestampedWindowStore,
+)
 from nakadipy.streams.topology.graph import Graph
 
 
@@ -26,19 +32,11 @@ class View:
 def stored_view(spec: StoreSpec) -> View:
     def open_store(context: NodeContext) -> Lookup:
         store = context.store(spec.name)
-        codec, layout = store.codec, store.layout
-
-        def look_up(key: Any) -> Row | None:
-            if spec.kind == "key-value":
-                stored = layout.get(codec.dump_key(key))
-            else:
-                location = (
-                    (key.start_ms, 0) if spec.kind == "window" else (key.end_ms, key.start_ms)
-                )
-                stored = layout.get(codec.dump_key(key.key), *location)
-            return None if stored is None else codec.load(stored)
-
-        return look_up
+        if spec.kind == "key-value":
+            return TimestampedKeyValueStore(store).look_up
+        if spec.kind == "window":
+            return TimestampedWindowStore(store).look_up
+        return TimestampedSessionStore(store).look_up
 
     return View((spec.name,), open_store)
 

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from nakadipy.streams.records import Change, Record
 from nakadipy.streams.runtime.operator import NodeContext, Operator
+from nakadipy.streams.state.timestamped import TimestampedKeyValueStore
 
 Aggregator: TypeAlias = Callable[[Any, Any, Any], Any]
 """Of the key, a value and the aggregate so far."""
@@ -25,48 +26,38 @@ class FoldFunctions:
             return self.add(key, value, aggregate)
         return value if self.initial is None else self.add(key, value, self.initial())
 
+    def changed(self, key: Any, change: Change, aggregate: Any) -> Any:
+        """Returns the aggregate with a row's old value subtracted, and then its new one added."""
+        assert self.subtract is not None
+        if change.old is not None and aggregate is not None:
+            aggregate = self.subtract(key, change.old, aggregate)
+        return aggregate if change.new is None else self.added(key, change.new, aggregate)
+
 
 class AggregateOperator(Operator):
-    def __init__(self, context: NodeContext, folding: FoldFunctions, sends_old: bool) -> None:
+    """Keeps one aggregate for each key. `update` gives the next from the key, a value and the last.
+
+    The result has the later of the record's timestamp and the last aggregate's. A new key has no
+    old value. Kafka Streams sends the initializer's, which a later `group_by` would subtract.
+    """
+
+    def __init__(self, context: NodeContext, update: Aggregator, sends_old: bool) -> None:
         super().__init__(context)
-        self.folding = folding
-        self.sends_old = sends_old
-        self.store = context.store(context.stores[0])
+        self._update = update
+        self._sends_old = sends_old
+        self._store = TimestampedKeyValueStore(context.store(context.stores[0]))
 
-    def current(self, stored: bytes | None, timestamp_ms: int) -> tuple[Any, int]:
-        """The aggregate so far, and the timestamp that its update will have."""
-        if stored is None:
-            return None, timestamp_ms
-        aggregate, stored_ms = self.store.codec.load(stored)
-        return aggregate, stored_ms if stored_ms > timestamp_ms else timestamp_ms
-
-    def change(self, new: Any, stored: bytes | None) -> Change:
-        # Read again, because the aggregator may have changed its copy in place. A new key has no
-        # old value, where Kafka sends the initializer's, which a regrouping would subtract.
-        return Change(new, self.store.codec.value(stored) if self.sends_old else None)
-
-
-class StreamAggregateOperator(AggregateOperator):
     def process(self, record: Record) -> None:
         if record.key is None or record.value is None:
             self.context.drop("null_key" if record.key is None else "null_value")
             return
-        codec, rows = self.store.codec, self.store.layout
-        stored = rows.get(key := codec.dump_key(record.key))
-        aggregate, time_ms = self.current(stored, record.timestamp_ms)
-        aggregate = self.updated(record.key, record.value, aggregate)
-        rows.put(key, codec.dump(aggregate, time_ms))
-        self.forward(Record(record.key, self.change(aggregate, stored), time_ms, record.headers))
-
-    def updated(self, key: Any, value: Any, aggregate: Any) -> Any:
-        if aggregate is not None:
-            return self.folding.add(key, value, aggregate)
-        return self.folding.added(key, value, aggregate)
-
-
-class TableAggregateOperator(StreamAggregateOperator):
-    def updated(self, key: Any, value: Change, aggregate: Any) -> Any:
-        assert self.folding.subtract is not None
-        if value.old is not None and aggregate is not None:
-            aggregate = self.folding.subtract(key, value.old, aggregate)
-        return aggregate if value.new is None else self.folding.added(key, value.new, aggregate)
+        store = self._store
+        key = store.codec.dump_key(record.key)
+        aggregate, time_ms, stored = store.get(key)
+        if time_ms < record.timestamp_ms:
+            time_ms = record.timestamp_ms
+        aggregate = self._update(record.key, record.value, aggregate)
+        store.put(key, aggregate, time_ms)
+        # Decoded again, because the aggregator may have changed its copy in place.
+        old = store.codec.value(stored) if self._sends_old else None
+        self.forward(Record(record.key, Change(aggregate, old), time_ms, record.headers))

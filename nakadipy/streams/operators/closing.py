@@ -1,18 +1,24 @@
 """Which of a store's windows have closed, and whether they are still the windows that it holds."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 from nakadipy.streams.errors import StateError
 from nakadipy.streams.records import NO_TIME
 from nakadipy.streams.runtime.operator import NodeContext
-from nakadipy.streams.state.layouts import WindowEntry
+from nakadipy.streams.state.timestamped import (
+    ClosedWindow,
+    TimestampedSessionStore,
+    TimestampedWindowStore,
+)
 from nakadipy.streams.windows import Window
 
 
 def pin_window(context: NodeContext, window: Window, *, awaits_closing: bool) -> None:
     """A step that awaits the close would lose or repeat results after a change of grace, too."""
-    names = ("size_ms", "advance_ms", "gap_ms", *["grace_ms"] * awaits_closing)
+    names = ["size_ms", "advance_ms", "gap_ms"]
+    if awaits_closing:
+        names.append("grace_ms")
     shape = zlib.crc32(repr([getattr(window, name, None) for name in names]).encode())
     if context.task.metadata.setdefault(f"{context.stores[0]} window", shape) != shape:
         raise StateError(
@@ -21,12 +27,19 @@ def pin_window(context: NodeContext, window: Window, *, awaits_closing: bool) ->
         )
 
 
-def newly_closed(context: NodeContext, window: Window, now_ms: int) -> Iterator[WindowEntry]:
-    """Ask before storing a newer window, which would push these out of the store's retention."""
-    store = context.stores[0]
-    clock_name, metadata = f"{store} closed", context.task.metadata
-    done_ms, through_ms = metadata.get(clock_name, NO_TIME), window.last_closed(now_ms)
+def newly_closed(
+    context: NodeContext,
+    store: TimestampedWindowStore | TimestampedSessionStore,
+    window: Window,
+    now_ms: int,
+) -> Iterable[ClosedWindow]:
+    """Returns the windows that have closed since the last call, in the order in which to emit them.
+
+    Call it before storing a newer window, which could push these out of the store's retention.
+    """
+    label, metadata = f"{context.stores[0]} closed", context.task.metadata
+    done_ms, through_ms = metadata.get(label, NO_TIME), window.last_closed(now_ms)
     if through_ms <= done_ms:
-        return iter(())
-    metadata[clock_name] = through_ms
-    return context.store(store).layout.by_time(done_ms + 1, through_ms)  # type: ignore[no-any-return]
+        return ()
+    metadata[label] = through_ms
+    return store.closed(done_ms + 1, through_ms)

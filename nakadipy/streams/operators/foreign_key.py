@@ -16,11 +16,12 @@ from nakadipy.streams.operators.messages import (
     Instruction,
 )
 from nakadipy.streams.operators.stateless import OfRecord
-from nakadipy.streams.operators.tables import Lookup, Row
+from nakadipy.streams.operators.tables import Lookup
 from nakadipy.streams.records import NO_TIME, Record
 from nakadipy.streams.runtime.operator import NodeContext, Operator
 from nakadipy.streams.serdes.bound import BoundSerde
-from nakadipy.streams.state.stores import load_state
+from nakadipy.streams.state.codec import load_state
+from nakadipy.streams.state.timestamped import Row
 
 
 @dataclass(frozen=True)

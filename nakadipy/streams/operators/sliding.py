@@ -5,11 +5,11 @@ A record at t has a left window [t-d, t], and a right one [t+1, t+1+d] once anot
 
 from nakadipy.streams.operators.windowed import WindowAggregateOperator
 from nakadipy.streams.records import Record, detached
-from nakadipy.streams.state.layouts import WindowEntry, unstamped
+from nakadipy.streams.state.timestamped import TimestampedWindowStore
 from nakadipy.streams.windows import Sliding
 
 
-class SlidingAggregateOperator(WindowAggregateOperator[Sliding]):
+class SlidingAggregateOperator(WindowAggregateOperator[Sliding, TimestampedWindowStore]):
     def process(self, record: Record) -> None:
         if record.value is None:
             self.context.drop("null_value")
@@ -21,7 +21,7 @@ class SlidingAggregateOperator(WindowAggregateOperator[Sliding]):
             self.context.drop("late")
             return
         time_ms, size_ms = record.timestamp_ms, self.window.size_ms
-        nearby = list(self.store.layout.of_key(key, time_ms - 2 * size_ms, time_ms + 1))
+        nearby = self.store.fetch(key, time_ms - 2 * size_ms, time_ms + 1)
         update = _Update(self, record, key, last_closed_ms, nearby)
         if time_ms < size_ms:
             update.near_time_zero()
@@ -38,7 +38,7 @@ class _Update:
         record: Record,
         key: bytes,
         last_closed_ms: int,
-        nearby: list[WindowEntry],
+        nearby: dict[int, bytes],
     ) -> None:
         self._owner = owner
         self._record = record
@@ -46,7 +46,7 @@ class _Update:
         self._last_closed_ms = last_closed_ms
         self._time_ms = record.timestamp_ms
         self._size_ms = owner.window.size_ms
-        self._stored = {entry.time_ms: entry.stored for entry in nearby}
+        self._stored = nearby
         self._starts = [start_ms for start_ms in self._stored if start_ms <= self._time_ms]
 
     def newest_first(self) -> None:
@@ -78,7 +78,7 @@ class _Update:
         self._add_to(0, self._stored.get(0))
 
     def _latest_in(self, start_ms: int) -> int:
-        return unstamped(self._stored[start_ms])[1]
+        return self._owner.store.codec.timestamp(self._stored[start_ms])
 
     def _open_after(self, previous_ms: int) -> None:
         if previous_ms + 1 not in self._stored:
@@ -88,8 +88,9 @@ class _Update:
         """It starts as a copy of the newest window that holds the record."""
         start_ms, owner = self._time_ms + 1, self._owner
         if holding and start_ms not in self._stored and self._latest_in(holding[-1]) >= start_ms:
-            owner.store.layout.put(self._key, start_ms, 0, stored := self._stored[holding[-1]])
-            aggregate, time_ms = owner.store.codec.load(stored)
+            stored = self._stored[holding[-1]]
+            owner.store.put_stored(self._key, start_ms, stored)
+            aggregate, time_ms, _ = owner.store.codec.load(stored)
             change = owner.change(aggregate, None)
             owner.emit(self._record, start_ms, start_ms + self._size_ms, change, time_ms)
 
@@ -98,8 +99,9 @@ class _Update:
         if start_ms <= self._last_closed_ms:
             owner.context.drop("late")
             return
-        aggregate, time_ms = owner.current(seed, self._time_ms)
+        aggregate, time_ms, _ = owner.store.codec.load(seed)
+        time_ms = max(time_ms, self._time_ms)
         aggregate = owner.folding.added(record.key, detached(record.value), aggregate)
-        owner.store.layout.put(self._key, start_ms, 0, owner.store.codec.dump(aggregate, time_ms))
+        owner.store.put(self._key, start_ms, aggregate, time_ms)
         change = owner.change(aggregate, self._stored.get(start_ms))
         owner.emit(record, start_ms, start_ms + self._size_ms, change, time_ms)

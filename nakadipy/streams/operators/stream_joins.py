@@ -13,7 +13,7 @@ from nakadipy.streams.operators.stateless import OfRecord
 from nakadipy.streams.operators.tables import Lookup
 from nakadipy.streams.records import Record, detached
 from nakadipy.streams.runtime.operator import NodeContext, Operator
-from nakadipy.streams.state.layouts import WindowEntry
+from nakadipy.streams.state.timestamped import JoinRecord, JoinStore
 
 
 @dataclass(frozen=True)
@@ -40,14 +40,18 @@ class StreamJoinOperator(Operator):
         self._own, self._other = own, other
         self._grace_ms = grace_ms
         self._clock_name = clock_name
-        self._store, self._others = context.store(own.store), context.store(other.store)
+        self._store = JoinStore(context.store(own.store))
+        self._others = JoinStore(context.store(other.store))
         self._waiting = {
-            side: context.store(side.unmatched) for side in (own, other) if side.unmatched
+            side: JoinStore(context.store(side.unmatched))
+            for side in (own, other)
+            if side.unmatched
         }
         self._swept_at_ms = 0
 
     def process(self, record: Record) -> None:
-        now_ms = self.context.observe_time(self._clock_name, time_ms := record.timestamp_ms)
+        time_ms = record.timestamp_ms
+        now_ms = self.context.observe_time(self._clock_name, time_ms)
         if record.value is None or (record.key is None and not self._own.unmatched):
             self.context.drop("null_value" if record.value is None else "null_key")
             return
@@ -59,14 +63,13 @@ class StreamJoinOperator(Operator):
         stored = self._store.codec.dump(record.value, time_ms)
         if time_ms == now_ms:
             self._emit_unmatched(now_ms, record.headers)
-        rank = self._store.layout.next_rank
-        self._store.layout.put(key, time_ms, rank, stored)
+        sequence = self._store.append(key, time_ms, stored)
         if self._emit_matches(record, key) or not self._own.unmatched:
             return
         if time_ms + self._own.ahead_ms < now_ms:
             self.forward(alone)
         else:
-            self._waiting[self._own].layout.put(key, time_ms, rank, stored)
+            self._waiting[self._own].put(key, time_ms, sequence, stored)
 
     def advance(self, now_ms: int) -> None:
         self._emit_unmatched(self.context.observe_time(self._clock_name, now_ms), ())
@@ -75,10 +78,10 @@ class StreamJoinOperator(Operator):
         time_ms, waiting = record.timestamp_ms, self._waiting.get(self._other)
         span = time_ms - self._own.back_ms, time_ms + self._own.ahead_ms
         matched = False
-        for entry in self._others.layout.of_key(key, *span):
+        for entry in self._others.fetch(key, *span):
             matched = True
-            if waiting and waiting.layout.get(key, entry.time_ms, entry.rank):
-                waiting.layout.put(key, entry.time_ms, entry.rank, None)
+            if waiting:
+                waiting.discard(entry)
             pair = self._own.paired(detached(record.value), self._others.codec.value(entry.stored))
             self.forward(
                 Record(detached(record.key), pair, max(time_ms, entry.time_ms), record.headers)
@@ -92,15 +95,13 @@ class StreamJoinOperator(Operator):
         self._swept_at_ms = now_ms
         for side, entry in heapq.merge(*overdue, key=lambda due: (due[1].time_ms, due[0].is_left)):
             store = self._waiting[side]
-            store.layout.put(entry.key, entry.time_ms, entry.rank, None)
+            store.delete(entry)
             pair = side.paired(store.codec.value(entry.stored), None)
             self.forward(Record(store.codec.load_key(entry.key), pair, entry.time_ms, headers))
 
-    def _overdue(self, side: JoinSide, now_ms: int) -> Iterator[tuple[JoinSide, WindowEntry]]:
+    def _overdue(self, side: JoinSide, now_ms: int) -> Iterator[tuple[JoinSide, JoinRecord]]:
         wait_ms = side.ahead_ms + self._grace_ms
-        entries = self._waiting[side].layout.by_time(
-            self._swept_at_ms - wait_ms, now_ms - wait_ms - 1
-        )
+        entries = self._waiting[side].all(self._swept_at_ms - wait_ms, now_ms - wait_ms - 1)
         return ((side, entry) for entry in entries)
 
 

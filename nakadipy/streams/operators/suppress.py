@@ -7,13 +7,13 @@ from sortedcontainers import SortedDict
 
 from nakadipy.kafka.messages import Headers
 from nakadipy.streams.errors import StateError
-from nakadipy.streams.operators.tables import Lookup, Row
+from nakadipy.streams.operators.tables import Lookup
 from nakadipy.streams.records import NO_TIME, Change, Record
 from nakadipy.streams.runtime.operator import NodeContext, Operator
 from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.serdes.plain import Serde
-from nakadipy.streams.state.layouts import stamped, unstamped
-from nakadipy.streams.state.stores import load_state
+from nakadipy.streams.state.codec import load_state
+from nakadipy.streams.state.timestamped import Row, TimestampedKeyValueStore
 
 
 @dataclass(frozen=True)
@@ -42,37 +42,32 @@ class _BufferedUpdate(msgspec.Struct, array_like=True, gc=False):
 _decode = msgspec.msgpack.Decoder(_BufferedUpdate).decode
 
 
-def _read(stored: bytes) -> tuple[_BufferedUpdate, int]:
-    data, timestamp_ms = unstamped(stored)
-    return _decode(data), timestamp_ms
-
-
 class SuppressOperator(Operator):
     def __init__(self, context: NodeContext, rule: Suppression) -> None:
         super().__init__(context)
         self._rule = rule
         self._values = rule.values
-        self._store = context.store(rule.store)
+        self._store = TimestampedKeyValueStore(context.store(rule.store))
         self._sizes: SortedDict[tuple[int, bytes], int] = SortedDict()
         self._bytes = 0
 
     def start(self) -> None:
-        for key, stored in self._store.layout.scan(b"", None, False):
-            self._count(_read(stored)[0].since_ms, key, stored)
+        for key, data in self._store.all_bytes():
+            self._count(_decode(data).since_ms, key, data)
 
     def process(self, record: Record) -> None:
         key, new = self._store.codec.dump_key(record.key), self._values.dump(record.value.new)
-        if (earlier := self._store.layout.get(key)) is not None:
-            held = msgspec.structs.replace(_read(earlier)[0], new=new, headers=record.headers)
+        earlier, _ = self._store.get_bytes(key)
+        if earlier is not None:
+            held = msgspec.structs.replace(_decode(earlier), new=new, headers=record.headers)
         else:
             since_ms = record.key.end_ms if self._rule.from_window_end else record.timestamp_ms
             held = _BufferedUpdate(
                 since_ms, new, self._values.dump(record.value.old), record.headers
             )
-        stored = stamped(msgspec.msgpack.encode(held), record.timestamp_ms)
-        assert stored is not None
-        self._store.layout.put(key, stored)
-        self._count(held.since_ms, key, stored)
+        data = msgspec.msgpack.encode(held)
+        self._store.put_bytes(key, data, record.timestamp_ms)
+        self._count(held.since_ms, key, data)
         self.advance(record.timestamp_ms)
         while len(self._sizes) > self._rule.max_records or self._bytes > self._rule.max_bytes:
             if not self._rule.emits_when_full:
@@ -87,16 +82,18 @@ class SuppressOperator(Operator):
         while self._sizes and self._sizes.peekitem(0)[0][0] <= due_ms:
             self._release_oldest()
 
-    def _count(self, since_ms: int, key: bytes, stored: bytes) -> None:
-        size = len(key) + len(stored)
+    def _count(self, since_ms: int, key: bytes, data: bytes) -> None:
+        size = self._store.size_of(key, data)
         self._bytes += size - self._sizes.get((since_ms, key), 0)
         self._sizes[since_ms, key] = size
 
     def _release_oldest(self) -> None:
         (_, key), size = self._sizes.popitem(0)
         self._bytes -= size
-        held, timestamp_ms = _read(self._store.layout.get(key))
-        self._store.layout.put(key, None)
+        data, timestamp_ms = self._store.get_bytes(key)
+        assert data is not None
+        held = _decode(data)
+        self._store.delete(key)
         if held.new is not None or not self._rule.from_window_end:
             # The old value is the one that later steps last saw, not that of the last update.
             change = Change(
@@ -108,12 +105,13 @@ class SuppressOperator(Operator):
 
 
 def last_emitted(context: NodeContext, rule: Suppression, unsuppressed: Lookup) -> Lookup:
-    store, values = context.store(rule.store), rule.values
+    store, values = TimestampedKeyValueStore(context.store(rule.store)), rule.values
 
     def look_up(key: object) -> Row | None:
-        if (stored := store.layout.get(store.codec.dump_key(key))) is None:
+        data, _ = store.get_bytes(store.codec.dump_key(key))
+        if data is None:
             return unsuppressed(key)
-        value = load_state(values, _read(stored)[0].last_emitted)
+        value = load_state(values, _decode(data).last_emitted)
         return None if value is None else (value, NO_TIME)
 
     return look_up

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from nakadipy.streams.operators.tables import Lookup, Row
+from nakadipy.streams.operators.tables import Lookup
 from nakadipy.streams.records import NO_TIME, Change, Record, detached
 from nakadipy.streams.runtime.operator import NodeContext, Operator
+from nakadipy.streams.state.timestamped import Row
 
 _ABSENT = (None, NO_TIME)
 

@@ -9,20 +9,16 @@ from nakadipy.streams.records import Change, Record, detached
 from nakadipy.streams.runtime.operator import NodeContext, Operator, forward_each
 from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.serdes.plain import Serde
-from nakadipy.streams.state.stores import KeyValueStore
+from nakadipy.streams.state.timestamped import Row, TimestampedKeyValueStore
 
-Row: TypeAlias = tuple[Any, int]
-"""A value and its timestamp."""
 Lookup: TypeAlias = Callable[[Any], Row | None]
 
 _MOST_CACHED_KEYS = 10_000
 
 
-def replace_row(store: KeyValueStore, record: Record, value: Any, *, wants_old: bool) -> Any:
-    key = store.codec.dump_key(record.key)
-    old = store.codec.value(store.layout.get(key)) if wants_old else None
-    store.layout.put(key, store.codec.dump(value, record.timestamp_ms))
-    return old
+def optional_store(context: NodeContext) -> TimestampedKeyValueStore | None:
+    """Returns the key-value store of a step that does not always have one."""
+    return TimestampedKeyValueStore(context.store(context.stores[0])) if context.stores else None
 
 
 class TableSourceOperator(Operator):
@@ -30,13 +26,15 @@ class TableSourceOperator(Operator):
 
     def __init__(self, context: NodeContext) -> None:
         super().__init__(context)
-        self._store = context.store(context.stores[0]) if context.stores else None
+        self._store = optional_store(context)
 
     def process(self, record: Record) -> None:
         if record.key is None:
             self.context.drop("null_key")
             return
-        old = self._store and replace_row(self._store, record, record.value, wants_old=True)
+        old = None
+        if self._store is not None:
+            old = self._store.replace(record.key, record.value, record.timestamp_ms, wants_old=True)
         self.forward(
             Record(record.key, Change(record.value, old), record.timestamp_ms, record.headers)
         )
@@ -52,14 +50,14 @@ class TableMapOperator(Operator):
         self._compute = compute
         self._sends_old = sends_old
         self._is_filter = is_filter
-        self._store = context.store(context.stores[0]) if context.stores else None
+        self._store = optional_store(context)
 
     def process(self, record: Record) -> None:
         key, change = record.key, record.value
         new = None if change.new is None else self._compute(key, change.new)
         old = None
         if self._store is not None:
-            old = replace_row(self._store, record, new, wants_old=self._sends_old)
+            old = self._store.replace(key, new, record.timestamp_ms, wants_old=self._sends_old)
         elif self._sends_old and change.old is not None:
             with suppress(Exception):  # then it failed when it was new as well, and went no further
                 old = self._compute(key, change.old)
@@ -88,8 +86,11 @@ class RegroupOperator(FunctionOperator):
         if new is not None and old is not None and new_key == old_key:
             changes = [(old_key, Change(new, old))]
         else:
-            changes = [(old_key, Change(None, old))] * (old is not None)
-            changes += [(new_key, Change(new, None))] * (new is not None)
+            changes = []
+            if old is not None:
+                changes.append((old_key, Change(None, old)))
+            if new is not None:
+                changes.append((new_key, Change(new, None)))
         time_ms, headers = record.timestamp_ms, record.headers
         forward_each(
             self.forward, [Record(key, change, time_ms, headers) for key, change in changes]

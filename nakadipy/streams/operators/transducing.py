@@ -4,9 +4,10 @@ from typing import Any
 
 from nakadipy.kafka.messages import Headers
 from nakadipy.streams.operators.closing import newly_closed, pin_window
+from nakadipy.streams.operators.tables import optional_store
 from nakadipy.streams.records import Record, Windowed, detached
 from nakadipy.streams.runtime.operator import Forward, NodeContext, Operator, forward_each
-from nakadipy.streams.state.layouts import stamped, unstamped
+from nakadipy.streams.state.timestamped import TimestampedWindowStore
 from nakadipy.streams.transducers.stack import Stack
 from nakadipy.streams.windows import Hopping
 
@@ -15,7 +16,7 @@ class TransduceOperator(Operator):
     def __init__(self, context: NodeContext, stack: Stack) -> None:
         super().__init__(context)
         self._stack = stack
-        self._store = context.store(context.stores[0]) if context.stores else None
+        self._store = optional_store(context)
 
     def process(self, record: Record) -> None:
         if self._store is None:
@@ -23,11 +24,11 @@ class TransduceOperator(Operator):
         elif record.key is None:
             self.context.drop("null_key")
         else:
-            stored = self._store.layout.get(key := self._store.codec.dump_key(record.key))
-            before = stored and unstamped(stored)[0]
+            key = self._store.codec.dump_key(record.key)
+            before, _ = self._store.get_bytes(key)
             state, outputs = self._stack.take(record.key, before, record.value)
             if state != before:
-                self._store.layout.put(key, stamped(state, record.timestamp_ms))
+                self._store.put_bytes(key, state, record.timestamp_ms)
             _emit(self.forward, record, outputs)
 
 
@@ -39,7 +40,7 @@ class TransduceInWindowsOperator(Operator):
         self._stack = stack
         self._window = window
         pin_window(context, window, awaits_closing=True)
-        self._store = context.store(context.stores[0])
+        self._store = TimestampedWindowStore(context.store(context.stores[0]))
         # Each window on its own, so that a failure in one costs the others nothing.
         self._take = context.task.failures.guard(context.name, self._take_into_window)
 
@@ -64,19 +65,19 @@ class TransduceInWindowsOperator(Operator):
 
     def _take_into_window(self, record: Record) -> None:
         key, start_ms = self._store.codec.dump_key(record.key.key), record.key.start_ms
-        stored = self._store.layout.get(key, start_ms)
-        before, latest_ms = unstamped(stored) if stored else (None, 0)
+        before, latest_ms = self._store.get_bytes(key, start_ms)
         state, outputs = self._stack.take(record.key, before, record.value)
-        if (updated := stamped(state, max(latest_ms, record.timestamp_ms))) != stored:
-            self._store.layout.put(key, start_ms, 0, updated)
+        if state != before or record.timestamp_ms > latest_ms:
+            self._store.put_bytes(key, start_ms, state, max(latest_ms, record.timestamp_ms))
         _emit(self.forward, record, outputs)
 
     def _close_windows(self, timestamp_ms: int, headers: Headers) -> int:
         now_ms = self.context.observe_time(self.context.stores[0], timestamp_ms)
-        for entry in newly_closed(self.context, self._window, now_ms):
-            self._store.layout.put(entry.key, entry.time_ms, 0, None)
-            state, latest_ms = unstamped(entry.stored)
-            closing = Record(self._store.window_of(entry), state, latest_ms, headers)
+        for key, window, state, latest_ms in newly_closed(
+            self.context, self._store, self._window, now_ms
+        ):
+            self._store.delete(key, window.start_ms)
+            closing = Record(window, state, latest_ms, headers)
             try:
                 outputs = self._stack.flush(state)
             except Exception as error:

@@ -1,25 +1,27 @@
 """Aggregates in tumbling, hopping and session windows."""
 
-import itertools
 from abc import abstractmethod
 from typing import Any, Generic, TypeVar
 
 from nakadipy.kafka.messages import Headers
-from nakadipy.streams.operators.aggregates import AggregateOperator, FoldFunctions
+from nakadipy.streams.operators.aggregates import FoldFunctions
 from nakadipy.streams.operators.closing import newly_closed, pin_window
-from nakadipy.streams.records import LAST_TIME, Change, Record, Windowed, detached
-from nakadipy.streams.runtime.operator import NodeContext
+from nakadipy.streams.records import Change, Record, Windowed, detached
+from nakadipy.streams.runtime.operator import NodeContext, Operator
+from nakadipy.streams.state.timestamped import TimestampedSessionStore, TimestampedWindowStore
 from nakadipy.streams.windows import Hopping, Session, Window
 
 W = TypeVar("W", bound=Window)
+S = TypeVar("S", TimestampedWindowStore, TimestampedSessionStore)
 
 
-class WindowAggregateOperator(AggregateOperator, Generic[W]):
+class WindowAggregateOperator(Operator, Generic[W, S]):
     """`clock_name` names its clock: the latest timestamp that has reached it, of whatever key."""
 
     def __init__(
         self,
         context: NodeContext,
+        store: S,
         folding: FoldFunctions,
         sends_old: bool,
         window: W,
@@ -27,7 +29,10 @@ class WindowAggregateOperator(AggregateOperator, Generic[W]):
         *,
         final: bool,
     ) -> None:
-        super().__init__(context, folding, sends_old)
+        super().__init__(context)
+        self.store: S = store
+        self.folding = folding
+        self.sends_old = sends_old
         self.window = window
         self.final = final
         self._clock_name = clock_name
@@ -58,63 +63,56 @@ class WindowAggregateOperator(AggregateOperator, Generic[W]):
             windowed = Windowed(detached(record.key), start_ms, end_ms)
             self.forward(Record(windowed, change, time_ms, record.headers))
 
+    def change(self, new: Any, stored: bytes | None) -> Change:
+        """Pairs a new aggregate with the one that it replaces, if a later step needs that."""
+        # Decoded again, because the aggregator may have changed its copy in place.
+        return Change(new, self.store.codec.value(stored) if self.sends_old else None)
+
     def _emit_closed(self, now_ms: int, headers: Headers) -> None:
-        closed = newly_closed(self.context, self.window, now_ms)
-        # Sessions that end together leave by their starts, and only then by their keys.
-        for _, together in itertools.groupby(closed, lambda entry: entry.time_ms):
-            for entry in sorted(together, key=lambda entry: entry.rank):
-                aggregate, time_ms = self.store.codec.load(entry.stored)
-                window = self.store.window_of(entry)
-                self.forward(Record(window, Change(aggregate), time_ms, headers))
+        for closed in newly_closed(self.context, self.store, self.window, now_ms):
+            self.forward(Record(closed.window, Change(closed.value), closed.timestamp_ms, headers))
 
 
-class HoppingAggregateOperator(WindowAggregateOperator[Hopping]):
+class HoppingAggregateOperator(WindowAggregateOperator[Hopping, TimestampedWindowStore]):
     def take(self, record: Record, key: bytes, last_closed_ms: int) -> None:
-        codec, windows = self.store.codec, self.store.layout
-        starts = self.window.starts(record.timestamp_ms)
+        store, starts = self.store, self.window.starts(record.timestamp_ms)
         for start_ms in starts:
             if start_ms <= last_closed_ms:
                 self.context.drop("late")
                 continue
-            stored = windows.get(key, start_ms)
-            aggregate, time_ms = self.current(stored, record.timestamp_ms)
+            aggregate, time_ms, stored = store.get(key, start_ms)
+            if time_ms < record.timestamp_ms:
+                time_ms = record.timestamp_ms
+            # The aggregator may change the value, so every window but the last gets a copy.
             value = record.value if start_ms == starts[-1] else detached(record.value)
             aggregate = self.folding.added(record.key, value, aggregate)
-            windows.put(key, start_ms, 0, codec.dump(aggregate, time_ms))
-            change = self.change(aggregate, stored)
+            store.put(key, start_ms, aggregate, time_ms)
+            change = Change(aggregate, store.codec.value(stored) if self.sends_old else None)
             self.emit(record, start_ms, start_ms + self.window.size_ms, change, time_ms)
 
 
-class SessionAggregateOperator(WindowAggregateOperator[Session]):
+class SessionAggregateOperator(WindowAggregateOperator[Session, TimestampedSessionStore]):
     def take(self, record: Record, key: bytes, last_closed_ms: int) -> None:
-        codec, sessions = self.store.codec, self.store.layout
-        time_ms, gap_ms = record.timestamp_ms, self.window.gap_ms
+        store, time_ms, gap_ms = self.store, record.timestamp_ms, self.window.gap_ms
         # A long retention keeps closed sessions, but one that was emitted as final must not grow.
         from_ms = max(time_ms - gap_ms, last_closed_ms + 1 if self.final else 0)
-        later = sessions.of_key(key, from_ms, LAST_TIME)
-        touched = [entry for entry in later if entry.rank <= time_ms + gap_ms]
-        start_ms = min([time_ms, *(entry.rank for entry in touched)])
-        end_ms = max([time_ms, *(entry.time_ms for entry in touched)])
+        touched = store.touching(key, from_ms, time_ms + gap_ms)
+        start_ms = min([time_ms, *(start for start, _, _ in touched)])
+        end_ms = max([time_ms, *(end for _, end, _ in touched)])
         if end_ms <= last_closed_ms:
             self.context.drop("late")
             return
         # All of the user's code runs first, so that its failure cannot cost the old sessions.
-        aggregate = self._merged(record, [codec.value(entry.stored) for entry in touched])
-        stored = codec.dump(aggregate, end_ms)
+        aggregate = self._merged(record, [store.codec.value(old) for _, _, old in touched])
+        stored = store.codec.dump(aggregate, end_ms)
         replaced = None
-        if start_ms == end_ms:
-            replaced = touched[0].stored if touched else None
+        if start_ms == end_ms:  # a session of one instant is updated in place, with no tombstone
+            replaced = touched[0][2] if touched else None
         else:
-            for entry in touched:
-                sessions.put(key, entry.time_ms, entry.rank, None)
-                self.emit(
-                    record,
-                    entry.rank,
-                    entry.time_ms,
-                    self.change(None, entry.stored),
-                    entry.time_ms,
-                )
-        sessions.put(key, end_ms, start_ms, stored)
+            for old_start_ms, old_end_ms, old in touched:
+                store.put_stored(key, old_start_ms, old_end_ms, None)
+                self.emit(record, old_start_ms, old_end_ms, self.change(None, old), old_end_ms)
+        store.put_stored(key, start_ms, end_ms, stored)
         self.emit(record, start_ms, end_ms, self.change(aggregate, replaced), end_ms)
 
     def _merged(self, record: Record, aggregates: list[Any]) -> Any:

@@ -18,6 +18,7 @@ ChangelogEntries: TypeAlias = Sequence[tuple[bytes, bytes | None]]
 
 FORMAT = 1
 _STAMP = struct.Struct(">Bq")
+STAMP_BYTES = _STAMP.size
 _TIME = struct.Struct(">Q")
 _TIME_AND_RANK = struct.Struct(">QQ")
 
@@ -34,9 +35,9 @@ def stamped(value: bytes | None, timestamp_ms: int) -> bytes | None:
 
 
 def unstamped(stored: bytes) -> tuple[bytes, int]:
-    if len(stored) < _STAMP.size or stored[0] != FORMAT:
+    if len(stored) < STAMP_BYTES or stored[0] != FORMAT:
         raise other_format()
-    return stored[_STAMP.size :], _STAMP.unpack_from(stored)[1]
+    return stored[STAMP_BYTES:], _STAMP.unpack_from(stored)[1]
 
 
 def other_format() -> StateError:

@@ -3,50 +3,16 @@
 from collections.abc import Iterator
 from typing import Any, Generic, TypeAlias
 
-from nakadipy.streams.errors import SerdeError, StateError
 from nakadipy.streams.records import LAST_TIME, K, V, Windowed
-from nakadipy.streams.serdes.bound import BoundSerde
-from nakadipy.streams.serdes.plain import Json
+from nakadipy.streams.state.codec import Codec
 from nakadipy.streams.state.layouts import (
     KeyValueLayout,
     TaskTime,
     WindowEntry,
     WindowLayout,
-    stamped,
-    unstamped,
 )
 from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.streams.state.write_buffer import WriteBuffer
-
-
-class Codec:
-    def __init__(self, spec: StoreSpec) -> None:
-        self._name = spec.name
-        self._keys = BoundSerde(spec.key_serde, "key", f"store {spec.name!r}")
-        self._values = BoundSerde(spec.value_serde, "value", f"store {spec.name!r}")
-        self._is_typed = isinstance(spec.value_serde, Json) and spec.value_serde.shape is not None
-
-    def dump_key(self, key: Any) -> bytes:
-        if key is None:
-            raise SerdeError(f"store {self._name!r} cannot have None as a key")
-        return self._keys.dump(key)  # type: ignore[no-any-return]
-
-    def dump(self, value: Any, timestamp_ms: int) -> bytes | None:
-        data = self._values.dump(value)
-        if self._is_typed:  # only reading checks the type, and by then the state would be lost
-            self._values.load(data)
-        return stamped(data, timestamp_ms)
-
-    def load_key(self, data: bytes) -> Any:
-        return load_state(self._keys, data)
-
-    def load(self, stored: bytes) -> tuple[Any, int]:
-        """The value and its timestamp."""
-        data, timestamp_ms = unstamped(stored)
-        return load_state(self._values, data), timestamp_ms
-
-    def value(self, stored: bytes | None) -> Any:
-        return None if stored is None else self.load(stored)[0]
 
 
 class KeyValueStore(Generic[K, V]):
@@ -205,13 +171,3 @@ def _check_times(*times_ms: int) -> None:
         raise ValueError(
             f"{times_ms} is no window; give whole milliseconds from 0 on, the start first"
         )
-
-
-def load_state(serde: BoundSerde, data: bytes | None) -> Any:
-    """Unreadable state is no fault of the record in hand, so skipping that would cure nothing."""
-    try:
-        return serde.load(data)
-    except SerdeError as error:
-        raise StateError(
-            f"{error}. Go back to the serde that wrote it, or rename the store to start empty"
-        ) from None

@@ -1,0 +1,187 @@
+"""The stores as the DSL's operators use them.
+
+Each class here reads and writes the same entries as a public store of `stores`. It differs in what
+an operator needs and a processor does not:
+
+- Every value is read and written with its timestamp.
+- A `key` of type bytes comes from `codec.dump_key`, so that a record's key is encoded only once.
+- A `stored` argument or result is a value with its timestamp, as `codec.dump` encodes them. An
+  operator may keep it, pass it back or have the codec decode it, but never looks inside.
+- The `*_bytes` methods bypass the value serde, for operators that encode their own state.
+"""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+from nakadipy.streams.records import LAST_TIME, NO_TIME, Windowed
+from nakadipy.streams.state.codec import Loaded
+from nakadipy.streams.state.layouts import STAMP_BYTES, WindowEntry, stamped, unstamped
+from nakadipy.streams.state.stores import KeyValueStore, SessionStore, WindowStore
+
+Row: TypeAlias = tuple[Any, int]
+"""A table's value for one key, and its timestamp."""
+JoinRecord: TypeAlias = WindowEntry
+"""A record that a `JoinStore` holds. Operators read its `key`, `time_ms` and `stored`."""
+
+
+class ClosedWindow(NamedTuple):
+    """A window or session that was found by its time, not by its key."""
+
+    key: bytes
+    window: Windowed[Any]
+    value: Any
+    timestamp_ms: int
+
+
+class TimestampedKeyValueStore:
+    """One value and timestamp for each key."""
+
+    def __init__(self, store: KeyValueStore[Any, Any]) -> None:
+        self.codec = store.codec
+        self._layout = store.layout
+
+    def get(self, key: bytes) -> Loaded:
+        return self.codec.load(self._layout.get(key))
+
+    def put(self, key: bytes, value: Any, timestamp_ms: int) -> None:
+        self._layout.put(key, self.codec.dump(value, timestamp_ms))
+
+    def replace(self, key: Any, value: Any, timestamp_ms: int, *, wants_old: bool) -> Any:
+        """Writes a table's row, and returns its previous value if `wants_old`."""
+        data = self.codec.dump_key(key)
+        old = self.codec.value(self._layout.get(data)) if wants_old else None
+        self._layout.put(data, self.codec.dump(value, timestamp_ms))
+        return old
+
+    def look_up(self, key: Any) -> Row | None:
+        stored = self._layout.get(self.codec.dump_key(key))
+        return None if stored is None else self.codec.load(stored)[:2]
+
+    def get_bytes(self, key: bytes) -> tuple[bytes | None, int]:
+        stored = self._layout.get(key)
+        return (None, NO_TIME) if stored is None else unstamped(stored)
+
+    def put_bytes(self, key: bytes, data: bytes | None, timestamp_ms: int) -> None:
+        self._layout.put(key, stamped(data, timestamp_ms))
+
+    def all_bytes(self) -> Iterator[tuple[bytes, bytes]]:
+        """Yields every key with its data."""
+        return ((key, unstamped(stored)[0]) for key, stored in self._layout.scan(b"", None, False))
+
+    def delete(self, key: bytes) -> None:
+        self._layout.put(key, None)
+
+    def size_of(self, key: bytes, data: bytes) -> int:
+        """Returns how many bytes an entry of `put_bytes` takes in the changelog."""
+        return len(key) + STAMP_BYTES + len(data)
+
+
+class TimestampedWindowStore:
+    """One value and timestamp for each key and window. A window is named by its start."""
+
+    def __init__(self, store: WindowStore[Any, Any]) -> None:
+        self.codec = store.codec
+        self._layout = store.layout
+        self._window_of = store.window_of
+
+    def get(self, key: bytes, start_ms: int) -> Loaded:
+        return self.codec.load(self._layout.get(key, start_ms))
+
+    def put(self, key: bytes, start_ms: int, value: Any, timestamp_ms: int) -> None:
+        self._layout.put(key, start_ms, 0, self.codec.dump(value, timestamp_ms))
+
+    def put_stored(self, key: bytes, start_ms: int, stored: bytes) -> None:
+        self._layout.put(key, start_ms, 0, stored)
+
+    def fetch(self, key: bytes, from_ms: int, to_ms: int) -> dict[int, bytes]:
+        """Returns the key's windows that start in this range, by their start and oldest first."""
+        return {entry.time_ms: entry.stored for entry in self._layout.of_key(key, from_ms, to_ms)}
+
+    def look_up(self, key: Windowed[Any]) -> Row | None:
+        stored = self._layout.get(self.codec.dump_key(key.key), key.start_ms)
+        return None if stored is None else self.codec.load(stored)[:2]
+
+    def get_bytes(self, key: bytes, start_ms: int) -> tuple[bytes | None, int]:
+        stored = self._layout.get(key, start_ms)
+        return (None, NO_TIME) if stored is None else unstamped(stored)
+
+    def put_bytes(self, key: bytes, start_ms: int, data: bytes | None, timestamp_ms: int) -> None:
+        self._layout.put(key, start_ms, 0, stamped(data, timestamp_ms))
+
+    def delete(self, key: bytes, start_ms: int) -> None:
+        self._layout.put(key, start_ms, 0, None)
+
+    def closed(self, from_ms: int, to_ms: int) -> Iterator[ClosedWindow]:
+        """Yields the windows that start in this range, ordered by start and then by key."""
+        for entry in self._layout.by_time(from_ms, to_ms):
+            value, timestamp_ms, _ = self.codec.load(entry.stored)
+            yield ClosedWindow(entry.key, self._window_of(entry), value, timestamp_ms)
+
+
+class TimestampedSessionStore:
+    """One value for each key and session. Its timestamp is the session's end."""
+
+    def __init__(self, store: SessionStore[Any, Any]) -> None:
+        self.codec = store.codec
+        self._layout = store.layout
+        self._window_of = store.window_of
+
+    def touching(self, key: bytes, from_ms: int, to_ms: int) -> list[tuple[int, int, bytes]]:
+        """Returns the start, end and `stored` of the key's sessions that overlap the range."""
+        return [
+            (entry.rank, entry.time_ms, entry.stored)
+            for entry in self._layout.of_key(key, from_ms, LAST_TIME)
+            if entry.rank <= to_ms
+        ]
+
+    def put_stored(self, key: bytes, start_ms: int, end_ms: int, stored: bytes | None) -> None:
+        """Writes a session, or deletes it if `stored` is None."""
+        self._layout.put(key, end_ms, start_ms, stored)
+
+    def look_up(self, key: Windowed[Any]) -> Row | None:
+        stored = self._layout.get(self.codec.dump_key(key.key), key.end_ms, key.start_ms)
+        return None if stored is None else self.codec.load(stored)[:2]
+
+    def closed(self, from_ms: int, to_ms: int) -> Iterator[ClosedWindow]:
+        """Yields the sessions that end in this range, ordered by end, then start, then key."""
+        entries = self._layout.by_time(from_ms, to_ms)
+        for _, ending_together in itertools.groupby(entries, lambda entry: entry.time_ms):
+            for entry in sorted(ending_together, key=lambda entry: entry.rank):
+                value, timestamp_ms, _ = self.codec.load(entry.stored)
+                yield ClosedWindow(entry.key, self._window_of(entry), value, timestamp_ms)
+
+
+class JoinStore:
+    """The records of one side of a stream join, in a window store with duplicates.
+
+    A sequence number tells apart records of the same key and time. An unmatched record is put into
+    a second store under the same number, so that a match in the first finds it in the second.
+    """
+
+    def __init__(self, store: WindowStore[Any, Any]) -> None:
+        self.codec = store.codec
+        self._layout = store.layout
+
+    def append(self, key: bytes, time_ms: int, stored: bytes | None) -> int:
+        """Adds a record, and returns its sequence number."""
+        sequence: int = self._layout.next_rank
+        self._layout.put(key, time_ms, sequence, stored)
+        return sequence
+
+    def put(self, key: bytes, time_ms: int, sequence: int, stored: bytes | None) -> None:
+        self._layout.put(key, time_ms, sequence, stored)
+
+    def fetch(self, key: bytes, from_ms: int, to_ms: int) -> Iterator[JoinRecord]:
+        return self._layout.of_key(key, from_ms, to_ms)
+
+    def all(self, from_ms: int, to_ms: int) -> Iterator[JoinRecord]:
+        return self._layout.by_time(from_ms, to_ms)
+
+    def delete(self, record: JoinRecord) -> None:
+        self._layout.put(record.key, record.time_ms, record.rank, None)
+
+    def discard(self, record: JoinRecord) -> None:
+        """Deletes the record if it is here. If it is not, the changelog is spared a tombstone."""
+        if self._layout.get(record.key, record.time_ms, record.rank):
+            self._layout.put(record.key, record.time_ms, record.rank, None)
