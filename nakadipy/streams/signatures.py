@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from nakadipy.streams.errors import TopologyError
@@ -10,31 +11,40 @@ from nakadipy.streams.records import detached
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
-def with_key(function: Callable[..., Any], step: str, *names: str) -> Callable[..., Any]:
-    """A function of the key and `names`, from one that may leave the key out."""
+@dataclass(frozen=True)
+class UserFunction:
+    """A function that the user gave to a step, and how it is called."""
+
+    function: Callable[..., Any] = field(hash=False)  # a callable object need not be hashable
+    takes_key: bool = False
+    arity: int = 1
+    """How many arguments it takes besides the key."""
+
+    def as_callable(self) -> Callable[..., Any]:
+        """Returns a function that always takes the key, followed by one or two arguments."""
+        function = self.function
+        if not self.takes_key:
+            if self.arity == 1:
+                return lambda _, value: function(value)
+            return lambda _, first, second: function(first, second)
+        # The key goes on to other windows, stores and results, so the function gets a copy.
+        if self.arity == 1:
+            return lambda key, value: function(detached(key), value)
+        return lambda key, first, second: function(detached(key), first, second)
+
+
+def user_function(function: Callable[..., Any], step: str, *names: str) -> UserFunction:
+    """Checks that a function takes `names`, or by default a value, with or without the key first.
+
+    It is given the key only if it requires one more argument than there are names. `step` is what
+    the `TopologyError` calls the step if neither form fits.
+    """
     names = names or ("value",)
     forms = f"({', '.join(names)}) or (key, {', '.join(names)})"
     signature = _signature(function, step, forms)
-    if signature is not None and _required(signature) == len(names) + 1:
-        _check(function, signature, ("key", *names), step, forms)
-        # The key goes on to other windows, stores and results, so the function gets a copy.
-        if len(names) == 1:
-            return lambda key, value: function(detached(key), value)
-        return lambda key, first, second: function(detached(key), first, second)
-    _check(function, signature, names, step, forms)
-    if len(names) > 1:
-        return lambda _, first, second: function(first, second)
-
-    def ignoring_key(_: object, value: object) -> Any:
-        return function(value)
-
-    ignoring_key.of_value = function  # type: ignore[attr-defined]
-    return ignoring_key
-
-
-def without_key(function: Callable[..., Any]) -> Callable[[Any], Any] | None:
-    """What `with_key` wrapped, if that takes only the value. Calling it directly saves a call."""
-    return getattr(function, "of_value", None)
+    takes_key = signature is not None and _required(signature) == len(names) + 1
+    _check(function, signature, ("key", *names) if takes_key else names, step, forms)
+    return UserFunction(function, takes_key, len(names))
 
 
 def taking(function: Callable[..., Any], step: str, *names: str) -> Callable[..., Any]:

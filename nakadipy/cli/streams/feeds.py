@@ -160,7 +160,7 @@ def _time_to_merge_by(entry: Entry) -> int:
     try:
         key = None if entry.key is None else source.key_serde.deserialize(entry.key)
         value = None if entry.value is None else source.value_serde.deserialize(entry.value)
-        return as_millis(source.timestamp(key, value))
+        return as_millis(source.timestamp.as_callable()(key, value))
     except Exception:  # the task will meet this too, and has a policy for it
         return 0
 

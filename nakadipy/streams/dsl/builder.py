@@ -6,11 +6,11 @@ from datetime import timedelta
 from typing import Any
 
 from nakadipy.streams.dsl.graph_builder import GraphBuilder, Serdes, StreamRef, store_spec
-from nakadipy.streams.dsl.materialization import stored_view
 from nakadipy.streams.dsl.stream import Stream
 from nakadipy.streams.dsl.table import GlobalTable, Table
 from nakadipy.streams.dsl.table_ref import table_of_updates
 from nakadipy.streams.endpoints import SourceEndpoint
+from nakadipy.streams.operators.views import StoreView
 from nakadipy.streams.records import K, V
 from nakadipy.streams.runtime.failures import Policy
 from nakadipy.streams.runtime.plan import Source
@@ -39,7 +39,7 @@ class StreamsBuilder:
             advance_on_idle=advance_on_idle,
         )
         self._graph_builder = GraphBuilder(self._topology)
-        self._streams: dict[str, tuple[Source, object]] = {}
+        self._streams: dict[str, Source] = {}
 
     def stream(
         self,
@@ -50,13 +50,12 @@ class StreamsBuilder:
         timestamp: Callable[..., Any] | None = None,
     ) -> Stream[K, V]:
         source = source_node("", topics, key_serde, value_serde, timestamp)
-        wanted = replace(source, timestamp=None), timestamp
-        node = next((name for name, read in self._streams.items() if read == wanted), None)
+        node = next((name for name, read in self._streams.items() if read == source), None)
         if node is None:
             node = self._graph_builder.graph.add(
                 replace(source, name=self._graph_builder.node_name("source"))
             )
-            self._streams[node] = wanted
+            self._streams[node] = source
         return Stream(
             StreamRef(
                 self._graph_builder, node, Serdes(source.key_serde).overridden(None, value_serde)
@@ -108,7 +107,7 @@ class StreamsBuilder:
         self._topology.add_global_store(spec, topic, timestamp=timestamp)
         return GlobalTable(
             self._graph_builder,
-            stored_view(spec),
+            StoreView(spec.name, spec.kind),
             lambda: self.table(
                 topic, key_serde=key_serde, value_serde=value_serde, timestamp=timestamp
             ),

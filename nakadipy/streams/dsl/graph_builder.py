@@ -7,8 +7,8 @@ from typing import Any
 
 from nakadipy.streams.checks import checked_name, millis
 from nakadipy.streams.errors import TopologyError
-from nakadipy.streams.operators.stateless import DropNullKeysOperator
-from nakadipy.streams.runtime.operator import OperatorFactory
+from nakadipy.streams.operators.operations import DropNullKeys
+from nakadipy.streams.runtime.operator import Operation
 from nakadipy.streams.runtime.plan import Partitioner, Sink, Source, Step
 from nakadipy.streams.serdes.naming import STATE_JSON, STRING, SerdeLike, for_keys, serde
 from nakadipy.streams.serdes.plain import Json, Number, Serde
@@ -45,7 +45,6 @@ class Serdes:
 class GraphBuilder:
     def __init__(self, topology: Topology) -> None:
         self.graph = topology.graph
-        self.takers_of_null_keys: set[str] = set()
         self._nodes: Counter[str] = Counter()
         self._states: Counter[str] = Counter()
 
@@ -65,13 +64,15 @@ class GraphBuilder:
         self,
         kind: str,
         parents: Sequence[str],
-        create: OperatorFactory,
+        operation: Operation,
         stores: Sequence[str] = (),
         *,
         is_internal: bool = False,
     ) -> str:
-        step = Step(self.node_name(kind), tuple(parents), create, tuple(stores), is_internal)
-        return self.graph.add(step)
+        name = self.node_name(kind)
+        return self.graph.add(
+            Step(name, kind, tuple(parents), operation, tuple(stores), is_internal)
+        )
 
     def through_topic(
         self,
@@ -90,27 +91,14 @@ class GraphBuilder:
         return self.graph.add(Source(self.node_name("receive"), (topic,), *serdes))
 
     def without_null_keys(self, parent: str) -> str:
-        """They stay if a left or outer join follows, which is known only once all is built."""
-        null_filter: str = self.step(
-            "drop-null-keys",
-            [parent],
-            lambda context: DropNullKeysOperator(
-                context, bool(self._after(null_filter) & self.takers_of_null_keys)
-            ),
-        )
-        return null_filter
+        """Adds a step that drops null keys, until `keep_null_keys_before` says otherwise."""
+        return self.step("drop-null-keys", [parent], DropNullKeys())
 
-    def _after(self, start: str) -> set[str]:
-        reached, topics = {start}, set[object]()
-        for node in self.graph.nodes.values():
-            if isinstance(node, Source):
-                if topics.intersection(node.topics):
-                    reached.add(node.name)
-            elif reached.intersection(node.parents):
-                reached.add(node.name)
-                if isinstance(node, Sink) and node.topic in list(self.graph.internal_topics):
-                    topics.add(node.topic)
-        return reached
+    def keep_null_keys_before(self, join: str) -> None:
+        """Lets null keys through every repartitioning on the way to this left or outer join."""
+        for step in self.graph.steps_before(join):
+            if isinstance(step.operation, DropNullKeys):
+                self.graph.amend(step.name, is_bypassed=True)
 
     def same_builder(self, other: object, kinds: type | tuple[type, ...], step: str) -> None:
         if not isinstance(other, kinds):

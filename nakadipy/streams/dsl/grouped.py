@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack
 
 from nakadipy.streams.checks import checked_name, one_of
-from nakadipy.streams.dsl.aggregating import COUNTING, Aggregation, aggregating, reducing, serde_for
+from nakadipy.streams.dsl.aggregating import Aggregation, aggregating, reducing, serde_for
 from nakadipy.streams.dsl.graph_builder import Serdes, StreamRef, common_keys
 from nakadipy.streams.dsl.options import (
     V2,
@@ -18,12 +18,12 @@ from nakadipy.streams.dsl.options import (
 )
 from nakadipy.streams.dsl.table import Table
 from nakadipy.streams.errors import TopologyError
-from nakadipy.streams.operators.aggregates import FoldFunctions
+from nakadipy.streams.operators.aggregates import CountFold, Fold
 from nakadipy.streams.operators.messages import ChangeSerde
 from nakadipy.streams.records import K, V, Windowed
 from nakadipy.streams.serdes.naming import STRING
 from nakadipy.streams.serdes.plain import Serde
-from nakadipy.streams.signatures import with_key
+from nakadipy.streams.signatures import user_function
 from nakadipy.streams.transducers.stack import Transducer
 from nakadipy.streams.windows import Window
 
@@ -49,18 +49,16 @@ class _Grouping:
         serdes = Serdes(self._serdes.key or key_serde, self._serdes.value)
         return self._ref.repartitioned(self._name or name, serdes)
 
-    def _table(
-        self, kind: str, folding: FoldFunctions, options: Mapping[str, Any]
-    ) -> Table[Any, Any]:
-        serde = self._serdes.value if kind == "reduce" else serde_for(folding, options)
-        return Table(self._aggregation.table(kind, [(self._input, folding)], serde, options))
+    def _table(self, kind: str, fold: Fold, options: Mapping[str, Any]) -> Table[Any, Any]:
+        serde = self._serdes.value if kind == "reduce" else serde_for(fold, options)
+        return Table(self._aggregation.table(kind, [(self._input, fold)], serde, options))
 
 
 class GroupedStream(_Grouping, Generic[K, V]):
     """Records with a null key or a null value are dropped."""
 
     def count(self, **options: Unpack[TableOptions]) -> Table[K, int]:
-        return self._table("count", COUNTING, options)
+        return self._table("count", CountFold(), options)
 
     def reduce(
         self, reducer: Callable[[V, V], V | None], **options: Unpack[TableOptions]
@@ -88,7 +86,7 @@ class GroupedStream(_Grouping, Generic[K, V]):
 
 class WindowedStream(_Grouping, Generic[K, V]):
     def count(self, **options: Unpack[WindowOptions]) -> Table[Windowed[K], int]:
-        return self._table("count", COUNTING, options)
+        return self._table("count", CountFold(), options)
 
     def reduce(
         self, reducer: Callable[[V, V], V | None], **options: Unpack[WindowOptions]
@@ -143,9 +141,9 @@ class CogroupedStream(_Cogrouping, Generic[K, A]):
         self, grouped: GroupedStream[K, V2], aggregator: Function2[K, V2, A, A | None]
     ) -> "CogroupedStream[K, A]":
         self._aggregation.builder.same_builder(grouped, GroupedStream, "cogroup")
-        checked = with_key(aggregator, "cogroup", "value", "aggregate")
+        user_function(aggregator, "cogroup", "value", "aggregate")
         common_keys("cogroup", self._aggregation.key_serde or STRING, grouped._serdes.of_keys)
-        return CogroupedStream(self._aggregation, [*self._inputs, (grouped, checked)])
+        return CogroupedStream(self._aggregation, [*self._inputs, (grouped, aggregator)])
 
     def windowed_by(
         self, window: Window, *, emit: Emit = "updates"
@@ -172,7 +170,7 @@ class GroupedTable(_Grouping, Generic[K, V]):
     """A row's old value is subtracted from its group, and then its new value added."""
 
     def count(self, **options: Unpack[TableOptions]) -> Table[K, int]:
-        return self._table("count", COUNTING, options)
+        return self._table("count", CountFold(), options)
 
     def reduce(
         self,

@@ -11,22 +11,24 @@ from nakadipy.streams.dsl.graph_builder import (
     common_keys,
     store_spec,
 )
-from nakadipy.streams.dsl.materialization import Joined, View
+from nakadipy.streams.dsl.materialization import Joined
 from nakadipy.streams.dsl.options import JoinOptions, TableOptions, check_options
 from nakadipy.streams.dsl.table_ref import TableRef, table_of_updates, wants_store
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.operators import foreign_key as fk
+from nakadipy.streams.operators import operations
 from nakadipy.streams.operators.messages import (
     ForeignKeyResponse,
     ForeignKeySubscription,
     MessagePackSerde,
 )
-from nakadipy.streams.operators.stateless import MapValuesOperator, OfRecord, PassOperator
-from nakadipy.streams.operators.stream_joins import JoinSide, LookupJoinOperator, StreamJoinOperator
-from nakadipy.streams.operators.table_joins import JoinRule, TableJoinOperator
+from nakadipy.streams.operators.stream_joins import JoinSide
+from nakadipy.streams.operators.table_joins import JoinRule
+from nakadipy.streams.operators.tables import KeepRows
+from nakadipy.streams.operators.views import View
 from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.serdes.naming import BYTES
-from nakadipy.streams.signatures import with_key
+from nakadipy.streams.signatures import UserFunction, user_function
 from nakadipy.streams.windows import JoinWindow
 
 
@@ -40,7 +42,7 @@ class JoinRequest:
 
     @property
     def rule(self) -> JoinRule:
-        joiner = with_key(self.joiner, self.step, "left", "right")
+        joiner = user_function(self.joiner, self.step, "left", "right")
         return JoinRule(joiner, self.step != "join", self.step == "outer_join")
 
     def of_streams(self, left: StreamRef, right: StreamRef, window: JoinWindow | None) -> StreamRef:
@@ -74,16 +76,10 @@ class JoinRequest:
             sides.append(JoinSide(label == "left", store, unmatched, *span))
         stores = [store for side in sides for store in (side.store, side.unmatched) if store]
 
-        def side_node(parent: str, own: JoinSide, other: JoinSide) -> str:
-            return builder.step(
-                "join-side",
-                [parent],
-                lambda context: StreamJoinOperator(context, own, other, window.grace_ms, name),
-                stores,
-                is_internal=True,
-            )
-
-        nodes = [side_node(parents[0], *sides), side_node(parents[1], *reversed(sides))]
+        nodes = []
+        for parent, own, other in zip(parents, sides, reversed(sides), strict=True):
+            operation = operations.StreamJoin(own, other, window.grace_ms, clock_name=name)
+            nodes.append(builder.step("join-side", [parent], operation, stores, is_internal=True))
         return StreamRef(builder, self._joiner_node(builder, nodes), Serdes(serdes.key))
 
     def with_table(self, stream: StreamRef, table: TableRef) -> StreamRef:
@@ -95,16 +91,14 @@ class JoinRequest:
         serdes = stream.serdes.overridden(key, self.options.get("value_serde"))
         name = builder.state_name("table-join", self.options.get("name"))
         parent = stream.repartitioned(name, serdes)
-        node = self._lookup_node(
-            builder, parent, table.materialization.view(), lambda key, value: key
-        )
+        node = self._lookup_node(builder, parent, table.materialization.view(), None)
         return StreamRef(builder, node, Serdes(serdes.key))
 
     def with_global_table(
         self, stream: StreamRef, table: View, select: Callable[..., Any] | None
     ) -> StreamRef:
         check_options(self.options, JoinOptions, self.step)
-        chosen = with_key(select, "key") if select else lambda key, value: key
+        chosen = user_function(select, "key") if select else None
         node = self._lookup_node(stream.builder, stream.node, table, chosen)
         return StreamRef(stream.builder, node, Serdes(stream.serdes.key), stream.is_rekeyed)
 
@@ -118,25 +112,15 @@ class JoinRequest:
             if is_kept:
                 own.materialization.enable_old_values(force=True)
             view = other.materialization.view()
-            return builder.step(
-                "join-side",
-                [own.node],
-                lambda context: TableJoinOperator(
-                    context,
-                    rule,
-                    view.open(context),
-                    is_left=is_left,
-                    sends_old=materialization.sends_old,
-                ),
-                view.stores,
-                is_internal=True,
-            )
+            operation = operations.TableJoin(rule, view, is_left)
+            return builder.step("join-side", [own.node], operation, view.stores, is_internal=True)
 
         sides = [
             side_node(left, right, is_left=True, is_kept=rule.keeps_left),
             side_node(right, left, is_left=False, is_kept=rule.keeps_right),
         ]
-        node = builder.step("join", sides, PassOperator, is_internal=True)
+        materialization.producers += sides
+        node = builder.step("join", sides, operations.Pass(), is_internal=True)
         table = TableRef(
             builder,
             node,
@@ -145,7 +129,7 @@ class JoinRequest:
             left.window,
         )
         if wants_store(self.options):
-            return table.computed("join", lambda key, value: value, table.serdes, self.options)
+            return table.computed("join", KeepRows(), table.serdes, self.options)
         return table
 
     def on_foreign_key(
@@ -156,7 +140,7 @@ class JoinRequest:
         name = builder.state_name("foreign-key-join", self.options.get("name"))
         location = f"join {name!r}"
         join = fk.ForeignKeyJoin(
-            with_key(foreign_key, "foreign_key"),
+            user_function(foreign_key, "foreign_key"),
             rule.joiner,
             rule.keeps_left,
             f"{name}-subscriptions",
@@ -166,7 +150,7 @@ class JoinRequest:
             BoundSerde(right.serdes.of_keys, "key", location),
             BoundSerde(right.serdes.of_state, "value", location),
         )
-        kept = {
+        store_options = {
             option: self.options[option]
             for option in ("backend", "changelog")
             if option in self.options
@@ -175,23 +159,25 @@ class JoinRequest:
             "key-value",
             join.subscriptions,
             Serdes(BYTES, MessagePackSerde(ForeignKeySubscription)),
-            kept,
+            store_options,
         )
         builder.graph.add_store(store)
         left.materialization.enable_old_values(force=True)
         right.materialization.enable_old_values(force=True)
 
-        def part(kind: Any, label: str, parent: str, table: TableRef, *stores: str) -> str:
+        def add_step(
+            operation: type[operations.ForeignKeyOperation],
+            kind: str,
+            parent: str,
+            table: TableRef,
+            *stores: str,
+        ) -> str:
             view = table.materialization.view()
             return builder.step(
-                label,
-                [parent],
-                lambda context: kind(context, join, view.open(context)),
-                (*view.stores, *stores),
-                is_internal=True,
+                kind, [parent], operation(join, view), (*view.stores, *stores), is_internal=True
             )
 
-        asking = part(fk.SubscribeOperator, "subscribe", left.node, left)
+        asking = add_step(operations.Subscribe, "subscribe", left.node, left)
         asked = builder.through_topic(
             f"{name}-subscription-registration-topic",
             [asking],
@@ -199,20 +185,22 @@ class JoinRequest:
             MessagePackSerde(ForeignKeySubscription),
         )
         answering = [
-            part(fk.AnswerSubscriptionOperator, "answer", asked, right, store.name),
-            part(fk.AnswerSubscribersOperator, "answer", right.node, right, store.name),
+            add_step(operations.AnswerSubscription, "answer", asked, right, store.name),
+            add_step(operations.AnswerSubscribers, "answer", right.node, right, store.name),
         ]
         answered = builder.through_topic(
             f"{name}-subscription-response-topic",
             answering,
             BYTES,
             MessagePackSerde(ForeignKeyResponse),
-            partitioner=lambda key, answer, count: answer.partition,
+            partitioner=fk.subscribers_partition,
         )
-        notes = [join.matched] if join.matched else []
-        for note in notes:
-            builder.graph.add_store(store_spec("key-value", note, Serdes(BYTES, BYTES), kept))
-        resolved = part(fk.ResolveOperator, "join", answered, left, *notes)
+        matched = [join.matched] if join.matched else []
+        for store_name in matched:
+            builder.graph.add_store(
+                store_spec("key-value", store_name, Serdes(BYTES, BYTES), store_options)
+            )
+        resolved = add_step(operations.Resolve, "join", answered, left, *matched)
         serdes = Serdes(left.serdes.key).with_options(self.options)
         return replace(
             table_of_updates(builder, resolved, name, serdes, self.options), window=left.window
@@ -224,28 +212,18 @@ class JoinRequest:
         spec = store_spec("window", name, serdes, self.options, retention_ms, duplicates=True)
         return builder.graph.add_store(spec)
 
-    def _lookup_node(self, builder: GraphBuilder, parent: str, view: View, select: OfRecord) -> str:
+    def _lookup_node(
+        self, builder: GraphBuilder, parent: str, view: View, select: UserFunction | None
+    ) -> str:
         if self.step == "outer_join":
             raise TopologyError("only the stream's records give results here; use left_join")
-        keeps = self.rule.keeps_left
-        node = builder.step(
-            "look-up",
-            [parent],
-            lambda context: LookupJoinOperator(
-                context, view.open(context), select, keeps_unmatched=keeps
-            ),
-            view.stores,
-            is_internal=True,
-        )
+        operation = operations.LookupJoin(view, select, keeps_unmatched=self.rule.keeps_left)
+        node = builder.step("look-up", [parent], operation, view.stores, is_internal=True)
         return self._joiner_node(builder, [node])
 
     def _joiner_node(self, builder: GraphBuilder, parents: list[str]) -> str:
-        joiner = self.rule.joiner
-        node = builder.step(
-            "join",
-            parents,
-            lambda context: MapValuesOperator(context, lambda key, pair: joiner(key, *pair)),
-        )
-        if self.rule.keeps_left:
-            builder.takers_of_null_keys.add(node)
+        rule = self.rule
+        node = builder.step("join", parents, operations.ApplyJoiner(rule.joiner))
+        if rule.keeps_left:
+            builder.keep_null_keys_before(node)
         return node

@@ -24,18 +24,17 @@ from nakadipy.streams.dsl.table import GlobalTable, Table
 from nakadipy.streams.dsl.table_ref import table_of_updates
 from nakadipy.streams.endpoints import SinkEndpoint
 from nakadipy.streams.errors import TopologyError
-from nakadipy.streams.operators import stateless
+from nakadipy.streams.operators import operations
 from nakadipy.streams.records import K, V
 from nakadipy.streams.runtime.plan import Partitioner
 from nakadipy.streams.runtime.processor import Processor
 from nakadipy.streams.serdes.inferred import InferredExact
 from nakadipy.streams.serdes.naming import SerdeLike
-from nakadipy.streams.signatures import taking, with_key
+from nakadipy.streams.signatures import taking, user_function
 from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.streams.topology.topology import processor_node, sink_node
 from nakadipy.streams.transducers.stack import Transducer
 from nakadipy.streams.windows import JoinWindow
-from nakadipy.support.text import printable
 
 Joinable: TypeAlias = "Stream[K, V2] | Table[K, V2] | GlobalTable[Any, V2]"
 
@@ -61,65 +60,55 @@ class Stream(Generic[K, V]):
     @overload
     def filter(self, predicate: Callable[[V], object]) -> "Stream[K, V]": ...
     def filter(self, predicate: Function[K, V, object]) -> "Stream[K, V]":
-        return self._then("filter", stateless.FilterOperator, predicate)
+        return self._then("filter", operations.Filter, predicate)
 
     def filter_not(self, predicate: Function[K, V, object]) -> "Stream[K, V]":
-        test = with_key(predicate, "filter_not")
-        return self._then(
-            "filter_not", stateless.FilterOperator, lambda key, value: not test(key, value)
-        )
+        return self._then("filter_not", operations.FilterNot, predicate)
 
     @overload
     def map(self, mapper: Callable[[K, V], tuple[K2, V2]]) -> "Stream[K2, V2]": ...
     @overload
     def map(self, mapper: Callable[[V], tuple[K2, V2]]) -> "Stream[K2, V2]": ...
     def map(self, mapper: Function[K, V, tuple[K2, V2]]) -> "Stream[K2, V2]":
-        return self._then("map", stateless.MapOperator, mapper, new_key=True, new_value=True)
+        return self._then("map", operations.Map, mapper, new_key=True, new_value=True)
 
     @overload
     def map_values(self, mapper: Callable[[K, V], R]) -> "Stream[K, R]": ...
     @overload
     def map_values(self, mapper: Callable[[V], R]) -> "Stream[K, R]": ...
     def map_values(self, mapper: Function[K, V, R]) -> "Stream[K, R]":
-        return self._then("map_values", stateless.MapValuesOperator, mapper, new_value=True)
+        return self._then("map_values", operations.MapValues, mapper, new_value=True)
 
     @overload
     def flat_map(self, mapper: Callable[[K, V], Iterable[tuple[K2, V2]]]) -> "Stream[K2, V2]": ...
     @overload
     def flat_map(self, mapper: Callable[[V], Iterable[tuple[K2, V2]]]) -> "Stream[K2, V2]": ...
     def flat_map(self, mapper: Function[K, V, Iterable[tuple[K2, V2]]]) -> "Stream[K2, V2]":
-        return self._then(
-            "flat_map", stateless.FlatMapOperator, mapper, new_key=True, new_value=True
-        )
+        return self._then("flat_map", operations.FlatMap, mapper, new_key=True, new_value=True)
 
     @overload
     def flat_map_values(self, mapper: Callable[[K, V], Iterable[R]]) -> "Stream[K, R]": ...
     @overload
     def flat_map_values(self, mapper: Callable[[V], Iterable[R]]) -> "Stream[K, R]": ...
     def flat_map_values(self, mapper: Function[K, V, Iterable[R]]) -> "Stream[K, R]":
-        return self._then(
-            "flat_map_values", stateless.FlatMapValuesOperator, mapper, new_value=True
-        )
+        return self._then("flat_map_values", operations.FlatMapValues, mapper, new_value=True)
 
     @overload
     def select_key(self, selector: Callable[[K, V], K2]) -> "Stream[K2, V]": ...
     @overload
     def select_key(self, selector: Callable[[V], K2]) -> "Stream[K2, V]": ...
     def select_key(self, selector: Function[K, V, K2]) -> "Stream[K2, V]":
-        return self._then("select_key", stateless.SelectKeyOperator, selector, new_key=True)
+        return self._then("select_key", operations.SelectKey, selector, new_key=True)
 
     def peek(self, action: Function[K, V, object]) -> "Stream[K, V]":
-        return self._then("peek", stateless.PeekOperator, action)
+        return self._then("peek", operations.Peek, action)
 
     def foreach(self, action: Function[K, V, object]) -> None:
         """No transaction covers what it does, so after a crash it can see a record again."""
-        self._then("foreach", stateless.PeekOperator, action)
+        self._then("foreach", operations.Peek, action)
 
     def print(self, label: str | None = None, *, file: TextIO | None = None) -> None:
-        def show(key: object, value: object) -> None:
-            print(printable(f"{f'[{label}] ' if label else ''}{key!r}: {value!r}"), file=file)
-
-        self._then("print", stateless.PeekOperator, show)
+        self._builder.step("print", [self.node_name], operations.Print(label, file))
 
     def split(
         self, *, default: str | None = None, **branches: Function[K, V, object]
@@ -127,18 +116,13 @@ class Stream(Generic[K, V]):
         """Each record goes to the first branch that takes it, else to `default`, else nowhere."""
         if not branches or default in branches or not isinstance(default, str | None):
             raise TopologyError("write split(name=predicate, ..., default='another_name')")
-        tests = {name: with_key(predicate, "split") for name, predicate in branches.items()}
-        if default is not None:
-            tests[default] = lambda key, value: True
-        fork = self._builder.step(
-            "split",
-            [self.node_name],
-            lambda context: stateless.SplitOperator(context, list(tests.values())),
-            is_internal=True,
-        )
+        predicates = tuple(user_function(predicate, "split") for predicate in branches.values())
+        split = operations.Split(predicates, has_default=default is not None)
+        fork = self._builder.step("split", [self.node_name], split, is_internal=True)
+        names = [*branches] if default is None else [*branches, default]
         return {
-            name: self._at(self._builder.step("branch", [fork], stateless.PassOperator))
-            for name in tests
+            name: self._at(self._builder.step("branch", [fork], operations.Pass()))
+            for name in names
         }
 
     def merge(self, *others: "Stream[K, V]") -> "Stream[K, V]":
@@ -147,15 +131,14 @@ class Stream(Generic[K, V]):
         streams = [self._ref, *(other._ref for other in others)]
         # Each has a node of its own, or a stream could not be merged with itself.
         parents = [
-            self._builder.step("merging", [stream.node], stateless.PassOperator)
-            for stream in streams
+            self._builder.step("merging", [stream.node], operations.Pass()) for stream in streams
         ]
         first = self._ref.serdes
         serdes = Serdes(
             first.key if all(stream.serdes.key == first.key for stream in streams) else None,
             first.value if all(stream.serdes.value == first.value for stream in streams) else None,
         )
-        node = self._builder.step("merge", parents, stateless.PassOperator)
+        node = self._builder.step("merge", parents, operations.Pass())
         return Stream(
             StreamRef(self._builder, node, serdes, any(stream.is_rekeyed for stream in streams))
         )
@@ -174,14 +157,15 @@ class Stream(Generic[K, V]):
         Null keys are dropped, unless a left or outer join follows.
         """
         serdes = self._ref.serdes.overridden(key_serde, value_serde)
+        if partitioner is not None:
+            taking(partitioner, "partitioner", "key", "value", "partitions")
         node = self._builder.through_topic(
             f"{self._builder.state_name('stream', name)}-repartition",
             [self._builder.without_null_keys(self.node_name)],
             serdes.of_keys,
             serdes.of_state,
             partitions=None if partitions is None else at_least(partitions, 1, "partitions"),
-            partitioner=partitioner
-            and taking(partitioner, "partitioner", "key", "value", "partitions"),
+            partitioner=partitioner,
         )
         return Stream(StreamRef(self._builder, node, serdes))
 
@@ -211,10 +195,8 @@ class Stream(Generic[K, V]):
         """Each key's values through these steps. `types` are classes that their state may hold."""
         check_options(options, InputOptions, "transduce")
         serdes = self._ref.serdes.with_options(options)
-        stream, aggregation = (
-            replace(self._ref, serdes=serdes),
-            Aggregation(self._builder, serdes.key),
-        )
+        stream = replace(self._ref, serdes=serdes)
+        aggregation = Aggregation(self._builder, serdes.key)
         return Stream(
             aggregation.transduced(
                 lambda name, _: self._ref.repartitioned(name, serdes), stream, steps, types, options
@@ -282,7 +264,7 @@ class Stream(Generic[K, V]):
         key_serde: SerdeLike[K2] | None = None,
         value_serde: SerdeLike[V] | None = None,
     ) -> GroupedStream[K2, V]:
-        rekeyed = self._then("group_by", stateless.SelectKeyOperator, selector, new_key=True)
+        rekeyed = self._then("group_by", operations.SelectKey, selector, new_key=True)
         return rekeyed.group_by_key(name=name, key_serde=key_serde, value_serde=value_serde)
 
     def join(
@@ -348,12 +330,11 @@ class Stream(Generic[K, V]):
         return self._at(graph.add(node), new_key=not keeps_key, new_value=True)
 
     def _then(
-        self, step: str, kind: type[stateless.FunctionOperator], function: Any, **changes: bool
+        self, step: str, kind: type[operations.FunctionOperation], function: Any, **changes: bool
     ) -> "Stream[Any, Any]":
-        checked = with_key(function, step)
-        node = self._builder.step(
-            step.replace("_", "-"), [self.node_name], lambda context: kind(context, checked)
-        )
+        """Adds a stateless step. `step` is the name of the method, and `changes` are for `_at`."""
+        operation = kind(user_function(function, step))
+        node = self._builder.step(step.replace("_", "-"), [self.node_name], operation)
         return self._at(node, **changes)
 
     def _at(self, node: str, new_key: bool = False, new_value: bool = False) -> "Stream[Any, Any]":

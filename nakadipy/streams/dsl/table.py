@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack, overload
 from nakadipy.streams.dsl.aggregating import Aggregation
 from nakadipy.streams.dsl.graph_builder import GraphBuilder, Serdes, StreamRef
 from nakadipy.streams.dsl.joining import JoinRequest
-from nakadipy.streams.dsl.materialization import View, computed_view
 from nakadipy.streams.dsl.options import (
     K2,
     V2,
@@ -20,11 +19,12 @@ from nakadipy.streams.dsl.options import (
     check_options,
 )
 from nakadipy.streams.dsl.table_ref import TableRef
-from nakadipy.streams.operators.stateless import OfRecord
-from nakadipy.streams.operators.tables import RegroupOperator, ToStreamOperator
-from nakadipy.streams.records import K, V, detached
+from nakadipy.streams.operators import operations
+from nakadipy.streams.operators.tables import FilterRows, MapRows
+from nakadipy.streams.operators.views import ComputedView, View
+from nakadipy.streams.records import K, V
 from nakadipy.streams.serdes.naming import SerdeLike
-from nakadipy.streams.signatures import with_key
+from nakadipy.streams.signatures import user_function
 
 # Streams, groups and tables each make the others, so one way has to be imported late.
 if TYPE_CHECKING:
@@ -46,13 +46,13 @@ class Table(Generic[K, V]):
         self, predicate: Function[K, V, object], **options: Unpack[TableOptions]
     ) -> "Table[K, V]":
         """A row that fails it is deleted from the result."""
-        keep = _keeping(predicate, "filter", wanted=True)
+        keep = FilterRows(user_function(predicate, "filter"))
         return Table(self._ref.computed("filter", keep, self._ref.serdes, options))
 
     def filter_not(
         self, predicate: Function[K, V, object], **options: Unpack[TableOptions]
     ) -> "Table[K, V]":
-        keep = _keeping(predicate, "filter_not", wanted=False)
+        keep = FilterRows(user_function(predicate, "filter_not"), negated=True)
         return Table(self._ref.computed("filter", keep, self._ref.serdes, options))
 
     @overload
@@ -66,14 +66,17 @@ class Table(Generic[K, V]):
     def map_values(
         self, mapper: Function[K, V, R], **options: Unpack[TableOptions]
     ) -> "Table[K, R]":
-        compute, serdes = with_key(mapper, "map_values"), Serdes(self._ref.serdes.key)
-        return Table(self._ref.computed("map-values", compute, serdes, options))
+        transform, serdes = (
+            MapRows(user_function(mapper, "map_values")),
+            Serdes(self._ref.serdes.key),
+        )
+        return Table(self._ref.computed("map-values", transform, serdes, options))
 
     def to_stream(self) -> "Stream[K, V]":
         """Every update. A deletion has the value None."""
         from nakadipy.streams.dsl.stream import Stream
 
-        node = self._builder.step("to-stream", [self._ref.node], ToStreamOperator)
+        node = self._builder.step("to-stream", [self._ref.node], operations.ToStream())
         return Stream(StreamRef(self._builder, node, self._ref.serdes))
 
     def group_by(
@@ -87,13 +90,13 @@ class Table(Generic[K, V]):
         """`selector` gives a row's group and what it adds to it, as a pair."""
         from nakadipy.streams.dsl.grouped import GroupedTable
 
-        select, serdes = with_key(selector, "group_by"), Serdes().overridden(key_serde, value_serde)
+        select, serdes = (
+            user_function(selector, "group_by"),
+            Serdes().overridden(key_serde, value_serde),
+        )
         self._ref.materialization.enable_old_values(force=True)
         node = self._builder.step(
-            "group-by",
-            [self._ref.node],
-            lambda context: RegroupOperator(context, select),
-            is_internal=True,
+            "group-by", [self._ref.node], operations.Regroup(select), is_internal=True
         )
         aggregation = Aggregation(self._builder, serdes.key, of_table=True)
         return GroupedTable(
@@ -168,15 +171,17 @@ class GlobalTable(Generic[K, V]):
         self._partitioned = functools.cache(partitioned)
 
     def filter(self, predicate: Function[K, V, object]) -> "GlobalTable[K, V]":
-        view = computed_view(self._view, _keeping(predicate, "filter", wanted=True))
+        view = ComputedView(self._view, FilterRows(user_function(predicate, "filter")))
         return GlobalTable(self._builder, view, lambda: self._partitioned().filter(predicate))
 
     def filter_not(self, predicate: Function[K, V, object]) -> "GlobalTable[K, V]":
-        view = computed_view(self._view, _keeping(predicate, "filter_not", wanted=False))
+        view = ComputedView(
+            self._view, FilterRows(user_function(predicate, "filter_not"), negated=True)
+        )
         return GlobalTable(self._builder, view, lambda: self._partitioned().filter_not(predicate))
 
     def map_values(self, mapper: Function[K, V, R]) -> "GlobalTable[K, R]":
-        view = computed_view(self._view, with_key(mapper, "map_values"))
+        view = ComputedView(self._view, MapRows(user_function(mapper, "map_values")))
         return GlobalTable(self._builder, view, lambda: self._partitioned().map_values(mapper))
 
     def to_stream(self) -> "Stream[K, V]":
@@ -195,8 +200,3 @@ class GlobalTable(Generic[K, V]):
         return self._partitioned().group_by(
             selector, name=name, key_serde=key_serde, value_serde=value_serde
         )
-
-
-def _keeping(predicate: Callable[..., object], step: str, *, wanted: bool) -> OfRecord:
-    test = with_key(predicate, step)
-    return lambda key, value: value if bool(test(key, detached(value))) is wanted else None

@@ -17,9 +17,12 @@ from nakadipy.streams.dsl.materialization import (
 )
 from nakadipy.streams.dsl.options import TableOptions, check_options
 from nakadipy.streams.errors import TopologyError
-from nakadipy.streams.operators.stateless import OfRecord
-from nakadipy.streams.operators.suppress import Suppression, SuppressOperator
-from nakadipy.streams.operators.tables import CacheOperator, TableMapOperator, TableSourceOperator
+from nakadipy.streams.operators import operations
+from nakadipy.streams.operators.suppress import Suppression
+from nakadipy.streams.operators.tables import (
+    FilterRows,
+    RowTransform,
+)
 from nakadipy.streams.serdes.naming import BYTES
 from nakadipy.streams.windows import Window, open_after_end_ms
 
@@ -38,36 +41,29 @@ class TableRef:
         if not options.get("cache"):
             return self
         self.materialization.enable_old_values(force=True)
-        keys = self.serdes.of_keys
-        node = self.builder.step(
-            "cache", [self.node], lambda context: CacheOperator(context, keys), is_internal=True
-        )
+        cache = operations.Cache(self.serdes.of_keys)
+        node = self.builder.step("cache", [self.node], cache, is_internal=True)
         return replace(self, node=node)
 
     def computed(
-        self, kind: str, compute: OfRecord, serdes: Serdes, options: Mapping[str, Any]
+        self, kind: str, transform: RowTransform, serdes: Serdes, options: Mapping[str, Any]
     ) -> "TableRef":
         """Each row through `compute`. It gets a store if the options are about one."""
         check_options(options, TableOptions, kind)
         serdes = serdes.with_options(options)
-        materialization: Materialization = Computed(self.materialization, compute)
+        materialization: Materialization = Computed(self.materialization, transform)
         stores = []
         if wants_store(options):
             name = self.builder.state_name(kind, options.get("name"))
-            materialization = Materialized(spec := store_spec("key-value", name, serdes, options))
+            spec = store_spec("key-value", name, serdes, options)
+            materialization = Materialized(self.builder.graph, spec)
             stores.append(self.builder.graph.add_store(spec))
-        is_filter = kind == "filter"
-        if is_filter:
+        if isinstance(transform, FilterRows):
+            # Old values let a filter omit the tombstones of rows that it never passed on.
             materialization.sends_old = self.materialization.enable_old_values(force=False)
-        node = self.builder.step(
-            f"table-{kind}",
-            [self.node],
-            lambda context: TableMapOperator(
-                context, compute, sends_old=materialization.sends_old, is_filter=is_filter
-            ),
-            stores,
-            is_internal=True,
-        )
+        operation = operations.TableMap(transform, materialization.sends_old)
+        node = self.builder.step(f"table-{kind}", [self.node], operation, stores, is_internal=True)
+        materialization.producers.append(node)
         return TableRef(self.builder, node, serdes, materialization, self.window).cached_if(options)
 
     def suppressed(
@@ -103,11 +99,7 @@ class TableRef:
             when_full == "emit",
         )
         node = self.builder.step(
-            "suppress",
-            [self.node],
-            lambda context: SuppressOperator(context, rule),
-            [name],
-            is_internal=True,
+            "suppress", [self.node], operations.Suppress(rule), [name], is_internal=True
         )
         return replace(self, node=node, materialization=Suppressed(self.materialization, rule))
 
@@ -121,7 +113,7 @@ def table_of_updates(
 ) -> TableRef:
     """A table in which each record replaces its key's row."""
     spec = store_spec("key-value", name, serdes, options)
-    node = builder.step("table", [parent], TableSourceOperator, is_internal=True)
+    node = builder.step("table", [parent], operations.ToTable(), is_internal=True)
     materialization = MaterializedOnDemand(builder.graph, node, spec)
     if wants_store(options):
         materialization.view()

@@ -1,11 +1,13 @@
 """Aggregates without windows."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from nakadipy.streams.records import Change, Record
-from nakadipy.streams.runtime.operator import NodeContext, Operator
+from nakadipy.streams.records import Change, Record, detached
+from nakadipy.streams.runtime.operator import NodeContext, Operator, PlanData
+from nakadipy.streams.signatures import UserFunction
 from nakadipy.streams.state.timestamped import TimestampedKeyValueStore
 
 Aggregator: TypeAlias = Callable[[Any, Any, Any], Any]
@@ -32,6 +34,67 @@ class FoldFunctions:
         if change.old is not None and aggregate is not None:
             aggregate = self.subtract(key, change.old, aggregate)
         return aggregate if change.new is None else self.added(key, change.new, aggregate)
+
+
+@dataclass(frozen=True)
+class CountFold(PlanData):
+    """The fold of `count`."""
+
+    def as_callables(self) -> FoldFunctions:
+        return FoldFunctions(
+            add=lambda key, value, count: count + 1,
+            initial=int,
+            subtract=lambda key, value, count: count - 1,
+            merge=lambda key, first, second: first + second,
+        )
+
+
+@dataclass(frozen=True)
+class ReduceFold(PlanData):
+    """The fold of `reduce`. Its functions take the aggregate first, and never the key."""
+
+    reducer: UserFunction
+    subtractor: UserFunction | None = None
+
+    def as_callables(self) -> FoldFunctions:
+        return FoldFunctions(
+            add=_aggregate_first(self.reducer.function),
+            subtract=_aggregate_first(self.subtractor.function) if self.subtractor else None,
+            merge=self.reducer.as_callable(),
+        )
+
+
+def _aggregate_first(reducer: Callable[[Any, Any], Any]) -> Aggregator:
+    return lambda key, value, so_far: reducer(so_far, value)
+
+
+@dataclass(frozen=True)
+class AggregateFold(PlanData):
+    """The fold of `aggregate`, and of each input of a cogroup."""
+
+    initializer: UserFunction | object
+    """A function of no arguments, or else a value of which each key gets a copy."""
+    adder: UserFunction
+    subtractor: UserFunction | None = None
+    merger: UserFunction | None = None
+
+    def initial(self) -> Callable[[], Any]:
+        """Returns the function that makes a key's first aggregate."""
+        if isinstance(self.initializer, UserFunction):
+            return self.initializer.function
+        return functools.partial(detached, self.initializer)
+
+    def as_callables(self) -> FoldFunctions:
+        return FoldFunctions(
+            add=self.adder.as_callable(),
+            initial=self.initial(),
+            subtract=self.subtractor.as_callable() if self.subtractor else None,
+            merge=self.merger.as_callable() if self.merger else None,
+        )
+
+
+Fold: TypeAlias = CountFold | ReduceFold | AggregateFold
+"""How values become an aggregate, as a plan holds it."""
 
 
 class AggregateOperator(Operator):

@@ -6,7 +6,6 @@ The outdated one may have been a deletion, so every update is answered, if only 
 """
 
 import hashlib
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,19 +14,19 @@ from nakadipy.streams.operators.messages import (
     ForeignKeySubscription,
     Instruction,
 )
-from nakadipy.streams.operators.stateless import OfRecord
 from nakadipy.streams.operators.tables import Lookup
 from nakadipy.streams.records import NO_TIME, Record
-from nakadipy.streams.runtime.operator import NodeContext, Operator
+from nakadipy.streams.runtime.operator import NodeContext, Operator, PlanData
 from nakadipy.streams.serdes.bound import BoundSerde
+from nakadipy.streams.signatures import UserFunction
 from nakadipy.streams.state.codec import load_state
 from nakadipy.streams.state.timestamped import Row
 
 
 @dataclass(frozen=True)
-class ForeignKeyJoin:
-    foreign_key: OfRecord
-    joiner: Callable[[Any, Any, Any], Any]
+class ForeignKeyJoin(PlanData):
+    foreign_key: UserFunction
+    joiner: UserFunction
     keeps_left: bool
     subscriptions: str
     matched: str | None
@@ -46,6 +45,8 @@ class _ForeignKeyOperator(Operator):
         super().__init__(context)
         self.join = join
         self.look_up = look_up
+        self.foreign_key = join.foreign_key.as_callable()
+        self.joiner = join.joiner.as_callable()
 
 
 class SubscribeOperator(_ForeignKeyOperator):
@@ -66,7 +67,7 @@ class SubscribeOperator(_ForeignKeyOperator):
             self.forward(Record(key, subscription, record.timestamp_ms, record.headers))
 
     def _foreign_key(self, key: Any, row: Any) -> bytes | None:
-        return None if row is None else self.join.right_keys.dump(self.join.foreign_key(key, row))
+        return None if row is None else self.join.right_keys.dump(self.foreign_key(key, row))
 
     def _instructions(
         self, old_key: bytes | None, new_key: bytes | None
@@ -128,13 +129,18 @@ class ResolveOperator(_ForeignKeyOperator):
             return
         value = None
         if left is not None and (answer.right is not None or self.join.keeps_left):
-            value = self.join.joiner(key, left[0], load_state(self.join.right_values, answer.right))
+            value = self.joiner(key, left[0], load_state(self.join.right_values, answer.right))
         if self.join.matched:
             matched = self.context.store(self.join.matched)
             if answer.is_quiet and matched.get(record.key) is None:
                 return
             matched.put(record.key, None if value is None else b"")
         self.forward(Record(key, value, record.timestamp_ms, record.headers))
+
+
+def subscribers_partition(key: bytes, response: ForeignKeyResponse, partitions: int) -> int:
+    """The partitioner of the response topic: a response goes back to the task that subscribed."""
+    return response.partition
 
 
 def _prefix(foreign_key: bytes) -> bytes:

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from nakadipy.streams.records import Record, as_items, detached
 from nakadipy.streams.runtime.operator import NodeContext, Operator
-from nakadipy.streams.signatures import without_key
+from nakadipy.streams.signatures import UserFunction
 
 OfRecord: TypeAlias = Callable[[Any, Any], Any]
 
@@ -16,10 +16,13 @@ class PassOperator(Operator):
 
 
 class FunctionOperator(Operator):
-    def __init__(self, context: NodeContext, function: OfRecord) -> None:
+    """An operator that calls one function of the user's."""
+
+    def __init__(self, context: NodeContext, function: UserFunction) -> None:
         super().__init__(context)
-        self.function = function
-        self.of_value = without_key(function)
+        self.function = function.as_callable()
+        self.of_value = None if function.takes_key else function.function
+        """The user's own function if it takes no key. Calling it directly saves a call."""
 
 
 class FilterOperator(FunctionOperator):
@@ -34,13 +37,22 @@ class FilterOperator(FunctionOperator):
             self.context.fail(error, record)
 
 
+class FilterNotOperator(FunctionOperator):
+    def process(self, record: Record) -> None:
+        if not self.function(record.key, record.value):
+            self.forward(record)
+
+
 class PeekOperator(FunctionOperator):
     guards_itself = True
 
     def process(self, record: Record) -> None:
         of_value = self.of_value
         try:
-            of_value(record.value) if of_value else self.function(record.key, record.value)
+            if of_value:
+                of_value(record.value)
+            else:
+                self.function(record.key, record.value)
             self.forward(record)
         except Exception as error:
             self.context.fail(error, record)
@@ -87,26 +99,29 @@ class FlatMapValuesOperator(FunctionOperator):
 
 
 class SplitOperator(Operator):
-    """Its first children are the branches, in the order of the predicates."""
+    """Its children are the branches, in the order of the predicates, and then the default."""
 
-    def __init__(self, context: NodeContext, predicates: Sequence[OfRecord]) -> None:
+    def __init__(
+        self, context: NodeContext, predicates: Sequence[UserFunction], *, has_default: bool
+    ) -> None:
         super().__init__(context)
-        self._branches = list(zip(predicates, context.children.values(), strict=True))
+        branches = list(context.children.values())
+        self._default = branches.pop() if has_default else None
+        tests = (predicate.as_callable() for predicate in predicates)
+        self._branches = list(zip(tests, branches, strict=True))
 
     def process(self, record: Record) -> None:
         for matches, branch in self._branches:
             if matches(record.key, detached(record.value)):
                 branch(record)
                 return
+        if self._default is not None:
+            self._default(record)
 
 
 class DropNullKeysOperator(Operator):
-    def __init__(self, context: NodeContext, unless: bool) -> None:
-        super().__init__(context)
-        self._keeps_them = unless
-
     def process(self, record: Record) -> None:
-        if record.key is not None or self._keeps_them:
+        if record.key is not None:
             self.forward(record)
         else:
             self.context.drop("null_key")

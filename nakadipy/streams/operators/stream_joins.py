@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nakadipy.kafka.messages import Headers
-from nakadipy.streams.operators.stateless import OfRecord
 from nakadipy.streams.operators.tables import Lookup
 from nakadipy.streams.records import Record, detached
 from nakadipy.streams.runtime.operator import NodeContext, Operator
+from nakadipy.streams.signatures import UserFunction
 from nakadipy.streams.state.timestamped import JoinRecord, JoinStore
 
 
@@ -107,21 +107,43 @@ class StreamJoinOperator(Operator):
 
 class LookupJoinOperator(Operator):
     def __init__(
-        self, context: NodeContext, look_up: Lookup, select: OfRecord, *, keeps_unmatched: bool
+        self,
+        context: NodeContext,
+        look_up: Lookup,
+        select: UserFunction | None,
+        *,
+        keeps_unmatched: bool,
     ) -> None:
         super().__init__(context)
         self._look_up = look_up
-        self._select = select
+        self._select = select.as_callable() if select else None
         self._keeps_unmatched = keeps_unmatched
 
     def process(self, record: Record) -> None:
         if record.value is None:
             self.context.drop("null_value")
             return
-        key = self._select(record.key, detached(record.value))
+        key = self._select(record.key, detached(record.value)) if self._select else record.key
         row = None if key is None else self._look_up(key)
         if row is not None or self._keeps_unmatched:
             pair = record.value, None if row is None else row[0]
             self.forward(Record(record.key, pair, record.timestamp_ms, record.headers))
         elif key is None:
             self.context.drop("null_key")
+
+
+class JoinerOperator(Operator):
+    """Calls the user's joiner with each pair that the operators above forward."""
+
+    guards_itself = True
+
+    def __init__(self, context: NodeContext, joiner: UserFunction) -> None:
+        super().__init__(context)
+        self._joiner = joiner.as_callable()
+
+    def process(self, record: Record) -> None:
+        try:
+            value = self._joiner(record.key, *record.value)
+            self.forward(Record(record.key, value, record.timestamp_ms, record.headers))
+        except Exception as error:
+            self.context.fail(error, record)

@@ -6,29 +6,41 @@ from typing import Any
 
 from nakadipy.streams.operators.tables import Lookup
 from nakadipy.streams.records import NO_TIME, Change, Record, detached
-from nakadipy.streams.runtime.operator import NodeContext, Operator
+from nakadipy.streams.runtime.operator import NodeContext, Operator, PlanData
+from nakadipy.streams.signatures import UserFunction
 from nakadipy.streams.state.timestamped import Row
 
 _ABSENT = (None, NO_TIME)
 
 
 @dataclass(frozen=True)
-class JoinRule:
-    joiner: Callable[[Any, Any, Any], Any]
+class JoinRule(PlanData):
+    """The user's joiner, and which sides have a result even without a match."""
+
+    joiner: UserFunction
     keeps_left: bool
     keeps_right: bool
 
-    def joined(self, key: Any, left: Any, right: Any) -> Any:
-        if left is None:
-            has_row = right is not None and self.keeps_right
-        else:
-            has_row = right is not None or self.keeps_left
-        return self.joiner(key, left, right) if has_row else None
+    def as_callable(self) -> Callable[[Any, Any, Any], Any]:
+        """Returns a function from a key and its two values to the joined value, or to None."""
+        joiner = self.joiner.as_callable()
+
+        def joined(key: Any, left: Any, right: Any) -> Any:
+            if left is None:
+                has_row = right is not None and self.keeps_right
+            else:
+                has_row = right is not None or self.keeps_left
+            return joiner(key, left, right) if has_row else None
+
+        return joined
 
     def lookup(self, left: Lookup, right: Lookup) -> Lookup:
+        """Returns the lookup of the joined table. A row has the later of its parts' timestamps."""
+        joined = self.as_callable()
+
         def look_up(key: Any) -> Row | None:
             (first, first_ms), (second, second_ms) = left(key) or _ABSENT, right(key) or _ABSENT
-            value = self.joined(key, first, second)
+            value = joined(key, first, second)
             return None if value is None else (value, max(first_ms, second_ms))
 
         return look_up
@@ -41,7 +53,7 @@ class TableJoinOperator(Operator):
         self, context: NodeContext, rule: JoinRule, other: Lookup, *, is_left: bool, sends_old: bool
     ) -> None:
         super().__init__(context)
-        self._rule = rule
+        self._join = rule.as_callable()
         self._other = other
         self._is_left = is_left
         self._is_kept = rule.keeps_left if is_left else rule.keeps_right
@@ -61,4 +73,4 @@ class TableJoinOperator(Operator):
         )
 
     def _joined(self, key: Any, own: Any, other: Any) -> Any:
-        return self._rule.joined(key, *((own, other) if self._is_left else (other, own)))
+        return self._join(key, *((own, other) if self._is_left else (other, own)))

@@ -2,18 +2,54 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from nakadipy.streams.operators.stateless import FunctionOperator, OfRecord, as_pair
 from nakadipy.streams.records import Change, Record, detached
-from nakadipy.streams.runtime.operator import NodeContext, Operator, forward_each
+from nakadipy.streams.runtime.operator import NodeContext, Operator, PlanData, forward_each
 from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.serdes.plain import Serde
+from nakadipy.streams.signatures import UserFunction
 from nakadipy.streams.state.timestamped import Row, TimestampedKeyValueStore
 
 Lookup: TypeAlias = Callable[[Any], Row | None]
 
 _MOST_CACHED_KEYS = 10_000
+
+
+@dataclass(frozen=True)
+class MapRows(PlanData):
+    """Gives each row the value that the mapper returns."""
+
+    mapper: UserFunction
+
+    def as_callable(self) -> OfRecord:
+        return self.mapper.as_callable()
+
+
+@dataclass(frozen=True)
+class FilterRows(PlanData):
+    """Keeps the rows for which the predicate is true, or if `negated`, false."""
+
+    predicate: UserFunction
+    negated: bool = False
+
+    def as_callable(self) -> OfRecord:
+        test, wanted = self.predicate.as_callable(), not self.negated
+        return lambda key, value: value if bool(test(key, detached(value))) is wanted else None
+
+
+@dataclass(frozen=True)
+class KeepRows(PlanData):
+    """Leaves each row as it is, for a step that exists only to give a table a store."""
+
+    def as_callable(self) -> OfRecord:
+        return lambda key, value: value
+
+
+RowTransform: TypeAlias = MapRows | FilterRows | KeepRows
+"""Its callable takes a row's key and value, and returns the new value, or None for no row."""
 
 
 def optional_store(context: NodeContext) -> TimestampedKeyValueStore | None:
@@ -43,13 +79,11 @@ class TableSourceOperator(Operator):
 class TableMapOperator(Operator):
     """`compute` gives a row's new value, and None for one that a filter leaves out."""
 
-    def __init__(
-        self, context: NodeContext, compute: OfRecord, *, sends_old: bool, is_filter: bool
-    ) -> None:
+    def __init__(self, context: NodeContext, transform: RowTransform, *, sends_old: bool) -> None:
         super().__init__(context)
-        self._compute = compute
+        self._compute = transform.as_callable()
         self._sends_old = sends_old
-        self._is_filter = is_filter
+        self._is_filter = isinstance(transform, FilterRows)
         self._store = optional_store(context)
 
     def process(self, record: Record) -> None:

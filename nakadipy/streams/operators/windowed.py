@@ -22,12 +22,11 @@ class WindowAggregateOperator(Operator, Generic[W, S]):
         self,
         context: NodeContext,
         store: S,
-        folding: FoldFunctions,
-        sends_old: bool,
         window: W,
+        folding: FoldFunctions,
         clock_name: str,
-        *,
         final: bool,
+        sends_old: bool,
     ) -> None:
         super().__init__(context)
         self.store: S = store

@@ -29,6 +29,7 @@ class Input:
         self.has_shrunk = False
         """Whether `position` has gone back, with no record to cause a commit."""
         self._source = source
+        self._extract_timestamp = source.timestamp.as_callable() if source.timestamp else None
         self._failures = failures
         self._keys = BoundSerde(source.key_serde, "key", f"topic {topic!r}")
         self._values = BoundSerde(source.value_serde, "value", f"topic {topic!r}")
@@ -58,7 +59,7 @@ class Input:
 
     def read(self, message: Message) -> Record | None:
         """None for one that cannot be used, which has then been dealt with."""
-        extract = self._source.timestamp
+        extract = self._extract_timestamp
         try:
             key, value = self._keys.load(message.key), self._values.load(message.value)
             timestamp_ms = as_millis(extract(key, value)) if extract else message.timestamp_ms

@@ -1,13 +1,14 @@
 """What a task runs at each node, and what it offers the node."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from nakadipy.streams.records import NO_TIME, Record, detached
 from nakadipy.streams.runtime.failures import FailureHandler
 from nakadipy.streams.runtime.punctuation import Schedules
+from nakadipy.streams.signatures import UserFunction
 from nakadipy.streams.state.task_state import TaskState
 
 Forward: TypeAlias = Callable[[Record], None]
@@ -83,7 +84,31 @@ class Operator(ABC):
         """The task is leaving."""
 
 
-OperatorFactory: TypeAlias = Callable[[NodeContext], Operator]
+class PlanData:
+    """A frozen dataclass that says what a step does, or is a part of one that does."""
+
+    @property
+    def functions(self) -> tuple[UserFunction, ...]:
+        """The user's functions in its fields, and in those of its parts."""
+        return tuple(_functions_in(tuple(vars(self).values())))
+
+
+def _functions_in(values: tuple[object, ...]) -> Iterator[UserFunction]:
+    for value in values:
+        if isinstance(value, UserFunction):
+            yield value
+        elif isinstance(value, PlanData):
+            yield from value.functions
+        elif isinstance(value, tuple):
+            yield from _functions_in(value)
+
+
+class Operation(PlanData, ABC):
+    """What a step does, as data. A plan has one for each step, and all tasks share it."""
+
+    @abstractmethod
+    def create(self, context: NodeContext) -> Operator:
+        """Makes the operator that carries it out in one task."""
 
 
 def fan_out(children: Sequence[Forward]) -> Forward:

@@ -8,10 +8,11 @@ from nakadipy.streams.checks import unknown
 from nakadipy.streams.endpoints import Endpoint, SinkEndpoint, SourceEndpoint
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.runtime.failures import Policies
-from nakadipy.streams.runtime.operator import OperatorFactory
+from nakadipy.streams.runtime.operator import Operation
 from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.serdes.naming import BYTES, SerdeLike, for_keys, for_values
 from nakadipy.streams.serdes.plain import Serde
+from nakadipy.streams.signatures import UserFunction
 from nakadipy.streams.state.specs import StoreSpec
 
 Partitioner: TypeAlias = Callable[[Any, Any, int], int]
@@ -23,7 +24,7 @@ class Source:
     topics: tuple[str, ...]
     key_serde: Serde
     value_serde: Serde
-    timestamp: Callable[[Any, Any], Any] | None = None
+    timestamp: UserFunction | None = None
     feeds_table: bool = False
     """Of records with the same timestamp, a table's go first."""
     endpoint: SourceEndpoint | None = None
@@ -32,8 +33,10 @@ class Source:
 @dataclass(frozen=True)
 class Step:
     name: str
+    kind: str
+    """The kind of step, such as "filter" or "count". The DSL numbers its nodes by it."""
     parents: tuple[str, ...]
-    create: OperatorFactory
+    operation: Operation
     stores: tuple[str, ...] = ()
     is_internal: bool = False
     """What it forwards is of no use to a processor or sink of the user's."""
@@ -43,7 +46,7 @@ class Step:
 class Sink:
     name: str
     parents: tuple[str, ...]
-    topic: str | Callable[[Any, Any], str]
+    topic: str | UserFunction
     key_serde: Serde
     value_serde: Serde
     partitioner: Partitioner | None = None

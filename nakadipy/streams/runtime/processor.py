@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Generic, Literal
 
@@ -11,9 +12,9 @@ from nakadipy.streams.checks import millis, one_of, unknown
 from nakadipy.streams.errors import ProcessingError, StreamsError, TopologyError
 from nakadipy.streams.records import NO_TIME, K, Record, V, detached
 from nakadipy.streams.runtime.inputs import as_millis
-from nakadipy.streams.runtime.operator import NodeContext, Operator
+from nakadipy.streams.runtime.operator import NodeContext, Operation, Operator
 from nakadipy.streams.runtime.punctuation import Schedule
-from nakadipy.streams.signatures import taking
+from nakadipy.streams.signatures import UserFunction, taking
 from nakadipy.streams.state.queries import read_only
 from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.support.text import printable
@@ -185,3 +186,16 @@ class ProcessorOperator(Operator):
         except Exception as error:
             reason = printable(repr(error), 500)
             raise ProcessingError(f"{self.context.name} failed {purpose}: {reason}") from error
+
+
+@dataclass(frozen=True)
+class Process(Operation):
+    """Runs a processor of the user's, which `supplier` makes anew for each task."""
+
+    supplier: UserFunction
+    keeps_key: bool = False
+    """Whether it may forward only under the key of the record in hand."""
+
+    def create(self, context: NodeContext) -> Operator:
+        """Makes the operator. The supplier is not called until the task starts."""
+        return ProcessorOperator(context, self.supplier.function, self.keeps_key)

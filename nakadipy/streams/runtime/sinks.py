@@ -12,6 +12,7 @@ class SinkWriter:
     def __init__(self, sink: Sink, collector: RecordCollector) -> None:
         location = f"topic {sink.topic!r}" if isinstance(sink.topic, str) else "its topic"
         self._sink = sink
+        self._topic = sink.topic if isinstance(sink.topic, str) else sink.topic.as_callable()
         self._collector = collector
         self._keys = BoundSerde(sink.key_serde, "key", location)
         self._values = BoundSerde(sink.value_serde, "value", location)
@@ -19,7 +20,7 @@ class SinkWriter:
 
     def write(self, record: Record) -> None:
         key, value = self._keys.dump(record.key), self._values.dump(record.value)
-        named = self._sink.topic
+        named = self._topic
         topic = named if isinstance(named, str) else named(record.key, record.value)
         if topic is not named and not is_name(topic):
             raise ValueError(f"{topic!r} cannot name a topic")

@@ -206,7 +206,7 @@ class Task:
                     node.name, SinkWriter(node, self._runtime.collector).write
                 )
             elif isinstance(node, Step):
-                operator = node.create(
+                operator = node.operation.create(
                     NodeContext(node.name, self._context, node.stores, children, forward)
                 )
                 self._operators.insert(0, operator)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 from nakadipy.streams.checks import checked_name, unknown
 from nakadipy.streams.errors import TopologyError
@@ -57,6 +58,25 @@ class Graph:
         if name not in steps:
             raise unknown(name, steps, "processor")
         self.nodes[name] = replace(steps[name], stores=(*steps[name].stores, *stores))
+
+    def amend(self, name: str, **changes: object) -> None:
+        """Replaces fields of a step's operation. Plans that were made earlier are not affected."""
+        step = self.nodes[name]
+        assert isinstance(step, Step)
+        operation: Any = step.operation
+        self.nodes[name] = replace(step, operation=replace(operation, **changes))
+
+    def steps_before(self, name: str) -> list[Step]:
+        """Returns the steps whose records can reach this node, also through internal topics."""
+        upstream, topics = {name}, set[object]()
+        for node in reversed(self.nodes.values()):
+            if isinstance(node, Source):
+                if node.name in upstream:
+                    topics.update(self.internal_topics.keys() & node.topics)
+            elif node.name in upstream or (isinstance(node, Sink) and node.topic in topics):
+                upstream.update(node.parents)
+        nodes = (node for node in self.nodes.values() if node.name in upstream - {name})
+        return [node for node in nodes if isinstance(node, Step)]
 
     def source_of(self, topic: str) -> Source | None:
         sources = (node for node in self.nodes.values() if isinstance(node, Source))

@@ -1,5 +1,6 @@
 """The low-level API."""
 
+import functools
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
@@ -10,9 +11,9 @@ from nakadipy.streams.endpoints import Endpoint, SinkEndpoint, SourceEndpoint
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.runtime.failures import Policies, Policy
 from nakadipy.streams.runtime.plan import Partitioner, Plan, Sink, Source, Step
-from nakadipy.streams.runtime.processor import Processor, ProcessorOperator
+from nakadipy.streams.runtime.processor import Process, Processor
 from nakadipy.streams.serdes.naming import JSON, STATE_JSON, SerdeLike, for_keys, for_values
-from nakadipy.streams.signatures import taking, with_key
+from nakadipy.streams.signatures import UserFunction, taking, user_function
 from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.streams.topology.describing import as_mermaid, as_text
 from nakadipy.streams.topology.graph import Graph
@@ -104,10 +105,9 @@ class Topology:
         as_stored = JSON if store.value_serde is STATE_JSON else store.value_serde
         serdes = key_serde or store.key_serde, value_serde or as_stored
         source = source_node(f"{store.name}-source", topic, *serdes, timestamp)
-        make = _checked_supplier(supplier or (lambda: _Mirror(store.name)))
-        step = Step(
-            store.name, (source.name,), lambda at: ProcessorOperator(at, make, False), (store.name,)
-        )
+        make = _checked_supplier(supplier or functools.partial(_Mirror, store.name))
+        process = Process(UserFunction(make, arity=0))
+        step = Step(store.name, "process", (source.name,), process, (store.name,))
         self.graph.add_global(store, source, step)
         return self
 
@@ -145,7 +145,7 @@ def source_node(
     value_serde: SerdeLike | None,
     timestamp: Callable[..., Any] | None,
 ) -> Source:
-    extract = None if timestamp is None else with_key(timestamp, "timestamp")
+    extract = None if timestamp is None else user_function(timestamp, "timestamp")
     serdes = for_keys(key_serde), for_values(value_serde)
     if isinstance(topics, SourceEndpoint):
         return Source(name, (topics.topic,), *serdes, extract, endpoint=topics)
@@ -175,7 +175,7 @@ def sink_node(
     serdes = for_keys(key_serde), for_values(value_serde)
     if isinstance(topic, SinkEndpoint):
         return Sink(name, parents, topic.topic, *serdes, partitioner, topic)
-    chosen = with_key(topic, "to") if callable(topic) else checked_name(topic, "a topic")
+    chosen = user_function(topic, "to") if callable(topic) else checked_name(topic, "a topic")
     return Sink(name, parents, chosen, *serdes, partitioner)
 
 
@@ -195,9 +195,8 @@ def processor_node(
         raise TopologyError(f"{name} needs a subclass of Processor, or a function that makes one")
     listed = [*_listed(sample.stores), *_listed(stores)]
     names = tuple(store if isinstance(store, str) else graph.add_store(store) for store in listed)
-    return Step(
-        name, parents, lambda context: ProcessorOperator(context, supplier, keeps_key), names
-    )
+    process = Process(UserFunction(supplier, arity=0), keeps_key)
+    return Step(name, "process", parents, process, names)
 
 
 def _checked_supplier(supplier: Callable[[], Processor]) -> Callable[[], Processor]:

@@ -59,7 +59,7 @@ class Stack:
                 )
             taking(step.step, f"{step.identity}.step", "state", "value")
             taking(step.initial, f"{step.identity}.initial", "key")
-        self._steps = list(steps)
+        self.steps = tuple(steps)
         self._serde = serde
         self._shape = ", ".join(step.identity for step in steps)
         self._fingerprint = hashlib.blake2b(
@@ -70,7 +70,7 @@ class Stack:
     def take(self, key: Any, stored: bytes | None, value: Any) -> tuple[bytes | None, list[Any]]:
         """The key's new state, and the outputs."""
         states = (
-            [step.initial(key) for step in self._steps] if stored is None else self._load(stored)
+            [step.initial(key) for step in self.steps] if stored is None else self._load(stored)
         )
         outputs: list[Any] = []
         if states is not None and not self._push(states, 0, [value], outputs):
@@ -88,10 +88,10 @@ class Stack:
         self, states: list[Any], index: int, values: Iterable[Any], outputs: list[Any]
     ) -> bool:
         """Depth first, so that a step that is done stops an endless supply. False if one is."""
-        if index == len(self._steps):
+        if index == len(self.steps):
             outputs.extend(values)
             return True
-        step = self._steps[index]
+        step = self.steps[index]
         for value in values:
             result = step.step(states[index], value)
             if (
@@ -108,7 +108,7 @@ class Stack:
         return True
 
     def _complete(self, states: list[Any], outputs: list[Any]) -> None:
-        for index, step in enumerate(self._steps):
+        for index, step in enumerate(self.steps):
             if not any(state is DONE for state in states[index:]):
                 self._push(states, index + 1, step.complete(states[index]), outputs)
 
@@ -123,7 +123,7 @@ class Stack:
 
     def _load(self, stored: bytes) -> list[Any] | None:
         if not self.is_stateful and not stored:
-            return [None] * len(self._steps)
+            return [None] * len(self.steps)
         if not stored.startswith(self._fingerprint):
             raise StateError(
                 f"the stored state is not that of the steps [{self._shape}]. Put the earlier steps "
