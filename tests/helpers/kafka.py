@@ -116,3 +116,7 @@ class Kafka:
     def await_records(self, topic, count):
         wait_until(lambda: len(self.messages(topic)) >= count, timeout=60)
         return self.read(topic)
+
+
+def numbered(*bounds):
+    return [("k", n) for n in range(*bounds)]

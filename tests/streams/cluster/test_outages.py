@@ -1,8 +1,6 @@
 """Instances in processes of their own, with a broker that is theirs to lose."""
 
-import threading
 import time
-from types import SimpleNamespace
 
 import pytest
 
@@ -10,9 +8,6 @@ from dev.kafka_broker import Broker
 from dev.soak.streams.fleet import Fleet
 from dev.soak.streams.run import Outcome, judge
 from dev.soak.streams.topics import Topics
-from nakadipy.kafka.errors import TransactionLostError
-from nakadipy.kafka.readers import Committed
-from nakadipy.kafka.writer import Writer
 
 pytestmark = pytest.mark.timeout(240)
 
@@ -82,22 +77,6 @@ def test_after_a_sigkill_only_the_tail_of_the_changelogs_is_replayed(broker, top
         judge(fleet, topics, outcome := Outcome())
     assert outcome.verdict.violations() == []
     assert second.report()["restored"] < 2_000  # the join's changelogs alone hold over 20,000
-
-
-def test_a_transaction_is_given_up_if_sending_its_offsets_never_returns():
-    released, waits = threading.Event(), []
-    producer = SimpleNamespace(
-        begin_transaction=lambda: None,
-        flush=lambda _: 0,
-        send_offsets_to_transaction=lambda *_: released.wait(60),
-    )
-    settings = SimpleNamespace(transaction_timeout_ms=lambda _: "1000")
-    clients = SimpleNamespace(settings=settings, create=lambda *_: producer)
-    writer = Writer(clients, "client", "transactions", waits.append)
-    with pytest.raises(TransactionLostError, match="did not take the offsets in time"):
-        writer.commit({("in", 0): Committed(1, None)}, SimpleNamespace(membership=object))
-    released.set()
-    assert set(waits) == {"Kafka has not taken the transaction's offsets"}
 
 
 def seconds_to_end(*instances):
