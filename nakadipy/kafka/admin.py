@@ -31,9 +31,9 @@ class TopicInfo:
 @dataclass(frozen=True)
 class Member:
     client_id: str
-    sorts_as: tuple[bool, str]
+    sort_key: tuple[bool, str]
     """Its place in the order in which the range assignor deals partitions."""
-    places: tuple[TopicPartition, ...]
+    partitions: tuple[TopicPartition, ...]
 
 
 class Admin:
@@ -89,19 +89,19 @@ class Admin:
             asked = self._client.delete_topics(list(names), request_timeout=_CHANGE_TIMEOUT_SECS)
             self._results("delete topic", asked, Code.UNKNOWN_TOPIC_OR_PART)
 
-    def starts(self, places: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
-        return self._offsets(places, OffsetSpec.earliest())
+    def starts(self, partitions: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
+        return self._offsets(partitions, OffsetSpec.earliest())
 
-    def ends(self, places: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
+    def ends(self, partitions: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
         """Past open transactions too: one of them can hide what was committed after it began."""
-        return self._offsets(places, OffsetSpec.latest())
+        return self._offsets(partitions, OffsetSpec.latest())
 
     def delete_before(self, offsets: Mapping[TopicPartition, int]) -> None:
         if offsets:
             self._connect_for(offsets)
-            wanted = [RawPartition(*place, offset) for place, offset in offsets.items()]
+            wanted = [RawPartition(*tp, offset) for tp, offset in offsets.items()]
             asked = self._client.delete_records(wanted, request_timeout=_TIMEOUT_SECS)
-            self._results("purge", _by_place(asked))
+            self._results("purge", _by_partition(asked))
 
     def members(self, group: str) -> list[Member]:
         asked = self._client.describe_consumer_groups([group], request_timeout=_TIMEOUT_SECS)
@@ -129,21 +129,23 @@ class Admin:
             raise KafkaUnavailableError("the connection to Kafka has been closed")
         return client
 
-    def _connect_for(self, places: Iterable[TopicPartition]) -> None:
+    def _connect_for(self, partitions: Iterable[TopicPartition]) -> None:
         """librdkafka drops a search for leaders that it begins while it is still connecting, and
         the call then times out. This question waits for the connection."""
-        self.topics({topic for topic, _ in places})
+        self.topics({topic for topic, _ in partitions})
 
-    def _offsets(self, places: Iterable[TopicPartition], which: Any) -> dict[TopicPartition, int]:
-        if not (places := list(places)):
+    def _offsets(
+        self, partitions: Iterable[TopicPartition], which: Any
+    ) -> dict[TopicPartition, int]:
+        if not (partitions := list(partitions)):
             return {}
-        self._connect_for(places)
-        wanted = {RawPartition(*place): which for place in places}
+        self._connect_for(partitions)
+        wanted = {RawPartition(*tp): which for tp in partitions}
         asked = self._client.list_offsets(
             wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=_TIMEOUT_SECS
         )
-        found = self._results("read the offsets of", _by_place(asked))
-        return {place: info.offset for place, info in found.items()}
+        found = self._results("read the offsets of", _by_partition(asked))
+        return {tp: info.offset for tp, info in found.items()}
 
     def _results(
         self, action: str, asked: Mapping[Any, Future[Any]], *harmless: int
@@ -161,5 +163,5 @@ class Admin:
         return results
 
 
-def _by_place(asked: Mapping[Any, Future[Any]]) -> dict[TopicPartition, Future[Any]]:
+def _by_partition(asked: Mapping[Any, Future[Any]]) -> dict[TopicPartition, Future[Any]]:
     return {(key.topic, key.partition): future for key, future in asked.items()}

@@ -33,34 +33,34 @@ class Positions:
         fresh, gone_back = [], set()
         next_offsets, epochs = self._next_offsets, self._leader_epochs
         for raw in raws:
-            place, offset, error = (raw.topic(), raw.partition()), raw.offset(), raw.error()
+            tp, offset, error = (raw.topic(), raw.partition()), raw.offset(), raw.error()
             if error is None:
-                if offset < next_offsets.get(place, 0):
-                    gone_back.add(place)
-                    if not self._is_new(place, raw.leader_epoch()):
+                if offset < next_offsets.get(tp, 0):
+                    gone_back.add(tp)
+                    if not self._is_new(tp, raw.leader_epoch()):
                         continue
-                    self._report_shrunk(place, offset)
-                next_offsets[place], epochs[place] = offset + 1, raw.leader_epoch()
-            elif error.code() == Code._PARTITION_EOF and offset < next_offsets.get(place, 0):
-                gone_back.add(place)
-                self._report_shrunk(place, offset)
-                next_offsets[place] = offset
+                    self._report_shrunk(tp, offset)
+                next_offsets[tp], epochs[tp] = offset + 1, raw.leader_epoch()
+            elif error.code() == Code._PARTITION_EOF and offset < next_offsets.get(tp, 0):
+                gone_back.add(tp)
+                self._report_shrunk(tp, offset)
+                next_offsets[tp] = offset
             fresh.append(raw)
-        return fresh, {place: next_offsets[place] for place in gone_back}
+        return fresh, {tp: next_offsets[tp] for tp in gone_back}
 
-    def _is_new(self, place: TopicPartition, epoch: int | None) -> bool:
+    def _is_new(self, tp: TopicPartition, epoch: int | None) -> bool:
         """It is if a later leader wrote it than the last record, or if the log is too short."""
-        last_epoch = self._leader_epochs.get(place)
+        last_epoch = self._leader_epochs.get(tp)
         if epoch is not None and last_epoch is not None and epoch > last_epoch:
             return True
-        end = self._known_end(place)
-        return end is not None and end < self._next_offsets[place]
+        end = self._known_end(tp)
+        return end is not None and end < self._next_offsets[tp]
 
-    def _report_shrunk(self, place: TopicPartition, offset: int) -> None:
+    def _report_shrunk(self, tp: TopicPartition, offset: int) -> None:
         structlog.get_logger("nakadipy").error(
             "a partition has shrunk: its topic was made anew, or Kafka has lost records",
-            topic=place[0],
-            partition=place[1],
-            expected_offset=self._next_offsets[place],
+            topic=tp[0],
+            partition=tp[1],
+            expected_offset=self._next_offsets[tp],
             from_offset=offset,
         )

@@ -19,7 +19,7 @@ from nakadipy.kafka.positions import Positions
 
 _TIMEOUT_SECS = 2.0
 _CLOSE_SECS = 10.0
-_PATIENCE_SECS = 300.0  # librdkafka's default
+_MAX_POLL_SECS = 300.0  # librdkafka's default
 
 
 class Committed(NamedTuple):
@@ -112,30 +112,30 @@ class LogReader(_Reader):
 
     def assign(self, offsets: Mapping[TopicPartition, int]) -> None:
         """In place of all that it was reading."""
-        self._consumer.assign([RawPartition(*place, offset) for place, offset in offsets.items()])
+        self._consumer.assign([RawPartition(*tp, offset) for tp, offset in offsets.items()])
         self.vanished.clear()
 
-    def assign_from_start(self, place: TopicPartition) -> None:
-        self.assign({place: OFFSET_BEGINNING})
+    def assign_from_start(self, tp: TopicPartition) -> None:
+        self.assign({tp: OFFSET_BEGINNING})
 
-    def unassign(self, places: Iterable[TopicPartition]) -> None:
-        self._consumer.incremental_unassign([RawPartition(*place) for place in places])
+    def unassign(self, partitions: Iterable[TopicPartition]) -> None:
+        self._consumer.incremental_unassign([RawPartition(*tp) for tp in partitions])
 
     def read_restore_batches(self, most: int) -> dict[TopicPartition, RestoreBatch]:
         """`read` for a restore, which has no use for the rest of a message."""
-        stretches: dict[TopicPartition, RestoreBatch] = {}
+        batches: dict[TopicPartition, RestoreBatch] = {}
         topic = partition = None
         for raw in self._raw(most, 0):
             is_record = raw.error() is None
             if not is_record and not self._is_end(raw):
                 continue
             if raw.partition() != partition or raw.topic() != topic:
-                topic, partition = place = raw.topic(), raw.partition()
-                stretch = stretches.setdefault(place, RestoreBatch())
-            stretch.until = raw.offset() + is_record
+                topic, partition = tp = raw.topic(), raw.partition()
+                batch = batches.setdefault(tp, RestoreBatch())
+            batch.until = raw.offset() + is_record
             if is_record:
-                stretch.entries.append((raw.key(), raw.value()))
-        return stretches
+                batch.entries.append((raw.key(), raw.value()))
+        return batches
 
 
 class GroupReader(_Reader):
@@ -144,8 +144,8 @@ class GroupReader(_Reader):
     def __init__(self, clients: Clients, client_id: str, group: str) -> None:
         own = {"client.id": client_id, "group.id": group, "auto.offset.reset": "earliest"}
         super().__init__(clients, own)
-        patience_ms = clients.chosen("consumer").get("max.poll.interval.ms", "")
-        self.patience_secs = int(patience_ms) / 1000 if patience_ms.isdecimal() else _PATIENCE_SECS
+        max_poll_ms = clients.chosen("consumer").get("max.poll.interval.ms", "")
+        self.patience_secs = int(max_poll_ms) / 1000 if max_poll_ms.isdecimal() else _MAX_POLL_SECS
         """How long the group waits for the next `read` before it gives this member up."""
         self._failure: BaseException | None = None
         self._is_in_callback = self._is_closed = False
@@ -197,16 +197,18 @@ class GroupReader(_Reader):
         self._positions.start_at(starts)
         self.resume(starts)
 
-    def pause(self, places: Iterable[TopicPartition]) -> None:
-        self._consumer.pause([RawPartition(*place) for place in places])
+    def pause(self, partitions: Iterable[TopicPartition]) -> None:
+        self._consumer.pause([RawPartition(*tp) for tp in partitions])
 
-    def resume(self, places: Iterable[TopicPartition]) -> None:
-        self._consumer.resume([RawPartition(*place) for place in places])
+    def resume(self, partitions: Iterable[TopicPartition]) -> None:
+        self._consumer.resume([RawPartition(*tp) for tp in partitions])
 
-    def committed(self, places: Iterable[TopicPartition]) -> dict[TopicPartition, Committed]:
+    def committed(self, partitions: Iterable[TopicPartition]) -> dict[TopicPartition, Committed]:
         """Of those that have one. It is unavailable while a transaction's offsets are pending."""
         try:
-            found = self._consumer.committed([RawPartition(*it) for it in places], _TIMEOUT_SECS)
+            found = self._consumer.committed(
+                [RawPartition(*it) for it in partitions], _TIMEOUT_SECS
+            )
         except KafkaException as error:
             raise self._clients.failure("read the committed offsets", error.args[0]) from None
         for failed in (it for it in found if it.error is not None):
@@ -238,9 +240,9 @@ class GroupReader(_Reader):
             kind = KafkaError if is_final(error) else TransactionLostError
             raise kind(f"cannot commit offsets: {self._clients.describe(error)}")
 
-    def known_end(self, place: TopicPartition) -> int | None:
+    def known_end(self, tp: TopicPartition) -> int | None:
         """As of the last fetch."""
-        end = self._consumer.get_watermark_offsets(RawPartition(*place), cached=True)[1]
+        end = self._consumer.get_watermark_offsets(RawPartition(*tp), cached=True)[1]
         return end if end >= 0 else None
 
     def membership(self) -> object:
@@ -249,9 +251,9 @@ class GroupReader(_Reader):
 
     def _raw(self, most: int, wait_secs: float) -> list[Any]:
         fresh, seeks = self._positions.sift(super()._raw(most, wait_secs))
-        for place, offset in seeks.items():
+        for tp, offset in seeks.items():
             with suppress(KafkaException):  # it is not fetching; the next repeat tries again
-                self._consumer.seek(RawPartition(*place, offset))
+                self._consumer.seek(RawPartition(*tp, offset))
         return fresh
 
     def _call(self, callback: Callable[..., None], *arguments: object) -> None:
@@ -273,6 +275,4 @@ def _named_headers(raw: Any) -> list[Any]:
 
 
 def as_partitions(offsets: Mapping[TopicPartition, Committed]) -> list[Any]:
-    return [
-        RawPartition(*place, it.offset, metadata=it.metadata or "") for place, it in offsets.items()
-    ]
+    return [RawPartition(*tp, it.offset, metadata=it.metadata or "") for tp, it in offsets.items()]

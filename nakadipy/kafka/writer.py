@@ -80,28 +80,28 @@ class Writer:
         headers: Headers,
     ) -> None:
         # To librdkafka, 0 means now, which would close every window downstream.
-        place = BY_KEY if partition is None else partition
+        number = BY_KEY if partition is None else partition
         time_ms, listed = timestamp_ms or 1, list(headers) if headers else None
         if self.has_written:
             try:
                 self._producer.produce(
-                    topic, value, key, place, self._report, None, time_ms, listed
+                    topic, value, key, number, self._report, None, time_ms, listed
                 )
                 return
             except (BufferError, KafkaException):
                 pass  # nothing was queued, and the long way meets it again
-        self._produce(topic, value, key, place, self._report, None, time_ms, listed)
+        self._produce(topic, value, key, number, self._report, None, time_ms, listed)
 
     def send_rows(self, topic: str, rows: Iterable[Row]) -> None:
         """`send`, at less cost for each."""
         if not self.has_written:
             self._begin()
         produce, report = self._producer.produce, self._report
-        for place, key, value, time_ms, headers in rows:
+        for number, key, value, time_ms, headers in rows:
             try:
-                produce(topic, value, key, place, report, None, time_ms or 1, headers)
+                produce(topic, value, key, number, report, None, time_ms or 1, headers)
             except (BufferError, KafkaException):
-                self._produce(topic, value, key, place, report, None, time_ms or 1, headers)
+                self._produce(topic, value, key, number, report, None, time_ms or 1, headers)
 
     def send_alone(self, topic: str, row: Row) -> None:
         """Send, and wait for the answer: only then is it known which record was too large."""
@@ -114,10 +114,10 @@ class Writer:
         self._await_acknowledgements(may_be_too_large=True)
 
     def send_all(
-        self, place: TopicPartition, entries: Mapping[bytes, bytes | None], timestamp_ms: int
+        self, tp: TopicPartition, entries: Mapping[bytes, bytes | None], timestamp_ms: int
     ) -> None:
         """`commit` tells the offset that follows them."""
-        topic, partition = place
+        topic, partition = tp
         quiet = None if self._is_transactional else self._note_end
         for left, (key, value) in enumerate(entries.items(), 1 - len(entries)):
             self._produce(

@@ -104,7 +104,7 @@ def test_a_reader_that_is_closed_tells_of_no_assignment_that_was_on_its_way(kafk
     reader = GroupReader(clients, "client", kafka.name)
     reader.join([topic], heard.append, lambda: heard.append("revoked"), ignore)
     with closing(Admin(clients, "admin")) as admin:
-        wait_until(lambda: any(member.places for member in admin.members(kafka.name)))
+        wait_until(lambda: any(member.partitions for member in admin.members(kafka.name)))
     reader.close()
     assert heard == []
 
@@ -184,14 +184,14 @@ def test_an_admin_that_has_met_an_error_is_freed_when_it_is_closed(kafka, client
 
 @pytest.mark.parametrize("purges", [False, True])
 def test_an_admin_finds_a_partitions_leader_at_any_stage_of_connecting(kafka, clients, purges):
-    place = kafka.topic("in"), 0
-    kafka.send(place[0], [("a", 1), ("b", 2)])
+    tp = kafka.topic("in"), 0
+    kafka.send(tp[0], [("a", 1), ("b", 2)])
     for step in range(20):
         with closing(Admin(clients, "admin")) as admin:
             time.sleep(step / 5000)  # connecting takes a few milliseconds
             if purges:
-                admin.delete_before({place: 1})
-            assert admin.starts([place]) == {place: int(purges)}
+                admin.delete_before({tp: 1})
+            assert admin.starts([tp]) == {tp: int(purges)}
 
 
 def test_a_cursor_log_is_not_closed_beneath_a_thread_that_reads_it(kafka, clients, monkeypatch):

@@ -18,7 +18,7 @@ class Member:
     """The only reader of a topic's group, which keeps the values that it reads."""
 
     def __init__(self, kafka, topic):
-        self.values, self.places = [], [(topic, 0)]
+        self.values, self.partitions = [], [(topic, 0)]
         clients = Clients(StreamsAppSettings(kafka_bootstrap_servers=kafka.address))
         self.reader = readers.GroupReader(clients, "client", kafka.name)
         self.reader.join([topic], self.reader.resume, list, list)
@@ -33,9 +33,9 @@ class Member:
             return last in self.values
 
         if self.values:
-            self.reader.resume(self.places)
+            self.reader.resume(self.partitions)
         wait_until(has_read, 60)
-        self.reader.pause(self.places)
+        self.reader.pause(self.partitions)
 
 
 def test_a_pause_does_not_bring_back_the_offset_of_a_topic_that_was_made_anew(kafka):

@@ -32,18 +32,24 @@ def client_id(instance_id: str, host: str | None, port: int | None) -> str:
 def instance_of(member: Member, topics: Topics) -> Instance:
     name, _, address = member.client_id.removeprefix("nakadipy-").partition("@")
     host, _, port = address.rpartition(":")
-    read = {topic for topic, _ in member.places}
-    parts = [p for p in topics.plan.subtopologies if read & set(map(topics.in_kafka, p.sources))]
-    stores = (spec.name for part in (*parts, *topics.plan.global_stores) for spec in part.stores)
+    read = {topic for topic, _ in member.partitions}
+    subtopologies = [
+        p for p in topics.plan.subtopologies if read & set(map(topics.in_kafka, p.sources))
+    ]
+    stores = (
+        spec.name
+        for subtopology in (*subtopologies, *topics.plan.global_stores)
+        for spec in subtopology.stores
+    )
     known_port = int(port) if port.isdecimal() else None
-    return Instance(name, host or None, known_port, frozenset(member.places), frozenset(stores))
+    return Instance(name, host or None, known_port, frozenset(member.partitions), frozenset(stores))
 
 
 def standby_tasks(
     members: Sequence[Member], own_client_id: str, task_counts: Mapping[int, int], failures: int
 ) -> set[TaskKey]:
     """What the range assignor would give this instance if up to that many others were gone."""
-    names = [member.client_id for member in sorted(members, key=lambda member: member.sorts_as)]
+    names = [member.client_id for member in sorted(members, key=lambda member: member.sort_key)]
     if own_client_id not in names or not failures:
         return set()
     before = names.index(own_client_id)

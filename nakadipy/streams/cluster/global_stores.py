@@ -30,14 +30,14 @@ class _Notes(msgspec.Struct):
 class GlobalStores:
     """Each keeps its offsets in its own backend, and saves them in one write with its entries."""
 
-    def __init__(self, link: InstanceContext, around: RuntimeContext, cleanup: ExitStack) -> None:
+    def __init__(self, link: InstanceContext, runtime: RuntimeContext, cleanup: ExitStack) -> None:
         self.states: list[TaskState] = []
         self._link = link
         self._offsets: dict[TopicPartition, int] = {}
         self._tasks: dict[str, list[tuple[Task, dict[TopicPartition, int]]]] = {}
         self._reader: LogReader | None = None
-        for part in link.topics.plan.global_stores:
-            self._open(part, around, cleanup)
+        for subtopology in link.topics.plan.global_stores:
+            self._open(subtopology, runtime, cleanup)
         if self._tasks:
             self._reader = LogReader(link.clients, f"{link.application_id}-global")
             cleanup.callback(self._reader.close)
@@ -48,7 +48,7 @@ class GlobalStores:
         ends = self._link.patiently(lambda: self._link.admin.ends(self._offsets))
         status = self._link.status
         while not status.stop.is_set() and (
-            behind := sum(max(0, end - self._offsets[place]) for place, end in ends.items())
+            behind := sum(max(0, end - self._offsets[tp]) for tp, end in ends.items())
         ):
             status.restore_remaining = behind
             if self.step(_WAIT_SECS):
@@ -66,13 +66,13 @@ class GlobalStores:
                 "store; a restart loads it afresh"
             )
         for item in items:
-            place, is_record = (item.topic, item.partition), isinstance(item, Message)
-            self._offsets[place] = item.offset + is_record
+            tp, is_record = (item.topic, item.partition), isinstance(item, Message)
+            self._offsets[tp] = item.offset + is_record
             for task, own in self._tasks[item.topic]:
                 # Two stores of one topic may stand at different offsets.
-                if isinstance(item, Message) and item.offset >= own[place]:
+                if isinstance(item, Message) and item.offset >= own[tp]:
                     next(iter(task.inputs.values())).queue.append(item)
-                own[place] = max(own[place], self._offsets[place])
+                own[tp] = max(own[tp], self._offsets[tp])
         for topic, readers in self._tasks.items():
             for task, own in readers:
                 topic_id = self._link.topics.found[topic].id
@@ -98,30 +98,32 @@ class GlobalStores:
             )
         return True
 
-    def _open(self, part: Subtopology, around: RuntimeContext, cleanup: ExitStack) -> None:
-        link, (source,), (spec,) = self._link, part.sources, part.stores
+    def _open(self, subtopology: Subtopology, runtime: RuntimeContext, cleanup: ExitStack) -> None:
+        link, (source,), (spec,) = self._link, subtopology.sources, subtopology.stores
         topic = link.topics.in_kafka(source)
-        state = TaskState(part.stores, 0, link.folders)
+        state = TaskState(subtopology.stores, 0, link.folders)
         cleanup.callback(state.close)
         info = link.topics.found[topic]
-        places = [(topic, partition) for partition in range(info.partitions)]
-        starts, ends = link.patiently(lambda: (link.admin.starts(places), link.admin.ends(places)))
-        own = {place: starts[place] for place in places}
+        partitions = [(topic, partition) for partition in range(info.partitions)]
+        starts, ends = link.patiently(
+            lambda: (link.admin.starts(partitions), link.admin.ends(partitions))
+        )
+        own = {tp: starts[tp] for tp in partitions}
         if text := state.note(spec.name, "source"):
             notes = msgspec.json.decode(text, type=_Notes)
-            saved = dict(zip(places, notes.offsets, strict=False))
-            is_held = all(starts[place] <= at <= ends[place] for place, at in saved.items())
-            is_behind = any(at < ends[place] - 1 for place, at in saved.items())
+            saved = dict(zip(partitions, notes.offsets, strict=False))
+            is_held = all(starts[tp] <= at <= ends[tp] for tp, at in saved.items())
+            is_behind = any(at < ends[tp] - 1 for tp, at in saved.items())
             is_stale = is_behind and self._may_miss_deletions(topic, notes.saved_ms)
             if notes.topic_id == info.id and is_held and not is_stale:
                 own |= saved
             else:
                 state.wipe(spec.name)
-        task = Task(part, 0, state, around)
+        task = Task(subtopology, 0, state, runtime)
         task.inputs[source].caught_up = True
-        around.global_stores.update(state.stores)
+        runtime.global_stores.update(state.stores)
         cleanup.callback(task.close)
         task.start()
         self.states.append(state)
         self._tasks.setdefault(topic, []).append((task, own))
-        self._offsets |= {place: min(at, self._offsets.get(place, at)) for place, at in own.items()}
+        self._offsets |= {tp: min(at, self._offsets.get(tp, at)) for tp, at in own.items()}

@@ -40,7 +40,7 @@ class Housekeeping:
             self._wake.set()
 
     def note_commit(self, offsets: Mapping[TopicPartition, int]) -> None:
-        ours = {place: at for place, at in offsets.items() if place[0] in self._repartition_topics}
+        ours = {tp: at for tp, at in offsets.items() if tp[0] in self._repartition_topics}
         self._processed = {**self._processed, **ours}
 
     def close(self) -> None:
@@ -89,9 +89,7 @@ class Housekeeping:
 
     def _purge(self) -> None:
         self._purged_at = time.monotonic()
-        due = {
-            place: at for place, at in self._processed.items() if at > self._purged.get(place, 0)
-        }
+        due = {tp: at for tp, at in self._processed.items() if at > self._purged.get(tp, 0)}
         self._link.admin.delete_before(due)
         self._purged |= due
 

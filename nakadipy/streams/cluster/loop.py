@@ -39,10 +39,10 @@ class Loop:
         cleanup.callback(link.close)
         self._collector = KafkaRecordCollector(link)
         cleanup.callback(lambda: self._collector.writer.close())
-        self._around = RuntimeContext(
+        self._runtime = RuntimeContext(
             link.topics.plan, self._collector, clock.now_ms, dropped=link.status.dropped
         )
-        self.tasks = Tasks(link, self._around)
+        self.tasks = Tasks(link, self._runtime)
         cleanup.callback(self.tasks.close)
         self.global_stores: GlobalStores | None = None
         self._reader = GroupReader(link.clients, link.client_id, link.application_id)
@@ -56,12 +56,12 @@ class Loop:
         link = self._link
         with suppress(Stopped):
             link.patiently(lambda: link.topics.prepare(link.admin))
-            self._around.changelog_ids = link.topics.changelog_ids
+            self._runtime.changelog_ids = link.topics.changelog_ids
             self._housekeeping = Housekeeping(link)
             self._cleanup.callback(self._housekeeping.close)
             self._collector.start()  # first: it ends the transaction that a crash left open
             link.patiently(lambda: check_before_joining(link, self._reader, self.tasks.topics))
-            self.global_stores = GlobalStores(link, self._around, self._cleanup)
+            self.global_stores = GlobalStores(link, self._runtime, self._cleanup)
             self.global_stores.load()
             self._join_group()
             while not self._status.stop.is_set():
@@ -138,15 +138,15 @@ class Loop:
 
     def _regulate_inputs(self) -> None:
         """An input piles up only while its task waits for another one."""
-        for place, source in self.tasks.inputs.items():
+        for tp, source in self.tasks.inputs.items():
             queue = source.queue
             size = len(queue) * (len(queue[-1].value or b"") + _BYTES_PER_MESSAGE) if queue else 0
-            if size > _MOST_QUEUED_BYTES and place not in self._paused:
-                self._paused.add(place)
-                self._reader.pause([place])
-            elif size < _MOST_QUEUED_BYTES // 2 and place in self._paused:
-                self._paused.remove(place)
-                self._reader.resume([place])
+            if size > _MOST_QUEUED_BYTES and tp not in self._paused:
+                self._paused.add(tp)
+                self._reader.pause([tp])
+            elif size < _MOST_QUEUED_BYTES // 2 and tp in self._paused:
+                self._paused.remove(tp)
+                self._reader.resume([tp])
 
     @property
     def _has_uncommitted_work(self) -> bool:
@@ -167,9 +167,9 @@ class Loop:
         offsets: dict[TopicPartition, Committed] = {}
         for key, task in due.items():
             task.flush()
-            progress, places = task.progress(), self.tasks.places_of(key)
+            progress, partitions = task.progress(), self.tasks.partitions_of(key)
             offsets |= {
-                places[topic]: Committed(at, progress) for topic, at in task.positions().items()
+                partitions[topic]: Committed(at, progress) for topic, at in task.positions().items()
             }
         ends = self._collector.writer.commit(offsets, self._reader)
         for (_, partition), task in due.items():
@@ -177,12 +177,8 @@ class Loop:
                 s.changelog_topic: (topics.in_kafka(s.changelog_topic), partition)
                 for s in task.state.logged
             }
-            task.state.save_logged(
-                {topic: ends[place] for topic, place in logged.items() if place in ends}
-            )
-        self._housekeeping.note_commit(
-            {place: committed.offset for place, committed in offsets.items()}
-        )
+            task.state.save_logged({topic: ends[tp] for topic, tp in logged.items() if tp in ends})
+        self._housekeeping.note_commit({tp: committed.offset for tp, committed in offsets.items()})
         self._status.counts["commits"] += 1
         self._status.commit_time.record(time.monotonic() - began)
         self._committed_at = time.monotonic()
@@ -197,10 +193,10 @@ class Loop:
         self._release()
         self._reader.close()
 
-    def _on_assigned(self, places: list[TopicPartition]) -> None:
+    def _on_assigned(self, partitions: list[TopicPartition]) -> None:
         self._status.counts["rebalances"] += 1
         self._housekeeping.note_rebalance()
-        self.tasks.assign(places)
+        self.tasks.assign(partitions)
 
     def _on_revoked(self) -> None:
         if self.tasks.assigned is None:
@@ -262,10 +258,10 @@ class Loop:
             f"{number}_{partition}" for number, partition in sorted(standbys)
         )
         status.restore_remaining = 0 if tasks.are_all_running else tasks.restorer.remaining
-        ends = {place: self._reader.known_end(place) for place in tasks.inputs}
+        ends = {tp: self._reader.known_end(tp) for tp in tasks.inputs}
         status.lag = {
-            place: max(0, end - (tasks.inputs[place].position or 0))
-            for place, end in ends.items()
+            tp: max(0, end - (tasks.inputs[tp].position or 0))
+            for tp, end in ends.items()
             if end is not None
         }
         if tasks.are_all_running:

@@ -22,7 +22,7 @@ def check_before_joining(
     """For all tasks. Or those without state would write their output again before one refuses."""
     if link.settings.on_state_mismatch != "stop" or not link.topics.changelog_ids:
         return
-    inputs = _places(link, sources)
+    inputs = _partitions(link, sources)
     if starts := reader.committed(inputs):
         check_changelogs(link, starts.values())
     # Asked again, because another instance may have made the first commit meanwhile.
@@ -52,16 +52,16 @@ def _report(link: InstanceContext, problem: str, consequence: str) -> None:
     structlog.get_logger("nakadipy").error("state and offsets do not match", problem=problem)
 
 
-def _places(link: InstanceContext, topics: Iterable[str]) -> list[TopicPartition]:
+def _partitions(link: InstanceContext, topics: Iterable[str]) -> list[TopicPartition]:
     return [(topic, n) for topic in topics for n in range(link.topics.found[topic].partitions)]
 
 
 def _has_state(link: InstanceContext) -> bool:
     """Whether a changelog holds a committed record."""
     logged = (spec for spec in link.topics.plan.stores.values() if spec.changelog is not None)
-    places = _places(link, (link.topics.in_kafka(spec.changelog_topic) for spec in logged))
-    starts, ends = link.admin.starts(places), link.admin.ends(places)
-    if not (unread := {place: at for place, at in starts.items() if at < ends[place]}):
+    partitions = _partitions(link, (link.topics.in_kafka(spec.changelog_topic) for spec in logged))
+    starts, ends = link.admin.starts(partitions), link.admin.ends(partitions)
+    if not (unread := {tp: at for tp, at in starts.items() if at < ends[tp]}):
         return False
     with closing(LogReader(link.clients, f"{link.application_id}-restore")) as reader:
         reader.assign(unread)

@@ -47,18 +47,18 @@ class Queries:
     def owner(self, name: str, key: object) -> Instance:
         data = Codec(self._spec(name)).dump_key(key)
         link, _ = self._running(needs_tasks=True)
-        part = next(
+        subtopology = next(
             (p for p in self._plan.subtopologies if any(s.name == name for s in p.stores)), None
         )
-        if part is None:  # a global store, which every instance has
+        if subtopology is None:  # a global store, which every instance has
             owners = [it for it in self.instances() if it.id == link.instance_id]
         else:
             topic, count = (
-                link.topics.in_kafka(next(iter(part.sources))),
-                link.topics.task_counts[part.number],
+                link.topics.in_kafka(next(iter(subtopology.sources))),
+                link.topics.task_counts[subtopology.number],
             )
-            place = topic, link.partition_for(topic, data, count)
-            owners = [it for it in self.instances() if place in it.topic_partitions]
+            tp = topic, link.partition_for(topic, data, count)
+            owners = [it for it in self.instances() if tp in it.topic_partitions]
         if not owners:
             raise QueryError("the key's partition is between owners", retry=True)
         return owners[0]

@@ -60,12 +60,10 @@ class Restorer:
         if changed := [name for name in names if found.get(name) != topics.found[name]]:
             raise TopicError(f"changelog {changed[0]!r} was deleted or resized while in use")
         starts, ends = admin.starts(wanted), admin.ends(wanted)
-        for place, (state, spec) in wanted.items():
-            offset = self._usable_offset(state, spec, place, range(starts[place], ends[place] + 1))
-            is_headless = offset < starts[place]
-            self._tails[place] = _Tail(
-                state, spec, max(offset, starts[place]), ends[place], is_headless
-            )
+        for tp, (state, spec) in wanted.items():
+            offset = self._usable_offset(state, spec, tp, range(starts[tp], ends[tp] + 1))
+            is_headless = offset < starts[tp]
+            self._tails[tp] = _Tail(state, spec, max(offset, starts[tp]), ends[tp], is_headless)
         self._assign()
 
     def stop(self) -> None:
@@ -77,19 +75,19 @@ class Restorer:
         """Whether there was anything to read."""
         if not self._tails:
             return False
-        stretches = self._reader.read_restore_batches(_SLICE_RECORDS)
-        for place, stretch in stretches.items():
-            if tail := self._tails.get(place):
-                self._apply(tail, stretch)
-        return bool(stretches)
+        batches = self._reader.read_restore_batches(_SLICE_RECORDS)
+        for tp, batch in batches.items():
+            if tail := self._tails.get(tp):
+                self._apply(tail, batch)
+        return bool(batches)
 
     def take_complete(self) -> list[TaskState]:
         """Those that are no longer followed, because they need nothing more."""
         waiting = {tail.state for tail in self._tails.values() if tail.offset < tail.target}
-        done = {place: tail for place, tail in self._tails.items() if tail.state not in waiting}
-        for place, tail in done.items():
-            del self._tails[place]
-            self._check_whole(place, tail)
+        done = {tp: tail for tp, tail in self._tails.items() if tail.state not in waiting}
+        for tp, tail in done.items():
+            del self._tails[tp]
+            self._check_whole(tp, tail)
         if done:
             self._reader.unassign(done)
         if waiting and time.monotonic() - self._reported_at >= _REPORT_SECS:
@@ -103,33 +101,28 @@ class Restorer:
         self._reader.close()
 
     def _assign(self) -> None:
-        self._reader.assign({place: tail.offset for place, tail in self._tails.items()})
+        self._reader.assign({tp: tail.offset for tp, tail in self._tails.items()})
 
-    def _apply(self, tail: _Tail, stretch: RestoreBatch) -> None:
-        if (
-            tail.is_headless
-            and tail.first_time_ms is None
-            and stretch.entries
-            and expires(tail.spec)
-        ):
-            tail.first_time_ms = time_in_changelog_key(stretch.entries[0][0])
-        if stretch.until > tail.offset:
-            tail.offset = stretch.until
-            tail.state.restore(tail.spec.name, stretch.entries, stretch.until)
-            self._link.status.counts["restored_records"] += len(stretch.entries)
+    def _apply(self, tail: _Tail, batch: RestoreBatch) -> None:
+        if tail.is_headless and tail.first_time_ms is None and batch.entries and expires(tail.spec):
+            tail.first_time_ms = time_in_changelog_key(batch.entries[0][0])
+        if batch.until > tail.offset:
+            tail.offset = batch.until
+            tail.state.restore(tail.spec.name, batch.entries, batch.until)
+            self._link.status.counts["restored_records"] += len(batch.entries)
 
     def _usable_offset(
-        self, state: TaskState, spec: StoreSpec, place: TopicPartition, held: range
+        self, state: TaskState, spec: StoreSpec, tp: TopicPartition, held: range
     ) -> int:
         """A copy that the changelog cannot bring up to date is emptied."""
-        topic_id, name = self._link.topics.found[place[0]].id, spec.name
+        topic_id, name = self._link.topics.found[tp[0]].id, spec.name
         if offset := state.restored_until(name):
-            config = self._link.topics.configs[place[0]]
+            config = self._link.topics.configs[tp[0]]
             if reason := _why_unusable(state, name, topic_id, held, config):
                 structlog.get_logger("nakadipy").warning(
                     "a store is restored from scratch",
                     store=name,
-                    partition=place[1],
+                    partition=tp[1],
                     reason=reason,
                 )
                 state.wipe(name)
@@ -137,7 +130,7 @@ class Restorer:
         state.set_note(name, "topic", topic_id)
         return offset
 
-    def _check_whole(self, place: TopicPartition, tail: _Tail) -> None:
+    def _check_whole(self, tp: TopicPartition, tail: _Tail) -> None:
         """Old windows go from a changelog all the time. If the first one left is still kept by the
         store, though, those just before it would have been too."""
         if not tail.is_headless:
@@ -147,8 +140,8 @@ class Restorer:
             structlog.get_logger("nakadipy").error(
                 "state may be missing: Kafka has deleted changelog records that were still needed",
                 store=tail.spec.name,
-                changelog=place[0],
-                partition=place[1],
+                changelog=tp[0],
+                partition=tp[1],
                 advice="raise its retention.ms; `nakadipy streams reset` rebuilds the state",
             )
 

@@ -20,19 +20,21 @@ from nakadipy.streams.state.task_state import TaskState
 class Tasks:
     """Stores stay open through a rebalance, until it shows which have really left."""
 
-    def __init__(self, link: InstanceContext, around: RuntimeContext) -> None:
+    def __init__(self, link: InstanceContext, runtime: RuntimeContext) -> None:
         self.states: dict[TaskKey, TaskState] = {}
         self.running: dict[TaskKey, Task] = {}
         self.inputs: dict[TopicPartition, Input] = {}
         self.assigned: set[TaskKey] | None = None
         self.restorer = Restorer(link)
         self._link = link
-        self._around = around
-        self._parts = {part.number: part for part in link.topics.plan.subtopologies}
+        self._runtime = runtime
+        self._subtopologies = {
+            subtopology.number: subtopology for subtopology in link.topics.plan.subtopologies
+        }
         self._numbers = {
             link.topics.in_kafka(topic): number
-            for number, part in self._parts.items()
-            for topic in part.sources
+            for number, subtopology in self._subtopologies.items()
+            for topic in subtopology.sources
         }
         self._starts: dict[TopicPartition, Committed] | None = None
         self._followed: set[TaskKey] | None = None
@@ -45,11 +47,13 @@ class Tasks:
     def are_all_running(self) -> bool:
         return self.assigned is not None and len(self.running) == len(self.assigned)
 
-    def assign(self, places: Collection[TopicPartition]) -> None:
-        keys = {(self._numbers[topic], partition) for topic, partition in places}
-        whole = {place for key in keys for place in self.places_of(key).values()}
+    def assign(self, partitions: Collection[TopicPartition]) -> None:
+        keys = {(self._numbers[topic], partition) for topic, partition in partitions}
+        whole = {tp for key in keys for tp in self.partitions_of(key).values()}
         counts = self._link.topics.task_counts
-        if whole != set(places) or any(partition >= counts[number] for number, partition in keys):
+        if whole != set(partitions) or any(
+            partition >= counts[number] for number, partition in keys
+        ):
             raise TopicError(
                 "the group dealt out partitions that do not fit the topology: a topic has gained "
                 "partitions, or an instance runs another topology. Stop all, and start them again"
@@ -90,10 +94,10 @@ class Tasks:
                     self._start(key, reader)
         return is_busy
 
-    def places_of(self, key: TaskKey) -> dict[str, TopicPartition]:
+    def partitions_of(self, key: TaskKey) -> dict[str, TopicPartition]:
         """By the topology's name for the topic."""
         in_kafka = self._link.topics.in_kafka
-        return {topic: (in_kafka(topic), key[1]) for topic in self._parts[key[0]].sources}
+        return {topic: (in_kafka(topic), key[1]) for topic in self._subtopologies[key[0]].sources}
 
     def close(self) -> None:
         with ExitStack() as stack:
@@ -102,19 +106,21 @@ class Tasks:
             self.release()
 
     def _starting_offsets(self, reader: GroupReader) -> dict[TopicPartition, Committed]:
-        places = [place for key in self.assigned or () for place in self.places_of(key).values()]
-        committed: Mapping[TopicPartition, Committed] = reader.committed(places) if places else {}
+        partitions = [tp for key in self.assigned or () for tp in self.partitions_of(key).values()]
+        committed: Mapping[TopicPartition, Committed] = (
+            reader.committed(partitions) if partitions else {}
+        )
         starts = {}
-        for place, first in self._link.admin.starts(places).items():
-            offset, metadata = committed.get(place, (first, None))
+        for tp, first in self._link.admin.starts(partitions).items():
+            offset, metadata = committed.get(tp, (first, None))
             if offset < first:
-                report_gone(place, offset, first)
-            starts[place] = Committed(max(offset, first), metadata)
+                report_gone(tp, offset, first)
+            starts[tp] = Committed(max(offset, first), metadata)
         return starts
 
     def _state_of(self, key: TaskKey) -> TaskState:
         if key not in self.states:
-            opened = TaskState(self._parts[key[0]].stores, key[1], self._link.folders)
+            opened = TaskState(self._subtopologies[key[0]].stores, key[1], self._link.folders)
             self.states = {**self.states, key: opened}  # queries read it from other threads
         return self.states[key]
 
@@ -127,25 +133,25 @@ class Tasks:
     def _start(self, key: TaskKey, reader: GroupReader) -> None:
         assert self._starts is not None
         assert self._followed is not None
-        places, starts = self.places_of(key), self._starts
-        progress = next(filter(None, (starts[place].metadata for place in places.values())), None)
-        task = Task(self._parts[key[0]], key[1], self.states[key], self._around, progress)
+        partitions, starts = self.partitions_of(key), self._starts
+        progress = next(filter(None, (starts[tp].metadata for tp in partitions.values())), None)
+        task = Task(self._subtopologies[key[0]], key[1], self.states[key], self._runtime, progress)
         if progress is None and task.state.has_logged_entries:
             report_lost_offsets(self._link, f"task {task.id}")
         self.running = {**self.running, key: task}
         self._followed.discard(key)
-        for topic, place in places.items():
-            self.inputs[place] = task.inputs[topic]
-            task.inputs[topic].position = starts[place].offset
+        for topic, tp in partitions.items():
+            self.inputs[tp] = task.inputs[topic]
+            task.inputs[topic].position = starts[tp].offset
         task.start()
-        reader.begin({place: starts[place].offset for place in places.values()})
+        reader.begin({tp: starts[tp].offset for tp in partitions.values()})
 
 
-def report_gone(place: TopicPartition, offset: int, first: int) -> None:
+def report_gone(tp: TopicPartition, offset: int, first: int) -> None:
     structlog.get_logger("nakadipy").error(
         "records were deleted before they were read",
-        topic=place[0],
-        partition=place[1],
+        topic=tp[0],
+        partition=tp[1],
         from_offset=offset,
         until_offset=first,
     )

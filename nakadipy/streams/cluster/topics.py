@@ -93,7 +93,9 @@ class Topics:
             _check_partitions(name, existing[name].partitions, topic.partitions)
             _check_config(name, self.configs[name], topic.store)
         self.found |= existing
-        sinks = (sink.topic for part in self.plan.subtopologies for sink in part.sinks)
+        sinks = (
+            sink.topic for subtopology in self.plan.subtopologies for sink in subtopology.sinks
+        )
         for output in (*sinks, *self.plan.policies.dead_letter_topics):
             if isinstance(output, str) and output not in self.internal:
                 self.prepare_output(admin, self.in_kafka(output))
@@ -102,12 +104,12 @@ class Topics:
         self.found[name] = admin.ensure(name, None, self._app_wide)
 
     def _wanted(self) -> Iterator[tuple[str, _Internal]]:
-        for part in self.plan.subtopologies:
-            count = self.task_counts[part.number]
-            for topic in part.sources.keys() & self.plan.internal_topics.keys():
+        for subtopology in self.plan.subtopologies:
+            count = self.task_counts[subtopology.number]
+            for topic in subtopology.sources.keys() & self.plan.internal_topics.keys():
                 config = {**_SMALL_SEGMENTS, **self._app_wide, **_ANY_INTERNAL, **_REPARTITION}
                 yield self.internal[topic], _Internal(count, config)
-            for spec in part.stores:
+            for spec in subtopology.stores:
                 if spec.changelog is not None:
                     config = {**self._app_wide, **_ANY_INTERNAL, **_policy(spec), **spec.changelog}
                     yield self.internal[spec.changelog_topic], _Internal(count, config, spec)

@@ -44,20 +44,22 @@ class InProcessRun:
         self._listener = listener
         self._restartable = restartable
         self._ends: Counter[tuple[str, int]] = Counter()
-        self._turns = itertools.count()
+        self._round_robin = itertools.count()
         self._changelogs: dict[tuple[str, int], list[tuple[Any, bytes | None]]] = defaultdict(list)
         self._progress: dict[tuple[str, int], str] = {}
         self._tasks: dict[tuple[int, int], Task] = {}
         self._busy: dict[Task, None] = {}
         self._readers: dict[tuple[str, int], list[Task]] = defaultdict(list)
-        self._around = RuntimeContext(plan, self, wall_clock)
-        self.dropped = self._around.dropped
+        self._runtime = RuntimeContext(plan, self, wall_clock)
+        self.dropped = self._runtime.dropped
         self._adopt(plan)
         self._folders = Folders(Path(tempfile.mkdtemp(prefix="nakadipy-state-")), rocksdb)
         try:
-            for part in plan.global_stores:
-                task = self._open(part, 0, range(self._counts[next(iter(part.sources))]))
-                self._around.global_stores.update(task.state.stores)
+            for subtopology in plan.global_stores:
+                task = self._open(
+                    subtopology, 0, range(self._counts[next(iter(subtopology.sources))])
+                )
+                self._runtime.global_stores.update(task.state.stores)
                 task.start()
             self._open_tasks()
         except BaseException:
@@ -88,15 +90,15 @@ class InProcessRun:
         if partition is None:
             count = self._counts[topic]
             if key is None or count == 1:
-                partition = next(self._turns) % count if count > 1 else 0
+                partition = next(self._round_robin) % count if count > 1 else 0
             else:
                 partition = partition_of(key, count)
-        place = topic, partition
-        message = Message(key, value, timestamp_ms, headers, topic, partition, self._ends[place])
-        self._ends[place] += 1
+        tp = topic, partition
+        message = Message(key, value, timestamp_ms, headers, topic, partition, self._ends[tp])
+        self._ends[tp] += 1
         if self._restartable and topic in self._changelog_topics:
-            self._changelogs[place].append((key, value))
-        for task in self._readers.get(place, ()):
+            self._changelogs[tp].append((key, value))
+        for task in self._readers.get(tp, ()):
             task.inputs[topic].queue.append(message)
             self._busy[task] = None
         self._listener(message)
@@ -121,15 +123,15 @@ class InProcessRun:
 
     def close_windows(self) -> None:
         """The input has ended for good. Each sub-topology first gets what the earlier ones held."""
-        for part in self.plan.subtopologies:
+        for subtopology in self.plan.subtopologies:
             self.commit()
-            for partition in range(self._task_counts[part.number]):
-                self._tasks[part.number, partition].advance(_END_OF_TIME_MS)
+            for partition in range(self._task_counts[subtopology.number]):
+                self._tasks[subtopology.number, partition].advance(_END_OF_TIME_MS)
         self.commit()
 
     def commit(self) -> None:
         self.process()
-        while due := [(place, task) for place, task in self._tasks.items() if task.needs_commit]:
+        while due := [(tp, task) for tp, task in self._tasks.items() if task.needs_commit]:
             for (number, partition), task in due:
                 task.flush()
                 if number >= 0:
@@ -141,13 +143,13 @@ class InProcessRun:
     def restart(self, plan: Plan, *, keep_folder: bool) -> None:
         """Commit, drop the tasks, and restore those of `plan`. Global stores stay as they are."""
         self.commit()
-        for part in self.plan.subtopologies:
-            for partition in range(self._task_counts[part.number]):
-                task = self._tasks.pop((part.number, partition))
+        for subtopology in self.plan.subtopologies:
+            for partition in range(self._task_counts[subtopology.number]):
+                task = self._tasks.pop((subtopology.number, partition))
                 for topic in task.inputs:
                     self._readers[topic, partition].remove(task)
                 _close(task)
-            for spec in () if keep_folder else part.stores:
+            for spec in () if keep_folder else subtopology.stores:
                 shutil.rmtree(self._folders.root / spec.name, ignore_errors=True)
         self._adopt(plan)
         self._open_tasks()
@@ -173,31 +175,31 @@ class InProcessRun:
                 stack.callback(_close, task)
 
     def _adopt(self, plan: Plan) -> None:
-        self.plan = self._around.plan = plan
+        self.plan = self._runtime.plan = plan
         self._counts, self._task_counts = _partition_counts(plan, self._partitions)
         self._changelog_topics = {spec.changelog_topic for spec in plan.stores.values()}
 
     def _open_tasks(self) -> None:
         opened = [
-            self._open(part, partition, [partition])
-            for part in self.plan.subtopologies
-            for partition in range(self._task_counts[part.number])
+            self._open(subtopology, partition, [partition])
+            for subtopology in self.plan.subtopologies
+            for partition in range(self._task_counts[subtopology.number])
         ]
         for task in opened:
             task.start()
 
-    def _open(self, part: Subtopology, partition: int, reads: range | list[int]) -> Task:
-        state = TaskState(part.stores, partition, self._folders)
+    def _open(self, subtopology: Subtopology, partition: int, reads: range | list[int]) -> Task:
+        state = TaskState(subtopology.stores, partition, self._folders)
         try:
             for spec in state.logged:
                 changelog = self._changelogs[spec.changelog_topic, partition]
                 state.restore(
                     spec.name, changelog[state.restored_until(spec.name) :], len(changelog)
                 )
-            committed = (self._progress.get((topic, partition)) for topic in part.sources)
+            committed = (self._progress.get((topic, partition)) for topic in subtopology.sources)
             progress = next(filter(None, committed), None)
-            task = self._tasks[part.number, partition] = Task(
-                part, partition, state, self._around, progress
+            task = self._tasks[subtopology.number, partition] = Task(
+                subtopology, partition, state, self._runtime, progress
             )
         except BaseException:
             state.close()
@@ -226,6 +228,6 @@ def _partition_counts(
     for topic, count in named.items():
         at_least(count, 1, f"the partition count of {topic!r}")
     task_counts = plan.task_counts({topic: counts[topic] for topic in plan.input_topics})
-    for part in plan.subtopologies:
-        counts.update(dict.fromkeys(part.sources, task_counts[part.number]))
+    for subtopology in plan.subtopologies:
+        counts.update(dict.fromkeys(subtopology.sources, task_counts[subtopology.number]))
     return counts, task_counts
