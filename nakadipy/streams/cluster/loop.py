@@ -1,7 +1,7 @@
 """The processing thread: read, restore, process and commit, in turns."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 
 import structlog
@@ -17,6 +17,7 @@ from nakadipy.streams.cluster.mismatch import check_before_joining
 from nakadipy.streams.cluster.record_collector import KafkaRecordCollector
 from nakadipy.streams.cluster.status import Stopped
 from nakadipy.streams.cluster.tasks import Tasks
+from nakadipy.streams.runtime.commit import Checkpoint, commit_tasks
 from nakadipy.streams.runtime.task import RuntimeContext
 from nakadipy.support import clock
 
@@ -161,27 +162,25 @@ class Loop:
         return time.monotonic() >= self._committed_at + interval or unsaved > _MOST_UNSAVED_ENTRIES
 
     def _commit(self) -> None:
-        """Offsets go into every transaction, because only they let the group fence a zombie."""
-        began, topics = time.monotonic(), self._link.topics
-        due = {key: task for key, task in self.tasks.running.items() if task.needs_commit}
-        offsets: dict[TopicPartition, Committed] = {}
-        for key, task in due.items():
-            task.flush()
-            progress, partitions = task.progress(), self.tasks.partitions_of(key)
-            offsets |= {
-                partitions[topic]: Committed(at, progress) for topic, at in task.positions().items()
-            }
-        ends = self._collector.writer.commit(offsets, self._reader)
-        for (_, partition), task in due.items():
-            logged = {
-                s.changelog_topic: (topics.in_kafka(s.changelog_topic), partition)
-                for s in task.state.logged
-            }
-            task.state.save_logged({topic: ends[tp] for topic, tp in logged.items() if tp in ends})
-        self._housekeeping.note_commit({tp: committed.offset for tp, committed in offsets.items()})
+        began = time.monotonic()
+        due = [task for task in self.tasks.running.values() if task.needs_commit]
+        commit_tasks(due, self._commit_log)
         self._status.counts["commits"] += 1
         self._status.commit_time.record(time.monotonic() - began)
         self._committed_at = time.monotonic()
+
+    def _commit_log(self, checkpoints: Sequence[Checkpoint]) -> dict[TopicPartition, int]:
+        """Offsets go into every transaction, because only they let the group fence a zombie."""
+        topics = self._link.topics
+        offsets = {
+            (topics.in_kafka(topic), task.state.partition): Committed(offset, progress)
+            for task, positions, progress in checkpoints
+            for topic, offset in positions.items()
+        }
+        ends = self._collector.writer.commit(offsets, self._reader)
+        self._housekeeping.note_commit({tp: it.offset for tp, it in offsets.items()})
+        names = {in_kafka: name for name, in_kafka in topics.internal.items()}
+        return {(names[topic], partition): end for (topic, partition), end in ends.items()}
 
     def _join_group(self) -> None:
         if self.tasks.topics:

@@ -4,15 +4,16 @@ import itertools
 import shutil
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from nakadipy.kafka.messages import Headers, Message
+from nakadipy.kafka.messages import Headers, Message, TopicPartition
 from nakadipy.streams.checks import at_least, unknown
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.records import LAST_TIME
+from nakadipy.streams.runtime.commit import Checkpoint, commit_tasks
 from nakadipy.streams.runtime.inputs import Input
 from nakadipy.streams.runtime.plan import Plan, Subtopology
 from nakadipy.streams.runtime.record_collector import partition_of
@@ -25,9 +26,16 @@ _END_OF_TIME_MS = LAST_TIME // 2
 
 
 class InProcessRun:
-    """`partitions` is one count for all topics, or counts by topic, with 1 for the others.
+    """All tasks of a plan, and the log in memory that stands in for Kafka between them.
 
-    `listener` hears of every message. Changelogs are kept only if it is `restartable`.
+    It is the tasks' `RecordCollector`, and callers feed it input through the same `send`.
+
+    Args:
+        listener: Gets every message that is sent, to any topic.
+        wall_clock: Gives the time in milliseconds since the epoch.
+        partitions: One partition count for all topics, or counts by topic, with 1 for the others.
+        rocksdb: Whether stores that choose no backend use RocksDB, and not memory.
+        restartable: Whether to keep the changelogs, which `restart` needs.
     """
 
     def __init__(
@@ -43,13 +51,15 @@ class InProcessRun:
         self._partitions = partitions
         self._listener = listener
         self._restartable = restartable
-        self._ends: Counter[tuple[str, int]] = Counter()
+        self._ends: Counter[TopicPartition] = Counter()
         self._round_robin = itertools.count()
-        self._changelogs: dict[tuple[str, int], list[tuple[Any, bytes | None]]] = defaultdict(list)
-        self._progress: dict[tuple[str, int], str] = {}
+        self._changelogs: dict[TopicPartition, list[tuple[Any, bytes | None]]] = defaultdict(list)
+        self._progress: dict[TopicPartition, str] = {}
         self._tasks: dict[tuple[int, int], Task] = {}
+        self._global_tasks: set[Task] = set()
         self._busy: dict[Task, None] = {}
-        self._readers: dict[tuple[str, int], list[Task]] = defaultdict(list)
+        """The tasks that have input queued, in the order in which they got it."""
+        self._readers: dict[TopicPartition, list[Task]] = defaultdict(list)
         self._runtime = RuntimeContext(plan, self, wall_clock)
         self.dropped = self._runtime.dropped
         self._adopt(plan)
@@ -59,6 +69,7 @@ class InProcessRun:
                 task = self._open(
                     subtopology, 0, range(self._counts[next(iter(subtopology.sources))])
                 )
+                self._global_tasks.add(task)
                 self._runtime.global_stores.update(task.state.stores)
                 task.start()
             self._open_tasks()
@@ -104,7 +115,7 @@ class InProcessRun:
         self._listener(message)
 
     def process(self) -> None:
-        """All that has been sent, and all that follows from it, oldest first."""
+        """Process all that has been sent, and all that follows from it, oldest record first."""
         while self._busy:
             ready: list[tuple[int, Task, Input]] = []
             for task in list(self._busy):
@@ -117,12 +128,16 @@ class InProcessRun:
                 task.process(chosen)
 
     def tick(self) -> None:
+        """Do what the wall clock has made due."""
         for task in self._tasks.values():
             task.tick()
             self.process()
 
     def close_windows(self) -> None:
-        """The input has ended for good. Each sub-topology first gets what the earlier ones held."""
+        """Move stream time to its end, because no more input will come.
+
+        Sub-topologies go in order, so that each first gets what the earlier ones held back.
+        """
         for subtopology in self.plan.subtopologies:
             self.commit()
             for partition in range(self._task_counts[subtopology.number]):
@@ -130,14 +145,11 @@ class InProcessRun:
         self.commit()
 
     def commit(self) -> None:
+        """Commit each task that has done anything, until no commit gives another task work."""
         self.process()
-        while due := [(tp, task) for tp, task in self._tasks.items() if task.needs_commit]:
-            for (number, partition), task in due:
-                task.flush()
-                if number >= 0:
-                    self._progress |= {(topic, partition): task.progress() for topic in task.inputs}
-                topics = (spec.changelog_topic for spec in task.state.logged)
-                task.state.save_logged({topic: self._ends[topic, partition] for topic in topics})
+        while due := [task for task in self._tasks.values() if task.needs_commit]:
+            for task in due:
+                commit_tasks([task], self._commit_log)
                 self.process()
 
     def restart(self, plan: Plan, *, keep_folder: bool) -> None:
@@ -155,6 +167,7 @@ class InProcessRun:
         self._open_tasks()
 
     def store(self, name: str, kind: Kind) -> Any:
+        """A read-only view of all partitions of a store, with its uncommitted writes."""
         if (spec := self.plan.stores.get(name)) is None:
             raise unknown(name, self.plan.stores, "store", "A table has one if it has a name.")
         if spec.kind != kind:
@@ -174,6 +187,13 @@ class InProcessRun:
             for task in tasks.values():
                 stack.callback(_close, task)
 
+    def _commit_log(self, checkpoints: Sequence[Checkpoint]) -> Mapping[TopicPartition, int]:
+        """A message counts as soon as it is sent, so only the clocks are left to keep."""
+        for task, _, progress in checkpoints:
+            if task not in self._global_tasks:  # those are never restarted
+                self._progress |= {(topic, task.state.partition): progress for topic in task.inputs}
+        return self._ends
+
     def _adopt(self, plan: Plan) -> None:
         self.plan = self._runtime.plan = plan
         self._counts, self._task_counts = _partition_counts(plan, self._partitions)
@@ -188,7 +208,8 @@ class InProcessRun:
         for task in opened:
             task.start()
 
-    def _open(self, subtopology: Subtopology, partition: int, reads: range | list[int]) -> Task:
+    def _open(self, subtopology: Subtopology, partition: int, reads: Sequence[int]) -> Task:
+        """Restore and make a task, which reads the partitions `reads` of its input topics."""
         state = TaskState(subtopology.stores, partition, self._folders)
         try:
             for spec in state.logged:
@@ -221,7 +242,7 @@ def _close(task: Task) -> None:
 def _partition_counts(
     plan: Plan, partitions: int | Mapping[str, int]
 ) -> tuple[dict[str, int], dict[int, int]]:
-    """By topic, and by sub-topology."""
+    """The number of partitions of each topic, and of tasks of each sub-topology."""
     named = dict(partitions) if isinstance(partitions, Mapping) else {}
     usual = 1 if isinstance(partitions, Mapping) else at_least(partitions, 1, "partitions")
     counts = defaultdict(lambda: usual, named)
