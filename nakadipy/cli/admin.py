@@ -51,7 +51,7 @@ def list_subscriptions(
     as_json: Json = False,
 ) -> None:
     """List subscriptions, newest first."""
-    from nakadipy.cli.subscriptions import list_all
+    from nakadipy.cli.commands.subscriptions import list_all
 
     with operating():
         list_all(application, event_type or [], as_json)
@@ -62,7 +62,7 @@ def show_subscription(
     given: IdArgument = None, subscription: SubscriptionOption = None, as_json: Json = False
 ) -> None:
     """Show a subscription's definition."""
-    from nakadipy.cli.subscriptions import show
+    from nakadipy.cli.commands.subscriptions import show
 
     with operating():
         show(_one_id(given, subscription), as_json)
@@ -81,7 +81,7 @@ def create_subscription(
     as_json: Json = False,
 ) -> None:
     """Create a subscription, unless it exists. The settings fill in what is not given."""
-    from nakadipy.cli.subscriptions import create
+    from nakadipy.cli.commands.subscriptions import create
 
     with operating():
         create(names or [], application, group, start, as_json)
@@ -96,8 +96,8 @@ def delete_subscription(
     as_json: Json = False,
 ) -> None:
     """Delete a subscription and its cursors."""
+    from nakadipy.cli.commands.subscriptions import delete
     from nakadipy.cli.consent import Consent
-    from nakadipy.cli.subscriptions import delete
 
     with operating():
         delete(_one_id(given, subscription), Consent(yes, dry_run, as_json))
@@ -106,7 +106,7 @@ def delete_subscription(
 @event_types.command("list", epilog=examples("nakadipy event-types list --application shop"))
 def list_event_types(application: Application = None, as_json: Json = False) -> None:
     """List event types."""
-    from nakadipy.cli.event_types import list_all
+    from nakadipy.cli.commands.event_types import list_all
 
     with operating():
         list_all(application, as_json)
@@ -115,7 +115,7 @@ def list_event_types(application: Application = None, as_json: Json = False) -> 
 @event_types.command("show", epilog=examples("nakadipy event-types show orders --json"))
 def show_event_type(name: EventTypeArgument, as_json: Json = False) -> None:
     """Show an event type's definition."""
-    from nakadipy.cli.event_types import show
+    from nakadipy.cli.commands.event_types import show
 
     with operating():
         show(name, as_json)
@@ -138,7 +138,7 @@ def create_event_type(
     as_json: Json = False,
 ) -> None:
     """Create an event type."""
-    from nakadipy.cli.event_types import create
+    from nakadipy.cli.commands.event_types import create
     from nakadipy.cli.saved_files import read_object
     from nakadipy.resources import EventTypeDefinition
 
@@ -158,8 +158,8 @@ def delete_event_type(
     name: EventTypeArgument, yes: Yes = False, dry_run: DryRun = False, as_json: Json = False
 ) -> None:
     """Delete an event type and all its events."""
+    from nakadipy.cli.commands.event_types import delete
     from nakadipy.cli.consent import Consent
-    from nakadipy.cli.event_types import delete
 
     with operating():
         delete(name, Consent(yes, dry_run, as_json))
@@ -168,7 +168,7 @@ def delete_event_type(
 @event_types.command("partitions", epilog=examples("nakadipy event-types partitions orders"))
 def event_type_partitions(name: EventTypeArgument, as_json: Json = False) -> None:
     """Show each partition's oldest and newest offset."""
-    from nakadipy.cli.event_types import show_partitions
+    from nakadipy.cli.commands.event_types import show_partitions
 
     with operating():
         show_partitions(name, as_json)
@@ -177,7 +177,7 @@ def event_type_partitions(name: EventTypeArgument, as_json: Json = False) -> Non
 @cursors.command("show", epilog=examples("nakadipy cursors show"))
 def show_cursors(subscription: SubscriptionOption = None, as_json: Json = False) -> None:
     """Show where each partition is committed to."""
-    from nakadipy.cli.cursors import show
+    from nakadipy.cli.commands.cursors import show
 
     with operating():
         show(subscription, as_json)
@@ -189,7 +189,7 @@ def export_cursors(
     as_json: Annotated[bool, typer.Option("--json", help="The output is JSON anyway.")] = False,
 ) -> None:
     """Print the cursors in the form that restore reads."""
-    from nakadipy.cli.cursors import export
+    from nakadipy.cli.commands.cursors import export
 
     with operating():
         export(subscription)
@@ -204,8 +204,8 @@ def restore_cursors(
     as_json: Json = False,
 ) -> None:
     """Move the cursors to where an export has them."""
+    from nakadipy.cli.commands.cursors import restore
     from nakadipy.cli.consent import Consent
-    from nakadipy.cli.cursors import restore
 
     with operating():
         restore(subscription, file, Consent(yes, dry_run, as_json))
@@ -227,8 +227,8 @@ def reset_cursors(
     as_json: Json = False,
 ) -> None:
     """Replay or skip events. Nakadi closes the subscription's streams for it."""
+    from nakadipy.cli.commands.cursors import reset
     from nakadipy.cli.consent import Consent
-    from nakadipy.cli.cursors import reset
 
     with operating():
         reset(subscription, to, partition or [], Consent(yes, dry_run, as_json))

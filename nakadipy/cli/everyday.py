@@ -24,7 +24,7 @@ def check(subscription: SubscriptionOption = None, as_json: Json = False) -> Non
     It tries host, token, subscription and free slots, and Kafka's brokers if a NAKADION_KAFKA_*
     variable is set. It changes nothing on the servers.
     """
-    from nakadipy.cli.check import check_all
+    from nakadipy.cli.commands.check import check_all
 
     with operating():
         raise typer.Exit(check_all(subscription, as_json))
@@ -42,7 +42,7 @@ def lag(
     as_json: Json = False,
 ) -> None:
     """Show who reads each partition, and how far behind it is."""
-    from nakadipy.cli.lag import show_lag, watch_lag
+    from nakadipy.cli.commands.lag import show_lag, watch_lag
 
     if not 0.05 <= interval <= 86_400:
         raise typer.BadParameter("expected 0.05 to 86400 seconds", param_hint="--interval")
@@ -68,7 +68,7 @@ def tail(
 
     It reads through a temporary subscription, which it deletes at the end.
     """
-    from nakadipy.cli.tail import tail_events
+    from nakadipy.cli.commands.tail import tail_events
 
     with operating():
         tail_events(list(dict.fromkeys(event_types)), start.value, limit)
@@ -88,7 +88,7 @@ def publish(
     as_json: Json = False,
 ) -> None:
     """Publish a file of events. Ends with 1 unless all were stored."""
-    from nakadipy.cli.publish import publish_file
+    from nakadipy.cli.commands.publish import publish_file
 
     with operating():
         raise typer.Exit(publish_file(event_type, file, as_json))

@@ -10,7 +10,8 @@ from typing import Annotated
 
 import typer
 
-from nakadipy.cli import admin, bridge, everyday, streams
+from nakadipy.cli import admin, everyday
+from nakadipy.cli.commands import bridge, streams
 from nakadipy.cli.options import FormatOption, LevelOption, LogFormat, LogLevel, examples
 
 app = typer.Typer(
@@ -136,10 +137,10 @@ def replay(
 
     Example: nakadipy replay app:Orders dead-letters.jsonl --failed still-dead.jsonl
     """
+    from nakadipy.cli.commands.replay import replay_letters
     from nakadipy.cli.exits import reporting_errors
     from nakadipy.cli.loading import load_handler
     from nakadipy.cli.logs import configure_logging
-    from nakadipy.cli.replay import replay_letters
 
     configure_logging(log_format, log_level)
     with reporting_errors():

@@ -5,7 +5,7 @@ import pytest
 
 from dev.kafka_broker import reserve_port
 from nakadipy import SettingsError
-from nakadipy.cli.check import check_all
+from nakadipy.cli.commands.check import check_all
 from nakadipy.local import LocalNakadi
 
 

@@ -104,8 +104,8 @@ def replay(
     """Copy events into Kafka once more. Bridges may keep running."""
     _require_extra()
     from nakadipy.bridge.to_kafka.replay import replay as move
+    from nakadipy.cli.commands.cursors import reset
     from nakadipy.cli.consent import Consent
-    from nakadipy.cli.cursors import reset
     from nakadipy.cli.preflight import replay_settings
 
     with operating():

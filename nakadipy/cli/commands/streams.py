@@ -1,0 +1,150 @@
+"""Declares `streams describe`, `run` and `reset`. Each imports its work only when it runs."""
+
+from typing import Annotated
+
+import typer
+
+from nakadipy.cli.options import (
+    DryRun,
+    FormatOption,
+    Json,
+    LevelOption,
+    LogFormat,
+    LogLevel,
+    Yes,
+    examples,
+    operating,
+)
+
+app = typer.Typer(help="Describe, run and reset stream topologies.")
+
+TopologyArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="MODULE:TOPOLOGY",
+        help="A Topology, a StreamsBuilder, a StreamsApp or a function that returns one, "
+        "found from the current folder.",
+    ),
+]
+IdOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="Instances with the same name share the work. Instead of NAKADION_APPLICATION_ID.",
+    ),
+]
+
+
+@app.command(
+    epilog=examples(
+        "nakadipy streams describe app:topology",
+        "nakadipy streams describe app:topology --mermaid > topology.mmd",
+    )
+)
+def describe(
+    target: TopologyArgument,
+    mermaid: Annotated[bool, typer.Option("--mermaid", help="As a Mermaid flowchart.")] = False,
+) -> None:
+    """Show a topology's steps, stores and topics."""
+    from nakadipy.cli.logs import configure_logging
+    from nakadipy.cli.streams.target import load_topology, reporting_stream_errors
+
+    configure_logging(LogFormat.AUTO, LogLevel.WARNING)
+    with reporting_stream_errors():
+        typer.echo(load_topology(target).describe("mermaid" if mermaid else "text").rstrip("\n"))
+
+
+@app.command(
+    epilog=examples(
+        "nakadipy streams run app:topology --application-id order-totals",
+        "nakadipy streams run app:topology --local orders.jsonl --key customer.id",
+        "nakadipy streams run app:topology --local orders=orders.jsonl --local shops=shops.json \\",
+        "    --key orders=shop_id --key shops=id --close-windows",
+    )
+)
+def run(
+    target: TopologyArgument,
+    application_id: IdOption = None,
+    local: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[TOPIC=]FILE",
+            help="Feed an input topic from this file, or from standard input for -. "
+            "JSON Lines or a JSON array, gzipped or not. Repeatable.",
+        ),
+    ] = None,
+    key: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[TOPIC=]FIELD.PATH",
+            help="Where each event has its key. Unset: records have none. Repeatable.",
+        ),
+    ] = None,
+    value: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[TOPIC=]FIELD.PATH",
+            help="Where each event has its value. Unset: it is the whole event. Repeatable.",
+        ),
+    ] = None,
+    partitions: Annotated[
+        int, typer.Option(min=1, max=100, metavar="N", help="Partitions of each topic.")
+    ] = 1,
+    close_windows: Annotated[
+        bool,
+        typer.Option("--close-windows", help="After the last event, close every open window."),
+    ] = False,
+    log_format: FormatOption = LogFormat.AUTO,
+    log_level: LevelOption = LogLevel.INFO,
+) -> None:
+    """Run a topology on Kafka, or with --local over files, printing what it writes.
+
+    On Kafka it needs the `kafka` extra, NAKADION_KAFKA_BOOTSTRAP_SERVERS and an application id.
+    A NakadiSource or NakadiSink also needs NAKADION_NAKADI_HOST.
+    """
+    from nakadipy.cli.logs import configure_logging
+    from nakadipy.cli.streams.feeds import choose_feeds
+    from nakadipy.cli.streams.local import run_local
+    from nakadipy.cli.streams.target import load_topology, reporting_stream_errors
+    from nakadipy.errors import SettingsError
+    from nakadipy.kafka.extra import require_extra
+
+    configure_logging(log_format, log_level)
+    with reporting_stream_errors():
+        if local:
+            plan = load_topology(target).plan()
+            feeds = choose_feeds(plan, local, key or [], value or [])
+            run_local(plan, feeds, partitions=partitions, close_windows=close_windows)
+            return
+        if key or value or close_windows or partitions != 1:
+            raise SettingsError(
+                ["--key, --value, --partitions and --close-windows need --local FILE"]
+            )
+        require_extra()
+        from nakadipy.cli.streams.on_kafka import load_app, run_app
+
+        run_app(load_app(target, application_id, to_run=True))
+
+
+@app.command(
+    epilog=examples("nakadipy streams reset app:topology --application-id order-totals --dry-run")
+)
+def reset(
+    target: TopologyArgument,
+    application_id: IdOption = None,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Delete an application's offsets and state, so that it starts from the beginning."""
+    from nakadipy.cli.consent import Consent
+    from nakadipy.cli.streams.target import reporting_stream_errors
+    from nakadipy.kafka.extra import require_extra
+
+    with operating():
+        with reporting_stream_errors():
+            require_extra()
+            from nakadipy.cli.streams.on_kafka import load_app, reset_app
+
+            application = load_app(target, application_id)
+        reset_app(application, Consent(yes, dry_run, as_json))
