@@ -2,16 +2,15 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import typer
 
-from nakadipy.cli.options import BAD_USAGE, FAILURE
+from nakadipy.cli.exits import BAD_USAGE, FAILURE
 from nakadipy.cli.output import print_json, print_table, say
 
 
-@dataclass(frozen=True)
-class Plan:
+class Proposal(NamedTuple):
     """`facts` is for scripts, and the rest for people."""
 
     facts: Mapping[str, object]
@@ -20,31 +19,30 @@ class Plan:
     summary: Sequence[str]
 
 
-@dataclass(frozen=True)
-class Consent:
+class Consent(NamedTuple):
     yes: bool
     dry_run: bool
     as_json: bool
 
-    def carry_out(self, plan: Plan, change: Callable[[], None]) -> None:
+    def carry_out(self, proposal: Proposal, change: Callable[[], None]) -> None:
         asks = not (self.yes or self.dry_run)
         if asks or not self.as_json:
             # Beside the question, so that it is seen also when the output is redirected.
-            _show(plan, err=self.as_json or (asks and not sys.stdout.isatty()))
+            _show(proposal, err=self.as_json or (asks and not sys.stdout.isatty()))
         if asks:
             _ask()
         if not self.dry_run:
             change()
         if self.as_json:
-            print_json({**plan.facts, "applied": not self.dry_run})
+            print_json({**proposal.facts, "applied": not self.dry_run})
         else:
             say("Dry run: nothing was changed." if self.dry_run else "Done.")
 
 
-def _show(plan: Plan, *, err: bool) -> None:
-    if plan.rows:
-        print_table(plan.headers, plan.rows, err=err)
-    for line in plan.summary:
+def _show(proposal: Proposal, *, err: bool) -> None:
+    if proposal.rows:
+        print_table(proposal.headers, proposal.rows, err=err)
+    for line in proposal.summary:
         say(line, err=err)
 
 

@@ -4,23 +4,39 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-import structlog
 import typer
 
-from nakadipy.cli.options import BAD_USAGE, FAILURE
+from nakadipy.cli.options import LogFormat, LogLevel
 from nakadipy.errors import NakadiError, SettingsError
 from nakadipy.kafka.extra import MissingExtraError
-from nakadipy.monitoring.health import State
-from nakadipy.monitoring.tracebacks import traceback_field
 
 if TYPE_CHECKING:
     from nakadipy.service.lifecycle import Service
 
-log = structlog.get_logger("nakadipy")
+FAILURE = 1
+BAD_USAGE = 2
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Around a command that people type: its error is one plain line, not a log record."""
+    from nakadipy.cli.logs import configure_logging
+
+    configure_logging(LogFormat.TEXT, LogLevel.WARNING)
+    try:
+        yield
+    except NakadiError as error:
+        typer.echo(f"nakadipy: {error}", err=True)
+        raise typer.Exit(BAD_USAGE if isinstance(error, SettingsError) else FAILURE) from None
 
 
 @contextmanager
 def reporting_errors() -> Iterator[None]:
+    import structlog
+
+    from nakadipy.monitoring.tracebacks import traceback_field
+
+    log = structlog.get_logger("nakadipy")
     try:
         yield
     except (SettingsError, MissingExtraError) as error:
@@ -32,8 +48,10 @@ def reporting_errors() -> Iterator[None]:
 
 
 @contextmanager
-def client_logs_errors(service: "Service", *bad_usage: type[Exception]) -> Iterator[None]:
+def service_logs_errors(service: "Service", *bad_usage: type[Exception]) -> Iterator[None]:
     """For `service.run()`, which has logged what it raises, unless it could not even start."""
+    from nakadipy.monitoring.health import State
+
     try:
         yield
     except Exception as error:

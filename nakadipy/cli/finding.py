@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from nakadipy.connector import HttpConnector
 from nakadipy.errors import NakadiError, SettingsError
-from nakadipy.settings import ConnectorSettings
+
+if TYPE_CHECKING:
+    from nakadipy.connector import HttpConnector
+    from nakadipy.settings import ConnectorSettings
 
 NO_SUBSCRIPTION = (
     "no subscription: give --subscription, or set NAKADION_SUBSCRIPTION_ID, or both "
@@ -13,19 +16,30 @@ NO_SUBSCRIPTION = (
 )
 
 
+def connect(subscription_id: str | None = None) -> "HttpConnector":
+    """Make a connector from the settings, with `subscription_id` overriding the configured one."""
+    from nakadipy.connector import HttpConnector
+    from nakadipy.settings import ConnectorSettings
+
+    if subscription_id is None:
+        return HttpConnector(ConnectorSettings())
+    return HttpConnector(ConnectorSettings(subscription_id=subscription_id))
+
+
 @contextmanager
-def connected(given: str | None) -> Iterator[tuple[HttpConnector, str]]:
-    settings = ConnectorSettings() if given is None else ConnectorSettings(subscription_id=given)
-    with HttpConnector(settings) as connector:
-        if (found := find_subscription(connector)) is None:
+def connected(given: str | None) -> Iterator[tuple["HttpConnector", str]]:
+    """Yield a connector, and the id of the subscription that is `given` or else configured."""
+    with connect(given) as connector:
+        found = find_subscription(connector)
+        if found is None:
             raise NakadiError(
-                f"there is no subscription of {description(settings)}. Correct the settings, "
-                "or create it: nakadipy subscriptions create"
+                f"there is no subscription of {description(connector.settings)}. "
+                "Correct the settings, or create it: nakadipy subscriptions create"
             )
         yield connector, found
 
 
-def find_subscription(connector: HttpConnector) -> str | None:
+def find_subscription(connector: "HttpConnector") -> str | None:
     settings = connector.settings
     if settings.subscription_id is not None:
         return str(settings.subscription_id)
@@ -41,7 +55,7 @@ def find_subscription(connector: HttpConnector) -> str | None:
     return next((item.id for item in matches), None)
 
 
-def description(settings: ConnectorSettings) -> str:
+def description(settings: "ConnectorSettings") -> str:
     return (
         f"{settings.owning_application} to {', '.join(settings.event_types)} "
         f"in the group {settings.consumer_group or 'default'}"

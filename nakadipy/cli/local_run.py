@@ -11,7 +11,7 @@ import structlog
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from nakadipy.cli.exits import client_logs_errors
+from nakadipy.cli.exits import service_logs_errors
 from nakadipy.client import NakadiClient
 from nakadipy.connector import HttpConnector
 from nakadipy.errors import EventDecodeError, EventFileError, HandlerError
@@ -93,7 +93,7 @@ class _Feeder:
         # A daemon, because reading from a pipe can block for ever.
         thread = threading.Thread(target=self._run, name="nakadipy-feed", daemon=True)
         thread.start()
-        with client_logs_errors(self._client):
+        with service_logs_errors(self._client):
             try:
                 self._client.run()
             except EventDecodeError as error:

@@ -1,15 +1,10 @@
 """The options that commands share, and how a command ends. Quick to import, for `--help`."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import StrEnum
 from typing import Annotated
 
 import typer
-
-FAILURE = 1
-BAD_USAGE = 2
 
 
 class LogFormat(StrEnum):
@@ -41,20 +36,6 @@ def examples(*lines: str) -> str:
     return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
 
 
-@contextmanager
-def operating() -> Iterator[None]:
-    """Around a command that people type: its error is one plain line, not a log record."""
-    from nakadipy.cli.logs import configure_logging
-    from nakadipy.errors import NakadiError, SettingsError
-
-    configure_logging(LogFormat.TEXT, LogLevel.WARNING)
-    try:
-        yield
-    except NakadiError as error:
-        typer.echo(f"nakadipy: {error}", err=True)
-        raise typer.Exit(BAD_USAGE if isinstance(error, SettingsError) else FAILURE) from None
-
-
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what would be done.")]
@@ -76,3 +57,14 @@ FormatOption = Annotated[
     LogFormat, typer.Option(help="auto is text on a terminal, and JSON anywhere else.")
 ]
 LevelOption = Annotated[LogLevel, typer.Option(help="The least severe level to log.")]
+JsonAnyway = Annotated[bool, typer.Option("--json", help="The output is JSON anyway.")]
+ApplicationOption = Annotated[
+    str | None, typer.Option("--application", metavar="NAME", help="The owning application.")
+]
+HandlerArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="MODULE:HANDLER",
+        help="A Handler class, an instance or a function, found from the current folder.",
+    ),
+]

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-import msgspec
 import typer
 
 from nakadipy.support.text import printable
@@ -25,6 +24,8 @@ def say(text: str, *, err: bool = False) -> None:
 
 
 def print_json(value: object, *, one_line: bool = False) -> None:
+    import msgspec
+
     typer.echo(json.dumps(msgspec.to_builtins(value), indent=None if one_line else 2))
 
 
@@ -40,7 +41,7 @@ def _escaped(found: re.Match[str]) -> str:
 def counted(number: int | None, noun: str) -> str:
     if number is None:
         return f"an unknown number of {noun}s"
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def total(numbers: Iterable[int | None]) -> int | None:
@@ -91,6 +92,8 @@ def print_table(
 
 
 def print_fields(fields: Mapping[str, object], as_json: bool) -> None:
+    import msgspec
+
     if as_json:
         print_json(fields)
         return

@@ -32,7 +32,7 @@ def bridge_settings(given: dict[str, Any], *, reverse: bool) -> BridgeSettings:
     return settings
 
 
-def replay_settings(subscription_id: str | None) -> KafkaSettings:
+def bridge_replay_settings(subscription_id: str | None) -> KafkaSettings:
     problems = Problems()
     given = {} if subscription_id is None else {"subscription_id": subscription_id}
     nakadi = problems.load(ConnectorSettings, **given)

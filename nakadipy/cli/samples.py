@@ -7,13 +7,13 @@ from typing import NamedTuple
 import msgspec
 
 from nakadipy.cli.offsets import distance
-from nakadipy.model import StreamInfo
+from nakadipy.model import Cursor, StreamInfo
 
 # Commits come in bursts, so a rate between two neighbouring samples would jump about.
-_WINDOW_SECS = 30
+_RATE_SPAN_SECS = 30
 
 
-class Lag(msgspec.Struct, frozen=True):
+class PartitionLag(msgspec.Struct, frozen=True):
     event_type: str
     partition: str
     state: str | None
@@ -34,15 +34,21 @@ class Pace(msgspec.Struct, frozen=True):
     catch_up_seconds: int | None = None
 
 
+class CommittedCursors(msgspec.Struct):
+    """Nakadi's reply to a request for a subscription's cursors."""
+
+    items: list[Cursor]
+
+
 class _Point(NamedTuple):
     at: float
     behind: int
     offset: str | None
 
 
-def lags_of(info: StreamInfo) -> list[Lag]:
+def lags_of(info: StreamInfo) -> list[PartitionLag]:
     return [
-        Lag(
+        PartitionLag(
             item.event_type,
             part.partition,
             part.state,
@@ -59,7 +65,7 @@ class History:
     def __init__(self) -> None:
         self._points: dict[str, deque[_Point]] = {}
 
-    def add(self, now: float, lag: Lag, offsets: Mapping[str, str]) -> Pace:
+    def add(self, now: float, lag: PartitionLag, offsets: Mapping[str, str]) -> Pace:
         points = self._points.setdefault(lag.name, deque())
         offset = offsets.get(lag.name)
         was_reset = points and (distance(points[-1].offset, offset) or 0) < 0
@@ -68,7 +74,7 @@ class History:
         if lag.unconsumed_events is None:
             return Pace()
         points.append(_Point(now, lag.unconsumed_events, offset))
-        while len(points) > 2 and now - points[1].at >= _WINDOW_SECS:
+        while len(points) > 2 and now - points[1].at >= _RATE_SPAN_SECS:
             points.popleft()
         return _pace(points[0], points[-1])
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from nakadipy import SettingsError
-from nakadipy.cli.preflight import bridge_settings, replay_settings
+from nakadipy.cli.preflight import bridge_replay_settings, bridge_settings
 from nakadipy.cli.streams.on_kafka import load_app
 
 FLOWS = """
@@ -59,8 +59,8 @@ def test_streams_run_gives_each_problem_one_line(command):
         (lambda: load_app("from_nakadi:builder", "a/b"), [BROKERS, "ASCII letters"]),
         (lambda: bridge_settings({}, reverse=False), ["SUBSCRIPTION_ID is not", HOST, BROKERS]),
         (lambda: bridge_settings({}, reverse=True), [HOST, BROKERS, "name what to publish"]),
-        (lambda: replay_settings(None), [HOST, "no subscription", BROKERS]),
-        (lambda: replay_settings("7"), ["expected a UUID", HOST, BROKERS]),
+        (lambda: bridge_replay_settings(None), [HOST, "no subscription", BROKERS]),
+        (lambda: bridge_replay_settings("7"), ["expected a UUID", HOST, BROKERS]),
     ],
     ids=["reset", "bridge", "reverse", "replay", "wrong-is-not-missing"],
 )

@@ -1,10 +1,12 @@
-"""Declares `bridge` and `bridge replay`. Each imports its work only when it runs."""
+"""`nakadipy bridge`: runs a bridge between Nakadi and Kafka, or has it copy events again."""
 
 import functools
 from typing import Annotated, Any
 
 import typer
 
+from nakadipy.cli.consent import Consent
+from nakadipy.cli.exits import plain_errors, reporting_errors, service_logs_errors
 from nakadipy.cli.options import (
     DryRun,
     FormatOption,
@@ -17,8 +19,8 @@ from nakadipy.cli.options import (
     ToOption,
     Yes,
     examples,
-    operating,
 )
+from nakadipy.kafka.extra import require_extra
 
 app = typer.Typer()
 
@@ -71,7 +73,6 @@ def bridge(
         raise typer.BadParameter("--group needs --reverse, which takes no --key or --subscription")
     _require_extra()
     from nakadipy.bridge import Bridge, ReverseBridge
-    from nakadipy.cli.exits import client_logs_errors, reporting_errors
     from nakadipy.cli.logs import configure_logging
     from nakadipy.cli.preflight import bridge_settings
 
@@ -88,7 +89,7 @@ def bridge(
         service = (
             ReverseBridge(settings=settings, group=group) if reverse else Bridge(settings=settings)
         )
-        with client_logs_errors(service):
+        with service_logs_errors(service):
             service.run()
 
 
@@ -103,19 +104,15 @@ def replay(
 ) -> None:
     """Copy events into Kafka once more. Bridges may keep running."""
     _require_extra()
-    from nakadipy.bridge.to_kafka.replay import replay as move
-    from nakadipy.cli.commands.cursors import reset
-    from nakadipy.cli.consent import Consent
-    from nakadipy.cli.preflight import replay_settings
+    from nakadipy.bridge.to_kafka.replay import replay as move_in_both
+    from nakadipy.cli.cursor_moves import reset_cursors
+    from nakadipy.cli.preflight import bridge_replay_settings
 
-    with operating():
-        in_both = functools.partial(move, replay_settings(subscription))
-        reset(subscription, to, partition or [], Consent(yes, dry_run, as_json), in_both)
+    with plain_errors():
+        move = functools.partial(move_in_both, bridge_replay_settings(subscription))
+        reset_cursors(subscription, to, partition or [], Consent(yes, dry_run, as_json), move)
 
 
 def _require_extra() -> None:
-    from nakadipy.cli.exits import reporting_errors
-    from nakadipy.kafka.extra import require_extra
-
     with reporting_errors():
         require_extra()

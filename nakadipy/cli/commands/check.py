@@ -1,16 +1,18 @@
-"""`nakadipy check`. It only reads: it creates no subscription, and opens no stream."""
+"""`nakadipy check`: shows the settings, and tries them on Nakadi and Kafka.
+
+The command only reads: it creates no subscription, and opens no stream.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
-import msgspec
-from pydantic import SecretStr
+import typer
 
+from nakadipy.cli.exits import BAD_USAGE, FAILURE, plain_errors
 from nakadipy.cli.finding import description, find_subscription
-from nakadipy.cli.options import BAD_USAGE, FAILURE
+from nakadipy.cli.options import Json, SubscriptionOption, examples
 from nakadipy.cli.output import counted, print_json, print_table, say
-from nakadipy.cli.problems import Problems
-from nakadipy.connector import HttpConnector
 from nakadipy.errors import (
     ConnectionFailedError,
     ForbiddenError,
@@ -22,11 +24,10 @@ from nakadipy.errors import (
     UnauthorizedError,
 )
 from nakadipy.kafka.extra import MissingExtraError, require_extra
-from nakadipy.settings import KafkaSettings, Settings, SettingsGroup
-from nakadipy.settings.kafka import Properties, property_variable
-from nakadipy.settings.monitoring import MonitoringSettings
-from nakadipy.settings.sources import OTHER_SPELLINGS, PREFIX, Sources, Variable
-from nakadipy.support.text import without_credentials
+
+if TYPE_CHECKING:
+    from nakadipy.connector import HttpConnector
+    from nakadipy.settings import KafkaSettings, Settings
 
 _NAKADI_CHECKS = ("host", "token", "subscription", "slots")
 _REMEDIES = {
@@ -36,34 +37,47 @@ _REMEDIES = {
 }
 
 
-class _Setting(msgspec.Struct):
-    name: str
-    value: object
-    origin: str
+app = typer.Typer()
 
 
-class _Finding(msgspec.Struct):
+@app.command(epilog=examples("nakadipy check", "nakadipy check --json | jq .checks"))
+def check(subscription: SubscriptionOption = None, as_json: Json = False) -> None:
+    """Show the settings, and try them out.
+
+    It tries host, token, subscription and free slots, and Kafka's brokers if a NAKADION_KAFKA_*
+    variable is set. It changes nothing on the servers.
+    """
+    with plain_errors():
+        raise typer.Exit(check_all(subscription, as_json))
+
+
+@dataclass
+class _Finding:
     name: str
     status: Literal["ok", "failed", "skipped"]
     detail: str
     remedy: str | None = None
 
 
-class _Listing(msgspec.Struct):
+class _Listing(TypedDict):
     items: list[Any]
 
 
 def check_all(given: str | None, as_json: bool) -> int:
     """Returns the exit code."""
+    from nakadipy.cli.effective_settings import effective_settings, load_groups
+    from nakadipy.settings import Settings
+    from nakadipy.settings.sources import Sources
+
     variables = Sources(Settings, {}).variables
     try:
-        nakadi, kafka = _load(given, variables)
+        nakadi, kafka = load_groups(given, variables)
     except SettingsError as error:
         if as_json:
             print_json({"ok": False, "settings": [], "checks": [_failure("settings", error)]})
         raise
     groups = [group for group in (nakadi, kafka) if group is not None]
-    shown = [item for group in groups for item in _effective(group, given, variables)]
+    shown = [item for group in groups for item in effective_settings(group, given, variables)]
     if not as_json:  # before the trials, which can take a while
         rows = [(item.name, _text(item.value), item.origin) for item in shown]
         print_table(("SETTING", "VALUE", "FROM"), rows)
@@ -78,23 +92,7 @@ def check_all(given: str | None, as_json: bool) -> int:
     return code
 
 
-def _load(
-    given: str | None, variables: Sequence[Variable]
-) -> tuple[Settings | None, KafkaSettings | None]:
-    values = {OTHER_SPELLINGS.get(item.setting, item.setting): item.value for item in variables}
-    present = {name for name, value in values.items() if value}
-    uses_kafka = any(name.startswith("kafka_") for name in present)
-    # A stream application may have nothing to do with Nakadi.
-    nakadis = Settings.model_fields.keys() - MonitoringSettings.model_fields.keys()
-    uses_nakadi = not uses_kafka or given is not None or bool(present & nakadis)
-    problems, named = Problems(), {} if given is None else {"subscription_id": given}
-    nakadi = problems.load(Settings, **named) if uses_nakadi else None
-    kafka = problems.load(KafkaSettings) if uses_kafka else None
-    problems.raise_if_any()
-    return nakadi, kafka
-
-
-def _try_nakadi(settings: Settings | None) -> tuple[list[_Finding], int]:
+def _try_nakadi(settings: "Settings | None") -> tuple[list[_Finding], int]:
     if settings is None:
         reason = "NAKADION_NAKADI_HOST is not set"
         return [_Finding(name, "skipped", reason) for name in _NAKADI_CHECKS], 0
@@ -102,7 +100,7 @@ def _try_nakadi(settings: Settings | None) -> tuple[list[_Finding], int]:
     return list(trials.run()), trials.code
 
 
-def _try_kafka(settings: KafkaSettings) -> tuple[_Finding, int]:
+def _try_kafka(settings: "KafkaSettings") -> tuple[_Finding, int]:
     try:
         require_extra()
         from nakadipy.cli.brokers import try_brokers
@@ -117,48 +115,6 @@ def _try_kafka(settings: KafkaSettings) -> tuple[_Finding, int]:
 
 def _exit_code(error: NakadiError) -> int:
     return BAD_USAGE if isinstance(error, SettingsError) else FAILURE
-
-
-def _effective(
-    settings: SettingsGroup, given: str | None, variables: Sequence[Variable]
-) -> Iterator[_Setting]:
-    for name, value in settings:
-        if isinstance(value, Properties):
-            yield from _properties(name, value, variables)
-            continue
-        # A variable that another one has silenced leaves its setting unset.
-        origin = "default" if value in (None, ()) else _origin(name, variables)
-        if name == "subscription_id" and given:
-            origin = "--subscription"
-        yield _Setting(PREFIX + name.upper(), _masked(value), origin)
-
-
-def _properties(
-    scope: str, properties: Properties, variables: Sequence[Variable]
-) -> Iterator[_Setting]:
-    for name, value in properties.items():
-        variable = property_variable(scope, name)
-        origin = _origin(variable.removeprefix(PREFIX).lower(), variables)
-        yield _Setting(variable, "***" if value in properties.secrets else value, origin)
-
-
-def _origin(name: str, variables: Sequence[Variable]) -> str:
-    own = [item for item in variables if OTHER_SPELLINGS.get(item.setting, item.setting) == name]
-    strongest = [item for item in own if not item.in_env_file] or own
-    if not any(item.value for item in strongest):
-        return "default"
-    return ".env" if strongest[0].in_env_file else "environment"
-
-
-def _masked(value: object) -> object:
-    if isinstance(value, SecretStr):
-        return "***"
-    if isinstance(value, tuple | list):
-        return [_masked(item) for item in value]
-    if value is None or isinstance(value, int | float):
-        return value
-    text = without_credentials(str(value))
-    return f"{text.partition('?')[0]}?***" if "://" in text and "?" in text else text
 
 
 def _text(value: object) -> str:
@@ -191,7 +147,7 @@ def _failure(name: str, error: NakadiError) -> _Finding:
 class _Trials:
     """Each returns what it found, or raises. Each rests on the one before it."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: "Settings") -> None:
         self.code = 0
         self._settings = settings
         self._subscription_id: str | None = None
@@ -201,7 +157,9 @@ class _Trials:
         trials = (self._host, self._token, self._subscription, self._slots)
         return map(self._try, _NAKADI_CHECKS, trials)
 
-    def _try(self, name: str, trial: Callable[[HttpConnector], str]) -> _Finding:
+    def _try(self, name: str, trial: Callable[["HttpConnector"], str]) -> _Finding:
+        from nakadipy.connector import HttpConnector
+
         if self.code:
             return _Finding(name, "skipped", "")
         # Without a token, so that a fault of the token is not laid on the host.
@@ -213,7 +171,7 @@ class _Trials:
             self.code = _exit_code(error)
             return _failure(name, error)
 
-    def _host(self, connector: HttpConnector) -> str:
+    def _host(self, connector: "HttpConnector") -> str:
         try:
             _knock(connector)
         except (UnauthorizedError, ForbiddenError):
@@ -221,11 +179,11 @@ class _Trials:
         self._is_open = True
         return f"{self._settings.nakadi_host} answers"
 
-    def _token(self, connector: HttpConnector) -> str:
+    def _token(self, connector: "HttpConnector") -> str:
         _knock(connector)
         return "none is needed" if self._is_open else "accepted"
 
-    def _subscription(self, connector: HttpConnector) -> str:
+    def _subscription(self, connector: "HttpConnector") -> str:
         self._subscription_id = find_subscription(connector)
         if self._subscription_id is None:
             for name in self._settings.event_types:
@@ -234,7 +192,7 @@ class _Trials:
         found = connector.subscriptions.get(self._subscription_id)
         return f"{found.id} of {found.owning_application} reads {', '.join(found.event_types)}"
 
-    def _slots(self, connector: HttpConnector) -> str:
+    def _slots(self, connector: "HttpConnector") -> str:
         if self._subscription_id is None:
             return "all are free"
         partitions = {
@@ -262,7 +220,7 @@ class _NoSlotError(NakadiError):
     )
 
 
-def _knock(connector: HttpConnector) -> None:
+def _knock(connector: "HttpConnector") -> None:
     connector.api.ask_once(
         _Listing,
         "GET",

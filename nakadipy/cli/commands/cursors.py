@@ -1,47 +1,50 @@
-"""`nakadipy cursors`."""
+"""`nakadipy cursors`: shows, exports, restores and resets a subscription's cursors."""
 
-from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-import msgspec
+import typer
 
-from nakadipy.cli.consent import Consent, Plan
+from nakadipy.cli.consent import Consent
+from nakadipy.cli.exits import plain_errors
 from nakadipy.cli.finding import connected
-from nakadipy.cli.offsets import BEGIN, Partition, events_between
-from nakadipy.cli.output import counted, print_json, print_table, total
-from nakadipy.cli.saved_files import exported, read_export
-from nakadipy.connector import HttpConnector
-from nakadipy.errors import NakadiError, SettingsError
+from nakadipy.cli.options import (
+    DryRun,
+    Json,
+    JsonAnyway,
+    PartitionsOption,
+    SubscriptionOption,
+    ToOption,
+    Yes,
+    examples,
+)
+from nakadipy.cli.output import print_json, print_table
+from nakadipy.errors import NakadiError
 
-Move = Callable[[HttpConnector, str, Mapping[tuple[str, str], str]], None]
-
-
-class _Move(msgspec.Struct):
-    event_type: str
-    partition: str
-    start: str | None = msgspec.field(name="from")
-    to: str
-    replayed: int | None
-    skipped: int | None
-    expired: bool
+if TYPE_CHECKING:
+    from nakadipy.cli.offsets import Partition
 
 
-def _move_in_nakadi(
-    connector: HttpConnector, subscription_id: str, offsets: Mapping[tuple[str, str], str]
-) -> None:
-    connector.cursors.reset(subscription_id, offsets)
+app = typer.Typer(help="Show, save and move a subscription's position.")
 
 
-def show(given: str | None, as_json: bool) -> None:
-    with connected(given) as (connector, subscription_id):
-        partitions = _partitions(connector, subscription_id).values()
+@app.command("show", epilog=examples("nakadipy cursors show"))
+def show(subscription: SubscriptionOption = None, as_json: Json = False) -> None:
+    """Show where each partition is committed to."""
+    from nakadipy.cli.cursor_moves import read_partitions
+    from nakadipy.cli.offsets import events_between
+
+    with plain_errors(), connected(subscription) as (connector, subscription_id):
+        partitions = read_partitions(connector, subscription_id).values()
     items = [
         {
             "event_type": part.event_type,
             "partition": part.span.partition,
             "offset": part.committed,
-            "newest_available_offset": (newest := part.span.newest_available_offset),
-            "unconsumed_events": events_between(part.committed, newest, part.span),
+            "newest_available_offset": part.span.newest_available_offset,
+            "unconsumed_events": events_between(
+                part.committed, part.span.newest_available_offset, part.span
+            ),
             "expired": part.has_expired(part.committed),
         }
         for part in partitions
@@ -56,103 +59,59 @@ def show(given: str | None, as_json: bool) -> None:
     print_table(("PARTITION", "COMMITTED", "NEWEST", ">BEHIND"), rows)
 
 
-def _committed(part: Partition) -> str:
-    return (part.committed or "not started") + " (expired)" * part.has_expired(part.committed)
+def _committed(part: "Partition") -> str:
+    if not part.committed:
+        return "not started"
+    return f"{part.committed} (expired)" if part.has_expired(part.committed) else part.committed
 
 
-def export(given: str | None) -> None:
-    with connected(given) as (connector, subscription_id):
+@app.command("export", epilog=examples("nakadipy cursors export > before.json"))
+def export(
+    subscription: SubscriptionOption = None,
+    as_json: JsonAnyway = False,
+) -> None:
+    """Print the cursors in the form that restore reads."""
+    from nakadipy.cli.saved_files import exported
+
+    with plain_errors(), connected(subscription) as (connector, subscription_id):
         cursors = connector.cursors.get(subscription_id)
-    if not cursors:
-        raise NakadiError(f"{subscription_id} has no cursors until its first stream or reset")
+        if not cursors:
+            raise NakadiError(f"{subscription_id} has no cursors until its first stream or reset")
     print_json(exported(subscription_id, cursors))
 
 
-def restore(given: str | None, file: Path, consent: Consent) -> None:
-    with connected(given) as (connector, subscription_id):
-        wishes = read_export(file, subscription_id)
-        moves = _moves(_partitions(connector, subscription_id), wishes)
-        _carry_out(connector, subscription_id, moves, consent, _move_in_nakadi)
+@app.command("restore", epilog=examples("nakadipy cursors restore before.json --dry-run"))
+def restore(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="What export printed.")],
+    subscription: SubscriptionOption = None,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Move the cursors to where an export has them."""
+    from nakadipy.cli.cursor_moves import restore_cursors
+
+    with plain_errors():
+        restore_cursors(subscription, file, Consent(yes, dry_run, as_json))
 
 
+@app.command(
+    "reset",
+    epilog=examples(
+        "nakadipy cursors reset --to begin --dry-run",
+        "nakadipy cursors reset --to 001-0001-000000000000000041 --partition orders:0",
+    ),
+)
 def reset(
-    given: str | None,
-    to: str,
-    chosen: Sequence[str],
-    consent: Consent,
-    move: Move = _move_in_nakadi,
+    to: ToOption,
+    partition: PartitionsOption = None,
+    subscription: SubscriptionOption = None,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    as_json: Json = False,
 ) -> None:
-    with connected(given) as (connector, subscription_id):
-        partitions = _partitions(connector, subscription_id)
-        if not chosen and len(partitions) > 1 and to.lower() not in ("begin", "end"):
-            raise SettingsError(
-                [f"give --to begin or end, or an offset with --partition {next(iter(partitions))}"]
-            )
-        moves = _moves(partitions, dict.fromkeys(chosen or partitions, to))
-        _carry_out(connector, subscription_id, moves, consent, move)
+    """Replay or skip events. Nakadi closes the subscription's streams for it."""
+    from nakadipy.cli.cursor_moves import reset_cursors
 
-
-def _partitions(connector: HttpConnector, subscription_id: str) -> dict[str, Partition]:
-    subscription = connector.subscriptions.get(subscription_id)
-    cursors = connector.cursors.get(subscription_id)
-    offsets = {(cursor.event_type, cursor.partition): cursor.offset for cursor in cursors}
-    partitions = (
-        Partition(name, span, offsets.get((name, span.partition)), subscription.read_from)
-        for name in subscription.event_types
-        for span in connector.event_types.partitions(name)
-    )
-    return {part.name: part for part in partitions}
-
-
-def _moves(partitions: Mapping[str, Partition], wishes: Mapping[str, str]) -> list[_Move]:
-    if strange := [name for name in wishes if name not in partitions]:
-        raise SettingsError(
-            [f"the subscription has no partition {strange[0]}; it has {', '.join(partitions)}"]
-        )
-    return [_move(part, wishes[name]) for name, part in partitions.items() if name in wishes]
-
-
-def _move(part: Partition, wish: str) -> _Move:
-    to = part.target(wish)
-    if expired := part.has_expired(to):  # Nakadi would refuse it, and all others with it
-        to = BEGIN
-    ahead = events_between(part.position, to, part.span)
-    replayed, skipped = (None, None) if ahead is None else (max(0, -ahead), max(0, ahead))
-    return _Move(
-        part.event_type, part.span.partition, part.committed, to, replayed, skipped, expired
-    )
-
-
-def _carry_out(
-    connector: HttpConnector,
-    subscription_id: str,
-    moves: Sequence[_Move],
-    consent: Consent,
-    move: Move,
-) -> None:
-    # The very offsets that were shown: "end" must not take in what arrives during the question.
-    offsets = {(each.event_type, each.partition): each.to for each in moves}
-    plan = _plan(subscription_id, moves)
-    consent.carry_out(plan, lambda: move(connector, subscription_id, offsets))
-
-
-def _plan(subscription_id: str, moves: Sequence[_Move]) -> Plan:
-    replayed = total(move.replayed for move in moves)
-    skipped = total(move.skipped for move in moves)
-    named = {f"{move.event_type}:{move.partition}": move for move in moves}
-    summary = [
-        f"The offset for {name} has expired, so it goes to the oldest event that is left."
-        for name, move in named.items()
-        if move.expired
-    ]
-    summary += [
-        f"This replays {counted(replayed, 'event')} and skips {counted(skipped, 'event')}.",
-        f"It closes the streams of {subscription_id}, which can take a minute.",
-    ]
-    facts = {"subscription_id": subscription_id, "replayed": replayed, "skipped": skipped}
-    rows = [
-        (name, move.start or "not started", move.to, move.replayed, move.skipped)
-        for name, move in named.items()
-    ]
-    headers = ("PARTITION", "FROM", "TO", ">REPLAY", ">SKIP")
-    return Plan({**facts, "partitions": moves}, headers, rows, summary)
+    with plain_errors():
+        reset_cursors(subscription, to, partition or [], Consent(yes, dry_run, as_json))

@@ -1,22 +1,37 @@
-"""`nakadipy event-types`."""
+"""`nakadipy event-types`: lists, shows, creates and deletes event types."""
 
 from collections.abc import Sequence
-from typing import Any
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
-from msgspec.structs import asdict
+import typer
 
-from nakadipy.cli.consent import Consent, Plan
-from nakadipy.cli.offsets import events_held
+from nakadipy.cli.consent import Consent, Proposal
+from nakadipy.cli.exits import plain_errors
+from nakadipy.cli.finding import connect
+from nakadipy.cli.options import ApplicationOption, DryRun, EventTypeArgument, Json, Yes, examples
 from nakadipy.cli.output import counted, print_fields, print_json, print_table, say, total
-from nakadipy.connector import HttpConnector
 from nakadipy.errors import SettingsError
-from nakadipy.resources import EventTypeDefinition, PartitionRange
+
+if TYPE_CHECKING:
+    from nakadipy.resources import PartitionRange
 
 _PARTITION_HEADERS = ("PARTITION", "OLDEST", "NEWEST", ">EVENTS")
 
+app = typer.Typer(help="List, show, create and delete event types.")
 
-def list_all(application: str | None, as_json: bool) -> None:
-    with HttpConnector() as connector:
+
+class Category(StrEnum):
+    BUSINESS = "business"
+    DATA = "data"
+    UNDEFINED = "undefined"
+
+
+@app.command("list", epilog=examples("nakadipy event-types list --application shop"))
+def list_all(application: ApplicationOption = None, as_json: Json = False) -> None:
+    """List event types."""
+    with plain_errors(), connect() as connector:
         everything = sorted(connector.event_types.list(), key=lambda item: item.name)
     found = [item for item in everything if application in (None, item.owning_application)]
     if as_json:
@@ -26,33 +41,62 @@ def list_all(application: str | None, as_json: bool) -> None:
     print_table(("NAME", "APPLICATION", "CATEGORY"), rows)
 
 
-def show(name: str, as_json: bool) -> None:
-    with HttpConnector() as connector:
+@app.command("show", epilog=examples("nakadipy event-types show orders --json"))
+def show(name: EventTypeArgument, as_json: Json = False) -> None:
+    """Show an event type's definition."""
+    from msgspec.structs import asdict
+
+    with plain_errors(), connect() as connector:
         print_fields(asdict(connector.event_types.get(name)), as_json)
 
 
-def create(definition: EventTypeDefinition, partitions: int, as_json: bool) -> None:
-    with HttpConnector() as connector:
-        if not (definition.owning_application or connector.settings.owning_application):
-            raise SettingsError(["give --application, or set NAKADION_OWNING_APPLICATION"])
-        created = connector.event_types.create(definition, partitions=partitions)
-        granted = len(connector.event_types.partitions(created.name))
+@app.command(
+    "create", epilog=examples("nakadipy event-types create orders --application shop --key id")
+)
+def create(
+    name: EventTypeArgument,
+    application: ApplicationOption = None,
+    category: Annotated[Category, typer.Option(help="Nakadi's category.")] = Category.BUSINESS,
+    schema: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A JSON Schema. Without one, any object.")
+    ] = None,
+    partitions: Annotated[int, typer.Option(min=1, help="Nakadi may cap them.")] = 1,
+    key: Annotated[
+        list[str] | None, typer.Option(metavar="FIELD", help="Partition by it. Repeatable.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Create an event type."""
+    from msgspec.structs import asdict
+
+    from nakadipy.cli.saved_files import read_object
+    from nakadipy.resources import EventTypeDefinition
+
+    with plain_errors():
+        definition = EventTypeDefinition(
+            name=name,
+            owning_application=application,
+            category=category.value,
+            schema=read_object(schema) if schema else None,
+            partition_key_fields=tuple(key) if key else None,
+        )
+        with connect() as connector:
+            if not (definition.owning_application or connector.settings.owning_application):
+                raise SettingsError(["give --application, or set NAKADION_OWNING_APPLICATION"])
+            created = connector.event_types.create(definition, partitions=partitions)
+            granted = len(connector.event_types.partitions(created.name))
     if granted != partitions:
         say(f"Nakadi gave it {counted(granted, 'partition')}, not {partitions}.", err=True)
     print_fields(asdict(created) | {"partitions": granted}, as_json)
 
 
-def show_partitions(name: str, as_json: bool) -> None:
-    with HttpConnector() as connector:
-        items = _described(connector.event_types.partitions(name))
-    if as_json:
-        print_json(items)
-    else:
-        print_table(_PARTITION_HEADERS, [list(item.values()) for item in items])
-
-
-def delete(name: str, consent: Consent) -> None:
-    with HttpConnector() as connector:
+@app.command("delete", epilog=examples("nakadipy event-types delete orders --dry-run"))
+def delete(
+    name: EventTypeArgument, yes: Yes = False, dry_run: DryRun = False, as_json: Json = False
+) -> None:
+    """Delete an event type and all its events."""
+    consent = Consent(yes, dry_run, as_json)
+    with plain_errors(), connect() as connector:
         items = _described(connector.event_types.partitions(name))
         readers = [item.id for item in connector.subscriptions.list(event_types=name)]
         events = total(item["events"] for item in items)
@@ -63,9 +107,26 @@ def delete(name: str, consent: Consent) -> None:
                 f"deletes those too. See: nakadipy subscriptions list --event-type {name}"
             )
         facts = {"name": name, "events": events, "partitions": items, "subscriptions": readers}
-        plan = Plan(facts, _PARTITION_HEADERS, [list(item.values()) for item in items], summary)
-        consent.carry_out(plan, lambda: connector.event_types.delete(name))
+        proposal = Proposal(
+            facts, _PARTITION_HEADERS, [list(item.values()) for item in items], summary
+        )
+        consent.carry_out(proposal, lambda: connector.event_types.delete(name))
 
 
-def _described(spans: Sequence[PartitionRange]) -> list[dict[str, Any]]:
+@app.command("partitions", epilog=examples("nakadipy event-types partitions orders"))
+def show_partitions(name: EventTypeArgument, as_json: Json = False) -> None:
+    """Show each partition's oldest and newest offset."""
+    with plain_errors(), connect() as connector:
+        items = _described(connector.event_types.partitions(name))
+    if as_json:
+        print_json(items)
+    else:
+        print_table(_PARTITION_HEADERS, [list(item.values()) for item in items])
+
+
+def _described(spans: "Sequence[PartitionRange]") -> list[dict[str, Any]]:
+    from msgspec.structs import asdict
+
+    from nakadipy.cli.offsets import events_held
+
     return [asdict(span) | {"events": events_held(span)} for span in spans]

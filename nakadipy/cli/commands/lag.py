@@ -1,4 +1,4 @@
-"""`nakadipy lag`."""
+"""`nakadipy lag`: shows how far behind each of a subscription's partitions is."""
 
 import os
 import signal
@@ -6,17 +6,15 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
-import msgspec
-from msgspec.structs import asdict
+import typer
 
+from nakadipy.cli.exits import plain_errors
 from nakadipy.cli.finding import connected
+from nakadipy.cli.options import Json, SubscriptionOption, examples
 from nakadipy.cli.output import UNKNOWN, cell, console, print_json, print_table, say, table, total
-from nakadipy.cli.samples import History, Lag, Pace, lags_of, overall
-from nakadipy.connector import HttpConnector
-from nakadipy.connector.http.api import path
 from nakadipy.errors import (
     ClientError,
     ConnectionFailedError,
@@ -24,33 +22,57 @@ from nakadipy.errors import (
     RequestError,
     ServerError,
 )
-from nakadipy.model import Cursor, StreamInfo
 from nakadipy.support.text import printable
+
+if TYPE_CHECKING:
+    from nakadipy.cli.samples import Pace, PartitionLag
+    from nakadipy.connector import HttpConnector
 
 _HEADERS = ("PARTITION", "OWNER", ">EVENTS", ">BEHIND")
 _PACE_HEADERS = (">RATE", ">TREND", ">CATCH UP")
 _SHORT_ID_CHARS = 8
 
 
-class _Cursors(msgspec.Struct):
-    items: list[Cursor]
+app = typer.Typer()
 
 
-@dataclass(frozen=True)
-class _Sample:
+@app.command(epilog=examples("nakadipy lag --watch", "nakadipy lag --json | jq .unconsumed_events"))
+def lag(
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Go on, with rate, trend and time to catch up.")
+    ] = False,
+    interval: Annotated[
+        float, typer.Option(metavar="SECS", help="Between the samples of --watch.")
+    ] = 2,
+    subscription: SubscriptionOption = None,
+    as_json: Json = False,
+) -> None:
+    """Show who reads each partition, and how far behind it is."""
+    if not 0.05 <= interval <= 86_400:
+        raise typer.BadParameter("expected 0.05 to 86400 seconds", param_hint="--interval")
+    with plain_errors():
+        if watch:
+            _watch(subscription, interval, as_json)
+        else:
+            _show(subscription, as_json)
+
+
+class _Sample(NamedTuple):
     """With an `error`, the figures are those of the last sample that succeeded."""
 
     at: datetime
-    lags: Sequence[Lag] = ()
-    paces: Sequence[Pace] = ()
+    lags: "Sequence[PartitionLag]" = ()
+    paces: "Sequence[Pace]" = ()
     error: str | None = None
 
     @property
-    def pace(self) -> Pace:
+    def pace(self) -> "Pace":
+        from nakadipy.cli.samples import overall
+
         return overall(total(lag.unconsumed_events for lag in self.lags), self.paces)
 
 
-def show_lag(given: str | None, as_json: bool) -> None:
+def _show(given: str | None, as_json: bool) -> None:
     with connected(given) as (connector, subscription_id):
         lags = connector.api.retry(lambda: _read_lags(connector, subscription_id))
     if as_json:
@@ -62,7 +84,7 @@ def show_lag(given: str | None, as_json: bool) -> None:
         say("nakadipy: Nakadi counts the lag only once a subscription has been read", err=True)
 
 
-def watch_lag(given: str | None, interval: float, as_json: bool) -> None:
+def _watch(given: str | None, interval: float, as_json: bool) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), connected(given) as (connector, subscription_id):
         samples = _samples(connector, subscription_id, interval)
@@ -72,7 +94,11 @@ def watch_lag(given: str | None, interval: float, as_json: bool) -> None:
             _print_lines(subscription_id, samples, as_json)
 
 
-def _read_lags(connector: HttpConnector, subscription_id: str) -> list[Lag]:
+def _read_lags(connector: "HttpConnector", subscription_id: str) -> "list[PartitionLag]":
+    from nakadipy.cli.samples import lags_of
+    from nakadipy.connector.http.api import path
+    from nakadipy.model import StreamInfo
+
     request = ("GET", path("subscriptions", subscription_id, "stats"), "read the lag")
     # The time lag costs Nakadi a read of each partition, and can fail where the counts do not.
     with suppress(ServerError, RequestError, ConnectionFailedError):
@@ -81,16 +107,23 @@ def _read_lags(connector: HttpConnector, subscription_id: str) -> list[Lag]:
     return lags_of(connector.api.ask_once(StreamInfo, *request))
 
 
-def _read_offsets(connector: HttpConnector, subscription_id: str) -> dict[str, str]:
+def _read_offsets(connector: "HttpConnector", subscription_id: str) -> dict[str, str]:
+    from nakadipy.cli.samples import CommittedCursors
+    from nakadipy.connector.http.api import path
+
     target = path("subscriptions", subscription_id, "cursors")
     try:
-        cursors = connector.api.ask_once(_Cursors, "GET", target, "read the cursors").items
+        cursors = connector.api.ask_once(CommittedCursors, "GET", target, "read the cursors").items
     except ClientError:  # only the rate depends on them
         return {}
     return {f"{item.event_type}:{item.partition}": item.offset for item in cursors}
 
 
-def _samples(connector: HttpConnector, subscription_id: str, interval: float) -> Iterator[_Sample]:
+def _samples(
+    connector: "HttpConnector", subscription_id: str, interval: float
+) -> Iterator[_Sample]:
+    from nakadipy.cli.samples import History
+
     history, sample = History(), _Sample(datetime.now(UTC))
     while True:
         try:
@@ -101,7 +134,7 @@ def _samples(connector: HttpConnector, subscription_id: str, interval: float) ->
         except NakadiError as error:
             if not (sample.lags or isinstance(error, ServerError | ConnectionFailedError)):
                 raise  # a wrong id or token will not right itself
-            sample = replace(sample, error=str(error))
+            sample = sample._replace(error=str(error))
         yield sample
         time.sleep(interval)
 
@@ -140,6 +173,8 @@ def _print_lines(subscription_id: str, samples: Iterator[_Sample], as_json: bool
 
 
 def _facts(sample: _Sample) -> dict[str, object]:
+    from msgspec.structs import asdict
+
     if sample.error:
         return {"error": sample.error}
     pairs = zip(sample.lags, sample.paces, strict=True)
@@ -158,7 +193,7 @@ def _line(sample: _Sample) -> str:
     )
 
 
-def _totals(lags: Sequence[Lag]) -> dict[str, int | None]:
+def _totals(lags: "Sequence[PartitionLag]") -> dict[str, int | None]:
     seconds = [lag.lag_seconds for lag in lags]
     return {
         "unconsumed_events": total(lag.unconsumed_events for lag in lags),
@@ -166,18 +201,20 @@ def _totals(lags: Sequence[Lag]) -> dict[str, int | None]:
     }
 
 
-def _row(lag: Lag, owner: str | None) -> list[object]:
-    shown = (owner or "none") + " (moving)" * (lag.state == "reassigning")
+def _row(lag: "PartitionLag", owner: str | None) -> list[object]:
+    shown = owner or "none"
+    if lag.state == "reassigning":
+        shown += " (moving)"
     return [lag.name, shown, lag.unconsumed_events, _duration(lag.lag_seconds)]
 
 
-def _total_row(lags: Sequence[Lag]) -> list[object]:
+def _total_row(lags: "Sequence[PartitionLag]") -> list[object]:
     totals = _totals(lags)
     owned = f"{sum(lag.stream_id is not None for lag in lags)}/{len(lags)} owned"
     return ["total", owned, totals["unconsumed_events"], _duration(totals["lag_seconds"])]
 
 
-def _pace_cells(pace: Pace) -> list[object]:
+def _pace_cells(pace: "Pace") -> list[object]:
     rate = UNKNOWN if pace.rate is None else f"{pace.rate:,.1f}/s"
     trend = UNKNOWN if pace.trend is None else f"{pace.trend:+,.1f}/s" if pace.trend else "steady"
     if pace.catch_up_seconds is None:

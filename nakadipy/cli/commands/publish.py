@@ -1,30 +1,56 @@
-"""`nakadipy publish`."""
+"""`nakadipy publish`: sends a file of events to Nakadi, and accounts for each of them."""
 
 import queue
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-import msgspec
+import typer
 
-from nakadipy.cli.options import FAILURE
+from nakadipy.cli.exits import FAILURE, plain_errors
+from nakadipy.cli.finding import connect
+from nakadipy.cli.options import EventTypeArgument, Json, examples
 from nakadipy.cli.output import console, counted, print_json, say
-from nakadipy.connector import HttpConnector
-from nakadipy.connector.publishing.publisher import Publisher
 from nakadipy.errors import NakadiError, PublishError
-from nakadipy.local.files.event_files import EventFile, FileEvent
-from nakadipy.model import Rejection
-from nakadipy.monitoring.tracebacks import cause_or_self
-from nakadipy.service.signals import stop_on_signals
+
+if TYPE_CHECKING:
+    from nakadipy.connector import HttpConnector
+    from nakadipy.connector.publishing.publisher import Publisher
+    from nakadipy.local.files.event_files import EventFile, FileEvent
+    from nakadipy.model import Rejection
 
 _GROUP_EVENTS = 500
 _GROUP_BYTES = 900_000
 _STEP_SECS = 0.1
 
 
-class _Account(msgspec.Struct):
+app = typer.Typer()
+
+
+@app.command(
+    epilog=examples("nakadipy publish orders orders.jsonl", "./export | nakadipy publish orders -")
+)
+def publish(
+    event_type: EventTypeArgument,
+    file: Annotated[
+        str,
+        typer.Argument(
+            metavar="FILE", help="JSON Lines or a JSON array, gzipped or not; - is standard input."
+        ),
+    ],
+    as_json: Json = False,
+) -> None:
+    """Publish a file of events. Ends with 1 unless all were stored."""
+    with plain_errors():
+        raise typer.Exit(_publish_file(event_type, file, as_json))
+
+
+@dataclass
+class _Outcome:
     """Of the input's first `taken` events, each is published, rejected or unconfirmed."""
 
     taken: int = 0
@@ -36,56 +62,61 @@ class _Account(msgspec.Struct):
     error: str | None = None
 
 
-def publish_file(event_type: str, name: str, as_json: bool) -> int:
+def _publish_file(event_type: str, name: str, as_json: bool) -> int:
     """Returns the exit code."""
+    from nakadipy.connector.publishing.publisher import Publisher
+    from nakadipy.local.files.event_files import EventFile
+
     file = EventFile.standard_input() if name == "-" else EventFile(Path(name))
-    with file, HttpConnector() as connector:
+    with file, connect() as connector:
         publisher = Publisher(connector.event_types.get(event_type), connector)
-        run = _Run(publisher, file, as_json)
+        upload = _Upload(publisher, file, as_json)
         with _stopping(connector) as stopped, _progress(file) as show:
-            run.publish_all(stopped, show)
-    account = run.account
+            upload.publish_all(stopped, show)
+    outcome = upload.outcome
     if as_json:
-        print_json(account, one_line=True)
+        print_json(outcome, one_line=True)
     else:
-        _tell(account, event_type)
-    if account.error:
-        say(f"nakadipy: {account.error}", err=True)
-    return FAILURE if account.error or account.rejected else 0
+        _print_outcome(outcome, event_type)
+    if outcome.error:
+        say(f"nakadipy: {outcome.error}", err=True)
+    return FAILURE if outcome.error or outcome.rejected else 0
 
 
-def _tell(account: _Account, event_type: str) -> None:
-    published = counted(account.published, "event")
-    say(f"Published {published} to {event_type}; {account.rejected:,} rejected.")
-    if account.unconfirmed_lines:
-        first, last = account.unconfirmed_lines
-        events = counted(account.unconfirmed, "event")
+def _print_outcome(outcome: _Outcome, event_type: str) -> None:
+    published = counted(outcome.published, "event")
+    say(f"Published {published} to {event_type}; {outcome.rejected:,} rejected.")
+    if outcome.unconfirmed_lines:
+        first, last = outcome.unconfirmed_lines
+        events = counted(outcome.unconfirmed, "event")
         say(f"{events} of those on lines {first} to {last} may or may not be stored.")
-    if account.error and account.taken:
-        say(f"Nothing after event {account.taken:,}, on line {account.last_line}, was sent.")
+    if outcome.error and outcome.taken:
+        say(f"Nothing after event {outcome.taken:,}, on line {outcome.last_line}, was sent.")
 
 
-class _Run:
-    def __init__(self, publisher: Publisher, file: EventFile, as_json: bool) -> None:
-        self.account = _Account()
+class _Upload:
+    def __init__(self, publisher: "Publisher", file: "EventFile", as_json: bool) -> None:
+        self.outcome = _Outcome()
         self._publisher = publisher
         self._file = file
         self._as_json = as_json
 
     def publish_all(self, stopped: threading.Event, show: Callable[[int], None]) -> None:
-        intake = _Intake(self._file)
+        read_ahead = _ReadAhead(self._file)
         try:
-            while (group := intake.take()) is not None:
+            while (group := read_ahead.take()) is not None:
                 if stopped.is_set():
                     raise NakadiError("stopped by a signal")
                 if group:
                     self._publish(group)
-                show(self.account.published)
+                show(self.outcome.published)
         except NakadiError as error:
-            self.account.error = "stopped by a signal" if stopped.is_set() else str(error)
+            self.outcome.error = "stopped by a signal" if stopped.is_set() else str(error)
 
-    def _publish(self, group: Sequence[FileEvent]) -> None:
-        def report(rejection: Rejection) -> None:
+    def _publish(self, group: "Sequence[FileEvent]") -> None:
+        from nakadipy.monitoring.tracebacks import cause_or_self
+
+        def report(rejection: "Rejection") -> None:
             self._report(group[rejection.index].line, rejection)
 
         try:
@@ -97,18 +128,18 @@ class _Run:
             raise NakadiError(str(cause_or_self(error))) from None
         self._count(group, published, 0)
 
-    def _count(self, taken: Sequence[FileEvent], published: int, unconfirmed: int) -> None:
-        account = self.account
-        account.taken += len(taken)
-        account.published += published
-        account.unconfirmed += unconfirmed
+    def _count(self, taken: "Sequence[FileEvent]", published: int, unconfirmed: int) -> None:
+        outcome = self.outcome
+        outcome.taken += len(taken)
+        outcome.published += published
+        outcome.unconfirmed += unconfirmed
         if taken:
-            account.last_line = taken[-1].line
+            outcome.last_line = taken[-1].line
         if unconfirmed:
-            account.unconfirmed_lines = (taken[0].line, taken[-1].line)
+            outcome.unconfirmed_lines = (taken[0].line, taken[-1].line)
 
-    def _report(self, line: int, rejection: Rejection) -> None:
-        self.account.rejected += 1
+    def _report(self, line: int, rejection: "Rejection") -> None:
+        self.outcome.rejected += 1
         if self._as_json:
             facts = {"eid": rejection.eid, "step": rejection.step, "reason": rejection.reason}
             print_json({"line": line} | facts, one_line=True)
@@ -116,10 +147,10 @@ class _Run:
             say(f"{self._file.path}, line {line}: rejected: {rejection.reason}", err=True)
 
 
-class _Intake:
+class _ReadAhead:
     """Reads ahead by one group on a thread, so that what a slow pipe has given need not wait."""
 
-    def __init__(self, file: EventFile) -> None:
+    def __init__(self, file: "EventFile") -> None:
         self._changed = threading.Condition()
         self._records: list[FileEvent] = []
         self._bytes = 0
@@ -128,7 +159,7 @@ class _Intake:
         # A daemon, because reading from a pipe can block for ever.
         threading.Thread(target=self._read, args=[file], name="nakadipy-read", daemon=True).start()
 
-    def take(self) -> list[FileEvent] | None:
+    def take(self) -> "list[FileEvent] | None":
         """What has come within a moment, which may be nothing. `None` at the end."""
         with self._changed:
             self._changed.wait_for(lambda: self._has_ended or self._is_full(), _STEP_SECS)
@@ -143,7 +174,7 @@ class _Intake:
     def _is_full(self) -> bool:
         return len(self._records) >= _GROUP_EVENTS or self._bytes >= _GROUP_BYTES
 
-    def _read(self, file: EventFile) -> None:
+    def _read(self, file: "EventFile") -> None:
         try:
             for record in file:
                 self._add(record)
@@ -153,7 +184,7 @@ class _Intake:
             self._has_ended = True
             self._changed.notify()
 
-    def _add(self, record: FileEvent) -> None:
+    def _add(self, record: "FileEvent") -> None:
         with self._changed:
             self._records.append(record)
             self._bytes += len(record.event)
@@ -163,8 +194,10 @@ class _Intake:
 
 
 @contextmanager
-def _stopping(connector: HttpConnector) -> Iterator[threading.Event]:
+def _stopping(connector: "HttpConnector") -> Iterator[threading.Event]:
     """A signal lets the request under way finish, so that it is accounted for, but ends retries."""
+    from nakadipy.service.signals import stop_on_signals
+
     signals: queue.SimpleQueue[str] = queue.SimpleQueue()
     stopped = threading.Event()
 
@@ -179,7 +212,7 @@ def _stopping(connector: HttpConnector) -> Iterator[threading.Event]:
 
 
 @contextmanager
-def _progress(file: EventFile) -> Iterator[Callable[[int], None]]:
+def _progress(file: "EventFile") -> Iterator[Callable[[int], None]]:
     if not sys.stderr.isatty():
         yield lambda published: None
         return

@@ -1,49 +1,99 @@
-"""`nakadipy replay`: finds the dead letters, and reports what became of them."""
+"""`nakadipy replay`: puts dead letters through a handler, and reports what became of them."""
 
 import functools
 import queue
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated
 
-import structlog
+import typer
 
-from nakadipy.connector import HttpConnector
-from nakadipy.dead_letters import DeadLetter, DeadLetterFile
-from nakadipy.dead_letters.download import download
-from nakadipy.dead_letters.letter import Assembler
-from nakadipy.errors import DeadLetterError, NakadiError, SettingsError
-from nakadipy.handlers.handler import handler_source
-from nakadipy.handlers.replay import Replay
-from nakadipy.local.files.event_files import EventFile
-from nakadipy.service.signals import stop_on_signals
-from nakadipy.settings import WorkerSettings
+from nakadipy.cli.exits import reporting_errors
+from nakadipy.cli.options import FormatOption, HandlerArgument, LevelOption, LogFormat, LogLevel
+from nakadipy.errors import DeadLetterError, SettingsError
+
+if TYPE_CHECKING:
+    from nakadipy.dead_letters import DeadLetter, DeadLetterFile
 
 _MAX_LETTER_BYTES = 256_000_000
 
-log = structlog.get_logger("nakadipy")
+app = typer.Typer()
 
 
-def replay_letters(
-    handler: Any,
+@app.command()
+def replay(
+    target: HandlerArgument,
+    file: Annotated[
+        Path | None, typer.Argument(help="A file of dead letters. It is left as it is.")
+    ] = None,
+    event_type: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Read this event type instead. It is left as it is."),
+    ] = None,
+    since: Annotated[
+        datetime | None,
+        typer.Option(
+            formats=[
+                "%Y-%m-%d",
+                "%Y-%m-%dT%H:%M:%S",
+                "%Y-%m-%dT%H:%M:%S%z",
+                "%Y-%m-%dT%H:%M:%S.%f%z",
+            ],
+            metavar="TIME",
+            help="Only letters that failed at this time or later; UTC unless it says otherwise.",
+        ),
+    ] = None,
+    failed: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Add the letters that fail again to this file."),
+    ] = None,
+    log_format: FormatOption = LogFormat.AUTO,
+    log_level: LevelOption = LogLevel.INFO,
+) -> None:
+    """Put dead letters through a handler. Ends with 1 unless all of them were handled.
+
+    Without a file or an event type, it reads where NAKADION_DEAD_LETTER_* points.
+
+    Example: nakadipy replay app:Orders dead-letters.jsonl --failed still-dead.jsonl
+    """
+    from nakadipy.cli.logs import configure_logging
+
+    configure_logging(log_format, log_level)
+    with reporting_errors():
+        _replay_letters(target, file, event_type, since=since, failed=failed)
+
+
+def _replay_letters(
+    target: str,
     path: Path | None,
     event_type: str | None,
     *,
     since: datetime | None,
     failed: Path | None,
 ) -> None:
-    source = handler_source(handler)
+    import structlog
+
+    from nakadipy.cli.letter_files import LetterReader, download_letters
+    from nakadipy.cli.loading import load_handler
+    from nakadipy.handlers.handler import handler_source
+    from nakadipy.handlers.replay import Replay
+    from nakadipy.local.files.event_files import EventFile
+    from nakadipy.service.signals import stop_on_signals
+
+    log = structlog.get_logger("nakadipy")
+    source = handler_source(load_handler(target))
     origin = _origin(path, event_type)
-    keep = _keeper(failed, origin)
+    write_failed = _failed_letter_writer(failed, origin)
     earliest = (since or datetime.min).replace(tzinfo=(since and since.tzinfo) or UTC)
     signals: queue.SimpleQueue[str] = queue.SimpleQueue()
     with stop_on_signals(signals.put), ExitStack() as stack:
-        file = origin if isinstance(origin, Path) else _download(origin, signals.empty, stack)
-        reader = _Reader(stack.enter_context(EventFile(file, _MAX_LETTER_BYTES)))
-        replay = Replay(source, keep, log)
+        file = (
+            origin if isinstance(origin, Path) else download_letters(origin, signals.empty, stack)
+        )
+        reader = LetterReader(stack.enter_context(EventFile(file, _MAX_LETTER_BYTES)))
+        replay = Replay(source, write_failed, log)
         letters = (letter for letter in reader if letter.failed_at >= earliest)
         finished = False
         try:
@@ -63,6 +113,8 @@ def replay_letters(
 
 
 def _origin(path: Path | None, event_type: str | None) -> Path | str:
+    from nakadipy.settings import WorkerSettings
+
     if path and event_type:
         raise SettingsError(["give either a file or --event-type, not both"])
     if given := path or event_type:
@@ -73,56 +125,26 @@ def _origin(path: Path | None, event_type: str | None) -> Path | str:
     raise SettingsError(["name a file of dead letters, or give --event-type"])
 
 
-def _keeper(failed: Path | None, origin: Path | str) -> Callable[[list[DeadLetter]], None]:
+def _failed_letter_writer(
+    failed: Path | None, origin: Path | str
+) -> Callable[[list["DeadLetter"]], None]:
+    from nakadipy.dead_letters import DeadLetterFile
+
     if failed is None:
         return lambda letters: None
     file = DeadLetterFile(failed)
-    keep = functools.partial(_keep, file)
+    write_failed = functools.partial(_write, file)
     try:
-        keep([])
+        write_failed([])
     except DeadLetterError as error:
         raise SettingsError([error.message]) from None
     if isinstance(origin, Path) and origin.exists() and origin.samefile(file.path):
         raise SettingsError(["--failed names the file that is being replayed; choose another"])
-    return keep
+    return write_failed
 
 
-def _keep(file: DeadLetterFile, letters: list[DeadLetter]) -> None:
+def _write(file: "DeadLetterFile", letters: "list[DeadLetter]") -> None:
     try:
         file.write(letters)
     except OSError as error:
         raise DeadLetterError(f"cannot write to {file.path} (--failed): {error.strerror}") from None
-
-
-def _download(event_type: str, go_on: Callable[[], bool], stack: ExitStack) -> Path:
-    """To disk first, so that a slow handler meets no commit timeout."""
-    path = Path(stack.enter_context(tempfile.TemporaryDirectory()), event_type.replace("/", "_"))
-    with HttpConnector() as connector, path.open("wb") as file:
-        for event in download(connector, event_type, go_on):
-            file.write(event + b"\n")
-    return path
-
-
-class _Reader:
-    """A bad record is reported, and does not hold up the rest."""
-
-    def __init__(self, file: EventFile) -> None:
-        self.faults = 0
-        self._file = file
-
-    def __iter__(self) -> Iterator[DeadLetter]:
-        assembler = Assembler()
-        for record in self._file.despite_faults(self._report):
-            try:
-                letter = assembler.add(record.event)
-            except DeadLetterError as error:
-                self._report(DeadLetterError(f"{self._file.path}, line {record.line}: {error}"))
-                continue
-            if letter is not None:
-                yield letter
-        for piece in assembler.incomplete():
-            self._report(DeadLetterError(f"the dead letter from {piece.cursor} lacks pieces"))
-
-    def _report(self, error: NakadiError) -> None:
-        self.faults += 1
-        log.warning("a record is unreadable", error=str(error))

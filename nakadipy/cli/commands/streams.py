@@ -1,9 +1,12 @@
-"""Declares `streams describe`, `run` and `reset`. Each imports its work only when it runs."""
+"""`nakadipy streams`: describes a topology, runs it on Kafka or over files, and resets it."""
 
-from typing import Annotated
+import functools
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from nakadipy.cli.consent import Consent, Proposal
+from nakadipy.cli.exits import plain_errors, service_logs_errors
 from nakadipy.cli.options import (
     DryRun,
     FormatOption,
@@ -13,10 +16,16 @@ from nakadipy.cli.options import (
     LogLevel,
     Yes,
     examples,
-    operating,
 )
+from nakadipy.errors import SettingsError
+from nakadipy.kafka.extra import require_extra
+
+if TYPE_CHECKING:
+    from nakadipy.streams import StreamsApp
+
 
 app = typer.Typer(help="Describe, run and reset stream topologies.")
+
 
 TopologyArgument = Annotated[
     str,
@@ -106,8 +115,6 @@ def run(
     from nakadipy.cli.streams.feeds import choose_feeds
     from nakadipy.cli.streams.local import run_local
     from nakadipy.cli.streams.target import load_topology, reporting_stream_errors
-    from nakadipy.errors import SettingsError
-    from nakadipy.kafka.extra import require_extra
 
     configure_logging(log_format, log_level)
     with reporting_stream_errors():
@@ -121,9 +128,9 @@ def run(
                 ["--key, --value, --partitions and --close-windows need --local FILE"]
             )
         require_extra()
-        from nakadipy.cli.streams.on_kafka import load_app, run_app
+        from nakadipy.cli.streams.on_kafka import load_app
 
-        run_app(load_app(target, application_id, to_run=True))
+        _run_app(load_app(target, application_id, to_run=True))
 
 
 @app.command(
@@ -137,14 +144,48 @@ def reset(
     as_json: Json = False,
 ) -> None:
     """Delete an application's offsets and state, so that it starts from the beginning."""
-    from nakadipy.cli.consent import Consent
     from nakadipy.cli.streams.target import reporting_stream_errors
-    from nakadipy.kafka.extra import require_extra
 
-    with operating():
+    with plain_errors():
         with reporting_stream_errors():
             require_extra()
-            from nakadipy.cli.streams.on_kafka import load_app, reset_app
+            from nakadipy.cli.streams.on_kafka import load_app
 
             application = load_app(target, application_id)
-        reset_app(application, Consent(yes, dry_run, as_json))
+        _reset_app(application, Consent(yes, dry_run, as_json))
+
+
+def _run_app(application: "StreamsApp") -> None:
+    from nakadipy.streams import TopologyError
+
+    if application.is_running:
+        application.close()
+        raise SettingsError(["the module starts its StreamsApp; leave that to the command"])
+    with service_logs_errors(application, TopologyError):
+        application.run()
+
+
+def _reset_app(application: "StreamsApp", consent: Consent) -> None:
+    from nakadipy.streams.cluster.folder import StateFolder
+    from nakadipy.streams.cluster.reset import reset as reset_application
+
+    name, settings = application.application_id, application.settings
+    delete = functools.partial(reset_application, name, application.topology.plan(), settings)
+    topics, folder = delete(dry_run=True), StateFolder(settings.state_dir, name).stores
+    local = str(folder) if folder.exists() else None
+    rows = [("offsets of group", name), *(("topic", topic) for topic in topics)]
+    proposal = Proposal(
+        {"application_id": name, "topics": topics, "folder": local},
+        ("Delete", "Name"),
+        [*rows, ("folder", local)] if local else rows,
+        [
+            f"On {settings.kafka_bootstrap_servers}, {name} will start with empty stores, "
+            "and read its inputs from their oldest records.",
+            "Its output topics stay as they are, and will get those results again.",
+        ],
+    )
+
+    def change() -> None:
+        delete()
+
+    consent.carry_out(proposal, change)

@@ -1,4 +1,4 @@
-"""`nakadipy tail`."""
+"""`nakadipy tail`: prints events as they arrive, through a temporary subscription."""
 
 import os
 import queue
@@ -8,13 +8,14 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from typing import TYPE_CHECKING, Annotated
 
-import structlog
+import typer
 
+from nakadipy.cli.exits import plain_errors
+from nakadipy.cli.finding import connect
+from nakadipy.cli.options import Edge, EventTypesArgument, JsonAnyway, examples
 from nakadipy.cli.output import harmless_json, say
-from nakadipy.connector import Batch, HttpConnector
-from nakadipy.connector.stream.batches import read_batches
-from nakadipy.dead_letters.download import deletion_command, leftovers, temporary_subscription
 from nakadipy.errors import (
     ClientError,
     ConflictError,
@@ -25,28 +26,49 @@ from nakadipy.errors import (
     TokenError,
     UnauthorizedError,
 )
-from nakadipy.model import StreamId, StreamParameters, SubscriptionId
-from nakadipy.service.signals import stop_on_signals
 
-# After a broken connection, Nakadi holds the partitions until the commit timeout.
-_PARAMETERS = StreamParameters(
-    batch_limit=100, max_uncommitted_events=1000, batch_flush_timeout=1, commit_timeout=10
-)
-_PASSING = (ConnectionFailedError, ServerError, ConflictError)
+if TYPE_CHECKING:
+    from nakadipy.connector import Batch, HttpConnector
+    from nakadipy.model import StreamId, SubscriptionId
+
+_TRANSIENT = (ConnectionFailedError, ServerError, ConflictError)
 _STEP_SECS = 0.1
 _RECONNECT_SECS = 1.0
 
-log = structlog.get_logger("nakadipy")
+
+app = typer.Typer()
 
 
-def tail_events(event_types: Sequence[str], start: str, limit: int | None) -> None:
+@app.command(
+    epilog=examples("nakadipy tail orders | jq .metadata", "nakadipy tail orders --from begin -n 5")
+)
+def tail(
+    event_types: EventTypesArgument,
+    start: Annotated[Edge, typer.Option("--from", help="Where to start.")] = Edge.END,
+    limit: Annotated[
+        int | None, typer.Option("--limit", "-n", min=1, metavar="N", help="End after N events.")
+    ] = None,
+    as_json: JsonAnyway = False,
+) -> None:
+    """Print events as JSON Lines.
+
+    It reads through a temporary subscription, which it deletes at the end.
+    """
+    with plain_errors():
+        _tail_events(list(dict.fromkeys(event_types)), start.value, limit)
+
+
+def _tail_events(event_types: Sequence[str], start: str, limit: int | None) -> None:
+    from nakadipy.dead_letters.download import temporary_subscription
+    from nakadipy.service.signals import stop_on_signals
+
     endings: queue.SimpleQueue[object] = queue.SimpleQueue()
-    with HttpConnector() as connector, stop_on_signals(endings.put), _on_hang_up(endings):
+    with connect() as connector, stop_on_signals(endings.put), _on_hang_up(endings):
         _report_leftovers(connector)
         if not endings.empty():
             return
         with temporary_subscription(connector, "tail", event_types, start) as subscription_id:
-            reader = _Reader(connector, subscription_id, limit)
+            reader = _Tail(connector, subscription_id, limit)
             # A daemon, so that neither a full pipe nor a silent server holds up the deletion.
             threading.Thread(
                 target=lambda: endings.put(reader.run()), name="nakadipy-tail", daemon=True
@@ -70,7 +92,9 @@ def _on_hang_up(endings: queue.SimpleQueue[object]) -> Iterator[None]:
         signal.signal(signal.SIGHUP, before)
 
 
-def _report_leftovers(connector: HttpConnector) -> None:
+def _report_leftovers(connector: "HttpConnector") -> None:
+    from nakadipy.dead_letters.download import deletion_command, leftovers
+
     with suppress(ClientError):  # a courtesy; a lasting fault shows in the next request
         for item in leftovers(connector):
             say(
@@ -96,9 +120,9 @@ def _output_is_closed() -> bool:
     return any(flags & (select.POLLERR | select.POLLHUP) for _, flags in poll.poll(0))
 
 
-class _Reader:
+class _Tail:
     def __init__(
-        self, connector: HttpConnector, subscription_id: SubscriptionId, limit: int | None
+        self, connector: "HttpConnector", subscription_id: "SubscriptionId", limit: int | None
     ) -> None:
         self.stopped = threading.Event()
         self._connector = connector
@@ -124,7 +148,7 @@ class _Reader:
                 self._read_stream()
             except CursorUnprocessableError:
                 pass
-            except _PASSING as error:
+            except _TRANSIENT as error:
                 if not (self._is_troubled or self.stopped.is_set()):
                     say(f"nakadipy: reconnecting: {error}", err=True)
                 self._is_troubled = True
@@ -132,8 +156,20 @@ class _Reader:
                 return
 
     def _read_stream(self) -> None:
+        import structlog
+
+        from nakadipy.connector import Batch
+        from nakadipy.connector.stream.batches import read_batches
+        from nakadipy.model import StreamParameters
+
+        log = structlog.get_logger("nakadipy")
+        # The commit timeout is short, because Nakadi holds the partitions of a broken connection
+        # for that long.
+        parameters = StreamParameters(
+            batch_limit=100, max_uncommitted_events=1000, batch_flush_timeout=1, commit_timeout=10
+        )
         connector, subscription_id = self._connector, self._subscription_id
-        opened = connector.api.retry(lambda: connector.read(subscription_id, _PARAMETERS))
+        opened = connector.api.retry(lambda: connector.read(subscription_id, parameters))
         with closing(opened) as stream:
             if not self._has_connected:
                 say(f"nakadipy: reading through the subscription {subscription_id}", err=True)
@@ -146,17 +182,17 @@ class _Reader:
                 if self._left == 0 or self.stopped.is_set():
                     return
 
-    def _pass_on(self, batch: Batch, stream_id: StreamId) -> None:
+    def _pass_on(self, batch: "Batch", stream_id: "StreamId") -> None:
         # The commit comes first: a pager can hold up the write for longer than Nakadi waits, and
         # a batch whose commit is refused comes again.
         try:
             self._connector.checkpoint(stream_id, self._subscription_id, [batch.cursor])
-        except (*_PASSING, UnauthorizedError, TokenError) as error:
+        except (*_TRANSIENT, UnauthorizedError, TokenError) as error:
             self._write(batch)  # it may have been stored, and a repeat is better than a gap
             raise ConnectionFailedError(error.message, status=error.status) from None
         self._write(batch)
 
-    def _write(self, batch: Batch) -> None:
+    def _write(self, batch: "Batch") -> None:
         # In valid JSON, a carriage return or a tab can only be white space.
         events = [bytes(raw).translate(None, b"\r\t") for raw in batch.raw_events[: self._left]]
         if self._left is not None:

@@ -26,8 +26,8 @@ _TIME_FIELD = "metadata.occurred_at"
 _STANDARD_INPUT = "-"
 
 
-class Entry(NamedTuple):
-    feed: "Feed"
+class InputRecord(NamedTuple):
+    feed: "TopicFeed"
     line: int
     key: bytes | None
     value: bytes | None
@@ -36,7 +36,7 @@ class Entry(NamedTuple):
 
 
 @dataclass
-class Feed:
+class TopicFeed:
     topic: str
     path: str
     source: Source
@@ -51,17 +51,17 @@ class Feed:
             return EventFile.standard_input()
         return EventFile(Path(self.path))
 
-    def place(self, line: int) -> str:
+    def location(self, line: int) -> str:
         return f"{self._name}, line {line}"
 
-    def entries(self, file: EventFile) -> Iterator[Entry]:
+    def records(self, file: EventFile) -> Iterator[InputRecord]:
         for line, raw in file:
             self._count += 1
             try:
-                entry = self._entry(line, raw)
+                record = self._record(line, raw)
             except ValueError as error:
-                raise EventFileError(f"{self.place(line)}: {error}") from None
-            yield entry
+                raise EventFileError(f"{self.location(line)}: {error}") from None
+            yield record
 
     def doubts(self) -> Iterator[str]:
         """What may have made the results differ from what was meant."""
@@ -78,14 +78,14 @@ class Feed:
     def _name(self) -> str:
         return "standard input" if self.path == _STANDARD_INPUT else self.path
 
-    def _entry(self, line: int, raw: bytes) -> Entry:
+    def _record(self, line: int, raw: bytes) -> InputRecord:
         event = json.loads(raw)
         key, value = self._key(event), self._value(event, raw)
         if (endpoint := self.source.endpoint) is None:
-            return Entry(self, line, key, value, self._timestamp_ms(event))
+            return InputRecord(self, line, key, value, self._timestamp_ms(event))
         made = endpoint.as_message(raw, clock.now_ms())
         key = key if self.key_field else made.key
-        return Entry(self, line, key, value, made.timestamp_ms, made.headers)
+        return InputRecord(self, line, key, value, made.timestamp_ms, made.headers)
 
     def _key(self, event: Any) -> bytes | None:
         if self.key_field is None:
@@ -144,22 +144,22 @@ def _as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def in_order(opened: Sequence[tuple[Feed, EventFile]]) -> Iterator[Entry]:
+def in_order(opened: Sequence[tuple[TopicFeed, EventFile]]) -> Iterator[InputRecord]:
     """Tables first. Then the streams side by side, or one would make the other's records late."""
     for feed, file in opened:
         if feed.is_table:
-            yield from feed.entries(file)
-    streams = [feed.entries(file) for feed, file in opened if not feed.is_table]
+            yield from feed.records(file)
+    streams = [feed.records(file) for feed, file in opened if not feed.is_table]
     yield from streams[0] if len(streams) == 1 else heapq.merge(*streams, key=_time_to_merge_by)
 
 
-def _time_to_merge_by(entry: Entry) -> int:
-    source = entry.feed.source
+def _time_to_merge_by(record: InputRecord) -> int:
+    source = record.feed.source
     if source.timestamp is None:
-        return entry.timestamp_ms or 0
+        return record.timestamp_ms or 0
     try:
-        key = None if entry.key is None else source.key_serde.deserialize(entry.key)
-        value = None if entry.value is None else source.value_serde.deserialize(entry.value)
+        key = None if record.key is None else source.key_serde.deserialize(record.key)
+        value = None if record.value is None else source.value_serde.deserialize(record.value)
         return as_millis(source.timestamp.as_callable()(key, value))
     except Exception:  # the task will meet this too, and has a policy for it
         return 0
@@ -173,7 +173,7 @@ def outside_topics(plan: Plan) -> list[str]:
 
 def choose_feeds(
     plan: Plan, files: Sequence[str], keys: Sequence[str], values: Sequence[str]
-) -> list[Feed]:
+) -> list[TopicFeed]:
     parts = (*plan.subtopologies, *plan.global_stores)
     sources = {topic: source for part in parts for topic, source in part.sources.items()}
     global_topics = {topic for part in plan.global_stores for topic in part.sources}
@@ -184,7 +184,7 @@ def choose_feeds(
         topic = topic or _only_topic(plan)
         is_table = sources[topic].feeds_table or topic in global_topics
         key, value = (given.get(topic, given.get(None)) for given in (key_fields, value_fields))
-        feeds.append(Feed(topic, path, sources[topic], is_table, key, value))
+        feeds.append(TopicFeed(topic, path, sources[topic], is_table, key, value))
     if sum(feed.path == _STANDARD_INPUT for feed in feeds) > 1:
         raise SettingsError(["only one --local can be standard input"])
     return feeds

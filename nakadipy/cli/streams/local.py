@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing
 
 import structlog
 
-from nakadipy.cli.streams.feeds import Entry, Feed, in_order, outside_topics
+from nakadipy.cli.streams.feeds import InputRecord, TopicFeed, in_order, outside_topics
 from nakadipy.cli.streams.printing import Printer
 from nakadipy.errors import EventFileError, NakadiError
 from nakadipy.service.signals import stop_on_signals
@@ -29,7 +29,9 @@ _READ_AHEAD = 100
 log = structlog.get_logger("nakadipy")
 
 
-def run_local(plan: Plan, feeds: Sequence[Feed], *, partitions: int, close_windows: bool) -> None:
+def run_local(
+    plan: Plan, feeds: Sequence[TopicFeed], *, partitions: int, close_windows: bool
+) -> None:
     """Returns at the end of the files, on a signal, or when the output's reader has gone."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
@@ -38,12 +40,12 @@ def run_local(plan: Plan, feeds: Sequence[Feed], *, partitions: int, close_windo
         for topic in outside_topics(plan):
             if all(feed.topic != topic for feed in feeds):
                 log.warning(f"topic {topic} stays empty; feed it with --local {topic}=FILE")
-        entries = in_order(opened)
+        records = in_order(opened)
         may_wait = any(file.is_pipe for _, file in opened)
         run = stack.enter_context(closing(_LocalRun(plan, partitions)))
         stack.enter_context(stop_on_signals(run.ask_to_stop))
         try:
-            run.feed(_with_pauses(entries) if may_wait else entries, close_windows)
+            run.feed(_with_pauses(records) if may_wait else records, close_windows)
         except OSError as error:
             # Or Python would try again at exit, and complain.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -64,9 +66,9 @@ class _LocalRun:
     def ask_to_stop(self, signal: str) -> None:
         self._signal = signal
 
-    def feed(self, entries: Iterator[Entry | None], close_windows: bool) -> None:
+    def feed(self, records: Iterator[InputRecord | None], close_windows: bool) -> None:
         try:
-            self._feed_all(entries)
+            self._feed_all(records)
             self._run.tick()
             self._run.commit()
             if close_windows and not self._signal:
@@ -79,7 +81,7 @@ class _LocalRun:
             self._printer.write()
             sys.stdout.flush()
 
-    def report(self, feeds: Sequence[Feed]) -> None:
+    def report(self, feeds: Sequence[TopicFeed]) -> None:
         dropped = self._run.dropped
         for feed in feeds:
             for doubt in feed.doubts():
@@ -99,32 +101,32 @@ class _LocalRun:
     def close(self) -> None:
         self._run.close()
 
-    def _feed_all(self, entries: Iterator[Entry | None]) -> None:
+    def _feed_all(self, records: Iterator[InputRecord | None]) -> None:
         next_tick = time.monotonic() + _TICK_SECS
-        for turn, entry in enumerate(entries, 1):
+        for turn, record in enumerate(records, 1):
             if self._signal:
                 return
-            if entry is not None:
-                self._process(entry)
+            if record is not None:
+                self._process(record)
             if is_due := time.monotonic() >= next_tick:
                 self._run.tick()
                 next_tick = time.monotonic() + _TICK_SECS
-            if entry is None or not turn % _RECORDS_PER_COMMIT:
+            if record is None or not turn % _RECORDS_PER_COMMIT:
                 self._run.commit()
             self._printer.write()
-            if is_due or entry is None:
+            if is_due or record is None:
                 sys.stdout.flush()
 
-    def _process(self, entry: Entry) -> None:
-        topic = entry.feed.topic
-        time_ms = clock.now_ms() if entry.timestamp_ms is None else entry.timestamp_ms
+    def _process(self, record: InputRecord) -> None:
+        topic = record.feed.topic
+        time_ms = clock.now_ms() if record.timestamp_ms is None else record.timestamp_ms
         self._read[topic] += 1
-        self._run.send(topic, None, entry.key, entry.value, time_ms, entry.headers)
+        self._run.send(topic, None, record.key, record.value, time_ms, record.headers)
         self._printer.waiting.pop()  # it hears of the input too
         try:
             self._run.process()
         except StreamsError as error:
-            error.add_note(entry.feed.place(entry.line))
+            error.add_note(record.feed.location(record.line))
             raise
 
 
@@ -134,14 +136,14 @@ def _waits_for_time(plan: Plan) -> bool:
     return has_windows or any(name.startswith("suppress") for name in steps)
 
 
-def _with_pauses(entries: Iterator[Entry]) -> Iterator[Entry | None]:
+def _with_pauses(records: Iterator[InputRecord]) -> Iterator[InputRecord | None]:
     """None now and then while a pipe is quiet, so that schedules and signals need not wait."""
-    news: queue.Queue[Entry | BaseException] = queue.Queue(_READ_AHEAD)
+    news: queue.Queue[InputRecord | BaseException] = queue.Queue(_READ_AHEAD)
 
     def read() -> None:
         try:
             while True:
-                news.put(next(entries))
+                news.put(next(records))
         except BaseException as ending:
             news.put(ending)
 

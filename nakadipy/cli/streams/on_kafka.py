@@ -1,17 +1,11 @@
-"""`nakadipy streams run` and `nakadipy streams reset`, on a Kafka cluster."""
+"""Makes the `StreamsApp` for `streams run` and `streams reset`, and checks its settings first."""
 
-import functools
 from typing import Any
 
-from nakadipy.cli.consent import Consent, Plan
-from nakadipy.cli.exits import client_logs_errors
 from nakadipy.cli.preflight import note_endpoints, note_extensions, note_properties
 from nakadipy.cli.problems import Problems
 from nakadipy.cli.streams.target import load_target
-from nakadipy.errors import SettingsError
-from nakadipy.streams import StreamsApp, StreamsAppSettings, Topology, TopologyError
-from nakadipy.streams.cluster.folder import StateFolder
-from nakadipy.streams.cluster.reset import reset
+from nakadipy.streams import StreamsApp, StreamsAppSettings, Topology
 
 
 def load_app(target: str, application_id: str | None, *, to_run: bool = False) -> StreamsApp:
@@ -44,34 +38,3 @@ def _settings(problems: Problems, application_id: str | None) -> StreamsAppSetti
             "the application needs a name: give --application-id, or NAKADION_APPLICATION_ID"
         )
     return settings
-
-
-def run_app(app: StreamsApp) -> None:
-    if app.is_running:
-        app.close()
-        raise SettingsError(["the module starts its StreamsApp; leave that to the command"])
-    with client_logs_errors(app, TopologyError):
-        app.run()
-
-
-def reset_app(app: StreamsApp, consent: Consent) -> None:
-    name = app.application_id
-    delete = functools.partial(reset, name, app.topology.plan(), app.settings)
-    topics, folder = delete(dry_run=True), StateFolder(app.settings.state_dir, name).stores
-    local = str(folder) if folder.exists() else None
-    rows = [("offsets of group", name), *(("topic", topic) for topic in topics)]
-    plan = Plan(
-        {"application_id": name, "topics": topics, "folder": local},
-        ("Delete", "Name"),
-        [*rows, ("folder", local)] if local else rows,
-        [
-            f"On {app.settings.kafka_bootstrap_servers}, {name} will start with empty stores, "
-            "and read its inputs from their oldest records.",
-            "Its output topics stay as they are, and will get those results again.",
-        ],
-    )
-
-    def change() -> None:
-        delete()
-
-    consent.carry_out(plan, change)

@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, NoReturn, TypeGuard
 import structlog
 import typer
 
-from nakadipy.cli.exits import reporting_errors
+from nakadipy.cli.exits import BAD_USAGE, FAILURE, reporting_errors
 from nakadipy.cli.loading import load
-from nakadipy.cli.options import BAD_USAGE, FAILURE
 from nakadipy.cli.output import say
 from nakadipy.errors import HandlerError, SettingsError
 from nakadipy.kafka.extra import MissingExtraError

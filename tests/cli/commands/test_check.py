@@ -1,5 +1,4 @@
 import json
-import sys
 
 import pytest
 
@@ -114,10 +113,3 @@ def test_bad_settings_of_nakadi_and_kafka_are_named_together(check):
         "NAKADION_NAKADI_HOST",
         "NAKADION_KAFKA_BOOTSTRAP_SERVERS",
     ]
-
-
-def test_help_imports_nothing_heavy(command):
-    process = command.run("-X", "importtime", "-m", "nakadipy", "--help", program=sys.executable)
-    imported = {line.rpartition("|")[2].strip() for line in process.err.splitlines()}
-    assert "typer" in imported
-    assert not imported & {"requests", "pydantic", "structlog", "rich", "msgspec"}

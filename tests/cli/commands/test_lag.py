@@ -1,6 +1,6 @@
 import json
 
-from nakadipy.cli.samples import History, Lag, Pace, overall
+from nakadipy.cli.samples import History, Pace, PartitionLag, overall
 from nakadipy.local import LocalNakadi
 from tests.helpers.orders import Orders
 from tests.helpers.waiting import wait_until
@@ -52,7 +52,7 @@ def test_the_live_view_follows_the_consumer(screen, nakadi, orders):
 
 
 def add(history, now, behind, position):
-    lag = Lag("orders", "0", None, None, behind, None)
+    lag = PartitionLag("orders", "0", None, None, behind, None)
     return history.add(now, lag, {"orders:0": f"001-0001-{position:018d}"})
 
 

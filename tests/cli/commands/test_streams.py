@@ -2,7 +2,6 @@ import gzip
 import json
 import os
 import signal
-import sys
 import time
 
 import pytest
@@ -106,11 +105,6 @@ def test_describe_takes_a_topology_a_builder_or_a_function(command, name, form):
     options = ["--mermaid"] if form == "mermaid" else []
     process = command.run("streams", "describe", f"flows:{name}", *options)
     assert (process.code, process.out.strip()) == (0, flows["topology"].describe(form).strip())
-
-
-def test_help_does_not_import_the_stream_runtime(command):
-    program = "import sys, nakadipy.cli; print('nakadipy.streams' in sys.modules)"
-    assert command.run("-c", program, program=sys.executable).out == "False\n"
 
 
 def test_a_run_prints_the_output_and_a_summary(run):

@@ -1,0 +1,66 @@
+"""`nakadipy run`: consumes a subscription, or a file of events, with a handler."""
+
+import io
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nakadipy.cli.exits import reporting_errors, service_logs_errors
+from nakadipy.cli.options import (
+    FormatOption,
+    HandlerArgument,
+    LevelOption,
+    LogFormat,
+    LogLevel,
+    examples,
+)
+
+app = typer.Typer()
+
+
+@app.command(
+    epilog=examples(
+        "nakadipy run app:Orders --local orders.jsonl",
+        "NAKADION_USE_CONCURRENT_WORKER=true nakadipy run app:Orders",
+        "NAKADION_ON_ERROR=dead_letter NAKADION_DEAD_LETTER_PATH=dead.jsonl \\",
+        "    nakadipy run app:Orders",
+    )
+)
+def run(
+    target: HandlerArgument,
+    local: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="EVENTS",
+            help="Feed this file through the embedded broker, and end when all is committed. "
+            "JSON Lines or a JSON array, gzipped or not.",
+        ),
+    ] = None,
+    log_format: FormatOption = LogFormat.AUTO,
+    log_level: LevelOption = LogLevel.INFO,
+) -> None:
+    """Run a handler until it, or a signal, asks for a stop.
+
+    Without --local it needs NAKADION_NAKADI_HOST and NAKADION_SUBSCRIPTION_ID.
+    `nakadipy check` lists all settings, and tries them out.
+    """
+    from nakadipy.cli.loading import load_handler
+    from nakadipy.cli.logs import configure_logging
+    from nakadipy.client import NakadiClient
+
+    configure_logging(log_format, log_level)
+    # Else a kill would lose what the handler printed for batches that are already committed.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+    with reporting_errors():
+        handler = load_handler(target)
+        if local is not None:
+            from nakadipy.cli.local_run import run_local
+
+            run_local(handler, local)
+            return
+        client = NakadiClient(handler)
+        with service_logs_errors(client):
+            client.run()
