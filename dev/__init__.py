@@ -1,1 +1,12 @@
-"""Tools for working on nakadipy. None of them is part of the package."""
+"""Tools for working on nakadipy. None of them is part of the package.
+
+`benchmarks` measures speed (`make bench`), `fuzz` feeds the parsers random input (`make fuzz`), and
+`soak` runs real processes through faults (`make soak`). None of the three imports another. They
+and the tests share `kafka_broker`, which runs a real Kafka (`make kafka`), and `maven`, which
+fetches its jars.
+"""
+
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+"""The checkout, which a child process needs on its path to import `dev` or `examples`."""

@@ -9,6 +9,8 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
+from dev import ROOT
+
 STEADY = "steady"
 """The role that is never ended, so that a leak has the whole run to show."""
 GUEST = "guest"
@@ -19,7 +21,6 @@ ROLES = {
     GUEST: {},
 }
 
-_ROOT = Path(__file__).parents[2]
 _COMMAND = (sys.executable, "-m", "nakadipy", "run", "dev.soak.handler:Recorder")
 _STOP_SECS = 20
 
@@ -134,4 +135,4 @@ def _variables(settings: Mapping[str, object]) -> dict[str, str]:
         if not name.upper().startswith("NAKADION_") and not name.upper().endswith("_PROXY")
     }
     ours = {f"NAKADION_{name}": str(value) for name, value in settings.items()}
-    return inherited | ours | {"PYTHONPATH": str(_ROOT)}
+    return inherited | ours | {"PYTHONPATH": str(ROOT)}

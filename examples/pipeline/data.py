@@ -9,11 +9,12 @@ from confluent_kafka.admin import AdminClient, NewTopic
 
 from nakadipy import EventTypeDefinition
 
-ROOT = Path(__file__).parents[2]
+FLIGHTS = Path(__file__).parents[1] / "data" / "flights-january.jsonl.gz"
+AIRLINES = FLIGHTS.with_name("airlines.jsonl")
 
 
 def flights() -> list[bytes]:
-    return gzip.decompress((ROOT / "tests/data/flights.jsonl.gz").read_bytes()).splitlines()
+    return gzip.decompress(FLIGHTS.read_bytes()).splitlines()
 
 
 def create_event_types(connector) -> None:
@@ -29,7 +30,7 @@ def load_airlines(address: str, topic: str) -> None:
     admin = AdminClient(where)
     admin.create_topics([NewTopic(topic, 1, config={"cleanup.policy": "compact"})])[topic].result()
     producer = Producer(where)
-    for line in (ROOT / "examples/data/airlines.jsonl").read_text().splitlines():
+    for line in AIRLINES.read_text().splitlines():
         producer.produce(topic, line, json.loads(line)["carrier"])
     if producer.flush(60):
         raise SystemExit("Kafka did not take the airlines")

@@ -143,7 +143,7 @@ def test_the_same_topology_runs_in_the_driver():
 
 
 def test_and_over_files(command):
-    files = f"flights={ROOT / 'tests/data/flights.jsonl.gz'}", f"airlines={AIRLINES}"
+    files = f"flights={data.FLIGHTS}", f"airlines={AIRLINES}"
     process = command.run(
         *("streams", "run", "examples.pipeline.topology:build", "--key", "airlines=carrier"),
         *("--local", files[0], "--local", files[1]),

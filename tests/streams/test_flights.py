@@ -49,7 +49,7 @@ def written():
     topics = [f"{name}-{emit}" for name in ("days", "hours", "sessions") for emit in EMITS]
     with (
         TopologyTestDriver(build(), partitions=4, auto_commit=False) as driver,
-        gzip.open(DATA / "flights.jsonl.gz") as lines,
+        gzip.open(ROOT / "examples" / "data" / "flights-january.jsonl.gz") as lines,
     ):
         for number, line in enumerate(lines, 1):
             driver.send("flights", None, json.loads(line))

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from dev import maven
+from dev import ROOT, maven
 from dev.benchmarks.harness import (
     Spread,
     print_table,
@@ -173,7 +173,7 @@ def _ratios(samples: Samples) -> Iterator[tuple[str, ...]]:
 
 
 def _python(interpreter: str) -> list[str]:
-    start = f"import sys; sys.path.insert(0, {str(FOLDER.parents[2])!r}); "
+    start = f"import sys; sys.path.insert(0, {str(ROOT)!r}); "
     return [interpreter, "-c", f"{start}from dev.benchmarks.streams.contenders import main; main()"]
 
 

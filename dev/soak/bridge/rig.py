@@ -12,6 +12,7 @@ from pathlib import Path
 
 import requests
 
+from dev import ROOT
 from examples.pipeline import data
 from nakadipy.testing import NakadiFixture
 
@@ -70,7 +71,7 @@ class Rig:
         }
         variables = {k: v for k, v in os.environ.items() if not k.upper().startswith("NAKADION_")}
         variables |= {f"NAKADION_{name.upper()}": str(value) for name, value in settings.items()}
-        variables |= {"SOAK_TRAP": trap, "PYTHONPATH": str(data.ROOT), "NO_PROXY": "*"}
+        variables |= {"SOAK_TRAP": trap, "PYTHONPATH": str(ROOT), "NO_PROXY": "*"}
         with (self._folder / f"{len(self.processes):03}-{slot}-{trap}.log").open("w") as log:
             command = [sys.executable, "-m", "dev.soak.bridge.instance"]
             process = subprocess.Popen(command, cwd=self._folder, env=variables, stderr=log)

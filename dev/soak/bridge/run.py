@@ -11,6 +11,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from dev import ROOT
 from dev.soak.bridge.instance import STEPS
 from dev.soak.bridge.rig import Rig, StuckError
 from examples.pipeline import data
@@ -146,7 +147,7 @@ def _committed(kafka: str, topic: str) -> Iterator[Message]:
 
 
 def _faults_of_the_totals(rig: Rig) -> Iterator[str]:
-    expected = json.loads((data.ROOT / "tests/data/flights-expected.json").read_text())
+    expected = json.loads((ROOT / "tests/data/flights-expected.json").read_text())
     report = Report()
 
     def are_all_back() -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from dev import ROOT
 from dev.soak.streams.expected import STORES, Rows, by_key
 from dev.soak.streams.topics import PARTITIONS
 
@@ -18,7 +19,6 @@ TRANSACTION_SECS = 5
 STUCK_SECS = 60
 _STOP_SECS = 20
 _TASKS = 2 * PARTITIONS
-_ROOT = Path(__file__).parents[3]
 _QUICK_FAILOVER = {
     "KAFKA_CONSUMER_SESSION_TIMEOUT_MS": SESSION_SECS * 1000,
     "KAFKA_CONSUMER_HEARTBEAT_INTERVAL_MS": 200,
@@ -42,7 +42,7 @@ class Instance:
             self.process = subprocess.Popen(
                 [sys.executable, "-um", "dev.soak.streams.instance", files, str(os.getpid())],
                 cwd=files.parent,
-                env=inherited | ours | {"PYTHONPATH": str(_ROOT)},
+                env=inherited | ours | {"PYTHONPATH": str(ROOT)},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
