@@ -33,8 +33,10 @@ soak-streams: $(VENV)/.kafka
 soak-bridge: $(VENV)/.kafka
 	$(BIN)/python -m dev.soak.bridge $(ARGS)
 
+# It gets a broker of its own, unless ARGS names one with --kafka.
 pipeline: $(VENV)/.kafka
-	@$(BIN)/python -m examples.pipeline $(ARGS)
+	@$(if $(findstring --kafka,$(ARGS)),,$(BIN)/python -m dev.kafka_broker --light --) \
+		$(BIN)/python -m examples.pipeline $(ARGS)
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m dev.benchmarks $(ARGS)

@@ -44,7 +44,7 @@ def flights():
 def test_every_block_is_run():
     assert BLOCKS.keys() == PROGRAM_OUTPUT.keys() | {
         "README-0",
-        "kafka-0",  # in tests/cluster
+        "kafka-0",  # in tests/streams/cluster
         "handlers-0",
         "testing-0",
         "testing-1",

@@ -126,3 +126,11 @@ def test_the_service_turns_unhealthy_when_its_client_fails(nakadi, command, wher
     wait_until(lambda: get("/health/live").status_code == 503, every=0.05)
     assert get("/health/ready").status_code == 503
     assert get("/health/live").json()["state"] == "failed"
+
+
+def test_the_pipeline_says_how_to_give_it_a_kafka(command):
+    process = command.run(
+        "-m", "examples.pipeline", program=sys.executable, env={"PYTHONPATH": str(ROOT)}
+    )
+    assert process.code == 2
+    assert "set NAKADION_KAFKA_BOOTSTRAP_SERVERS, or run `make pipeline`" in process.err

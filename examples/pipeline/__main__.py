@@ -1,4 +1,8 @@
-"""Runs the whole pipeline on the embedded Nakadi and a real Kafka: `make pipeline`."""
+"""Runs the whole pipeline on the embedded Nakadi and a real Kafka.
+
+It creates topics on the Kafka that NAKADION_KAFKA_BOOTSTRAP_SERVERS names, so use one that is
+meant for trials. `make pipeline` starts such a broker, and runs this on it.
+"""
 
 import argparse
 import logging
@@ -6,29 +10,30 @@ import os
 import tempfile
 import time
 import uuid
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 import structlog
 
-from dev.kafka_broker import Broker
 from examples.pipeline import data, topology
 from examples.pipeline.report import Report
 from nakadipy import HttpConnector, NakadiClient, Publisher
 from nakadipy.local import LocalNakadi
 from nakadipy.streams import QueryError, StreamsApp
 
-PATIENCE_SECS = 180
+KAFKA_VARIABLE = "NAKADION_KAFKA_BOOTSTRAP_SERVERS"
+TIMEOUT_SECS = 180
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m examples.pipeline", description=__doc__)
-    parser.add_argument("--kafka", metavar="HOST:PORT", help="default: a broker of its own")
-    options = parser.parse_args()
+    parser.add_argument("--kafka", metavar="HOST:PORT", help=f"default: {KAFKA_VARIABLE}")
+    address = parser.parse_args().kafka or os.environ.get(KAFKA_VARIABLE)
+    if not address:
+        parser.error(
+            f"it needs a Kafka: set {KAFKA_VARIABLE}, or run `make pipeline`, which starts one"
+        )
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
-    with ExitStack() as stack:
-        nakadi = stack.enter_context(LocalNakadi())
-        address = options.kafka or stack.enter_context(Broker(light=True)).address
-        folder = stack.enter_context(tempfile.TemporaryDirectory())
+    with LocalNakadi() as nakadi, tempfile.TemporaryDirectory() as folder:
         # Away from any .env, and with no variables but these: it must not reach a real Nakadi.
         os.chdir(folder)
         for name in [name for name in os.environ if name.startswith("NAKADION_")]:
@@ -46,9 +51,10 @@ def run(nakadi: LocalNakadi, address: str, name: str) -> None:
     with HttpConnector() as connector:
         data.create_event_types(connector)
         count = Publisher("flights", connector).publish(data.flights())
-    data.load_airlines(address, airlines := f"{name}-airlines")
+    airlines = f"{name}-airlines"
+    data.load_airlines(address, airlines)
     print(f"Published {count:,} flights to Nakadi")
-    report, deadline = Report(), time.monotonic() + PATIENCE_SECS
+    report, deadline = Report(), time.monotonic() + TIMEOUT_SECS
     with (
         StreamsApp(name, topology.build(airlines)) as app,
         NakadiClient(report, subscription_id=nakadi.subscribe("carrier-days")) as reader,

@@ -16,7 +16,8 @@ class Report(Handler):
     def handle(self, events, info):
         days = dict(self.days)  # another thread reads them
         for event in events:
-            known = days.setdefault(key := (event["carrier"], event["day"]), event)
+            key = event["carrier"], event["day"]
+            known = days.get(key, event)
             days[key] = max(known, event, key=lambda each: each["flights"])
         self.days = days
         return AfterBatchAction.CONTINUE
