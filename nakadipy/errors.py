@@ -1,4 +1,4 @@
-"""Every error that nakadipy raises, under one root."""
+"""The errors of the client, the connector and the bridges, and the root of all others."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -10,7 +10,18 @@ if TYPE_CHECKING:
 
 
 class NakadiError(Exception):
-    """The root. Where a request is to blame, it keeps what is needed to trace that request."""
+    """The root of nakadipy's errors. Catch it to handle them all.
+
+    If a request caused the error, the attributes hold what is needed to trace that request.
+
+    Attributes:
+        message: What failed, without the other attributes, which `str()` adds.
+        status: The reply's HTTP status, or None.
+        detail: The server's explanation, or None.
+        flow_id: The request's flow id, with which Nakadi's operator can find it, or None.
+        retry_after: The seconds for which the server asked the client to wait, or None.
+        remedy: What the user can do about it. It may be empty.
+    """
 
     remedy = ""
 
@@ -44,7 +55,11 @@ class NakadiError(Exception):
 
 
 class SettingsError(NakadiError):
-    """The configuration cannot work. `problems` has one entry for each thing to fix."""
+    """The settings or arguments cannot work. Correct them; another try would fail too.
+
+    Attributes:
+        problems: One line for each thing to fix. No line shows a secret.
+    """
 
     def __init__(self, problems: Sequence[str]) -> None:
         super().__init__("invalid configuration")
@@ -57,24 +72,38 @@ class SettingsError(NakadiError):
 
 
 class EventFileError(NakadiError):
-    """A file of events cannot be read, or holds a bad record."""
+    """A file of events cannot be read, or holds a bad record. The message says what to mend."""
 
 
 class DeadLetterError(NakadiError):
-    """A dead letter can never be written, or what was read is not one."""
+    """A dead letter can never be written, or what was read is not a dead letter.
+
+    Raise it from a sink when another try cannot help. That ends the client, and the event stays
+    uncommitted.
+    """
 
 
 class EventRefusedError(NakadiError):
-    """A bridge cannot take an event to the other side."""
+    """A bridge cannot take an event to the other side, however often it tries.
+
+    Remove the cause that the message names, or set `NAKADION_ON_ERROR` to `skip` or `dead_letter`.
+    """
 
     remedy = "Nothing was committed past it. NAKADION_ON_ERROR=dead_letter would set it aside."
 
 
 class PublishError(NakadiError):
-    """Not every event was stored. Of the first `taken` events, each is in one of three groups.
+    """A call of `Publisher.publish` did not store every event.
 
-    `published` counts those that are stored. `unconfirmed` ones may or may not be: they are kept
-    with their eids, ready to be published again. Later events were not looked at.
+    Publish the `unconfirmed` events again, mend the `rejected` ones, and go on after the first
+    `taken` events of the input. If another error ended the call, that is the `__cause__`.
+
+    Attributes:
+        published: How many events are stored.
+        rejected: The events that can never be stored as they are, except those that were given to
+            `on_rejected`.
+        unconfirmed: The events that may or may not be stored, as JSON. They have kept their eids.
+        taken: How many events were read from the input. Later ones were not looked at.
     """
 
     def __init__(
@@ -93,47 +122,56 @@ class PublishError(NakadiError):
 
 
 class TokenError(NakadiError):
-    """No usable token could be had."""
+    """No usable token could be had. Check the token settings, or your token provider."""
 
 
 class TokenUnavailableError(TokenError):
-    """The token file cannot be read, or the provider raised."""
+    """The token file cannot be read, the token server gave no token, or the provider raised.
+
+    This may pass, so a client that has had a token retries for `NAKADION_AUTH_RETRY_SECS`.
+    """
 
 
 class InvalidTokenError(TokenError):
-    """What was given as a token cannot be sent as one."""
+    """What was given as a token cannot be sent. Give one word of ASCII, without `Bearer`."""
 
 
 class ClientError(NakadiError):
-    """Talking to Nakadi went wrong."""
+    """Talking to Nakadi went wrong. The subclass says whether another try can help."""
 
 
 class ConnectionFailedError(ClientError):
-    """The connection could not be made, broke or timed out. Worth retrying."""
+    """The connection could not be made, broke or timed out. Another try may succeed."""
 
 
 class StreamSilentError(ConnectionFailedError):
-    """An open stream sent nothing for too long, not even a keep-alive."""
+    """An open stream sent nothing for too long, not even a keep-alive. Open a new one."""
 
 
 class CertificateError(ClientError):
-    """The server's certificate is not trusted, or a certificate file is unusable."""
+    """The server's certificate is not trusted, or a certificate file is unusable.
+
+    Check the files, and for a private CA point `REQUESTS_CA_BUNDLE` at its certificate.
+    """
 
     remedy = "For a private CA, point REQUESTS_CA_BUNDLE at its certificate."
 
 
 class ServerError(ClientError):
-    """5xx, 408, 425 or 429. Worth retrying, after `retry_after` seconds if that is set."""
+    """The server is in trouble or overloaded (HTTP 5xx, 408, 425 or 429).
+
+    Try again, after `retry_after` seconds if that is set.
+    """
 
 
 class RequestError(ClientError):
-    """400 or 422: Nakadi will never accept this request."""
+    """Nakadi will never accept this request (HTTP 400, 413 or 422). Correct what `detail` names."""
 
     remedy = "Correct the NAKADION_ setting that Nakadi objects to."
 
 
 class UnauthorizedError(ClientError):
-    """401: the token is missing, invalid or expired."""
+    """The token is missing, invalid or expired (HTTP 401). Check where tokens come from."""
 
     remedy = (
         "Check NAKADION_ACCESS_TOKEN_PATH, NAKADION_ACCESS_TOKEN_FIXED, NAKADION_OAUTH_* "
@@ -142,59 +180,90 @@ class UnauthorizedError(ClientError):
 
 
 class ForbiddenError(ClientError):
-    """403: the token is valid, but its owner may not do this."""
+    """The token is valid, but its owner may not do this (HTTP 403).
+
+    Have the application added to the authorization of the subscription or event type.
+    """
 
     remedy = "Have this application allowed to read the subscription and its event types."
 
 
 class NoSubscriptionError(ClientError):
-    """404: the subscription does not exist."""
+    """The subscription does not exist (HTTP 404). Check its id and the host, or create it."""
 
     remedy = "It has been deleted, or else the subscription id or the host is wrong."
 
 
 class NoEventTypeError(ClientError):
-    """404: the event type does not exist."""
+    """The event type does not exist (HTTP 404). Correct its name, or create it."""
 
     remedy = "Create it, or correct its name."
 
 
 class ConflictError(ClientError):
-    """409: no slot is free, a reset is under way, or an event type exists or is in use."""
+    """The request conflicts with what Nakadi holds or is doing (HTTP 409).
+
+    When a stream is opened, no slot is free or a reset is under way, so try again later. For an
+    event type, it exists already or still has subscriptions.
+    """
 
 
 class OffsetUnavailableError(ClientError):
-    """412: the subscription's stored cursor points at events that Nakadi does not have."""
+    """The subscription's stored cursor points at events that Nakadi does not have (HTTP 412).
+
+    Decide where reading should resume, and reset the cursors to there.
+    """
 
     remedy = "Decide where reading should resume, and reset the subscription's cursors to there."
 
 
 class CursorUnprocessableError(ClientError):
-    """422 on a commit: the stream is over, or no longer owns a partition. Nothing was stored."""
+    """Nakadi refused a commit, and stored nothing of it (HTTP 422).
+
+    The stream is over, or no longer owns a partition. Open a new stream, on which the uncommitted
+    events come again.
+    """
 
 
 class InvalidResponseError(ClientError):
-    """The answer is not one that Nakadi gives."""
+    """The answer is not one that Nakadi gives. Check that the host is Nakadi's base URL."""
 
     remedy = "Check that NAKADION_NAKADI_HOST is Nakadi's base URL."
 
 
 class RetryLimitError(ClientError):
-    """`CONNECT_MAX_ATTEMPTS` tries in a row gave no healthy stream."""
+    """The client gave up, since `NAKADION_CONNECT_MAX_ATTEMPTS` tries gave no healthy stream.
+
+    Start a new client once Nakadi is well, or set that limit to 0 so that it never gives up.
+    """
 
 
 class StreamGoneError(ClientError):
-    """A commit was not confirmed, and its stream is over. The batch may come again, or not."""
+    """A commit was not confirmed, and its stream is over.
+
+    The commit may still have been stored, so be ready both for the batch to come again and for it
+    not to. A handler can let this error pass, and the client opens a new stream.
+    """
 
 
 class LineTooLongError(ClientError):
-    """A line of the stream passed the size limit."""
+    """A line of the stream passed the size limit.
+
+    If batches can really be that large, raise `NAKADION_MAX_LINE_BYTES`.
+    """
 
     remedy = "If batches can really be that large, raise NAKADION_MAX_LINE_BYTES."
 
 
 class UnparsableBatchError(ClientError):
-    """A whole line of the stream is not a batch. `raw` is the line; `cursor` may be unknown."""
+    """A whole line of the stream is not a batch.
+
+    Nothing was committed past it. To go on, set `NAKADION_ON_ERROR` to `skip` or `dead_letter`.
+
+    Attributes:
+        cursor: The line's cursor, or None if that could not be read either.
+        raw: The line's bytes.
+    """
 
     remedy = "Nothing was committed past it. NAKADION_ON_ERROR=dead_letter would set it aside."
 
@@ -205,7 +274,13 @@ class UnparsableBatchError(ClientError):
 
 
 class HandlerError(NakadiError):
-    """The handler could not deal with a batch. If it raised, that exception is `__cause__`."""
+    """The handler could not deal with a batch. If it raised, that exception is the `__cause__`.
+
+    The batch comes again at the next start. Fix the handler, or choose another `NAKADION_ON_ERROR`.
+
+    Attributes:
+        cursor: The batch's cursor, or None if the failure was not a batch's, as in `on_start`.
+    """
 
     def __init__(self, message: str, cursor: "Cursor | None" = None) -> None:
         super().__init__(message)
@@ -213,11 +288,19 @@ class HandlerError(NakadiError):
 
 
 class AbortedError(HandlerError):
-    """The handler returned `ABORT`."""
+    """The handler returned `ABORT`. Its batch was not committed, and comes at the next start."""
 
 
 class EventDecodeError(HandlerError):
-    """Event `index` of a batch does not fit the handler's type. `raw` is the event's bytes."""
+    """An event does not fit the type that the handler declares.
+
+    Change the type so that it admits the event, or set `NAKADION_ON_ERROR=dead_letter`.
+
+    Attributes:
+        cursor: The cursor of the event's batch.
+        index: The event's position in that batch, from 0.
+        raw: The event's bytes.
+    """
 
     remedy = (
         "Nothing was committed past it. Change the type so that it admits this event, "

@@ -12,13 +12,24 @@ import msgspec
 from nakadipy.errors import InvalidTokenError
 
 SubscriptionId = NewType("SubscriptionId", str)
+"""A subscription's id: a UUID as text."""
 StreamId = NewType("StreamId", str)
+"""The id that Nakadi gives a stream when it is opened. A commit must name it."""
 PartitionId = NewType("PartitionId", str)
+"""A partition's name within its event type, such as `"0"`."""
 EventType = NewType("EventType", str)
+"""An event type's name."""
 
 
 class Token:
-    """A bearer token that does not show in logs, tracebacks or `repr`."""
+    """A bearer token that does not show in logs, tracebacks or `repr`.
+
+    Args:
+        secret: The token's text, without `Bearer`. White space around it is dropped.
+
+    Raises:
+        InvalidTokenError: The text is not one word of printable ASCII.
+    """
 
     __slots__ = ("_secret",)
 
@@ -30,6 +41,7 @@ class Token:
             )
 
     def reveal(self) -> str:
+        """Return the token's text. Keep it out of logs."""
         return self._secret
 
     def __eq__(self, other: object) -> bool:
@@ -43,12 +55,20 @@ class Token:
 
 
 class Cursor(msgspec.Struct, frozen=True, gc=False):
-    """The position of a batch's last event. Its fields are opaque, and go back unchanged."""
+    """The position of a batch's last event in its partition.
+
+    Committing a cursor commits everything up to it. Its fields are opaque, and go back to Nakadi
+    unchanged.
+    """
 
     event_type: EventType
+    """The event type to which the partition belongs."""
     partition: PartitionId
+    """The partition's name."""
     offset: str
+    """The position in the partition. Do not compare offsets, or calculate with them."""
     cursor_token: str
+    """A value that Nakadi sends with the cursor, and wants back in the commit."""
 
     def __str__(self) -> str:
         return f"event type {self.event_type}, partition {self.partition}, offset {self.offset}"
@@ -56,37 +76,49 @@ class Cursor(msgspec.Struct, frozen=True, gc=False):
 
 @dataclass(frozen=True, slots=True)
 class CommitResult:
-    """`outdated` means that Nakadi was already at or past the cursor, which is a success too."""
+    """Nakadi's answer to the commit of one cursor."""
 
     cursor: Cursor
+    """The cursor that was committed."""
     outdated: bool = False
+    """Whether Nakadi was already at or past the cursor, which is a success too."""
 
 
 class PublishResult(msgspec.Struct, frozen=True):
-    """What became of one event. `step` is how far it got, and `detail` Nakadi's reason."""
+    """What became of one event of a request to publish."""
 
     status: Literal["submitted", "failed", "aborted"] = msgspec.field(name="publishing_status")
+    """`submitted` if the event is stored, `failed` if it is not, `aborted` if another failed first.
+    """
     step: str | None = None
+    """How far the event got in Nakadi, such as `validating` or `publishing`."""
     detail: str | None = None
+    """Nakadi's reason for a failure."""
 
     @property
     def is_submitted(self) -> bool:
+        """Whether Nakadi has stored the event."""
         return self.status == "submitted"
 
     @property
     def is_rejected(self) -> bool:
-        """Nakadi objects to the event itself, so another try would fail in the same way."""
+        """Whether Nakadi objects to the event itself, so that another try would fail too."""
         return self.status == "failed" and self.step in ("validating", "partitioning", "enriching")
 
 
 @dataclass(frozen=True, slots=True)
 class Rejection:
-    """Event `index` of those given to `publish` can never be stored as it is."""
+    """The report of an event that was given to `publish`, and can never be stored as it is."""
 
     index: int
+    """The event's position among those given to `publish`, from 0."""
     eid: str | None
+    """The event's `metadata.eid`. None if it could not be encoded, or its type needs no metadata.
+    """
     step: str
+    """Where it failed: `encoding`, `parsing`, `validating`, `partitioning` or `enriching`."""
     reason: str
+    """What is wrong with the event, in the words of Nakadi or of the encoder."""
 
     def __str__(self) -> str:
         return f"The event at index {self.index} failed in {self.step}: {self.reason}"
@@ -109,7 +141,14 @@ class AfterBatchAction(Enum):
 
 
 class BatchInfo:
-    """Where a batch came from. `note` is Nakadi's remark on it, such as that events expired."""
+    """The origin of a batch, and the means to commit it. A handler gets one with each batch.
+
+    Attributes:
+        subscription_id: The subscription that is being read.
+        stream_id: The stream on which the batch came.
+        cursor: The position of the batch's last event, with its event type and partition.
+        note: Nakadi's remark on the batch, such as that events have expired, or None.
+    """
 
     __slots__ = ("_commit", "cursor", "note", "stream_id", "subscription_id")
 
@@ -130,13 +169,18 @@ class BatchInfo:
     def checkpoint(self) -> None:
         """Commit this batch and all before it on its partition, and wait for Nakadi's answer.
 
-        Raises `StreamGoneError` once the batch's stream is over. Even then the commit may have been
-        stored, or be made later, so call this only when the work is durable.
+        Raises:
+            StreamGoneError: The batch's stream is over. Even then the commit may have been stored,
+                or be made later, so call this only when the work is durable.
         """
         self._commit()
 
     async def checkpoint_async(self) -> None:
-        """`checkpoint()` without blocking the event loop."""
+        """Commit as `checkpoint` does, without blocking the event loop.
+
+        Raises:
+            StreamGoneError: The batch's stream is over.
+        """
         await asyncio.to_thread(self._commit)
 
     def __repr__(self) -> str:
@@ -148,28 +192,49 @@ class BatchInfo:
 
 @dataclass(frozen=True, slots=True)
 class StreamParameters:
-    """What a stream is opened with, under Nakadi's names. `None` leaves it to the server."""
+    """The parameters with which a stream is opened, under Nakadi's names.
+
+    A value of None leaves that parameter to Nakadi.
+    """
 
     batch_limit: int | None = None
+    """The most events in one batch."""
     max_uncommitted_events: int | None = None
+    """How many events Nakadi may send ahead of the commits."""
     batch_flush_timeout: int | None = None
+    """The seconds after which a batch that is not full, or else a keep-alive, is sent."""
     batch_timespan: int | None = None
+    """The span, in seconds of Nakadi's receiving time, by which batches are also cut."""
     stream_limit: int | None = None
+    """The number of events after which the stream ends."""
     stream_timeout: int | None = None
+    """The seconds after which the stream ends."""
     stream_keep_alive_limit: int | None = None
+    """The number of keep-alives in a row after which the stream ends."""
     commit_timeout: int | None = None
+    """The seconds that Nakadi waits for a commit before it ends the stream."""
     partitions: tuple[tuple[EventType, PartitionId], ...] = ()
+    """The partitions to read, each with its event type. If empty, Nakadi picks a share."""
 
 
 class PartitionInfo(msgspec.Struct, frozen=True):
-    """One partition of a subscription. A lag of `None` is unknown, which is not the same as 0."""
+    """The owner and the lag of one partition of a subscription.
+
+    A lag of None is unknown, which is not the same as 0.
+    """
 
     partition: PartitionId
+    """The partition's name."""
     state: str | None = None
+    """`assigned`, `unassigned`, or `reassigning` while it moves to another stream."""
     stream_id: StreamId | None = None
+    """The stream that owns the partition, or None."""
     assignment_type: str | None = None
+    """`direct` if the owner asked for the partition by name, and `auto` if Nakadi chose."""
     unconsumed_events: int | None = None
+    """How many events are not committed yet."""
     consumer_lag_seconds: int | None = None
+    """The age of the oldest event not committed yet. It is only known with `time_lag=True`."""
 
     def __post_init__(self) -> None:
         if self.stream_id == "":  # Nakadi's way to say that there is no owner
@@ -177,14 +242,20 @@ class PartitionInfo(msgspec.Struct, frozen=True):
 
 
 class EventTypeInfo(msgspec.Struct, frozen=True):
+    """The statistics of one event type of a subscription."""
+
     event_type: EventType
+    """The event type's name."""
     partitions: tuple[PartitionInfo, ...] = ()
+    """The owner and the lag of each partition."""
 
     def num_partitions(self) -> int:
+        """Return how many partitions the event type has."""
         return len(self.partitions)
 
     @property
     def unconsumed_events(self) -> int | None:
+        """The events not committed yet on all partitions, or None if any count is unknown."""
         return _total([partition.unconsumed_events for partition in self.partitions])
 
 
@@ -192,13 +263,15 @@ class StreamInfo(msgspec.Struct, frozen=True):
     """A subscription's statistics: who owns each partition, and how far behind it is."""
 
     event_types: tuple[EventTypeInfo, ...] = msgspec.field(name="items")
+    """The statistics of each event type that the subscription reads."""
 
     def max_partitions(self) -> int:
-        """The partition count of the widest event type."""
+        """Return the partition count of the event type that has the most, or 0 if there is none."""
         return max((info.num_partitions() for info in self.event_types), default=0)
 
     @property
     def unconsumed_events(self) -> int | None:
+        """The events not committed yet in all event types, or None if any count is unknown."""
         return _total([info.unconsumed_events for info in self.event_types])
 
 
@@ -207,6 +280,7 @@ def _total(lags: list[int | None]) -> int | None:
 
 
 def require_several(events: object) -> None:
+    """Raise `TypeError` if one event was passed where an iterable of events is expected."""
     # A dict, a text and a pydantic model are iterable, but not over events.
     is_one = isinstance(events, Mapping | str | bytes) or hasattr(events, "model_dump")
     if is_one or not isinstance(events, Iterable):

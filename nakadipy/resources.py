@@ -12,62 +12,111 @@ Category: TypeAlias = Literal["business", "data", "undefined"]
 
 
 class Principal(msgspec.Struct, frozen=True):
-    """Who is let in, such as `Principal("service", "shop")`. Operators define the data types."""
+    """A user or service that an `Authorization` lets in, such as `Principal("service", "shop")`."""
 
     data_type: str
+    """The kind of principal. Nakadi's operator defines the kinds."""
     value: str
+    """The principal's name or id."""
 
 
 class Authorization(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A subscription has no `writers`."""
+    """The lists of who may change, read and write an event type or a subscription."""
 
     admins: tuple[Principal, ...]
+    """Who may update or delete it."""
     readers: tuple[Principal, ...]
+    """Who may read its events."""
     writers: tuple[Principal, ...] = ()
+    """Who may publish to it. A subscription has none."""
 
 
 class Subscription(msgspec.Struct, frozen=True, kw_only=True):
+    """A subscription as Nakadi stores it: a set of event types with a cursor for each partition.
+
+    The application, the event types and the consumer group together identify it.
+    """
+
     id: SubscriptionId
+    """The UUID that Nakadi gave it."""
     owning_application: str
+    """The application that owns it."""
     event_types: tuple[EventType, ...]
+    """The event types that it reads."""
     consumer_group: str = "default"
+    """The name that tells apart an application's subscriptions to the same event types."""
     read_from: str = "end"
+    """Where it started: `begin`, `end` or `cursors`."""
     authorization: Authorization | None = None
+    """Who may change and read it, or None if it has no such lists."""
     annotations: Mapping[str, str | None] | None = None
+    """Free-form notes on it, by key."""
     labels: Mapping[str, str | None] | None = None
+    """Short tags on it, by key."""
     created_at: datetime | None = None
+    """When it was created."""
     updated_at: datetime | None = None
+    """When it was last changed."""
 
 
 class EventTypeDefinition(msgspec.Struct, frozen=True, kw_only=True):
-    """`None` leaves a value to Nakadi, or as it is. The last three fields are Nakadi's to set."""
+    """The definition of an event type, as it is given to Nakadi and read from it.
+
+    A field of None is left to Nakadi when the type is created, and stays as it is in an update.
+    Nakadi sets `schema_version`, `created_at` and `updated_at`.
+    """
 
     name: str
+    """The event type's name, such as `shop.order-placed`."""
     owning_application: str | None = None
+    """The application that owns it. For a new type the default is that of the settings."""
     category: Category | None = None
-    """A new event type is a `business` one, unless this says otherwise."""
+    """The kind of its events: `business`, which is the default, `data` or `undefined`.
+
+    Events of the first two kinds must have `metadata`.
+    """
     schema: Mapping[str, Any] | None = None
-    """A new event type without one takes any object."""
+    """The JSON Schema of its events, as a dict. A new type without one takes any object."""
     partition_strategy: str | None = None
-    """Unset, it is `hash` if there are key fields, and otherwise `random`."""
+    """How an event's partition is chosen: `random`, `hash` or `user_defined`.
+
+    For a new type the default is `hash` if there are key fields, and otherwise `random`.
+    """
     partition_key_fields: tuple[str, ...] | None = None
+    """The paths of the fields from which the `hash` strategy chooses a partition."""
     compatibility_mode: str | None = None
+    """Which changes of the schema Nakadi allows: `compatible`, `forward` or `none`."""
     cleanup_policy: str | None = None
+    """How old events are removed: `delete`, `compact` or `compact_and_delete`."""
     retention: timedelta | None = None
+    """How long Nakadi keeps an event."""
     audience: str | None = None
+    """Whom the events are meant for, such as `company-internal`."""
     ordering_key_fields: tuple[str, ...] | None = None
+    """The paths of the fields that tell consumers the events' order. Nakadi does not sort by them.
+    """
     ordering_instance_ids: tuple[str, ...] | None = None
+    """The paths of the fields that identify the entity within which that order holds."""
     authorization: Authorization | None = None
+    """Who may change it, read it and publish to it."""
     annotations: Mapping[str, str | None] | None = None
+    """Free-form notes on it, by key."""
     labels: Mapping[str, str | None] | None = None
+    """Short tags on it, by key."""
     schema_version: str | None = None
+    """The version that Nakadi gave the current schema."""
     created_at: datetime | None = None
+    """When it was created."""
     updated_at: datetime | None = None
+    """When it was last changed."""
 
 
 class PartitionRange(msgspec.Struct, frozen=True):
-    """The oldest offset is that of an event, so a cursor set to it would skip that event."""
+    """The range of offsets that Nakadi holds for one partition of an event type."""
 
     partition: PartitionId
+    """The partition's name."""
     oldest_available_offset: str
+    """The offset of the oldest event. A cursor that is reset to it skips that event."""
     newest_available_offset: str
+    """The offset of the newest event. After a reset to it, only later events are read."""

@@ -1,4 +1,4 @@
-"""Reads event types through a subscription that is then deleted."""
+"""Reads event types through a temporary subscription, which is deleted afterwards."""
 
 import re
 import shlex
@@ -28,7 +28,10 @@ def temporary_subscription(
     event_types: Sequence[str],
     read_from: str,
 ) -> Iterator[SubscriptionId]:
-    """Its consumer group says what it is for, should a kill leave it behind."""
+    """Create a subscription for the length of a `with` block, and give its id.
+
+    Its consumer group names the purpose, so that `leftovers` can find it if the process is killed.
+    """
     group = f"nakadipy-{purpose}-{uuid.uuid4().hex}"
     subscription_id = connector.api.retry(
         lambda: connector.find_or_create_subscription(
@@ -48,13 +51,14 @@ def temporary_subscription(
 
 
 def leftovers(connector: HttpConnector) -> Iterator[Subscription]:
-    """This application's temporary subscriptions that nobody reads."""
+    """Yield this application's temporary subscriptions that no stream is reading."""
     for item in connector.subscriptions.list(owning_application=_owner(connector)):
         if _TEMPORARY_GROUP.fullmatch(item.consumer_group) and _is_abandoned(connector, item.id):
             yield item
 
 
 def deletion_command(subscription_id: str) -> str:
+    """The command line with which a user deletes the subscription."""
     return f"nakadipy subscriptions delete --subscription {shlex.quote(subscription_id)} --yes"
 
 
@@ -73,7 +77,11 @@ def _is_abandoned(connector: HttpConnector, subscription_id: str) -> bool:
 def download(
     connector: HttpConnector, event_type: str, go_on: Callable[[], bool]
 ) -> Iterator[bytes]:
-    """All that the event type holds."""
+    """Yield every event that the event type holds, for as long as `go_on` returns true.
+
+    Raises:
+        DeadLetterError: The stream ended, or `go_on` returned false, before all was read.
+    """
     with temporary_subscription(connector, "replay", [event_type], "begin") as subscription_id:
         yield from _until_caught_up(connector, subscription_id, go_on)
 

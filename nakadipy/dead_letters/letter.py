@@ -20,26 +20,44 @@ _PIECE_BYTES = 600_000
 
 @dataclass(frozen=True, slots=True)
 class DeadLetter:
-    """Event `index` of the batch at `cursor`, or a whole line if `index` is None."""
+    """An event that could not be handled, with where it came from and why it failed.
+
+    A reverse bridge's letter holds a Kafka record's value. It has no `cursor`, its `index` is the
+    record's offset, and its `subscription_id` is `TOPIC:PARTITION`.
+    """
 
     raw: bytes = field(repr=False)
+    """The event's bytes as they were received, or those of a whole line that is not a batch."""
     cursor: Cursor | None
+    """The cursor of the event's batch, or None if that could not be read."""
     index: int | None
+    """The event's position in its batch, from 0, or None if `raw` is a whole line."""
     error: str
+    """The error's message."""
     error_kind: str
+    """The name of the exception's class."""
     subscription_id: str
+    """The subscription from which the event was read."""
     failed_at: datetime
+    """When the event failed, with a time zone."""
 
     def to_json(self) -> bytes:
-        """One line, without its line break."""
+        """Return the letter as one line of JSON, without a line break, as replay reads it."""
         return _encode(_record(self))
 
     @classmethod
     def from_json(cls, text: bytes | str) -> Self:
+        """Read a letter from the JSON that `to_json` writes.
+
+        Raises:
+            DeadLetterError: The text is not a dead letter, or has a format that is not known.
+        """
         return cls(**_fields(_decode(text)))
 
 
 class _Piece(msgspec.Struct, frozen=True):
+    """Marks a record as part `number` of the `of` parts into which a large letter was split."""
+
     letter: str
     number: Annotated[int, msgspec.Meta(ge=1)]
     of: Annotated[int, msgspec.Meta(ge=1)]
@@ -50,6 +68,8 @@ class _Version(msgspec.Struct):
 
 
 class _Record(msgspec.Struct, omit_defaults=True):
+    """The stored form of a letter or of one piece. It has either `raw` or `raw_base64`."""
+
     format: int
     failed_at: Annotated[datetime, msgspec.Meta(tz=True)]
     subscription_id: str
@@ -97,7 +117,7 @@ class Assembler:
         self._complete: set[str] = set()
 
     def add(self, text: bytes) -> DeadLetter | None:
-        """The letter that this record completes."""
+        """Take one stored record, and return the letter that it completes, if any."""
         record = _decode(text)
         letter = DeadLetter(**_fields(record))
         if (piece := record.piece) is None:

@@ -1,4 +1,4 @@
-"""Where dead letters go."""
+"""The sinks that store dead letters: their protocol, a file and an event type."""
 
 import os
 import sys
@@ -22,26 +22,46 @@ _MAX_REQUEST_BYTES = 4_000_000
 
 @runtime_checkable
 class DeadLetterSink(Protocol):
-    def write(self, letters: Sequence[DeadLetter]) -> object:
-        """Return only once they are durable. After an error, they are given again.
+    """The protocol of a store for dead letters. A function can take the place of `write`.
 
-        Raise `DeadLetterError` if another try cannot help; that ends the client.
+    The events' cursor is committed only after `write` has returned.
+    """
+
+    def write(self, letters: Sequence[DeadLetter]) -> object:
+        """Store the letters, and return only once they are durable.
+
+        The client makes one call at a time. After an exception it gives the same letters again.
+
+        Raises:
+            DeadLetterError: Raise this if another try cannot help. It ends the client.
         """
 
 
 class DeadLetterFile:
-    """JSON Lines. Several processes can share it, and it can be moved away at any time."""
+    """A dead-letter sink that appends each letter to a file, as one line of JSON.
+
+    Several processes can share the file, and it can be moved away at any time. It is created
+    readable by its owner only.
+
+    Args:
+        path: The file. Its folder must exist.
+    """
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().absolute()
 
     def write(self, letters: Sequence[DeadLetter]) -> None:
+        """Append the letters, and return once they are on disk.
+
+        Raises:
+            OSError: The file cannot be written.
+        """
         with self._locked() as file:
             size = file.seek(0, os.SEEK_END)
             # A process that was killed in mid-line must not spoil the next letter.
             file.seek(max(0, size - 1))
-            torn = file.read(1) not in (b"", b"\n")
-            file.write(b"\n" * torn + b"".join(letter.to_json() + b"\n" for letter in letters))
+            start = b"" if file.read(1) in (b"", b"\n") else b"\n"
+            file.write(start + b"".join(letter.to_json() + b"\n" for letter in letters))
             file.flush()
             os.fsync(file.fileno())
         if sys.platform != "win32":  # a new file's name is durable only once its folder is
@@ -63,13 +83,27 @@ class DeadLetterFile:
 
 
 class DeadLetterEventType:
-    """An event type of the category `undefined` or `business`, whose schema admits any object."""
+    """A dead-letter sink that publishes each letter to a Nakadi event type.
+
+    A letter that is too large for one event is split into several, which replay joins again.
+
+    Args:
+        connector: The way to Nakadi, such as an `HttpConnector`.
+        event_type: An existing event type of the category `undefined` or `business`, whose schema
+            admits any object.
+    """
 
     def __init__(self, connector: PublishesEvents, event_type: str) -> None:
         self._connector = connector
         self._event_type = event_type
 
     def write(self, letters: Sequence[DeadLetter]) -> None:
+        """Try once to publish the letters, and return when Nakadi has stored them all.
+
+        Raises:
+            DeadLetterError: Nakadi refuses them for good, or they came from this same event type.
+            ClientError: The request failed, and another try may succeed.
+        """
         if any(
             letter.cursor and letter.cursor.event_type == self._event_type for letter in letters
         ):

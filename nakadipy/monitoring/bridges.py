@@ -1,4 +1,4 @@
-"""The metrics that bridges have beyond those of a client."""
+"""The Prometheus metric families that bridges have beyond those of a client."""
 
 from collections.abc import Iterator, Mapping, Sequence
 

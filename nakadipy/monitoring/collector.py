@@ -1,4 +1,7 @@
-"""Any number of clients as one set of Prometheus metrics, read at the time of the scrape."""
+"""Turns the snapshots of any number of services into Prometheus metrics, at each scrape.
+
+"Client" here is the metrics' label, and so also means a bridge or a stream application.
+"""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -49,6 +52,8 @@ _GAUGES: Sequence[tuple[str, str, Callable[[Metrics], float]]] = (
 
 
 class Monitored(Protocol):
+    """What the collector needs from a client, a bridge or a stream application."""
+
     @property
     def name(self) -> str | None: ...
     def metrics(self) -> AnyMetrics: ...
@@ -61,7 +66,10 @@ class _Reading(NamedTuple):
 
 
 class Collector:
-    """One for each registry: two would both claim the same metric names."""
+    """A Prometheus collector for all clients on one port or registry.
+
+    They share it because two collectors in a registry would claim the same metric names.
+    """
 
     def __init__(self) -> None:
         self._clients: dict[str, Monitored] = {}
@@ -72,6 +80,11 @@ class Collector:
             return dict(self._clients)
 
     def add(self, client: Monitored) -> None:
+        """Show the client under its name, or else under the lowest free number.
+
+        Raises:
+            SettingsError: Another client has that name.
+        """
         with self._lock:
             kept = {name: old for name, old in self._clients.items() if not _replaces(client, old)}
             name = client.name or next(str(n) for n in count() if str(n) not in kept)
@@ -92,7 +105,8 @@ class Collector:
         apps, healths = {}, []
         for name, client in self.clients().items():
             labels = [name, subscription_id_of(client) or ""]
-            found.append((labels, metrics := client.metrics()))
+            metrics = client.metrics()
+            found.append((labels, metrics))
             if isinstance(metrics, StreamsMetrics):
                 apps[name] = metrics
                 parts: list[tuple[str, AnyMetrics]] = [
@@ -117,14 +131,14 @@ def subscription_id_of(client: Monitored) -> str | None:
 
 
 def _replaces(new: Monitored, old: Monitored) -> bool:
-    """A failed client stays on show until it is stopped, or until its successor starts."""
+    """Whether `new` is the successor of a failed client, which stays on show until then."""
     if old.health().state is not State.FAILED or new.name != old.name:
         return False
     return new.name is not None or _subscription_of(new) == _subscription_of(old)
 
 
 def _subscription_of(client: Any) -> object:
-    """As configured: one that is found by its description has no id at the start."""
+    """The subscription as configured, since one that is found by event types has no id at first."""
     settings = client.settings
     described = settings.owning_application, set(settings.event_types), settings.consumer_group
     return settings.subscription_id or described
@@ -153,7 +167,7 @@ def _outcomes(readings: list[_Reading]) -> Iterator[Metric]:
         f"{PREFIX}disconnects", "Streams that ended.", labels=[*_LABELS, "reason"]
     )
     for labels, metrics in readings:
-        # From zero, or a rate would miss the first of each kind.
+        # Every series is shown from zero on, or Prometheus's rate() would miss its first increase.
         for outcome in ("committed", "outdated", "failed"):
             commits.add_metric([*labels, outcome], metrics.commits.get(outcome, 0))
         for reason in EndReason:

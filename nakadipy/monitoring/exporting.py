@@ -1,4 +1,8 @@
-"""The ports and registries on which clients show. Each is open while it has a client."""
+"""Puts services on ports and in Prometheus registries.
+
+Services in one process can share a port or a registry. It is opened for the first of them, and
+closed after the last.
+"""
 
 import functools
 import threading
@@ -17,34 +21,40 @@ _open: dict[object, tuple[Collector, Callable[[], object]]] = {}
 def show(
     client: Monitored, address: tuple[str, int] | None, registry: CollectorRegistry | None
 ) -> ExitStack:
-    """Closing the result takes the client off again."""
+    """Serve the client's metrics at the address and in the registry, where those are given.
+
+    Closing the result takes the client off again.
+
+    Raises:
+        SettingsError: The port cannot be opened, or another client there has the same name.
+    """
     with ExitStack() as shown:
-        for outlet in (address, registry):
-            if outlet is not None:
-                _join(outlet, client)
-                shown.callback(_leave, outlet, client)
+        for target in (address, registry):
+            if target is not None:
+                _join(target, client)
+                shown.callback(_leave, target, client)
         return shown.pop_all()
 
 
-def _join(outlet: tuple[str, int] | CollectorRegistry, client: Monitored) -> None:
+def _join(target: tuple[str, int] | CollectorRegistry, client: Monitored) -> None:
     with _lock:
-        if outlet in _open:
-            _open[outlet][0].add(client)
+        if target in _open:
+            _open[target][0].add(client)
             return
         collector = Collector()
         collector.add(client)
-        if isinstance(outlet, tuple):
-            _open[outlet] = collector, MonitoringServer(*outlet, collector).close
+        if isinstance(target, tuple):
+            _open[target] = collector, MonitoringServer(*target, collector).close
         else:
-            outlet.register(collector)
-            _open[outlet] = collector, functools.partial(outlet.unregister, collector)
+            target.register(collector)
+            _open[target] = collector, functools.partial(target.unregister, collector)
 
 
-def _leave(outlet: object, client: Monitored) -> None:
+def _leave(target: object, client: Monitored) -> None:
     with _lock:
-        if outlet in _open:
-            collector, close = _open[outlet]
+        if target in _open:
+            collector, close = _open[target]
             collector.remove(client)
             if not collector.clients():
-                del _open[outlet]
+                del _open[target]
                 close()

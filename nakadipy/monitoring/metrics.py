@@ -1,4 +1,4 @@
-"""What a client has done so far."""
+"""Snapshots of what a service has done so far, and the running counts behind a client's."""
 
 import bisect
 import math
@@ -58,105 +58,151 @@ class EndReason(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Timings:
+    """A histogram of how long calls or requests took."""
+
     count: int = 0
+    """How many were timed."""
     total_secs: float = 0
+    """The sum of their durations."""
     buckets: Mapping[float, int] = field(default_factory=dict)
-    """How many took at most that many seconds."""
+    """For each bound in seconds, how many took at most that long. The last bound is infinity."""
 
 
 @dataclass(frozen=True, slots=True)
 class Lag:
-    """How far the commits are behind the newest event. `None` is unknown, which is not 0."""
+    """How far a partition's commits are behind its newest event. None means unknown, not 0."""
 
     events: int | None
+    """How many events are not committed yet."""
     seconds: int | None
+    """The age of the oldest event that is not committed yet."""
 
 
 @dataclass(frozen=True, slots=True)
 class Metrics:
-    """Counts since the client started. Events that come twice are counted twice."""
+    """A snapshot of what a client has done since it started.
+
+    Events that come twice are counted twice. Comparing two snapshots leaves out bytes, times and
+    lag, which differ from run to run.
+    """
 
     events: int
+    """The events received."""
     batches: int
+    """The batches of events received."""
     keep_alives: int
+    """The lines received that had no events."""
     committed_events: int
+    """The events whose commit Nakadi has confirmed."""
     commits: Mapping[str, int]
-    """By outcome: `committed` and `outdated` count cursors, `failed` counts requests."""
+    """The commits by outcome: `committed` and `outdated` count cursors, `failed` counts requests.
+    """
     disconnects: Mapping[str, int]
-    """By the reason that the log gives."""
+    """The streams that have ended, by the `reason` that the log gives."""
     uncommitted_events: int = 0
-    """Received on the current stream and not committed yet."""
+    """The events that were received on the current stream, and are not committed yet."""
     held_events: int = 0
     """Those of `uncommitted_events` for which the handler returned `CONTINUE_NO_CHECKPOINT`."""
     queued_batches: int = 0
-    """Waiting for a thread of the concurrent worker."""
+    """The batches that are waiting for a thread of the concurrent worker."""
     skipped_events: int = 0
+    """The events dropped under `NAKADION_ON_ERROR=skip`. A line that is not JSON counts as one."""
     dead_lettered_events: int = 0
-    """A line that is not valid JSON counts as one, here and in `skipped_events`."""
-    # Sizes and times differ from run to run, so two snapshots are equal if their counts are.
+    """The events written as dead letters. A line that is not JSON counts as one."""
     received_bytes: int = field(default=0, compare=False)
+    """The bytes of the lines received, after decompression."""
     uncommitted_age_secs: float = field(default=0, compare=False)
+    """The time since the oldest of `uncommitted_events` was received, or 0 if there is none."""
     handler_time: Timings = field(default_factory=Timings, compare=False)
+    """How long each call of the handler took."""
     commit_time: Timings = field(default_factory=Timings, compare=False)
+    """How long each commit request took."""
     lag: Mapping[tuple[str, str], Lag] = field(default_factory=dict, compare=False)
-    """By event type and partition, for those that the client has, as of the last poll."""
+    """The lag of the client's own partitions at the last poll, by event type and partition."""
 
 
 @dataclass(frozen=True, slots=True)
 class BridgeMetrics(Metrics):
+    """A snapshot of what a bridge to Kafka has done since it started, on top of `Metrics`."""
+
     records: int = 0
-    """Those that Kafka has committed."""
+    """The records that Kafka has committed."""
     transactions: int = 0
+    """The transactions that Kafka has committed."""
     lost_transactions: int = 0
-    """Each was made again, unless it had succeeded after all."""
+    """The transactions that failed, or whose outcome had to be looked up.
+
+    Each was made again, unless it had succeeded after all.
+    """
     catch_ups: int = 0
-    """Streams that were given up, because Nakadi's cursors were behind Kafka's."""
+    """The streams that were given up because Nakadi's cursors were behind what Kafka has."""
     undone_resets: int = 0
-    """Partitions whose cursor had been reset in Nakadi alone."""
+    """The partitions whose cursor was reset in Nakadi alone, and which the bridge moved back."""
     replaced_timestamps: int = 0
-    """Events whose `occurred_at` was missing, or was a time that their topic refuses."""
+    """The events whose `occurred_at` was missing, or was a time that their topic refuses."""
     expiring_records: int = 0
-    """Those that were older than their topic's retention."""
+    """The records that were older than their topic's retention, which Kafka may soon delete."""
 
 
 @dataclass(frozen=True)
 class ReverseMetrics:
-    """Counts since the start. A record that is published again counts again."""
+    """A snapshot of what a bridge to Nakadi has done since it started.
+
+    A record that is published again counts again.
+    """
 
     published_events: int = 0
+    """The events that Nakadi has stored."""
     skipped_events: int = 0
+    """The records dropped under `NAKADION_ON_ERROR=skip`."""
     dead_lettered_events: int = 0
+    """The records written as dead letters."""
     tombstones: int = 0
-    """Records with no value, of which no event can be made."""
+    """The records that had no value, and so could not become events."""
     lag: Mapping[tuple[str, int], int] = field(default_factory=dict)
-    """Offsets not published yet, as of the last fetch."""
+    """The offsets not published yet at the last fetch, by topic and partition."""
 
 
 @dataclass(frozen=True)
 class StreamsMetrics:
-    """Counts since the start. A record that is processed again after a failure counts again."""
+    """A snapshot of what one instance of a stream application has done since it started.
+
+    A record that is processed again after a failure counts again.
+    """
 
     state: AppState
+    """The stage of its life that the instance is in."""
     processed: int
+    """The records processed, those read from repartition topics included."""
     dropped: Mapping[str, int]
-    """By reason."""
+    """The records that did not get through, by reason, such as `late` or `null_key`."""
     commits: int
+    """The commits made."""
     lost_commits: int
-    """Each made it go back to the last one."""
+    """How often the instance had to go back to its last commit."""
     rebalances: int
+    """The assignments of partitions received."""
     active_tasks: tuple[str, ...]
+    """The ids of the tasks that run here."""
     standby_tasks: tuple[str, ...]
+    """The ids of the tasks of whose stores this instance keeps a copy."""
     restored_records: int
+    """The changelog records applied to stores."""
     restore_remaining: int
-    """Changelog offsets that active tasks still wait for."""
+    """The changelog offsets that active tasks still wait for."""
     incomplete_restores: int
-    """Stores of which Kafka may have deleted entries that were still needed."""
+    """The restores after which a store may lack state.
+
+    Kafka had deleted changelog records that were still needed, or state and offsets did not match.
+    """
     lag: Mapping[tuple[str, int], int]
-    """Offsets not processed yet, as of the last fetch."""
+    """The offsets not processed yet at the last fetch, by topic and partition."""
     commit_time: Timings
+    """How long each commit took."""
     sources: Mapping[str, BridgeMetrics] = field(default_factory=dict)
-    """Those of its bridges from Nakadi, by their event types."""
+    """The metrics of the application's bridges from Nakadi, by their event types."""
     sinks: Mapping[str, ReverseMetrics] = field(default_factory=dict)
+    """The metrics of the application's bridges to Nakadi, by their event types."""
 
 
 AnyMetrics: TypeAlias = Metrics | ReverseMetrics | StreamsMetrics
@@ -171,11 +217,13 @@ class Histogram:
         self._total_secs = 0.0
 
     def record(self, seconds: float) -> None:
+        """Count one duration. Any thread may call this."""
         with self._lock:
             self._counts[bisect.bisect_left(_BOUNDS_SECS, seconds)] += 1
             self._total_secs += seconds
 
     def snapshot(self) -> Timings:
+        """Return the counts so far."""
         with self._lock:
             buckets = dict(zip(_BOUNDS_SECS, accumulate(self._counts), strict=True))
             return Timings(buckets[math.inf], self._total_secs, buckets)
@@ -200,22 +248,27 @@ class Counters:
         self._disconnects: Counter[str] = Counter()
 
     def count_commit(self, outcome: str) -> None:
+        """Count a cursor as `committed` or `outdated`, or a request as `failed`."""
         with self._lock:
             self._commits[outcome] += 1
 
     def count_committed_events(self, events: int) -> None:
+        """Count events whose commit Nakadi has confirmed."""
         with self._lock:
             self._committed_events += events
 
     def count_set_aside(self, policy: str, events: int) -> None:
+        """Count events that were set aside under the policy `skip` or `dead_letter`."""
         with self._lock:
             self._set_aside[policy] += events
 
     def count_disconnect(self, reason: str) -> None:
+        """Count the end of a stream, by its `EndReason`."""
         with self._lock:
             self._disconnects[reason] += 1
 
     def snapshot(self) -> Metrics:
+        """Return the counts so far, without the lag and the uncommitted events of the stream."""
         with self._lock:
             return Metrics(
                 events=self.events,

@@ -26,6 +26,8 @@ log = structlog.get_logger("nakadipy")
 
 
 class MonitoringServer(socketserver.ThreadingTCPServer):
+    """An HTTP server for scrapes and probes, which serves on a thread from its creation."""
+
     allow_reuse_address = True
     daemon_threads = True
 
@@ -53,7 +55,7 @@ class MonitoringServer(socketserver.ThreadingTCPServer):
         self.server_close()
 
     def collect(self) -> Iterator[Metric]:
-        """Ours, and the default registry's: the process's own, and the application's."""
+        """Yield the clients' metrics, and then those of Prometheus's default registry."""
         yield from self.collector.collect()
         try:
             yield from (each for each in REGISTRY.collect() if not each.name.startswith(PREFIX))

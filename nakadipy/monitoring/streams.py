@@ -1,4 +1,4 @@
-"""The metrics of stream applications."""
+"""The Prometheus metric families of stream applications."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 

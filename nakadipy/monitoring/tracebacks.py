@@ -1,4 +1,4 @@
-"""What is told of an error in a log line or a dead letter."""
+"""How an error is described in a log line or a dead letter."""
 
 import traceback
 from pathlib import Path
@@ -11,25 +11,34 @@ _PACKAGE = Path(__file__).parents[1]
 
 
 class ErrorFields(TypedDict):
+    """An error's message and class name, under their names in log lines and dead letters."""
+
     error: str
     error_kind: str
 
 
 def cause_or_self(error: BaseException) -> BaseException:
-    """Not `or`, because a user's exception with a `__len__` can be false."""
+    """The error's cause, or the error itself if it has none.
+
+    `error.__cause__ or error` would not do, because an exception with a `__len__` can be false.
+    """
     return error if error.__cause__ is None else error.__cause__
 
 
 def error_fields(error: NakadiError) -> ErrorFields:
-    """Without the remedy, which is about a client that has ended."""
+    """The error's message and its cause's class name, for a log line or a dead letter.
+
+    The remedy is left out, because it is advice for a client that the error has ended.
+    """
     kind = type(cause_or_self(error)).__name__
     return {"error": printable(error.message), "error_kind": kind}
 
 
 def traceback_field(error: BaseException | None) -> dict[str, str]:
-    """The `exception` of a log line: the user's own frames, or nothing for an expected error.
+    """The `exception` field of a log line: the user's frames, or nothing for an expected error.
 
-    As text, because some renderers would print each frame's variables, secrets included.
+    It is text, because given an exception some renderers print each frame's variables, secrets
+    included.
     """
     if isinstance(error, HandlerError):
         error = error.__cause__

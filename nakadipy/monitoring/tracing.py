@@ -25,6 +25,7 @@ _decode = msgspec.json.Decoder(_Traced).decode
 
 
 def is_tracing() -> bool:
+    """Whether the application has set an OpenTelemetry tracer provider."""
     # Whoever sets a provider has imported the library, so we never need to be the first.
     trace: Any = sys.modules.get("opentelemetry.trace")
     if not hasattr(trace, "get_tracer_provider"):
@@ -53,6 +54,7 @@ def mark_span_failed(reason: str) -> None:
 def batch_span(
     subscription_id: str, cursor: "Cursor", events: Sequence[msgspec.Raw]
 ) -> Iterator[None]:
+    """Run the block in a consumer span that links to the spans of the events' producers."""
     from opentelemetry import context, trace
 
     attributes: dict[str, str | int] = {
@@ -76,12 +78,13 @@ def batch_span(
 
 
 def _origins(events: Sequence[msgspec.Raw]) -> list[Any]:
+    """The distinct span contexts in the events' `metadata.span_ctx`, up to `_MAX_LINKS`."""
     from opentelemetry import context, propagate, trace
 
     origins: dict[tuple[int, int], Any] = {}
     last = None
     for raw in events:
-        # No event, and no propagator's dislike of one, may keep its batch from being handled.
+        # Neither a malformed event nor a propagator that raises may stop the batch's handling.
         with suppress(Exception):
             if (carrier := _decode(raw).metadata.span_ctx) == last:
                 continue

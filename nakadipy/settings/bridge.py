@@ -14,42 +14,64 @@ _KeyField = Annotated[str, Field(pattern=r"^([\w.-]+=)?[^=.]+(\.[^=.]+)*$")]
 
 
 class BridgeSettings(KafkaSettings, Settings):
-    """Every setting of a bridge, in either direction."""
+    """Every setting of a bridge, in either direction: `Settings`, `KafkaSettings` and its own.
+
+    By default a bridge's window is 20 batches, and at least 40,000 events. `SettingsGroup`
+    describes the arguments, the order of the sources and the `SettingsError` that a faulty value
+    raises.
+    """
 
     bridge_topics: Annotated[tuple[_TopicPair, ...], BeforeValidator(comma_separated)] = Field(
         default=(), description="pairs such as EVENT_TYPE=TOPIC, separated by commas"
     )
+    """The topic of each event type, as `EVENT_TYPE=TOPIC`. None by default."""
     bridge_topic_prefix: str = Field(
         default="", pattern=r"^[A-Za-z0-9._-]*$", description="the start of a topic's name"
     )
+    """The text before an event type's name that makes the name of its topic. Empty by default.
+
+    It applies to the event types that `bridge_topics` leaves out.
+    """
     bridge_key: Annotated[tuple[_KeyField, ...], BeforeValidator(comma_separated)] = Field(
         default=(),
         description="field paths such as customer.id or EVENT_TYPE=customer.id, "
         "separated by commas",
     )
+    """The fields that make a record's key, each for all event types or as `EVENT_TYPE=FIELD`.
+
+    By default the key is made of the event type's partition key fields, or else its compaction key.
+    If it has neither, records have no key.
+    """
 
     def _derived_window(self) -> int:
-        # A transaction takes half of it, and the other half arrives meanwhile.
+        # One transaction takes half of the window, and the other half arrives while it commits.
         return max(40_000, 20 * (self.batch_limit or 1))
 
     @property
     def commits_in_background(self) -> bool:
+        """Always false, because `commit_strategy` does not apply to a bridge."""
         return False
 
     def topic_of(self, event_type: str) -> str:
+        """The name of an event type's topic."""
         return self.mapped_topics.get(event_type, self.bridge_topic_prefix + event_type)
 
     @property
     def mapped_topics(self) -> dict[str, str]:
+        """`bridge_topics` as a dict from event type to topic."""
         return dict(pair.split("=") for pair in self.bridge_topics)
 
 
 class ForwardSettings(BridgeSettings, HttpClientSettings):
-    """Those of a bridge that reads a subscription, and so must name one."""
+    """The settings of a bridge to Kafka, which reads a subscription and so must name one."""
 
 
 def event_types_by_topic(settings: BridgeSettings) -> dict[str, str]:
-    """What a reverse bridge is to publish."""
+    """The event type to which a reverse bridge publishes each topic.
+
+    Raises:
+        SettingsError: The settings name no topic, or name a topic or an event type twice.
+    """
     names = settings.mapped_topics or settings.event_types
     by_topic = {settings.topic_of(name): name for name in names}
     if not names:

@@ -9,6 +9,8 @@ from nakadipy.settings.worker import WorkerSettings
 
 
 class _ConsumerSettings(StreamSettings, WorkerSettings):
+    """The stream's and the worker's settings together, since the default window depends on both."""
+
     def _derived_window(self) -> int:
         batch_limit = self.batch_limit or 1
         least = super()._derived_window()
@@ -20,11 +22,28 @@ class _ConsumerSettings(StreamSettings, WorkerSettings):
 
 
 class Settings(ConnectorSettings, _ConsumerSettings):
-    """Every setting of a client, in one group."""
+    """Every setting of a `NakadiClient`: those of `ConnectorSettings` and of `WorkerSettings`.
+
+    A value given in code wins over its `NAKADION_*` variable, which wins over `.env`.
+
+    Args:
+        _env_file: The env file or files to read in place of `.env`, or None to read none.
+        _env_file_encoding: The files' encoding, if it is not UTF-8, UTF-16 or UTF-32.
+        **values: Settings by name.
+
+    Raises:
+        SettingsError: A value is faulty, missing or unknown. The error lists every fault.
+
+    Example:
+        from nakadipy import Settings
+
+        settings = Settings(nakadi_host="https://nakadi.example.org", batch_limit=100)
+        print(settings.on_error)
+    """
 
 
 class ClientSettings(_ConsumerSettings):
-    """What a client needs, whichever connector it has."""
+    """The settings that a client needs with any connector. They must name a subscription."""
 
     @field_validator("subscription_id")
     @classmethod
@@ -39,4 +58,4 @@ class ClientSettings(_ConsumerSettings):
 
 
 class HttpClientSettings(Settings, ClientSettings):
-    """What a client needs if it makes its own connector."""
+    """The settings that a client needs if it makes its own `HttpConnector`."""

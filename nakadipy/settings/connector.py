@@ -33,7 +33,12 @@ def check_token_url(text: str | None) -> str | None:
 
 
 class ConnectorSettings(StreamSettings):
-    """Where Nakadi is and how to be let in, on top of `StreamSettings`."""
+    """The settings of an `HttpConnector`: Nakadi's address, the token and the timeouts.
+
+    It has those of `StreamSettings` too. Give at most one source of tokens: a fixed token, a token
+    file or OAuth. With none, no token is sent. `SettingsGroup` describes the arguments, the order
+    of the sources and the `SettingsError` that a faulty value raises.
+    """
 
     # The empty default fails validation. It spares callers who rely on the variable a type error.
     nakadi_host: str = Field(
@@ -41,22 +46,46 @@ class ConnectorSettings(StreamSettings):
         description="Nakadi's base URL, such as https://nakadi.example.org, "
         "with no password or query in it",
     )
+    """Nakadi's base URL, which is required. `nakadi_base_url` is another name for it."""
     access_token_fixed: SecretStr | None = Field(
         default=None, description="one word of printable ASCII, with no 'Bearer' before it"
     )
+    """A bearer token to send with every request. Unset by default."""
     access_token_path: Path | None = Field(default=None, description="the path of a file")
+    """A file that holds the token, and is read again for every request. Unset by default."""
     oauth_token_url: str | None = Field(
         default=None, description="the token endpoint's http(s) URL, with no password in it"
     )
+    """The token endpoint for OAuth2 client credentials. Unset by default.
+
+    Giving None in code turns off OAuth that variables have set up.
+    """
     oauth_client_id: Name = None
+    """The OAuth client's id, which `oauth_token_url` requires. Unset by default."""
     oauth_client_secret: SecretStr | None = Field(default=None, description="text")
+    """The OAuth client's secret. Unset by default; OAuth needs this or its path."""
     oauth_client_secret_path: Path | None = Field(default=None, description="the path of a file")
+    """A file with the OAuth client's secret, read again for every new token. Unset by default."""
     oauth_scopes: Annotated[tuple[str, ...], BeforeValidator(comma_separated)] = Field(
         default=(), description="scopes, separated by commas or spaces"
     )
+    """The OAuth scopes to ask for, separated by commas or spaces. None by default."""
     oauth_credentials_in_body: Switch = False
+    """Whether the OAuth id and secret go in the request's body. Off by default.
+
+    When it is off, they are sent by Basic authentication.
+    """
     request_timeout_secs: Seconds = 10
+    """The timeout of a request, in seconds. The default is 10.
+
+    A commit gets at most half of it. Requests that Nakadi may be slow to answer, such as a reset of
+    cursors, get more.
+    """
     max_silence_secs: Seconds | None = Field(default=None, description="seconds, above 0")
+    """The seconds of silence after which a stream is taken for dead, and opened again.
+
+    It must be above `batch_flush_timeout_secs`. By default it is twice that, plus 3.
+    """
 
     _token_url = field_validator("oauth_token_url")(check_token_url)
 

@@ -1,4 +1,4 @@
-"""The kinds of value that settings have, each with the words for it in an error."""
+"""The types that settings share. Each `description` says in an error what was expected."""
 
 from typing import Annotated, Any
 from uuid import UUID
@@ -10,16 +10,19 @@ MEGABYTE = 1_000_000
 
 
 def comma_separated(value: object) -> object:
+    """Split a variable's text into a tuple. A sequence given in code passes unchanged."""
     if isinstance(value, str):
         return tuple(part.strip() for part in value.split(",") if part.strip())
     return value
 
 
 def lower_case(value: object) -> object:
+    """Let a choice such as `begin` be written in any case."""
     return value.lower() if isinstance(value, str) else value
 
 
 def uuid_text(value: object) -> str | None:
+    """A UUID in its standard spelling. Raises `ValueError` if the value is not one."""
     return None if value is None else str(UUID(str(value)))
 
 

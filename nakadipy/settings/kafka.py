@@ -1,4 +1,4 @@
-"""The settings of the Kafka side."""
+"""The settings of Kafka's clients, and those of a stream application."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,7 +12,7 @@ from nakadipy.settings.fields import comma_separated, lower_case
 from nakadipy.settings.monitoring import MonitoringSettings
 from nakadipy.settings.sources import PREFIX, Sources, Variable
 
-# The narrower scopes come first, because their variables also start as the widest's do.
+# The settings that hold properties. `kafka` is last, because it is a prefix of the others.
 SCOPES = ("kafka_consumer", "kafka_producer", "kafka_topic", "kafka")
 _TRANSACTION_TIMEOUT_MS = 30_000
 _HARMLESS = re.compile(
@@ -20,12 +20,15 @@ _HARMLESS = re.compile(
     r"|security\.protocol|sasl\.mechanisms?|ssl\.\w+\.location|client\.\w+|debug"
     r"|enable\.[\w.]+|(request\.required\.)?acks|retries|isolation\.level|log_level"
 )
-# librdkafka's own, although their variables start as those of the topic scope do.
+# Properties of librdkafka's clients whose variables look like those of `kafka_topic`.
 _NOT_A_TOPICS = ("kafka_topic_metadata_", "kafka_topic_blacklist")
 
 
 class Properties(Mapping[str, str]):
-    """librdkafka's or a topic's. Only values that are known to be harmless are ever shown."""
+    """The properties of a librdkafka client or of a topic, with their values as text.
+
+    The `repr` masks every value whose property is not known to be harmless.
+    """
 
     def __init__(self, values: Mapping[str, object]) -> None:
         self._values = {
@@ -49,6 +52,7 @@ class Properties(Mapping[str, str]):
 
     @property
     def secrets(self) -> list[str]:
+        """The values that must never be shown."""
         return [value for name, value in self.items() if not _HARMLESS.fullmatch(name)]
 
 
@@ -64,28 +68,62 @@ Scope = Annotated[
 
 
 class KafkaSettings(SettingsGroup):
-    """`NAKADION_KAFKA_SASL_USERNAME` is `sasl.username` in `kafka`, and so on for each scope.
+    """The settings of Kafka's clients, which bridges and stream applications share.
 
-    A dict given in code is laid over the variables.
+    Any `NAKADION_KAFKA_*` variable that is not a setting is passed on as a property, in lower case,
+    with a dot for `_` and `_` for `__`. So `NAKADION_KAFKA_SASL_USERNAME` becomes `sasl.username`
+    in `kafka`. A dict given in code is laid over those variables. `SettingsGroup` describes the
+    arguments, the order of the sources and the `SettingsError` that a faulty value raises.
+
+    Example:
+        from nakadipy import KafkaSettings
+
+        settings = KafkaSettings(kafka_bootstrap_servers="kafka:9092", kafka={"linger.ms": 20})
+        print(settings.kafka["linger.ms"])
     """
 
     kafka_bootstrap_servers: str = Field(
         pattern=r"^[\w.\[\]:/%, -]+$", description="brokers as host:port, separated by commas"
     )
+    """The brokers to connect to first, as `host:port`, separated by commas. It is required."""
     kafka: Scope = Properties({})
+    """Properties for every librdkafka client, such as logins. None by default.
+
+    A property on which a guarantee rests, such as `acks`, cannot be changed.
+    """
     kafka_consumer: Scope = Properties({})
+    """Properties for consumers only, which win over `kafka`. None by default."""
     kafka_producer: Scope = Properties({})
+    """Properties for producers only, which win over `kafka`. None by default."""
     kafka_topic: Scope = Properties({})
+    """Properties for topics that are created, `replication.factor` included. None by default."""
     processing_guarantee: Annotated[
         Literal["exactly_once", "at_least_once"], BeforeValidator(lower_case)
     ] = Field(default="exactly_once", description="exactly_once or at_least_once")
+    """The guarantee: `exactly_once`, which is the default, or `at_least_once`.
+
+    `exactly_once` writes in Kafka transactions. With `at_least_once`, a failure can repeat output.
+    """
     commit_interval_ms: int | None = Field(
         default=None, ge=1, le=3_600_000, description="milliseconds, 1 or more"
     )
+    """The milliseconds between two commits, which make work visible to readers and queries.
+
+    By default it is 100, and 500 while there is a backlog. With `exactly_once` it must be shorter
+    than the producer's `transaction.timeout.ms`, which is 30000.
+    """
     partitioner: Any = Field(default=None, description="MODULE:FUNCTION")
+    """A function of `(topic, key, partitions)` that picks a keyed record's partition.
+
+    The variable names it as `MODULE:FUNCTION`. By default keys go where a Java producer puts them.
+    """
     interceptors: Annotated[tuple[Any, ...], BeforeValidator(comma_separated)] = Field(
         default=(), description="MODULE:CLASS, separated by commas"
     )
+    """Objects with `on_produce`, `on_acknowledge` or `on_consume` methods. None by default.
+
+    The variable names their classes as `MODULE:CLASS`, separated by commas.
+    """
 
     @classmethod
     def _sources(cls, arguments: Mapping[str, Any]) -> Sources:
@@ -98,14 +136,20 @@ class KafkaSettings(SettingsGroup):
 
     @property
     def is_exactly_once(self) -> bool:
+        """Whether `processing_guarantee` is `exactly_once`."""
         return self.processing_guarantee == "exactly_once"
 
     def transaction_timeout_ms(self, default: str | None = None) -> str:
+        """The producer's `transaction.timeout.ms` as text: as set, else `default`, else 30000."""
         given = {**self.kafka, **self.kafka_producer}
         return given.get("transaction.timeout.ms", default or str(_TRANSACTION_TIMEOUT_MS))
 
     def commit_interval_secs(self, *, is_behind: bool = False) -> float:
-        """Who is behind gains more from fewer commits than from prompt ones."""
+        """The commit interval in force, in seconds.
+
+        The default is longer when `is_behind`, because with a backlog fewer commits gain more than
+        prompt ones.
+        """
         return (self.commit_interval_ms or (500 if is_behind else 100)) / 1000
 
     def _cautions(self) -> Iterator[str]:
@@ -119,24 +163,49 @@ class KafkaSettings(SettingsGroup):
 
 
 class StreamsAppSettings(KafkaSettings, MonitoringSettings):
-    """Every setting of a `StreamsApp`."""
+    """Every setting of a `StreamsApp`: those of `KafkaSettings`, of monitoring, and its own.
+
+    `SettingsGroup` describes the arguments, the order of the sources and the `SettingsError` that a
+    faulty value raises.
+
+    Example:
+        from nakadipy.streams import StreamsAppSettings
+
+        settings = StreamsAppSettings(kafka_bootstrap_servers="kafka:9092", standby_replicas=1)
+        print(settings.state_dir)
+    """
 
     application_id: str | None = Field(
         default=None,
         pattern=r"^[A-Za-z0-9._-]{1,249}$",
         description="a name of ASCII letters, digits, '.', '_' and '-'",
     )
+    """The application's name for `nakadipy streams run` and `reset`. Unset by default.
+
+    Instances with the same name share the work. In code, `StreamsApp` takes it as an argument.
+    """
     state_dir: Path = Field(default=Path("nakadipy-state"), description="the path of a folder")
+    """The folder for the stores, by default `nakadipy-state`. Each instance needs its own."""
     on_state_mismatch: Annotated[Literal["stop", "continue"], BeforeValidator(lower_case)] = Field(
         default="stop", description="stop or continue"
     )
+    """What to do if a store's changelog was deleted, or its input's offsets have expired.
+
+    The default, `stop`, ends the application. `continue` goes on with state that may be incomplete.
+    """
     standby_replicas: int = Field(default=0, ge=0, le=3, description="0 to 3")
+    """How many failed instances to be ready for, from 0, which is the default, to 3.
+
+    The instance keeps copies of the stores that it would take over if that many others failed.
+    """
     advertised_host: str | None = Field(
         default=None, pattern=r"^[A-Za-z0-9_.:-]{1,253}$", description="a host's name or address"
     )
+    """The host at which other instances reach this one's own query server. Unset by default."""
     advertised_port: int | None = Field(
         default=None, ge=1, le=65535, validate_default=True, description="a port number"
     )
+    """The port that goes with `advertised_host`. Set both or neither; unset by default."""
 
     @field_validator("advertised_port")
     @classmethod
@@ -147,6 +216,7 @@ class StreamsAppSettings(KafkaSettings, MonitoringSettings):
 
 
 def property_variable(scope: str, name: str) -> str:
+    """The name of the variable that sets a property in one of the `SCOPES`."""
     return f"{PREFIX}{scope}_{name.replace('_', '__').replace('.', '_')}".upper()
 
 

@@ -75,6 +75,7 @@ class Variable:
 
     @property
     def in_env_file(self) -> bool:
+        """Whether it comes from a file rather than from the environment."""
         return self.file is not None
 
 

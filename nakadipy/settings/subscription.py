@@ -33,38 +33,100 @@ _LONGEST_STREAM_SECS = 4200
 
 
 class StreamSettings(SettingsGroup):
-    """Which subscription to read and how. This is all that a connector of your own needs."""
+    """The settings that say which subscription to read, and how.
+
+    A client that has a connector of your own needs no others. A stream parameter that is unset or 0
+    is left to Nakadi, except for `max_uncommitted_events`. `SettingsGroup` describes the arguments,
+    the order of the sources and the `SettingsError` that a faulty value raises.
+    """
 
     owning_application: Name = None
+    """The application that owns the subscription. Unset by default.
+
+    Without a `subscription_id`, this and `event_types` find the subscription, or create it.
+    """
     event_types: Annotated[tuple[EventTypeName, ...], BeforeValidator(comma_separated)] = Field(
         default=(), description="event type names, separated by commas"
     )
+    """The event types of the subscription to find or create. None by default.
+
+    The variable separates them with commas. They are ignored if there is a `subscription_id`.
+    """
     consumer_group: Name = None
+    """The consumer group of the subscription to find or create. Nakadi's default is `default`."""
     read_from: Annotated[Literal["begin", "end"] | None, BeforeValidator(lower_case)] = Field(
         default=None, description="begin or end"
     )
+    """Where a subscription starts when it is created: `begin` or `end`.
+
+    Nakadi's default is `end`, which skips the events that exist already.
+    """
     subscription_id: Annotated[str | UUID | None, BeforeValidator(uuid_text)] = Field(
         default=None, description="a UUID"
     )
+    """The UUID of the subscription to read. If unset, `event_types` finds the subscription."""
     partitions: Annotated[tuple[PartitionName, ...], BeforeValidator(comma_separated)] = Field(
         default=(), description="pairs of event type and partition, such as orders:0,orders:1"
     )
+    """The partitions to read, each as `EVENT_TYPE:PARTITION`. By default Nakadi picks a share."""
 
     batch_limit: Events = None
+    """The most events in one batch. Nakadi's default of 1 costs a commit for every event."""
     max_uncommitted_events: Events = None
+    """The window: how many events Nakadi may send ahead of the commits.
+
+    It must hold a whole batch. By default it is ten batches and at least 100 events, and wider for
+    the concurrent worker, for background commits and for a bridge.
+    """
     batch_flush_timeout_secs: WholeSeconds = None
+    """The seconds after which Nakadi sends a batch that is not full. Nakadi's default is 30.
+
+    A quiet stream sends a keep-alive just as often.
+    """
     batch_timespan_secs: WholeSeconds = None
+    """The span, in seconds of Nakadi's receiving time, by which batches are also cut.
+
+    Such a batch can exceed `batch_limit`. By default batches are not cut by time.
+    """
     stream_limit: Events = None
+    """The number of events after which Nakadi ends a stream. By default there is no limit."""
     stream_timeout_secs: WholeSeconds = None
+    """The seconds after which Nakadi ends a stream, up to 4200. By default about an hour."""
     stream_keep_alive_limit: KeepAlives = None
+    """The number of keep-alives in a row after which Nakadi ends a stream. No limit by default."""
     commit_timeout_secs: WholeSeconds = None
+    """The seconds that Nakadi waits for a commit before it ends the stream.
+
+    Nakadi's default is 60, which is usually also its maximum.
+    """
     max_line_bytes: int | None = Field(default=None, ge=1024, description="bytes, 1024 or more")
+    """The longest line of a stream to accept, in bytes.
+
+    By default it is 2 MB for each event of `batch_limit`, and at least 64 MB.
+    """
 
     wait_for_subscription: Switch = False
+    """Whether to wait for a subscription that does not exist, instead of failing. Off by default.
+
+    With this on, a subscription that was found by its event types and then deleted is created anew.
+    """
     stop_at_stream_end: Switch = False
+    """Whether to stop when a stream reaches a bound, instead of opening the next. Off by default.
+
+    The bounds are `stream_limit`, `stream_timeout_secs` and `stream_keep_alive_limit`.
+    """
     connect_max_attempts: int = Field(default=0, ge=0, description="a whole number, 0 or more")
+    """How many tries in a row may give no healthy stream before `RetryLimitError` is raised.
+
+    With the default of 0 the client never gives up.
+    """
     max_backoff_secs: Seconds = 30
+    """The longest wait between two tries, in seconds. The default is 30."""
     auth_retry_secs: Seconds = 300
+    """The seconds for which a missing or refused token is retried, once a token has worked.
+
+    The default is 300.
+    """
 
     @field_validator("max_uncommitted_events")
     @classmethod
@@ -101,10 +163,12 @@ class StreamSettings(SettingsGroup):
 
     @property
     def commit_timeout(self) -> int:
+        """The commit timeout in force, in seconds: the setting, or else Nakadi's default."""
         return self.commit_timeout_secs or DEFAULT_COMMIT_TIMEOUT_SECS
 
     @property
     def window(self) -> int:
+        """The window in force, in events: `max_uncommitted_events`, or else a derived value."""
         return self.max_uncommitted_events or min(self._derived_window(), JAVA_INT_MAX)
 
     def _derived_window(self) -> int:
@@ -113,10 +177,12 @@ class StreamSettings(SettingsGroup):
 
     @property
     def line_limit(self) -> int:
+        """The longest line to accept, in bytes: `max_line_bytes`, or else a derived value."""
         # An event can be 1 MB, and Nakadi may flush its whole 50 MB buffer as one batch.
         return self.max_line_bytes or max(64, 2 * (self.batch_limit or 1)) * MEGABYTE
 
     def stream_parameters(self) -> "StreamParameters":
+        """The parameters with which to open a stream, under Nakadi's names."""
         # Imported late, because a stream application loads this module but not the model.
         from nakadipy.model import EventType, PartitionId, StreamParameters
 

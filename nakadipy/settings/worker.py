@@ -18,25 +18,58 @@ from nakadipy.settings.monitoring import MonitoringSettings
 
 
 class WorkerSettings(MonitoringSettings):
-    """How the handler is called, and what happens when it fails."""
+    """The settings that say how the handler is called, and what happens when it fails.
+
+    It has the settings for metrics and probes too. `SettingsGroup` describes the arguments, the
+    order of the sources and the `SettingsError` that a faulty value raises.
+    """
 
     handler_max_attempts: Count = 3
+    """How often a failing batch is tried before `on_error` applies. The default is 3."""
     on_error: Annotated[
         Literal["stop", "retry", "skip", "dead_letter"], BeforeValidator(lower_case)
     ] = Field(default="stop", description="stop, retry, skip or dead_letter")
+    """What to do with a batch that has failed all its tries. The default is `stop`.
+
+    `stop` ends the client with the error, and `retry` goes on trying for ever. `skip` and
+    `dead_letter` find the failing events, drop them or write them as dead letters, and go on.
+    """
     max_failures_in_a_row: int = Field(default=10, ge=0, description="a whole number, 0 or more")
+    """The most events in a row that are skipped or dead-lettered. The default is 10.
+
+    When more fail, the client assumes an outage rather than bad events, and retries instead. 0
+    means no limit.
+    """
     dead_letter_path: Path | None = Field(default=None, description="the path of a file")
+    """The JSON Lines file to which dead letters are appended. Unset by default."""
     dead_letter_event_type: EventTypeName | None = Field(
         default=None, description="an event type's name"
     )
+    """The Nakadi event type that gets the dead letters, in place of a file. Unset by default."""
     use_concurrent_worker: Switch = False
+    """Whether different partitions are handled at the same time, on threads. Off by default."""
     max_workers: Count = 16
+    """The most threads on which the concurrent worker calls the handler. The default is 16."""
     worker_buffer_size: Count = 10
+    """How many batches the concurrent worker may queue for each thread. The default is 10.
+
+    The threads share this room, so one thread's queue can be longer.
+    """
     worker_buffer_bytes: Count = 64 * MEGABYTE
+    """How many bytes of batches the concurrent worker or a bridge may queue. 64 MB by default."""
     commit_strategy: Annotated[
         Literal["each_batch", "background"] | None, BeforeValidator(lower_case)
     ] = Field(default=None, description="each_batch or background")
+    """When cursors are committed: `each_batch` or `background`.
+
+    `each_batch` waits for every commit. `background` sends commits together while handling goes on.
+    The default is `background` for the concurrent worker, and otherwise `each_batch`.
+    """
     lag_interval_secs: float = Field(default=15, ge=0, le=3600, description="seconds, up to 3600")
+    """The seconds between two requests for the lag. The default is 15, and 0 never asks.
+
+    The lag is only asked for while someone reads the metrics.
+    """
 
     @field_validator("dead_letter_event_type")
     @classmethod
@@ -53,5 +86,6 @@ class WorkerSettings(MonitoringSettings):
 
     @property
     def commits_in_background(self) -> bool:
+        """Whether the commit strategy in force is `background`."""
         default = "background" if self.use_concurrent_worker else "each_batch"
         return (self.commit_strategy or default) == "background"

@@ -12,7 +12,13 @@ from typing import Any
 def lazy_names(
     namespace: dict[str, Any], *homes: str
 ) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """A package's `__getattr__` and `__dir__`. `homes` are searched in order: cheapest first."""
+    """Return a `__getattr__` and a `__dir__` for a package whose `__all__` is loaded on demand.
+
+    Args:
+        namespace: The package's `globals()`.
+        *homes: The submodules that hold the names. They are imported in order until one has the
+            name, so put the cheapest first.
+    """
     package = namespace["__name__"]
 
     def get(name: str) -> Any:

@@ -17,10 +17,10 @@ def decode_saved_text(content: bytes) -> str:
 
 
 def without_half_pairs(json_text: bytes) -> bytes:
-    """Of the same length, with U+FFFD for each half of a surrogate pair that stands alone.
+    """Replace each escaped surrogate that lacks its other half by U+FFFD, keeping the length.
 
-    A producer that cuts a string in the middle of an emoji writes one. Nakadi takes it, but msgspec
-    does not.
+    A producer that cuts a string in the middle of an emoji writes such a half. Nakadi accepts it,
+    but msgspec does not.
     """
     return _ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], json_text)
 
@@ -40,5 +40,6 @@ def without_credentials(text: str) -> str:
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:
+    """The known name that a misspelt one most resembles, or None if none comes close."""
     matches = difflib.get_close_matches(name, list(known), n=1, cutoff=0.5)
     return matches[0] if matches else None

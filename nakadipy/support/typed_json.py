@@ -15,6 +15,7 @@ _QUOTED_CHOICE = re.compile(r"^(Invalid (?:enum )?value) .*?( - at `\$[^`]*`)?$"
 
 
 def json_decoder(shape: Any) -> Callable[[Any], Any]:
+    """A function that decodes JSON as `shape`. Raises one of `UNFIT_SHAPE` if there can be none."""
     if mentions_pydantic(shape):
         validate = pydantic.TypeAdapter(shape).validate_json
         return lambda data: validate(bytes(data))
@@ -24,11 +25,12 @@ def json_decoder(shape: Any) -> Callable[[Any], Any]:
 
 
 def mentions_pydantic(shape: Any) -> bool:
+    """Whether the type is a pydantic model, or has one among its type arguments."""
     return hasattr(shape, "__pydantic_validator__") or any(map(mentions_pydantic, get_args(shape)))
 
 
 def nested_model(shape: Any, value: object) -> Any:
-    """msgspec's hook, for a pydantic model inside a type that it reads itself."""
+    """Decode a pydantic model that is a field of a type that msgspec reads, as its `dec_hook`."""
     if not mentions_pydantic(shape):
         raise TypeError(f"{name_of(shape)} cannot be read from JSON")
     try:
@@ -41,7 +43,10 @@ def nested_model(shape: Any, value: object) -> Any:
 
 
 def fault_of(error: Exception) -> str | None:
-    """Without the value, which may be confidential. None if the error is not a decoder's."""
+    """What a decoder found wrong, without the value, which may be confidential.
+
+    Returns None if the error is not a decoder's.
+    """
     if isinstance(error, pydantic.ValidationError):
         return "; ".join(f"{text} - at `{'.'.join(['$', *at])}`" for text, at in _faults(error))
     if isinstance(error, RecursionError):

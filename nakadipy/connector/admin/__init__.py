@@ -1,1 +1,6 @@
-"""Event types, subscriptions and cursors."""
+"""Nakadi's administration API, which an `HttpConnector` offers as three attributes.
+
+`event_types` has `connector.event_types`, and `subscriptions` has `connector.subscriptions` and
+`connector.cursors`. They translate between Nakadi's JSON and the types in `nakadipy.resources`, and
+send their requests through the connector's `Api`, which retries passing faults.
+"""

@@ -1,4 +1,4 @@
-"""`connector.event_types`."""
+"""Creates, reads, changes and deletes event types."""
 
 import json
 from collections.abc import Sequence
@@ -18,13 +18,38 @@ _MILLISECOND = timedelta(milliseconds=1)
 
 
 class EventTypes:
+    """The administration of event types, available as `HttpConnector.event_types`.
+
+    Each request is tried up to six times on a passing fault. Besides the errors that a method
+    names, it raises a `ClientError` if the request fails, and a `TokenError` if there is no token.
+
+    Example:
+        from nakadipy import EventTypeDefinition, HttpConnector
+
+        with HttpConnector.from_env() as connector:
+            refunds = EventTypeDefinition(name="refunds", owning_application="shop")
+            connector.event_types.create(refunds, partitions=4, exist_ok=True)
+            print(len(connector.event_types.partitions("refunds")))
+    """
+
     def __init__(self, api: Api) -> None:
         self._api = api
 
     def create(
         self, definition: EventTypeDefinition, *, partitions: int = 1, exist_ok: bool = False
     ) -> EventTypeDefinition:
-        """Nakadi silently caps `partitions`, normally at 8. `exist_ok` changes no existing type."""
+        """Create an event type, and return its definition as Nakadi has stored it.
+
+        Args:
+            definition: The event type. By default it is a `business` type that takes any object.
+            partitions: How many partitions it gets. Nakadi silently caps this, normally at 8.
+            exist_ok: If the name is taken, return that event type unchanged instead of raising.
+
+        Raises:
+            ConflictError: An event type of that name exists.
+            RequestError: Nakadi objects to the definition.
+            ValueError: `partitions` is below 1.
+        """
         if partitions < 1:
             raise ValueError("an event type needs at least 1 partition")
         load = {"messages_per_minute": 1, "message_size": 1}
@@ -50,10 +75,24 @@ class EventTypes:
         return self.get(definition.name)
 
     def get(self, name: str) -> EventTypeDefinition:
+        """Return the definition of the event type with that name.
+
+        Raises:
+            NoEventTypeError: It does not exist.
+        """
         return _definition(self._stored(name))
 
     def update(self, definition: EventTypeDefinition) -> EventTypeDefinition:
-        """Changes the fields that are not `None`, and keeps all others."""
+        """Change an event type, and return its definition as Nakadi has stored it.
+
+        Args:
+            definition: The type's name and the fields to change. Fields of None stay as they are.
+
+        Raises:
+            NoEventTypeError: It does not exist.
+            RequestError: Nakadi does not allow the change.
+            ValueError: New key fields are given, but the partition strategy is not `hash`.
+        """
         name = definition.name
         body = _overlaid(stored := self._stored(name), definition)
         keys = list(body.get("partition_key_fields") or ())
@@ -65,16 +104,27 @@ class EventTypes:
         return self.get(name)
 
     def delete(self, name: str) -> None:
-        """Raises `ConflictError` while it has subscriptions, unless Nakadi deletes those too."""
+        """Delete the event type with that name, and its events.
+
+        Raises:
+            NoEventTypeError: It does not exist.
+            ConflictError: It has subscriptions, and Nakadi is not set up to delete those too.
+        """
         action = f"delete the event type {name}"
         self._api.change("DELETE", path("event-types", name), action, kinds=_MISSING)
 
     def partitions(self, name: str) -> Sequence[PartitionRange]:
+        """Return the oldest and the newest offset of each partition of the named event type.
+
+        Raises:
+            NoEventTypeError: It does not exist.
+        """
         target = path("event-types", name, "partitions")
         action = f"read the partitions of {name}"
         return self._api.ask(list[PartitionRange], "GET", target, action, kinds=_MISSING)
 
     def list(self) -> Sequence[EventTypeDefinition]:
+        """Return the definitions of all event types."""
         stored = self._api.ask(
             list[dict[str, Any]],
             "GET",
@@ -91,6 +141,7 @@ class EventTypes:
 
 
 def _overlaid(stored: dict[str, Any], definition: EventTypeDefinition) -> dict[str, Any]:
+    """A request body: an event type's JSON, with the definition's fields laid over it."""
     body = stored | {
         name: value
         for name, value in msgspec.structs.asdict(definition).items()
@@ -109,7 +160,7 @@ def _overlaid(stored: dict[str, Any], definition: EventTypeDefinition) -> dict[s
 
 
 def _canonical(schema: object) -> str:
-    """As text, because to Python 1 equals true."""
+    """The schema as text that can be compared. As dicts, a 1 would equal a true."""
     return json.dumps(schema, sort_keys=True)
 
 

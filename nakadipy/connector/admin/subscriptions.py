@@ -1,4 +1,4 @@
-"""`connector.subscriptions` and `connector.cursors`."""
+"""Creates, reads, changes and deletes subscriptions, and reads and resets their cursors."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -40,7 +40,18 @@ class _Cursors(msgspec.Struct):
 
 
 class Subscriptions:
-    """Where an id is optional, the settings' subscription is the default."""
+    """The administration of subscriptions, available as `HttpConnector.subscriptions`.
+
+    Each request is tried up to six times on a passing fault. Besides the errors that a method
+    names, it raises a `ClientError` if the request fails, and a `TokenError` if there is no token.
+
+    Example:
+        from nakadipy import HttpConnector
+
+        with HttpConnector.from_env() as connector:
+            subscription = connector.subscriptions.create("shop", ["orders"], read_from="begin")
+            print(connector.subscriptions.stats(subscription.id).unconsumed_events)
+    """
 
     def __init__(self, api: Api, resolve: Callable[[str | None], SubscriptionId]) -> None:
         self._api = api
@@ -57,7 +68,23 @@ class Subscriptions:
         annotations: Mapping[str, str | None] | None = None,
         labels: Mapping[str, str | None] | None = None,
     ) -> Subscription:
-        """If one has the same application, event types and group, that is returned unchanged."""
+        """Create a subscription, and return it.
+
+        If one exists with the same application, event types and group, that is returned unchanged.
+
+        Args:
+            owning_application: The application that owns it.
+            event_types: The name or names of the event types that it reads.
+            consumer_group: Its consumer group. Nakadi's default is `default`.
+            read_from: Where it starts: `begin`, `end`, which is Nakadi's default, or after the
+                given cursors or `{(event_type, partition): offset}`.
+            authorization: Who may change and read it.
+            annotations: Free-form notes on it, by key.
+            labels: Short tags on it, by key.
+
+        Raises:
+            RequestError: Nakadi objects to it, for instance because an event type does not exist.
+        """
         body = creation_body(owning_application, event_types, consumer_group, read_from)
         body |= _given(authorization=authorization, annotations=annotations, labels=labels)
         return self._api.ask(
@@ -70,6 +97,16 @@ class Subscriptions:
         )
 
     def get(self, subscription_id: str | None = None) -> Subscription:
+        """Return a subscription. Nakadi's cache can make it up to 5 minutes out of date.
+
+        Args:
+            subscription_id: Its id. The default is the subscription of the connector's settings,
+                which is created if they describe one that does not exist.
+
+        Raises:
+            NoSubscriptionError: It does not exist.
+            SettingsError: Neither the argument nor the settings name a subscription.
+        """
         target = path("subscriptions", self._resolve(subscription_id))
         return self._api.ask(Subscription, "GET", target, "read the subscription")
 
@@ -81,7 +118,17 @@ class Subscriptions:
         annotations: Mapping[str, str | None] | None = None,
         labels: Mapping[str, str | None] | None = None,
     ) -> None:
-        """Replace those of the three that are given. Nakadi lets nothing else change."""
+        """Replace a subscription's authorization, annotations or labels. Nothing else can change.
+
+        Args:
+            subscription_id: Its id.
+            authorization: Who may change and read it. None keeps what it has.
+            annotations: Its new annotations. None keeps what it has.
+            labels: Its new labels. None keeps what it has.
+
+        Raises:
+            NoSubscriptionError: It does not exist.
+        """
         target = path("subscriptions", subscription_id)
         stored = self._api.ask(dict, "GET", target, "read the subscription")
         # That reply may be minutes old, and would undo a recent update. A listing is not cached.
@@ -97,18 +144,35 @@ class Subscriptions:
         self._api.change("PUT", target, "update the subscription", body=stored | changes)
 
     def delete(self, subscription_id: str) -> None:
+        """Delete the subscription with that id, and its cursors.
+
+        Raises:
+            NoSubscriptionError: It does not exist.
+        """
         target = path("subscriptions", subscription_id)
         self._api.change("DELETE", target, "delete the subscription")
 
     def stats(self, subscription_id: str | None = None, *, time_lag: bool = False) -> StreamInfo:
-        """Owner and lag of each partition."""
+        """Return the owner and the lag of each partition of a subscription.
+
+        Args:
+            subscription_id: Its id. The default is the settings' subscription, as for `get`.
+            time_lag: Also ask for the lag in seconds, which can take Nakadi much longer.
+
+        Raises:
+            NoSubscriptionError: It does not exist.
+            SettingsError: Neither the argument nor the settings name a subscription.
+        """
+        timeout = self._api.settings.request_timeout_secs
+        if time_lag:
+            timeout += _LONGEST_TIME_LAG_SECS
         return self._api.ask(
             StreamInfo,
             "GET",
             path("subscriptions", self._resolve(subscription_id), "stats"),
             "read the subscription's statistics",
             query={"show_time_lag": "true"} if time_lag else None,
-            timeout=self._api.settings.request_timeout_secs + _LONGEST_TIME_LAG_SECS * time_lag,
+            timeout=timeout,
         )
 
     def list(
@@ -118,7 +182,13 @@ class Subscriptions:
         event_types: str | Iterable[str] = (),
         page_size: int = _PAGE_SIZE,
     ) -> Iterator[Subscription]:
-        """Newest first, through all pages. With `event_types`, those that read all of them."""
+        """Iterate over subscriptions, newest first, fetching each page when it is needed.
+
+        Args:
+            owning_application: Only those of this application.
+            event_types: Only those that read all of these event types.
+            page_size: How many to fetch with one request.
+        """
         filters = _given(owning_application=owning_application, event_type=_names(event_types))
         seen: set[SubscriptionId] = set()
         position: dict[str, str] | None = {}
@@ -140,20 +210,40 @@ class Subscriptions:
 
 
 class Cursors:
+    """The administration of a subscription's cursors, available as `HttpConnector.cursors`.
+
+    Requests are retried, and fail, as those of `Subscriptions` do.
+    """
+
     def __init__(self, api: Api, subscriptions: Subscriptions, event_types: EventTypes) -> None:
         self._api = api
         self._subscriptions = subscriptions
         self._event_types = event_types
 
     def get(self, subscription_id: str) -> Sequence[Cursor]:
-        """Where each partition is committed to. Empty before the first stream or reset."""
+        """Return the subscription's committed cursors. It has none before a stream or a reset.
+
+        Raises:
+            NoSubscriptionError: The subscription does not exist.
+        """
         target = path("subscriptions", subscription_id, "cursors")
         return self._api.ask(_Cursors, "GET", target, "read the subscription's cursors").items
 
     def reset(self, subscription_id: str, to: Literal["begin", "end"] | Offsets) -> None:
-        """Closes the subscription's streams and waits for them, for up to a minute.
+        """Move a subscription's cursors, to skip events or to read them again.
 
-        Partitions that `to` leaves out stay where they are.
+        Nakadi first closes the subscription's streams, and waits up to a minute for them.
+
+        Args:
+            subscription_id: The subscription's id.
+            to: `begin`, `end`, cursors, or `{(event_type, partition): offset}`. Reading resumes
+                after each offset. Partitions that are left out stay where they are.
+
+        Raises:
+            NoSubscriptionError: The subscription does not exist.
+            ConflictError: Another reset is under way.
+            RequestError: Nakadi objects to a partition or an offset.
+            ValueError: `to` is a text other than `begin` and `end`.
         """
         offsets = self._edge(subscription_id, to) if isinstance(to, str) else to
         self._api.change(
@@ -181,6 +271,7 @@ def creation_body(
     consumer_group: str | None,
     read_from: str | Offsets | None,
 ) -> dict[str, Any]:
+    """The body of the request that creates a subscription, or finds the one so described."""
     body = _given(
         owning_application=owning_application,
         event_types=_names(event_types),
@@ -212,9 +303,10 @@ def _positions(offsets: Offsets) -> list[dict[str, str]]:
 
 
 def _next_position(page: _Page, visited: set[str]) -> dict[str, str] | None:
-    """Only the position is taken from the link, so that a token never follows one elsewhere.
+    """The query parameter that leads to the next page, or None after the last.
 
-    Nakadi does not escape the filters in it, either.
+    Only that is taken from the page's link, so that the token is never sent to another host, and
+    because Nakadi does not escape the filters in the link.
     """
     if not (page.items and page.links and page.links.next):
         return None

@@ -46,10 +46,35 @@ _REMEDIES = {
 
 
 class OAuthToken:
-    """A token provider that fetches tokens when first asked, and renews them ahead of expiry.
+    """A token provider that gets tokens by OAuth2 client credentials, and renews them in time.
 
-    Give either `client_secret` or `client_secret_path`, which is read for each new token.
-    `verify`, `cert` and `proxies` mean what they mean to requests, as do its variables.
+    The first token is fetched when it is asked for. Once two thirds of its life have passed, the
+    next request starts a renewal in the background. Several clients and threads can share one
+    provider.
+
+    Args:
+        token_url: The token endpoint. It may have a query.
+        client_id: The OAuth client's id.
+        client_secret: The client's secret. Give either this or `client_secret_path`.
+        client_secret_path: A file with the secret, which is read for each new token.
+        scopes: The scopes to ask for, as a sequence or separated by spaces.
+        credentials_in_body: Send the id and secret as form fields, instead of by Basic
+            authentication.
+        timeout_secs: The timeout of a request to the token server.
+        verify: Whether to check the server's certificate, or a CA bundle's path, as in requests.
+        cert: A client certificate's path, or the paths of it and its key, as in requests.
+        proxies: Proxies by URL scheme, as in requests, whose environment variables apply too.
+
+    Raises:
+        SettingsError: The URL is unfit, the id is empty, or there is not exactly one secret.
+
+    Example:
+        from nakadipy import HttpConnector, OAuthToken
+
+        tokens = OAuthToken(
+            "https://login.example.org/token", "shop", client_secret_path="/run/secrets/oauth"
+        )
+        connector = HttpConnector.from_env(token_provider=tokens)
     """
 
     def __init__(
@@ -66,7 +91,7 @@ class OAuthToken:
         cert: str | tuple[str, str] | None = None,
         proxies: Mapping[str, str] | None = None,
     ) -> None:
-        _check_arguments(token_url, client_id, bool(client_secret) + bool(client_secret_path))
+        _check_arguments(token_url, client_id, bool(client_secret) != bool(client_secret_path))
         self._shown_url = token_url.partition("?")[0]
         self._client_id = client_id
         self._secret = SecretStr(client_secret) if isinstance(client_secret, str) else client_secret
@@ -81,7 +106,12 @@ class OAuthToken:
 
     @classmethod
     def from_settings(cls, settings: ConnectorSettings, **http_options: Any) -> Self:
-        """By the `NAKADION_OAUTH_*` settings. The options are `verify`, `cert` and `proxies`."""
+        """Create the provider from the `NAKADION_OAUTH_*` settings.
+
+        Args:
+            settings: The group that holds them, and the request timeout.
+            **http_options: `verify`, `cert` and `proxies`.
+        """
         return cls(
             settings.oauth_token_url or "",
             settings.oauth_client_id or "",
@@ -94,14 +124,19 @@ class OAuthToken:
         )
 
     def get_token(self) -> Token:
+        """Return a token. This waits for the token server only if there is no valid one.
+
+        Raises:
+            TokenUnavailableError: There is no valid token, and none could be fetched.
+        """
         return self._cache.get_token()
 
     def token_refused(self, token: Token) -> None:
-        """Nakadi has answered 401 to this token, so the next request should have another."""
+        """Note that Nakadi has answered 401 to this token, so the next request gets another."""
         self._cache.token_refused(token)
 
     def close(self) -> None:
-        """End a wait for the token server's answer. Nothing else is ever left open."""
+        """Break off a request to the token server. Between requests nothing is left open."""
         self._transport.close()
 
     def __repr__(self) -> str:
@@ -117,7 +152,8 @@ class OAuthToken:
             error = self._refusal(status, fields, secret)
             error.retry_after = retry_after(headers.get("Retry-After"))
             raise error
-        self._recent_tokens.append(token := self._bearer_token(fields))
+        token = self._bearer_token(fields)
+        self._recent_tokens.append(token)
         return token, _seconds(fields.get("expires_in"))
 
     def _read_secret(self) -> str:
@@ -195,7 +231,7 @@ class OAuthToken:
         return error
 
 
-def _check_arguments(token_url: str, client_id: str, secrets: int) -> None:
+def _check_arguments(token_url: str, client_id: str, has_one_secret: bool) -> None:
     problems = []
     try:
         check_token_url(token_url or "")
@@ -203,7 +239,7 @@ def _check_arguments(token_url: str, client_id: str, secrets: int) -> None:
         problems.append("token_url must be an http(s) URL, with no password in it")
     if not client_id:
         problems.append("client_id is empty")
-    if secrets != 1:
+    if not has_one_secret:
         problems.append("give either client_secret or client_secret_path")
     if problems:
         raise SettingsError(problems)

@@ -28,28 +28,58 @@ log = structlog.get_logger("nakadipy")
 
 @runtime_checkable
 class ProvidesToken(Protocol):
+    """The protocol of a token provider. A function with no arguments can take its place.
+
+    A provider is asked before every request, from any thread, so it should cache. If it also has a
+    method `token_refused(token)`, that is called after Nakadi has answered 401.
+    """
+
     def get_token(self) -> Token | str | None:
-        """The token for the next request, or `None` to send none. May be called from any thread."""
+        """Return the token for the next request, or None to send none.
+
+        Any exception but a `TokenError` is reported as a `TokenUnavailableError`.
+        """
 
 
 TokenProvider: TypeAlias = ProvidesToken | Callable[[], Token | str | None]
 
 
 class FixedToken:
+    """A token provider that always gives the same token.
+
+    Args:
+        token: The token, without `Bearer`.
+
+    Raises:
+        InvalidTokenError: The text is not one word of printable ASCII.
+    """
+
     def __init__(self, token: Token | str) -> None:
         self._token = Token(token) if isinstance(token, str) else token
 
     def get_token(self) -> Token:
+        """Return the token."""
         return self._token
 
 
 class FileToken:
-    """Reads a file for each request, so that whoever rotates the token need not tell us."""
+    """A token provider that reads a file for every request, so that the token can be rotated.
+
+    Args:
+        path: The file, which holds only the token. It need not exist until the first request.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = Path(path).expanduser()
 
     def get_token(self) -> Token:
+        """Read the file, and return its token.
+
+        Raises:
+            TokenUnavailableError: The file cannot be read.
+            InvalidTokenError: The file does not hold one word of printable ASCII, or is over 64
+                KiB.
+        """
         try:
             with self._path.open("rb") as file:
                 content = file.read(_MAX_TOKEN_FILE_BYTES + 1)
@@ -67,7 +97,10 @@ class FileToken:
 
 
 class _Pause:
-    """Keeps tries apart, by a gap that doubles for as long as they keep coming."""
+    """A backoff that no thread sleeps through: it only says `until` when the next try must wait.
+
+    The gap doubles for as long as tries keep coming, and starts again after a quiet minute.
+    """
 
     def __init__(self) -> None:
         self.until = -math.inf
@@ -106,6 +139,11 @@ class TokenCache:
         self._after_failure, self._after_refusal = _Pause(), _Pause()
 
     def get_token(self) -> Token:
+        """Return a token, and start a fetch if one is due.
+
+        Raises:
+            TokenUnavailableError: There is no valid token, and the fetch failed or took too long.
+        """
         with self._lock:
             now = self._clock()
             if now >= max(self._refresh_at, self._after_failure.until) and not self._fetched:
@@ -123,6 +161,10 @@ class TokenCache:
             raise TokenUnavailableError(self._failure or late)
 
     def token_refused(self, token: Token) -> None:
+        """Have the next request wait for a new token, unless this one is replaced already.
+
+        If refusals keep coming, the fetches that they cause are spaced out.
+        """
         with self._lock:
             now = self._clock()
             if token == self._token and not self._refused and now >= self._after_refusal.until:
@@ -172,7 +214,10 @@ class TokenCache:
 
 
 class TokenSource:
-    """The user's provider or else the fixed token or file, with every failure a `TokenError`."""
+    """The connector's way to a token: the user's provider, else the settings' token or file.
+
+    Whatever goes wrong in the provider comes out as a `TokenError`.
+    """
 
     def __init__(self, settings: ConnectorSettings, provider: TokenProvider | None) -> None:
         provider = provider or _configured(settings)
@@ -184,11 +229,13 @@ class TokenSource:
         self._tell_refusal = getattr(provider, "token_refused", None)
 
     def token_refused(self, token: Token) -> None:
+        """Tell the provider of a 401, if it has a method for that."""
         if self._tell_refusal is not None:
             with suppress(Exception):  # the 401 is the error to report
                 self._tell_refusal(token)
 
     def get_token(self) -> Token | None:
+        """Return the token for the next request, or None to send none."""
         if self._ask is None:
             return None
         try:

@@ -16,6 +16,8 @@ _OPERATIONS = {"create": "C", "update": "U", "delete": "D", "snapshot": "S"}
 
 
 class MetadataOptions(TypedDict, total=False):
+    """The fields of `metadata` that `business_event` and `data_change_event` take."""
+
     eid: str | uuid.UUID
     occurred_at: datetime
     partition: str
@@ -25,7 +27,25 @@ class MetadataOptions(TypedDict, total=False):
 
 
 def business_event(payload: object, **metadata: Unpack[MetadataOptions]) -> dict[str, Any]:
-    """The payload's fields, and metadata. Its `eid` is fixed now, so it can be published twice."""
+    """Build an event for a `business` event type: the payload's fields and `metadata`.
+
+    The event gets its `eid` here, so consumers can recognize it if it is published twice.
+
+    Args:
+        payload: A dict, dataclass, msgspec Struct or pydantic model.
+        **metadata: Any of `eid`, `occurred_at`, `partition`, `partition_compaction_key`,
+            `parent_eids` and `flow_id`. By default `eid` is random, and `occurred_at` is now.
+
+    Raises:
+        ValueError: The payload has `metadata` already, or `occurred_at` has no time zone.
+        TypeError: The payload cannot be written as a JSON object, or a keyword is unknown.
+
+    Example:
+        from nakadipy import business_event
+
+        event = business_event({"order": "A-17"}, flow_id="checkout-4711")
+        print(event["metadata"]["eid"])
+    """
     fields = _fields(payload)
     if "metadata" in fields:
         raise ValueError("the payload has metadata already; publish it as it is")
@@ -38,6 +58,24 @@ def data_change_event(
     data: object,
     **metadata: Unpack[MetadataOptions],
 ) -> dict[str, Any]:
+    """Build an event for a `data` event type, which reports a change of one entity.
+
+    Args:
+        operation: What happened to the entity: `create`, `update`, `delete` or `snapshot`.
+        data_type: The name of the entity's kind, such as `shop.customer`.
+        data: The entity, as a dict, dataclass, msgspec Struct or pydantic model.
+        **metadata: As for `business_event`.
+
+    Raises:
+        ValueError: The operation is unknown, or `occurred_at` has no time zone.
+        TypeError: The data cannot be written as a JSON object, or a keyword is unknown.
+
+    Example:
+        from nakadipy import data_change_event
+
+        event = data_change_event("update", "shop.customer", {"id": 7, "city": "Berlin"})
+        print(event["data_op"])
+    """
     if operation not in _OPERATIONS:
         raise ValueError(f"the operation must be one of {', '.join(_OPERATIONS)}")
     return {
@@ -49,12 +87,23 @@ def data_change_event(
 
 
 class Sealed(NamedTuple):
+    """An event's JSON as it is sent, and its eid, which is None if it needs no metadata."""
+
     text: bytes
     eid: str | None
 
 
 def seal(event: object, *, needs_metadata: bool, compacted: bool) -> Sealed:
-    """The event as it is to be sent. Only its metadata is rewritten. Raises `ValueError`."""
+    """Encode an event for sending. Only its metadata is rewritten.
+
+    Args:
+        event: The event, as an object or as JSON bytes.
+        needs_metadata: Whether the event type's category requires `metadata`.
+        compacted: Whether the event type is compacted, and so wants a compaction key.
+
+    Raises:
+        ValueError: The event or its metadata is not a JSON object.
+    """
     try:
         text = bytes(event) if isinstance(event, bytes | bytearray) else _encode(event)
         # msgspec does not look into raw values, and Nakadi would store U+FFFD for a bad byte.
@@ -70,22 +119,32 @@ def seal(event: object, *, needs_metadata: bool, compacted: bool) -> Sealed:
 
 
 def members_of(text: bytes) -> dict[str, msgspec.Raw]:
+    """The top-level members of a JSON object, each with its value's exact bytes.
+
+    msgspec refuses half a surrogate pair, which Nakadi accepts. Such a text is parsed from a mended
+    copy of the same length, into which the original bytes are then put back.
+    """
     try:
         return _decode_members(text)
     except msgspec.DecodeError:
         buffer = bytearray(without_half_pairs(text))
     members = _decode_members(buffer)
-    if "metadata" in members:  # which is decoded, and so has to stay mended
+    if "metadata" in members:  # it will be decoded, so it must stay mended
         members["metadata"] = members["metadata"].copy()
-    buffer[:] = text  # the other values are views of it, and so become what was given
+    buffer[:] = text  # the other values are views of the buffer, and so get their original bytes
     return members
 
 
 def metadata_in(members: Mapping[str, msgspec.Raw]) -> dict[str, Any]:
+    """The decoded `metadata` among an event's members, or an empty dict."""
     return _decode_metadata(members.get("metadata", b"null")) or {}
 
 
 def _publishable(given: dict[str, Any], *, compacted: bool) -> dict[str, Any]:
+    """The metadata with what Nakadi requires filled in, and without what only Nakadi may set.
+
+    Metadata that has `received_at` belongs to an event that was consumed, and is published again.
+    """
     metadata = {name: value for name, value in given.items() if value is not None}
     if "received_at" in metadata and not compacted:  # the key belonged to the type it came from
         metadata.pop("partition_compaction_key", None)

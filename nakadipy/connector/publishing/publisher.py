@@ -30,7 +30,11 @@ _Step: TypeAlias = list[_Event] | Rejection
 
 @dataclass
 class _Run:
-    """One call of `publish`. `pending` is a stack: its last entry comes first in the input."""
+    """The progress of one call of `publish`.
+
+    `pending` holds the requests to send and the rejections to report. It is a stack, whose last
+    entry comes first in the input.
+    """
 
     report: Callable[[Rejection], object]
     published: int = 0
@@ -49,9 +53,30 @@ class _Run:
 
 
 class Publisher:
-    """Publishes to one event type, from any number of threads. It holds nothing back.
+    """Publishes events to one event type, and accounts for each of them.
 
-    Without a `connector`, it makes one from the environment, and `close()` closes that.
+    Any number of threads can share a publisher. It buffers nothing between calls, so there is
+    nothing to flush. A retry can store an event twice, with the same `eid`.
+
+    Args:
+        event_type: The event type's name, which the first `publish` looks up, or its definition.
+        connector: The way to Nakadi. By default the publisher makes one from the environment, and
+            `close`, or the end of a `with` block, closes that.
+        max_batch_events: The most events in one request.
+        max_batch_bytes: The most bytes in one request, before compression. A larger event goes
+            alone.
+        compress: Whether to gzip requests of 1 KiB or more.
+        retry_for: How long each request is retried.
+
+    Raises:
+        ValueError: A bound of a request is below 1.
+        SettingsError: No connector is given, and the environment's settings are faulty.
+
+    Example:
+        from nakadipy import Publisher
+
+        with Publisher("orders") as publisher:
+            print(publisher.publish([{"order": "A-17"}, {"order": "A-18"}]), "stored")
     """
 
     def __init__(
@@ -78,10 +103,23 @@ class Publisher:
     def publish(
         self, events: Iterable[object], on_rejected: Callable[[Rejection], object] | None = None
     ) -> int:
-        """Returns how many events Nakadi has stored, once it has stored them.
+        """Publish events, wait until Nakadi has stored them, and return how many it has.
 
-        A rejected event does not hold up the rest. Each is given to `on_rejected`, or else they
-        are raised together at the end, in a `PublishError`.
+        A missing `eid` and `occurred_at` are filled in, unless the event type's category is
+        `undefined`. A rejected event does not hold up the rest.
+
+        Args:
+            events: Dicts, dataclasses, msgspec Structs, pydantic models or JSON bytes. A request
+                goes out when it is full or the iterable ends.
+            on_rejected: Called for each event that can never be stored. Without it, such events are
+                raised together at the end, in a `PublishError`.
+
+        Raises:
+            PublishError: Events were rejected, a request failed for good, or the iterable raised.
+                The error says what became of each event.
+            ClientError: The event type could not be looked up. If it does not exist, this is a
+                `NoEventTypeError`.
+            TypeError: A single event was given in place of an iterable.
         """
         require_several(events)
         rejected: list[Rejection] = []
@@ -98,6 +136,7 @@ class Publisher:
         return run.published
 
     def close(self) -> None:
+        """Close the connector if the publisher made it. A connector that was given stays open."""
         if self._owns_connector:
             self._connector.close()
 
@@ -108,6 +147,7 @@ class Publisher:
         self.close()
 
     def _batches(self, events: Iterable[object], run: _Run) -> Iterator[list[_Step]]:
+        """Yield the input as requests, each followed by the event that failed to encode, if any."""
         definition = self._definition or self._connector.event_types.get(self.event_type)
         self._definition = definition
         needs_metadata = definition.category != "undefined"
@@ -135,6 +175,7 @@ class Publisher:
         yield [batch]
 
     def _work_off(self, run: _Run, rejected: list[Rejection]) -> None:
+        """Send the pending requests and report the pending rejections, in the input's order."""
         while run.pending:
             if isinstance(entry := run.pending[-1], Rejection):
                 run.report(entry)
@@ -154,7 +195,11 @@ class Publisher:
             run.pending[-1:] = instead[::-1]
 
     def _send(self, request: list[_Event], run: _Run) -> list[_Step]:
-        """Returns what is left to do, if Nakadi refuses the request for some event's sake."""
+        """Send one request, with retries, and return the steps that take its place.
+
+        There are none if all was stored. If Nakadi refuses the request because of some event, they
+        are smaller requests, and that event's rejection once it is known.
+        """
         until = time.monotonic() + self._retry_secs
         retrying = self._connector.api.retrying().copy(
             stop=lambda state: time.monotonic() + state.upcoming_sleep > until,
@@ -165,22 +210,22 @@ class Publisher:
         except RequestError as error:  # it does not say which event is to blame
             if len(request) > 1:
                 return list(_halves(request))
-            # If it refuses no events at all as well, this one is not to blame.
+            # If Nakadi refuses an empty request too, this raises, and the event is not blamed.
             self._connector.api.retry(lambda: self._connector.publish_once(self.event_type, []))
             (event,) = request
             return [Rejection(event.position, event.sealed.eid, "parsing", error.detail or "")]
 
     def _send_once(self, request: list[_Event], run: _Run) -> list[_Step]:
-        """Takes what was stored out of `request`, so that a retry sends only the rest."""
+        """Try the request once, and remove what was stored from it, so a retry sends the rest."""
         texts = [event.sealed.text for event in request]
         results = self._connector.publish_once(self.event_type, texts, compress=self._compress)
         left = [pair for pair in zip(request, results, strict=True) if not pair[1].is_submitted]
         run.published += len(request) - len(left)
         request[:] = [event for event, _ in left]
-        for place, (event, result) in enumerate(left):
+        for index, (event, result) in enumerate(left):
             if result.is_rejected:
                 # Nakadi stops at the first bad event. Halving keeps the cost of many of them low.
-                return [request[:place], _rejection(event, result), *_halves(request[place + 1 :])]
+                return [request[:index], _rejection(event, result), *_halves(request[index + 1 :])]
         if left:
             detail = next((result.detail for _, result in left if result.detail), "")
             raise ServerError(f"{len(left):,} events were not stored", detail=detail)
@@ -196,7 +241,10 @@ class Publisher:
 
 
 def _until_error(events: Iterable[object], run: _Run) -> Iterator[object]:
-    """So that the events before the error are still sent, and accounted for."""
+    """Yield the events, and keep an error of the iterable in `run` instead of raising it.
+
+    The events before the error are thus still sent, and accounted for.
+    """
     try:
         yield from events
     except Exception as error:
