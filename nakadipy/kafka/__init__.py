@@ -1,1 +1,12 @@
-"""Kafka, as the stream runtime needs it. Nothing else imports confluent_kafka."""
+"""Kafka, as the bridges and stream applications need it. Nothing else imports confluent_kafka.
+
+`clients` turns the settings into librdkafka's clients, and their complaints into `errors`. Three
+kinds of client are built on it: `admin` for topics, offsets and groups, `readers` for consuming,
+and `writer` for producing and for transactions. They take and return the plain types of
+`messages`, and each holds the work-arounds that librdkafka needs, with their reasons. `positions`
+is the largest of those.
+
+Admin calls try once, and `retries` repeats them while Kafka is unavailable. `extensions` loads the
+user's partitioner and interceptors. `errors`, `messages` and `extra` can be imported without the
+`kafka` extra, and `extra` says how to install it.
+"""

@@ -1,4 +1,4 @@
-"""Topics, offsets and groups. Each call tries once, and may come from any thread."""
+"""Kafka's admin requests: topics, offsets and groups."""
 
 import time
 from collections.abc import Collection, Iterable, Mapping
@@ -23,31 +23,40 @@ _LOOK_SECS = 0.02
 
 @dataclass(frozen=True)
 class TopicInfo:
+    """A topic's number of partitions, and its identity."""
+
     partitions: int
     id: str
-    """A topic that is deleted and made again gets another."""
+    """A topic that is deleted and made again gets another id."""
 
 
 @dataclass(frozen=True)
 class Member:
+    """One consumer in a group, and the partitions that are assigned to it."""
+
     client_id: str
     sort_key: tuple[bool, str]
-    """Its place in the order in which the range assignor deals partitions."""
+    """The range assignor deals partitions to the members in the order of this key."""
     partitions: tuple[TopicPartition, ...]
 
 
 class Admin:
+    """An admin client. Any thread may use it, and each method tries once.
+
+    A method raises `KafkaUnavailableError` if another try may succeed, and `KafkaError` if not.
+    """
+
     def __init__(self, clients: Clients, client_id: str) -> None:
         self._clients = clients
         self._open: Any = clients.create(AdminClient, "admin", {"client.id": client_id})
 
     def reach(self) -> None:
-        """Returns if a broker answers. It needs no ACL."""
+        """Return if any broker answers. This request needs no ACL."""
         asked = self._client.describe_cluster(request_timeout=_TIMEOUT_SECS)
         self._results("describe", {"the cluster": asked})
 
     def topics(self, names: Collection[str]) -> dict[str, TopicInfo]:
-        """Those that exist."""
+        """Describe those of these topics that exist."""
         if not names:
             return {}
         asked = self._client.describe_topics(
@@ -57,6 +66,7 @@ class Admin:
         return {name: TopicInfo(len(it.partitions), str(it.topic_id)) for name, it in found.items()}
 
     def configs(self, names: Collection[str]) -> dict[str, dict[str, str]]:
+        """The settings of each topic, with the broker's defaults filled in."""
         if not names:
             return {}
         resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
@@ -65,7 +75,7 @@ class Admin:
         return {name: {key: entry.value for key, entry in it.items()} for name, it in found.items()}
 
     def create(self, name: str, partitions: int | None, config: Mapping[str, str]) -> None:
-        """Unless it exists. What is not given is the broker's default."""
+        """Create a topic, unless it exists. What is not given is the broker's default."""
         settings = dict(config)
         replicas = int(settings.pop("replication.factor", -1))
         topic = NewTopic(name, partitions or -1, replicas, config=settings)
@@ -73,7 +83,11 @@ class Admin:
         self._results("create topic", asked, Code.TOPIC_ALREADY_EXISTS)
 
     def ensure(self, name: str, partitions: int | None, config: Mapping[str, str]) -> TopicInfo:
-        """It asks first, because who may use a topic may not be allowed to create one."""
+        """Describe a topic, which is created if it is missing.
+
+        It asks before it creates, because a user who may use a topic may not be allowed to create
+        one.
+        """
         if name not in (found := self.topics([name])):
             self.create(name, partitions, config)
             structlog.get_logger("nakadipy").info("topic created", topic=name)
@@ -90,13 +104,18 @@ class Admin:
             self._results("delete topic", asked, Code.UNKNOWN_TOPIC_OR_PART)
 
     def starts(self, partitions: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
+        """The first offset that each partition still holds."""
         return self._offsets(partitions, OffsetSpec.earliest())
 
     def ends(self, partitions: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
-        """Past open transactions too: one of them can hide what was committed after it began."""
+        """The offset that follows each partition's last record, committed or not.
+
+        An open transaction counts, because it can hide records that were committed after it began.
+        """
         return self._offsets(partitions, OffsetSpec.latest())
 
     def delete_before(self, offsets: Mapping[TopicPartition, int]) -> None:
+        """Delete the records that lie before these offsets."""
         if offsets:
             self._connect_for(offsets)
             wanted = [RawPartition(*tp, offset) for tp, offset in offsets.items()]
@@ -104,6 +123,7 @@ class Admin:
             self._results("purge", _by_partition(asked))
 
     def members(self, group: str) -> list[Member]:
+        """The members of a group. A group that does not exist has none."""
         asked = self._client.describe_consumer_groups([group], request_timeout=_TIMEOUT_SECS)
         found = self._results("describe group", asked, Code.GROUP_ID_NOT_FOUND)
         return [
@@ -130,8 +150,11 @@ class Admin:
         return client
 
     def _connect_for(self, partitions: Iterable[TopicPartition]) -> None:
-        """librdkafka drops a search for leaders that it begins while it is still connecting, and
-        the call then times out. This question waits for the connection."""
+        """Wait for the connection, by making a request that does so.
+
+        librdkafka drops a search for leaders that it begins while it is still connecting, and the
+        call that needed them then times out.
+        """
         self.topics({topic for topic, _ in partitions})
 
     def _offsets(
@@ -150,6 +173,7 @@ class Admin:
     def _results(
         self, action: str, asked: Mapping[Any, Future[Any]], *harmless: int
     ) -> dict[Any, Any]:
+        """Wait for the futures of a request, and leave out those with a `harmless` error code."""
         results, client = {}, self._client  # held, because freeing it would strand the futures
         try:
             for name, future in asked.items():

@@ -34,7 +34,8 @@ _DEFAULTS: dict[Role, dict[str, str]] = {
         "queue.buffering.max.kbytes": "65536",
     },
 }
-# The guarantees rest on these. None stands for one that is set for each client, or must stay unset.
+# The guarantees rest on these properties, so users cannot change them. None stands for a property
+# that is set for each client, or that must stay unset.
 _FIXED: dict[Role, dict[str, str | None]] = {
     "admin": {"client.id": None, "bootstrap.servers": None, "allow.auto.create.topics": "false"},
     "consumer": {
@@ -107,7 +108,17 @@ _REMEDIES = {
 
 
 class Clients:
-    """Makes clients with one set of settings. `refusal` is the last failure to log in."""
+    """Makes librdkafka's clients from one set of settings, and reports on their errors.
+
+    Every text that it passes on has the settings' secrets masked.
+
+    Attributes:
+        refusal: The last failure of any of its clients to log in or to set up TLS.
+        last_complaint: The last error that any of its clients reported in the background.
+
+    Raises:
+        SettingsError: A setting would change a property that a guarantee rests on.
+    """
 
     def __init__(self, settings: KafkaSettings) -> None:
         self.settings = settings
@@ -127,7 +138,15 @@ class Clients:
         own: Mapping[str, Any],
         defaults: Mapping[str, str] | None = None,
     ) -> T:
-        """The user's settings outrank `defaults`, but not `own`."""
+        """Make a client by calling `kind` with its properties.
+
+        Args:
+            own: Properties of this one client, which outrank the user's settings.
+            defaults: Properties that the user's settings outrank.
+
+        Raises:
+            SettingsError: librdkafka refuses a property.
+        """
         fixed = {name: value for name, value in _FIXED[role].items() if value is not None}
         config: dict[str, Any] = {
             "bootstrap.servers": self.settings.kafka_bootstrap_servers,
@@ -150,17 +169,17 @@ class Clients:
         )
 
     def chosen(self, role: Role) -> dict[str, str]:
-        """The user's settings for it."""
+        """The properties that the user has set for this kind of client."""
         narrow = {} if role == "admin" else getattr(self.settings, f"kafka_{role}")
         pairs = (*self.settings.kafka.items(), *narrow.items())
-        return {_usual(name): value for name, value in pairs}
+        return {_canonical_name(name): value for name, value in pairs}
 
     def check_producer(self) -> None:
-        """For a service that makes its producers late, and should refuse bad settings early."""
+        """Refuse bad producer settings now, for a service that makes its producers later."""
         self.create(confluent_kafka.Producer, "producer", {"bootstrap.servers": "", "log_level": 0})
 
     def raise_if_refused(self) -> None:
-        """For the start, when a failed login is not worth waiting out."""
+        """Raise `KafkaError` if a login has failed. At the start, that is not worth waiting out."""
         if self.refusal:
             raise KafkaError(
                 f"Kafka refused the connection: {self.refusal}. Check "
@@ -168,22 +187,25 @@ class Clients:
             ) from None
 
     def unreachable(self, error: KafkaUnavailableError) -> KafkaUnavailableError:
-        """For a command, which does not wait."""
+        """The error with which a command ends, since a command does not wait for Kafka."""
         cause = self.refusal or self.last_complaint or error
         return KafkaUnavailableError(
             f"cannot reach Kafka at {self.settings.kafka_bootstrap_servers}: {cause}"
         )
 
     def explained(self, trouble: object) -> str:
+        """Describe `trouble` together with the last complaint, which often names its cause."""
         cause = self.last_complaint
         return f"{trouble} (the client's last complaint: {cause})" if cause else str(trouble)
 
     def failure(self, action: str, error: Any) -> KafkaError:
+        """Our error for one of librdkafka's. Its class says whether to try again."""
         if is_final(error):
             return KafkaError(f"cannot {action}: {self.describe(error)}")
         return KafkaUnavailableError(f"cannot {action}: {self.describe(error)}")
 
     def describe(self, error: object) -> str:
+        """The text of an error, without secrets, and with its remedy if one is known."""
         text = error.str() if isinstance(error, Code) else str(error)
         for secret in self._secrets:
             text = text.replace(secret, "***")
@@ -191,16 +213,16 @@ class Clients:
         return f"{printable(text, 500).rstrip('.')}. {remedy}" if remedy else printable(text, 500)
 
     def warn(self, kind: str, text: object) -> None:
-        """librdkafka repeats itself for every try and every client."""
+        """Log a complaint, throttled by `kind`: librdkafka repeats it for every try and client."""
         if "fenced by a newer instance" in self.describe(text):
-            return  # whoever meets it says what follows from it
+            return  # the writer that is fenced raises it, and its owner logs what follows
         if self._throttle.due(kind):
             structlog.get_logger("nakadipy").warning(
                 "Kafka's client reports", detail=self.describe(text)
             )
 
     def log(self, level: int, form: str, facility: str, client: str, text: str) -> None:
-        """How confluent_kafka hands over librdkafka's log."""
+        """Take a line of librdkafka's log. confluent_kafka calls this as it would a logger's."""
         if level == logging.DEBUG:
             structlog.get_logger("nakadipy").debug(self.describe(text), facility=facility)
         elif level >= logging.WARNING and facility not in ("CONFWARN", "FAIL"):
@@ -215,12 +237,15 @@ class Clients:
 
 
 def is_final(error: Any) -> bool:
-    """Only a person can put it right."""
+    """Whether one of librdkafka's errors needs a person to put it right."""
     return error.code() in _FINAL_CODES
 
 
 def _refuse_broken_text(config: Mapping[str, object]) -> None:
-    """It comes of a variable or an argument in another encoding, and crashes confluent_kafka."""
+    """Refuse text that is not UTF-8, which would crash confluent_kafka.
+
+    Such text comes from a variable or an argument in another encoding.
+    """
     for name, value in config.items():
         try:
             f"{name}{value}".encode()
@@ -230,8 +255,11 @@ def _refuse_broken_text(config: Mapping[str, object]) -> None:
             ) from None
 
 
-def _usual(name: str) -> str:
-    """Some properties have two names, and librdkafka takes a topic's with a prefix too."""
+def _canonical_name(name: str) -> str:
+    """The name by which this file knows a property.
+
+    Some properties have two names, and librdkafka also takes a topic's with the prefix `topic.`.
+    """
     bare = name.removeprefix("topic.")
     bare = _ALIASES.get(bare, bare)
     is_ours = any(bare in _FIXED[role] or bare in _DEFAULTS[role] for role in _FIXED)
@@ -239,7 +267,7 @@ def _usual(name: str) -> str:
 
 
 def _topic_problems(config: Mapping[str, str]) -> list[str]:
-    """The broker checks all the others."""
+    """What is wrong with the replication factor. The broker checks all other topic settings."""
     replicas = config.get("replication.factor", "-1")
     if replicas == "-1" or (replicas.isdecimal() and 0 < int(replicas) < 2**15):
         return []
@@ -247,12 +275,13 @@ def _topic_problems(config: Mapping[str, str]) -> list[str]:
 
 
 def _overrides(settings: KafkaSettings) -> list[str]:
+    """A complaint for each of the user's settings that would change a fixed property."""
     fixed = {name: value for role in _FIXED.values() for name, value in role.items()}
     return [
         f"NAKADION_{scope.upper()}_{name.replace('.', '_').upper()} cannot be changed, "
         f"because a guarantee rests on {usual}; leave it out"
         for scope in ("kafka", "kafka_consumer", "kafka_producer")
         for name, value in getattr(settings, scope).items()
-        if (usual := _usual(name)) in fixed
+        if (usual := _canonical_name(name)) in fixed
         and fixed[usual] not in (value, _SAME_VALUES.get(value.lower(), value.lower()))
     ]

@@ -4,16 +4,27 @@ from nakadipy.errors import NakadiError
 
 
 class KafkaError(NakadiError):
-    """Another try would not help, unless it is one of the two kinds below."""
+    """Kafka has refused something, and another try would not help.
+
+    Examples are a failed login, a missing ACL and a record that the broker will not take. It also
+    reports the failure of a partitioner or an interceptor. It ends the application or bridge,
+    whatever the error policy.
+
+    Two subclasses do call for another try, which applications and bridges make by themselves:
+    `KafkaUnavailableError` and `TransactionLostError`.
+    """
 
 
 class KafkaUnavailableError(KafkaError):
-    """Ask again later."""
+    """Kafka cannot answer at the moment. The same request may succeed later."""
 
 
 class TransactionLostError(KafkaError):
-    """What was done since the last commit is void, or of unknown fate. Start again from Kafka."""
+    """The work since the last commit is void, or its fate is unknown.
+
+    The caller must drop that work, and resume from what Kafka has committed.
+    """
 
 
 class TopicError(KafkaError):
-    """A topic is missing, or is not as it must be."""
+    """A topic is missing, or has partitions or settings that do not fit its use."""

@@ -16,7 +16,20 @@ _HOOKS = ("on_produce", "on_acknowledge", "on_consume")
 
 
 class Extensions:
-    """Each attribute is None if nothing is to be called. Their failures end the application."""
+    """The user's partitioner and interceptors, loaded and ready to call.
+
+    Each attribute is None if there is nothing to call, so that callers can skip it cheaply.
+    Whatever the user's code raises becomes a `KafkaError`, which no error policy skips.
+
+    Attributes:
+        partition: Chooses a partition from the topic, the key and the number of partitions.
+        on_produce: Passes a message through every interceptor before it is sent.
+        on_consume: Passes a message through every interceptor before it is processed.
+        on_acknowledge: Tells every interceptor of the broker's answer: None, or the error.
+
+    Raises:
+        SettingsError: One of them cannot be imported or created, or is of the wrong kind.
+    """
 
     def __init__(self, settings: KafkaSettings) -> None:
         self._partitioner = settings.partitioner and _resolved(settings.partitioner, "PARTITIONER")
@@ -31,7 +44,7 @@ class Extensions:
         self.partition = self._partition if self._partitioner else None
         self.on_produce = _chained(produce) if produce else None
         self.on_consume = _chained(consume) if consume else None
-        self.on_acknowledge = _told(acknowledge) if acknowledge else None
+        self.on_acknowledge = _broadcast(acknowledge) if acknowledge else None
 
     def _partition(self, topic: str, key: bytes, partitions: int) -> int:
         chosen = _call(self._partitioner, topic, key, partitions)
@@ -41,6 +54,8 @@ class Extensions:
 
 
 def _chained(hooks: list[Callable[[Message], Message | None]]) -> Callable[[Message], Message]:
+    """One function that gives each hook the message that the hook before it returned."""
+
     def intercept(message: Message) -> Message:
         for hook in hooks:
             if (changed := _call(hook, message)) is not None and changed is not message:
@@ -59,7 +74,7 @@ def _checked(changed: object, hook_name: str) -> Message:
         raise KafkaError(f"{hook_name} returned unfit headers: {error}") from None
 
 
-def _told(
+def _broadcast(
     hooks: list[Callable[[Message, str | None], object]],
 ) -> Callable[[Message, str | None], None]:
     def tell(message: Message, error: str | None) -> None:
@@ -78,6 +93,7 @@ def _call(function: Any, *arguments: object) -> Any:
 
 
 def _interceptor(choice: object) -> object:
+    """The interceptor that a setting names. A class is instantiated."""
     found = _resolved(choice, "INTERCEPTORS")
     if not any(hasattr(found, hook) for hook in _HOOKS):
         raise SettingsError([f"NAKADION_INTERCEPTORS: {choice!r} has none of {', '.join(_HOOKS)}"])
@@ -90,6 +106,7 @@ def _interceptor(choice: object) -> object:
 
 
 def _resolved(choice: object, variable: str) -> Any:
+    """The object that `MODULE:NAME` names. Anything but a string is the object itself."""
     try:
         return pkgutil.resolve_name(choice) if isinstance(choice, str) else choice
     except Exception as error:

@@ -1,4 +1,4 @@
-"""Says what to install, where an import would only say which module is missing."""
+"""Checks for the `kafka` extra, so that an error can say what to install."""
 
 import importlib.util
 
@@ -11,6 +11,7 @@ class MissingExtraError(ImportError):
 
 
 def require_extra() -> None:
+    """Raise `MissingExtraError` unless all the packages of the `kafka` extra are installed."""
     if missing := [name for name in _MODULES if importlib.util.find_spec(name) is None]:
         raise MissingExtraError(
             f"running on Kafka needs nakadipy's `kafka` extra, for {', '.join(missing)}: {ADVICE}"

@@ -12,7 +12,20 @@ TopicPartition: TypeAlias = tuple[str, int]
 
 
 class Message(msgspec.Struct, frozen=True, gc=False):
-    """Its partition and offset are -1 while they are not known."""
+    """A record as Kafka holds it, with its key and value as bytes.
+
+    Interceptors get one for each record. It is frozen, so make a changed copy with
+    `msgspec.structs.replace`.
+
+    Attributes:
+        key: The serialized key, or None if the record has no key.
+        value: The serialized value, or None for a tombstone.
+        timestamp_ms: The record's time, in milliseconds since the epoch.
+        headers: Pairs of a name and a value, in order. A name can occur more than once.
+        topic: The name of the topic.
+        partition: The partition's number, or -1 while it has not been chosen.
+        offset: The record's position in the partition, or -1 until the broker has given it one.
+    """
 
     key: bytes | None
     value: bytes | None
@@ -24,7 +37,7 @@ class Message(msgspec.Struct, frozen=True, gc=False):
 
 
 class End(msgspec.Struct, frozen=True, gc=False):
-    """A partition has been read as far as is committed. `offset` is the next to come."""
+    """Marks that a partition has been read as far as it is committed. `offset` comes next."""
 
     topic: str
     partition: int
@@ -32,7 +45,11 @@ class End(msgspec.Struct, frozen=True, gc=False):
 
 
 def as_headers(headers: HeadersLike) -> Headers:
-    """All that users give passes here: a name that is not UTF-8 crashes confluent_kafka."""
+    """Check and convert the headers that a user gives.
+
+    All such headers must pass through here, because a name that is not UTF-8 crashes
+    confluent_kafka.
+    """
     checked = []
     for name, value in headers.items() if isinstance(headers, Mapping) else headers:
         if not isinstance(name, str) or not isinstance(value, bytes | str | None):

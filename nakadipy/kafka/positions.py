@@ -10,8 +10,16 @@ from nakadipy.kafka.messages import TopicPartition
 
 
 class Positions:
-    """librdkafka's own are not to be trusted. A timer left over from its search for a partition's
-    beginning can fire after a rebalance, and it then reads from there again."""
+    """The next offset that a group's reader expects from each of its partitions.
+
+    librdkafka's own positions cannot be trusted. A timer that is left over from its search for a
+    partition's beginning can fire after a rebalance, and it then reads from there again. Those
+    repeats must be dropped. But a log that has shrunk also brings old offsets, and its records are
+    new.
+
+    Args:
+        known_end: Gives a partition's end offset as of the last fetch, if that is known.
+    """
 
     def __init__(self, known_end: Callable[[TopicPartition], int | None]) -> None:
         self._known_end = known_end
@@ -26,9 +34,12 @@ class Positions:
         self._leader_epochs.clear()
 
     def sift(self, raws: list[Any]) -> tuple[list[Any], dict[TopicPartition, int]]:
-        """All but the repeats, and where to seek in the partitions that have gone back.
+        """Drop the repeats from what librdkafka has delivered.
 
-        One that has shrunk needs that too, or librdkafka's next resume returns to its old offset.
+        Returns:
+            The other messages, and the offset to seek to in each partition that has gone back. A
+            partition that has shrunk needs the seek too, or librdkafka's next resume would return
+            to its old offset.
         """
         fresh, gone_back = [], set()
         next_offsets, epochs = self._next_offsets, self._leader_epochs
@@ -49,7 +60,11 @@ class Positions:
         return fresh, {tp: next_offsets[tp] for tp in gone_back}
 
     def _is_new(self, tp: TopicPartition, epoch: int | None) -> bool:
-        """It is if a later leader wrote it than the last record, or if the log is too short."""
+        """Whether a record at an offset that was read before is a different record.
+
+        It is if a later leader wrote it than wrote the last record, or if the log now ends before
+        the expected offset.
+        """
         last_epoch = self._leader_epochs.get(tp)
         if epoch is not None and last_epoch is not None and epoch > last_epoch:
             return True

@@ -1,4 +1,4 @@
-"""Reads what is committed: as a member of a group, or from offsets of one's own."""
+"""Consumers of committed records: a member of a group, and a reader that keeps its own offsets."""
 
 import gc
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -23,6 +23,8 @@ _MAX_POLL_SECS = 300.0  # librdkafka's default
 
 
 class Committed(NamedTuple):
+    """A group's offset on one partition, and the text that is stored beside it."""
+
     offset: int
     metadata: str | None
 
@@ -36,6 +38,8 @@ class RestoreBatch:
 
 
 class _Reader:
+    """What both readers share: turning librdkafka's messages and errors into ours."""
+
     def __init__(self, clients: Clients, config: Mapping[str, str]) -> None:
         self.vanished: set[TopicPartition] = set()
         """Partitions whose topic, or the offset to be read, is gone. The caller clears it."""
@@ -44,6 +48,7 @@ class _Reader:
         self._consumer: Any = clients.create(Consumer, "consumer", config)
 
     def read(self, most: int, wait_secs: float) -> list[Message | End]:
+        """Up to `most` records and ends of partitions. It waits only if there are none yet."""
         items: list[Message | End] = []
         raws = self._raw(most, wait_secs)
         for raw, headers in zip(raws, self._headers(raws), strict=True):
@@ -78,8 +83,11 @@ class _Reader:
             raise self._clients.failure("read", error.args[0]) from None
 
     def _headers(self, raws: list[Any]) -> list[Any]:
-        """For a name that is not UTF-8, confluent_kafka sets an error and yet returns. `map` raises
-        it on the spot; after a plain call it would surface anywhere."""
+        """The headers of each message.
+
+        For a name that is not UTF-8, confluent_kafka sets an error and yet returns. `map` raises
+        that error on the spot, whereas after a plain call it could surface anywhere.
+        """
         try:
             return list(map(Raw.headers, raws))
         except SystemError:
@@ -87,6 +95,7 @@ class _Reader:
             return [_named_headers(raw) for raw in raws]
 
     def _is_end(self, raw: Any) -> bool:
+        """Whether this error marks a partition's end. Any other is raised, noted or logged."""
         error = raw.error()
         if error.code() == Code._PARTITION_EOF:
             return True
@@ -105,13 +114,15 @@ class _Reader:
 
 
 class LogReader(_Reader):
+    """Reads the partitions that it is given, from the given offsets, and commits nothing."""
+
     def __init__(self, clients: Clients, client_id: str) -> None:
         # librdkafka wants a group, which this reader never joins.
         own = {"client.id": client_id, "group.id": client_id, "auto.offset.reset": "error"}
         super().__init__(clients, own | {"group.instance.id": ""})
 
     def assign(self, offsets: Mapping[TopicPartition, int]) -> None:
-        """In place of all that it was reading."""
+        """Read from these offsets, instead of all that was assigned before."""
         self._consumer.assign([RawPartition(*tp, offset) for tp, offset in offsets.items()])
         self.vanished.clear()
 
@@ -122,7 +133,7 @@ class LogReader(_Reader):
         self._consumer.incremental_unassign([RawPartition(*tp) for tp in partitions])
 
     def read_restore_batches(self, most: int) -> dict[TopicPartition, RestoreBatch]:
-        """`read` for a restore, which has no use for the rest of a message."""
+        """A cheaper `read` for a restore, which needs only keys and values. It never waits."""
         batches: dict[TopicPartition, RestoreBatch] = {}
         topic = partition = None
         for raw in self._raw(most, 0):
@@ -132,21 +143,26 @@ class LogReader(_Reader):
             if raw.partition() != partition or raw.topic() != topic:
                 topic, partition = tp = raw.topic(), raw.partition()
                 batch = batches.setdefault(tp, RestoreBatch())
-            batch.until = raw.offset() + is_record
             if is_record:
                 batch.entries.append((raw.key(), raw.value()))
+                batch.until = raw.offset() + 1
+            else:
+                batch.until = raw.offset()
         return batches
 
 
 class GroupReader(_Reader):
-    """The callbacks run only inside `read`. Partitions start out paused."""
+    """A member of a consumer group.
+
+    A partition is paused when it is assigned, until `begin` or `resume` is called for it.
+    """
 
     def __init__(self, clients: Clients, client_id: str, group: str) -> None:
         own = {"client.id": client_id, "group.id": group, "auto.offset.reset": "earliest"}
         super().__init__(clients, own)
         max_poll_ms = clients.chosen("consumer").get("max.poll.interval.ms", "")
         self.patience_secs = int(max_poll_ms) / 1000 if max_poll_ms.isdecimal() else _MAX_POLL_SECS
-        """How long the group waits for the next `read` before it gives this member up."""
+        """`max.poll.interval.ms`: the group expels a member that goes longer without a `read`."""
         self._failure: BaseException | None = None
         self._is_in_callback = self._is_closed = False
         self._last_commit: AbandonableCall[Any] | None = None
@@ -159,6 +175,14 @@ class GroupReader(_Reader):
         on_revoked: Callable[[], None],
         on_lost: Callable[[], None],
     ) -> None:
+        """Subscribe to the topics. The callbacks run only inside `read`, which raises their errors.
+
+        Args:
+            on_assigned: Gets all the partitions that this member has after a rebalance.
+            on_revoked: Is called before a rebalance takes them all. It may still commit.
+            on_lost: Is called instead if the group has gone on without this member.
+        """
+
         def assign(consumer: Any, partitions: list[Any]) -> None:
             self._positions.clear()
             consumer.assign(partitions)
@@ -180,7 +204,7 @@ class GroupReader(_Reader):
         return items
 
     def close(self) -> None:
-        """On another thread, because it waits for Kafka to take the last commit."""
+        """Leave the group. That waits for Kafka to take the last commit, so it may be abandoned."""
         self._is_closed = True
         last_commit = self._last_commit
 
@@ -193,7 +217,7 @@ class GroupReader(_Reader):
         AbandonableCall(close).thread.join(0 if is_stuck else _CLOSE_SECS)
 
     def begin(self, starts: Mapping[TopicPartition, int]) -> None:
-        """`resume` for the first time. Whatever lies before these offsets is left out."""
+        """Resume partitions for the first time. Records before these offsets are dropped."""
         self._positions.start_at(starts)
         self.resume(starts)
 
@@ -204,7 +228,11 @@ class GroupReader(_Reader):
         self._consumer.resume([RawPartition(*tp) for tp in partitions])
 
     def committed(self, partitions: Iterable[TopicPartition]) -> dict[TopicPartition, Committed]:
-        """Of those that have one. It is unavailable while a transaction's offsets are pending."""
+        """The group's offsets, for those of the partitions that have one.
+
+        Raises:
+            KafkaUnavailableError: Kafka does not answer, or a transaction's offsets are pending.
+        """
         try:
             found = self._consumer.committed(
                 [RawPartition(*it) for it in partitions], _TIMEOUT_SECS
@@ -224,7 +252,15 @@ class GroupReader(_Reader):
     def commit(
         self, offsets: Mapping[TopicPartition, Committed], on_wait: Callable[[str], None]
     ) -> None:
-        """`on_wait` hears why it takes long, and may raise to end it. Then only `close` is left."""
+        """Commit offsets outside a transaction.
+
+        Args:
+            on_wait: Gets the reason while the commit takes long. It may raise to end the wait, and
+                the reader can then only be closed.
+
+        Raises:
+            TransactionLostError: The offsets were refused, perhaps because the member was expelled.
+        """
         commit, wanted = self._consumer.commit, as_partitions(offsets)
         try:
             if self._is_in_callback:
@@ -241,12 +277,12 @@ class GroupReader(_Reader):
             raise kind(f"cannot commit offsets: {self._clients.describe(error)}")
 
     def known_end(self, tp: TopicPartition) -> int | None:
-        """As of the last fetch."""
+        """A partition's end offset as of the last fetch, if there has been one."""
         end = self._consumer.get_watermark_offsets(RawPartition(*tp), cached=True)[1]
         return end if end >= 0 else None
 
     def membership(self) -> object:
-        """What the group checks a transaction's offsets against, to fence a former member."""
+        """The group's metadata for a transaction, by which the group fences a former member."""
         return self._consumer.consumer_group_metadata()
 
     def _raw(self, most: int, wait_secs: float) -> list[Any]:
@@ -268,11 +304,16 @@ class GroupReader(_Reader):
 
 
 def _named_headers(raw: Any) -> list[Any]:
-    """The pair of an unreadable name has a hole in its place, and to touch that is to crash."""
+    """The headers of a message, without those whose name is not UTF-8.
+
+    confluent_kafka leaves a null pointer in such a pair instead of the name, and touching it
+    crashes the process. The garbage collector counts a pair's items without touching them.
+    """
     with suppress(SystemError):
         list(map(Raw.headers, [raw]))  # only the first call fails
     return [pair for pair in raw.headers() or () if len(gc.get_referents(pair)) == len(pair)]
 
 
 def as_partitions(offsets: Mapping[TopicPartition, Committed]) -> list[Any]:
+    """Offsets in the form that confluent_kafka commits."""
     return [RawPartition(*tp, it.offset, metadata=it.metadata or "") for tp, it in offsets.items()]

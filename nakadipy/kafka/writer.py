@@ -24,7 +24,13 @@ _AFTERMATH = (Code._STATE, Code._FATAL, Code._PURGE_QUEUE, Code._PURGE_INFLIGHT)
 
 
 class RecordTooLargeError(ValueError):
-    """No `KafkaError`: it is the fault of one record, and nothing else need be."""
+    """One record is too large for its topic or for the producer.
+
+    It is not a `KafkaError`, because only that record is at fault, and a policy may skip it.
+
+    Attributes:
+        spoils_transaction: Whether the broker refused it, which fails the open transaction too.
+    """
 
     def __init__(self, message: str, *, spoils_transaction: bool = False) -> None:
         super().__init__(message)
@@ -32,10 +38,17 @@ class RecordTooLargeError(ValueError):
 
 
 class Writer:
-    """With no `transactional_id`, a commit waits for the records and then sends the offsets.
+    """A producer, for one thread. After a `TransactionLostError`, close it and make another.
 
-    `on_wait` hears why a call takes long, and may raise to end it. After a
-    `TransactionLostError`, close the writer and make another.
+    Args:
+        transactional_id: With None, a commit waits for the records and then sends the offsets.
+        on_wait: Gets the reason about every second while a call takes long, and may raise to end
+            the wait.
+        on_acknowledge: Gets each record with the broker's answer, which is None or an error.
+        defaults: Producer properties that the user's settings outrank.
+
+    Attributes:
+        has_written: Whether anything has been sent since the last commit.
     """
 
     def __init__(
@@ -66,7 +79,7 @@ class Writer:
         self._report = self._on_delivery if on_acknowledge or not self._is_transactional else None
 
     def start(self) -> None:
-        """Fences an earlier writer with this id, and settles its transaction."""
+        """Fence any earlier writer with this transactional id, and settle its transaction."""
         if self._is_transactional:
             self._until_answered("begin transactions", self._producer.init_transactions)
 
@@ -79,8 +92,9 @@ class Writer:
         timestamp_ms: int,
         headers: Headers,
     ) -> None:
-        # To librdkafka, 0 means now, which would close every window downstream.
+        """Queue a record. Without a partition, it goes where its key belongs."""
         number = BY_KEY if partition is None else partition
+        # To librdkafka, the time 0 means now, which would close every window downstream.
         time_ms, listed = timestamp_ms or 1, list(headers) if headers else None
         if self.has_written:
             try:
@@ -89,11 +103,11 @@ class Writer:
                 )
                 return
             except (BufferError, KafkaException):
-                pass  # nothing was queued, and the long way meets it again
+                pass  # nothing was queued, and `_produce` will meet the same error and handle it
         self._produce(topic, value, key, number, self._report, None, time_ms, listed)
 
     def send_rows(self, topic: str, rows: Iterable[Row]) -> None:
-        """`send`, at less cost for each."""
+        """Queue many records for one topic, at less cost for each than `send`."""
         if not self.has_written:
             self._begin()
         produce, report = self._producer.produce, self._report
@@ -104,7 +118,7 @@ class Writer:
                 self._produce(topic, value, key, number, report, None, time_ms or 1, headers)
 
     def send_alone(self, topic: str, row: Row) -> None:
-        """Send, and wait for the answer: only then is it known which record was too large."""
+        """Send a record and wait for the answer, to learn whether this very one is too large."""
         self._await_acknowledgements()
         usual, self._report = self._report, self._on_delivery
         try:
@@ -116,15 +130,17 @@ class Writer:
     def send_all(
         self, tp: TopicPartition, entries: Mapping[bytes, bytes | None], timestamp_ms: int
     ) -> None:
-        """`commit` tells the offset that follows them."""
+        """Queue changelog entries for one partition. `commit` returns the offset after them."""
         topic, partition = tp
-        quiet = None if self._is_transactional else self._note_end
-        for left, (key, value) in enumerate(entries.items(), 1 - len(entries)):
-            self._produce(
-                topic, value, key, partition, quiet if left else self._note_end, None, timestamp_ms
-            )
+        # Only the last entry's offset is needed. Without a transaction, every failure is too.
+        usual_report = None if self._is_transactional else self._note_end
+        last = len(entries)
+        for number, (key, value) in enumerate(entries.items(), 1):
+            report = self._note_end if number == last else usual_report
+            self._produce(topic, value, key, partition, report, None, timestamp_ms)
 
     def serve_reports(self) -> None:
+        """Take in the broker's answers so far, without waiting."""
         self._serve(self._producer.poll, 0)
 
     def commit(
@@ -132,6 +148,14 @@ class Writer:
         offsets: Mapping[TopicPartition, Committed] | None = None,
         reader: GroupReader | None = None,
     ) -> dict[TopicPartition, int]:
+        """Commit what was sent, together with these offsets of the reader's group.
+
+        Returns:
+            The next offset of each partition that `send_all` has written to.
+
+        Raises:
+            TransactionLostError: The commit failed, or its outcome is unknown.
+        """
         if self._is_transactional and not self.has_written:
             self._begin()
         self._await_acknowledgements()
@@ -147,7 +171,7 @@ class Writer:
         return ends
 
     def close(self) -> None:
-        """What is not committed is given up."""
+        """Give up what is not committed, and free the producer."""
         with suppress(KafkaException):
             self._producer.purge(in_queue=True, in_flight=True, blocking=False)
             if self._is_transactional and self.has_written:  # or readers wait for its timeout
@@ -157,6 +181,7 @@ class Writer:
         self._producer = self._report = None  # its threads end when it is freed
 
     def _produce(self, topic: str, *message: Any) -> None:
+        """Queue a record by the slow path, which waits for room and explains a refusal."""
         if not self.has_written:
             self._begin()
         while True:
@@ -176,7 +201,10 @@ class Writer:
                 raise self._lost(f"write to {topic!r}", self._cause_of(error)) from None
 
     def _cause_of(self, error: Any) -> Any:
-        """After a failure, other records hear only of a wrong state, or that they were purged."""
+        """The error that began a failure.
+
+        The records after the failed one are told only of a wrong state, or that they were purged.
+        """
         if error.code() in _AFTERMATH:
             try:
                 self._producer.poll(0)
@@ -210,14 +238,18 @@ class Writer:
         raise self._lost(f"write to {topic!r}" if cause is error else "write", cause)
 
     def _serve(self, call: Callable[[float], int], wait_secs: float) -> int:
-        """Whichever call serves the reports raises a fatal error, such as being fenced."""
+        """Call `poll` or `flush`. Both raise the producer's fatal error, such as a fencing."""
         try:
             return call(wait_secs)
         except KafkaException as raised:
             raise self._lost("write", raised.args[0]) from None
 
     def _send_offsets(self, offsets: list[Any], membership: object, timeout_secs: float) -> None:
-        """A call that is left behind is harmless, as no commit follows it."""
+        """Add the offsets to the transaction, on a thread that can be left behind.
+
+        librdkafka may never return from this call if the broker goes at the wrong moment. A call
+        that is left behind is harmless, because no commit follows it.
+        """
         send = self._producer.send_offsets_to_transaction
         deadline = time.monotonic() + int(self._timeout_ms) / 1000
 
@@ -239,6 +271,7 @@ class Writer:
             self._on_wait(f"cannot {action}: {self._clients.describe(error)}")
 
     def _lost(self, action: str, error: Any) -> KafkaError:
+        """Our error for a failed write: final, or one that a new writer can recover from."""
         kind = KafkaError if is_final(error) else TransactionLostError
         reason = self._clients.describe(error)
         if error.code() == Code.MSG_SIZE_TOO_LARGE:  # librdkafka never splits a batch
