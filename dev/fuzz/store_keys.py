@@ -34,10 +34,9 @@ def _write_buffer() -> WriteBuffer:
 
 
 def a_timeline_is_a_sorted_dict(writes: list[Any], retention_ms: int, low: int, high: int) -> None:
-    written, restored = (
-        WindowLayout(write_buffer := _write_buffer(), retention_ms),
-        WindowLayout(_write_buffer(), retention_ms),
-    )
+    write_buffer = _write_buffer()
+    written = WindowLayout(write_buffer, retention_ms)
+    restored = WindowLayout(_write_buffer(), retention_ms)
     model = {}
     for key, time_ms, rank, value, commits in writes:
         written.put(key, time_ms, rank, value)
@@ -64,10 +63,9 @@ def rows_are_a_sorted_dict(
     writes: list[Any], ttl_ms: int | None, start: bytes, stop: bytes
 ) -> None:
     time = TaskTime()
-    written, restored = (
-        KeyValueLayout(write_buffer := _write_buffer(), time, ttl_ms),
-        KeyValueLayout(_write_buffer(), time, ttl_ms),
-    )
+    write_buffer = _write_buffer()
+    written = KeyValueLayout(write_buffer, time, ttl_ms)
+    restored = KeyValueLayout(_write_buffer(), time, ttl_ms)
     model = {}
     for key, time_ms, _, value, commits in writes:
         time.stream_ms = max(time.stream_ms, time_ms)
@@ -99,7 +97,8 @@ def a_damaged_changelog_is_a_state_error(entries: ChangelogEntries, notes: bytes
         timeline.take_changes()
         assert timeline.keeps(LAST_TIME)  # or the store would drop all that it is given
     with suppress(StateError):
-        (write_buffer := _write_buffer()).put(b"Mclock", notes)
+        write_buffer = _write_buffer()
+        write_buffer.put(b"Mclock", notes)
         assert WindowLayout(write_buffer, LAST_TIME).keeps(LAST_TIME)
 
 

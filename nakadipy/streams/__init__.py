@@ -1,4 +1,19 @@
-"""Stream processing in the manner of Kafka Streams."""
+"""Stream processing in the manner of Kafka Streams.
+
+Describe a topology with `StreamsBuilder`, or node by node with `Topology`. Run it on Kafka with
+`StreamsApp`, or in a test with `nakadipy.testing.TopologyTestDriver`.
+
+A program passes through the packages in this order:
+
+- `dsl` has the streams and tables. Each call on them adds nodes to a graph.
+- `topology` holds that graph, checks it, and cuts it into the sub-topologies of a plan.
+- `operators` has what the DSL's steps do, and `transducers` the steps of `Stream.transduce`.
+- `runtime` makes a task of each sub-topology and partition, and moves records through it.
+- `state` has the tasks' stores, and `serdes` turns keys and values into bytes.
+- `cluster` runs the tasks on Kafka for `app`: it assigns, restores, polls and commits.
+
+Nothing here knows of Nakadi. A `NakadiSource` or `NakadiSink` plugs in through `endpoints`.
+"""
 
 from typing import TYPE_CHECKING
 

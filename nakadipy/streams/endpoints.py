@@ -12,28 +12,36 @@ if TYPE_CHECKING:
 
 
 class Endpoint(ABC):
+    """A source or sink outside Kafka. The topology sees only a topic that stands for it."""
+
     @property
     @abstractmethod
     def topic(self) -> str:
-        """What the topology, the test driver and `--local` call it."""
+        """The name of that topic in the topology, in the test driver and with `--local`."""
 
     @abstractmethod
     def in_kafka(self, application_id: str) -> str:
-        """The topic that stands for it, which its service makes."""
+        """Returns the topic's name in Kafka. The endpoint's service creates the topic."""
 
     @classmethod
     @abstractmethod
     def services(
         cls, endpoints: Sequence[Self], application_id: str, kafka: "KafkaSettings"
     ) -> list["Service"]:
-        """What an application runs for all its endpoints of this kind."""
+        """Returns the services that an application runs for all its endpoints of this class."""
 
 
 class SourceEndpoint(Endpoint):
+    """An endpoint whose service writes the topic, for the topology to read."""
+
     @abstractmethod
     def as_message(self, data: bytes, now_ms: int) -> Message:
-        """What its service would write for this, where there is no Kafka. Raises `ValueError`."""
+        """Returns the record that the service would write for an event, for a run without Kafka.
+
+        Raises:
+            ValueError: No record can be made of the event.
+        """
 
 
 class SinkEndpoint(Endpoint):
-    pass
+    """An endpoint whose service reads the topic that the topology writes."""

@@ -1,4 +1,4 @@
-"""What can go wrong with a topology, by what it takes to put it right."""
+"""The errors of stream processing, told apart by what it takes to put them right."""
 
 from nakadipy.errors import NakadiError
 
@@ -12,7 +12,11 @@ class TopologyError(StreamsError):
 
 
 class SerdeError(StreamsError):
-    """A key or value does not fit its serde. It counts as an error of the step that made it."""
+    """A key or value does not fit its serde.
+
+    When a value cannot be written, this counts as an error of the step that writes it, so
+    `on_processing_error` decides what follows.
+    """
 
 
 class DeserializationError(StreamsError):
@@ -20,7 +24,7 @@ class DeserializationError(StreamsError):
 
 
 class ProcessingError(StreamsError):
-    """A step raised the error that is this one's `__cause__`, and the policy is to fail."""
+    """A step raised an exception, and the policy is to fail. That exception is the `__cause__`."""
 
 
 class StateError(StreamsError):
@@ -28,7 +32,11 @@ class StateError(StreamsError):
 
 
 class QueryError(StreamsError):
-    """A store cannot be read. `retry` says whether the same query may succeed later."""
+    """A store cannot be queried.
+
+    Attributes:
+        retry: Whether the same query may succeed later, as it may after a rebalance.
+    """
 
     def __init__(self, reason: str, *, retry: bool) -> None:
         super().__init__(f"{reason}; try again" if retry else reason)

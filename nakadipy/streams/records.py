@@ -15,11 +15,21 @@ T = TypeVar("T")
 
 
 NO_TIME = -1
+"""Stands for a time that is not known yet. It is earlier than every valid timestamp."""
 LAST_TIME = 2**63 - 1
 _IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
 
 
 class Record(msgspec.Struct, Generic[K, V], frozen=True, gc=False):
+    """A key and a value at a point in time: what the steps of a topology pass to each other.
+
+    Attributes:
+        key: The deserialized key, or None if there is none.
+        value: The deserialized value. None is null, which a table takes as a deletion.
+        timestamp_ms: The record's event time, in milliseconds since 1970.
+        headers: Its Kafka headers, as pairs of a name and bytes or None.
+    """
+
     key: K
     value: V
     timestamp_ms: int
@@ -27,7 +37,14 @@ class Record(msgspec.Struct, Generic[K, V], frozen=True, gc=False):
 
 
 class Windowed(msgspec.Struct, Generic[K], frozen=True, order=True):
-    """A key in a window. Tumbling and hopping windows exclude `end_ms`; the others include it."""
+    """A key together with a window of time: the key of a windowed result.
+
+    Attributes:
+        key: The key by which the records were grouped.
+        start_ms: The first instant of the window, in milliseconds since 1970.
+        end_ms: Its end. Tumbling and hopping windows exclude this instant; sliding windows and
+            sessions include it.
+    """
 
     key: K
     start_ms: int
@@ -35,14 +52,20 @@ class Windowed(msgspec.Struct, Generic[K], frozen=True, order=True):
 
 
 class Change(msgspec.Struct, frozen=True, gc=False):
-    """The value that one table passes to the next. `old` is None unless a later step needs it."""
+    """An update of a table's row: the value of each record that passes between table steps.
+
+    A `new` of None is a deletion. `old` is None for a new row, and also if no later step needs it.
+    """
 
     new: Any
     old: Any = None
 
 
 def detached(value: T) -> T:
-    """A copy that shares nothing that could be changed. JSON's types take a short cut."""
+    """Returns a deep copy, which shares nothing mutable with the original.
+
+    This is `copy.deepcopy` with short cuts for records and JSON's types, which are the usual case.
+    """
     original: Any = value
     kind = type(value)
     if kind in _IMMUTABLE:
@@ -65,7 +88,10 @@ def detached(value: T) -> T:
 
 
 def as_items(result: object) -> Iterable[Any]:
-    """A str or a dict can be iterated too, but that is never what was meant."""
+    """Returns a function's result if it is a collection of items, and else raises `TypeError`.
+
+    A str, bytes or a dict can be iterated too, but that is never what was meant.
+    """
     if not isinstance(result, Iterable) or isinstance(result, str | bytes | dict):
         raise TypeError(f"a list or another iterable is needed, not a {type(result).__name__}")
     return result

@@ -1,4 +1,4 @@
-"""Tells from a function's signature whether it wants the key."""
+"""Checks the signatures of the user's functions, and tells from them whether they take the key."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -48,7 +48,7 @@ def user_function(function: Callable[..., Any], step: str, *names: str) -> UserF
 
 
 def taking(function: Callable[..., Any], step: str, *names: str) -> Callable[..., Any]:
-    """The function itself, once it is known to take exactly these."""
+    """Returns the function if it can be called with exactly these arguments, or else raises."""
     form = f"({', '.join(names)})"
     _check(function, _signature(function, step, form), names, step, form)
     return function

@@ -24,10 +24,38 @@ from nakadipy.streams.topology.topology import Topology
 
 
 class TopologyTestDriver:
-    """`partitions` is one count for all topics, or counts by topic, with 1 for the others.
+    """Runs a topology in a test, with no Kafka and no threads.
 
-    Stores that choose no backend are in memory, unless `rocksdb`. Each call ends with a commit,
-    which empties caches, unless `auto_commit` is off.
+    The tasks are those of production, over a log in memory. Each call returns once all that follows
+    from it has been processed. Use the driver in a `with` block, or call `close`.
+
+    An error that would end the application, such as a `ProcessingError`, is raised from the call
+    that causes it. After that, and after `close`, calls that process anything raise `StreamsError`.
+
+    Args:
+        topology: What to run.
+        partitions: The number of partitions of every topic, or a dict of numbers by topic, with 1
+            for the others. Several partitions show a missing `repartition`.
+        wall_clock_ms: The wall clock's time at the start. Only `advance_wall_clock` moves it.
+        rocksdb: Whether stores that choose no backend use RocksDB instead of memory. That needs the
+            `kafka` extra.
+        auto_commit: Whether each call ends with a commit, which empties the caches. Switch it off
+            and call `commit` to see what a cache holds back.
+
+    Raises:
+        TopologyError: `topology` is no `Topology`, or cannot run with these partitions.
+
+    Example:
+        from nakadipy.streams import Record, StreamsBuilder
+        from nakadipy.testing import TopologyTestDriver
+
+        builder = StreamsBuilder()
+        builder.stream("prices").filter(lambda price: price > 100).to("dear")
+
+        with TopologyTestDriver(builder.build()) as driver:
+            driver.send("prices", "pen", 2)
+            driver.send("prices", "desk", 300, timestamp_ms=5)
+            assert driver.read("dear") == [Record("desk", 300, 5)]
     """
 
     __test__ = False
@@ -58,11 +86,12 @@ class TopologyTestDriver:
 
     @property
     def wall_clock_ms(self) -> int:
+        """The time on the driver's wall clock, in milliseconds since 1970."""
         return self._wall_clock_ms
 
     @property
     def dropped(self) -> dict[str, int]:
-        """How many records did not get through, by reason."""
+        """How many records were dropped so far, by reason, such as `"late"` or `"null_key"`."""
         return dict(self._run.dropped)
 
     def send(
@@ -77,13 +106,29 @@ class TopologyTestDriver:
         key_serde: SerdeLike | None = None,
         value_serde: SerdeLike | None = None,
     ) -> None:
-        """Returns once it is through the whole topology. The serdes are its source's by default,
-        and the timestamp is the wall clock's."""
-        if topic not in (topics := self._run.plan.input_topics):
+        """Writes a record to an input topic, and processes it through the whole topology.
+
+        Args:
+            topic: A topic that the topology reads.
+            key: The key, or None.
+            value: The value, or None.
+            timestamp_ms: The Kafka record's time, as milliseconds or an aware `datetime`. By
+                default it is the wall clock's.
+            headers: A dict, or pairs, of names and bytes or text.
+            partition: Where to write it. By default the key decides, as with Java's producer.
+            key_serde: How to write the key. By default it is the serde that the source reads with.
+            value_serde: The same for the value. `"bytes"` lets a test send what cannot be read.
+
+        Raises:
+            TopologyError: The topology does not read this topic.
+            ValueError: The topic has no such partition.
+            SerdeError: The key or value does not fit its serde.
+        """
+        topics = self._run.plan.input_topics
+        if topic not in topics:
             raise unknown(topic, topics, "input topic")
-        if partition is not None and partition not in range(
-            count := self._run.partition_count(topic)
-        ):
+        count = self._run.partition_count(topic)
+        if partition is not None and partition not in range(count):
             raise ValueError(
                 f"topic {topic!r} has the partitions 0 to {count - 1}, not {partition}"
             )
@@ -94,7 +139,17 @@ class TopologyTestDriver:
             self._run.send(topic, partition, *message)
 
     def publish(self, event_type: str, events: Iterable[Any]) -> None:
-        """As if they came through its `NakadiSource`, which gives them key, time and headers."""
+        """Feeds events to a `NakadiSource`, which gives each its key, time and headers.
+
+        Args:
+            event_type: The event type of one of the topology's sources.
+            events: The events, each as an object that can be written as JSON, or as bytes.
+
+        Raises:
+            TopologyError: The topology has no source for this event type.
+            TypeError: `events` is a single event.
+            ValueError: The source cannot make a record of an event.
+        """
         endpoints = self._run.plan.endpoints
         sources = {name: it for name, it in endpoints.items() if isinstance(it, SourceEndpoint)}
         if event_type not in sources:
@@ -113,8 +168,19 @@ class TopologyTestDriver:
         key_serde: SerdeLike | None = None,
         value_serde: SerdeLike | None = None,
     ) -> list[Record]:
-        """What was written since the last read, in that order. The serdes are its sink's by
-        default; a dead-letter topic or a changelog gives bytes."""
+        """Returns the records written to a topic since it was last read, in the order written.
+
+        Args:
+            topic: Any topic that the topology uses. Internal topics go without the application's
+                id.
+            key_serde: How to read the keys. By default it is the serde of the topic's source or
+                sink, and bytes for a dead-letter topic or a changelog.
+            value_serde: The same for the values.
+
+        Raises:
+            TopologyError: The topology has no such topic.
+            SerdeError: A record does not fit the serdes. The records then stay unread.
+        """
         keys, values = self._run.plan.serdes_of(topic, key_serde, value_serde)
         records: list[Record] = [
             Record(
@@ -129,28 +195,48 @@ class TopologyTestDriver:
         return records
 
     def read_raw(self, topic: str) -> list[Message]:
-        """`read` as bytes, with each one's `partition` and `offset`."""
+        """Returns what `read` would, but as bytes and with each record's partition and offset.
+
+        Raises:
+            TopologyError: The topology has no such topic.
+        """
         self._run.plan.serdes_of(topic, None, None)
         return self._unread.pop(topic, [])
 
     def advance_wall_clock(self, duration: timedelta) -> None:
+        """Moves the wall clock on, and runs the wall-clock punctuators that fall due.
+
+        Stream time moves too if the topology has `advance_on_idle`.
+
+        Raises:
+            TopologyError: The duration is negative, or not a whole number of milliseconds.
+        """
         step_ms = millis(duration, "the duration", least=0)
         with self._running():
             self._wall_clock_ms += step_ms
 
     def close_windows(self) -> None:
-        """Move stream time to its end, so that all that waits for it is emitted."""
+        """Moves stream time to its end, so that everything that waits for it is emitted.
+
+        Final results, suppressed updates and unmatched join records come out. Stream-time
+        punctuators are called with that time too. Every window is closed afterwards.
+        """
         with self._running():
             self._run.close_windows()
 
     def commit(self) -> None:
+        """Empties the caches, and writes the changelogs. With `auto_commit`, every call does so."""
         with self._running():
             self._run.commit()
 
     def restart(self, topology: Topology | None = None, *, keep_folder: bool = False) -> None:
-        """Commit, and go on as a new instance would: from the changelogs, with new processors.
+        """Commits, and goes on as a new instance would: from the changelogs, with new processors.
 
-        `topology` is a later version of the program. `keep_folder` leaves it the RocksDB files.
+        Global stores stay as they are.
+
+        Args:
+            topology: A later version of the program to go on with. By default it is the same.
+            keep_folder: Whether the RocksDB files stay, as in a restart on the same machine.
         """
         with self._running():
             self._run.restart(
@@ -158,15 +244,31 @@ class TopologyTestDriver:
             )
 
     def kv_store(self, name: str) -> ReadOnlyKeyValueStore[Any, Any]:
+        """Returns a read-only view of all partitions of a key-value store.
+
+        Raises:
+            TopologyError: No store has this name, or it is of another kind.
+        """
         return self._run.store(name, "key-value")  # type: ignore[no-any-return]
 
     def window_store(self, name: str) -> ReadOnlyWindowStore[Any, Any]:
+        """Returns a read-only view of all partitions of a window store.
+
+        Raises:
+            TopologyError: No store has this name, or it is of another kind.
+        """
         return self._run.store(name, "window")  # type: ignore[no-any-return]
 
     def session_store(self, name: str) -> ReadOnlySessionStore[Any, Any]:
+        """Returns a read-only view of all partitions of a session store.
+
+        Raises:
+            TopologyError: No store has this name, or it is of another kind.
+        """
         return self._run.store(name, "session")  # type: ignore[no-any-return]
 
     def close(self) -> None:
+        """Closes the processors and the stores, and deletes the stores' files."""
         self._over = "is closed"
         self._run.close()
 
@@ -178,6 +280,7 @@ class TopologyTestDriver:
 
     @contextmanager
     def _running(self) -> Iterator[None]:
+        """Wraps a call, and then processes all that follows. An error in either ends the driver."""
         if self._over:
             raise StreamsError(f"this driver {self._over}; make a new one")
         self._over = "has failed, as the application would have"

@@ -34,7 +34,8 @@ class SqliteBackend:
 
     def scan(self, start, stop, reverse):
         query = "SELECT key, value FROM state WHERE part = ? AND key >= ? AND key < ? ORDER BY key"
-        rows = self._connection.execute(query + " DESC" * reverse, (self._part, start, stop))
+        direction = " DESC" if reverse else ""
+        rows = self._connection.execute(query + direction, (self._part, start, stop))
         return iter(rows.fetchall())
 
     def write(self, changes):

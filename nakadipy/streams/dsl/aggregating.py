@@ -1,4 +1,4 @@
-"""The nodes of an aggregate, and of a transducer stack."""
+"""Adds the nodes and the store of an aggregate, or of a stack of transducers."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -28,7 +28,10 @@ from nakadipy.streams.transducers.stack import Stack, Transducer
 from nakadipy.streams.windows import Hopping, Session, Window
 
 InputNode = Callable[[str, Serde | None], str]
-"""Gives the node to aggregate from, for the aggregate's name and key serde."""
+"""Takes an aggregate's name and key serde, and returns the node that it should read.
+
+It is called only once the name is known, because a repartition topic may be named after it.
+"""
 
 
 def reducing(reducer: Callable[..., Any], subtractor: Callable[..., Any] | None = None) -> Fold:
@@ -68,6 +71,8 @@ def serde_for(fold: Fold, options: Mapping[str, Any]) -> Serde | None:
 
 @dataclass(frozen=True)
 class Aggregation:
+    """What is known of an aggregate before its functions are: its keys and its windows."""
+
     builder: GraphBuilder
     key_serde: Serde | None
     window: Window | None = None
@@ -81,6 +86,10 @@ class Aggregation:
         value_serde: Serde | None,
         options: Mapping[str, Any],
     ) -> TableRef:
+        """Adds a store and a step for each input, and returns the table that they keep.
+
+        Only a cogroup has more than one input.
+        """
         check_options(options, WindowOptions if self.window else TableOptions, kind)
         if isinstance(self.window, Session) and inputs[0][1].as_callables().merge is None:
             raise TopologyError("sessions can grow together, so give merger=(first, second) -> one")
@@ -110,6 +119,7 @@ class Aggregation:
         types: Sequence[type],
         options: Mapping[str, Any],
     ) -> StreamRef:
+        """Adds a stack of transducers, with a store unless it has neither state nor windows."""
         window = self.window
         shape: Any = getattr(stream.serdes.value, "shape", None)
         if not isinstance(window, Hopping | None):

@@ -1,4 +1,4 @@
-"""Where a topology in the DSL begins."""
+"""`StreamsBuilder`, from which a topology in the DSL begins."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -20,10 +20,37 @@ from nakadipy.streams.topology.topology import Topology, only_topic, source_node
 
 
 class StreamsBuilder:
-    """Takes the options of `Topology`.
+    """Builds a topology out of streams and tables.
 
-    A source's `timestamp` function gives a record's time: milliseconds, an aware datetime or its
-    ISO text. None drops the record. Without one, the time is Kafka's.
+    Read topics with `stream`, `table` or `global_table`, add steps to what they return, and then
+    call `build`.
+
+    Args:
+        on_deserialization_error: What to do with a record whose key, value or timestamp cannot be
+            read: `"fail"`, which ends the application, `"skip"`, a `DeadLetterTopic`, or a function
+            that takes a `Failure` and returns one of those.
+        on_processing_error: What to do with a record for which a step raises. The choices are the
+            same.
+        advance_on_idle: How long a task's inputs must be quiet and without lag before its stream
+            time follows the wall clock, so that its last windows close. By default only records
+            move stream time. With it, a record that comes after a pause can be dropped as late
+            although a replay would count it.
+
+    Raises:
+        TopologyError: A policy is none of those, or `advance_on_idle` is not a positive whole
+            number of milliseconds.
+
+    Example:
+        from nakadipy.streams import StreamsBuilder
+        from nakadipy.testing import TopologyTestDriver
+
+        builder = StreamsBuilder()
+        words = builder.stream("lines").flat_map_values(str.split)
+        words.group_by(lambda word: word).count(name="counts").to_stream().to("totals")
+
+        with TopologyTestDriver(builder.build()) as driver:
+            driver.send("lines", None, "tick tock tick")
+            assert driver.kv_store("counts").get("tick") == 2
     """
 
     def __init__(
@@ -49,6 +76,24 @@ class StreamsBuilder:
         value_serde: SerdeLike[V] | None = None,
         timestamp: Callable[..., Any] | None = None,
     ) -> Stream[K, V]:
+        """Reads one or more topics as a stream of records.
+
+        Records with a null key or value are passed on. The keys are taken to be on their proper
+        partitions already, so an aggregate or join adds no repartitioning. Reading the same topics
+        again with the same arguments gives the same stream.
+
+        Args:
+            topics: A topic's name, several names, or one `NakadiSource`.
+            key_serde: How to read the keys. By default they are strings.
+            value_serde: How to read the values. By default they are JSON.
+            timestamp: A function of `(value)` or `(key, value)` that gives a record's time, as
+                milliseconds, an aware `datetime` or its ISO text. If it returns None, the record is
+                dropped. By default the time is that of the Kafka record.
+
+        Raises:
+            TopologyError: A name, serde or function is unfit, or a topic is already read in another
+                way.
+        """
         source = source_node("", topics, key_serde, value_serde, timestamp)
         node = next((name for name, read in self._streams.items() if read == source), None)
         if node is None:
@@ -56,11 +101,8 @@ class StreamsBuilder:
                 replace(source, name=self._graph_builder.node_name("source"))
             )
             self._streams[node] = source
-        return Stream(
-            StreamRef(
-                self._graph_builder, node, Serdes(source.key_serde).overridden(None, value_serde)
-            )
-        )
+        serdes = Serdes(source.key_serde).overridden(None, value_serde)
+        return Stream(StreamRef(self._graph_builder, node, serdes))
 
     def table(
         self,
@@ -75,7 +117,31 @@ class StreamsBuilder:
         ttl: timedelta | None = None,
         cache: bool = False,
     ) -> Table[K, V]:
-        """Each record replaces its key's row, and a null value deletes it."""
+        """Reads a topic as a table, in which each record replaces the row of its key.
+
+        A null value deletes the row, and a record with a null key is dropped. The table has a store
+        only if a later step needs one, or if `name` or another option for the store is given.
+
+        Args:
+            topic: A topic's name, or a `NakadiSource`.
+            name: The store's name, by which it can be queried. By default it is `<topic>-table`.
+            key_serde: How to read the keys. By default they are strings.
+            value_serde: How to read the values. By default they are JSON.
+            timestamp: A function of `(value)` or `(key, value)` that gives a record's time, as
+                milliseconds, an aware `datetime` or its ISO text. If it returns None, the record is
+                dropped. By default the time is that of the Kafka record.
+            backend: Where the entries are kept: `"memory"`, `"rocksdb"`, or a function of the
+                store's name and the partition that returns a `Backend`. By default it is RocksDB on
+                Kafka, and memory in the test driver.
+            changelog: A dict of settings for the topic `<name>-changelog`, from which the store is
+                restored, or False for no such topic.
+            ttl: How far stream time may pass a row's timestamp before the row is removed. No
+                deletion is sent for it.
+            cache: Whether to pass on only the last update of each key before a commit.
+
+        Raises:
+            TopologyError: An argument is unfit, or the topic is already read.
+        """
         named = only_topic(topic)
         source = source_node(
             self._graph_builder.node_name("source"), topic, key_serde, value_serde, timestamp
@@ -99,6 +165,26 @@ class StreamsBuilder:
         timestamp: Callable[..., Any] | None = None,
         backend: BackendChoice = None,
     ) -> GlobalTable[K, V]:
+        """Reads all partitions of a topic into a table that every instance holds in full.
+
+        A null value deletes the row, and a record with a null key is ignored. The store is restored
+        from the topic itself, so it has no changelog.
+
+        Args:
+            topic: A topic's name, or a `NakadiSource`.
+            name: The store's name. By default it is `<topic>-global-table`.
+            key_serde: How to read the keys. By default they are strings.
+            value_serde: How to read the values. By default they are JSON.
+            timestamp: A function of `(value)` or `(key, value)` that gives a record's time, as
+                milliseconds, an aware `datetime` or its ISO text. If it returns None, the record is
+                dropped. By default the time is that of the Kafka record.
+            backend: Where the entries are kept: `"memory"`, `"rocksdb"`, or a function of the
+                store's name and the partition that returns a `Backend`. By default it is RocksDB on
+                Kafka, and memory in the test driver.
+
+        Raises:
+            TopologyError: An argument is unfit, or there is a store of that name already.
+        """
         named = only_topic(topic)
         serdes = Serdes().overridden(key_serde, value_serde)
         spec = store_spec(
@@ -114,10 +200,24 @@ class StreamsBuilder:
         )
 
     def add_store(self, store: StoreSpec) -> None:
-        """For a store that processors ask for by name."""
+        """Adds a store that processors can then list by its name, and so share.
+
+        Args:
+            store: A result of `key_value_store`, `window_store` or `session_store`.
+
+        Raises:
+            TopologyError: It is no such result, or another store has that name.
+        """
         self._topology.add_store(store)
 
     def build(self) -> Topology:
-        """The topology, which the low-level API can extend."""
+        """Checks what has been built, and returns it as a topology.
+
+        The result can be extended with the methods of `Topology`.
+
+        Raises:
+            TopologyError: No topic is read, partition counts that were set disagree, or two uses of
+                a topic's name clash.
+        """
         self._topology.plan()
         return self._topology

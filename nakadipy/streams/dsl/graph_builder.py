@@ -19,7 +19,10 @@ from nakadipy.streams.topology.topology import Topology
 
 @dataclass(frozen=True)
 class Serdes:
-    """None where a step has changed the key or the value, and nobody has named a serde since."""
+    """The serdes that are known for a stream's or a table's keys and values.
+
+    One is None if a step has changed the key or the value, and nobody has named a serde since.
+    """
 
     key: Serde | None = None
     value: Serde | None = None
@@ -35,26 +38,34 @@ class Serdes:
 
     @property
     def of_keys(self) -> Serde:
+        """The key serde, or its default."""
         return self.key or STRING
 
     @property
     def of_state(self) -> Serde:
+        """The value serde, or its default for stores and internal topics."""
         return self.value or STATE_JSON
 
 
 class GraphBuilder:
+    """Adds nodes to the graph for all the streams and tables of one `StreamsBuilder`."""
+
     def __init__(self, topology: Topology) -> None:
         self.graph = topology.graph
         self._nodes: Counter[str] = Counter()
         self._states: Counter[str] = Counter()
 
     def node_name(self, kind: str) -> str:
+        """Returns the next free name for a node of this kind, such as `filter-2`."""
         self._nodes[kind] += 1
         name = f"{kind}-{self._nodes[kind]}"
         return self.node_name(kind) if name in self.graph.nodes else name
 
     def state_name(self, kind: str, given: str | None) -> str:
-        """Counted apart from the nodes, so that no stateless step can change it."""
+        """Returns the name for a step's stores and topics: the given one, or a numbered one.
+
+        These are counted apart from the nodes, so that adding a stateless step renames no store.
+        """
         if given is not None:
             return checked_name(given, "a step")
         self._states[kind] += 1
@@ -69,6 +80,7 @@ class GraphBuilder:
         *,
         is_internal: bool = False,
     ) -> str:
+        """Adds a step, and returns the name of its node."""
         name = self.node_name(kind)
         return self.graph.add(
             Step(name, kind, tuple(parents), operation, tuple(stores), is_internal)
@@ -84,7 +96,7 @@ class GraphBuilder:
         partitions: int | None = None,
         partitioner: Partitioner | None = None,
     ) -> str:
-        """Returns the source that reads what the parents write."""
+        """Adds an internal topic that the parents write, and returns the source that reads it."""
         self.graph.add_internal_topic(topic, partitions)
         serdes = key_serde, value_serde
         self.graph.add(Sink(self.node_name("send"), tuple(parents), topic, *serdes, partitioner))
@@ -101,6 +113,7 @@ class GraphBuilder:
                 self.graph.amend(step.name, is_bypassed=True)
 
     def same_builder(self, other: object, kinds: type | tuple[type, ...], step: str) -> None:
+        """Raises unless `other` is of one of these classes, and was made by this builder."""
         if not isinstance(other, kinds):
             wanted = " or ".join(
                 k.__name__ for k in (kinds if isinstance(kinds, tuple) else [kinds])
@@ -111,7 +124,10 @@ class GraphBuilder:
 
 
 def common_keys(step: str, *known: SerdeLike | None) -> Serde:
-    """With two, equal keys would be on different partitions, and never meet."""
+    """Returns the one key serde that the inputs of a join or cogroup have, or else raises.
+
+    With two different serdes, equal keys would be on different partitions, and never meet.
+    """
     first, *others = [for_keys(choice) for choice in known if choice is not None] or [STRING]
     for other in others:
         # Nothing tells whether two instances of a user's own class differ.
@@ -134,6 +150,7 @@ def store_spec(
     *,
     duplicates: bool = False,
 ) -> StoreSpec:
+    """Makes the spec of a step's store from the options that the user gave the step."""
     if options.get("ttl") is not None:
         retention_ms = millis(options["ttl"], "ttl")
     backend, changelog = options.get("backend"), options.get("changelog", True)
@@ -152,21 +169,26 @@ def store_spec(
 
 @dataclass(frozen=True)
 class StreamRef:
-    """Where a stream's records come from, and what is known of them."""
+    """A stream's node in the graph, and what is known of its records."""
 
     builder: GraphBuilder
     node: str
     serdes: Serdes
     is_rekeyed: bool = False
+    """Whether the key may have changed since the records were last read from a topic."""
     _repartitions: list[tuple[Serdes, str]] = field(default_factory=list, init=False)
 
     @property
     def partitioned_by(self) -> Serde | None:
-        """The serde by whose bytes its records are on their partitions, if they are."""
+        """The serde whose bytes chose the records' partitions, if their keys are still those."""
         return None if self.is_rekeyed else self.serdes.key
 
     def repartitioned(self, name: str, serdes: Serdes) -> str:
-        """A node at which each key is on its own partition. Steps with equal serdes share it."""
+        """Returns a node at which all records of a key are in the same partition.
+
+        If the key may have changed, this adds a repartition topic. Later calls with equal serdes
+        share it.
+        """
         if not self.is_rekeyed:
             return self.node
         serdes = Serdes(serdes.of_keys, serdes.of_state)

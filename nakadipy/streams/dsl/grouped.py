@@ -34,7 +34,10 @@ Emit = Literal["updates", "final"]
 
 
 class _Grouping:
-    """`name` is for the repartition topic, which otherwise takes that of the first aggregate."""
+    """What grouped streams and tables share: an input that the first aggregate repartitions.
+
+    `name` is for the repartition topic, which otherwise takes the name of that aggregate.
+    """
 
     def __init__(
         self, stream: StreamRef, serdes: Serdes, name: str | None, aggregation: Aggregation
@@ -55,14 +58,36 @@ class _Grouping:
 
 
 class GroupedStream(_Grouping, Generic[K, V]):
-    """Records with a null key or a null value are dropped."""
+    """A stream whose records are grouped by key, ready to be aggregated into a table.
+
+    Get one from `Stream.group_by_key` or `group_by`. Records with a null key or a null value are
+    dropped.
+
+    Each aggregate keeps its rows in a store, with the changelog topic `<name>-changelog`, and
+    passes on an update for every record. If the key may have changed, the first aggregate also adds
+    the topic `<name>-repartition`.
+
+    Every method raises `TopologyError` if a function or option is unfit.
+    """
 
     def count(self, **options: Unpack[TableOptions]) -> Table[K, int]:
+        """Counts the records of each key.
+
+        Args:
+            **options: The options for the result's store, which `Table` lists.
+        """
         return self._table("count", CountFold(), options)
 
     def reduce(
         self, reducer: Callable[[V, V], V | None], **options: Unpack[TableOptions]
     ) -> Table[K, V]:
+        """Combines each key's values into one of the same type, starting from the first value.
+
+        Args:
+            reducer: A function of `(so_far, value)`. If it returns None, the row is deleted, and
+                the next value starts it again.
+            **options: The options for the result's store, which `Table` lists.
+        """
         return self._table("reduce", reducing(reducer), options)
 
     def aggregate(
@@ -71,26 +96,72 @@ class GroupedStream(_Grouping, Generic[K, V]):
         aggregator: Function2[K, V, A, A | None],
         **options: Unpack[TableOptions],
     ) -> Table[K, A]:
-        """`aggregator` takes the value and the aggregate. Returning None deletes the row."""
+        """Folds each key's values into an aggregate, which may be of another type.
+
+        Args:
+            initializer: A function of no arguments that returns the empty aggregate. Unless
+                `value_serde` is given, it is also called once now, to choose a serde.
+            aggregator: A function of `(value, aggregate)` or `(key, value, aggregate)` that returns
+                the new aggregate. If it returns None, the row is deleted, so one that changes the
+                aggregate in place must return it too.
+            **options: The options for the result's store, which `Table` lists.
+        """
         return self._table("aggregate", aggregating(initializer, aggregator), options)
 
     def windowed_by(self, window: Window, *, emit: Emit = "updates") -> "WindowedStream[K, V]":
-        """With `emit="final"`, a window gives one result, when it closes."""
+        """Divides each key's records into windows of time, to aggregate each window apart.
+
+        Args:
+            window: A `Tumbling`, `Hopping`, `Sliding` or `Session`.
+            emit: `"updates"` passes on every update of a window. `"final"` passes on one result,
+                when the window closes.
+        """
         return WindowedStream(
             self._ref, self._serdes, self._name, _in(self._aggregation, window, emit)
         )
 
     def cogroup(self, aggregator: Function2[K, V, A, A | None]) -> "CogroupedStream[K, A]":
+        """Begins an aggregate that several streams add to, with this stream as the first.
+
+        Args:
+            aggregator: A function of `(value, aggregate)` or `(key, value, aggregate)` that adds
+                one of this stream's values.
+        """
         return CogroupedStream[K, A](self._aggregation, []).cogroup(self, aggregator)
 
 
 class WindowedStream(_Grouping, Generic[K, V]):
+    """A stream whose records are grouped by key and window, ready to be aggregated.
+
+    Get one from `GroupedStream.windowed_by`. The results have `Windowed` keys. A record is dropped
+    if its key is null, and left out of any window that has closed. A null value is dropped in
+    sliding windows, and reaches the function as None in the others.
+
+    Stores and internal topics are as for `GroupedStream`. The options are those that `Table` lists,
+    with `retention` in place of `ttl`: how long a window stays in the store for queries and joins.
+    It must cover the window and its grace period, which is also the default.
+
+    Every method raises `TopologyError` if a function or option is unfit.
+    """
+
     def count(self, **options: Unpack[WindowOptions]) -> Table[Windowed[K], int]:
+        """Counts the records of each key and window.
+
+        Args:
+            **options: The options for the result's store, which `WindowedStream` lists.
+        """
         return self._table("count", CountFold(), options)
 
     def reduce(
         self, reducer: Callable[[V, V], V | None], **options: Unpack[WindowOptions]
     ) -> Table[Windowed[K], V]:
+        """Combines the values of each key and window into one, starting from the first value.
+
+        Args:
+            reducer: A function of `(so_far, value)`. It also combines sessions that grow together.
+                If it returns None, the row is deleted.
+            **options: The options for the result's store, which `WindowedStream` lists.
+        """
         return self._table("reduce", reducing(reducer), options)
 
     def aggregate(
@@ -100,14 +171,39 @@ class WindowedStream(_Grouping, Generic[K, V]):
         merger: Function2[K, A, A, A] | None = None,
         **options: Unpack[WindowOptions],
     ) -> Table[Windowed[K], A]:
-        """Sessions need `merger`, which makes one aggregate of two."""
+        """Folds the values of each key and window into an aggregate.
+
+        Args:
+            initializer: A function of no arguments that returns the empty aggregate. Unless
+                `value_serde` is given, it is also called once now, to choose a serde.
+            aggregator: A function of `(value, aggregate)` or `(key, value, aggregate)` that returns
+                the new aggregate. If it returns None, the row is deleted.
+            merger: A function of `(first, second)` or `(key, first, second)` that makes one
+                aggregate of two. Only sessions use it.
+            **options: The options for the result's store, which `WindowedStream` lists.
+
+        Raises:
+            TopologyError: The windows are sessions, and there is no merger.
+        """
         return self._table("aggregate", aggregating(initializer, aggregator, merge=merger), options)
 
     def transduce(
         self, *steps: Transducer, types: Sequence[type] = (), **options: Unpack[StateOptions]
     ) -> "Stream[Windowed[K], Any]":
-        """`Stream.transduce` with a state for each key and window. As the window closes, what the
-        steps hold is flushed and the state freed."""
+        """Runs the values of each key and window through a stack of transducers.
+
+        This is `Stream.transduce` with a state for each window. When a window closes, what the
+        transducers still hold is passed on, and the state is deleted.
+
+        Args:
+            *steps: The transducers, in the order in which a value passes them.
+            types: Classes that the state may hold, besides those that `Exact` knows and the
+                stream's own value type.
+            **options: `name`, `backend` and `changelog` for the store, as `Table` describes them.
+
+        Raises:
+            TopologyError: The windows are not tumbling or hopping, or `emit` is `"final"`.
+        """
         from nakadipy.streams.dsl.stream import Stream
 
         check_options(options, StateOptions, "transduce")
@@ -118,6 +214,8 @@ class WindowedStream(_Grouping, Generic[K, V]):
 
 
 class _Cogrouping:
+    """Several grouped streams, each with its aggregator, that feed one store."""
+
     def __init__(self, aggregation: Aggregation, inputs: Sequence[tuple[_Grouping, Any]]) -> None:
         self._aggregation = aggregation
         self._inputs = inputs
@@ -135,11 +233,26 @@ class _Cogrouping:
 
 
 class CogroupedStream(_Cogrouping, Generic[K, A]):
-    """Several streams, each with an aggregator of its own, into one aggregate for each key."""
+    """Several grouped streams, each with its own aggregator, that share one aggregate per key.
+
+    Get one from `GroupedStream.cogroup`. All the streams use a single store, where joining separate
+    aggregates would take one for each. Their topics need the same number of partitions. Nulls are
+    treated as in `GroupedStream`.
+    """
 
     def cogroup(
         self, grouped: GroupedStream[K, V2], aggregator: Function2[K, V2, A, A | None]
     ) -> "CogroupedStream[K, A]":
+        """Returns a cogroup with one more stream.
+
+        Args:
+            grouped: The stream to add.
+            aggregator: A function of `(value, aggregate)` or `(key, value, aggregate)` that adds
+                one of that stream's values.
+
+        Raises:
+            TopologyError: The stream has another key serde or builder, or the function is unfit.
+        """
         self._aggregation.builder.same_builder(grouped, GroupedStream, "cogroup")
         user_function(aggregator, "cogroup", "value", "aggregate")
         common_keys("cogroup", self._aggregation.key_serde or STRING, grouped._serdes.of_keys)
@@ -148,28 +261,68 @@ class CogroupedStream(_Cogrouping, Generic[K, A]):
     def windowed_by(
         self, window: Window, *, emit: Emit = "updates"
     ) -> "WindowedCogroupedStream[K, A]":
+        """Divides the records into windows, with the arguments of `GroupedStream.windowed_by`."""
         return WindowedCogroupedStream(_in(self._aggregation, window, emit), self._inputs)
 
     def aggregate(
         self, initializer: Callable[[], A], **options: Unpack[TableOptions]
     ) -> Table[K, A]:
+        """Returns the table of each key's aggregate.
+
+        Args:
+            initializer: A function of no arguments that returns the empty aggregate. Unless
+                `value_serde` is given, it is also called once now, to choose a serde.
+            **options: The options for the result's store, which `Table` lists.
+        """
         return self._table(initializer, None, options)
 
 
 class WindowedCogroupedStream(_Cogrouping, Generic[K, A]):
+    """Several grouped streams that share one aggregate for each key and window.
+
+    Get one from `CogroupedStream.windowed_by`. Nulls and late records are treated as in
+    `WindowedStream`.
+    """
+
     def aggregate(
         self,
         initializer: Callable[[], A],
         merger: Function2[K, A, A, A] | None = None,
         **options: Unpack[WindowOptions],
     ) -> Table[Windowed[K], A]:
+        """Returns the table of the aggregate of each key and window.
+
+        Args:
+            initializer: A function of no arguments that returns the empty aggregate. Unless
+                `value_serde` is given, it is also called once now, to choose a serde.
+            merger: A function of `(first, second)` or `(key, first, second)` that makes one
+                aggregate of two. Only sessions use it.
+            **options: The options for the result's store, which `WindowedStream` lists.
+
+        Raises:
+            TopologyError: The windows are sessions, and there is no merger.
+        """
         return self._table(initializer, merger, options)
 
 
 class GroupedTable(_Grouping, Generic[K, V]):
-    """A row's old value is subtracted from its group, and then its new value added."""
+    """A table whose rows are grouped by a new key, ready to be aggregated.
+
+    Get one from `Table.group_by`. When a row changes, its old value is subtracted from its old
+    group, and then its new value is added to its new group. A deleted row is only subtracted.
+
+    The changes go through the topic `<name>-repartition`. Each aggregate keeps its rows in a store,
+    with the changelog topic `<name>-changelog`.
+
+    Every method raises `TopologyError` if a function or option is unfit.
+    """
 
     def count(self, **options: Unpack[TableOptions]) -> Table[K, int]:
+        """Counts the rows in each group. A group that has lost all its rows has the count 0.
+
+        Args:
+            **options: The options for the result's store, which `Table` lists.
+        """
         return self._table("count", CountFold(), options)
 
     def reduce(
@@ -178,6 +331,14 @@ class GroupedTable(_Grouping, Generic[K, V]):
         subtractor: Callable[[V, V], V | None],
         **options: Unpack[TableOptions],
     ) -> Table[K, V]:
+        """Combines each group's values into one of the same type, starting from the first value.
+
+        Args:
+            adder: A function of `(so_far, value)` that adds a row's value. If it returns None, the
+                group's row is deleted.
+            subtractor: A function of the same form that takes a row's old value out.
+            **options: The options for the result's store, which `Table` lists.
+        """
         return self._table("reduce", reducing(adder, _needed(subtractor)), options)
 
     def aggregate(
@@ -187,6 +348,16 @@ class GroupedTable(_Grouping, Generic[K, V]):
         subtractor: Function2[K, V, A, A | None],
         **options: Unpack[TableOptions],
     ) -> Table[K, A]:
+        """Folds each group's values into an aggregate, which may be of another type.
+
+        Args:
+            initializer: A function of no arguments that returns the empty aggregate. Unless
+                `value_serde` is given, it is also called once now, to choose a serde.
+            adder: A function of `(value, aggregate)` or `(key, value, aggregate)` that adds a row's
+                value. If it returns None, the group's row is deleted.
+            subtractor: A function of the same form that takes a row's old value out.
+            **options: The options for the result's store, which `Table` lists.
+        """
         return self._table(
             "aggregate", aggregating(initializer, adder, subtract=_needed(subtractor)), options
         )

@@ -1,4 +1,4 @@
-"""The nodes of each kind of join."""
+"""Adds the nodes, stores and topics of each kind of join."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -34,7 +34,7 @@ from nakadipy.streams.windows import JoinWindow
 
 @dataclass(frozen=True)
 class JoinRequest:
-    """What the user asked for. `step` is the method's name."""
+    """The arguments of a call to `join`, `left_join` or `outer_join`. `step` is that name."""
 
     step: str
     joiner: Callable[..., Any]
@@ -46,6 +46,7 @@ class JoinRequest:
         return JoinRule(joiner, self.step != "join", self.step == "outer_join")
 
     def of_streams(self, left: StreamRef, right: StreamRef, window: JoinWindow | None) -> StreamRef:
+        """Adds a step with a store for each side, and the joiner after both."""
         check_options(self.options, JoinOptions, self.step)
         if not isinstance(window, JoinWindow):
             raise TopologyError(f"{self.step} of two streams needs window=JoinWindow(...)")
@@ -69,7 +70,7 @@ class JoinRequest:
             serdes = stream.serdes.overridden(key, self.options.get(option))
             parents.append(stream.repartitioned(f"{name}-{label}", serdes))
             store = self._join_store(builder, f"{name}-{label}", serdes, window.retention_ms)
-            # These are deleted as they are emitted or matched, however long that takes.
+            # Unmatched records have no retention: each is deleted when it is emitted or matched.
             unmatched = (
                 self._join_store(builder, f"{store}-unmatched", serdes, None) if is_kept else None
             )
@@ -83,6 +84,7 @@ class JoinRequest:
         return StreamRef(builder, self._joiner_node(builder, nodes), Serdes(serdes.key))
 
     def with_table(self, stream: StreamRef, table: TableRef) -> StreamRef:
+        """Adds a lookup of each record's key in the table, and the joiner after it."""
         check_options(self.options, JoinOptions, self.step)
         builder = stream.builder
         key = common_keys(
@@ -97,12 +99,14 @@ class JoinRequest:
     def with_global_table(
         self, stream: StreamRef, table: View, select: Callable[..., Any] | None
     ) -> StreamRef:
+        """Adds a lookup and the joiner. Every task has all keys, so nothing is repartitioned."""
         check_options(self.options, JoinOptions, self.step)
         chosen = user_function(select, "key") if select else None
         node = self._lookup_node(stream.builder, stream.node, table, chosen)
         return StreamRef(stream.builder, node, Serdes(stream.serdes.key), stream.is_rekeyed)
 
     def of_tables(self, left: TableRef, right: TableRef) -> TableRef:
+        """Adds a step for each side, which looks its changes up in the other."""
         check_options(self.options, TableOptions, self.step)
         builder, rule = left.builder, self.rule
         common_keys(self.step, left.serdes.of_keys, right.serdes.of_keys)
@@ -135,6 +139,7 @@ class JoinRequest:
     def on_foreign_key(
         self, left: TableRef, right: TableRef, foreign_key: Callable[..., Any]
     ) -> TableRef:
+        """Adds the steps, stores and topics that `operators.foreign_key` explains."""
         check_options(self.options, TableOptions, self.step)
         builder, rule = left.builder, self.rule
         name = builder.state_name("foreign-key-join", self.options.get("name"))

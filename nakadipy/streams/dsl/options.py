@@ -21,20 +21,24 @@ Function2: TypeAlias = Callable[[K, V, V2], R] | Callable[[V, V2], R]
 
 
 class StateOptions(TypedDict, total=False):
+    """The options of every step that has a store."""
+
     name: str
-    """Of the step's store and topics. Without one, they are numbered by their kind of step."""
+    """Names the step's store and topics. The default is numbered by the kind of step."""
     backend: BackendChoice
     changelog: Changelog
 
 
 class InputOptions(StateOptions, total=False):
-    """The serdes are those of what comes in."""
+    """The options of a step whose serdes describe its input, not its result."""
 
     key_serde: SerdeLike
     value_serde: SerdeLike
 
 
 class JoinOptions(InputOptions, total=False):
+    """The options of a stream's joins."""
+
     other_value_serde: SerdeLike
 
 
@@ -46,14 +50,19 @@ class _ResultOptions(StateOptions, total=False):
 
 
 class TableOptions(_ResultOptions, total=False):
+    """The options of a step that makes a table. `Table` describes them."""
+
     ttl: timedelta
 
 
 class WindowOptions(_ResultOptions, total=False):
+    """The options of a windowed aggregate. `WindowedStream` describes them."""
+
     retention: timedelta
 
 
 def check_options(options: Mapping[str, object], allowed: type, step: str) -> None:
+    """Raises `TopologyError` for an option that is not a key of the TypedDict `allowed`."""
     known = list(allowed.__annotations__)
     for name in options:
         if name not in known:

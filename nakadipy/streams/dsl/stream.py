@@ -1,4 +1,4 @@
-"""Streams: records that each stand alone."""
+"""`Stream`: a sequence of records that each stand alone."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -40,9 +40,26 @@ Joinable: TypeAlias = "Stream[K, V2] | Table[K, V2] | GlobalTable[Any, V2]"
 
 
 class Stream(Generic[K, V]):
-    """Functions take `(value)` or `(key, value)`. Either may be None.
+    """An unbounded sequence of records, each with a key, a value and a timestamp.
 
-    A step that changes the key or the value forgets its serde; the others pass it on.
+    Get one from `StreamsBuilder.stream` or `Table.to_stream`. A method adds a step to the topology
+    and leaves this stream as it is, so one stream can feed several steps.
+
+    Functions: A step's function takes `(value)` or `(key, value)`, whichever its signature says.
+    Unless a step says otherwise, null keys and values reach the function as None. It may change
+    what it is given, because no store or other branch shares that. Results keep the timestamp and
+    headers of their input.
+
+    Repartitioning: A step that may change the key marks its stream. The first aggregate, join,
+    `to_table` or stateful `transduce` on a marked stream sends it through an internal topic,
+    `<name>-repartition`, so that equal keys meet in one task. That drops records with a null key,
+    unless a left or outer join follows. In Kafka, the application's id comes before the name of
+    every internal topic.
+
+    Serdes: The key's serde is handed on from step to step until one may change the key, and
+    likewise the value's. From there on, keys are strings and values JSON unless a serde is named.
+
+    Every method raises `TopologyError` if a function, serde, name or option is unfit.
     """
 
     def __init__(self, stream: StreamRef) -> None:
@@ -51,7 +68,7 @@ class Stream(Generic[K, V]):
 
     @property
     def node_name(self) -> str:
-        """For `Topology.add_processor` and `add_sink`."""
+        """The name of this stream's node, to give `Topology.add_processor` or `add_sink`."""
         return self._ref.node
 
     # The overloads are for lambdas, whose parameters mypy cannot infer from a union.
@@ -60,9 +77,19 @@ class Stream(Generic[K, V]):
     @overload
     def filter(self, predicate: Callable[[V], object]) -> "Stream[K, V]": ...
     def filter(self, predicate: Function[K, V, object]) -> "Stream[K, V]":
+        """Keeps the records for which `predicate` is true.
+
+        Args:
+            predicate: A function of `(value)` or `(key, value)`.
+        """
         return self._then("filter", operations.Filter, predicate)
 
     def filter_not(self, predicate: Function[K, V, object]) -> "Stream[K, V]":
+        """Keeps the records for which `predicate` is false.
+
+        Args:
+            predicate: A function of `(value)` or `(key, value)`.
+        """
         return self._then("filter_not", operations.FilterNot, predicate)
 
     @overload
@@ -70,6 +97,13 @@ class Stream(Generic[K, V]):
     @overload
     def map(self, mapper: Callable[[V], tuple[K2, V2]]) -> "Stream[K2, V2]": ...
     def map(self, mapper: Function[K, V, tuple[K2, V2]]) -> "Stream[K2, V2]":
+        """Gives each record a new key and a new value.
+
+        This marks the stream for repartitioning, so use `map_values` if the key stays.
+
+        Args:
+            mapper: A function of `(value)` or `(key, value)` that returns `(key, value)`.
+        """
         return self._then("map", operations.Map, mapper, new_key=True, new_value=True)
 
     @overload
@@ -77,6 +111,12 @@ class Stream(Generic[K, V]):
     @overload
     def map_values(self, mapper: Callable[[V], R]) -> "Stream[K, R]": ...
     def map_values(self, mapper: Function[K, V, R]) -> "Stream[K, R]":
+        """Gives each record a new value, and keeps its key.
+
+        Args:
+            mapper: A function of `(value)` or `(key, value)`. If it returns None, the record goes
+                on with a null value.
+        """
         return self._then("map_values", operations.MapValues, mapper, new_value=True)
 
     @overload
@@ -84,6 +124,14 @@ class Stream(Generic[K, V]):
     @overload
     def flat_map(self, mapper: Callable[[V], Iterable[tuple[K2, V2]]]) -> "Stream[K2, V2]": ...
     def flat_map(self, mapper: Function[K, V, Iterable[tuple[K2, V2]]]) -> "Stream[K2, V2]":
+        """Turns each record into any number of records, with new keys and values.
+
+        This marks the stream for repartitioning, so use `flat_map_values` if the key stays.
+
+        Args:
+            mapper: A function of `(value)` or `(key, value)` that returns or yields `(key, value)`
+                pairs.
+        """
         return self._then("flat_map", operations.FlatMap, mapper, new_key=True, new_value=True)
 
     @overload
@@ -91,6 +139,12 @@ class Stream(Generic[K, V]):
     @overload
     def flat_map_values(self, mapper: Callable[[V], Iterable[R]]) -> "Stream[K, R]": ...
     def flat_map_values(self, mapper: Function[K, V, Iterable[R]]) -> "Stream[K, R]":
+        """Turns each record into any number of records with the same key.
+
+        Args:
+            mapper: A function of `(value)` or `(key, value)` that returns or yields the values. A
+                result that is None, a str, bytes or a dict is an error of the step.
+        """
         return self._then("flat_map_values", operations.FlatMapValues, mapper, new_value=True)
 
     @overload
@@ -98,22 +152,59 @@ class Stream(Generic[K, V]):
     @overload
     def select_key(self, selector: Callable[[V], K2]) -> "Stream[K2, V]": ...
     def select_key(self, selector: Function[K, V, K2]) -> "Stream[K2, V]":
+        """Gives each record a new key, and marks the stream for repartitioning.
+
+        Args:
+            selector: A function of `(value)` or `(key, value)` that returns the key.
+        """
         return self._then("select_key", operations.SelectKey, selector, new_key=True)
 
     def peek(self, action: Function[K, V, object]) -> "Stream[K, V]":
+        """Calls `action` for each record, and passes the record on.
+
+        No transaction covers what the action does, so after a crash it can see a record again.
+
+        Args:
+            action: A function of `(value)` or `(key, value)`. Its result is ignored.
+        """
         return self._then("peek", operations.Peek, action)
 
     def foreach(self, action: Function[K, V, object]) -> None:
-        """No transaction covers what it does, so after a crash it can see a record again."""
+        """Calls `action` for each record, as the last step of a branch.
+
+        No transaction covers what the action does, so after a crash it can see a record again.
+
+        Args:
+            action: A function of `(value)` or `(key, value)`. Its result is ignored.
+        """
         self._then("foreach", operations.Peek, action)
 
     def print(self, label: str | None = None, *, file: TextIO | None = None) -> None:
+        """Writes each record's key and value as a line of text, for debugging.
+
+        Args:
+            label: Put in brackets at the start of each line.
+            file: Where to write. By default it is standard output.
+        """
         self._builder.step("print", [self.node_name], operations.Print(label, file))
 
     def split(
         self, *, default: str | None = None, **branches: Function[K, V, object]
     ) -> "dict[str, Stream[K, V]]":
-        """Each record goes to the first branch that takes it, else to `default`, else nowhere."""
+        """Divides the stream into branches. A record goes to the first whose predicate is true.
+
+        Args:
+            default: The name of a branch for the records that no predicate takes. Without one, they
+                are discarded.
+            **branches: A predicate of `(value)` or `(key, value)` for each branch, in the order in
+                which to try them.
+
+        Returns:
+            The branches by name.
+
+        Raises:
+            TopologyError: There is no predicate, or `default` is also the name of one.
+        """
         if not branches or default in branches or not isinstance(default, str | None):
             raise TopologyError("write split(name=predicate, ..., default='another_name')")
         predicates = tuple(user_function(predicate, "split") for predicate in branches.values())
@@ -126,6 +217,14 @@ class Stream(Generic[K, V]):
         }
 
     def merge(self, *others: "Stream[K, V]") -> "Stream[K, V]":
+        """Returns one stream with the records of this one and of `others`.
+
+        The topics behind them need the same number of partitions. The result keeps a serde only if
+        all the streams have the same, and is marked for repartitioning if any of them is.
+
+        Args:
+            *others: Streams of the same builder.
+        """
         for other in others:
             self._builder.same_builder(other, Stream, "merge")
         streams = [self._ref, *(other._ref for other in others)]
@@ -152,9 +251,20 @@ class Stream(Generic[K, V]):
         value_serde: SerdeLike[V] | None = None,
         partitioner: Partitioner | None = None,
     ) -> "Stream[K, V]":
-        """Through an internal topic. `process` never does this by itself.
+        """Sends the stream through an internal topic, so that equal keys meet in one task.
 
-        Null keys are dropped, unless a left or outer join follows.
+        Aggregates and joins do this themselves when they must, but `process` never does. It also
+        serves to change the number of partitions. Records with a null key are dropped, unless a
+        left or outer join follows.
+
+        Args:
+            name: Names the topic, `<name>-repartition`. By default it is `stream-1`, and so on.
+            partitions: The topic's number of partitions. By default it is that of the topics that
+                it is joined or merged with, or else that of the input.
+            key_serde: The serde of the keys, in place of the stream's.
+            value_serde: The serde of the values, in place of the stream's.
+            partitioner: A function of `(key, value, partitions)` that returns the partition. By
+                default the key's bytes decide, and all windows of a key go to one partition.
         """
         serdes = self._ref.serdes.overridden(key_serde, value_serde)
         if partitioner is not None:
@@ -176,7 +286,18 @@ class Stream(Generic[K, V]):
         stores: Sequence[StoreSpec | str] = (),
         name: str | None = None,
     ) -> "Stream[Any, Any]":
-        """`supplier` is a `Processor` class, or a function that makes a new one each time."""
+        """Runs each record through a `Processor`, and returns the stream of what that forwards.
+
+        The input is never repartitioned, so call `repartition` first if the key has changed and the
+        processor keeps state by key. The result is marked for repartitioning.
+
+        Args:
+            supplier: A `Processor` subclass, or a function that returns a new processor each time.
+                Every task gets its own.
+            stores: Stores for it besides those in its own `stores`: specs, or the names of stores
+                that were given to `add_store`.
+            name: The name of the node. By default it is `process-1`, and so on.
+        """
         return self._process(supplier, stores, name, keeps_key=False)
 
     def process_values(
@@ -186,13 +307,37 @@ class Stream(Generic[K, V]):
         stores: Sequence[StoreSpec | str] = (),
         name: str | None = None,
     ) -> "Stream[K, Any]":
-        """For a processor that forwards under the same key, which spares a repartitioning."""
+        """Runs each record through a `Processor` that keeps the key.
+
+        This is `process`, except that it does not mark the stream for repartitioning. Forwarding
+        under another key, or from a punctuator, ends the application with a `TopologyError`.
+
+        Args:
+            supplier: A `Processor` subclass, or a function that returns a new processor each time.
+                Every task gets its own.
+            stores: Stores for it besides those in its own `stores`: specs, or the names of stores
+                that were given to `add_store`.
+            name: The name of the node. By default it is `process-1`, and so on.
+        """
         return self._process(supplier, stores, name, keeps_key=True)
 
     def transduce(
         self, *steps: Transducer, types: Sequence[type] = (), **options: Unpack[InputOptions]
     ) -> "Stream[K, Any]":
-        """Each key's values through these steps. `types` are classes that their state may hold."""
+        """Runs each key's values, as a sequence, through a stack of transducers.
+
+        If any of them has state, the stack has a store and a changelog, null keys are dropped, and
+        a marked stream is repartitioned first. Outputs have their input's key, timestamp and
+        headers.
+
+        Args:
+            *steps: The transducers, in the order in which a value passes them. See
+                `nakadipy.streams.transducers`.
+            types: Classes that the state may hold, besides those that `Exact` knows and the
+                stream's own value type.
+            **options: `name`, `backend` and `changelog` for the store, as `Table` describes them,
+                and `key_serde` and `value_serde` for the input.
+        """
         check_options(options, InputOptions, "transduce")
         serdes = self._ref.serdes.with_options(options)
         stream = replace(self._ref, serdes=serdes)
@@ -211,6 +356,18 @@ class Stream(Generic[K, V]):
         value_serde: SerdeLike | None = None,
         partitioner: Partitioner | None = None,
     ) -> None:
+        """Writes each record to a topic.
+
+        A null key or value is written as null.
+
+        Args:
+            topic: A topic's name, a `NakadiSink`, or a function of `(value)` or `(key, value)` that
+                returns a name for each record.
+            key_serde: The serde of the keys, in place of the stream's.
+            value_serde: The serde of the values, in place of the stream's.
+            partitioner: A function of `(key, value, partitions)` that returns the partition. By
+                default the key's bytes decide, and all windows of a key go to one partition.
+        """
         serdes = self._ref.serdes.overridden(key_serde, value_serde)
         values = None if isinstance(serdes.value, InferredExact) else serdes.value
         name = self._builder.node_name("sink")
@@ -219,6 +376,14 @@ class Stream(Generic[K, V]):
         )
 
     def to_table(self, **options: Unpack[TableOptions]) -> Table[K, V]:
+        """Returns the table in which each record replaces the row of its key.
+
+        A null value deletes the row, and a record with a null key is dropped. A marked stream is
+        repartitioned first.
+
+        Args:
+            **options: The options for the result's store, which `Table` lists.
+        """
         check_options(options, TableOptions, "to_table")
         name = self._builder.state_name("table", options.get("name"))
         serdes = self._ref.serdes.with_options(options)
@@ -235,6 +400,16 @@ class Stream(Generic[K, V]):
         key_serde: SerdeLike[K] | None = None,
         value_serde: SerdeLike[V] | None = None,
     ) -> GroupedStream[K, V]:
+        """Groups the records by the key that they have, in order to aggregate them.
+
+        Only a marked stream is repartitioned.
+
+        Args:
+            name: Names the repartition topic, `<name>-repartition`. By default it takes the name of
+                the first aggregate.
+            key_serde: The serde of the keys, in place of the stream's.
+            value_serde: The serde of the values, in place of the stream's.
+        """
         serdes = self._ref.serdes.overridden(key_serde, value_serde)
         return GroupedStream(self._ref, serdes, name, Aggregation(self._builder, serdes.key))
 
@@ -264,6 +439,18 @@ class Stream(Generic[K, V]):
         key_serde: SerdeLike[K2] | None = None,
         value_serde: SerdeLike[V] | None = None,
     ) -> GroupedStream[K2, V]:
+        """Groups the records by a new key, in order to aggregate them.
+
+        The aggregate always repartitions the stream, so use `group_by_key` if the key stays.
+
+        Args:
+            selector: A function of `(value)` or `(key, value)` that returns the group's key. If it
+                returns None, the record is dropped.
+            name: Names the repartition topic, `<name>-repartition`. By default it takes the name of
+                the first aggregate.
+            key_serde: The serde of the new keys. By default they are strings.
+            value_serde: The serde of the values, in place of the stream's.
+        """
         rekeyed = self._then("group_by", operations.SelectKey, selector, new_key=True)
         return rekeyed.group_by_key(name=name, key_serde=key_serde, value_serde=value_serde)
 
@@ -276,7 +463,37 @@ class Stream(Generic[K, V]):
         key: Function[K, V, object] | None = None,
         **options: Unpack[JoinOptions],
     ) -> "Stream[K, R]":
-        """A stream needs `window`. For a global table, `key` gives the key to look up."""
+        """Joins each record with its matches in a stream, a table or a global table.
+
+        A record without a match gives no result. One with a null value is dropped, as is one whose
+        key, or key to look up, is null.
+
+        With a stream, every two records with equal keys that lie within `window` give a result,
+        which has the later of their timestamps. The sides are kept in the stores `<name>-left` and
+        `<name>-right`, each with a changelog.
+
+        With a table or a global table, a record is joined with the row as it is at that moment. An
+        update of the table gives no result.
+
+        Except with a global table, both sides need the same key serde and number of partitions, and
+        a marked stream is repartitioned first.
+
+        Args:
+            other: The right side.
+            joiner: A function of `(left, right)` or `(key, left, right)` that returns the result's
+                value.
+            window: How far apart in time matches may be. It is required with a stream, and refused
+                otherwise.
+            key: Only with a global table: a function of `(value)` or `(key, value)` that returns
+                the key to look up. By default that is the record's key.
+            **options: `name`, `backend` and `changelog` for the stores and topics, as `Table`
+                describes them. `key_serde` and `value_serde` are those of this stream, and
+                `other_value_serde` is that of the other stream.
+
+        Raises:
+            TopologyError: The key serdes differ, `other` is of another builder, or `window` or
+                `key` does not suit the kind of `other`.
+        """
         return self._join("join", other, joiner, window, key, options)
 
     def left_join(
@@ -288,6 +505,15 @@ class Stream(Generic[K, V]):
         key: Function[K, V, object] | None = None,
         **options: Unpack[JoinOptions],
     ) -> "Stream[K, R]":
+        """Joins as `join` does, but also gives a result for a left record that has no match.
+
+        The joiner then gets None as the right value. With a table, that result comes at once. With
+        a stream, the record waits in the store `<name>-left-unmatched` until its window and grace
+        period are over. A left record with a null key has no match, and waits for nothing. One with
+        a null value is dropped.
+
+        The arguments and errors are those of `join`.
+        """
         return self._join("left_join", other, joiner, window, key, options)
 
     def outer_join(
@@ -298,6 +524,13 @@ class Stream(Generic[K, V]):
         window: JoinWindow | None = None,
         **options: Unpack[JoinOptions],
     ) -> "Stream[K, R]":
+        """Joins two streams as `left_join` does, but keeps the unmatched records of both.
+
+        The joiner gets None for the side that is missing. Unmatched right records wait in the store
+        `<name>-right-unmatched`.
+
+        The arguments and errors are those of `join`, except that `other` must be a stream.
+        """
         return self._join("outer_join", other, joiner, window, None, options)
 
     def _join(
@@ -338,6 +571,7 @@ class Stream(Generic[K, V]):
         return self._at(node, **changes)
 
     def _at(self, node: str, new_key: bool = False, new_value: bool = False) -> "Stream[Any, Any]":
+        """Returns the stream at a node after this one, without the serdes of what has changed."""
         before = self._ref.serdes
         serdes = Serdes(None if new_key else before.key, None if new_value else before.value)
         return Stream(StreamRef(self._builder, node, serdes, new_key or self._ref.is_rekeyed))

@@ -1,4 +1,4 @@
-"""A table's place in the topology, and the steps that keep its key."""
+"""A table's node in the graph, and the steps that keep its key."""
 
 import math
 from collections.abc import Mapping
@@ -31,6 +31,8 @@ _SERDE_OPTIONS = {"key_serde", "value_serde"}
 
 @dataclass(frozen=True)
 class TableRef:
+    """A table's node in the graph, and what is known of its rows. The node forwards `Change`s."""
+
     builder: GraphBuilder
     node: str
     serdes: Serdes
@@ -38,6 +40,7 @@ class TableRef:
     window: Window | None = None
 
     def cached_if(self, options: Mapping[str, Any]) -> "TableRef":
+        """Adds a cache after the table if the options ask for one."""
         if not options.get("cache"):
             return self
         self.materialization.enable_old_values(force=True)
@@ -48,7 +51,7 @@ class TableRef:
     def computed(
         self, kind: str, transform: RowTransform, serdes: Serdes, options: Mapping[str, Any]
     ) -> "TableRef":
-        """Each row through `compute`. It gets a store if the options are about one."""
+        """Adds a step that filters or maps each row, with a store if the options ask for one."""
         check_options(options, TableOptions, kind)
         serdes = serdes.with_options(options)
         materialization: Materialization = Computed(self.materialization, transform)
@@ -73,6 +76,7 @@ class TableRef:
         when_full: str,
         options: Mapping[str, Any],
     ) -> "TableRef":
+        """Adds a `suppress` step and its store. `bounds` are `max_records` and `max_bytes`."""
         one_of(when_full, ("fail", "emit"), "choice for when_full")
         if time_limit is not None:
             wait_ms = millis(time_limit, "the time limit", least=0)
@@ -105,13 +109,14 @@ class TableRef:
 
 
 def wants_store(options: Mapping[str, Any]) -> bool:
+    """Returns whether any option but a serde is set. All the others need a store."""
     return any(options[name] is not None for name in options.keys() - _SERDE_OPTIONS)
 
 
 def table_of_updates(
     builder: GraphBuilder, parent: str, name: str, serdes: Serdes, options: Mapping[str, Any]
 ) -> TableRef:
-    """A table in which each record replaces its key's row."""
+    """Adds a table in which each of the parent's records replaces the row of its key."""
     spec = store_spec("key-value", name, serdes, options)
     node = builder.step("table", [parent], operations.ToTable(), is_internal=True)
     materialization = MaterializedOnDemand(builder.graph, node, spec)

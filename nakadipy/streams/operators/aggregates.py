@@ -1,4 +1,4 @@
-"""Aggregates without windows."""
+"""Folds, which say how values become an aggregate, and the aggregate without windows."""
 
 import functools
 from collections.abc import Callable
@@ -11,12 +11,16 @@ from nakadipy.streams.signatures import UserFunction
 from nakadipy.streams.state.timestamped import TimestampedKeyValueStore
 
 Aggregator: TypeAlias = Callable[[Any, Any, Any], Any]
-"""Of the key, a value and the aggregate so far."""
+"""A function of the key, a value and the aggregate so far, which returns the new aggregate."""
 
 
 @dataclass(frozen=True)
 class FoldFunctions:
-    """How values become an aggregate. With no initializer, the first value is the aggregate."""
+    """A fold as the functions that an operator calls.
+
+    Without `initial`, the first value is the aggregate. Only tables use `subtract`, and only
+    sessions `merge`.
+    """
 
     add: Aggregator
     initial: Callable[[], Any] | None = None
@@ -24,6 +28,7 @@ class FoldFunctions:
     merge: Aggregator | None = None
 
     def added(self, key: Any, value: Any, aggregate: Any) -> Any:
+        """Returns the aggregate with a value added. An aggregate of None has not begun."""
         if aggregate is not None:
             return self.add(key, value, aggregate)
         return value if self.initial is None else self.add(key, value, self.initial())

@@ -1,4 +1,4 @@
-"""Which of a store's windows have closed, and whether they are still the windows that it holds."""
+"""What windowed steps remember between restarts: their windows' shape, and which have closed."""
 
 import zlib
 from collections.abc import Iterable
@@ -15,7 +15,11 @@ from nakadipy.streams.windows import Window
 
 
 def pin_window(context: NodeContext, window: Window, *, awaits_closing: bool) -> None:
-    """A step that awaits the close would lose or repeat results after a change of grace, too."""
+    """Notes the shape of a store's windows, and raises `StateError` if it had another before.
+
+    `awaits_closing` is for a step that emits as windows close. Its grace period is a part of the
+    shape, because a change of that would lose or repeat results.
+    """
     names = ["size_ms", "advance_ms", "gap_ms"]
     if awaits_closing:
         names.append("grace_ms")

@@ -1,8 +1,18 @@
-"""A join on a foreign key.
+"""The join of two tables on a foreign key.
 
-A left row subscribes at the partition of its foreign key, which answers now and whenever the right
-row changes. An answer carries a digest of the left row that asked, so an outdated one is known.
-The outdated one may have been a deletion, so every update is answered, if only quietly.
+A left row and the right row that it refers to are usually in different tasks, so they meet by
+messages, through two internal topics:
+
+- `SubscribeOperator` turns each change of a left row into a subscription, keyed by the foreign key.
+- `AnswerSubscriptionOperator`, in the right row's task, stores the subscription and responds with
+  the right row.
+- `AnswerSubscribersOperator` responds again to all subscribers whenever the right row changes.
+- `ResolveOperator`, back in the left row's task, calls the joiner.
+
+The left row may change again while a response is on its way. So the messages carry a digest of the
+left row, and a response whose digest is out of date is discarded. The discarded one may have been a
+deletion, so every update gets a response, even an inner join's update that has no match. That
+response is *quiet*: it causes a deletion only if the key has a result.
 """
 
 import hashlib
@@ -25,12 +35,14 @@ from nakadipy.streams.state.timestamped import Row
 
 @dataclass(frozen=True)
 class ForeignKeyJoin(PlanData):
+    """What the four steps of one join share. `subscriptions` and `matched` name stores."""
+
     foreign_key: UserFunction
     joiner: UserFunction
     keeps_left: bool
     subscriptions: str
     matched: str | None
-    """An inner join's store of the left keys that have a result."""
+    """The store of the left keys that have a result. Only an inner join has it."""
     left_keys: BoundSerde
     left_values: BoundSerde
     right_keys: BoundSerde
@@ -50,10 +62,12 @@ class _ForeignKeyOperator(Operator):
 
 
 class SubscribeOperator(_ForeignKeyOperator):
+    """Subscribes a changed left row to its new foreign key, and unsubscribes it from the old."""
+
     def process(self, record: Record) -> None:
         change = record.value
         old_key, new_key = (self._foreign_key(record.key, row) for row in (change.old, change.new))
-        # Of the row as a lookup gives it, since that is what the answer will be checked against.
+        # The digest is of the row as a lookup gives it, because the response is checked by one.
         digest = self.join.digest(self.look_up(record.key))
         left_key = self.join.left_keys.dump(record.key)
         if change.old is None and change.new is None:
@@ -90,6 +104,8 @@ class SubscribeOperator(_ForeignKeyOperator):
 
 
 class AnswerSubscriptionOperator(_ForeignKeyOperator):
+    """Stores or removes a subscription, and responds unless it was only asked to forget."""
+
     def process(self, record: Record) -> None:
         asked, right = record.value, None
         if record.key is not None:
@@ -113,6 +129,8 @@ class AnswerSubscriptionOperator(_ForeignKeyOperator):
 
 
 class AnswerSubscribersOperator(_ForeignKeyOperator):
+    """Sends a right row's new value to every left row that subscribes to it."""
+
     def process(self, record: Record) -> None:
         data = self.join.right_values.dump(record.value.new)
         prefix = _prefix(self.join.right_keys.dump(record.key))
@@ -122,6 +140,8 @@ class AnswerSubscribersOperator(_ForeignKeyOperator):
 
 
 class ResolveOperator(_ForeignKeyOperator):
+    """Joins a response with its left row, unless that row has changed since it subscribed."""
+
     def process(self, record: Record) -> None:
         key, answer = load_state(self.join.left_keys, record.key), record.value
         left = self.look_up(key)
@@ -144,4 +164,5 @@ def subscribers_partition(key: bytes, response: ForeignKeyResponse, partitions: 
 
 
 def _prefix(foreign_key: bytes) -> bytes:
+    """Returns the start of the store keys of all subscriptions to this foreign key."""
     return len(foreign_key).to_bytes(4) + foreign_key

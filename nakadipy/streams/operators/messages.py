@@ -13,7 +13,7 @@ _FORMAT = 1
 
 
 class Instruction(IntEnum):
-    """What a left row wants of the partition that has its foreign key."""
+    """What a subscription asks of the task that has the right row."""
 
     ANSWER_ALWAYS = 0
     ANSWER_IF_FOUND = 1
@@ -22,6 +22,8 @@ class Instruction(IntEnum):
 
 
 class ForeignKeySubscription(msgspec.Struct, array_like=True, tag=_FORMAT):
+    """A left row's request for the right row. `partition` is where the response must go."""
+
     instruction: Instruction
     left_key: bytes
     digest: bytes | None
@@ -29,11 +31,13 @@ class ForeignKeySubscription(msgspec.Struct, array_like=True, tag=_FORMAT):
 
 
 class ForeignKeyResponse(msgspec.Struct, array_like=True, tag=_FORMAT):
+    """The right row's value, if any, for the left row that had this digest."""
+
     right: bytes | None
     digest: bytes | None
     partition: int
     is_quiet: bool = False
-    """Nothing was found, which is news only if the row has a result."""
+    """Whether to ignore it unless the left row has a result, which must then be deleted."""
 
 
 class _Pair(msgspec.Struct, array_like=True, tag=_FORMAT):
@@ -42,6 +46,8 @@ class _Pair(msgspec.Struct, array_like=True, tag=_FORMAT):
 
 
 class MessagePackSerde:
+    """The serde of one of the Structs above."""
+
     def __init__(self, shape: type) -> None:
         self._decoder: Any = msgspec.msgpack.Decoder(shape)
 
@@ -57,6 +63,8 @@ _PAIRS = MessagePackSerde(_Pair)
 
 @dataclass(frozen=True)
 class ChangeSerde:
+    """The serde of a regrouped table's repartition topic: a `Change`, with both of its values."""
+
     _inner: Serde
 
     def serialize(self, change: Change) -> bytes:

@@ -1,6 +1,11 @@
 """Aggregates in sliding windows.
 
-A record at t has a left window [t-d, t], and a right one [t+1, t+1+d] once another record is in it.
+With a window size d, a record at time t defines two windows. Its left window [t-d, t] ends with it.
+Its right window [t+1, t+1+d] starts just after it, and exists only once another record falls into
+it. A new record is added to every window that holds it, and may create its own two windows and the
+right window of the record before it.
+
+A window's timestamp is that of its latest record, which is how earlier records' times are found.
 """
 
 from nakadipy.streams.operators.windowed import WindowAggregateOperator
@@ -10,6 +15,8 @@ from nakadipy.streams.windows import Sliding
 
 
 class SlidingAggregateOperator(WindowAggregateOperator[Sliding, TimestampedWindowStore]):
+    """Aggregates in sliding windows. Unlike the other kinds, it drops null values."""
+
     def process(self, record: Record) -> None:
         if record.value is None:
             self.context.drop("null_value")
@@ -30,7 +37,7 @@ class SlidingAggregateOperator(WindowAggregateOperator[Sliding, TimestampedWindo
 
 
 class _Update:
-    """One record's way through the windows around it, which are as they were before it came."""
+    """Applies one record to the windows around it. `nearby` has them as they were before it."""
 
     def __init__(
         self,
@@ -50,6 +57,7 @@ class _Update:
         self._starts = [start_ms for start_ms in self._stored if start_ms <= self._time_ms]
 
     def newest_first(self) -> None:
+        """Handles a record at d or later, updating the windows in Kafka Streams' order."""
         left_ms = self._time_ms - self._size_ms
         for start_ms in reversed(self._starts):
             if start_ms >= left_ms:
@@ -68,7 +76,7 @@ class _Update:
         self._open_own_right_window([start_ms for start_ms in self._starts if start_ms > left_ms])
 
     def near_time_zero(self) -> None:
-        """No window starts before 0, so [0, d] is the left window of all that come before d."""
+        """Handles a record before d. No window starts before 0, so its left window is [0, d]."""
         for start_ms in self._starts:
             if start_ms > 0:
                 self._add_to(start_ms, self._stored[start_ms])
@@ -78,14 +86,20 @@ class _Update:
         self._add_to(0, self._stored.get(0))
 
     def _latest_in(self, start_ms: int) -> int:
+        """Returns the time of the latest record in the window with this start."""
         return self._owner.store.codec.timestamp(self._stored[start_ms])
 
     def _open_after(self, previous_ms: int) -> None:
+        """Creates the previous record's right window, with this record in it, unless it exists."""
         if previous_ms + 1 not in self._stored:
             self._add_to(previous_ms + 1, None)
 
     def _open_own_right_window(self, holding: list[int]) -> None:
-        """It starts as a copy of the newest window that holds the record."""
+        """Creates this record's right window, if later records are already in its span.
+
+        `holding` has the starts of the windows that hold the record. The new window is a copy of
+        the newest of them.
+        """
         start_ms, owner = self._time_ms + 1, self._owner
         if holding and start_ms not in self._stored and self._latest_in(holding[-1]) >= start_ms:
             stored = self._stored[holding[-1]]
@@ -95,6 +109,7 @@ class _Update:
             owner.emit(self._record, start_ms, start_ms + self._size_ms, change, time_ms)
 
     def _add_to(self, start_ms: int, seed: bytes | None) -> None:
+        """Writes the window with this start as the stored aggregate `seed` plus the record."""
         owner, record = self._owner, self._record
         if start_ms <= self._last_closed_ms:
             owner.context.drop("late")

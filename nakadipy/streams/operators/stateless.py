@@ -1,4 +1,4 @@
-"""Steps that keep nothing. Their functions take the key and the value."""
+"""The operators of a stream's stateless steps."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -8,9 +8,12 @@ from nakadipy.streams.runtime.operator import NodeContext, Operator
 from nakadipy.streams.signatures import UserFunction
 
 OfRecord: TypeAlias = Callable[[Any, Any], Any]
+"""A function of a record's key and value."""
 
 
 class PassOperator(Operator):
+    """Forwards each record as it is."""
+
     def process(self, record: Record) -> None:
         self.forward(record)
 
@@ -26,6 +29,8 @@ class FunctionOperator(Operator):
 
 
 class FilterOperator(FunctionOperator):
+    """Forwards the records for which the function is true."""
+
     guards_itself = True
 
     def process(self, record: Record) -> None:
@@ -38,12 +43,16 @@ class FilterOperator(FunctionOperator):
 
 
 class FilterNotOperator(FunctionOperator):
+    """Forwards the records for which the function is false."""
+
     def process(self, record: Record) -> None:
         if not self.function(record.key, record.value):
             self.forward(record)
 
 
 class PeekOperator(FunctionOperator):
+    """Calls the function, ignores its result, and forwards the record."""
+
     guards_itself = True
 
     def process(self, record: Record) -> None:
@@ -59,6 +68,8 @@ class PeekOperator(FunctionOperator):
 
 
 class MapValuesOperator(FunctionOperator):
+    """Forwards each record with the function's result as its value."""
+
     guards_itself = True
 
     def process(self, record: Record) -> None:
@@ -71,18 +82,24 @@ class MapValuesOperator(FunctionOperator):
 
 
 class SelectKeyOperator(FunctionOperator):
+    """Forwards each record with the function's result as its key."""
+
     def process(self, record: Record) -> None:
         key = self.function(record.key, record.value)
         self.forward(Record(key, record.value, record.timestamp_ms, record.headers))
 
 
 class MapOperator(FunctionOperator):
+    """Forwards the key and value that the function returns."""
+
     def process(self, record: Record) -> None:
         key, value = as_pair(self.function(record.key, record.value))
         self.forward(Record(key, value, record.timestamp_ms, record.headers))
 
 
 class FlatMapOperator(FunctionOperator):
+    """Forwards a copy of each pair. If the function fails part of the way, none is forwarded."""
+
     def process(self, record: Record) -> None:
         pairs = map(as_pair, as_items(self.function(record.key, record.value)))
         time_ms, headers = record.timestamp_ms, record.headers
@@ -91,6 +108,8 @@ class FlatMapOperator(FunctionOperator):
 
 
 class FlatMapValuesOperator(FunctionOperator):
+    """Forwards a copy of each value. If the function fails part of the way, none is forwarded."""
+
     def process(self, record: Record) -> None:
         values = as_items(self.function(record.key, record.value))
         key, time_ms, headers = record.key, record.timestamp_ms, record.headers
@@ -120,6 +139,8 @@ class SplitOperator(Operator):
 
 
 class DropNullKeysOperator(Operator):
+    """Forwards the records that have a key, and counts the others as dropped."""
+
     def process(self, record: Record) -> None:
         if record.key is not None:
             self.forward(record)
@@ -128,6 +149,7 @@ class DropNullKeysOperator(Operator):
 
 
 def as_pair(result: object) -> Sequence[Any]:
+    """Returns a function's result if it is a key and a value, and else raises `TypeError`."""
     if not isinstance(result, tuple | list) or len(result) != 2:
         raise TypeError(f"the function must return (key, value), not a {type(result).__name__}")
     return result

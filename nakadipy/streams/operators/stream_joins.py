@@ -1,7 +1,7 @@
 """Joins of a stream with a stream, a table or a global table.
 
-They forward the two values as a pair. The joiner is the next step, so that its failure costs only
-that one result.
+The operators that find matches forward the two values as a pair. The joiner is a step of its own
+after them, so that its failure costs only that one result.
 """
 
 import heapq
@@ -18,20 +18,28 @@ from nakadipy.streams.state.timestamped import JoinRecord, JoinStore
 
 @dataclass(frozen=True)
 class JoinSide:
+    """One side of a join of two streams. `store` names the store of its recent records."""
+
     is_left: bool
     store: str
     unmatched: str | None
-    """The store of those that wait for a match, on a side that is kept without one."""
+    """The store of its records that have no match yet, if the join emits such records."""
     back_ms: int
+    """How long before a record of this side a match may be."""
     ahead_ms: int
-    """How far before and after a record of this side its matches lie."""
+    """How long after a record of this side a match may be."""
 
     def paired(self, own: object, other: object) -> tuple[object, object]:
+        """Returns a value of this side and one of the other as `(left, right)`."""
         return (own, other) if self.is_left else (other, own)
 
 
 class StreamJoinOperator(Operator):
-    """One side. Both share the clock that `clock_name` names."""
+    """Stores the records of one side, and pairs each with its matches in the other side's store.
+
+    The operators of both sides share one clock. Whichever moves it emits the unmatched records of
+    both sides whose time is up.
+    """
 
     def __init__(
         self, context: NodeContext, own: JoinSide, other: JoinSide, grace_ms: int, clock_name: str
@@ -75,6 +83,7 @@ class StreamJoinOperator(Operator):
         self._emit_unmatched(self.context.observe_time(self._clock_name, now_ms), ())
 
     def _emit_matches(self, record: Record, key: bytes) -> bool:
+        """Forwards a pair for each match, and returns whether there was any."""
         time_ms, waiting = record.timestamp_ms, self._waiting.get(self._other)
         span = time_ms - self._own.back_ms, time_ms + self._own.ahead_ms
         matched = False
@@ -89,6 +98,7 @@ class StreamJoinOperator(Operator):
         return matched
 
     def _emit_unmatched(self, now_ms: int, headers: Headers) -> None:
+        """Forwards and deletes the records whose window and grace have passed, oldest first."""
         if now_ms <= self._swept_at_ms:
             return
         overdue = [self._overdue(side, now_ms) for side in self._waiting]
@@ -106,6 +116,8 @@ class StreamJoinOperator(Operator):
 
 
 class LookupJoinOperator(Operator):
+    """Pairs each record of a stream with the current row of a table."""
+
     def __init__(
         self,
         context: NodeContext,

@@ -18,11 +18,13 @@ from nakadipy.streams.state.timestamped import Row, TimestampedKeyValueStore
 
 @dataclass(frozen=True)
 class Suppression:
+    """The parameters of a `suppress` step. A bound that was not given is infinite."""
+
     store: str
     value_serde: Serde
     wait_ms: int
     from_window_end: bool
-    """Otherwise the wait runs from the key's first update."""
+    """Whether the wait runs from the window's end, and not from the key's first update."""
     max_records: float
     max_bytes: float
     emits_when_full: bool
@@ -33,6 +35,8 @@ class Suppression:
 
 
 class _BufferedUpdate(msgspec.Struct, array_like=True, gc=False):
+    """A key's entry in the store: its latest value, and the last one that later steps saw."""
+
     since_ms: int
     new: bytes | None
     last_emitted: bytes | None
@@ -43,6 +47,12 @@ _decode = msgspec.msgpack.Decoder(_BufferedUpdate).decode
 
 
 class SuppressOperator(Operator):
+    """Keeps each key's latest update in a store until its wait is over.
+
+    `_sizes` is an index of the store in memory, rebuilt at the start. It has the size of each
+    entry, in the order of release: by the time from which the entry waits, and then by its key.
+    """
+
     def __init__(self, context: NodeContext, rule: Suppression) -> None:
         super().__init__(context)
         self._rule = rule
@@ -105,6 +115,7 @@ class SuppressOperator(Operator):
 
 
 def last_emitted(context: NodeContext, rule: Suppression, unsuppressed: Lookup) -> Lookup:
+    """Returns a lookup that gives a key's last emitted value while an update is held back."""
     store, values = TimestampedKeyValueStore(context.store(rule.store)), rule.values
 
     def look_up(key: object) -> Row | None:

@@ -47,7 +47,7 @@ class JoinRule(PlanData):
 
 
 class TableJoinOperator(Operator):
-    """One side."""
+    """Joins each change of one table with the other table's current row. Each side has one."""
 
     def __init__(
         self, context: NodeContext, rule: JoinRule, other: Lookup, *, is_left: bool, sends_old: bool

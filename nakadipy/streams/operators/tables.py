@@ -14,6 +14,7 @@ from nakadipy.streams.signatures import UserFunction
 from nakadipy.streams.state.timestamped import Row, TimestampedKeyValueStore
 
 Lookup: TypeAlias = Callable[[Any], Row | None]
+"""A function that returns a table's row for a key, or None if it has none."""
 
 _MOST_CACHED_KEYS = 10_000
 
@@ -58,7 +59,7 @@ def optional_store(context: NodeContext) -> TimestampedKeyValueStore | None:
 
 
 class TableSourceOperator(Operator):
-    """Reads records as updates. It has a store only if something needs one."""
+    """Turns records into a table's changes. It knows old values only if it has a store."""
 
     def __init__(self, context: NodeContext) -> None:
         super().__init__(context)
@@ -77,7 +78,10 @@ class TableSourceOperator(Operator):
 
 
 class TableMapOperator(Operator):
-    """`compute` gives a row's new value, and None for one that a filter leaves out."""
+    """Filters or maps a table's changes.
+
+    An old value comes from its store if it has one, and otherwise from transforming the parent's.
+    """
 
     def __init__(self, context: NodeContext, transform: RowTransform, *, sends_old: bool) -> None:
         super().__init__(context)
@@ -93,13 +97,16 @@ class TableMapOperator(Operator):
         if self._store is not None:
             old = self._store.replace(key, new, record.timestamp_ms, wants_old=self._sends_old)
         elif self._sends_old and change.old is not None:
-            with suppress(Exception):  # then it failed when it was new as well, and went no further
+            # If this fails, it also failed when the value was new, so no later step has seen it.
+            with suppress(Exception):
                 old = self._compute(key, change.old)
         if not (self._is_filter and self._sends_old and new is None and old is None):
             self.forward(Record(key, Change(new, old), record.timestamp_ms, record.headers))
 
 
 class ToStreamOperator(Operator):
+    """Replaces each `Change` with its new value."""
+
     guards_itself = True  # nothing in it can fail
 
     def process(self, record: Record) -> None:
@@ -107,16 +114,20 @@ class ToStreamOperator(Operator):
 
 
 class RegroupOperator(FunctionOperator):
-    """A row that moves is taken from its old group before it is added to its new one."""
+    """Keys a table's changes by their group, for an aggregate of the table.
+
+    A row that moves is taken from its old group before it is added to its new one.
+    """
 
     def process(self, record: Record) -> None:
         old_key = old = new_key = new = None
-        with suppress(Exception):  # then it failed when it was new as well, and was never added
+        # If this fails, it also failed when the value was new, so no group has it.
+        with suppress(Exception):
             old_key, old = self._mapped(record.key, record.value.old)
         try:
             new_key, new = self._mapped(record.key, record.value.new)
         except Exception as error:  # if it is skipped, the row that it replaced is still gone
-            self.context.task.failures.in_step(error, self.context.name, record)
+            self.context.fail(error, record)
         if new is not None and old is not None and new_key == old_key:
             changes = [(old_key, Change(new, old))]
         else:

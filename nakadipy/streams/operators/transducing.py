@@ -13,6 +13,8 @@ from nakadipy.streams.windows import Hopping
 
 
 class TransduceOperator(Operator):
+    """Runs each record through the stack, with one state for each key if the stack has state."""
+
     def __init__(self, context: NodeContext, stack: Stack) -> None:
         super().__init__(context)
         self._stack = stack
@@ -33,7 +35,11 @@ class TransduceOperator(Operator):
 
 
 class TransduceInWindowsOperator(Operator):
-    """What is flushed as a window closes has the timestamp of the window's latest record."""
+    """Runs each record through the stack once for each of its windows, with a state for each.
+
+    What the stack still holds when a window closes is forwarded with the timestamp of the window's
+    latest record.
+    """
 
     def __init__(self, context: NodeContext, stack: Stack, window: Hopping) -> None:
         super().__init__(context)
@@ -72,6 +78,7 @@ class TransduceInWindowsOperator(Operator):
         _emit(self.forward, record, outputs)
 
     def _close_windows(self, timestamp_ms: int, headers: Headers) -> int:
+        """Moves the clock on, flushes the windows that close, and returns the clock's time."""
         now_ms = self.context.observe_time(self.context.stores[0], timestamp_ms)
         for key, window, state, latest_ms in newly_closed(
             self.context, self._store, self._window, now_ms
@@ -81,7 +88,7 @@ class TransduceInWindowsOperator(Operator):
             try:
                 outputs = self._stack.flush(state)
             except Exception as error:
-                self.context.task.failures.in_step(error, self.context.name, closing)
+                self.context.fail(error, closing)
             else:
                 _emit(self.forward, closing, outputs)
         return now_ms

@@ -16,7 +16,11 @@ S = TypeVar("S", TimestampedWindowStore, TimestampedSessionStore)
 
 
 class WindowAggregateOperator(Operator, Generic[W, S]):
-    """`clock_name` names its clock: the latest timestamp that has reached it, of whatever key."""
+    """What the aggregates in all kinds of window share: the clock, and when to emit.
+
+    The clock named `clock_name` is the latest timestamp that has reached the step, of whatever key.
+    With `final`, updates are only stored, and each window is forwarded once, as it closes.
+    """
 
     def __init__(
         self,
@@ -48,7 +52,8 @@ class WindowAggregateOperator(Operator, Generic[W, S]):
         self.take(record, key, self.window.last_closed(now_ms))
 
     @abstractmethod
-    def take(self, record: Record, key: bytes, last_closed_ms: int) -> None: ...
+    def take(self, record: Record, key: bytes, last_closed_ms: int) -> None:
+        """Adds a record to its windows. `last_closed_ms` is from the window's `last_closed`."""
 
     def advance(self, now_ms: int) -> None:
         now_ms = self.context.observe_time(self._clock_name, now_ms)
@@ -58,6 +63,7 @@ class WindowAggregateOperator(Operator, Generic[W, S]):
     def emit(
         self, record: Record, start_ms: int, end_ms: int, change: Change, time_ms: int
     ) -> None:
+        """Forwards an update of a window, unless only final results are wanted."""
         if not self.final:
             windowed = Windowed(detached(record.key), start_ms, end_ms)
             self.forward(Record(windowed, change, time_ms, record.headers))
@@ -73,6 +79,8 @@ class WindowAggregateOperator(Operator, Generic[W, S]):
 
 
 class HoppingAggregateOperator(WindowAggregateOperator[Hopping, TimestampedWindowStore]):
+    """Aggregates in hopping windows, of which tumbling windows are a special case."""
+
     def take(self, record: Record, key: bytes, last_closed_ms: int) -> None:
         store, starts = self.store, self.window.starts(record.timestamp_ms)
         for start_ms in starts:
@@ -91,6 +99,8 @@ class HoppingAggregateOperator(WindowAggregateOperator[Hopping, TimestampedWindo
 
 
 class SessionAggregateOperator(WindowAggregateOperator[Session, TimestampedSessionStore]):
+    """Aggregates in sessions. A record replaces all sessions within the gap by a merged one."""
+
     def take(self, record: Record, key: bytes, last_closed_ms: int) -> None:
         store, time_ms, gap_ms = self.store, record.timestamp_ms, self.window.gap_ms
         # A long retention keeps closed sessions, but one that was emitted as final must not grow.

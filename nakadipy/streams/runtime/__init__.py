@@ -1,1 +1,10 @@
-"""Runs a plan: a task for each sub-topology and partition, over whatever log it is given."""
+"""Runs a plan: one task for each sub-topology and partition, over whatever log it is given.
+
+`plan` is a topology as frozen data. A `task.Task` makes an `operator.Operator` of each step, and
+connects them by plain calls. It takes records from its `inputs`, and each goes depth first through
+the operators to the `sinks`, which write to a `record_collector`. `processor` runs the user's own
+steps, `punctuation` their schedules, and `failures` applies the error policies.
+
+A task knows nothing of Kafka. Its owner fills its input queues and commits for it: `in_process`
+over a log in memory, and the package `cluster` over Kafka.
+"""

@@ -30,9 +30,19 @@ _MAX_SUMMARY_CHARS = 500
 
 @dataclass(frozen=True)
 class DeadLetterTopic:
-    """The input record goes to this topic as it came, with headers that say what went wrong.
+    """An error policy that skips a failed record, and writes its input record to a topic.
 
-    `with_record` adds what the failing step was given, which can hold a joined table's data.
+    The dead letter has the input's key, value and headers as they came. It gains the headers
+    `nakadipy-format`, `-error`, `-node`, `-topic`, `-partition` and `-offset`.
+
+    Attributes:
+        topic: The name of the topic.
+        with_record: Whether to add the header `nakadipy-record`, with the key and value that the
+            failing step was given, as JSON. These can hold data from a store or a joined table, so
+            switch it off if that is secret.
+
+    Raises:
+        TopologyError: `topic` is not a legal name for a topic.
     """
 
     topic: str
@@ -44,12 +54,16 @@ class DeadLetterTopic:
 
 @dataclass(frozen=True)
 class Failure:
+    """What went wrong with a record. An error policy that is a function is given one."""
+
     error: Exception
+    """The exception that the step, the serde or the timestamp function raised."""
     node: str
+    """The name of the node at which it was raised, as `Topology.describe` shows it."""
     record: Record | None
-    """What the node was given. None if it could not be read, and in a punctuator."""
+    """What the node was given. None if the input could not be read, or a punctuator failed."""
     message: Message | None
-    """The input that was being processed, if any was."""
+    """The input record that was being processed, as bytes. None if there was none."""
 
 
 Verdict: TypeAlias = Literal["fail", "skip"] | DeadLetterTopic
@@ -58,6 +72,8 @@ Policy: TypeAlias = Verdict | Callable[[Failure], Verdict]
 
 @dataclass(frozen=True)
 class Policies:
+    """The two error policies of a topology, checked."""
+
     on_deserialization_error: Policy = "fail"
     on_processing_error: Policy = "fail"
 
@@ -70,17 +86,23 @@ class Policies:
 
     @property
     def dead_letter_topics(self) -> list[str]:
+        """The dead-letter topics that are known without calling a policy function."""
         return [
             policy.topic for policy in vars(self).values() if isinstance(policy, DeadLetterTopic)
         ]
 
     @property
     def are_computed(self) -> bool:
+        """Whether a policy is a function, which can name any topic for a dead letter."""
         return any(map(callable, vars(self).values()))
 
 
 class FailureHandler:
-    """`counts` has the records that did not get through, by reason."""
+    """Applies the error policies for one task, and counts and logs the records that it drops.
+
+    `counts` has the dropped records by reason, and is shared by the tasks of a process. The task
+    keeps `message` set to the input record that it is processing.
+    """
 
     def __init__(
         self, policies: Policies, collector: RecordCollector, counts: Counter[str], task_id: str
@@ -93,7 +115,11 @@ class FailureHandler:
         self._logged: Counter[tuple[str, str]] = Counter()
 
     def guard(self, node: str, process: Callable[[Record], None]) -> Callable[[Record], None]:
-        """A step's failure ends with that step, so the one before it can finish its work."""
+        """Wraps a step so that its errors go to the policy.
+
+        A skipped failure so ends with the step that raised it, and the step before can finish its
+        work.
+        """
 
         def guarded(record: Record) -> None:
             try:
@@ -104,20 +130,28 @@ class FailureHandler:
         return guarded
 
     def in_step(self, error: Exception, node: str, record: Record | None) -> None:
+        """Applies `on_processing_error` to a step's error. It returns if the record is skipped.
+
+        The runtime's own errors are raised again, except for a `SerdeError`. They are no fault of
+        the record, or are the verdict on a later step's error on its way up.
+        """
         if isinstance(error, StreamsError | KafkaError) and not isinstance(error, SerdeError):
             raise error
         failure = Failure(error, node, record, self.message)
         self._settle(failure, "on_processing_error", ProcessingError)
 
     def unreadable(self, error: Exception, node: str, message: Message) -> None:
+        """Applies `on_deserialization_error`. It returns if the record is skipped."""
         failure = Failure(error, node, None, message)
         self._settle(failure, "on_deserialization_error", DeserializationError)
 
     def dropped(self, node: str, reason: str, message: Message | None = None, **more: str) -> None:
+        """Counts a dropped record, and logs it unless many like it have been logged."""
         self._counts[reason] += 1
         self._logged[node, reason] += 1
         # The first ten, and then each time the count doubles: a flood must not drown the log.
-        if (count := self._logged[node, reason]) <= 10 or not count & (count - 1):
+        count = self._logged[node, reason]
+        if count <= 10 or count.bit_count() == 1:
             structlog.get_logger("nakadipy").warning(
                 "a record was dropped",
                 reason=reason,
@@ -144,7 +178,7 @@ class FailureHandler:
     def _verdict(self, policy: Policy, failure: Failure, setting: str) -> Verdict:
         try:
             return _checked(policy(failure) if callable(policy) else policy)
-        except Exception as error:  # as it is, the step before would take it for its own
+        except Exception as error:  # unwrapped, it would count as an error of the step before
             raise TopologyError(f"{setting} failed: {_summary(error)}") from error
 
     def _send_letter(self, to: DeadLetterTopic, failure: Failure, summary: str) -> None:

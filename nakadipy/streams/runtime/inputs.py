@@ -17,6 +17,11 @@ _MILLISECOND = timedelta(milliseconds=1)
 
 
 class Input:
+    """The queue of one partition of a source topic, and how far the task has got in it.
+
+    The task's owner appends messages to `queue`. They are deserialized only as their turn comes.
+    """
+
     def __init__(
         self, topic: str, source: Source, forward: Forward, failures: FailureHandler
     ) -> None:
@@ -27,18 +32,21 @@ class Input:
         self.position: int | None = None
         """The offset to commit, once a record has been dealt with."""
         self.has_shrunk = False
-        """Whether `position` has gone back, with no record to cause a commit."""
+        """Whether the log has shrunk and taken `position` back, which calls for a commit."""
         self._source = source
         self._extract_timestamp = source.timestamp.as_callable() if source.timestamp else None
         self._failures = failures
         self._keys = BoundSerde(source.key_serde, "key", f"topic {topic!r}")
         self._values = BoundSerde(source.value_serde, "value", f"topic {topic!r}")
         self.ready: Record | None = None
-        """What `head` made of the first in the queue."""
+        """The first message of the queue as a record, once `head` has deserialized it."""
         self._end: int | None = None
 
     def head(self) -> Record | None:
-        """The next record. Those that cannot be used are dealt with on the way to it."""
+        """Returns the next record without taking it, or None if the queue is empty.
+
+        Messages before it that cannot be read, or have no time, are handled and removed.
+        """
         while self.ready is None and self.queue:
             self.ready = self.read(self.queue[0])
             if self.ready is None:
@@ -46,19 +54,28 @@ class Input:
         return self.ready
 
     def reached_end(self, offset: int) -> None:
-        """The offsets between the last record and this one are markers, or were never committed."""
+        """Notes that the log has no further records before this offset, which is its end.
+
+        Any offsets between the last record and the end are transaction markers or aborted records,
+        so the position can move past them.
+        """
         self.caught_up, self._end = True, offset
         if not self.queue:
             self.has_shrunk |= offset < (self.position or 0)
             self.position = offset
 
     def passed(self, message: Message) -> None:
+        """Moves the position past a message that has been handled."""
         self.position = message.offset + 1
         if not self.queue and self.caught_up and self._end is not None:
             self.position = self._end
 
     def read(self, message: Message) -> Record | None:
-        """None for one that cannot be used, which has then been dealt with."""
+        """Deserializes a message, and finds its time.
+
+        Returns None if the message is unusable, after passing it to the policy or counting its
+        drop.
+        """
         extract = self._extract_timestamp
         try:
             key, value = self._keys.load(message.key), self._values.load(message.value)
@@ -75,7 +92,7 @@ class Input:
 
 
 def as_millis(time: Any) -> int:
-    """From milliseconds, an aware datetime or its ISO text. None is negative."""
+    """Converts milliseconds, an aware datetime or its ISO text to milliseconds. None gives -1."""
     if type(time) is int and time <= LAST_TIME // 2:
         return time
     if time is None:

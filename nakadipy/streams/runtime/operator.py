@@ -1,4 +1,8 @@
-"""What a task runs at each node, and what it offers the node."""
+"""The contract between a task and its steps.
+
+A plan holds an `Operation` for each step, which is data. Every task has it create an `Operator`,
+which does the work and reaches the rest of the task through its `NodeContext`.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,7 +28,10 @@ class TaskContext:
     global_stores: Mapping[str, Any]
     failures: FailureHandler
     metadata: dict[str, int]
-    """The nodes' clocks. They are committed along with the offsets."""
+    """Numbers that operators keep beside their stores, by name, such as their clocks.
+
+    They are committed with the offsets, and so survive a restart. The names are a stored format.
+    """
     stream_schedules: Schedules
     wall_schedules: Schedules
     wall_clock: Callable[[], int]
@@ -32,26 +39,30 @@ class TaskContext:
 
 @dataclass(frozen=True)
 class NodeContext:
-    """One node in one task."""
+    """What one node has in one task: its name, its stores, and the way to its children."""
 
     name: str
     task: TaskContext
     stores: tuple[str, ...]
     children: Mapping[str, Forward]
     forward: Forward
+    """Passes a record to all the children, and returns once they have processed it."""
 
     def store(self, name: str) -> Any:
+        """Returns the task's store of this name, or else the global one."""
         stores = self.task.state.stores
         return stores[name] if name in stores else self.task.global_stores[name]
 
     def drop(self, reason: str) -> None:
+        """Counts and logs that this node drops the record in hand."""
         self.task.failures.dropped(self.name, reason)
 
     def fail(self, error: Exception, record: Record) -> None:
+        """Hands this node's error to the error policy. It returns if the record is skipped."""
         self.task.failures.in_step(error, self.name, record)
 
     def observe_time(self, clock_name: str, timestamp_ms: int) -> int:
-        """The latest time that has reached this mark, this one included."""
+        """Moves a named clock on to this timestamp if that is later, and returns its time."""
         metadata = self.task.metadata
         if (now_ms := metadata.get(clock_name, NO_TIME)) < timestamp_ms:
             now_ms = metadata[clock_name] = timestamp_ms
@@ -59,29 +70,37 @@ class NodeContext:
 
 
 class Operator(ABC):
-    """Whoever forwards a record gives it up: the next step may change its key and value."""
+    """Processes the records that reach one step in one task.
+
+    An operator gives up a record by forwarding it: the next step may change its key and value in
+    place. To keep a part, or forward it twice, it must make a copy with `detached`.
+    """
 
     guards_itself = False
-    """Whether `process` hands its errors to `context.fail`, which saves a call."""
+    """Whether `process` hands its own errors to `context.fail`.
+
+    Otherwise the task wraps it in a function that does, which costs a call for each record.
+    """
 
     def __init__(self, context: NodeContext) -> None:
         self.context = context
         self.forward = context.forward
 
     @abstractmethod
-    def process(self, record: Record) -> None: ...
+    def process(self, record: Record) -> None:
+        """Handles one record, and forwards any results."""
 
     def start(self) -> None:  # noqa: B027
         """Called once the stores are restored and all nodes exist."""
 
     def advance(self, now_ms: int) -> None:  # noqa: B027
-        """Time has moved on with no record."""
+        """Called when stream time has moved on without a record."""
 
     def flush(self) -> None:  # noqa: B027
-        """A commit is coming, so what only memory holds must be forwarded."""
+        """Called before a commit, to forward whatever is held only in memory."""
 
     def close(self) -> None:  # noqa: B027
-        """The task is leaving."""
+        """Called when the task leaves this instance."""
 
 
 class PlanData:
@@ -112,7 +131,10 @@ class Operation(PlanData, ABC):
 
 
 def fan_out(children: Sequence[Forward]) -> Forward:
-    """Each child but the last gets a copy, so that none sees what another has done to it."""
+    """Returns a function that passes a record to each of the children in turn.
+
+    Each child but the last gets a copy, so that none sees what another has done to the record.
+    """
     if not children:
         return lambda record: None
     *others, last = children
@@ -128,7 +150,7 @@ def fan_out(children: Sequence[Forward]) -> Forward:
 
 
 def forward_each(forward: Forward, records: Sequence[Record]) -> None:
-    """For records that were made from one, and so may share its parts."""
+    """Forwards records that may share parts, with a copy of each but the last."""
     for record in records[:-1]:
         forward(detached(record))
     if records:

@@ -20,18 +20,22 @@ Partitioner: TypeAlias = Callable[[Any, Any, int], int]
 
 @dataclass(frozen=True)
 class Source:
+    """A node that reads topics."""
+
     name: str
     topics: tuple[str, ...]
     key_serde: Serde
     value_serde: Serde
     timestamp: UserFunction | None = None
     feeds_table: bool = False
-    """Of records with the same timestamp, a table's go first."""
+    """Whether it is a table's. Of records with the same timestamp, a table's go first."""
     endpoint: SourceEndpoint | None = None
 
 
 @dataclass(frozen=True)
 class Step:
+    """A node that processes its parents' records."""
+
     name: str
     kind: str
     """The kind of step, such as "filter" or "count". The DSL numbers its nodes by it."""
@@ -39,11 +43,13 @@ class Step:
     operation: Operation
     stores: tuple[str, ...] = ()
     is_internal: bool = False
-    """What it forwards is of no use to a processor or sink of the user's."""
+    """Whether it forwards a table's changes or a join's pairs, which are not for users' nodes."""
 
 
 @dataclass(frozen=True)
 class Sink:
+    """A node that writes its parents' records to a topic, which a function may choose for each."""
+
     name: str
     parents: tuple[str, ...]
     topic: str | UserFunction
@@ -58,9 +64,10 @@ Node: TypeAlias = Source | Step | Sink
 
 @dataclass(frozen=True)
 class Subtopology:
-    """Nodes that are linked by edges or stores. Parents come before their children.
+    """Nodes that are connected by edges or stores, and so run together in one task per partition.
 
-    Global stores have negative numbers.
+    Parents come before their children. The sub-topologies that fill global stores have negative
+    numbers.
     """
 
     number: int
@@ -69,7 +76,7 @@ class Subtopology:
 
     @property
     def sources(self) -> dict[str, Source]:
-        """By topic."""
+        """The source of each topic that it reads."""
         sources = (node for node in self.nodes if isinstance(node, Source))
         return {topic: source for source in sources for topic in source.topics}
 
@@ -83,12 +90,15 @@ class Subtopology:
 
 @dataclass(frozen=True)
 class Plan:
-    """Internal topics are named without the application's id, which the log puts in front."""
+    """Everything that a runtime needs to run a topology, as data that can be inspected.
+
+    Internal topics are named without the application's id, which is put in front only in Kafka.
+    """
 
     subtopologies: tuple[Subtopology, ...]
     global_stores: tuple[Subtopology, ...]
     internal_topics: Mapping[str, int | None]
-    """Those that carry records between sub-topologies, with their partition count if it was set."""
+    """The topics between sub-topologies, each with its number of partitions if that was set."""
     policies: Policies
     advance_on_idle_ms: int | None
 
@@ -99,13 +109,14 @@ class Plan:
 
     @property
     def input_topics(self) -> list[str]:
+        """The topics that are read, except for the internal ones."""
         parts = (*self.subtopologies, *self.global_stores)
         topics = dict.fromkeys(topic for part in parts for topic in part.sources)
         return [topic for topic in topics if topic not in self.internal_topics]
 
     @property
     def endpoints(self) -> dict[str, Endpoint]:
-        """By the topology's name for their topic."""
+        """The endpoints, by the topology's name for their topic."""
         nodes = (node for part in (*self.subtopologies, *self.global_stores) for node in part.nodes)
         found = (node.endpoint for node in nodes if not isinstance(node, Step))
         return {endpoint.topic: endpoint for endpoint in found if endpoint is not None}
@@ -113,7 +124,11 @@ class Plan:
     def serdes_of(
         self, topic: str, key_serde: SerdeLike | None = None, value_serde: SerdeLike | None = None
     ) -> tuple[BoundSerde, BoundSerde]:
-        """Those given, else those of its source or sink. Changelogs and dead letters are bytes."""
+        """Returns the key and value serdes of a topic: those given, or else its source's or sink's.
+
+        Changelogs and dead letters are bytes. An unknown topic raises `TopologyError`, unless a
+        function of the user's could have named it.
+        """
         parts = (*self.subtopologies, *self.global_stores)
         sinks = [sink for part in parts for sink in part.sinks]
         computed = [sink for sink in sinks if not isinstance(sink.topic, str)]
@@ -139,7 +154,11 @@ class Plan:
         )
 
     def task_counts(self, partitions: Mapping[str, int]) -> dict[int, int]:
-        """For each sub-topology that these input topics settle, its number of partitions."""
+        """Returns each sub-topology's number of tasks, given the input topics' partitions.
+
+        One that reads only internal topics of no set size gets as many as its largest writer. One
+        whose number does not follow from `partitions` is left out.
+        """
         known = {**partitions, **{name: n for name, n in self.internal_topics.items() if n}}
         counts = {
             part.number: n for part in self.subtopologies if (n := _shared_count(part, known))
@@ -161,6 +180,7 @@ def _writes_to(writer: Subtopology, reader: Subtopology) -> bool:
 
 
 def _shared_count(part: Subtopology, known: Mapping[str, int]) -> int | None:
+    """Returns the number of partitions that a sub-topology's topics must all have, if known."""
     counts = {topic: known[topic] for topic in part.sources if topic in known}
     if len(set(counts.values())) > 1:
         listed = ", ".join(f"{topic!r} has {count}" for topic, count in counts.items())

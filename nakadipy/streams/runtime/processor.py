@@ -23,6 +23,14 @@ _NO_RECORD: Record = Record(None, None, 0)
 
 
 class ProcessorContext:
+    """A processor's access to its task: the record in hand, stores, schedules and children.
+
+    A processor has it as `self.context`, from `init` on.
+
+    Attributes:
+        task_id: The number of the sub-topology and the partition, such as `"0_3"`.
+    """
+
     def __init__(self, context: NodeContext, *, keeps_key: bool) -> None:
         self.task_id = context.task.task_id
         self._node = context
@@ -32,37 +40,49 @@ class ProcessorContext:
 
     @property
     def timestamp_ms(self) -> int:
-        """The record's; in a punctuator, the time that it was given."""
+        """The timestamp of the record in hand. In a punctuator, the time that it was given."""
         return self._record.timestamp_ms
 
     @property
     def headers(self) -> Headers:
+        """The headers of the record in hand, as pairs. In a punctuator there are none."""
         return self._record.headers
 
     @property
     def topic(self) -> str | None:
-        """Of the input record that led here. Like the next two, None in a punctuator."""
+        """The topic of the input record that led here. None if none did, as in a punctuator."""
         return message.topic if (message := self._node.task.failures.message) else None
 
     @property
     def partition(self) -> int | None:
+        """The partition of the input record that led here, or None if none did."""
         return message.partition if (message := self._node.task.failures.message) else None
 
     @property
     def offset(self) -> int | None:
+        """The offset of the input record that led here, or None if none did."""
         return message.offset if (message := self._node.task.failures.message) else None
 
     @property
     def stream_time_ms(self) -> int | None:
-        """The latest timestamp that the task has seen."""
+        """Stream time: the latest timestamp that the task has seen, or None before the first."""
         return None if (now_ms := self._node.task.state.time.stream_ms) == NO_TIME else now_ms
 
     @property
     def wall_clock_ms(self) -> int:
+        """The current time in milliseconds since 1970. In the test driver, the driver's clock."""
         return self._node.task.wall_clock()
 
     def store(self, name: str) -> Any:
-        """One of the processor's own, or a global store, which is read-only."""
+        """Returns a store by its name.
+
+        Returns:
+            This task's `KeyValueStore`, `WindowStore` or `SessionStore`, or a read-only view of a
+                global store.
+
+        Raises:
+            TopologyError: The store is not global, and is not among the processor's `stores`.
+        """
         known = [*self._node.stores, *self._node.task.global_stores]
         if name not in known:
             raise unknown(name, known, f"store of {self._node.name} named", "List it in `stores`.")
@@ -78,7 +98,23 @@ class ProcessorContext:
         headers: HeadersLike | None = None,
         to: str | None = None,
     ) -> None:
-        """Pass a copy to all children, or to the one named. It has been through them on return."""
+        """Passes a record to the processor's children, and returns once they have processed it.
+
+        The children get copies, so the processor may go on changing the key and the value.
+
+        Args:
+            key: The record's key, or None.
+            value: The record's value, or None.
+            timestamp_ms: Its timestamp. By default it is this context's `timestamp_ms`.
+            headers: A dict, or pairs, of names and bytes or text. By default they are those of the
+                record in hand.
+            to: The name of the only child that gets it. By default all do.
+
+        Raises:
+            TopologyError: It was called outside `process` and punctuators, or there is no such
+                child. In `process_values`, also if the key is not that of the record in hand.
+            ValueError: The timestamp is negative.
+        """
         current, children = self._record, self._node.children
         if not self._is_busy:
             raise TopologyError(f"{self._node.name} can forward only in process or a punctuator")
@@ -89,9 +125,8 @@ class ProcessorContext:
             )
         if to is not None and to not in children:
             raise unknown(to, children, f"child of {self._node.name} named")
-        if (
-            time_ms := current.timestamp_ms if timestamp_ms is None else as_millis(timestamp_ms)
-        ) < 0:
+        time_ms = current.timestamp_ms if timestamp_ms is None else as_millis(timestamp_ms)
+        if time_ms < 0:
             raise ValueError("a timestamp cannot be negative")
         kept = current.headers if headers is None else as_headers(headers)
         record = Record(detached(key), detached(value), time_ms, kept)
@@ -107,8 +142,24 @@ class ProcessorContext:
         *,
         clock: Literal["stream", "wall"] = "stream",
     ) -> Schedule:
-        """Call `punctuator(now_ms)` at each multiple of `interval` in stream time, starting with
-        the first record, or every `interval` from now by the wall clock."""
+        """Has a function, the punctuator, called at intervals between records.
+
+        The punctuator may use stores and forward records. Intervals that were missed make one call.
+        Schedules do not survive the task, so make them in `Processor.init`.
+
+        Args:
+            interval: The time between calls.
+            punctuator: A function of `(now_ms)`, the time on the chosen clock.
+            clock: With `"stream"`, it is called after the first record, and then whenever stream
+                time reaches a multiple of the interval. With `"wall"`, it is called every interval
+                from now, even without input.
+
+        Returns:
+            The schedule, which can be cancelled.
+
+        Raises:
+            TopologyError: The interval, the function or the clock is unfit.
+        """
         one_of(clock, ("stream", "wall"), "clock")
         taking(punctuator, "schedule", "now_ms")
 
@@ -126,6 +177,7 @@ class ProcessorContext:
         return schedule
 
     def _call(self, record: Record, function: Callable[..., object], *arguments: Any) -> None:
+        """Calls the user's code with `record` as the record in hand."""
         self._record, self._is_busy = record, True
         self._node.task.state.time.record_ms = record.timestamp_ms
         try:
@@ -139,22 +191,69 @@ class ProcessorContext:
 
 
 class Processor(ABC, Generic[K, V]):
-    """Each task makes its own. `stores` lists store specs, and names of stores added elsewhere."""
+    """A step of your own, which can keep state in stores and forward any number of records.
+
+    Subclass it, write `process`, and pass the class to `Stream.process` or
+    `Topology.add_processor`. Every task makes its own instance. Only what is in a store survives a
+    restart or a rebalance.
+
+    Attributes:
+        stores: The stores that it uses: specs, or the names of stores given to `add_store`.
+        context: Its `ProcessorContext`, which is set before `init` is called.
+
+    Example:
+        from nakadipy.streams import Processor, StreamsBuilder, key_value_store
+        from nakadipy.testing import TopologyTestDriver
+
+        class FirstOnly(Processor):
+            stores = (key_value_store("seen"),)
+
+            def process(self, key, value):
+                if self.context.store("seen").put_if_absent(key, True) is None:
+                    self.context.forward(key, value)
+
+        builder = StreamsBuilder()
+        builder.stream("visits").process_values(FirstOnly).to("first-visits")
+
+        with TopologyTestDriver(builder.build()) as driver:
+            driver.send("visits", "ada", "monday")
+            driver.send("visits", "ada", "friday")
+            assert [record.value for record in driver.read("first-visits")] == ["monday"]
+    """
 
     stores: Sequence[StoreSpec | str] = ()
     context: ProcessorContext
 
     def init(self, context: ProcessorContext) -> None:
-        """Called once the stores are restored. Schedules are not kept, so make them here."""
+        """Prepares the processor, once its stores are restored and before the first record.
+
+        Make schedules here. An exception ends the application, whatever the error policy.
+
+        Args:
+            context: The same as `self.context`.
+        """
 
     @abstractmethod
-    def process(self, key: K, value: V) -> None: ...
+    def process(self, key: K, value: V) -> None:
+        """Handles one record. Pass results on with `self.context.forward`; do not return them.
+
+        An exception goes to the topology's `on_processing_error`.
+
+        Args:
+            key: The record's key, or None.
+            value: The record's value, or None.
+        """
 
     def close(self) -> None:
-        """Called when the task leaves. What it writes to a store is lost."""
+        """Releases what the processor holds, when its task leaves this instance.
+
+        It cannot forward, and what it writes to a store is lost.
+        """
 
 
 class ProcessorOperator(Operator):
+    """Runs a `Processor` of the user's as a step of a task."""
+
     def __init__(
         self, context: NodeContext, supplier: Callable[[], Processor], keeps_key: bool
     ) -> None:
@@ -163,6 +262,7 @@ class ProcessorOperator(Operator):
         self._processor_context = ProcessorContext(context, keeps_key=keeps_key)
 
     def start(self) -> None:
+        """Makes the processor, and calls its `init`."""
         with self._outside_records("to start"):
             self._processor = processor = self._supplier()
             if not isinstance(processor, Processor) or hasattr(processor, "context"):
@@ -171,14 +271,17 @@ class ProcessorOperator(Operator):
             processor.init(self._processor_context)
 
     def process(self, record: Record) -> None:
+        """Calls the processor with the record's key and value."""
         self._processor_context._call(record, self._processor.process, record.key, record.value)
 
     def close(self) -> None:
+        """Calls the processor's `close`."""
         with self._outside_records("to close"):
             self._processor.close()
 
     @contextmanager
     def _outside_records(self, purpose: str) -> Iterator[None]:
+        """Reports an error of the user's as fatal, because there is no record to skip."""
         try:
             yield
         except StreamsError:

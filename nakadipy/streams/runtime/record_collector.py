@@ -1,4 +1,4 @@
-"""Where a task writes."""
+"""What a task needs of the log to which it writes, and Kafka's default partitioning."""
 
 import functools
 import struct
@@ -11,7 +11,10 @@ _SEED, _FACTOR, _MASK = 0x9747B28C, 0x5BD1E995, 0xFFFFFFFF
 
 
 class RecordCollector(Protocol):
-    """Its own failures are `StreamsError`s or `KafkaError`s, so that no error policy skips them."""
+    """Takes the records that tasks write, for Kafka or for a log in memory.
+
+    It raises its own failures as a `StreamsError` or `KafkaError`, which no error policy skips.
+    """
 
     def partition_count(self, topic: str) -> int: ...
 
@@ -24,19 +27,19 @@ class RecordCollector(Protocol):
         timestamp_ms: int,
         headers: Headers,
     ) -> None:
-        """With no partition, it goes where `partition_for` puts its key."""
+        """Writes a record. Without a partition, it goes where `partition_for` puts its key."""
 
     def partition_for(self, topic: str, key: bytes) -> int: ...
 
     def send_changes(
         self, topic: str, partition: int, changes: Mapping[bytes, bytes | None], timestamp_ms: int
     ) -> None:
-        """To a changelog."""
+        """Writes a store's changes to its changelog. A value of None is a tombstone."""
 
 
 @functools.lru_cache(maxsize=4096)
 def partition_of(key: bytes, partitions: int) -> int:
-    """Where Java's producer puts the key: by its MurmurHash2, with Kafka's seed."""
+    """Returns the partition in which Java's producer puts a key: MurmurHash2, with Kafka's seed."""
     whole = len(key) & ~3
     state = _SEED ^ len(key)
     for (word,) in struct.iter_unpack("<I", key[:whole]):

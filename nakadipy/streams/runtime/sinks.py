@@ -9,6 +9,8 @@ from nakadipy.streams.serdes.windowed import WindowedKeys
 
 
 class SinkWriter:
+    """Serializes the records that reach a sink, and chooses their topic and partition."""
+
     def __init__(self, sink: Sink, collector: RecordCollector) -> None:
         location = f"topic {sink.topic!r}" if isinstance(sink.topic, str) else "its topic"
         self._sink = sink

@@ -1,4 +1,4 @@
-"""One partition of one sub-topology. It has no thread, socket or clock of its own."""
+"""A task: one partition of one sub-topology. It has no thread, socket or clock of its own."""
 
 import math
 import zlib
@@ -25,11 +25,17 @@ _PROGRESS_FORMAT = 1
 
 
 class _Progress(msgspec.Struct, omit_defaults=True):
+    """What a task needs to resume, besides its stores. It is committed as the offsets' metadata."""
+
     format: int
     stream_ms: int = NO_TIME
     marks: dict[str, int] = {}
+    """`TaskContext.metadata`, under the name that the stored format gives it."""
     changelogs: dict[str, str] = {}
-    """Checksums of each store's name and its changelog's id: Kafka takes only 4,096 bytes here."""
+    """The id of each store's changelog topic, by the store's name.
+
+    Both are checksums, because Kafka takes only 4,096 bytes of metadata.
+    """
 
 
 @dataclass
@@ -42,14 +48,17 @@ class RuntimeContext:
     global_stores: dict[str, Store] = field(default_factory=dict)
     dropped: Counter[str] = field(default_factory=Counter)
     changelog_ids: dict[str, str] = field(default_factory=dict)
-    """By store, where the log has such ids."""
+    """The id of each store's changelog topic, by the store's name. Only Kafka has such ids."""
 
 
 class Task:
-    """Made once its stores are restored. `progress` is what it gave for its last commit.
+    """Moves the records of one partition through the operators of one sub-topology.
 
-    A commit is `flush`, then the log's own commit of `positions` and `progress`, then
-    `state.save_logged`. After an error, the task is closed and made anew.
+    It is made once its stores are restored, and `progress` is what its method of that name gave for
+    the last commit. Its owner calls `start`, appends messages to the queues of `inputs`, calls
+    `process_until` and `tick` in turn, and commits when `needs_commit` is set.
+
+    After an error, the task's state in memory cannot be trusted: it is closed and made anew.
     """
 
     def __init__(
@@ -85,16 +94,23 @@ class Task:
         self._started = ExitStack()
         self.inputs = self._create_nodes(subtopology)
         self._inputs = list(self.inputs.values())
+        # The record count, the wall clock and stream time when the task was last seen busy.
         self._quiet_since = (self.processed, runtime.wall_clock(), resumed.stream_ms)
 
     def start(self) -> None:
+        """Starts the operators, which calls each processor's `init`."""
         self.needs_commit = True
         for operator in self._operators:
             operator.start()
             self._started.callback(operator.close)
 
     def next_input(self) -> Input | None:
-        """The one whose record is oldest. None while an empty one may yet get an older record."""
+        """Returns the input whose next record is oldest.
+
+        Returns None if there are no records, and also while an empty input is behind its log, since
+        that may yet bring an older record. So a backlog is processed in the same order as live
+        input.
+        """
         chosen, oldest_ms = None, 0
         for candidate in self._inputs:
             if candidate.queue:
@@ -106,18 +122,27 @@ class Task:
                 chosen, oldest_ms = candidate, head.timestamp_ms
         return chosen
 
+    # `float()` is 0.0, so the default clock is always past the default deadline.
     def process(
         self, source: Input, deadline: float = -math.inf, clock: Callable[[], float] = float
     ) -> bool:
-        """Its next record, and more until the deadline. True if that has come."""
+        """Processes the next record of an input, and more of them until `clock` reaches `deadline`.
+
+        Returns whether the deadline has come. With the defaults it always has, so exactly one
+        record is taken.
+
+        This is the runtime's innermost loop. It is one loop over local variables, not a method that
+        is called for each record, because that call would be a measurable part of a record's cost.
+        """
         time, schedules, failures = self.state.time, self._context.stream_schedules, self._failures
         queue, read, forward = source.queue, source.read, source.forward
         self.needs_commit |= bool(queue)
         ready, source.ready = source.ready, None
-        message, is_late = None, False
-        while queue and not is_late:
+        message, is_time_up = None, False
+        while queue and not is_time_up:
             message = queue.popleft()
-            record, ready = read(message) if ready is None else ready, None
+            record = read(message) if ready is None else ready
+            ready = None
             if record is not None:
                 failures.message = message
                 self.processed += 1
@@ -127,13 +152,13 @@ class Task:
                 failures.message = None
                 if time.stream_ms >= schedules.next_due_ms:
                     schedules.run_due(time.stream_ms)
-            is_late = clock() >= deadline
+            is_time_up = clock() >= deadline
         if message is not None:
             source.passed(message)
-        return is_late
+        return is_time_up
 
     def process_until(self, deadline: float, clock: Callable[[], float]) -> bool:
-        """All that can be processed now. True if the deadline came first."""
+        """Processes all that can be processed now. Returns True if the deadline came first."""
         if len(self._inputs) == 1:  # there is nothing to choose between
             return self.process(self._inputs[0], deadline, clock)
         while chosen := self.next_input():
@@ -143,7 +168,7 @@ class Task:
         return False
 
     def tick(self) -> None:
-        """Does what has become due without a record."""
+        """Does what falls due without a record: wall-clock schedules, and `advance_on_idle`."""
         for source in self._inputs:
             if source.has_shrunk:  # the old offset would hide records once the log had grown again
                 source.has_shrunk, self.needs_commit = False, True
@@ -160,7 +185,7 @@ class Task:
             self.advance(stream_then_ms + now_ms - since_ms)
 
     def advance(self, stream_ms: int) -> None:
-        """Move every clock on, as if a record of this time had reached every node."""
+        """Moves every clock on, as if a record of this time had reached every node."""
         if stream_ms <= self.state.time.stream_ms:
             return
         self.needs_commit = True
@@ -170,7 +195,10 @@ class Task:
         self._context.stream_schedules.run_due(stream_ms)
 
     def flush(self) -> None:
-        """Send all that the commit must cover."""
+        """Sends all that the next commit must cover: cached updates, and the stores' changes.
+
+        It also saves the stores that have no changelog.
+        """
         for operator in self._operators:
             operator.flush()
         now_ms, partition = self._runtime.wall_clock(), self._context.partition
@@ -181,10 +209,12 @@ class Task:
         self.needs_commit = False
 
     def positions(self) -> dict[str, int]:
+        """Returns the offset to commit for each input topic that has one."""
         inputs = self.inputs.items()
         return {topic: source.position for topic, source in inputs if source.position is not None}
 
     def progress(self) -> str:
+        """Returns the text to commit with the offsets, from which a later task resumes."""
         ids = self._runtime.changelog_ids
         logs = {_checksum(name): _checksum(ids[name]) for name in self.state.specs if name in ids}
         progress = _Progress(
@@ -193,10 +223,15 @@ class Task:
         return msgspec.json.encode(progress).decode()
 
     def close(self) -> None:
+        """Closes the operators that were started. The stores stay open."""
         self._started.close()
 
     def _create_nodes(self, subtopology: Subtopology) -> dict[str, Input]:
-        """Children first, because each node is given the ways into them."""
+        """Creates and connects the operators and sinks, and returns the inputs by topic.
+
+        Children are created first, because each node is given the functions that enter its
+        children.
+        """
         entries: dict[str, Forward] = {}
         for node in reversed(subtopology.nodes):
             children = {name: entries[name] for name in subtopology.children(node.name)}
@@ -222,7 +257,7 @@ class Task:
 
 
 def replaced_changelogs(progress: str | None, ids: Mapping[str, str]) -> list[str]:
-    """The stores whose changelog is not the topic that it was at this commit."""
+    """Returns the stores whose changelog topic was deleted and made again since this commit."""
     known = _read_progress(progress).changelogs
     return [
         name

@@ -1,4 +1,10 @@
-"""How keys and values become bytes. Nothing here is ever pickled."""
+"""Serdes: how keys and values become bytes, and come back. Nothing is ever pickled.
+
+`plain` has the `Serde` protocol, with text, numbers and JSON. `exact` keeps Python's types, and
+`windowed` adds a window to a key. `naming` finds the serde for a name or type that a user gives,
+and `inferred` one for an aggregate that names none. At run time every serde is used through
+`bound`, which handles nulls and says in its errors where the value was going.
+"""
 
 from nakadipy.streams.serdes.exact import Exact
 from nakadipy.streams.serdes.naming import SerdeLike, serde

@@ -1,4 +1,4 @@
-"""A serde at work in one place, which its errors name."""
+"""Binds a serde to the topic or store in which it is used, so that its errors can name that."""
 
 from typing import Any
 
@@ -11,7 +11,11 @@ _MAX_REASON_CHARS = 300
 
 
 class BoundSerde:
-    """None stays None in both directions."""
+    """A serde for the keys or the values of one topic or store.
+
+    None stays None in both directions, and every failure is raised as a `SerdeError`. For the
+    error's text, `role` is "key" or "value", and `location` is the like of "topic 'orders'".
+    """
 
     def __init__(self, serde: Serde, role: str, location: str) -> None:
         self._serialize = serde.serialize
@@ -46,6 +50,7 @@ class BoundSerde:
                 return None
             return data.decode() if self._is_text else self._deserialize(data)
         except Exception as error:
+            # JSON may escape half of a surrogate pair, which msgspec refuses. Mend it, and retry.
             if self._is_json and data and (mended := without_half_pairs(data)) != data:
                 return self.load(mended)
             raise SerdeError(

@@ -33,7 +33,8 @@ def _moment(value: datetime) -> list[str]:
     return [value.isoformat()]
 
 
-# A type's name is its tag in stored data. It is taken apart by the first, and made by the second.
+# For each type, a function that takes a value apart, and one that makes it again from the parts.
+# The type's name is its tag in stored data.
 _FORMS: dict[type, tuple[Callable[[Any], Iterable[Any]], Callable[[list[Any]], Any]]] = {
     list: (iter, list),
     tuple: (iter, tuple),
@@ -53,10 +54,18 @@ _MAKERS = {kind.__name__: make for kind, (_, make) in _FORMS.items()}
 
 
 class Exact:
-    """Python's containers, numbers, dates and UUIDs, as tagged MessagePack.
+    """A serde that brings a value back with exactly the types that it had, or else refuses it.
 
-    `types` are the dataclasses, Structs, pydantic models, named tuples and enums that may occur
-    too. Stored data can name no other class.
+    It knows None, bool, int, float, str, bytes, list, tuple, set, frozenset, dict, `Counter`,
+    `deque`, `Decimal`, `UUID`, `date`, `datetime` and `timedelta`, nested in any way. The bytes are
+    MessagePack with a tag for each type.
+
+    Args:
+        *types: The dataclasses, msgspec Structs, pydantic models, named tuples and enums that may
+            occur too. Stored data can name no other class.
+
+    Raises:
+        TopologyError: Two of the types have the same name, or one cannot be read from JSON.
     """
 
     def __init__(self, *types: type) -> None:
@@ -66,9 +75,20 @@ class Exact:
             raise TopologyError("two of the types have the same name; rename one")
 
     def serialize(self, value: Any) -> bytes:
+        """Returns the bytes of a value.
+
+        Raises:
+            TypeError: It holds a type that was not declared, or would come back changed.
+        """
         return msgspec.msgpack.encode(self._pack(value))
 
     def deserialize(self, data: bytes) -> Any:
+        """Returns the value that `serialize` was given.
+
+        Raises:
+            ValueError: The data is damaged, or was written by another serde.
+            TypeError: It holds a class that was not declared.
+        """
         try:
             packed = msgspec.msgpack.decode(data)
         except (msgspec.DecodeError, ValueError, TypeError, OverflowError, MemoryError):
@@ -118,7 +138,11 @@ def _not_exact() -> ValueError:
 
 
 def _is_same(value: Any, back: Any) -> bool:
-    """Stricter than `==`, to which a Counter is a dict, 1 is 1.0, and a time zone is its offset."""
+    """Returns whether a value came back from JSON unchanged, in its types too.
+
+    This is stricter than `==`, to which a Counter is a dict, 1 is 1.0, and a time zone is its
+    offset.
+    """
     if type(value) is not type(back):
         return False
     if isinstance(value, datetime) and value.tzinfo and value.tzinfo.utcoffset(None) is None:

@@ -8,10 +8,12 @@ from nakadipy.streams.serdes.plain import Json, Serde, is_model
 
 
 class InferredExact(Exact):
-    """Only for state: a topic gets JSON in its place."""
+    """An `Exact` that the user did not ask for. It is for state only: `to` writes JSON instead."""
 
 
 class _CheckedJson(Json[Any]):
+    """Typed JSON that refuses a value that would not equal itself after a round trip."""
+
     def serialize(self, value: Any) -> bytes:
         data = super().serialize(value)
         kind: Any = type(value)
@@ -21,12 +23,13 @@ class _CheckedJson(Json[Any]):
 
 
 def inferred_from(sample: object) -> Serde | None:
-    """None where plain JSON will do."""
+    """Returns a serde that keeps the type of this initial value, or None if plain JSON will."""
     if sample is None or type(sample) in (dict, list, str, int, float, bool):
         return None
     if is_model(type(sample)):
         return _CheckedJson(type(sample))
-    serde = InferredExact(*[type(sample)] * hasattr(sample, "_fields"))
+    is_named_tuple = hasattr(sample, "_fields")
+    serde = InferredExact(type(sample)) if is_named_tuple else InferredExact()
     try:
         serde.serialize(sample)
     except TypeError:

@@ -1,4 +1,4 @@
-"""From what a user names to a serde."""
+"""Finds the serde for what a user passes as one: a name, a type or an object."""
 
 from typing import Any, TypeAlias, get_origin
 
@@ -31,7 +31,19 @@ _NAMED: dict[str, Serde] = {
 
 
 def serde(choice: SerdeLike[T]) -> Serde[T]:
-    """The serde of that name, typed JSON for a type, or an object of your own as it is."""
+    """Returns the serde that a `key_serde` or `value_serde` argument stands for.
+
+    Args:
+        choice: A name, a type or a serde. The names `"string"`, `"bytes"`, `"short"`, `"int"`,
+            `"long"`, `"float"` and `"double"` give the bytes of Java's serdes. `"json"` is
+            `Json()`, and `"exact"` is `Exact()`. `str` and `bytes` are the same as `"string"` and
+            `"bytes"`, and any other type is JSON that is read as that type. An object with
+            `serialize` and `deserialize` is returned as it is.
+
+    Raises:
+        TopologyError: The name is unknown, the type cannot be read from JSON, or the object is no
+            serde.
+    """
     if isinstance(choice, str):
         if choice not in _NAMED:
             raise unknown(choice, _NAMED, "serde", "A type or a serde object works too.")
@@ -51,9 +63,11 @@ def serde(choice: SerdeLike[T]) -> Serde[T]:
 
 
 def for_keys(choice: SerdeLike | None) -> Serde:
+    """Returns the serde for keys: strings by default, and for plain JSON with sorted dicts."""
     chosen = STRING if choice is None else serde(choice)
     return Json(sort_keys=True) if chosen == JSON else chosen
 
 
 def for_values(choice: SerdeLike | None, default: Serde = JSON) -> Serde:
+    """Returns the serde for values, or `default` if none was chosen."""
     return default if choice is None else serde(choice)

@@ -1,4 +1,4 @@
-"""Text, numbers and JSON."""
+"""The `Serde` protocol, and the serdes of text, bytes, numbers and JSON."""
 
 import dataclasses
 import struct
@@ -19,51 +19,77 @@ _JSON_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 @runtime_checkable
 class Serde(Protocol[T]):
-    """Neither method ever sees None. As a key's serde, it must give equal keys the same bytes."""
+    """A serializer and deserializer: it turns keys or values into bytes, and back.
 
-    def serialize(self, value: T, /) -> bytes: ...
+    Any object with these two methods is a serde. Neither method ever sees None, because a null
+    stays a null. Keys are compared and partitioned by their bytes, so a serde for keys must give
+    equal keys the same bytes.
+    """
 
-    def deserialize(self, data: bytes, /) -> T: ...
+    def serialize(self, value: T, /) -> bytes:
+        """Returns the bytes of a value. Raise any exception to refuse it."""
+
+    def deserialize(self, data: bytes, /) -> T:
+        """Returns the value of these bytes. Raise any exception to refuse them."""
 
 
 class String:
+    """Text as UTF-8."""
+
     def serialize(self, value: str) -> bytes:
+        """Encodes a str, and refuses any other type."""
         if not isinstance(value, str):
             raise TypeError("it is not a str")
         return value.encode()
 
     def deserialize(self, data: bytes) -> str:
+        """Decodes UTF-8."""
         return data.decode()
 
 
 class Bytes:
+    """Bytes as they are."""
+
     def serialize(self, value: bytes) -> bytes:
+        """Returns bytes, also for a bytearray or memoryview, and refuses any other type."""
         if not isinstance(value, bytes | bytearray | memoryview):
             raise TypeError("it is not bytes")
         return bytes(value)
 
     def deserialize(self, data: bytes) -> bytes:
+        """Returns the data unchanged."""
         return data
 
 
 class Number:
-    """Big-endian, as Java's serdes write it."""
+    """A number of one `struct` format code, big-endian as Java's serdes write it."""
 
     def __init__(self, code: str) -> None:
         self._form = struct.Struct(f">{code}")
 
     def serialize(self, value: float) -> bytes:
+        """Packs a number, and refuses one that does not fit."""
         return self._form.pack(value)
 
     def deserialize(self, data: bytes) -> Any:
+        """Unpacks a number, and refuses data of another length."""
         return self._form.unpack(data)[0]
 
 
 @dataclass(unsafe_hash=True)
 class Json(Generic[T]):
-    """JSON, read as `shape` if one is given: a dataclass, Struct, TypedDict or pydantic model.
+    """A serde for JSON, which can read it as a given type.
 
-    `sort_keys` gives equal dicts the same bytes. It is switched on for keys.
+    Without a shape, a tuple comes back as a list, and NaN as None.
+
+    Attributes:
+        shape: The type to read the JSON as, such as a dataclass, msgspec Struct, TypedDict or
+            pydantic model. Without one, it is read as dicts, lists and scalars.
+        sort_keys: Whether to sort the keys of dicts, which gives equal dicts the same bytes. It is
+            switched on when the serde has a shape, or is used for keys.
+
+    Raises:
+        TopologyError: The shape cannot be read from JSON.
     """
 
     shape: type[T] | None = None
@@ -83,6 +109,11 @@ class Json(Generic[T]):
             ) from None
 
     def serialize(self, value: T) -> bytes:
+        """Returns a value as JSON in UTF-8. It is not checked against the shape.
+
+        Raises:
+            TypeError: JSON has no form for a part of the value.
+        """
         try:
             return self._encode(value)
         except TypeError:
@@ -94,13 +125,21 @@ class Json(Generic[T]):
         )
 
     def deserialize(self, data: bytes) -> T:
+        """Parses JSON, as the shape if there is one.
+
+        Data that is not JSON, or does not fit the shape, raises the error of msgspec or pydantic.
+        """
         return self.decode(data)  # type: ignore[no-any-return]
 
 
 class UnnamedJson(Json[Any]):
-    """For state whose serde nobody named. Tuples apart, it refuses what JSON would change."""
+    """JSON for state whose serde nobody named.
+
+    It refuses a value that would come back as another type, except that a tuple may become a list.
+    """
 
     def serialize(self, value: Any) -> bytes:
+        """Returns a value as JSON, or raises `TypeError` if that would change its types."""
         if type(value) in _JSON_SCALARS:
             return self._encode(value)
         if type(value) not in (dict, list, tuple):
@@ -123,6 +162,7 @@ def _refuse_foreign_parts(value: object) -> None:
 
 
 def is_model(shape: object) -> bool:
+    """Returns whether this is a dataclass, msgspec Struct or pydantic model class."""
     return isinstance(shape, type) and (
         dataclasses.is_dataclass(shape) or issubclass(shape, msgspec.Struct | pydantic.BaseModel)
     )

@@ -13,7 +13,19 @@ _END_AND_START = struct.Struct(">qq")
 
 
 class WindowedKeys:
-    """The key, then the window's start; for a session, its end and then its start."""
+    """A serde for `Windowed` keys, with the same bytes as Kafka Streams' windowed serdes.
+
+    A windowed aggregate's result has it already. Name it to read such a result from a topic. The
+    bytes are the key and then the window's start; for a session, the key, its end and its start.
+
+    Args:
+        window: The windows that the keys are in. Their size gives the end, which is not stored
+            except for sessions.
+        key_serde: The serde of the key inside the window.
+
+    Raises:
+        TopologyError: `window` is no window, or `key_serde` no serde.
+    """
 
     def __init__(self, window: Window, key_serde: SerdeLike = "string") -> None:
         if not isinstance(window, Window):
@@ -23,7 +35,7 @@ class WindowedKeys:
         self._suffix = _END_AND_START if self._size_ms is None else _START
 
     def __eq__(self, other: object) -> bool:
-        """Merged streams keep a serde only if theirs are equal."""
+        """Compares by value, because merged streams keep a serde only if theirs are equal."""
         if not isinstance(other, WindowedKeys):
             return NotImplemented
         return (self.inner, self._size_ms) == (other.inner, other._size_ms)
@@ -32,10 +44,16 @@ class WindowedKeys:
         return hash(self._size_ms)
 
     def serialize(self, value: Windowed[Any]) -> bytes:
+        """Returns the bytes of the inner key, followed by those of the window."""
         times = (value.start_ms,) if self._size_ms else (value.end_ms, value.start_ms)
         return self.inner.serialize(value.key) + self._suffix.pack(*times)
 
     def deserialize(self, data: bytes) -> Windowed[Any]:
+        """Returns the windowed key of these bytes.
+
+        Raises:
+            ValueError: The data is too short to end in a window.
+        """
         if len(data) < self._suffix.size:
             raise ValueError(f"it is too short to end in a window of {self._suffix.size} bytes")
         times = self._suffix.unpack(data[-self._suffix.size :])
@@ -43,4 +61,5 @@ class WindowedKeys:
         return Windowed(self.inner.deserialize(self.without_window(data)), times[-1], end_ms)
 
     def without_window(self, data: bytes) -> bytes:
+        """Returns the bytes of the inner key, by which a windowed record is partitioned."""
         return data[: -self._suffix.size]

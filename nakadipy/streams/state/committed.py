@@ -9,6 +9,12 @@ from nakadipy.streams.state.backend import PAGE, Backend, Page, by_pages
 
 
 class SharedBackend:
+    """A read-only wrapper of a task's backend, for queries from other threads.
+
+    The task closes the backend through it, so that closing waits for a read in progress. A read
+    after that raises a `QueryError`.
+    """
+
     def __init__(self, backend: Backend) -> None:
         self._backend: Backend | None = backend
         self._lock = threading.Lock()

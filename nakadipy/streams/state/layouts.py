@@ -1,7 +1,9 @@
 """How entries are laid out in a backend and in a changelog. This is state format 1.
 
-A backend's keys start with D for data, T for the index by time, or M for the store's own notes.
-A changelog has only the data, from which a restore rebuilds the rest.
+A backend's keys start with D for data, T for the index by time, or M for the store's metadata. A
+changelog has only the data, from which a restore rebuilds the rest.
+
+Arguments named `stored` are stamped values: a format byte, a timestamp, and the serde's bytes.
 """
 
 import struct
@@ -25,16 +27,21 @@ _TIME_AND_RANK = struct.Struct(">QQ")
 
 @dataclass(slots=True)
 class TaskTime:
+    """The times that a task shares with its stores."""
+
     record_ms: int = 0
-    """The timestamp of what is being processed."""
+    """The timestamp of the record that a processor is working on. Its writes get this time."""
     stream_ms: int = NO_TIME
+    """Stream time: the latest timestamp that the task has seen. TTLs run by it."""
 
 
 def stamped(value: bytes | None, timestamp_ms: int) -> bytes | None:
+    """Puts the format and a timestamp in front of a value. None, a deletion, stays None."""
     return None if value is None else _STAMP.pack(FORMAT, timestamp_ms) + value
 
 
 def unstamped(stored: bytes) -> tuple[bytes, int]:
+    """Splits a stamped value into the serde's bytes and the timestamp."""
     if len(stored) < STAMP_BYTES or stored[0] != FORMAT:
         raise other_format()
     return stored[STAMP_BYTES:], _STAMP.unpack_from(stored)[1]
@@ -60,7 +67,10 @@ def _damaged(name: str) -> StateError:
 
 
 class KeyValueLayout:
-    """One entry for each key. With a TTL, it expires that long after its timestamp."""
+    """One entry for each key. With a TTL, an entry expires that long after its timestamp.
+
+    An expired entry is hidden at once, and deleted at the next commit with the help of the index.
+    """
 
     def __init__(self, write_buffer: WriteBuffer, time: TaskTime, ttl_ms: int | None) -> None:
         self._write_buffer = write_buffer
@@ -84,6 +94,7 @@ class KeyValueLayout:
         self._write_buffer.put(b"D" + key, stored)
 
     def restore(self, entries: ChangelogEntries) -> None:
+        """Applies records of the changelog, without noting them as changes to be logged."""
         if not self._ttl_ms:
             self._write_buffer.put_all({b"D" + key: stored for key, stored in entries})
             return
@@ -110,18 +121,22 @@ class KeyValueLayout:
         )
 
     def take_changes(self) -> dict[bytes, bytes | None]:
-        """Expiry is among them, or the changelog would keep what the store has dropped."""
+        """Deletes what has expired, and returns the changelog's records since the last call.
+
+        They include those deletions, or the changelog would keep what the store has dropped.
+        """
         if self._ttl_ms and (through := self._time.stream_ms - self._ttl_ms) > self._swept_ms:
             for index_key, _ in self._write_buffer.scan(*_index_range(self._swept_ms + 1, through)):
                 self._write_buffer.put(index_key, None)
-                if self.get(key := index_key[1 + _TIME.size :]) is None:
+                key = index_key[1 + _TIME.size :]
+                if self.get(key) is None:
                     self.put(key, None)
             self._swept_ms = through
         changes, self._changes = self._changes, {}
         return changes
 
     def _index_anew(self) -> None:
-        """The store has gained or lost its TTL since its backend was written."""
+        """Builds or removes the index, for a store that has gained or lost its TTL."""
         write_buffer = self._write_buffer
         for index_key, _ in write_buffer.scan(b"T", b"U"):
             write_buffer.put(index_key, None)
@@ -136,6 +151,8 @@ class KeyValueLayout:
 
 
 class WindowEntry(NamedTuple):
+    """One entry of a `WindowLayout`."""
+
     key: bytes
     time_ms: int
     rank: int
@@ -143,9 +160,14 @@ class WindowEntry(NamedTuple):
 
 
 class WindowLayout:
-    """Entries by key, time and rank: a window's start and sequence, or a session's end and start.
+    """Entries by key, time and rank, for window stores and session stores.
 
-    Its clock is the latest time put into it. What is `retention_ms` behind that is gone.
+    For a window, the time is its start, and the rank is a sequence number among duplicates or else
+    0. For a session, the time is its end, and the rank is its start.
+
+    Each entry is written twice: by key and then time, and without its value in an index by time.
+    The layout's clock is the latest time put into it. An entry `retention_ms` or more behind the
+    clock is hidden at once, and deleted at the next commit.
     """
 
     def __init__(self, write_buffer: WriteBuffer, retention_ms: int) -> None:
@@ -153,10 +175,10 @@ class WindowLayout:
         self._retention_ms = retention_ms
         self._swept_ms = NO_TIME
         self._changes: dict[bytes, bytes | None] = {}
-        self._notes = write_buffer.get(b"Mclock") or _TIME_AND_RANK.pack(0, 0)
-        if len(self._notes) != _TIME_AND_RANK.size:
+        self._saved_clock = write_buffer.get(b"Mclock") or _TIME_AND_RANK.pack(0, 0)
+        if len(self._saved_clock) != _TIME_AND_RANK.size:
             raise _damaged(write_buffer.name)
-        self._clock_ms, self.next_rank = _TIME_AND_RANK.unpack(self._notes)
+        self._clock_ms, self.next_rank = _TIME_AND_RANK.unpack(self._saved_clock)
         if self._clock_ms > LAST_TIME:
             raise _damaged(write_buffer.name)
 
@@ -166,15 +188,17 @@ class WindowLayout:
         return self._write_buffer.get(b"D" + _delimited(key) + _TIME_AND_RANK.pack(time_ms, rank))
 
     def put(self, key: bytes, time_ms: int, rank: int, stored: bytes | None) -> bool:
-        """False if it is too old to be kept."""
+        """Writes or deletes an entry. Returns False, and does neither, if it is too old to keep."""
         if kept := self._apply(key, time_ms, rank, stored):
             self._changes[key + _TIME_AND_RANK.pack(time_ms, rank)] = stored
         return kept
 
     def keeps(self, time_ms: int) -> bool:
+        """Returns whether an entry of this time is within the retention."""
         return time_ms >= self._visible_from(0)
 
     def restore(self, entries: ChangelogEntries) -> None:
+        """Applies records of the changelog, without noting them as changes to be logged."""
         for key, stored in entries:
             if len(key) < _TIME_AND_RANK.size:
                 raise other_kind(self._write_buffer.name)
@@ -186,6 +210,7 @@ class WindowLayout:
     def of_key(
         self, key: bytes, from_ms: int, to_ms: int, reverse: bool = False
     ) -> Iterator[WindowEntry]:
+        """Yields one key's entries from `from_ms` to `to_ms`, both included, by time and rank."""
         prefix = b"D" + _delimited(key)
         start, stop = _time_range(prefix, self._visible_from(from_ms), to_ms)
         return (
@@ -194,22 +219,25 @@ class WindowLayout:
         )
 
     def by_time(self, from_ms: int, to_ms: int, reverse: bool = False) -> Iterator[WindowEntry]:
-        """Of all keys."""
+        """Yields the entries of all keys in this range, by time, key and rank."""
         start, stop = _index_range(self._visible_from(from_ms), to_ms)
         return starmap(
             _indexed_entry, self._write_buffer.scan_index(start, stop, reverse, _data_key)
         )
 
     def take_changes(self) -> dict[bytes, bytes | None]:
-        """Expiry is not among them: the changelog has a retention of its own."""
+        """Deletes what has expired, and returns the changelog's records since the last call.
+
+        They leave out those deletions, because the changelog topic has a retention of its own.
+        """
         if (through := self._clock_ms - self._retention_ms) > self._swept_ms:
             for index_key, _ in self._write_buffer.scan(*_index_range(self._swept_ms + 1, through)):
                 self._write_buffer.put(index_key, None)
                 self._write_buffer.put(_data_key(index_key), None)
             self._swept_ms = through
-        if (notes := _TIME_AND_RANK.pack(self._clock_ms, self.next_rank)) != self._notes:
-            self._write_buffer.put(b"Mclock", notes)
-            self._notes = notes
+        if (clock := _TIME_AND_RANK.pack(self._clock_ms, self.next_rank)) != self._saved_clock:
+            self._write_buffer.put(b"Mclock", clock)
+            self._saved_clock = clock
         changes, self._changes = self._changes, {}
         return changes
 
@@ -230,6 +258,7 @@ class WindowLayout:
 
 
 def time_in_changelog_key(key: bytes) -> int:
+    """Returns the window's start, or the session's end, from a key of their changelog."""
     return int.from_bytes(key[-_TIME_AND_RANK.size : -_TIME.size])
 
 
@@ -245,7 +274,7 @@ def _indexed_entry(index_key: bytes, stored: bytes) -> WindowEntry:
 
 
 def _delimited(key: bytes) -> bytes:
-    """Sorts as the key does, and is the start of no other."""
+    """Escapes and terminates a key, so that it sorts as before and is a prefix of no other."""
     return key.replace(b"\0", b"\0\xff") + b"\0\0"
 
 

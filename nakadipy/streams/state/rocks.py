@@ -19,6 +19,8 @@ def _shared_cache() -> rocksdict.Cache:
 
 
 class RocksBackend:
+    """A `Backend` in a RocksDB database of its own. All of a process share one block cache."""
+
     def __init__(self, folder: Path) -> None:
         tables = rocksdict.BlockBasedOptions()
         tables.set_block_cache(_shared_cache())
@@ -74,7 +76,10 @@ class RocksBackend:
         return page
 
     def _cursor(self, stop: bytes) -> rocksdict.RdictIter:
-        """It points into `stop`, which the caller must keep for as long as the cursor."""
+        """Opens a cursor on the keys before `stop`.
+
+        The cursor points into the memory of `stop`, so the caller must keep that alive as long.
+        """
         # Without the bound, it would walk over all the deleted entries beyond the range.
         bound = rocksdict.ReadOptions()
         bound.set_iterate_upper_bound(stop)

@@ -1,4 +1,4 @@
-"""What a topology says about a store."""
+"""Store specs: what a topology declares about a store, before any task opens it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -21,6 +21,25 @@ Kind: TypeAlias = Literal["key-value", "window", "session"]
 
 @dataclass(frozen=True)
 class StoreSpec:
+    """The declaration of a store. Each task opens its own partition of the store from it.
+
+    Get one from `key_value_store`, `window_store` or `session_store`, and list it in a processor's
+    `stores`.
+
+    Attributes:
+        kind: `"key-value"`, `"window"` or `"session"`.
+        name: The store's name, which is unique in its topology.
+        key_serde: The serde of its keys.
+        value_serde: The serde of its values.
+        backend: `"memory"`, `"rocksdb"`, a function that makes a `Backend`, or None for the
+            default.
+        changelog: The settings of its changelog topic, or None if it has none.
+        retention_ms: How long windows or sessions are kept, or a key-value store's TTL. None is for
+            ever.
+        window_size_ms: The length of a window store's windows.
+        duplicates: Whether a window store keeps several values for one key and window.
+    """
+
     kind: Kind
     name: str
     key_serde: Serde
@@ -28,12 +47,12 @@ class StoreSpec:
     backend: BackendChoice
     changelog: Mapping[str, str] | None
     retention_ms: int | None = None
-    """For a key-value store, its TTL."""
     window_size_ms: int = 0
     duplicates: bool = False
 
     @property
     def changelog_topic(self) -> str:
+        """The name of the store's changelog, without the application's id."""
         return f"{self.name}-changelog"
 
 
@@ -46,7 +65,24 @@ def key_value_store(
     backend: BackendChoice = None,
     changelog: Changelog = True,
 ) -> StoreSpec:
-    """An entry is gone once stream time is `ttl` past the record that wrote it."""
+    """Declares a `KeyValueStore`, which holds one value for each key.
+
+    Args:
+        name: The store's name, by which processors and queries find it.
+        key_serde: The serde of the keys. By default they are strings.
+        value_serde: The serde of the values. By default they are JSON, and most values that JSON
+            would change are refused. A tuple comes back as a list.
+        ttl: How far stream time may pass the timestamp of the record that wrote an entry before the
+            entry is removed. By default entries stay.
+        backend: Where the entries are kept: `"memory"`, `"rocksdb"`, or a function of the store's
+            name and the partition that returns a `Backend`. By default it is RocksDB on Kafka, and
+            memory in the test driver.
+        changelog: A dict of settings for the topic `<name>-changelog`, from which the store is
+            restored, or False for no such topic.
+
+    Raises:
+        TopologyError: An argument is unfit.
+    """
     ttl_ms = None if ttl is None else millis(ttl, "ttl")
     return make_spec("key-value", name, key_serde, value_serde, backend, changelog, ttl_ms)
 
@@ -62,7 +98,21 @@ def window_store(
     backend: BackendChoice = None,
     changelog: Changelog = True,
 ) -> StoreSpec:
-    """With `duplicates`, a put adds to a window's values instead of replacing them."""
+    """Declares a `WindowStore`, which holds a value for each key and window.
+
+    Args:
+        name: The store's name, by which processors and queries find it.
+        window_size: The length of each window, from which scans work out a window's end.
+        retention: A window is removed once the newest in its partition starts this much later.
+        duplicates: Whether a `put` adds to a window's values instead of replacing its value.
+        key_serde: As for `key_value_store`.
+        value_serde: As for `key_value_store`.
+        backend: As for `key_value_store`.
+        changelog: As for `key_value_store`.
+
+    Raises:
+        TopologyError: The retention is shorter than a window, or another argument is unfit.
+    """
     size_ms = millis(window_size, "window_size")
     retention_ms = millis(retention, "retention, which must cover the window,", least=size_ms)
     return make_spec(
@@ -87,6 +137,19 @@ def session_store(
     backend: BackendChoice = None,
     changelog: Changelog = True,
 ) -> StoreSpec:
+    """Declares a `SessionStore`, which holds a value for each key, start and end.
+
+    Args:
+        name: The store's name, by which processors and queries find it.
+        retention: A session is removed once the newest in its partition ends this much later.
+        key_serde: As for `key_value_store`.
+        value_serde: As for `key_value_store`.
+        backend: As for `key_value_store`.
+        changelog: As for `key_value_store`.
+
+    Raises:
+        TopologyError: An argument is unfit.
+    """
     retention_ms = millis(retention, "retention")
     return make_spec("session", name, key_serde, value_serde, backend, changelog, retention_ms)
 
@@ -102,6 +165,7 @@ def make_spec(
     window_size_ms: int = 0,
     duplicates: bool = False,
 ) -> StoreSpec:
+    """Checks the arguments that all kinds of store share, and fills in the default serdes."""
     if isinstance(backend, str):
         one_of(backend, ("memory", "rocksdb"), "backend")
     elif backend is not None:

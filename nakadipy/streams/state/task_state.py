@@ -31,13 +31,20 @@ _WIPE_ENTRIES = 10_000
 
 @dataclass(frozen=True)
 class Folders:
-    """Where RocksDB keeps its files, and whether it is used for stores that do not choose."""
+    """Where RocksDB keeps its files, and whether stores that choose no backend use it."""
 
     root: Path
     by_default: bool
 
 
 class TaskState:
+    """The open stores of one task: one partition of each store of its sub-topology.
+
+    It exists before its `Task` does, while the changelogs are restored, and on its own for a
+    standby. Beside its entries, each store has notes: short texts, such as how far it is restored,
+    that are saved in its backend but not in its changelog.
+    """
+
     def __init__(self, specs: Iterable[StoreSpec], partition: int, folders: Folders) -> None:
         self.specs = {spec.name: spec for spec in specs}
         self.partition = partition
@@ -56,70 +63,83 @@ class TaskState:
 
     @property
     def logged(self) -> list[StoreSpec]:
+        """The stores that have a changelog."""
         return [spec for spec in self.specs.values() if spec.changelog is not None]
 
     @property
     def has_logged_entries(self) -> bool:
+        """Whether any store with a changelog holds data."""
         return any(
             next(self._write_buffers[spec.name].scan(b"D", b"E"), None) for spec in self.logged
         )
 
     @property
     def unsaved_entries(self) -> int:
+        """How many writes are waiting in memory for the commit."""
         return sum(len(write_buffer.pending) for write_buffer in self._write_buffers.values())
 
     def committed(self, name: str) -> Store:
-        """The store without what is unsaved, for any thread to read."""
+        """Returns a view of a store without its unsaved writes, which any thread may read."""
         spec = self.specs[name]
         return STORE_CLASSES[spec.kind](spec, WriteBuffer(name, self._for_queries[name]), self.time)
 
     def note(self, name: str, label: str) -> str | None:
+        """Returns one of a store's notes, or None if it is not set."""
         found = self._write_buffers[name].get(b"M" + label.encode())
         return None if found is None else found.decode()
 
     def set_note(self, name: str, label: str, text: str) -> None:
-        """It is saved in one write with the store's next changes."""
+        """Sets a note. It is saved in one write with the store's next changes."""
         self._write_buffers[name].put(b"M" + label.encode(), text.encode())
 
     def still_keeps(self, name: str, time_ms: int) -> bool:
+        """Returns whether a window of this time is within the store's retention, if it has one."""
         layout = self.stores[name].layout
         return isinstance(layout, KeyValueLayout) or layout.keeps(time_ms)
 
     def restored_until(self, name: str) -> int:
-        """The first offset of its changelog that the store does not reflect."""
+        """Returns the first offset of its changelog that the store does not reflect yet."""
         return int(self.note(name, "offset") or 0)
 
     def restore(self, name: str, entries: ChangelogEntries, until: int) -> None:
+        """Applies and saves records of a store's changelog. `until` is the offset after them."""
         layout = self.stores[name].layout
         layout.restore(_from_changelog(self.specs[name], entries))
         layout.take_changes()
         self._save(name, until)
 
     def take_changes(self) -> Iterator[tuple[StoreSpec, Mapping[bytes, bytes | None]]]:
-        """What the changelogs must get before a commit."""
+        """Yields, for each store, the records that its changelog must get before the commit."""
         for name, spec in self.specs.items():
             changes = self.stores[name].layout.take_changes()
             if changes and spec.changelog is not None:
                 yield spec, _for_changelog(spec, changes)
 
     def save_unlogged(self) -> None:
-        """Before the commit: with nothing to restore from, a repeat is better than a loss."""
+        """Saves the stores that have no changelog. Call it before the commit.
+
+        They cannot be restored, so after a crash it is better to apply a record twice than never.
+        """
         for name, spec in self.specs.items():
             if spec.changelog is None:
                 self._write_buffers[name].save()
 
     def save_logged(self, until: Mapping[str, int]) -> None:
-        """After the commit. `until` has the next offset of each changelog that was written to."""
+        """Saves the stores that have a changelog. Call it after the commit.
+
+        `until` has the next offset of each changelog topic that was written to.
+        """
         for spec in self.logged:
             self._save(spec.name, until.get(spec.changelog_topic))
 
     def roll_back(self) -> None:
-        """Drop what was not saved."""
+        """Drops the unsaved writes. The stores are new objects afterwards, and need a new task."""
         self.time = TaskTime()
         for name in self.specs:
             self._start_write_buffer(name)
 
     def wipe(self, name: str) -> None:
+        """Empties a store, so that it can be restored from the start."""
         self._for_queries[name].close()
         remove_whole(_folder_of(name, self.partition, self._folders))
         backend = self._open(name)
@@ -129,7 +149,7 @@ class TaskState:
         self._start_write_buffer(name)
 
     def close(self) -> None:
-        """What was not saved is dropped."""
+        """Closes the backends. Unsaved writes are dropped."""
         with ExitStack() as stack:
             for backend in self._for_queries.values():
                 stack.callback(backend.close)
@@ -153,7 +173,10 @@ class TaskState:
 
 
 def remove_whole(folder: Path) -> None:
-    """Renamed first, because a crash could leave a part of it that opens as if it were all."""
+    """Deletes a folder as if in one step.
+
+    It is renamed first, because a crash could otherwise leave a part that opens as if it were all.
+    """
     doomed = folder.with_suffix(".removed")
     shutil.rmtree(doomed, ignore_errors=True)
     if folder.exists():
@@ -193,6 +216,7 @@ def _kind(spec: StoreSpec) -> str:
 def _for_changelog(
     spec: StoreSpec, changes: Mapping[bytes, bytes | None]
 ) -> Mapping[bytes, bytes | None]:
+    """Adds the kind of store to the first byte of each value."""
     if not (kind := _KINDS.index(_kind(spec))):
         return changes
     first = bytes([kind << 4 | FORMAT])
@@ -200,7 +224,7 @@ def _for_changelog(
 
 
 def _from_changelog(spec: StoreSpec, entries: ChangelogEntries) -> ChangelogEntries:
-    """An unknown format is refused now, not when its key comes up."""
+    """Undoes `_for_changelog`. Another format or kind is refused now, not when its key is read."""
     kind, plain = _KINDS.index(_kind(spec)), bytes([FORMAT])
     for first in {logged[:1] for _, logged in entries if logged is not None}:
         if not first or first[0] & 0x0F != FORMAT:

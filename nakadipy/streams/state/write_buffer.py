@@ -1,4 +1,4 @@
-"""A store's writes since the last commit, laid over its backend, which never sees them earlier."""
+"""Holds a store's writes until the commit, so that its backend has only committed state."""
 
 import heapq
 from collections.abc import Callable, Iterator, Mapping
@@ -15,6 +15,11 @@ Entries: TypeAlias = Iterator[tuple[bytes, bytes]]
 
 
 class WriteBuffer:
+    """The writes since the last commit, laid over a backend. Reads see both.
+
+    In `pending`, None is a deletion. Any failure of the backend is raised as a `StateError`.
+    """
+
     def __init__(self, name: str, backend: Backend) -> None:
         self.name = name
         self.backend = backend
@@ -42,7 +47,10 @@ class WriteBuffer:
         self._order = None
 
     def scan(self, start: bytes, stop: bytes, reverse: bool = False) -> Entries:
-        """`start <= key < stop`, as of now: the caller may write while it iterates."""
+        """Yields the entries with `start <= key < stop`.
+
+        They are as of this call, so the caller may write while it iterates.
+        """
         if start >= stop:
             return iter(())
         newer = {key: self.pending[key] for key in self._pending_keys(start, stop, reverse)}
@@ -51,7 +59,10 @@ class WriteBuffer:
     def scan_index(
         self, start: bytes, stop: bytes, reverse: bool, target: Callable[[bytes], bytes]
     ) -> Entries:
-        """`scan`, with the value at each key's `target`. The two must be written together."""
+        """Scans an index, and yields each index key with the value at the key `target(index_key)`.
+
+        An index entry and its target must always be written together.
+        """
         if start >= stop:
             return iter(())
         newer = {key: self.get(target(key)) for key in self._pending_keys(start, stop, reverse)}
@@ -63,6 +74,7 @@ class WriteBuffer:
         return _overlaid(newer, older, reverse)
 
     def save(self) -> None:
+        """Writes what is pending to the backend, in one batch."""
         if not self.pending:
             return
         try:

@@ -1,4 +1,4 @@
-"""A plan for people to read. Names need no escaping: they all follow Kafka's rule for topics."""
+"""Prints a plan for people. Names need no escaping: they all follow Kafka's rule for topics."""
 
 from collections.abc import Iterator
 
@@ -7,6 +7,7 @@ from nakadipy.streams.state.specs import StoreSpec
 
 
 def as_text(plan: Plan) -> str:
+    """Returns a line for each sub-topology, node and store."""
     lines = []
     for title, part in _titled(plan):
         lines.append(title)
@@ -19,6 +20,7 @@ def as_text(plan: Plan) -> str:
 
 
 def as_mermaid(plan: Plan) -> str:
+    """Returns a Mermaid flowchart, with a box around each sub-topology."""
     ids: dict[tuple[str, str], str] = {}
 
     def known_as(kind: str, name: str) -> str:

@@ -12,7 +12,11 @@ from nakadipy.streams.state.specs import StoreSpec
 
 
 class Graph:
-    """A node comes after its parents, so there can be no cycle."""
+    """The nodes, stores and internal topics of a topology that is being built.
+
+    A node can only be added after its parents, so there is no cycle, and `nodes` is in the order in
+    which records flow.
+    """
 
     def __init__(self) -> None:
         self.nodes: dict[str, Node] = {}
@@ -21,6 +25,7 @@ class Graph:
         self._globals: dict[str, tuple[Source, Step]] = {}
 
     def add(self, node: Node) -> str:
+        """Checks and adds a node, and returns its name."""
         if checked_name(node.name, "a node") in self.nodes:
             raise TopologyError(f"there is a node named {node.name!r} already; choose another name")
         if isinstance(node, Source):
@@ -33,6 +38,7 @@ class Graph:
         return node.name
 
     def add_store(self, spec: StoreSpec) -> str:
+        """Adds a store, and returns its name. The same spec may be added again."""
         if not isinstance(spec, StoreSpec):
             raise TopologyError("a store is made by key_value_store, window_store or session_store")
         for name, other in self.stores.items():
@@ -43,7 +49,7 @@ class Graph:
         return spec.name
 
     def add_global(self, spec: StoreSpec, source: Source, step: Step) -> None:
-        """Its topic serves as its changelog."""
+        """Adds a global store and the nodes that fill it. Its topic serves as its changelog."""
         checked_name(source.topics[0], "a topic")
         self._globals[self.add_store(replace(spec, changelog=None))] = source, step
 
@@ -54,6 +60,7 @@ class Graph:
         return name
 
     def connect(self, name: str, stores: Iterable[str]) -> None:
+        """Lets an existing step use more stores."""
         steps = {n: node for n, node in self.nodes.items() if isinstance(node, Step)}
         if name not in steps:
             raise unknown(name, steps, "processor")
@@ -83,6 +90,7 @@ class Graph:
         return next((source for source in sources if topic in source.topics), None)
 
     def plan(self, policies: Policies, advance_on_idle_ms: int | None) -> Plan:
+        """Checks the whole graph, and cuts it into sub-topologies."""
         if not (self.nodes or self._globals):
             raise TopologyError("the topology reads no topic; add a stream, a table or a source")
         parts = tuple(
@@ -100,6 +108,7 @@ class Graph:
         return plan
 
     def _linked_groups(self) -> list[tuple[Node, ...]]:
+        """Groups the nodes that are connected by edges or by stores, and so must share a task."""
         groups: list[set[tuple[str, str]]] = []
         for node in self.nodes.values():
             links = {("node", name) for name in (node.name, *getattr(node, "parents", ()))}
@@ -149,6 +158,7 @@ def _folded(name: str) -> str:
 
 
 def _check_endpoints(plan: Plan) -> None:
+    """Refuses a name that is an endpoint in one place, and a topic or other endpoint in another."""
     parts = (*plan.subtopologies, *plan.global_stores)
     uses: list[tuple[object, object]] = [(name, None) for name in plan.policies.dead_letter_topics]
     uses += ((name, source.endpoint) for part in parts for name, source in part.sources.items())
@@ -162,6 +172,7 @@ def _check_endpoints(plan: Plan) -> None:
 
 
 def _check_own_topics(plan: Plan) -> None:
+    """Refuses a source or sink of the user's on a repartition topic or a changelog."""
     parts = (*plan.subtopologies, *plan.global_stores)
     written = [sink.topic for part in parts for sink in part.sinks]
     used = [*written, *(topic for part in parts for topic in part.sources)]

@@ -1,4 +1,4 @@
-"""The low-level API."""
+"""`Topology`, the low-level API, and the makers of nodes that it shares with the DSL."""
 
 import functools
 import inspect
@@ -22,10 +22,40 @@ Names = str | Iterable[str]
 
 
 class Topology:
-    """Each method returns the topology, so that calls can be chained.
+    """A graph of sources, processors and sinks, with the stores that the processors use.
 
-    With `advance_on_idle`, stream time follows the wall clock once a task's inputs have been
-    quiet and without lag for that long.
+    `StreamsBuilder.build` returns one. It can also be made, or extended, node by node: add parents
+    before their children. Each `add_` method returns the topology, so calls can be chained.
+
+    Args:
+        on_deserialization_error: What to do with a record whose key, value or timestamp cannot be
+            read: `"fail"`, which ends the application, `"skip"`, a `DeadLetterTopic`, or a function
+            that takes a `Failure` and returns one of those.
+        on_processing_error: What to do with a record for which a step raises. The choices are the
+            same.
+        advance_on_idle: How long a task's inputs must be quiet and without lag before its stream
+            time follows the wall clock, so that its last windows close. By default only records
+            move stream time. With it, a record that comes after a pause can be dropped as late
+            although a replay would count it.
+
+    Raises:
+        TopologyError: A policy is none of those, or `advance_on_idle` is not a positive whole
+            number of milliseconds.
+
+    Example:
+        from nakadipy.streams import Processor, Topology
+        from nakadipy.testing import TopologyTestDriver
+
+        class Shout(Processor):
+            def process(self, key, value):
+                self.context.forward(key, value.upper())
+
+        topology = Topology().add_source("read", "quiet")
+        topology.add_processor("shout", Shout, "read").add_sink("write", "loud", "shout")
+
+        with TopologyTestDriver(topology) as driver:
+            driver.send("quiet", "ada", "hello")
+            assert driver.read("loud")[0].value == "HELLO"
     """
 
     def __init__(
@@ -50,6 +80,20 @@ class Topology:
         value_serde: SerdeLike | None = None,
         timestamp: Callable[..., Any] | None = None,
     ) -> Self:
+        """Adds a node that reads one or more topics.
+
+        Args:
+            name: The node's name, by which its children refer to it.
+            topics: A topic's name, several names, or one `NakadiSource`.
+            key_serde: How to read the keys. By default they are strings.
+            value_serde: How to read the values. By default they are JSON.
+            timestamp: A function of `(value)` or `(key, value)` that gives a record's time, as
+                milliseconds, an aware `datetime` or its ISO text. If it returns None, the record is
+                dropped. By default the time is that of the Kafka record.
+
+        Raises:
+            TopologyError: An argument is unfit, the name is taken, or a topic is already read.
+        """
         self.graph.add(source_node(name, topics, key_serde, value_serde, timestamp))
         return self
 
@@ -61,7 +105,22 @@ class Topology:
         *,
         stores: Sequence[StoreSpec | str] = (),
     ) -> Self:
-        """`supplier` is a `Processor` class, or a function that makes a new one each time."""
+        """Adds a node that runs a `Processor` on the records of its parents.
+
+        Nothing is repartitioned. Nodes that are connected, or share a store, run in the same task.
+
+        Args:
+            name: The node's name.
+            supplier: A `Processor` subclass, or a function that returns a new processor each time.
+                Every task gets its own.
+            parents: The name of a source or processor, a stream's `node_name`, or several.
+            stores: Stores for it besides those in its own `stores`: specs, or the names of stores
+                that were given to `add_store`.
+
+        Raises:
+            TopologyError: The name is taken, the supplier makes no processor, or a parent or store
+                is unknown or unfit.
+        """
         self.graph.add(processor_node(self.graph, name, supplier, self._parents(parents), stores))
         return self
 
@@ -75,12 +134,35 @@ class Topology:
         value_serde: SerdeLike | None = None,
         partitioner: Partitioner | None = None,
     ) -> Self:
+        """Adds a node that writes the records of its parents to a topic.
+
+        Args:
+            name: The node's name.
+            topic: A topic's name, a `NakadiSink`, or a function of `(value)` or `(key, value)` that
+                returns a name for each record.
+            parents: The name of a source or processor, a stream's `node_name`, or several.
+            key_serde: How to write the keys. By default they are strings.
+            value_serde: How to write the values. By default they are JSON.
+            partitioner: A function of `(key, value, partitions)` that returns the partition. By
+                default the key's bytes decide.
+
+        Raises:
+            TopologyError: An argument is unfit, the name is taken, or a parent is unknown.
+        """
         node = sink_node(name, self._parents(parents), topic, key_serde, value_serde, partitioner)
         self.graph.add(node)
         return self
 
     def add_store(self, store: StoreSpec, *processors: str) -> Self:
-        """For a store that processors ask for by name."""
+        """Adds a store that processors can then list by its name, and so share.
+
+        Args:
+            store: A result of `key_value_store`, `window_store` or `session_store`.
+            *processors: The names of processors, added earlier, that may use it too.
+
+        Raises:
+            TopologyError: Another store has that name, or a processor is unknown.
+        """
         name = self.graph.add_store(store)
         for processor in processors:
             self.graph.connect(processor, [name])
@@ -96,9 +178,23 @@ class Topology:
         value_serde: SerdeLike | None = None,
         timestamp: Callable[..., Any] | None = None,
     ) -> Self:
-        """Every instance holds all of it, and every processor may read it.
+        """Adds a store that every instance fills from all partitions of a topic.
 
-        Only `supplier`'s processor writes it. Without one, it has each key's latest value.
+        Every processor may read it without listing it. It is restored from the topic, so it has no
+        changelog.
+
+        Args:
+            store: The spec of the store.
+            topic: A topic's name, or a `NakadiSource`.
+            supplier: Makes the processor that gets the topic's records, and alone may write the
+                store. Without one, the store has the latest value of each key.
+            key_serde: How to read the topic's keys. By default it is the store's serde.
+            value_serde: How to read the topic's values. By default it is the store's serde.
+            timestamp: Gives a record's time, as for `add_source`.
+
+        Raises:
+            TopologyError: There is no supplier and the store is not a key-value store, or an
+                argument is unfit.
         """
         if not isinstance(store, StoreSpec) or (supplier is None and store.kind != "key-value"):
             raise TopologyError("a global store needs a key_value_store, or a processor to fill it")
@@ -112,15 +208,28 @@ class Topology:
         return self
 
     def describe(self, form: Literal["text", "mermaid"] = "text") -> str:
+        """Returns a description of the sub-topologies, with their nodes, stores and topics.
+
+        Args:
+            form: `"text"` for a line on each node, or `"mermaid"` for the source of a flowchart.
+
+        Raises:
+            TopologyError: The form is unknown, or the topology cannot run.
+        """
         one_of(form, ("text", "mermaid"), "form")
         return (as_text if form == "text" else as_mermaid)(self.plan())
 
     def plan(self) -> Plan:
-        """What a runtime runs. Raises `TopologyError` if the topology is impossible."""
+        """Returns the checked and frozen form of the topology, from which tasks are made.
+
+        Raises:
+            TopologyError: The topology cannot run.
+        """
         return self.graph.plan(self._policies, self._idle_ms)
 
     def _parents(self, names: Names) -> tuple[str, ...]:
-        for name in (parents := _several(names)):
+        parents = _several(names)
+        for name in parents:
             if getattr(self.graph.nodes.get(name), "is_internal", False):
                 raise TopologyError(
                     f"{name} passes on a table's or a join's inner workings, not plain records; "
@@ -130,6 +239,8 @@ class Topology:
 
 
 class _Mirror(Processor):
+    """Fills a global store with the latest value of each key."""
+
     def __init__(self, store: str) -> None:
         self._store = store
 
@@ -145,6 +256,7 @@ def source_node(
     value_serde: SerdeLike | None,
     timestamp: Callable[..., Any] | None,
 ) -> Source:
+    """Checks a source's arguments, and makes its node."""
     extract = None if timestamp is None else user_function(timestamp, "timestamp")
     serdes = for_keys(key_serde), for_values(value_serde)
     if isinstance(topics, SourceEndpoint):
@@ -157,6 +269,7 @@ def source_node(
 
 
 def only_topic(topic: str | SourceEndpoint) -> str:
+    """Returns the name of a table's single topic."""
     return (
         topic.topic if isinstance(topic, SourceEndpoint) else checked_name(topic, "a table's topic")
     )
@@ -170,6 +283,7 @@ def sink_node(
     value_serde: SerdeLike | None,
     partitioner: Partitioner | None,
 ) -> Sink:
+    """Checks a sink's arguments, and makes its node."""
     if partitioner is not None:
         taking(partitioner, "partitioner", "key", "value", "partitions")
     serdes = for_keys(key_serde), for_values(value_serde)
@@ -188,7 +302,7 @@ def processor_node(
     *,
     keeps_key: bool = False,
 ) -> Step:
-    """Also adds the stores whose specs it lists."""
+    """Checks a processor, adds to the graph the stores whose specs it lists, and makes its node."""
     _checked_supplier(supplier)
     sample: Any = supplier if isinstance(supplier, type) else supplier()
     if not issubclass(sample if isinstance(sample, type) else type(sample), Processor):

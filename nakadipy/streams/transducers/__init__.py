@@ -1,6 +1,24 @@
-"""Clojure's transducers, for `Stream.transduce`. Each key has a sequence, and a state, of its own.
+"""Transducers: composable steps over the sequence of each key's values, as in Clojure.
 
-Their functions take the value alone.
+Pass them to `Stream.transduce`. Each key has a state of its own, which is kept in a store. The
+functions that they are given take the value, and never the key. Each raises `TopologyError` at once
+if its function has the wrong parameters, or its number is out of range.
+
+`stateless` and `stateful` have the ready-made transducers. `stack` has `Transducer`, the base class
+for your own, and runs several as one step.
+
+Example:
+    from nakadipy.streams import StreamsBuilder, transducers
+    from nakadipy.testing import TopologyTestDriver
+
+    builder = StreamsBuilder()
+    steps = transducers.dedupe(), transducers.partition_all(2)
+    builder.stream("levels").transduce(*steps, name="pairs").to("out")
+
+    with TopologyTestDriver(builder.build()) as driver:
+        for level in (7, 7, 8):
+            driver.send("levels", "tank", level)
+        assert [record.value for record in driver.read("out")] == [[7, 8]]
 """
 
 from nakadipy.streams.transducers.stack import DONE, Transducer

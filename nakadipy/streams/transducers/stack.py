@@ -20,33 +20,69 @@ class _Done(Enum):
 
 
 DONE: Final = _Done.DONE
-"""In place of a state: this key gets no further. What later steps hold is flushed."""
+"""What `Transducer.step` returns as the state to end a key's sequence.
+
+The later transducers then pass on what they hold, and the key's further values are ignored.
+"""
 
 
 class Transducer(ABC):
-    """One instance serves all keys, so all that it remembers must be in the state."""
+    """A step that turns a sequence of values into another, one value at a time.
+
+    Subclass it and write `step`. One instance serves all keys, so everything that it remembers must
+    be in the state, and nothing on `self`. The state may hold what `Exact` can store, and the
+    classes in `transduce(types=...)`.
+
+    Attributes:
+        is_stateful: Set it to False if the state is never used. A stack of only such transducers
+            needs no store and no repartitioning, unless it is windowed.
+    """
 
     is_stateful = True
 
     @property
     def identity(self) -> str:
-        """Stored state is refused once this changes. Put in what the state's meaning rests on."""
+        """A text that stands for the meaning of the state. By default it is the class's name.
+
+        State that was stored under another identity is refused with a `StateError`. Override it to
+        include any parameter or version on which the state depends.
+        """
         return type(self).__name__
 
     def initial(self, key: Any) -> Any:
+        """Returns the state for a key's first value. By default it is None.
+
+        Args:
+            key: The record's key, which is a `Windowed` in a windowed stream.
+        """
         return None
 
     @abstractmethod
     def step(self, state: Any, value: Any) -> tuple[Any, Iterable[Any]]:
-        """The new state, and the values to pass on."""
+        """Takes one value of a key.
+
+        Args:
+            state: What `initial` or the last call for this key returned.
+            value: The next value.
+
+        Returns:
+            A tuple of the new state, or `DONE` to end the key, and the values to pass on.
+        """
 
     def complete(self, state: Any) -> Iterable[Any]:
-        """What is still held when a window closes, or an earlier step is done."""
+        """Returns the values that a state still holds, when no more will come. By default, none.
+
+        It is called when a window closes, or when an earlier transducer ends the key.
+        """
         return ()
 
 
 class Stack:
-    """It is stored as its fingerprint, then its steps' states, or None for a key that is done."""
+    """Several transducers that run as one step, with one stored state for each key.
+
+    That state is a fingerprint of their identities, followed by the list of their states, or by
+    None once the key is done.
+    """
 
     def __init__(self, steps: Sequence[Transducer], serde: Exact) -> None:
         if not steps:
@@ -68,7 +104,7 @@ class Stack:
         self.is_stateful = any(step.is_stateful for step in steps)
 
     def take(self, key: Any, stored: bytes | None, value: Any) -> tuple[bytes | None, list[Any]]:
-        """The key's new state, and the outputs."""
+        """Runs one value through the stack, and returns the key's new state and the outputs."""
         states = (
             [step.initial(key) for step in self.steps] if stored is None else self._load(stored)
         )
@@ -79,6 +115,7 @@ class Stack:
         return self._dump(states) if self.is_stateful else b"", outputs
 
     def flush(self, stored: bytes) -> list[Any]:
+        """Returns the outputs that a state still holds, for a window that closes."""
         outputs: list[Any] = []
         if self.is_stateful and (states := self._load(stored)) is not None:
             self._complete(states, outputs)
@@ -87,7 +124,10 @@ class Stack:
     def _push(
         self, states: list[Any], index: int, values: Iterable[Any], outputs: list[Any]
     ) -> bool:
-        """Depth first, so that a step that is done stops an endless supply. False if one is."""
+        """Runs values through the steps from `index` on. Returns False if one of those is done.
+
+        It goes depth first, so that a step that is done stops even an endless supply of values.
+        """
         if index == len(self.steps):
             outputs.extend(values)
             return True
@@ -108,6 +148,7 @@ class Stack:
         return True
 
     def _complete(self, states: list[Any], outputs: list[Any]) -> None:
+        """Pushes what each step holds through the later ones, unless it or one of them is done."""
         for index, step in enumerate(self.steps):
             if not any(state is DONE for state in states[index:]):
                 self._push(states, index + 1, step.complete(states[index]), outputs)

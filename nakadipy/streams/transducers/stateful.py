@@ -21,6 +21,8 @@ _DIGEST_BYTES = 16
 
 @dataclass(frozen=True)
 class _Stateful(Transducer):
+    """A transducer made of functions, for `initial`, `step` and `complete` in that order."""
+
     name: str
     start: Callable[[Any], Any]
     advance: Callable[[Any, Any], _Result]
@@ -41,14 +43,25 @@ class _Stateful(Transducer):
 
 
 def take(count: int) -> Transducer:
+    """Returns a transducer that passes on a key's first `count` values, and then ends the key.
+
+    Raises:
+        TopologyError: `count` is not an int of at least 0.
+    """
+
     def step(left: int, value: Any) -> _Result:
-        return left - 1 if left > 1 else DONE, [value] * (left > 0)
+        if left > 1:
+            return left - 1, [value]
+        return DONE, [value] if left == 1 else []
 
     return _Stateful(f"take({at_least(count, 0, 'the count of take')})", lambda key: count, step)
 
 
 def take_while(predicate: Callable[[Any], object]) -> Transducer:
-    """The first value that fails it ends the key for good."""
+    """Returns a transducer that passes values on for as long as `predicate(value)` is true.
+
+    The first value that fails is not passed on, and ends the key for good.
+    """
     taking(predicate, "take_while", "value")
     return _Stateful(
         "take_while", _nothing, lambda _, v: (None, [v]) if predicate(v) else (DONE, [])
@@ -56,22 +69,37 @@ def take_while(predicate: Callable[[Any], object]) -> Transducer:
 
 
 def take_nth(nth: int) -> Transducer:
-    """The first value, and every `nth` after it."""
+    """Returns a transducer that passes on a key's first value, and every `nth` after it.
+
+    Raises:
+        TopologyError: `nth` is not an int of at least 1.
+    """
 
     def step(position: int, value: Any) -> _Result:
-        return (position + 1) % nth, [value] * (position == 0)
+        return (position + 1) % nth, [value] if position == 0 else []
 
     return _Stateful(f"take_nth({at_least(nth, 1, 'the step of take_nth')})", _zero, step)
 
 
 def drop(count: int) -> Transducer:
+    """Returns a transducer that leaves out a key's first `count` values.
+
+    Raises:
+        TopologyError: `count` is not an int of at least 0.
+    """
+
     def step(left: int, value: Any) -> _Result:
-        return max(0, left - 1), [value] * (left == 0)
+        return max(0, left - 1), [value] if left == 0 else []
 
     return _Stateful(f"drop({at_least(count, 0, 'the count of drop')})", lambda key: count, step)
 
 
 def drop_while(predicate: Callable[[Any], object]) -> Transducer:
+    """Returns a transducer that leaves out a key's values until `predicate(value)` is false.
+
+    That value and all later ones are passed on.
+    """
+
     def step(is_open: bool | None, value: Any) -> _Result:
         return (True, [value]) if is_open or not predicate(value) else (None, [])
 
@@ -82,7 +110,13 @@ def drop_while(predicate: Callable[[Any], object]) -> Transducer:
 def halt_when(
     predicate: Callable[[Any], object], last: Callable[[Any], Any] | None = None
 ) -> Transducer:
-    """The first value that meets it ends the key. `last` makes a final output of that value."""
+    """Returns a transducer that passes values on until one meets a condition, which ends the key.
+
+    Args:
+        predicate: The condition, a function of the value.
+        last: A function that makes a final output of the value that met the condition. Without it,
+            that value gives no output.
+    """
 
     def step(_: None, value: Any) -> _Result:
         return (DONE, [last(value)] if last else []) if predicate(value) else (None, [value])
@@ -93,7 +127,11 @@ def halt_when(
 
 
 def distinct() -> Transducer:
-    """Each value once. The state grows by 16 bytes for each, so bound it with a window."""
+    """Returns a transducer that leaves out every value that its key has had before.
+
+    The state grows by 16 bytes for each distinct value, and is read for every record. Use it in a
+    window if a key has many.
+    """
 
     def step(seen: bytes, value: Any) -> _Result:
         digest, at = _digest(value), -1
@@ -106,11 +144,18 @@ def distinct() -> Transducer:
 
 
 def dedupe() -> Transducer:
-    """Leaves out a value that equals the one before it."""
-    return _Stateful("dedupe", _nothing, lambda last, v: (now := _digest(v), [v] * (now != last)))
+    """Returns a transducer that leaves out a value if it equals the key's previous one."""
+
+    def step(previous: bytes | None, value: Any) -> _Result:
+        digest = _digest(value)
+        return digest, [] if digest == previous else [value]
+
+    return _Stateful("dedupe", _nothing, step)
 
 
 def interpose(separator: Any) -> Transducer:
+    """Returns a transducer that passes on `separator` before each value of a key but the first."""
+
     def step(has_begun: bool | None, value: Any) -> _Result:
         return True, [detached(separator), value] if has_begun else [value]
 
@@ -118,11 +163,19 @@ def interpose(separator: Any) -> Transducer:
 
 
 def map_indexed(function: Callable[[int, Any], Any]) -> Transducer:
+    """Returns a transducer that replaces each value with `function(index, value)`.
+
+    The index counts each key's values from 0.
+    """
     taking(function, "map_indexed", "index", "value")
     return _Stateful("map_indexed", _zero, lambda index, v: (index + 1, [function(index, v)]))
 
 
 def keep_indexed(function: Callable[[int, Any], Any]) -> Transducer:
+    """Returns a transducer that passes on `function(index, value)`, unless that is None.
+
+    The index counts each key's values from 0, including those that give no output.
+    """
     taking(function, "keep_indexed", "index", "value")
     return _Stateful(
         "keep_indexed", _zero, lambda index, v: (index + 1, unless_none(function(index, v)))
@@ -130,7 +183,11 @@ def keep_indexed(function: Callable[[int, Any], Any]) -> Transducer:
 
 
 def partition_by(function: Callable[[Any], Any]) -> Transducer:
-    """Lists of the neighbours for which `function` gives the same. One ends as the next begins."""
+    """Returns a transducer that makes lists of consecutive values with equal `function(value)`.
+
+    A list is passed on when the next one begins, its window closes, or an earlier transducer ends
+    the key.
+    """
 
     def step(state: tuple[bytes, list[Any]] | None, value: Any) -> _Result:
         digest = _digest(function(value))
@@ -147,7 +204,13 @@ def partition_by(function: Callable[[Any], Any]) -> Transducer:
 
 
 def partition_all(size: int) -> Transducer:
-    """Lists of `size` values. A shorter one comes only when a window closes or the key is done."""
+    """Returns a transducer that gathers a key's values into lists of `size`.
+
+    A shorter list is passed on only when its window closes, or an earlier transducer ends the key.
+
+    Raises:
+        TopologyError: `size` is not an int of at least 1.
+    """
 
     def step(group: list[Any], value: Any) -> _Result:
         group.append(value)
@@ -158,11 +221,22 @@ def partition_all(size: int) -> Transducer:
 
 
 def random_sample(probability: float, *, seed: int = 0) -> Transducer:
-    """The draws follow from the seed and the key, so a replay picks the same values."""
+    """Returns a transducer that passes on each value with a given probability.
+
+    The draws follow from the seed and the key, so a replay picks the same values.
+
+    Args:
+        probability: A number from 0 to 1.
+        seed: Change it to get another sample.
+
+    Raises:
+        TopologyError: `probability` is outside that range.
+    """
 
     def step(last_draw: bytes, value: Any) -> _Result:
         draw = _digest(last_draw)
-        return draw, [value] * (int.from_bytes(draw) < probability * 256**_DIGEST_BYTES)
+        is_picked = int.from_bytes(draw) < probability * 256**_DIGEST_BYTES
+        return draw, [value] if is_picked else []
 
     if not isinstance(probability, int | float) or not 0 <= probability <= 1:
         raise TopologyError(f"the probability of random_sample is {probability!r}; use 0 to 1")
@@ -178,12 +252,12 @@ def _zero(key: Any) -> int:
 
 
 def _digest(value: Any) -> bytes:
-    """Kept in place of a value: it is small, and no later step can change it."""
+    """Returns a hash to keep in place of a value. It is small, and no later step can change it."""
     return hashlib.blake2b(_canonical(value), digest_size=_DIGEST_BYTES).digest()
 
 
 def _canonical(value: Any) -> bytes:
-    """The same for dicts and sets in any order, and for 1 and 1.0, as Python's == has it."""
+    """Returns bytes that are the same for dicts and sets in any order, and for 1 and 1.0."""
     parts: list[bytes]
     if isinstance(value, dict):
         kind, parts = "dict", sorted(_canonical([name, item]) for name, item in value.items())

@@ -25,39 +25,54 @@ class _Stateless(Transducer):
 
 
 def map(function: Callable[[Any], Any]) -> Transducer:
+    """Returns a transducer that replaces each value with `function(value)`."""
     taking(function, "map", "value")
     return _Stateless("map", lambda value: [function(value)])
 
 
 def filter(predicate: Callable[[Any], object]) -> Transducer:
+    """Returns a transducer that keeps the values for which `predicate(value)` is true."""
     taking(predicate, "filter", "value")
     return _Stateless("filter", lambda value: [value] if predicate(value) else [])
 
 
 def remove(predicate: Callable[[Any], object]) -> Transducer:
+    """Returns a transducer that keeps the values for which `predicate(value)` is false."""
     taking(predicate, "remove", "value")
     return _Stateless("remove", lambda value: [] if predicate(value) else [value])
 
 
 def keep(function: Callable[[Any], Any]) -> Transducer:
-    """The results that are not None."""
+    """Returns a transducer that passes on `function(value)`, unless that is None."""
     taking(function, "keep", "value")
     return _Stateless("keep", lambda value: unless_none(function(value)))
 
 
 def mapcat(function: Callable[[Any], Iterable[Any] | None]) -> Transducer:
-    """Each item of each result."""
+    """Returns a transducer that passes on each item of `function(value)`.
+
+    A result of None has no items. A str, bytes or a dict is an error of the step.
+    """
     taking(function, "mapcat", "value")
     return _Stateless("mapcat", lambda value: _items(function(value)))
 
 
 def cat() -> Transducer:
-    """Each item of each value."""
+    """Returns a transducer that passes on each item of each value.
+
+    None has no items. A str, bytes or a dict is an error of the step.
+    """
     return _Stateless("cat", _items)
 
 
 def replace(replacements: Mapping[Any, Any]) -> Transducer:
-    """A value that is a key of `replacements` becomes what it has for it."""
+    """Returns a transducer that replaces the values that are keys of `replacements`.
+
+    Each becomes a copy of what the mapping has for it. Other values pass unchanged.
+
+    Raises:
+        TopologyError: `replacements` is not a mapping.
+    """
     if not isinstance(replacements, Mapping):
         raise TopologyError("replace needs a dict from values to their replacements")
 
@@ -71,6 +86,7 @@ def replace(replacements: Mapping[Any, Any]) -> Transducer:
 
 
 def unless_none(result: Any) -> list[Any]:
+    """Returns the outputs for a result that may be None: none, or that one."""
     return [] if result is None else [result]
 
 
