@@ -9,6 +9,8 @@ from nakadipy.local.problems import ProblemError
 
 
 class Access:
+    """The bearer tokens that the broker accepts. While there are none, it accepts every request."""
+
     def __init__(self) -> None:
         self._tokens: frozenset[str] = frozenset()
 

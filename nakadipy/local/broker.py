@@ -23,6 +23,12 @@ _RESET_CHECK_SECS = 0.05
 
 
 class Broker:
+    """All event types and subscriptions of one embedded Nakadi. Any thread may call its methods.
+
+    `changed` is the one lock, and also the condition on which threads wait for new events, commits
+    and partition moves. It is reentrant, so a caller may hold it across several calls.
+    """
+
     def __init__(self, max_bytes: int) -> None:
         self.changed = threading.Condition()
         self.access = Access()
@@ -58,7 +64,10 @@ class Broker:
     def prepare(
         self, name: str, body: bytes, flow_id: str, partition: str | None = None
     ) -> list[tuple[PartitionLog, publishing.Item]]:
-        """A batch that is fit to be written. The checks are slow, and so hold no lock."""
+        """Validate, partition and enrich a batch, and pair each event with the log that gets it.
+
+        The checks are slow, so they run without the lock. `append` then writes the batch.
+        """
         event_type = self.event_type(name)
         if partition is not None and partition not in event_type.logs:
             raise ProblemError(422, f"non existing partition {partition}")
@@ -89,7 +98,7 @@ class Broker:
             return self._subscriptions[subscription_id]
 
     def create_subscription(self, request: dict[str, Any]) -> tuple[StoredSubscription, bool]:
-        """The subscription, and whether it is new."""
+        """Return the subscription that the request describes, and whether it had to be created."""
         wanted = subscription_definitions.parse(request)
         with self.changed:
             for existing in self._subscriptions.values():
@@ -103,7 +112,7 @@ class Broker:
             return subscription, True
 
     def subscriptions(self) -> list[StoredSubscription]:
-        """The newest first."""
+        """Return all subscriptions, the newest first."""
         with self.changed:
             return list(reversed(self._subscriptions.values()))
 
@@ -147,7 +156,7 @@ class Broker:
             return subscription.commit(stream_id, positions, time.monotonic())
 
     def reset_cursors(self, subscription_id: str, offsets: Mapping[PartitionKey, str]) -> None:
-        """Returns once the streams are gone and the cursors have moved."""
+        """Close the subscription's streams, wait until they are gone, and move its cursors."""
         with self.changed:
             subscription = self.subscription(subscription_id)
             for name, _ in offsets:

@@ -12,11 +12,23 @@ _ERROR_STATUSES = frozenset(status for status in HTTPStatus if status >= HTTPSta
 
 
 class Faults:
-    """`LocalNakadi.faults`. Any thread may call these, and none of them waits.
+    """The faults that an embedded broker can be told to have, to test how a consumer copes.
 
-    A fault on streams acts on those that are open now, of one subscription or of all, and returns
-    how many that were. A fault on requests acts on the next `times` of them, or on all until
-    `clear()` if that is `None`, and replaces what is left of an earlier call of the same method.
+    Get it from `LocalNakadi.faults`. Any thread may call its methods, and none of them waits.
+
+    A fault on streams acts on those that are open at the call; later streams work as usual. A
+    fault on requests acts on the next `times` such requests, and replaces whatever is left from an
+    earlier call of the same method.
+
+    Example:
+        from nakadipy import AfterBatchAction
+        from nakadipy.testing import NakadiFixture
+
+        with NakadiFixture() as nakadi:
+            nakadi.publish("orders", [{"id": 1}])
+            nakadi.faults.fail_commits(503, times=2)
+            metrics = nakadi.drain(lambda events, info: AfterBatchAction.CONTINUE)
+            assert metrics.committed_events == 1
     """
 
     def __init__(self, broker: Broker) -> None:
@@ -24,50 +36,110 @@ class Faults:
         self._interference = broker.interference
 
     def cut_streams(self, subscription_id: str | None = None) -> int:
-        """Break the connections, with no closing line and no last chunk.
+        """Break the connections of open streams, with no closing line and no last chunk.
 
         As after any disconnect, a stream with uncommitted events keeps its partitions, and takes
         commits, until its commit timeout.
+
+        Args:
+            subscription_id: Cut only this subscription's streams. By default all are cut.
+
+        Returns:
+            The number of streams that were cut.
+
+        Raises:
+            NakadiError: The subscription does not exist.
         """
         return self._on_streams(subscription_id, OpenStream.cut)
 
     def stall_streams(self, subscription_id: str | None = None) -> int:
-        """Let nothing through, not even a keep-alive or the end, and leave the sockets open.
+        """Make open streams go silent, while their sockets stay open.
 
-        The broker carries on unaware: its timeouts run, and what it writes counts as sent.
+        Nothing reaches the client, not even a keep-alive or the stream's end. The broker carries on
+        unaware: its timeouts run, and what it writes counts as sent.
+
+        Args:
+            subscription_id: Stall only this subscription's streams. By default all are stalled.
+
+        Returns:
+            The number of streams that were stalled.
+
+        Raises:
+            NakadiError: The subscription does not exist.
         """
         return self._on_streams(subscription_id, _stall)
 
     def resume_streams(self, subscription_id: str | None = None) -> int:
-        """End a stall. What was written in the meantime arrives first."""
+        """End the stall of open streams. What the broker wrote in the meantime arrives first.
+
+        Args:
+            subscription_id: Resume only this subscription's streams. By default all are resumed.
+
+        Returns:
+            The number of open streams that this applied to, whether or not they were stalled.
+
+        Raises:
+            NakadiError: The subscription does not exist.
+        """
         return self._on_streams(subscription_id, _resume)
 
     def rebalance(self, subscription_id: str | None = None) -> None:
-        """Ask every stream to hand over its partitions, each as soon as it is committed.
+        """Make every stream hand over its partitions, as if consumers had joined or left.
 
-        They go to the next stream in turn. A stream that is alone, or named its partitions, gets
-        them back, as if another had joined, taken them and left. One that has not committed them
-        within its commit timeout is closed.
+        A partition sends no more events until what it has sent is committed, and then goes to the
+        next stream in turn. A stream that is alone, or that asked for its partitions by name, gets
+        them back. A stream that does not commit them within its commit timeout is closed.
+
+        Args:
+            subscription_id: Rebalance only this subscription. By default all are rebalanced.
+
+        Raises:
+            NakadiError: The subscription does not exist.
         """
         self._broker.force_hand_over(subscription_id)
 
     def fail_connects(self, status: int = 503, times: int | None = 1) -> None:
-        """Refuse requests for a stream."""
+        """Refuse the next requests for a stream.
+
+        Args:
+            status: The HTTP error status to answer with.
+            times: How many requests to refuse. `None` refuses all until `clear`.
+
+        Raises:
+            SettingsError: `status` is not an error status, or `times` is below 1.
+        """
         self._interference.connect_status.set(_status(status), _times(times))
 
     def fail_commits(self, status: int = 503, times: int | None = 1, stored: bool = False) -> None:
-        """Answer commits with an error. With `stored`, they take effect all the same."""
+        """Answer the next commits with an error.
+
+        Args:
+            status: The HTTP error status to answer with.
+            times: How many commits to fail. `None` fails all until `clear`.
+            stored: Whether the commits take effect all the same, as when only the reply is lost.
+
+        Raises:
+            SettingsError: `status` is not an error status, `times` is below 1, or `stored` is not a
+                bool.
+        """
         failure = CommitFailure(_status(status), _stored(stored))
         self._interference.commit_failure.set(failure, _times(times))
 
     def fail_publishes(
         self, status: int = 207, times: int | None = 1, every: int = 2, stored: bool = False
     ) -> None:
-        """Fail the write of valid batches that come over HTTP.
+        """Fail the write of the next valid batches that are published over HTTP.
 
-        With 207, every `every`-th event times out and the others are submitted, so a shorter batch
-        gets 200. Any other status refuses the whole batch. With `stored`, the events that are
-        reported as failed are stored all the same.
+        Args:
+            status: 207 fails part of a batch, and an error status refuses all of it.
+            times: How many batches this applies to. `None` means all until `clear`.
+            every: With 207, every `every`-th event is reported as timed out, and the others as
+                submitted. A batch with fewer events therefore gets 200.
+            stored: Whether the events that are reported as failed are stored all the same.
+
+        Raises:
+            SettingsError: `status` is neither 207 nor an error status, `times` or `every` is below
+                1, or `stored` is not a bool.
         """
         if type(every) is not int or every < 1:
             raise SettingsError([f"every must be 1 or more, not {every!r}"])
@@ -76,13 +148,21 @@ class Faults:
         self._interference.publish_failure.set(failure, _times(times))
 
     def delay_commits(self, seconds: float, times: int | None = None) -> None:
-        """Hold commits back before they are looked at, so one can miss the commit timeout."""
+        """Hold commits back before the broker looks at them, so that one can come too late.
+
+        Args:
+            seconds: How long to hold each commit.
+            times: How many commits to hold. `None` holds all until `clear`.
+
+        Raises:
+            SettingsError: `seconds` is negative or not a number, or `times` is below 1.
+        """
         if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds >= 0:
             raise SettingsError([f"seconds must be a number, 0 or more, not {seconds!r}"])
         self._interference.commit_delay.set(seconds, _times(times))
 
     def clear(self) -> None:
-        """Drop the failures and delays, let the delayed commits through, and end every stall."""
+        """Drop all failures and delays, let the held commits through, and end every stall."""
         self._interference.clear()
         self.resume_streams()
 

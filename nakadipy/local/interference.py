@@ -1,4 +1,4 @@
-"""The failures and delays that await requests."""
+"""The failures and delays that `Faults` has set, and how they are applied to requests."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -17,12 +17,16 @@ _DETAIL = "A fault was injected into the embedded Nakadi"
 
 @dataclass(frozen=True)
 class CommitFailure:
+    """How a commit is to fail: with which status, and whether it takes effect all the same."""
+
     status: int
     stored: bool
 
 
 @dataclass(frozen=True)
 class PublishFailure:
+    """How a published batch is to fail. The fields are the arguments of `fail_publishes`."""
+
     status: int
     every: int
     stored: bool
@@ -32,7 +36,7 @@ class PublishFailure:
 
 
 class Countdown(Generic[T]):
-    """A fault for so many requests, or for all of them."""
+    """Holds a fault, and hands it to a given number of requests, or to all of them."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -53,6 +57,8 @@ class Countdown(Generic[T]):
 
 
 class Interference:
+    """The faults that are waiting for requests. The routes pass their work through this."""
+
     def __init__(self) -> None:
         self.connect_status = Countdown[int]()
         self.commit_failure = Countdown[CommitFailure]()
@@ -79,7 +85,7 @@ class Interference:
         raise ProblemError(failure.status, _DETAIL)
 
     def around_write(self, batch: Sequence[T], write: Callable[[Sequence[T]], None]) -> list[bool]:
-        """Whether each item is to be reported as submitted."""
+        """Write the batch, or what a fault leaves of it. Return which items count as submitted."""
         failure = self.publish_failure.take()
         if failure is None:
             write(batch)
@@ -104,7 +110,7 @@ class Interference:
                 self._released = threading.Event()
 
     def close(self) -> None:
-        """No request waits from now on, whatever is asked for later."""
+        """Release the delayed commits, and delay none from now on, so that the broker can close."""
         with self._lock:
             self._closed = True
             self._released.set()

@@ -47,7 +47,7 @@ _java_decoder = json.JSONDecoder(
 
 
 def read_value(text: str, start: int, decoder: json.JSONDecoder = _decoder) -> tuple[Any, int]:
-    """The value that begins at `start`, and where it ends. Raises `ValueError`."""
+    """Return the JSON value that begins at `start`, and where it ends, or raise `ValueError`."""
     try:
         return decoder.raw_decode(text, start)
     except RecursionError:
@@ -55,6 +55,7 @@ def read_value(text: str, start: int, decoder: json.JSONDecoder = _decoder) -> t
 
 
 def read_document(text: str) -> Any:
+    """Parse a whole JSON text, refusing the numbers that Java's long and double cannot hold."""
     value, end = read_value(text, skip_space(text, 0), _java_decoder)
     if skip_space(text, end) < len(text):
         raise ValueError(f"unexpected text at position {end}")
@@ -67,7 +68,7 @@ def skip_space(text: str, start: int) -> int:
 
 
 def split_batch(text: str) -> list[tuple[str, dict[str, Any]]]:
-    """Each event of an array, as its own text and as a value."""
+    """Split a published array into its events, each as its original text and as a value."""
     position, last = skip_space(text, 0), len(text.rstrip(" \t\r\n")) - 1
     if not text.startswith("[", position):
         raise ValueError(f"Array of events should start with [ at position {position}")
@@ -85,7 +86,7 @@ def split_batch(text: str) -> list[tuple[str, dict[str, Any]]]:
 
 
 def minify(text: str) -> str:
-    """Valid JSON without the white space between its tokens."""
+    """Return valid JSON without the white space between its tokens."""
     if not any(space in text for space in " \t\r\n"):
         return text
     return _STRING_OR_SPACE.sub(r"\1", text)

@@ -15,10 +15,37 @@ from nakadipy.local.http.server import Server
 
 
 class LocalNakadi:
-    """Serves Nakadi's API at `url` from `start()` to `close()`, or within a `with` block.
+    """A Nakadi that runs inside your process and keeps everything in memory.
 
-    The other methods are short cuts for setting up a test, and `faults` makes things go wrong.
-    Port 0 picks a free one. Once the events take more than `max_bytes`, the oldest are forgotten.
+    It serves Nakadi's HTTP API at `url`, from `start` to `close` or within a `with` block. The
+    other methods set up and inspect a test directly: they send no request, so they need no token
+    and meet no injected fault.
+
+    Args:
+        host: The address to listen on.
+        port: The port to listen on, which is taken at once. 0 picks a free one.
+        max_bytes: How much memory all events together may take, 256 MiB by default. Beyond it the
+            oldest events are forgotten, whether or not they were committed.
+
+    Attributes:
+        url: Where the API is served, for the `nakadi_host` setting.
+        faults: The `Faults` that make this broker misbehave.
+
+    Raises:
+        SettingsError: `max_bytes` is not a positive whole number, or the address cannot be listened
+            on.
+
+    Example:
+        from nakadipy import HttpConnector, Settings
+        from nakadipy.local import LocalNakadi
+
+        with LocalNakadi() as nakadi:
+            nakadi.create_event_type("orders")
+            nakadi.publish("orders", [{"id": 1}])
+            subscription_id = nakadi.subscribe("orders")
+            settings = Settings(nakadi_host=nakadi.url, subscription_id=subscription_id)
+            with HttpConnector(settings) as connector, connector.batches() as stream:
+                assert next(iter(stream)).events() == [{"id": 1}]
     """
 
     def __init__(
@@ -41,9 +68,11 @@ class LocalNakadi:
         )
 
     def start(self) -> None:
+        """Start answering requests, on a background thread. A broker can be started only once."""
         self._thread.start()
 
     def close(self) -> None:
+        """End all streams, close all connections and free the port. A second call does nothing."""
         if self._thread.is_alive():
             self._server.stop()
             self._thread.join()
@@ -57,7 +86,20 @@ class LocalNakadi:
         self.close()
 
     def create_event_type(self, name: str, *, partitions: int = 1) -> None:
-        """One that takes any JSON object, and delivers it unchanged."""
+        """Create an event type that takes any JSON object, and delivers it unchanged.
+
+        Its category is `undefined`, so no metadata is needed or added, and each event goes to a
+        random partition. For any other kind of event type, use the HTTP API.
+
+        Args:
+            name: The event type's name, such as `shop.order-paid`.
+            partitions: How many partitions it gets, with the ids "0", "1" and so on. More than 100
+                are cut to 100.
+
+        Raises:
+            SettingsError: Nakadi does not allow the name.
+            NakadiError: The event type exists already, or `partitions` is below 1.
+        """
         if not is_valid_name(name):
             raise SettingsError(
                 [f"{name!r} cannot name an event type; start with a letter, as in shop.order-paid"]
@@ -84,17 +126,49 @@ class LocalNakadi:
         *,
         partition: str | None = None,
     ) -> None:
+        """Publish events as one batch, so that either all of them are stored or none is.
+
+        They are validated, partitioned and enriched as a batch that came over HTTP would be.
+
+        Args:
+            event_type: The name of an existing event type.
+            events: Each event as a dict, or as the bytes of a JSON object.
+            partition: The id of the partition that gets them all. By default the event type's
+                partition strategy decides for each event.
+
+        Raises:
+            NakadiError: The event type or the partition does not exist, or an event is invalid.
+        """
         texts = (item if isinstance(item, bytes) else json.dumps(item).encode() for item in events)
         body = b"[" + b",".join(texts) + b"]"
         batch = self._broker.prepare(event_type, body, uuid.uuid4().hex, partition)
         self._broker.append((log, item.stored) for log, item in batch)
 
     def events(self, event_type: str) -> list[dict[str, Any]]:
-        """What is stored, with its enrichment, in the order in which it was published."""
+        """Return an event type's stored events, in the order in which they were published.
+
+        They include any metadata that the broker added. Those that retention took are missing.
+
+        Args:
+            event_type: The name of the event type.
+
+        Raises:
+            NakadiError: The event type does not exist.
+        """
         return [json.loads(event) for event in self._broker.events(event_type)]
 
     def subscribe(self, *event_types: str) -> str:
-        """The id of a new subscription that reads from the beginning."""
+        """Create a subscription that reads from the beginning, and return its id.
+
+        Each call creates a new one, in a consumer group of its own.
+
+        Args:
+            *event_types: The names of the event types to read.
+
+        Raises:
+            NakadiError: No event type is named, one does not exist, or they have more than 100
+                partitions in all.
+        """
         subscription, _ = self._broker.create_subscription(
             {
                 "owning_application": "nakadipy",
@@ -106,21 +180,52 @@ class LocalNakadi:
         return subscription.id
 
     def cursors(self, subscription_id: str) -> dict[tuple[str, str], str]:
-        """The committed offsets by event type and partition; none before a stream or a reset."""
+        """Return the offset to which each of a subscription's partitions is committed.
+
+        Args:
+            subscription_id: The id of the subscription.
+
+        Returns:
+            The offsets by `(event type, partition)`. The dict is empty until the subscription's
+            first stream or reset.
+
+        Raises:
+            NakadiError: The subscription does not exist.
+        """
         cursors = self._broker.cursors(subscription_id)
         return {(item["event_type"], item["partition"]): item["offset"] for item in cursors}
 
     def lag(self, subscription_id: str) -> int:
-        """How many events are not committed yet."""
+        """Return how many stored events a subscription has not committed yet.
+
+        Args:
+            subscription_id: The id of the subscription.
+
+        Raises:
+            NakadiError: The subscription does not exist.
+        """
         with self._broker.changed:
             return self._broker.subscription(subscription_id).lag()
 
     def reset_cursors(
         self, subscription_id: str, offsets: Literal["begin"] | Mapping[tuple[str, str], str]
     ) -> None:
-        """Close the streams, wait until they are gone, and move the cursors.
+        """Move a subscription's cursors, so that events are read again or skipped.
 
-        A stream is gone once it has committed what it was sent, or at its commit timeout.
+        As in Nakadi, this first closes the subscription's streams and waits until they are gone. A
+        stream is gone once it has committed what it was sent, or at its commit timeout. So do not
+        call this from a handler, whose own batch it would wait for.
+
+        Args:
+            subscription_id: The id of the subscription.
+            offsets: "begin" for all partitions, or offsets by `(event type, partition)` as
+                `cursors` returns them. Reading resumes after the offset, and the offset "BEGIN"
+                stands for the start of a partition. Partitions that are left out do not move.
+
+        Raises:
+            SettingsError: `offsets` has neither of those forms.
+            NakadiError: The subscription does not exist, a partition is not one of its own, an
+                offset is outside the stored events, or another reset is under way.
         """
         if isinstance(offsets, str) and offsets.lower() == "begin":
             offsets = dict.fromkeys(self._broker.subscription(subscription_id).partitions, "BEGIN")
@@ -131,7 +236,17 @@ class LocalNakadi:
         self._broker.reset_cursors(subscription_id, offsets)
 
     def accept_tokens(self, *tokens: str) -> None:
-        """From now on, answer 401 to a request with none of these. With none given, let all in."""
+        """Require a bearer token from now on, and answer 401 to a request without a valid one.
+
+        `/health` needs no token. A stream that is open stays open, but its commits are checked.
+
+        Args:
+            *tokens: The valid tokens, which replace those of an earlier call. With none, every
+                request is let in again.
+
+        Raises:
+            SettingsError: A token is not one word of printable ASCII.
+        """
         self._broker.access.accept(tokens)
 
 

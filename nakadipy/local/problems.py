@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 class ProblemError(NakadiError):
-    """Answered as Nakadi's problem JSON, unless it has a `body` of its own."""
+    """A refusal of a request. The reply is Nakadi's problem JSON, unless a `body` is given."""
 
     status: int
 
@@ -32,6 +32,7 @@ def _problem(status: int, detail: str) -> dict[str, object]:
 
 
 def optional(fields: object, name: str, kind: type[T]) -> T | None:
+    """Return a field of a request's JSON object as a `kind`, or None if it is absent or null."""
     if not isinstance(fields, Mapping):
         raise ProblemError(400, f'Expected a JSON object with the field "{name}"')
     value = _coerced(fields.get(name), kind)
@@ -41,7 +42,7 @@ def optional(fields: object, name: str, kind: type[T]) -> T | None:
 
 
 def _coerced(value: Any, kind: type) -> Any:
-    """Nakadi takes a number where it wants a string, and the other way round."""
+    """Convert between numbers and strings, because Nakadi takes either in place of the other."""
     if kind is str and isinstance(value, int | float):
         return str(value).lower()
     if kind is int and isinstance(value, str | float):
@@ -51,7 +52,7 @@ def _coerced(value: Any, kind: type) -> Any:
 
 
 def refuse_nulls(fields: Mapping[str, object], *names: str) -> None:
-    """These may be left out, but a null does not stand for their default."""
+    """Refuse a null in any of these fields. Leaving one out is allowed, and gives its default."""
     for name in names:
         if name in fields and fields[name] is None:
             raise invalid_field(name, "must not be null")
@@ -72,7 +73,7 @@ def strings(fields: object, name: str) -> list[str]:
 
 
 def choice(fields: object, name: str, allowed: Sequence[str]) -> str:
-    """An enum field, in any case. The first allowed value is its default."""
+    """Return an enum field's value in lower case. The first allowed value is its default."""
     value = (optional(fields, name, str) or allowed[0]).lower()
     if value not in allowed:
         raise ProblemError(400, f'Field "{name}" must be one of {", ".join(allowed)}')

@@ -30,13 +30,13 @@ def _attributes(section: object, role: str) -> list[dict[str, str]]:
 
 
 def grants(definition: dict[str, Any], role: str, attribute: str) -> bool:
-    """`attribute` is written as in a query, `data_type:value`."""
+    """Say whether `attribute`, written `data_type:value` as in a query, has this role."""
     granted = (definition.get("authorization") or {}).get(role, ())
     return any(f"{item['data_type']}:{item['value']}" == attribute for item in granted)
 
 
 def tags(request: object) -> dict[str, dict[str, str]]:
-    """The annotations and the labels, each only if the request has them."""
+    """Return the request's annotations and labels, leaving out either if it is not given."""
     found: dict[str, dict[str, str]] = {}
     for name in ("annotations", "labels"):
         pairs: dict[str, Any] | None = optional(request, name, dict)

@@ -1,4 +1,12 @@
-"""For tests of your handlers and topologies: with the embedded broker, or with no broker at all."""
+"""Tools for testing your handlers and topologies, with the embedded broker or with no broker.
+
+`NakadiFixture` (in `broker`) is an embedded Nakadi that can run a real client over its events,
+which is the work of `draining`. `plugin` offers it to pytest as the fixture `nakadi`.
+`HandlerDriver` and `call_handler` (in `driver`) call a handler directly, and `TopologyTestDriver`
+(in `topology_driver`) runs a stream topology without Kafka.
+
+Each name is imported when it is first used, because pytest loads this package in every run.
+"""
 
 from typing import TYPE_CHECKING
 

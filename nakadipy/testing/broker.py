@@ -1,4 +1,8 @@
-"""The embedded broker, with what a handler's test needs on top."""
+"""The embedded broker, with what a handler's test needs on top.
+
+The client and its settings are imported inside the methods that need them, so that a test which
+uses only the broker starts quickly.
+"""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -13,7 +17,33 @@ if TYPE_CHECKING:
 
 
 class NakadiFixture(LocalNakadi):
-    """The client is imported only when it is needed, which keeps the start quick."""
+    """An embedded Nakadi for testing a handler: `publish` events, then `drain` them into it.
+
+    pytest provides a started one as the fixture `nakadi`. Elsewhere, use it in a `with` block. It
+    has all the methods and faults of `LocalNakadi`.
+
+    Args:
+        *args: The host and port, as for `LocalNakadi`.
+        **options: The keyword arguments of `LocalNakadi`.
+
+    Raises:
+        SettingsError: `LocalNakadi` refuses the arguments.
+
+    Example:
+        from nakadipy import AfterBatchAction
+        from nakadipy.testing import NakadiFixture
+
+        seen = []
+
+        def remember(events, info):
+            seen.extend(events)
+            return AfterBatchAction.CONTINUE
+
+        with NakadiFixture() as nakadi:
+            nakadi.publish("orders", [{"id": 1}, {"id": 2}])
+            nakadi.drain(remember)
+        assert seen == [{"id": 1}, {"id": 2}]
+    """
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
@@ -23,7 +53,23 @@ class NakadiFixture(LocalNakadi):
     def publish(
         self, event_type: str, events: Iterable[Any], *, partition: str | None = None
     ) -> None:
-        """Creates a missing event type, and fills in the metadata that an existing one needs."""
+        """Publish events as one batch, first creating the event type if it does not exist.
+
+        An event type that is created here has one partition, and takes any JSON object. If an
+        existing one needs metadata, whatever an event lacks of it is filled in.
+
+        Args:
+            event_type: The name of the event type.
+            events: The events, as dicts, as bytes of JSON, or as typed objects such as dataclasses.
+            partition: The id of the partition that gets them all. By default the event type's
+                partition strategy decides for each event.
+
+        Raises:
+            TypeError: `events` is a single event.
+            ValueError: An event cannot be written as a JSON object.
+            SettingsError: Nakadi does not allow the event type's name.
+            NakadiError: The partition does not exist, or an event is invalid for the event type.
+        """
         from nakadipy.connector.publishing.envelopes import seal
         from nakadipy.model import require_several
 
@@ -35,7 +81,17 @@ class NakadiFixture(LocalNakadi):
         super().publish(event_type, texts, partition=partition)
 
     def settings(self, **values: Any) -> "Settings":
-        """For this broker, and untouched by the developer's own variables and `.env`."""
+        """Return settings that point to this broker, whatever `NAKADION_*` and `.env` say.
+
+        To keep tests quick, a handler gets one try, the flush timeout is 1 second, and the commit
+        timeout is 5 seconds. All other settings have their usual defaults.
+
+        Args:
+            **values: Settings to change, such as `batch_limit=100`.
+
+        Raises:
+            SettingsError: A name is not a setting, or a value is invalid.
+        """
         from nakadipy.settings import Settings
 
         defaults = {name: field.default for name, field in Settings.model_fields.items()}
@@ -44,7 +100,17 @@ class NakadiFixture(LocalNakadi):
         return Settings(**given)
 
     def connector(self, **values: Any) -> "HttpConnector":
-        """For code that publishes or administers. It is closed with the broker."""
+        """Return a new connector to this broker, for code that publishes or administers.
+
+        It uses no proxy, and sends a token only if `values` sets `access_token_fixed` or
+        `access_token_path`. It is closed with the broker.
+
+        Args:
+            **values: Settings to change, as for `settings`.
+
+        Raises:
+            SettingsError: A name is not a setting, or a value is invalid.
+        """
         from nakadipy.connector import HttpConnector
 
         settings = self.settings(**values)
@@ -58,10 +124,26 @@ class NakadiFixture(LocalNakadi):
     def drain(
         self, handler: Any = None, *event_types: str, timeout: float = 30, **options: Any
     ) -> "Metrics":
-        """Run a real client until all is committed or the handler stops it. Raises its errors.
+        """Run a real client with a handler, until all events are committed or the handler stops it.
 
-        It reads all event types unless some are named, and resumes where it last left them.
-        `options` are settings, or arguments of `NakadiClient`.
+        A later call for the same event types resumes where this one left off. Batches hold one
+        event, unless you set `batch_limit`.
+
+        Args:
+            handler: Any handler that `NakadiClient` takes. Leave it out to give `handler_factory`.
+            *event_types: The event types to read. By default, all that exist.
+            timeout: How many seconds the events may take, and then again the client's stop.
+            **options: Settings, as for `settings`, or the client's `handler_factory`, `event_class`
+                and `dead_letter_sink`.
+
+        Returns:
+            The client's metrics after it has stopped.
+
+        Raises:
+            HandlerError: The handler failed, or it held events back and never committed them.
+            TimeoutError: Events were still uncommitted, or the handler still running, in the end.
+            SettingsError: There is no event type to read, or an option is invalid.
+            NakadiError: The client ended with any other error.
         """
         from nakadipy.testing.draining import drain, split_options
 
@@ -72,10 +154,11 @@ class NakadiFixture(LocalNakadi):
             return drain(handler, connector, arguments, lambda: self.lag(subscription_id), timeout)
         finally:
             connector.close()
-            with self._broker.changed:  # or the next run would wait for the commit timeout
+            with self._broker.changed:  # a stream left open would hold up the next run
                 self._broker.subscription(subscription_id).end_streams()
 
     def close(self) -> None:
+        """Close the connectors that `connector` has made, and then the broker."""
         for connector in self._connectors:
             connector.close()
         super().close()
@@ -84,12 +167,14 @@ class NakadiFixture(LocalNakadi):
         return [event_type.name for event_type in self._broker.event_types()]
 
     def _subscription(self, event_types: Iterable[str]) -> str:
+        """Return the id of the subscription that `drain` uses for these event types, or for all."""
         asked = frozenset(event_types)
         if not (names := asked or frozenset(self._event_type_names())):
             raise SettingsError(["there is nothing to drain; publish some events first"])
         covered, earlier = self._subscriptions.get(asked, (None, None))
-        if names != covered:  # "all" has grown, and a subscription cannot
-            self._subscriptions[asked] = names, (later := self.subscribe(*names))
+        if names != covered:  # a subscription cannot take in new event types, so replace it
+            later = self.subscribe(*names)
+            self._subscriptions[asked] = names, later
             if earlier is not None:
                 self.reset_cursors(later, self.cursors(earlier))
         return self._subscriptions[asked][1]

@@ -1,4 +1,4 @@
-"""Runs a client until it has nothing more to do."""
+"""Runs a client until it has nothing more to do. This is the work of `NakadiFixture.drain`."""
 
 import time
 from collections.abc import Callable
@@ -17,7 +17,7 @@ _POLL_SECS = 0.005
 
 
 def split_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The client's arguments, and the settings."""
+    """Split the options of `drain` into the client's own arguments, and the settings."""
     arguments = {name: options[name] for name in options.keys() & _CLIENT_ARGUMENTS}
     return arguments, {name: options[name] for name in options.keys() - _CLIENT_ARGUMENTS}
 
@@ -29,11 +29,14 @@ def drain(
     lag: Callable[[], int],
     timeout: float,
 ) -> Metrics:
+    """Run a client until `lag` returns 0 or the client ends, and return its final metrics."""
     client = NakadiClient(handler, settings=connector.settings, connector=connector, **arguments)
     may_tick = handler is None or "on_tick" in defined_hooks(handler)
+    # `on_tick` may yet commit what the handler holds, so it is given time for two ticks.
+    hold_secs = 2.5 * TICK_SECS if may_tick else 0
     client.start()
     try:
-        stopped_by_itself = _wait(client, lag, timeout, patience=2.5 * TICK_SECS * may_tick)
+        stopped_by_itself = _wait(client, lag, timeout, hold_secs)
     finally:
         client.stop()
     if not client.join(timeout):
@@ -47,9 +50,12 @@ def drain(
     return client.metrics()
 
 
-def _wait(client: NakadiClient, lag: Callable[[], int], timeout: float, patience: float) -> bool:
-    """Whether the client ended by itself. One that holds all back has `patience` to commit."""
-    deadline, holding = time.monotonic() + timeout, HoldTimeout(client.settings.window, patience)
+def _wait(client: NakadiClient, lag: Callable[[], int], timeout: float, hold_secs: float) -> bool:
+    """Wait until the client has nothing more to do, and return whether it ended by itself.
+
+    A handler that holds back all the events that it can get has `hold_secs` to commit some.
+    """
+    deadline, holding = time.monotonic() + timeout, HoldTimeout(client.settings.window, hold_secs)
     while not client.join(_POLL_SECS):
         now, metrics, left = time.monotonic(), client.metrics(), lag()
         if not left or holding.is_stuck(

@@ -11,7 +11,10 @@ if TYPE_CHECKING:
 
 @pytest.fixture
 def nakadi() -> Iterator["NakadiFixture"]:
-    """An embedded Nakadi of the test's own: `publish` events, then `drain` them into a handler."""
+    """Provide a started `NakadiFixture`, an embedded Nakadi that only this test uses.
+
+    Call `publish` to give it events, and `drain` to put them through a handler.
+    """
     from nakadipy.testing.broker import NakadiFixture
 
     with NakadiFixture() as broker:

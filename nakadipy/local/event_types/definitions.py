@@ -60,7 +60,10 @@ def created(request: dict[str, Any], now: str) -> Definition:
 
 
 def updated(old: Definition, request: dict[str, Any], now: str) -> Definition:
-    """What the request leaves out of the statistics, options, annotations and labels is kept."""
+    """Return the definition after an update, or raise if Nakadi does not allow the change.
+
+    Statistics, options, annotations and labels that the request leaves out keep their old values.
+    """
     given = _parse(request)
     new: Definition = old | given | {"updated_at": now}
     if fault := _forbidden_change(old, new, given):

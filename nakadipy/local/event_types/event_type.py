@@ -15,13 +15,18 @@ MAX_PARTITIONS = 100
 
 @dataclass(frozen=True)
 class Rules:
-    """Replaced as a whole by an update, so that a batch is judged by one version throughout."""
+    """An event type's definition, and the function that says what is wrong with an event.
+
+    An update replaces both at once, so that a batch is judged by one version throughout.
+    """
 
     definition: Definition
     fault_in: Callable[[dict[str, Any]], str | None]
 
 
 class EventType:
+    """An event type's current rules, and the log of each of its partitions."""
+
     def __init__(self, request: dict[str, Any], now: str) -> None:
         self.rules = _checked(request, now)
         self.name: str = self.definition["name"]
@@ -55,8 +60,7 @@ def _checked(request: dict[str, Any], now: str) -> Rules:
     )
     if takes_anything:
         return Rules(definition, lambda event: None)
-    from nakadipy.local.schemas.validation import (
-        EventSchema,  # would double the time that a start takes
-    )
+    # Imported late, because jsonschema would double the time that a start takes.
+    from nakadipy.local.schemas.validation import EventSchema
 
     return Rules(definition, EventSchema(definition).fault_in)

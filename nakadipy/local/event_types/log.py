@@ -21,13 +21,22 @@ def offset_text(position: int) -> str:
 
 
 class PartitionLog:
+    """The events of one partition, in order.
+
+    An event's position is its number in the partition, counted from 0, and an offset is a position
+    in Nakadi's text form. Positions stay the same when old events are forgotten.
+
+    An event that was published with a consumer tag has a reader: the one subscription that may see
+    it. It is hidden from all others.
+    """
+
     def __init__(self, event_type: str, partition: str) -> None:
         self.event_type = event_type
         self.partition = partition
         self.oldest = 0
         self.size_bytes = 0
         self.is_pinned = False
-        """Exempt from retention, because its owner bounds it and must lose nothing."""
+        """Whether retention spares this log, as a feed bounds it itself and must lose nothing."""
         self._events: list[bytes] = []
         self._times = array("d")
         self._serials = array("q")
@@ -42,7 +51,7 @@ class PartitionLog:
         return self.oldest + len(self._events) - 1
 
     def append(self, event: bytes, now: float, serial: int = 0, reader: str | None = None) -> None:
-        """`serial` orders events across partitions. With a `reader`, no one else sees the event."""
+        """Add an event. Its `serial` orders it among the events of all partitions."""
         self._events.append(event)
         self._times.append(now)
         self._serials.append(serial)
@@ -54,7 +63,7 @@ class PartitionLog:
         return zip(self._serials, self._events, strict=True)
 
     def positions_for(self, reader: str, after: int, through: int, count: int) -> Sequence[int]:
-        """Where the next events stand that this subscription may see."""
+        """Return up to `count` positions in (`after`, `through`] whose events `reader` may see."""
         positions = range(after + 1, through + 1)
         if not self._readers:
             return positions[:count]
@@ -67,6 +76,7 @@ class PartitionLog:
         return [self._events[position - self.oldest] for position in positions]
 
     def last_hidden_after(self, position: int, reader: str) -> int:
+        """Return where the run of hidden events after `position` ends: there, if none follows."""
         while self._readers.get(position + 1, reader) != reader:
             position += 1
         return position

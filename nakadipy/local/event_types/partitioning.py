@@ -8,7 +8,7 @@ from nakadipy.local.json_text import dumps
 
 
 class NoPartitionError(Exception):
-    pass
+    """The event does not say which partition it belongs to, or names one that does not exist."""
 
 
 def choose(definition: dict[str, Any], partitions: Collection[str], event: dict[str, Any]) -> str:

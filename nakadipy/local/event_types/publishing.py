@@ -16,12 +16,14 @@ _TAG = "consumer_subscription_id"
 
 @dataclass
 class Item:
+    """One event of a published batch, with the step of publishing that it has reached."""
+
     text: str
     event: dict[str, Any]
     step: str = "none"
     partition: str | None = None
     stored: bytes = b""
-    """As it is to be streamed."""
+    """The enriched event, as it is to be stored and streamed."""
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -42,7 +44,10 @@ class Item:
 def prepare(
     event_type: EventType, body: bytes, *, flow_id: str, now: str, partition: str | None = None
 ) -> list[Item]:
-    """`partition` overrides the event type's strategy, which only a test has reason to do."""
+    """Validate, partition and enrich every event of a batch, or refuse the whole batch.
+
+    `partition` overrides the event type's strategy, which only a test has reason to do.
+    """
     rules = event_type.rules
     try:
         items = [Item(text, event) for text, event in split_batch(body.decode(errors="replace"))]
@@ -61,7 +66,7 @@ def prepare(
 
 
 def reader_in(header: str | None) -> str | None:
-    """The only subscription that may see the batch, from `X-Consumer-Tag`."""
+    """Return the one subscription that an `X-Consumer-Tag` header lets see the batch, if any."""
     if header is None:
         return None
     if not header.strip():

@@ -21,7 +21,7 @@ def expire(event_types: Iterable[EventType], now: float) -> None:
 
 
 def trim(event_types: Iterable[EventType], max_bytes: int) -> int:
-    """How many events it took."""
+    """Forget the oldest events until all fit into `max_bytes`, and return how many that took."""
     logs = _bounded(event_types)
     excess = sum(log.size_bytes + log.count * _OVERHEAD_BYTES for log in logs) - max_bytes
     if excess <= 0:

@@ -11,7 +11,7 @@ from nakadipy.local.problems import ProblemError
 
 
 class Store:
-    """Has no lock of its own: the broker's guards it."""
+    """All event types, by name. It has no lock of its own, because the broker's guards it."""
 
     def __init__(self, max_bytes: int) -> None:
         self.event_types: dict[str, EventType] = {}
@@ -57,7 +57,7 @@ class Store:
 
 
 def _warn_of_overflow(max_bytes: int) -> None:
-    import structlog  # would double the time that a start takes
+    import structlog  # imported late, as it would double the time that a start takes
 
     structlog.get_logger("nakadipy.local").warning(
         "the embedded Nakadi is full, and from now on forgets its oldest events",

@@ -1,7 +1,7 @@
 """Reads events from a file as people save them, in bounded memory.
 
-JSON Lines, a JSON array and pretty-printed objects are one grammar here: a run of objects, or of
-arrays of them.
+JSON Lines, a JSON array and pretty-printed objects are all read by one grammar: a file is a
+sequence of objects, or of arrays of objects.
 """
 
 import codecs
@@ -29,15 +29,23 @@ _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 class FileEvent(NamedTuple):
+    """An event's minified JSON, and the line of the file on which it starts."""
+
     line: int
     event: bytes
 
 
 class EventFile:
+    """An open file or pipe of events, gzipped or not. Iterating over it yields each `FileEvent`.
+
+    Iteration raises `EventFileError`, which names the line, at the first record that is not a valid
+    event of up to `max_bytes`.
+    """
+
     def __init__(
         self, path: Path, max_bytes: int = MAX_EVENT_BYTES, *, descriptor: int | None = None
     ) -> None:
-        """With a `descriptor`, that is read and left open, and `path` only names it."""
+        """Open `path`. If a `descriptor` is given, read that instead, and leave it open after."""
         self.path = path
         self._max_bytes = max_bytes
         self._max_chars = 4 * max_bytes  # with room for indentation, which is taken out
@@ -67,7 +75,7 @@ class EventFile:
         return self
 
     def __exit__(self, *_: object) -> None:
-        # Not the buffered file, whose close would wait for a thread that is reading a quiet pipe.
+        # Closing the buffered file instead would wait for any thread that is reading a quiet pipe.
         self._file.raw.close()
 
     @property
@@ -76,7 +84,7 @@ class EventFile:
 
     @property
     def share_read(self) -> float | None:
-        """About how much of the file has been yielded. None for a pipe."""
+        """Roughly the share of the file that has been yielded, from 0 to 1. None for a pipe."""
         if self.is_pipe:
             return None
         buffered = self._chars_dropped + len(self._text)
@@ -90,7 +98,7 @@ class EventFile:
                 yield self._record()
 
     def despite_faults(self, report: Callable[[EventFileError], None]) -> Iterator[FileEvent]:
-        """After a bad record, go on at the next line that opens an object."""
+        """Yield the events, but `report` a bad one and resume at the next line that starts `{`."""
         while True:
             try:
                 yield from self
@@ -113,7 +121,8 @@ class EventFile:
             if (char := self._peek()) not in (",", "]"):
                 raise self._fault(f"expected ',' or ']' after an event, but found {self._next()}")
             more = char == ","
-            self._position += more
+            if more:
+                self._position += 1
         self._position += 1
 
     def _record(self) -> FileEvent:
@@ -157,14 +166,14 @@ class EventFile:
         if ran_out and len(self._text) - self._position > self._max_chars:
             return f"the record is over {self._max_chars:,} characters long; {self._size_rule}"
         line = self._line + self._text.count("\n", self._position, error.pos)
-        column = error.colno + self._column_dropped * (error.lineno == 1)
+        column = error.colno + self._column_dropped if error.lineno == 1 else error.colno
         return (
             f"the record that starts here is not valid JSON: {error.msg.removesuffix(' at')} "
             f"at line {line}, column {column}"
         )
 
     def _peek(self) -> str:
-        """Move to the next character that matters, and return it: nothing at the end."""
+        """Skip white space and other filler, and return the next character, or "" at the end."""
         while not (found := _NOT_FILLER.search(self._text, self._position)):
             self._move_to(len(self._text))
             if not self._read_more():
@@ -188,7 +197,10 @@ class EventFile:
         if not pieces:
             return False
         line_start = self._text.rfind("\n", 0, self._position) + 1
-        self._column_dropped = self._position - line_start + self._column_dropped * (not line_start)
+        if line_start:
+            self._column_dropped = self._position - line_start
+        else:  # all that is dropped belongs to the line that was under way
+            self._column_dropped += self._position
         self._chars_dropped += self._position
         self._text, self._position = "".join((self._text[self._position :], *pieces)), 0
         if not self.is_pipe:
@@ -201,7 +213,8 @@ class EventFile:
             # A pipe may have only one byte to show yet.
             zipped = self._file.peek(2)[:2] in (_GZIP_MAGIC, _GZIP_MAGIC[:1])
             source = gzip.GzipFile(fileobj=self._file) if zipped else self._file
-            # Four bytes only if two leave it open, since a pipe's first event may be shorter.
+            # Read four bytes only if two do not settle the encoding. A pipe's first event may be
+            # shorter than four, and must not wait for the next.
             head = source.read(2)
             head += source.read(2) if head in _STARTS_OF_LONG_BOMS else b""
             encoding = json.detect_encoding(head)
@@ -225,7 +238,7 @@ class EventFile:
 
 
 def _decoded(decoder: io.IncrementalNewlineDecoder, piece: bytes) -> Iterator[str]:
-    """At a fault, the text before it comes first."""
+    """Decode a piece. If it has an invalid byte, yield the text before that, and then raise."""
     try:
         yield decoder.decode(piece)
     except UnicodeDecodeError as error:

@@ -12,7 +12,10 @@ _EVENTS_PER_STEP = 500
 
 
 class FileFeed:
-    """One partition, so that the handler sees the events in the file's order."""
+    """Publishes a file's events to a new event type, keeping only a little ahead of the commits.
+
+    The event type has one partition, so that the handler sees the events in the file's order.
+    """
 
     def __init__(self, nakadi: LocalNakadi, file: EventFile, event_type: str) -> None:
         nakadi.create_event_type(event_type)
@@ -45,7 +48,7 @@ class FileFeed:
             self._log.forget_through(self.committed - 1)
 
     def line_of(self, event: bytes) -> int | None:
-        """Where in the file an uncommitted event stands."""
+        """Return the line of the file on which an uncommitted event starts, if it is there."""
         return next((record.line for record in self._backlog.copy() if record.event == event), None)
 
     def _newly_committed(self) -> int:

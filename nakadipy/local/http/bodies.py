@@ -1,4 +1,4 @@
-"""Bodies on the wire: a request's, read within a limit, and a stream's."""
+"""HTTP bodies: reads a request's within a size limit, and frames a stream's into chunks."""
 
 import gzip
 import io
@@ -16,9 +16,10 @@ _GZIP_WINDOW_BITS = 31
 
 
 class StreamBody:
-    """Like Nakadi's server, this ends a chunk only when it begins the next.
+    """Frames a stream's lines as HTTP chunks, gzipped or not.
 
-    A client that waits for a chunk's end is then a line behind, and its tests should show that.
+    Like Nakadi's server, it ends a chunk only when it begins the next. A client that waits for a
+    chunk's end is then a line behind, and its tests should show that.
     """
 
     def __init__(self, *, gzipped: bool) -> None:
@@ -90,7 +91,7 @@ def _read_chunks(source: io.BufferedIOBase) -> bytes:
 
 
 def _line(source: io.BufferedIOBase, form: bytes) -> bytes:
-    """The group of `form` in the next line of a chunked body."""
+    """Read a line of a chunked body, which must match the pattern `form`, and return its group."""
     if found := re.fullmatch(form + rb"\r?\n", source.readline(_MAX_CHUNK_HEADER_BYTES)):
         return found[1]
     raise ProblemError(400, "The chunked body is malformed")

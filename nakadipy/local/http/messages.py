@@ -16,6 +16,8 @@ _FALSE = ("false", "off", "no", "0")
 
 @dataclass(frozen=True)
 class Request:
+    """An HTTP request whose body has been read and decompressed."""
+
     method: str
     target: str
     body: bytes
@@ -51,6 +53,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Response:
+    """An HTTP response that is sent in one piece, unlike a stream."""
+
     status: int
     body: object = None
     """Sent as JSON, unless it is bytes."""

@@ -21,6 +21,7 @@ _routes: dict[str, dict[str, _Route]] = {}
 
 
 def answer(broker: Broker, request: Request) -> Answer:
+    """Check the request's token, and call the route that its method and path select."""
     path = request.target.partition("?")[0]
     segments = path.removesuffix("/").split("/")[1:]
     # Nakadi's paths alternate between fixed words and names.

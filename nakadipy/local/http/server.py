@@ -24,12 +24,14 @@ _CHECK_SECS = 0.1
 _EXPIRY_SECS = 10
 _DRAIN_SECS = 2
 _FIRST_LINE_SECS = 0.01
-"""Nakadi takes about this long, and pyNakadi misses a line that comes with the headers."""
+"""The pause after a stream's headers, as in Nakadi. pyNakadi misses a line that comes with them."""
 _IDLE_CONNECTION_SECS = 120
 _AS_THE_CLIENTS_FAULT = {501: 405, 505: 400}  # an unknown method, an unknown version of HTTP
 
 
 class Server(socketserver.ThreadingTCPServer):
+    """Listens for a broker. It tracks its connections, so that closing it can end them all."""
+
     allow_reuse_address = True
     request_queue_size = 128
     timeout = 0
@@ -43,7 +45,10 @@ class Server(socketserver.ThreadingTCPServer):
         super().__init__((host, port), _ApiRequestHandler)
 
     def serve(self) -> None:
-        """Unlike `serve_forever`, which polls, this ends the moment that `stop` is called."""
+        """Accept connections until `stop`, and expire old events now and then.
+
+        `serve_forever` polls for its stop, which would delay the end of every test.
+        """
         expired_at = time.monotonic()
         with selectors.DefaultSelector() as selector:
             selector.register(self, selectors.EVENT_READ)
@@ -79,6 +84,8 @@ class Server(socketserver.ThreadingTCPServer):
 
 
 class _ApiRequestHandler(BaseHTTPRequestHandler):
+    """Serves the requests of one connection."""
+
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     timeout = _IDLE_CONNECTION_SECS
@@ -99,7 +106,10 @@ class _ApiRequestHandler(BaseHTTPRequestHandler):
         return super().parse_request()
 
     def send_error(self, code: int, message: str | None = None, explain: str | None = None) -> None:
-        """The original answers in HTML, at times with a 5xx or without a status line."""
+        """Refuse malformed HTTP with a 4xx and problem JSON.
+
+        The inherited method answers in HTML, at times with a 5xx or without a status line.
+        """
         status = _AS_THE_CLIENTS_FAULT.get(code, code)
         self.close_connection = True
         problem = ProblemError(status, message or HTTPStatus(status).phrase)
@@ -137,11 +147,16 @@ class _ApiRequestHandler(BaseHTTPRequestHandler):
         except Exception as error:
             _log_failure(error, flow_id)
             problem = ProblemError(500, "An internal error happened")
-        self.close_connection |= not self._body_is_read  # or it would pass for a request
+        if not self._body_is_read:  # the rest of the body would be taken for the next request
+            self.close_connection = True
         return _refusal(problem)
 
     def _drain(self) -> None:
-        """Closing on unread data would reset the connection, and the client miss the answer."""
+        """Discard what the client still sends, for a short while.
+
+        Closing a socket with unread data resets the connection, and the client would miss the
+        reply.
+        """
         self.connection.shutdown(socket.SHUT_WR)
         self.connection.settimeout(_DRAIN_SECS)
         deadline = time.monotonic() + _DRAIN_SECS
@@ -186,7 +201,7 @@ class _ApiRequestHandler(BaseHTTPRequestHandler):
         self.connection.settimeout(self.timeout)
 
     def _send(self, data: bytes, stream: OpenStream) -> None:
-        """A client may pause for as long as its stream lives, but no longer."""
+        """Send all of `data`. A client that does not read is waited for while its stream lives."""
         self.connection.settimeout(10 * _CHECK_SECS)
         unsent = memoryview(data)
         while unsent:
@@ -209,7 +224,7 @@ def _refusal(problem: ProblemError) -> Response:
 
 
 def _log_failure(error: Exception, flow_id: str) -> None:
-    import structlog  # would double the time that a start takes
+    import structlog  # imported late, as it would double the time that a start takes
 
     log = structlog.get_logger("nakadipy.local")
     log.error("the embedded Nakadi failed", error=repr(error), flow_id=flow_id)

@@ -17,7 +17,7 @@ _STRUCTURE = ("type", "enum", "properties", "required", "items", "allOf", "anyOf
 
 
 class _Level(IntEnum):
-    """In the order of a version's numbers."""
+    """How big a change is. The value is the index of the version's number that it raises."""
 
     MAJOR = 0
     MINOR = 1
@@ -26,15 +26,20 @@ class _Level(IntEnum):
 
 @dataclass(frozen=True)
 class _Change:
+    """One difference between two schemas, with the words in which Nakadi would refuse it."""
+
     path: str
     complaint: str
     level: _Level = _Level.MAJOR
     narrows: bool = False
-    """Minor, except in the `compatible` mode."""
+    """The new schema accepts less. That is a minor change, except in the `compatible` mode."""
 
 
 def next_version(old: dict[str, Any], new: dict[str, Any]) -> str:
-    """Both are event type definitions whose schemas are known to be valid."""
+    """Return the schema's version after an update, or raise if the change is not allowed.
+
+    `old` and `new` are event type definitions whose schemas are known to be valid.
+    """
     version: str = old["schema"]["version"]
     before, after = old["schema"]["schema"], new["schema"]["schema"]
     if before == after:
@@ -80,7 +85,7 @@ def _compare(old: Any, new: Any, path: str) -> Iterator[_Change]:
 
 
 def _kind(schema: dict[str, Any]) -> object:
-    """None for a schema that takes anything."""
+    """Return the schema's type, as declared or implied, or None if the schema takes anything."""
     if "type" in schema:
         return schema["type"]
     if schema.keys() & {"properties", "required", "additionalProperties"}:

@@ -19,7 +19,10 @@ _UUID = "^[a-fA-F0-9]{8}-[a-fA-F0-9]{4}-[a-fA-F0-9]{4}-[a-fA-F0-9]{4}-[a-fA-F0-9
 
 
 def effective(schema: Schema, definition: dict[str, Any]) -> Schema:
-    """Takes `schema` over, and changes it."""
+    """Return the schema that whole events must match, with what the definition adds to it.
+
+    This changes `schema` in place, so the caller must not use it afterwards.
+    """
     if definition["compatibility_mode"] == "compatible":
         _forbid_the_undeclared(schema)
     if definition["category"] == "undefined":
@@ -33,14 +36,18 @@ def effective(schema: Schema, definition: dict[str, Any]) -> Schema:
 
 
 def children(schema: Schema, keywords: Container[str]) -> Iterator[Schema]:
-    """`keywords` are the draft's. What any other holds is no schema, and has not been checked."""
+    """Yield the schemas directly within this one.
+
+    `keywords` are those of the schema's draft. What any other keyword holds does not count as a
+    schema, and has not been checked.
+    """
     newer = (keyword for keyword in _HOLD_ONE_SINCE_DRAFT_6 if keyword in keywords)
     single = (*_HOLD_ONE, *newer, *_COMPOSITIONS)
     return _held_by(schema, single, (*_HOLD_NAMED, "patternProperties"))
 
 
 def resolve(root: Schema, reference: object) -> Schema:
-    """Only ever looks within `root`."""
+    """Return the schema that a `$ref` points to. It must be within `root`; nothing is fetched."""
     if not isinstance(reference, str) or not reference.startswith("#"):
         raise ProblemError(422, f"external url reference is not supported: {reference}")
     target: Any = root
@@ -72,7 +79,8 @@ def _alternatives(root: Schema, schemas: list[Schema]) -> list[Schema]:
         if id(schema) not in seen:
             seen[id(schema)] = schema
             schemas += _held_by(schema, _COMPOSITIONS, ())
-            schemas += [resolve(root, schema["$ref"])] if "$ref" in schema else []
+            if "$ref" in schema:
+                schemas.append(resolve(root, schema["$ref"]))
     return list(seen.values())
 
 

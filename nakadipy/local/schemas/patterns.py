@@ -45,5 +45,6 @@ def _respell(found: re.Match[str]) -> str:
     if len(token) <= 2 and not last.isalnum():
         return f"\\x{{{ord(last):x}}}"
     if len(token) == 2 and last.lower() in _ASCII_CLASSES:
-        return f"[[:{'^' * last.isupper()}{_ASCII_CLASSES[last.lower()]}:]]"
+        negation = "^" if last.isupper() else ""
+        return f"[[:{negation}{_ASCII_CLASSES[last.lower()]}:]]"
     return token

@@ -1,4 +1,4 @@
-"""Checks an event type's schema, and events against it. Slow to import, so import it late."""
+"""Checks an event type's schema, and events against it. Importing this module is slow."""
 
 import threading
 import time
@@ -31,6 +31,8 @@ class _TooComplexError(Exception):
 
 
 class EventSchema:
+    """An event type's schema, ready to check events. Creating it refuses an invalid schema."""
+
     def __init__(self, definition: dict[str, Any]) -> None:
         own = _parse(definition["schema"]["schema"])
         draft = _draft(own)
@@ -50,6 +52,7 @@ class EventSchema:
         self._validator = validator(self._root, format_checker=keywords.FORMATS)
 
     def fault_in(self, event: dict[str, Any]) -> str | None:
+        """Return what is wrong with the event, in Nakadi's words, or None if it is valid."""
         self._current.deadline = time.monotonic() + _MAX_SECS_PER_EVENT
         try:
             found = zip(range(_MAX_ERRORS), self._validator.iter_errors(event), strict=False)
@@ -63,7 +66,7 @@ class EventSchema:
         return None
 
     def _follow(self, validator: Any, reference: str, value: object, _: Schema) -> keywords.Errors:
-        """In place of the library's own `$ref`, which knows how to download a schema."""
+        """Follow a `$ref` within the schema. The library's own keyword could download one."""
         if time.monotonic() > self._current.deadline:
             raise _TooComplexError
         yield from validator.descend(value, documents.resolve(self._root, reference))
@@ -118,7 +121,8 @@ def _checked_parts(root: Schema, draft: Any) -> list[Schema]:
             _check_form(part, draft)
         parts[id(part)] = part
         checked += documents.children(part, draft.META_SCHEMA["properties"])
-        unchecked += [documents.resolve(root, part["$ref"])] if "$ref" in part else []
+        if "$ref" in part:
+            unchecked.append(documents.resolve(root, part["$ref"]))
         _check_patterns(part)
     return list(parts.values())
 

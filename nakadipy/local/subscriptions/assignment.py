@@ -12,8 +12,9 @@ def assign(
 ) -> dict[PartitionKey, str | None]:
     """Share out the partitions, moving as few as possible.
 
-    `holders` says who has, or is about to get, each partition. `streams` has the partitions that
-    each stream named; one that named none takes an even share of the rest.
+    `holders` says which stream has, or is about to get, each partition. `streams` has the
+    partitions that each stream asked for by name; one that named none takes an even share of the
+    rest. A stream with more than its share first gives up those that are still `in_transit` to it.
     """
     named = {key: stream for stream, keys in streams.items() for key in keys}
     pool = [key for key in holders if key not in named]
@@ -24,7 +25,9 @@ def assign(
     result: dict[PartitionKey, str | None] = {**dict.fromkeys(pool), **named}
     vacancies: list[str] = []
     for rank, stream in enumerate(automatic):
-        share = len(pool) // len(automatic) + (rank < len(pool) % len(automatic))
+        share, remainder = divmod(len(pool), len(automatic))
+        if rank < remainder:
+            share += 1
         held = [key for key in pool if holders[key] == stream]
         kept = sorted(held, key=lambda key: key in in_transit)[:share]
         result.update(dict.fromkeys(kept, stream))

@@ -87,6 +87,7 @@ def offsets_of(cursors: Sequence[Mapping[str, str]]) -> dict[PartitionKey, str]:
 def initial_positions(
     definition: Definition, logs: Mapping[PartitionKey, PartitionLog]
 ) -> dict[PartitionKey, int]:
+    """Return where each partition starts if the subscription reads from cursors, else nothing."""
     if definition["read_from"] != "cursors":
         return {}
     offsets = offsets_of(definition["initial_cursors"])

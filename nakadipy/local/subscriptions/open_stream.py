@@ -11,7 +11,10 @@ _SOCKET_BUFFER_BYTES = 256 * 1024
 
 
 class OpenStream:
-    """A stream, as the thread that writes its response sees it."""
+    """A stream together with its connection, as the thread that writes the response sees it.
+
+    A fault can cut or stall the connection while the stream itself lives on in its subscription.
+    """
 
     def __init__(
         self,
@@ -31,7 +34,10 @@ class OpenStream:
         self._unsent = b""
 
     def next_lines(self, timeout: float) -> bytes | None:
-        """Empty if nothing fell due in time, and None once the stream is over."""
+        """Return the lines to write, or None once the stream is over.
+
+        If no line is due, this waits up to `timeout` for a change, and returns an empty result.
+        """
         with self._changed:
             if self.is_cut:
                 raise ConnectionAbortedError

@@ -14,6 +14,8 @@ _LONGS = ("batch_timespan", "stream_limit", "stream_timeout", "commit_timeout")
 
 @dataclass(frozen=True)
 class StreamOptions:
+    """A stream's limits and timeouts, with Nakadi's defaults filled in. Times are in seconds."""
+
     batch_limit: int
     max_uncommitted_events: int
     flush_timeout: int

@@ -15,7 +15,11 @@ _BYTES_PER_TURN = 256 * 1024
 
 @dataclass(eq=False)
 class Slot:
-    """A subscription's view of one partition."""
+    """A subscription's view of one partition: how far it is committed and sent, and who reads it.
+
+    `owner` is the id of the stream that reads it. A rebalance sets `next_owner`, and the partition
+    goes to that stream once all that was sent has been committed.
+    """
 
     log: PartitionLog
     subscription_id: str
@@ -25,12 +29,13 @@ class Slot:
     hand_over_asked_at: float = math.inf
     sent: int = -1
     resumed_after: int = -1
-    """Beyond `committed` if retention took events that the owner should have been sent."""
+    """Where the owner began to read. It is past `committed` if retention took unread events."""
     last_line_at: float = 0.0
     keep_alives: int = 0
 
     @property
     def settled(self) -> int:
+        """The position through which no commit is awaited: all is committed, or has expired."""
         return max(self.committed, self.resumed_after)
 
     @property
@@ -58,6 +63,8 @@ class Slot:
 
 
 class ServedStreamState(Enum):
+    """Where a stream is in its life. It only ever moves forward through these states."""
+
     STREAMING = auto()
     CLOSING = auto()
     """Sends no more, but keeps its partitions and takes commits."""
@@ -65,6 +72,8 @@ class ServedStreamState(Enum):
 
 
 class ServedStream:
+    """The broker's side of one stream: the lines that it sends, and the limits that end it."""
+
     def __init__(self, options: StreamOptions, slots: Collection[Slot], now: float) -> None:
         self.id = str(uuid.uuid4())
         self.options = options
@@ -94,7 +103,7 @@ class ServedStream:
         return lines
 
     def next_event_at(self) -> float:
-        """When time alone will next make a line due."""
+        """Return when the next line falls due if no event or commit comes before."""
         if self.state is not ServedStreamState.STREAMING:
             return math.inf
         flushes = (slot.last_line_at + self.options.flush_timeout for slot in self._owned())
@@ -159,7 +168,10 @@ class ServedStream:
         return max(0, room)
 
     def _due(self, slot: Slot, room: int, now: float, *, flush: bool) -> Sequence[int] | None:
-        """The positions that the partition sends now: none for a keep-alive, None for no line."""
+        """Return the positions of the events that the partition sends now.
+
+        An empty result means a keep-alive line, and None means that no line is due.
+        """
         options, log = self.options, slot.log
         full = min(options.batch_limit, room)
         batch = slot.unsent(log.newest, 0 if slot.next_owner else full)

@@ -11,6 +11,8 @@ from nakadipy.local.subscriptions.streams import ServedStream, ServedStreamState
 
 
 class StoredSubscription:
+    """The broker's side of a subscription: a slot for each partition, and the streams on them."""
+
     def __init__(
         self,
         definition: dict[str, Any],
@@ -20,7 +22,7 @@ class StoredSubscription:
         self.definition = definition
         self.id: str = definition["id"]
         self.slots: dict[PartitionKey, Slot] = {}
-        """Empty until the first stream or reset, which is what fixes where `end` is."""
+        """Empty until the first stream or reset. Only then is `read_from: end` given a position."""
         self._logs = dict(sorted(logs.items()))
         self._initial_positions = initial_positions
         self._streams: dict[str, ServedStream] = {}
@@ -58,7 +60,7 @@ class StoredSubscription:
         return stream
 
     def advance(self, now: float) -> bool:
-        """Let time act on every stream. Says whether partitions may have moved."""
+        """Apply the timeouts to every stream, and return whether partitions may have moved."""
         committed = self._commit_hidden(now)
         for stream in self._streams.values():
             stream.advance(now)
@@ -92,7 +94,10 @@ class StoredSubscription:
         self.advance(now)
 
     def force_hand_over(self, now: float) -> None:
-        """Promise each partition to the next automatic stream, or failing that to its holder."""
+        """Promise each partition to the next stream in turn, as `Faults.rebalance` describes.
+
+        A stream that named its partitions takes no turn, and is promised its own again.
+        """
         self.advance(now)
         ring = sorted(
             stream.id
@@ -108,7 +113,10 @@ class StoredSubscription:
     def commit(
         self, stream_id: str, positions: Sequence[tuple[PartitionKey, int]], now: float
     ) -> list[bool]:
-        """Whether each position moved its partition forward. One bad item refuses them all."""
+        """Commit the positions, and return for each whether it moved its partition forward.
+
+        If any of them is refused, none is committed.
+        """
         self.advance(now)
         stream = self._streams.get(stream_id)
         if stream is None:
@@ -207,7 +215,7 @@ class StoredSubscription:
             )
 
     def _commit_hidden(self, now: float) -> bool:
-        """No one will commit events meant for another subscription, so the broker does."""
+        """Commit past events meant for another subscription, since no consumer here will."""
         moved = False
         for slot in self.slots.values():
             last = slot.log.last_hidden_after(slot.settled, self.id)
