@@ -1,4 +1,4 @@
-"""Asks Kafka one question, for `nakadipy check`."""
+"""Checks that Kafka's brokers answer, for `nakadipy check`."""
 
 import time
 from contextlib import closing
@@ -12,8 +12,8 @@ from nakadipy.kafka.errors import KafkaUnavailableError
 from nakadipy.settings import KafkaSettings
 
 _NAME = "nakadipy-check"
-# The question has a shorter limit of its own, but closing a client waits for its name look-ups.
-_PATIENCE_SECS = 10
+# The request has a shorter timeout of its own, but closing a client waits for its DNS look-ups.
+_TIMEOUT_SECS = 10
 _UNREACHABLE = (
     "Check NAKADION_KAFKA_BOOTSTRAP_SERVERS, NAKADION_KAFKA_SECURITY_PROTOCOL, the network "
     "and the addresses that the brokers advertise."
@@ -22,15 +22,15 @@ _REFUSED = "Check NAKADION_KAFKA_SECURITY_PROTOCOL and the SASL_ and SSL_ settin
 
 
 def try_brokers(settings: KafkaSettings) -> str:
-    """Returns what it found, or raises."""
+    """Return a line that says that the brokers answer, or raise an error with a remedy."""
     problems = Problems()
     note_properties(problems, settings)
     problems.raise_if_any()
-    clients, deadline = Clients(settings), time.monotonic() + _PATIENCE_SECS
+    clients, deadline = Clients(settings), time.monotonic() + _TIMEOUT_SECS
 
     def on_wait() -> None:
         if time.monotonic() > deadline:
-            raise KafkaUnavailableError(f"no answer within {_PATIENCE_SECS} s")
+            raise KafkaUnavailableError(f"no answer within {_TIMEOUT_SECS} s")
 
     try:
         AbandonableCall(lambda: _ask(clients)).result(on_wait)

@@ -11,7 +11,11 @@ from nakadipy.cli.output import print_json, print_table, say
 
 
 class Proposal(NamedTuple):
-    """`facts` is for scripts, and the rest for people."""
+    """A description of a change that is yet to be made.
+
+    `facts` is printed with `--json`. Otherwise `headers` and `rows` are printed as a table, and the
+    sentences of `summary` below it.
+    """
 
     facts: Mapping[str, object]
     headers: Sequence[str]
@@ -20,14 +24,17 @@ class Proposal(NamedTuple):
 
 
 class Consent(NamedTuple):
+    """The options that say whether a change is made, and whether the user is asked first."""
+
     yes: bool
     dry_run: bool
     as_json: bool
 
     def carry_out(self, proposal: Proposal, change: Callable[[], None]) -> None:
+        """Show the proposal, and call `change` unless this is a dry run or the user declines."""
         asks = not (self.yes or self.dry_run)
         if asks or not self.as_json:
-            # Beside the question, so that it is seen also when the output is redirected.
+            # If the output is redirected, the proposal goes to standard error with the question.
             _show(proposal, err=self.as_json or (asks and not sys.stdout.isatty()))
         if asks:
             _ask()

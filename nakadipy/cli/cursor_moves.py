@@ -20,6 +20,8 @@ MoveCursors = Callable[[HttpConnector, str, Mapping[tuple[str, str], str]], None
 
 
 class _PartitionMove(msgspec.Struct):
+    """Where one partition's cursor is to go, and how many events that repeats or skips."""
+
     event_type: str
     partition: str
     start: str | None = msgspec.field(name="from")
@@ -36,6 +38,7 @@ def _move_in_nakadi(
 
 
 def restore_cursors(given: str | None, file: Path, consent: Consent) -> None:
+    """Move the cursors to the offsets that an exported file has."""
     with connected(given) as (connector, subscription_id):
         wishes = read_export(file, subscription_id)
         moves = _moves(read_partitions(connector, subscription_id), wishes)
@@ -49,6 +52,10 @@ def reset_cursors(
     consent: Consent,
     move: MoveCursors = _move_in_nakadi,
 ) -> None:
+    """Move the cursors of the `chosen` partitions, or of all, to begin, end or an offset.
+
+    `move` makes the change. `bridge replay` passes one that also changes the cursors in Kafka.
+    """
     with connected(given) as (connector, subscription_id):
         partitions = read_partitions(connector, subscription_id)
         if not chosen and len(partitions) > 1 and to.lower() not in ("begin", "end"):
@@ -60,6 +67,7 @@ def reset_cursors(
 
 
 def read_partitions(connector: HttpConnector, subscription_id: str) -> dict[str, Partition]:
+    """Fetch each partition's range and committed offset, by its name `TYPE:ID`."""
     subscription = connector.subscriptions.get(subscription_id)
     cursors = connector.cursors.get(subscription_id)
     offsets = {(cursor.event_type, cursor.partition): cursor.offset for cursor in cursors}
@@ -81,7 +89,8 @@ def _moves(partitions: Mapping[str, Partition], wishes: Mapping[str, str]) -> li
 
 def _move(part: Partition, wish: str) -> _PartitionMove:
     to = part.target(wish)
-    if expired := part.has_expired(to):  # Nakadi would refuse it, and all others with it
+    expired = part.has_expired(to)
+    if expired:  # Nakadi would refuse the offset, and the whole reset with it
         to = BEGIN
     ahead = events_between(part.position, to, part.span)
     replayed, skipped = (None, None) if ahead is None else (max(0, -ahead), max(0, ahead))
@@ -97,7 +106,8 @@ def _carry_out(
     consent: Consent,
     move: MoveCursors,
 ) -> None:
-    # The very offsets that were shown: "end" must not take in what arrives during the question.
+    # Move to the offsets that were shown. Asking for "end" again would also skip the events that
+    # arrive while the user thinks it over.
     offsets = {(each.event_type, each.partition): each.to for each in moves}
     proposal = _proposal(subscription_id, moves)
     consent.carry_out(proposal, lambda: move(connector, subscription_id, offsets))

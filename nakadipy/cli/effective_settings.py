@@ -14,6 +14,8 @@ from nakadipy.support.text import without_credentials
 
 
 class EffectiveSetting(msgspec.Struct):
+    """A setting's variable name, its value with secrets masked, and where that value came from."""
+
     name: str
     value: object
     origin: str
@@ -22,6 +24,7 @@ class EffectiveSetting(msgspec.Struct):
 def load_groups(
     given: str | None, variables: Sequence[Variable]
 ) -> tuple[Settings | None, KafkaSettings | None]:
+    """Load the settings for Nakadi and for Kafka. A group that is not in use is None."""
     values = {OTHER_SPELLINGS.get(item.setting, item.setting): item.value for item in variables}
     present = {name for name, value in values.items() if value}
     uses_kafka = any(name.startswith("kafka_") for name in present)
@@ -38,6 +41,7 @@ def load_groups(
 def effective_settings(
     settings: SettingsGroup, given: str | None, variables: Sequence[Variable]
 ) -> Iterator[EffectiveSetting]:
+    """Yield every setting of a group. `given` is the value of `--subscription`."""
     for name, value in settings:
         if isinstance(value, Properties):
             yield from _properties(name, value, variables)

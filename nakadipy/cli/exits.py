@@ -1,4 +1,4 @@
-"""Ends the command with an error said once, and the exit code that goes with it."""
+"""Turns an error into one message on standard error, and the exit code that goes with it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,7 +19,10 @@ BAD_USAGE = 2
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """Around a command that people type: its error is one plain line, not a log record."""
+    """Report an error as one plain line, for a command that a person types and watches.
+
+    It also sets up logging, as text and from warnings up.
+    """
     from nakadipy.cli.logs import configure_logging
 
     configure_logging(LogFormat.TEXT, LogLevel.WARNING)
@@ -32,6 +35,7 @@ def plain_errors() -> Iterator[None]:
 
 @contextmanager
 def reporting_errors() -> Iterator[None]:
+    """Report an error of a long-running command: bad usage as a plain line, others in the log."""
     import structlog
 
     from nakadipy.monitoring.tracebacks import traceback_field
@@ -49,7 +53,11 @@ def reporting_errors() -> Iterator[None]:
 
 @contextmanager
 def service_logs_errors(service: "Service", *bad_usage: type[Exception]) -> Iterator[None]:
-    """For `service.run()`, which has logged what it raises, unless it could not even start."""
+    """Turn an error of `service.run()` into an exit code, without reporting it a second time.
+
+    A service logs the error that it fails with. One that could not even start has logged nothing,
+    so that error is passed on. `bad_usage` names more kinds of error that end with `BAD_USAGE`.
+    """
     from nakadipy.monitoring.health import State
 
     try:

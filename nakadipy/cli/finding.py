@@ -40,6 +40,7 @@ def connected(given: str | None) -> Iterator[tuple["HttpConnector", str]]:
 
 
 def find_subscription(connector: "HttpConnector") -> str | None:
+    """Return the id of the subscription that the settings name or describe, if there is one."""
     settings = connector.settings
     if settings.subscription_id is not None:
         return str(settings.subscription_id)

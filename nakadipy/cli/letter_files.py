@@ -18,7 +18,10 @@ log = structlog.get_logger("nakadipy")
 
 
 def download_letters(event_type: str, go_on: Callable[[], bool], stack: ExitStack) -> Path:
-    """To disk first, so that a slow handler meets no commit timeout."""
+    """Save an event type's events to a file that lasts as long as `stack`, and return its path.
+
+    Handling them straight from the stream could make a slow handler miss the commit timeout.
+    """
     path = Path(stack.enter_context(tempfile.TemporaryDirectory()), event_type.replace("/", "_"))
     with HttpConnector() as connector, path.open("wb") as file:
         for event in download(connector, event_type, go_on):
@@ -27,7 +30,7 @@ def download_letters(event_type: str, go_on: Callable[[], bool], stack: ExitStac
 
 
 class LetterReader:
-    """A bad record is reported, and does not hold up the rest."""
+    """Yields a file's dead letters. A bad record is logged and counted, and the rest are read."""
 
     def __init__(self, file: EventFile) -> None:
         self.faults = 0

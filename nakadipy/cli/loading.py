@@ -19,7 +19,11 @@ def load_handler(target: str) -> Any:
 
 
 def load(target: str, form: str, fits: Callable[[object], bool]) -> Any:
-    """`fits` picks what to suggest if the name is wrong."""
+    """Import and return what `MODULE:NAME` names.
+
+    `form` describes a valid target, for the error message. If the name does not exist, the module's
+    members for which `fits` is true are suggested.
+    """
     module_name, _, attribute = target.rpartition(":")
     if not module_name or not attribute:
         raise SettingsError([f"{target!r} is not of the form {form}"])

@@ -1,4 +1,4 @@
-"""`nakadipy run --local`: a file, the embedded broker and a client, joined up."""
+"""Runs a handler over a file, through the embedded broker and a real client: `run --local`."""
 
 import math
 import sys
@@ -26,13 +26,13 @@ from nakadipy.settings import Settings
 _DEFAULT_BATCH_LIMIT = 100
 _DEFAULT_DEAD_LETTERS = "dead-letters.jsonl"
 _STEP_SECS = 0.1
-_PATIENCE_WITHOUT_TICKS_SECS = 2.0
+_HOLD_SECS_WITHOUT_TICKS = 2.0
 
 log = structlog.get_logger("nakadipy")
 
 
 def run_local(handler: Any, path: Path) -> None:
-    """Returns once every event is committed, or the handler or a signal has asked for a stop."""
+    """Run the handler until every event is committed, or the handler or a signal asks to stop."""
     with EventFile(path) as file, LocalNakadi() as nakadi:
         settings = _local_settings(nakadi.url)
         names = settings.event_types
@@ -49,7 +49,7 @@ def run_local(handler: Any, path: Path) -> None:
 
 
 def _local_settings(url: str) -> Settings:
-    """The user's own settings, except those that belong to a real Nakadi."""
+    """Return the user's own settings, less those that belong to a real Nakadi."""
     fixed: dict[str, Any] = {
         "nakadi_host": url,
         "subscription_id": None,
@@ -76,14 +76,16 @@ def _event_type_name(path: Path) -> str:
 
 
 class _Feeder:
+    """Feeds the file on a thread while the client runs, and stops the client at the file's end."""
+
     def __init__(self, feed: FileFeed, file: EventFile, client: NakadiClient, ticks: bool) -> None:
         self._feed = feed
         self._file = file
         self._client = client
-        patience = client.settings.commit_timeout / 2
+        hold_secs = client.settings.commit_timeout / 2
         if not ticks:
-            patience = min(patience, _PATIENCE_WITHOUT_TICKS_SECS)
-        self._holding = HoldTimeout(client.settings.window, patience)
+            hold_secs = min(hold_secs, _HOLD_SECS_WITHOUT_TICKS)
+        self._holding = HoldTimeout(client.settings.window, hold_secs)
         self._progress = _ProgressBar()
         self._client_ended = False
         self._nothing_more_to_do = False
@@ -151,7 +153,7 @@ class _Feeder:
 
 
 class _ProgressBar:
-    """Shows only on a terminal."""
+    """Shows how much of the file is committed, if standard error is a terminal."""
 
     def __init__(self) -> None:
         self._progress = Progress(

@@ -1,4 +1,8 @@
-"""Arithmetic on offsets. Nakadi calls them opaque, so what is not plain is unknown: `None`."""
+"""Counts the events between offsets.
+
+Nakadi calls its offsets opaque. In practice one is a timeline and a position within it, as in
+`001-0001-000000000000000041`. Where an offset has another form, the count is unknown: `None`.
+"""
 
 import re
 from dataclasses import dataclass
@@ -11,7 +15,7 @@ _OFFSET = re.compile(r"([0-9]{3}-[0-9a-f]{4}-|)(-1|[0-9]{1,19})")
 
 
 def distance(start: str | None, end: str | None) -> int | None:
-    """Positions count within one timeline only."""
+    """Return `end`'s position less `start`'s, or None unless both are in the same timeline."""
     first, second = _OFFSET.fullmatch(start or ""), _OFFSET.fullmatch(end or "")
     if first and second and first[1] == second[1]:
         return int(second[2]) - int(first[2])
@@ -24,7 +28,7 @@ def events_held(span: PartitionRange) -> int | None:
 
 
 def events_between(start: str | None, end: str, span: PartitionRange) -> int | None:
-    """Negative if `end` comes first. Events that have expired are not counted."""
+    """Count the unexpired events after `start` and through `end`; negative if `end` comes first."""
     if start == end:
         return 0
     first, second = _events_through(start, span), _events_through(end, span)
@@ -42,6 +46,8 @@ def _events_through(offset: str | None, span: PartitionRange) -> int | None:
 
 @dataclass(frozen=True)
 class Partition:
+    """One partition of a subscription: the offsets that it holds, and how far it is committed."""
+
     event_type: str
     span: PartitionRange
     committed: str | None
@@ -53,7 +59,7 @@ class Partition:
 
     @property
     def position(self) -> str | None:
-        """Where a stream that opened now would start."""
+        """The offset after which a stream that opened now would start."""
         edges = {"begin": BEGIN, "end": self.span.newest_available_offset}
         return self.committed or edges.get(self.read_from)
 
@@ -61,7 +67,7 @@ class Partition:
         return (distance(self.span.oldest_available_offset, offset) or 0) < -1
 
     def target(self, wish: str) -> str:
-        """The offset for `begin`, `end`, an offset, or the number that ends one."""
+        """Return the offset that `wish` means: begin, end, a whole offset, or just its position."""
         newest = self.span.newest_available_offset
         if wish.lower() in ("begin", "end"):
             return newest if wish.lower() == "end" else BEGIN

@@ -1,4 +1,4 @@
-"""The options that commands share, and how a command ends. Quick to import, for `--help`."""
+"""The options and arguments that several commands take."""
 
 import re
 from enum import StrEnum
@@ -8,12 +8,16 @@ import typer
 
 
 class LogFormat(StrEnum):
+    """The values of `--log-format`."""
+
     AUTO = "auto"
     TEXT = "text"
     JSON = "json"
 
 
 class LogLevel(StrEnum):
+    """The values of `--log-level`."""
+
     DEBUG = "debug"
     INFO = "info"
     WARNING = "warning"
@@ -21,6 +25,8 @@ class LogLevel(StrEnum):
 
 
 class Edge(StrEnum):
+    """The values of `--from`: the end of an event type at which reading starts."""
+
     BEGIN = "begin"
     END = "end"
 
@@ -32,7 +38,7 @@ def event_type_name(text: str) -> str:
 
 
 def examples(*lines: str) -> str:
-    # The mark keeps the lines from being run together.
+    # A paragraph that starts with \b is not rewrapped in the help.
     return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
 
 

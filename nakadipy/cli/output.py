@@ -1,4 +1,8 @@
-"""Tables and JSON. All text passes through here, so that none of it can drive a terminal."""
+"""Prints text, tables and JSON.
+
+Events and Nakadi's replies can hold escape sequences. What is printed through here has them made
+harmless, so that it cannot drive a terminal.
+"""
 
 import json
 import re
@@ -30,7 +34,7 @@ def print_json(value: object, *, one_line: bool = False) -> None:
 
 
 def harmless_json(line: bytes) -> str:
-    """The same JSON, with escapes for what a terminal would act on."""
+    """Return the same JSON, with escapes for the characters that a terminal would act on."""
     return _NOT_PLAIN.sub(_escaped, line.decode(errors="replace"))
 
 
@@ -45,7 +49,7 @@ def counted(number: int | None, noun: str) -> str:
 
 
 def total(numbers: Iterable[int | None]) -> int | None:
-    """Unknown if any part is."""
+    """Return the sum, or None if any of the numbers is unknown."""
     parts = list(numbers)
     return None if None in parts else sum(part or 0 for part in parts)
 
@@ -65,7 +69,7 @@ def console(*, err: bool = False) -> "Console":
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
-    """A header that starts with `>` stands over numbers."""
+    """Build a table. A header that starts with `>` marks a column of numbers, aligned right."""
     from rich.table import Table
     from rich.text import Text
 

@@ -1,4 +1,7 @@
-"""What the commands on Kafka find out about their settings first. Nothing here connects."""
+"""Checks the settings of the commands on Kafka, so that one run names all that is wrong.
+
+Nothing here connects to a server. Each `note_` function adds what it finds to a `Problems`.
+"""
 
 import operator
 from collections.abc import Iterable, Sequence
@@ -59,7 +62,11 @@ def note_endpoints(problems: Problems, endpoints: Iterable[object]) -> None:
 
 
 def note_extensions(problems: Problems, settings: KafkaSettings) -> None:
-    """Comes last. Only a start that has failed anyway may create the user's interceptors here."""
+    """Note the faults of the interceptors and the partitioner. Call this after all other checks.
+
+    Checking creates the user's interceptors. A start that goes ahead would create them again, so
+    they are checked here only if there is another problem already.
+    """
     if problems:
         for without in ({"interceptors": ()}, {"partitioner": None}):
             with problems.noting():
@@ -67,7 +74,10 @@ def note_extensions(problems: Problems, settings: KafkaSettings) -> None:
 
 
 def note_properties(problems: Problems, settings: KafkaSettings) -> None:
-    """librdkafka names one refused property at a time, so it is asked again without that one."""
+    """Note every Kafka property that librdkafka refuses.
+
+    It names only one at a time, so it is asked again without that one, until it names none.
+    """
     offline = settings.model_copy(update={"kafka_bootstrap_servers": ""})
     while refusals := _refusals(offline):
         problems.add(*refusals)

@@ -12,6 +12,8 @@ G = TypeVar("G", bound=SettingsGroup)
 
 
 class Problems:
+    """The faults found in the settings so far, to be raised together as one `SettingsError`."""
+
     def __init__(self) -> None:
         self._found: list[str] = []
         self._faulty: set[str] = set()
@@ -30,7 +32,10 @@ class Problems:
             self.add(*error.problems)
 
     def load(self, kind: type[G], **given: Any) -> G:
-        """After a problem, the result is only good for finding more."""
+        """Load a group of settings, noting its faults instead of raising them.
+
+        After a fault, the result holds only the valid settings, and is good only for more checks.
+        """
         with self.noting():
             return kind(**given)
         settings, faulty = valid_part(kind, given)
@@ -38,10 +43,13 @@ class Problems:
         return settings
 
     def has_refused(self, *names: str) -> bool:
-        """Such a setting looks unset, but should not be called missing as well."""
+        """Say whether any of these settings was invalid.
+
+        Such a setting looks unset in what `load` returned, but should not be called missing too.
+        """
         return not self._faulty.isdisjoint(names)
 
     def raise_if_any(self) -> None:
         if self._found:
-            # Groups overlap, and each of them reads .env.
+            # Groups share settings, and each reads .env, so a problem can be found twice.
             raise SettingsError(list(dict.fromkeys(self._found)))

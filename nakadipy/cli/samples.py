@@ -14,6 +14,8 @@ _RATE_SPAN_SECS = 30
 
 
 class PartitionLag(msgspec.Struct, frozen=True):
+    """One partition's entry in a subscription's statistics. A figure is None if it is unknown."""
+
     event_type: str
     partition: str
     state: str | None
@@ -27,7 +29,11 @@ class PartitionLag(msgspec.Struct, frozen=True):
 
 
 class Pace(msgspec.Struct, frozen=True):
-    """`rate` is committed events per second, and `trend` the lag's growth per second."""
+    """How fast a lag is changing.
+
+    `rate` is the events committed per second, `trend` is the lag's growth per second, and
+    `catch_up_seconds` is when the lag would reach 0 at that trend.
+    """
 
     rate: float | None = None
     trend: float | None = None
@@ -62,6 +68,8 @@ def lags_of(info: StreamInfo) -> list[PartitionLag]:
 
 
 class History:
+    """The recent samples of each partition's lag, from which its pace is worked out."""
+
     def __init__(self) -> None:
         self._points: dict[str, deque[_Point]] = {}
 
@@ -89,7 +97,11 @@ def _pace(first: _Point, last: _Point) -> Pace:
 
 
 def overall(behind: int | None, paces: Sequence[Pace]) -> Pace:
-    """Not the slowest partition's time: Nakadi tends to drain a backlog one partition at a time."""
+    """Return the pace of a whole subscription that is `behind` by so many events.
+
+    The time to catch up comes from the summed trend, and not from the slowest partition, because
+    Nakadi tends to drain a backlog one partition at a time.
+    """
     trend = _sum([pace.trend for pace in paces])
     return Pace(_sum([pace.rate for pace in paces]), trend, _catch_up(behind, trend))
 

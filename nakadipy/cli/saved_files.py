@@ -62,7 +62,7 @@ def exported(subscription_id: str, cursors: Iterable[Cursor]) -> dict[str, objec
 
 
 def read_export(path: Path, subscription_id: str) -> dict[str, str]:
-    """Offsets by `TYPE:ID`."""
+    """Return an export's offsets by `TYPE:ID`, refusing the export of another subscription."""
     export = _parse(path)
     if export.subscription_id.lower() != subscription_id:
         raise SettingsError(

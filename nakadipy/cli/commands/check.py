@@ -53,6 +53,8 @@ def check(subscription: SubscriptionOption = None, as_json: Json = False) -> Non
 
 @dataclass
 class _Finding:
+    """The result of one check."""
+
     name: str
     status: Literal["ok", "failed", "skipped"]
     detail: str
@@ -60,11 +62,13 @@ class _Finding:
 
 
 class _Listing(TypedDict):
+    """The least that a reply must have to be taken for Nakadi's list of subscriptions."""
+
     items: list[Any]
 
 
 def check_all(given: str | None, as_json: bool) -> int:
-    """Returns the exit code."""
+    """Print the settings and the result of each check, and return the exit code."""
     from nakadipy.cli.effective_settings import effective_settings, load_groups
     from nakadipy.settings import Settings
     from nakadipy.settings.sources import Sources
@@ -145,7 +149,11 @@ def _failure(name: str, error: NakadiError) -> _Finding:
 
 
 class _Trials:
-    """Each returns what it found, or raises. Each rests on the one before it."""
+    """Tries the host, the token, the subscription and its free slots, in that order.
+
+    Each trial returns a line about what it found, or raises. Each needs the one before it to have
+    passed, so those after a failure are skipped.
+    """
 
     def __init__(self, settings: "Settings") -> None:
         self.code = 0
@@ -221,6 +229,7 @@ class _NoSlotError(NakadiError):
 
 
 def _knock(connector: "HttpConnector") -> None:
+    """Make one cheap request, to see whether Nakadi answers it."""
     connector.api.ask_once(
         _Listing,
         "GET",

@@ -23,6 +23,8 @@ app = typer.Typer(help="List, show, create and delete event types.")
 
 
 class Category(StrEnum):
+    """The values of `--category`."""
+
     BUSINESS = "business"
     DATA = "data"
     UNDEFINED = "undefined"

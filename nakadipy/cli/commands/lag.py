@@ -58,7 +58,7 @@ def lag(
 
 
 class _Sample(NamedTuple):
-    """With an `error`, the figures are those of the last sample that succeeded."""
+    """One reading of the lag. With an `error`, it has the figures of the last good reading."""
 
     at: datetime
     lags: "Sequence[PartitionLag]" = ()
@@ -149,7 +149,7 @@ def _show_live(subscription_id: str, samples: Iterator[_Sample]) -> None:
             title = Text(printable(f"{subscription_id} at {sample.at:%H:%M:%S} UTC; Ctrl-C ends"))
             if sample.error:
                 title.append(f"\nNot up to date: {printable(sample.error)}", style="red")
-            # The total comes first, because a low window cuts off the last rows.
+            # The total comes first, because a short terminal cuts off the last rows.
             rows = [_total_row(sample.lags) + _pace_cells(sample.pace)] + [
                 _row(lag, (lag.stream_id or "")[:_SHORT_ID_CHARS]) + _pace_cells(pace)
                 for lag, pace in zip(sample.lags, sample.paces, strict=True)
@@ -168,7 +168,7 @@ def _print_lines(subscription_id: str, samples: Iterator[_Sample], as_json: bool
             else:
                 say(f"{now} {_line(sample)}")
     except BrokenPipeError:
-        # Or Python would complain at exit of what it could not flush.
+        # Without this, Python would try to flush the output again at exit, and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 

@@ -51,7 +51,10 @@ def publish(
 
 @dataclass
 class _Outcome:
-    """Of the input's first `taken` events, each is published, rejected or unconfirmed."""
+    """What became of the input. Of its first `taken` events, each is counted in one other field.
+
+    An unconfirmed event was sent, but whether Nakadi stored it is unknown.
+    """
 
     taken: int = 0
     published: int = 0
@@ -63,7 +66,7 @@ class _Outcome:
 
 
 def _publish_file(event_type: str, name: str, as_json: bool) -> int:
-    """Returns the exit code."""
+    """Publish the file, print the outcome, and return the exit code."""
     from nakadipy.connector.publishing.publisher import Publisher
     from nakadipy.local.files.event_files import EventFile
 
@@ -95,6 +98,8 @@ def _print_outcome(outcome: _Outcome, event_type: str) -> None:
 
 
 class _Upload:
+    """Publishes a file's events in groups, and keeps count of the outcome."""
+
     def __init__(self, publisher: "Publisher", file: "EventFile", as_json: bool) -> None:
         self.outcome = _Outcome()
         self._publisher = publisher
@@ -148,7 +153,7 @@ class _Upload:
 
 
 class _ReadAhead:
-    """Reads ahead by one group on a thread, so that what a slow pipe has given need not wait."""
+    """Reads the next group of events on a thread, so that a slow pipe's events need not wait."""
 
     def __init__(self, file: "EventFile") -> None:
         self._changed = threading.Condition()
@@ -160,7 +165,7 @@ class _ReadAhead:
         threading.Thread(target=self._read, args=[file], name="nakadipy-read", daemon=True).start()
 
     def take(self) -> "list[FileEvent] | None":
-        """What has come within a moment, which may be nothing. `None` at the end."""
+        """Return the events that have come within a moment, possibly none, or None at the end."""
         with self._changed:
             self._changed.wait_for(lambda: self._has_ended or self._is_full(), _STEP_SECS)
             if self._has_ended and not self._records:
@@ -195,7 +200,10 @@ class _ReadAhead:
 
 @contextmanager
 def _stopping(connector: "HttpConnector") -> Iterator[threading.Event]:
-    """A signal lets the request under way finish, so that it is accounted for, but ends retries."""
+    """Yield an event that a signal sets. The signal also ends the connector's retries.
+
+    The request under way is left to finish, so that its events are accounted for.
+    """
     from nakadipy.service.signals import stop_on_signals
 
     signals: queue.SimpleQueue[str] = queue.SimpleQueue()

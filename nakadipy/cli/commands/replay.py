@@ -113,6 +113,7 @@ def _replay_letters(
 
 
 def _origin(path: Path | None, event_type: str | None) -> Path | str:
+    """Return where the letters are: a file's path, or the name of an event type."""
     from nakadipy.settings import WorkerSettings
 
     if path and event_type:
@@ -128,6 +129,7 @@ def _origin(path: Path | None, event_type: str | None) -> Path | str:
 def _failed_letter_writer(
     failed: Path | None, origin: Path | str
 ) -> Callable[[list["DeadLetter"]], None]:
+    """Return the function that saves letters to `--failed`, having checked that it can."""
     from nakadipy.dead_letters import DeadLetterFile
 
     if failed is None:

@@ -51,7 +51,7 @@ def run(
     from nakadipy.client import NakadiClient
 
     configure_logging(log_format, log_level)
-    # Else a kill would lose what the handler printed for batches that are already committed.
+    # With a fully buffered output, a kill would lose what was printed for committed batches.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
     with reporting_errors():

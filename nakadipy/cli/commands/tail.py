@@ -81,7 +81,8 @@ def _tail_events(event_types: Sequence[str], start: str, limit: int | None) -> N
 
 @contextmanager
 def _on_hang_up(endings: queue.SimpleQueue[object]) -> Iterator[None]:
-    # Not one of the signals whose repetition exits at once: a closing terminal can send two.
+    # SIGHUP is kept out of `stop_on_signals`, where a second signal exits at once: a closing
+    # terminal can send two, and the subscription has yet to be deleted.
     if not hasattr(signal, "SIGHUP") or signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
         yield
         return
@@ -112,7 +113,7 @@ def _wait(endings: queue.SimpleQueue[object]) -> object:
 
 
 def _output_is_closed() -> bool:
-    """A write would tell too, but a quiet stream gives nothing to write."""
+    """Say whether the output's reader has gone. On a quiet stream, no write would show that."""
     if not hasattr(select, "poll"):
         return False
     poll = select.poll()
@@ -121,6 +122,8 @@ def _output_is_closed() -> bool:
 
 
 class _Tail:
+    """Copies a subscription's events to standard output, reconnecting after a transient error."""
+
     def __init__(
         self, connector: "HttpConnector", subscription_id: "SubscriptionId", limit: int | None
     ) -> None:
@@ -132,6 +135,7 @@ class _Tail:
         self._is_troubled = False
 
     def run(self) -> Exception | None:
+        """Copy until the limit, a stop or a closed output. Return any other error that ends it."""
         try:
             self._read_for_ever()
         except BrokenPipeError:

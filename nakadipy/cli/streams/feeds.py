@@ -27,6 +27,8 @@ _STANDARD_INPUT = "-"
 
 
 class InputRecord(NamedTuple):
+    """A record for an input topic, with the feed and the line of its file that it came from."""
+
     feed: "TopicFeed"
     line: int
     key: bytes | None
@@ -37,6 +39,8 @@ class InputRecord(NamedTuple):
 
 @dataclass
 class TopicFeed:
+    """One file that feeds an input topic, and the fields that give each record's key and value."""
+
     topic: str
     path: str
     source: Source
@@ -64,7 +68,7 @@ class TopicFeed:
             yield record
 
     def doubts(self) -> Iterator[str]:
-        """What may have made the results differ from what was meant."""
+        """Yield a warning for each thing in the file that may have spoilt the results."""
         if not self._count:
             yield f"{self._name} holds no events"
         for name, count in self._lacking.items():
@@ -145,7 +149,10 @@ def _as_json(value: Any) -> str:
 
 
 def in_order(opened: Sequence[tuple[TopicFeed, EventFile]]) -> Iterator[InputRecord]:
-    """Tables first. Then the streams side by side, or one would make the other's records late."""
+    """Yield the records of all files: those of tables first, then those of streams by time.
+
+    Reading one stream's file after another would make the second one's records late.
+    """
     for feed, file in opened:
         if feed.is_table:
             yield from feed.records(file)
@@ -166,7 +173,7 @@ def _time_to_merge_by(record: InputRecord) -> int:
 
 
 def outside_topics(plan: Plan) -> list[str]:
-    """The input topics that the topology does not fill by itself."""
+    """Return the input topics that the topology does not write itself, or all if it writes all."""
     written = [sink.topic for part in plan.subtopologies for sink in part.sinks]
     return [topic for topic in plan.input_topics if topic not in written] or plan.input_topics
 
@@ -174,6 +181,7 @@ def outside_topics(plan: Plan) -> list[str]:
 def choose_feeds(
     plan: Plan, files: Sequence[str], keys: Sequence[str], values: Sequence[str]
 ) -> list[TopicFeed]:
+    """Make the feeds that the values of `--local`, `--key` and `--value` describe."""
     parts = (*plan.subtopologies, *plan.global_stores)
     sources = {topic: source for part in parts for topic, source in part.sources.items()}
     global_topics = {topic for part in plan.global_stores for topic in part.sources}
@@ -198,7 +206,7 @@ def _only_topic(plan: Plan) -> str:
 
 
 def _fields(plan: Plan, option: str, texts: Sequence[str]) -> dict[str | None, str]:
-    """By topic. None stands for all the others."""
+    """Return the field paths that an option gives, by topic. The key None covers other topics."""
     fields: dict[str | None, str] = {}
     for text in texts:
         topic, path = _split(plan, option, text)

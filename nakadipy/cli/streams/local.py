@@ -1,4 +1,4 @@
-"""`nakadipy streams run --local`: files, the real tasks and a log in memory, joined up."""
+"""Runs a topology over files, with the real tasks and topics in memory: `streams run --local`."""
 
 import io
 import os
@@ -32,7 +32,7 @@ log = structlog.get_logger("nakadipy")
 def run_local(
     plan: Plan, feeds: Sequence[TopicFeed], *, partitions: int, close_windows: bool
 ) -> None:
-    """Returns at the end of the files, on a signal, or when the output's reader has gone."""
+    """Run until the files end, a signal comes, or the reader of the output has gone."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     with ExitStack() as stack:
@@ -47,7 +47,7 @@ def run_local(
         try:
             run.feed(_with_pauses(records) if may_wait else records, close_windows)
         except OSError as error:
-            # Or Python would try again at exit, and complain.
+            # Without this, Python would try to flush the output again at exit, and complain.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             if not isinstance(error, BrokenPipeError):
                 raise NakadiError(f"cannot write the results: {error.strerror}") from None
@@ -56,6 +56,8 @@ def run_local(
 
 
 class _LocalRun:
+    """Puts records through a topology, ticks and commits on the way, and prints the results."""
+
     def __init__(self, plan: Plan, partitions: int) -> None:
         self._printer = Printer(plan)
         self._run = InProcessRun(plan, self._printer.hear, clock.now_ms, partitions=partitions)
@@ -122,7 +124,7 @@ class _LocalRun:
         time_ms = clock.now_ms() if record.timestamp_ms is None else record.timestamp_ms
         self._read[topic] += 1
         self._run.send(topic, None, record.key, record.value, time_ms, record.headers)
-        self._printer.waiting.pop()  # it hears of the input too
+        self._printer.waiting.pop()  # the printer has heard the input record too
         try:
             self._run.process()
         except StreamsError as error:
@@ -137,7 +139,10 @@ def _waits_for_time(plan: Plan) -> bool:
 
 
 def _with_pauses(records: Iterator[InputRecord]) -> Iterator[InputRecord | None]:
-    """None now and then while a pipe is quiet, so that schedules and signals need not wait."""
+    """Yield the records, and None now and then while a pipe is quiet.
+
+    That lets schedules run, and signals be noticed, while no record comes.
+    """
     news: queue.Queue[InputRecord | BaseException] = queue.Queue(_READ_AHEAD)
 
     def read() -> None:

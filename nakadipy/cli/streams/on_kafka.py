@@ -9,7 +9,10 @@ from nakadipy.streams import StreamsApp, StreamsAppSettings, Topology
 
 
 def load_app(target: str, application_id: str | None, *, to_run: bool = False) -> StreamsApp:
-    """Only an application that is to run needs the settings of its sources and sinks."""
+    """Return the application for `MODULE:TOPOLOGY`, or raise all problems with its settings.
+
+    The settings of Nakadi sources and sinks are checked only with `to_run`. A reset needs none.
+    """
     found, problems = load_target(target), Problems()
     if isinstance(found, Topology):
         topology, settings = found, _settings(problems, application_id)

@@ -17,7 +17,11 @@ from nakadipy.streams.serdes.bound import BoundSerde
 
 
 class Printer:
-    """Messages wait for `write`: in a step, a closed pipe would be left to the error policy."""
+    """Collects the messages for output topics in `hear`, and prints them in `write`.
+
+    `hear` is called within a step of the topology. If it printed there, a closed pipe would count
+    as that step's failure, and the error policy might skip it.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self.counts: Counter[str] = Counter()

@@ -56,7 +56,7 @@ def _is_target(found: object) -> bool:
 
 
 def _is_app(found: object) -> "TypeGuard[StreamsApp]":
-    """Without importing the class, which needs the `kafka` extra."""
+    """Say whether this is a `StreamsApp`, without importing that class, which needs an extra."""
     module = sys.modules.get("nakadipy.streams.app")
     return module is not None and isinstance(found, module.StreamsApp)
 
@@ -76,7 +76,11 @@ def _call(function: Callable[..., object], target: str) -> object:
 
 @contextmanager
 def reporting_stream_errors() -> Iterator[None]:
-    """An error's notes say which line of which file was being processed."""
+    """Report errors as `reporting_errors` does, but point to the user's code or input.
+
+    An invalid topology is shown with the user's line that built it. A failed step is logged with
+    the file and line of the event, which a local run adds to the error as a note.
+    """
     with reporting_errors():
         try:
             yield
@@ -94,6 +98,7 @@ def reporting_stream_errors() -> Iterator[None]:
 
 
 def _refuse(error: TopologyError) -> NoReturn:
+    """Print why the topology is invalid, and the user's line that caused it, and exit."""
     say(f"nakadipy: invalid topology: {error}", err=True)
     frames = traceback.extract_tb(cause_or_self(error).__traceback__)
     if theirs := [frame for frame in frames if _is_the_users(frame.filename)]:
