@@ -11,7 +11,7 @@ def is_available() -> bool:
 
 
 def class_path(folder: Path) -> str:
-    """What the folder's pom.xml depends on. Maven runs only when that file has changed."""
+    """Return the jars that the folder's pom.xml needs. Maven runs only if that file has changed."""
     pom, listed = folder / "pom.xml", folder / "target" / "classpath.txt"
     if not listed.exists() or listed.stat().st_mtime < pom.stat().st_mtime:
         goal = ["dependency:build-classpath", f"-Dmdep.outputFile={listed}"]

@@ -28,10 +28,14 @@ from nakadipy import AfterBatchAction, BatchInfo, Handler, NakadiClient
 
 @dataclass
 class Flight:
+    """The one field of a flight event that is needed here."""
+
     carrier: str
 
 
 class CountFlights(Handler[Flight]):
+    """Counts each carrier's flights, in a counter that the routes read."""
+
     def __init__(self, counts: Counter[str]) -> None:
         self.counts = counts
 

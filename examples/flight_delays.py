@@ -23,6 +23,8 @@ BAR_WIDTH = 14
 
 @dataclass
 class Flight:
+    """The fields of a flight event that are needed here. Any others are ignored."""
+
     carrier: str
     distance: int
     dep_delay: int | None  # minutes; a cancelled flight has none
@@ -30,6 +32,8 @@ class Flight:
 
 @dataclass
 class Totals:
+    """One carrier's sums so far."""
+
     flights: int = 0
     distance: int = 0
     departed: int = 0
@@ -41,6 +45,8 @@ class Totals:
 
 
 class FlightDelays(Handler[Flight]):
+    """Adds up the flights of each carrier."""
+
     def __init__(self) -> None:
         self.per_carrier: defaultdict[str, Totals] = defaultdict(Totals)
 

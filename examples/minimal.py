@@ -6,6 +6,8 @@ from nakadipy import AfterBatchAction, BatchInfo, Handler, NakadiClient
 
 
 class Printer(Handler):
+    """Prints each event."""
+
     def handle(self, events: list[dict[str, Any]], info: BatchInfo) -> AfterBatchAction:
         for event in events:
             print(event)

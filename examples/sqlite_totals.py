@@ -35,11 +35,15 @@ INSERT INTO totals VALUES (?, 1, ?, ?) ON CONFLICT (carrier) DO UPDATE SET
 
 @dataclass
 class Metadata:
+    """Nakadi's metadata. The `eid` identifies an event, however often it is delivered."""
+
     eid: str
 
 
 @dataclass
 class Flight:
+    """The fields of a flight event that are needed here."""
+
     metadata: Metadata
     carrier: str
     distance: int
@@ -47,6 +51,8 @@ class Flight:
 
 
 class SqliteTotals(Handler[Flight]):
+    """Adds each batch to the totals in one database transaction."""
+
     def on_start(self) -> None:
         # Not in __init__: a connection belongs to the thread that opens it.
         self.db = sqlite3.connect(os.environ.get("FLIGHTS_DB", "flights.db"))

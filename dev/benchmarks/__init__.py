@@ -1,1 +1,7 @@
-"""`make bench`. Every figure is compared with others from the same run."""
+"""The benchmarks behind `make bench`. Every figure is compared with others from the same run.
+
+There are four suites: `consumer`, `threads`, `streams` and `bridge`. Each measures contenders:
+nakadipy in some configuration, another library, or a bare loop that shows the machine's limit.
+`harness` runs a contender in a process of its own and prints the tables, and `meter` takes the
+measurements inside that process.
+"""

@@ -20,6 +20,8 @@ _KEPT_VARIABLES = ("PATH", "HOME", "LANG", "TMPDIR", "JAVA_HOME")
 
 @dataclass(frozen=True)
 class Spread:
+    """The median of some measurements, with the lowest and the highest."""
+
     median: float
     low: float
     high: float
@@ -35,7 +37,10 @@ class Spread:
 
 @contextmanager
 def without_local_settings() -> Iterator[None]:
-    """A setting would change what is measured. And requests slows down with each variable."""
+    """Keep the developer's environment out of the measurements.
+
+    A setting would change what is measured, and requests slows down with each variable.
+    """
     before = dict(os.environ)
     os.environ.clear()
     os.environ.update({name: before[name] for name in _KEPT_VARIABLES if name in before})
@@ -48,7 +53,7 @@ def without_local_settings() -> Iterator[None]:
 
 @contextmanager
 def server_process(serve: Callable[[Connection], None]) -> Iterator[Connection]:
-    """In this process, a server would compete with the client for the interpreter's lock."""
+    """Run a server in another process, so that it does not compete with the client for the GIL."""
     ours, theirs = _SPAWN.Pipe()
     process = _SPAWN.Process(target=serve, args=(theirs,), daemon=True)
     process.start()
@@ -72,6 +77,8 @@ class Contender(Protocol):
 
 
 class PythonContender:
+    """A contender that runs `consume` in a Python process of its own."""
+
     def __init__(self, consume: Callable[[Meter], None]) -> None:
         self._pipe, theirs = _SPAWN.Pipe()
         self._process = _SPAWN.Process(target=_contend, args=(consume, theirs), daemon=True)
@@ -107,7 +114,7 @@ def _contend(consume: Callable[[Meter], None], parent: Connection) -> None:
 
 
 def take_turn(contenders: Sequence[Contender], *question: float) -> Sample:
-    """Let them run for one sample. Suspended in between, they disturb nobody else's."""
+    """Let the contenders run for one sample. They are suspended otherwise, to disturb no other."""
     for contender in contenders:
         os.kill(contender.pid, signal.SIGCONT)
         contender.ask(*question)
@@ -151,7 +158,7 @@ def verdict(ratio: float, floor: float | None, aim: float | None = None) -> str:
 
 
 def print_table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """In Markdown, padded so that it can also be read as it is."""
+    """Print a Markdown table, padded so that it can also be read as plain text."""
     if not (body := list(rows)):
         return
     widths = [max(map(len, column)) for column in zip(heads, *body, strict=True)]

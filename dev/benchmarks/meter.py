@@ -1,4 +1,4 @@
-"""Measures a stretch from the middle of a run, so without its start-up and its tail."""
+"""Measures a span from the middle of a run, so without its start-up and its tail."""
 
 import math
 import resource
@@ -8,11 +8,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-_PATIENCE_SECS = 120
+_TIMEOUT_SECS = 120
 
 
 @dataclass(frozen=True)
 class Sample:
+    """The events, time, CPU and memory of one measured span."""
+
     events: int
     seconds: float
     cpu_secs: float
@@ -30,7 +32,7 @@ class Sample:
 
 
 class Meter:
-    """The contender adds to `events` on threads of its own, until it is `finished`."""
+    """Takes samples of a contender, which adds to `events` on its own threads until `finished`."""
 
     def __init__(self) -> None:
         self.events = 0
@@ -57,8 +59,8 @@ class Meter:
                 raise RuntimeError("the contender ended early")
             if self.events != seen:
                 seen, since = self.events, time.monotonic()
-            elif time.monotonic() > since + _PATIENCE_SECS:
-                raise TimeoutError(f"no event for {_PATIENCE_SECS} s")
+            elif time.monotonic() > since + _TIMEOUT_SECS:
+                raise TimeoutError(f"no event for {_TIMEOUT_SECS} s")
 
 
 def peak_mb() -> float:

@@ -1,3 +1,5 @@
+"""Fuzzes each target for a while, prints any finding, and exits with 1 if there was one."""
+
 import argparse
 import random
 import signal

@@ -9,7 +9,7 @@ import structlog
 
 from nakadipy.local import LocalNakadi
 
-PATIENCE_SECS = 10
+TIMEOUT_SECS = 10
 
 
 @contextmanager
@@ -31,7 +31,7 @@ def port_of(nakadi: LocalNakadi) -> int:
 
 def exchange(nakadi: LocalNakadi, wire: bytes) -> bytes:
     """All that the broker says to a client that sends this and no more."""
-    with socket.create_connection(("127.0.0.1", port_of(nakadi)), PATIENCE_SECS) as connection:
+    with socket.create_connection(("127.0.0.1", port_of(nakadi)), TIMEOUT_SECS) as connection:
         connection.sendall(wire)
         connection.shutdown(socket.SHUT_WR)
         return b"".join(iter(lambda: connection.recv(65536), b""))

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from hypothesis import strategies as st
 
-from dev.fuzz.broker import PATIENCE_SECS, port_of, watched_broker
+from dev.fuzz.broker import TIMEOUT_SECS, port_of, watched_broker
 from dev.fuzz.inputs import check, damaged, json_values, one_of
 from nakadipy.local import LocalNakadi
 
@@ -116,7 +116,7 @@ _DRAFTS = one_of({}, *({"$schema": f"http://json-schema.org/draft-0{n}/schema#"}
 def _call(nakadi: LocalNakadi, method: str, target: str, body: object = None) -> int:
     data = body if isinstance(body, bytes | None) else json.dumps(body).encode()
     headers = {"Content-Type": "application/json", "X-Nakadi-StreamId": _UUID}
-    with closing(HTTPConnection("127.0.0.1", port_of(nakadi), timeout=PATIENCE_SECS)) as client:
+    with closing(HTTPConnection("127.0.0.1", port_of(nakadi), timeout=TIMEOUT_SECS)) as client:
         client.request(method, target, data, headers)
         with client.getresponse() as reply:
             assert reply.status < 500, (method, target)

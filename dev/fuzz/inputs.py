@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 
 class Check(NamedTuple):
-    """`test` is called with each case's items, and raises at a finding."""
+    """One property to fuzz. `test` is called with each case's items, and raises at a finding."""
 
     test: Callable[..., None]
     cases: st.SearchStrategy[tuple[Any, ...]]
@@ -47,7 +47,7 @@ def cut_up(data: bytes, cuts: list[int]) -> list[bytes]:
 
 
 def damaged(whole: st.SearchStrategy[bytes]) -> st.SearchStrategy[bytes]:
-    """With up to three stretches replaced, so sometimes intact."""
+    """With up to three spans replaced, so sometimes intact."""
     return st.builds(_edited, whole, st.lists(_EDITS, max_size=3))
 
 

@@ -24,6 +24,8 @@ _SHRINK_SECS = 10
 
 
 class FindingError(Exception):
+    """A check has failed. `case` is the smallest input found that makes it fail."""
+
     def __init__(self, check: Check, case: object) -> None:
         super().__init__(f"{check.test.__name__} failed")
         self.case = case

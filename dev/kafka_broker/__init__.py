@@ -25,9 +25,10 @@ sys.exit(broker.wait())
 
 
 class Broker:
-    """One node in KRaft mode. `settings` add to its server.properties, or replace them.
+    """A Kafka broker of one node in KRaft mode, which runs within a `with` block.
 
-    A `light` one starts sooner and leaves the processors to others, but is unfit for benchmarks.
+    `settings` add to its server.properties, or replace them. A `light` broker starts sooner and
+    leaves the processors to others, but is unfit for benchmarks.
     """
 
     def __init__(
@@ -52,7 +53,7 @@ class Broker:
         self._properties.write_text("".join(f"{name}={value}\n" for name, value in chosen.items()))
 
     def start(self) -> None:
-        """Also after `kill`, with the data that it had."""
+        """Start the broker, and wait until it answers. After `kill`, it has its earlier data."""
         if not (self.folder / "data").exists():
             cluster = base64.b32encode(uuid.uuid4().bytes).decode()[:21] + "A"
             command = ["kafka.tools.StorageTool", "format", "-t", cluster, "-c", self._properties]

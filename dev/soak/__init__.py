@@ -1,1 +1,7 @@
-"""Processes under a long series of faults. Run them with `make soak`; it needs Linux."""
+"""Runs real processes through a long series of faults. Start them with `make soak`, on Linux.
+
+The modules here are the consumer soak. `run` publishes events through `feed`, and has `faults`
+strike the broker and the `consumers`. Their `handler` writes down every call, `records` checks
+that file, and `resources` looks for leaks. `streams` and `bridge` are the two soaks on Kafka.
+README.md lists the faults and checks of all three.
+"""

@@ -26,6 +26,8 @@ _STOP_SECS = 20
 
 
 class Consumer:
+    """One `nakadipy run` process, and what the soak has done to it."""
+
     def __init__(self, role: str, log: Path, variables: Mapping[str, str]) -> None:
         self.role = role
         self.log = log
@@ -89,6 +91,8 @@ class Consumer:
 
 
 class Consumers:
+    """All consumer processes of a run, with a count of how they ended."""
+
     def __init__(self, folder: Path, settings: Mapping[str, object]) -> None:
         self.running: list[Consumer] = []
         self.exits: Counter[str] = Counter()

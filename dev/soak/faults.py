@@ -33,6 +33,8 @@ def _fault(method):
 
 
 class Injector:
+    """Injects the consumer soak's faults, with one method for each kind."""
+
     def __init__(self, nakadi: LocalNakadi, consumers: Consumers, folder: Path) -> None:
         self.follow_ups = sched.scheduler()
         self._nakadi = nakadi

@@ -10,7 +10,10 @@ _MAX_BACKLOG_EVENTS = 400_000
 
 
 class Feed:
-    """Writes to the logs directly, as parsing each event would take the consumers' CPU time."""
+    """The soak's publisher. It appends to the broker's logs directly.
+
+    Parsing each event would take CPU time from the consumers.
+    """
 
     def __init__(self, nakadi: LocalNakadi, events: int) -> None:
         nakadi.create_event_type("soak", partitions=PARTITIONS)

@@ -22,6 +22,8 @@ _records = os.open(RECORDS_FILE, os.O_WRONLY | os.O_APPEND)
 
 
 class Recorder(Handler):
+    """Writes a line when a call begins and when it ends, and waits a little in between."""
+
     def on_start(self) -> None:
         Path(f"{os.getpid()}.started").touch()
 

@@ -42,6 +42,8 @@ def read_records(path: Path) -> Iterator[Record]:
 
 @dataclass
 class Verdict:
+    """The result of checking the handlers' records."""
+
     handled: int = 0
     duplicates: int = 0
     violations: list[str] = field(default_factory=list)
@@ -50,7 +52,7 @@ class Verdict:
 def check(
     records: Iterable[Record], partitions: int, per_partition: int, *, complete: bool = True
 ) -> Verdict:
-    """Only in a `complete` run is an event that was never handled a lost one."""
+    """Check the records. An unhandled event counts as lost only if the run is `complete`."""
     checker = _Checker(partitions, per_partition)
     for line, record in enumerate(records, 1):
         checker.take(record, f"line {line}, partition {record.partition}")

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 
 class Usage(NamedTuple):
+    """What a process holds at one moment, or the median of that over a while."""
+
     memory_mib: float
     threads: float
     sockets: float
@@ -20,6 +22,8 @@ _ALLOWED_GROWTH = Usage(memory_mib=5, threads=2, sockets=3, other_files=2)
 
 
 class Trend(NamedTuple):
+    """A process's usage early in its life and late, which should be about the same."""
+
     early: Usage
     late: Usage
 
@@ -45,7 +49,7 @@ def usage_of(pid: int) -> Usage:
 
 
 def trend(samples: Sequence[Usage]) -> Trend:
-    """The second fifth against the last; the first is for warming up."""
+    """Compare the second fifth of the samples with the last. The first fifth is for warming up."""
     fifth = len(samples) // 5
     return Trend(_median(samples[fifth : 2 * fifth]), _median(samples[-fifth:]))
 

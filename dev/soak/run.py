@@ -15,13 +15,15 @@ from nakadipy.local import LocalNakadi
 
 _TICK_SECS = 0.02
 _SAMPLE_SECS = 0.2
-_PATIENCE_SECS = 45
+_TIMEOUT_SECS = 45
 _BURST_SHARE = 0.4
 _MIN_SAMPLES = 5
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The size and the seed of one consumer soak."""
+
     events: int = 5_000_000
     faults: int = 200
     round_secs: float = 1.4
@@ -30,6 +32,8 @@ class Plan:
 
 @dataclass
 class Outcome:
+    """What one consumer soak did, and the violations that it found."""
+
     events: int = 0
     seconds: float = 0
     standstill_secs: float = 0
@@ -119,8 +123,8 @@ class _Run:
 
         self._await(f"a chance for fault {number} ({kind})", struck)
         self._outcome.injected[kind] += 1
-        with (self._folder / "faults.log").open("a") as journal:
-            print(f"{time.time():.3f}", number, kind, file=journal)
+        with (self._folder / "faults.log").open("a") as fault_log:
+            print(f"{time.time():.3f}", number, kind, file=fault_log)
 
     def _drain(self) -> None:
         follow_ups = self._injector.follow_ups
@@ -135,11 +139,11 @@ class _Run:
         self._await("the backlog to shrink", lambda: self._feed.publish_up_to(share))
 
     def _await(self, what: str, condition: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + _PATIENCE_SECS
+        deadline = time.monotonic() + _TIMEOUT_SECS
         while not condition():
             if time.monotonic() > deadline:
                 raise _AbandonedError(
-                    f"stuck: waited {_PATIENCE_SECS} s for {what}, with {self._feed.committed} "
+                    f"stuck: waited {_TIMEOUT_SECS} s for {what}, with {self._feed.committed} "
                     f"events committed and {self._feed.backlog} waiting"
                 )
             self._tick()
@@ -160,8 +164,8 @@ class _Run:
         self._feed.forget_committed(now)
         standstill = self._feed.standstill(now)
         self._outcome.standstill_secs = max(self._outcome.standstill_secs, standstill)
-        if standstill > _PATIENCE_SECS:
-            raise _AbandonedError(f"stuck: a partition had no commit for {_PATIENCE_SECS} s")
+        if standstill > _TIMEOUT_SECS:
+            raise _AbandonedError(f"stuck: a partition had no commit for {_TIMEOUT_SECS} s")
 
     def _sample(self) -> None:
         if self._steady.has_started and self._steady.asked_to_stop_at is None:

@@ -8,7 +8,10 @@ FIGURES = ("flights", "distance", "dep_delay_sum")
 
 
 class Report(Handler):
-    """Each event has a day's totals so far, and can come twice, so the fullest one counts."""
+    """Keeps the totals of each carrier and day.
+
+    An event has a day's totals so far, and can come twice, so the one with most flights counts.
+    """
 
     def __init__(self):
         self.days = {}

@@ -13,6 +13,8 @@ DAYS = Tumbling(timedelta(days=1), grace=timedelta(days=35))
 
 @dataclass
 class Flight:
+    """A flight event, and the airline's name once the join has added it."""
+
     carrier: str
     distance: int
     dep_delay: int | None
@@ -21,6 +23,8 @@ class Flight:
 
 @dataclass
 class Totals:
+    """One carrier's sums for one day."""
+
     airline: str | None = None
     flights: int = 0
     distance: int = 0

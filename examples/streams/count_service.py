@@ -25,6 +25,8 @@ topology = builder.build()
 
 
 class Counts(BaseHTTPRequestHandler):
+    """Answers `GET /counts/PAGE`."""
+
     def do_GET(self):
         before, _, page = urlsplit(self.path).path.partition("/counts/")
         if before or not page:

@@ -12,6 +12,8 @@ from nakadipy.streams import Processor, StreamsBuilder, key_value_store
 
 
 class FirstOnly(Processor):
+    """Forwards an event only if its id is not in the store yet."""
+
     stores = (key_value_store("seen", ttl=timedelta(hours=1)),)
 
     def init(self, context):

@@ -15,6 +15,8 @@ PATIENCE_MS = 15 * 60 * 1000
 
 
 class Pairing(Processor):
+    """Holds an order or a payment until its other half comes, or its time runs out."""
+
     stores = (key_value_store("waiting"),)
 
     def init(self, context):

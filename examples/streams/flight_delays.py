@@ -16,12 +16,16 @@ HOURS = Tumbling(timedelta(hours=1), grace=timedelta(days=2))
 
 @dataclass
 class Flight:
+    """The fields of a flight event that are needed here."""
+
     carrier: str
     dep_delay: int | None
 
 
 @dataclass
 class Delays:
+    """The number of flights in a window, and the sum of their delays."""
+
     flights: int = 0
     minutes: int = 0
 

@@ -15,12 +15,16 @@ from nakadipy.streams import StreamsBuilder
 
 @dataclass
 class Booking:
+    """A guest's room, and the PIN that opens it."""
+
     room: int
     pin: str = field(repr=False)
 
 
 @dataclass
 class CheckIn:
+    """The PIN that a guest has typed, and at which desk."""
+
     desk: str
     pin: str = field(repr=False)
 

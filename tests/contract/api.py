@@ -5,7 +5,7 @@ import uuid
 
 import requests
 
-from tests.contract.stream import PATIENCE_SECS, Stream, at
+from tests.contract.stream import TIMEOUT_SECS, Stream, at
 from tests.helpers.waiting import wait_until
 
 BUSINESS = {"category": "business", "enrichment_strategies": ["metadata_enrichment"]}
@@ -44,7 +44,7 @@ class Api:
     def call(self, method, path, headers=None, **options):
         body = {"Content-Type": "application/json"} if "data" in options else {}
         headers = self._headers | body | (headers or {})
-        timeouts = (PATIENCE_SECS, 70)
+        timeouts = (TIMEOUT_SECS, 70)
         return requests.request(
             method, self.url + path, headers=headers, timeout=timeouts, **options
         )

@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 import urllib3
 
-PATIENCE_SECS = 20
+TIMEOUT_SECS = 20
 SILENCE_SECS = 0.7
 
 
@@ -47,7 +47,7 @@ class Stream:
 
     def line(self):
         try:
-            line = self._lines.get(timeout=PATIENCE_SECS)
+            line = self._lines.get(timeout=TIMEOUT_SECS)
         except queue.Empty:
             pytest.fail("no line came")
         assert line is not None, "the stream ended"
@@ -57,7 +57,7 @@ class Stream:
         return [self.line() for _ in range(count)]
 
     def batch(self):
-        deadline = time.monotonic() + PATIENCE_SECS
+        deadline = time.monotonic() + TIMEOUT_SECS
         while not (line := self.line()).events:
             assert time.monotonic() < deadline, "only keep-alives came"
         return line
@@ -77,7 +77,7 @@ class Stream:
 
     def rest(self):
         """The lines up to the proper end of the body."""
-        assert self._ends_within(PATIENCE_SECS), "the stream did not end"
+        assert self._ends_within(TIMEOUT_SECS), "the stream did not end"
         assert self._ended_cleanly
         return self._queued()
 

@@ -1,4 +1,4 @@
-"""Each writes the load source's events to a topic, with the same keys, times and headers."""
+"""The contenders. Each writes the load source's events to a topic, as identical records."""
 
 import json
 import logging
@@ -17,6 +17,8 @@ _PRODUCER = {"compression.type": "lz4", "enable.idempotence": True, "partitioner
 
 @dataclass(frozen=True)
 class Run:
+    """Where one measured run gets its events, and the topic to which it writes them."""
+
     address: Address
     load: Load
     kafka: str
@@ -24,7 +26,7 @@ class Run:
 
 
 def bridge(meter: Meter, run: Run, guarantee: str = "exactly_once") -> None:
-    """Counts what Nakadi has been told is done."""
+    """Run nakadipy's bridge. An event counts once it is committed to Nakadi."""
     import structlog
 
     from nakadipy.bridge import Bridge, BridgeSettings
@@ -46,7 +48,7 @@ def bridge(meter: Meter, run: Run, guarantee: str = "exactly_once") -> None:
 
 
 def bare(meter: Meter, run: Run, *, from_lines: bool) -> None:
-    """It has no stream and no commits. Unless `from_lines`, its records are made beforehand."""
+    """Produce with no stream and no commits. Records are made beforehand, unless `from_lines`."""
     import msgspec
     from confluent_kafka import Producer
 
@@ -73,14 +75,14 @@ def bare(meter: Meter, run: Run, *, from_lines: bool) -> None:
 
 
 def pynakadi(meter: Meter, run: Run) -> None:
-    """At least once: it produces, flushes and commits each batch."""
+    """Copy with pyNakadi, at least once: produce, flush and commit each batch."""
     from confluent_kafka import Producer
     from pyNakadi import NakadiClient
 
     producer = Producer({"bootstrap.servers": run.kafka} | _PRODUCER)
     client, subscription_id = NakadiClient("token", run.address.url), run.address.subscription_id
     stream = client.get_subscription_events_stream(
-        subscription_id, run.load.window, run.load.batch_limit
+        subscription_id, run.load.max_uncommitted, run.load.batch_limit
     )
     while not meter.finished.is_set():
         batch = json.loads(next(stream))

@@ -12,6 +12,8 @@ _EACH = {"commit_strategy": "each_batch"}
 
 @dataclass(frozen=True)
 class Case:
+    """One thing to measure: a contender with its options, under a given load."""
+
     contender: str
     load: Load = field(default_factory=Load)
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -26,7 +28,7 @@ class Case:
 
 @dataclass(frozen=True)
 class Target:
-    """`case` divided by `base`, round by round."""
+    """A goal for the figure of `case` divided by that of `base`, taken round by round."""
 
     title: str
     case: str

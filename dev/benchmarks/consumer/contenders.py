@@ -59,7 +59,7 @@ def nakadipy(
         nakadi_host=address.url,
         subscription_id=address.subscription_id,
         batch_limit=load.batch_limit,
-        max_uncommitted_events=load.window,
+        max_uncommitted_events=load.max_uncommitted,
         **{"commit_strategy": "background", **settings},
     )
     with HttpConnector(chosen, verify=address.ca_file) as connector:
@@ -82,7 +82,7 @@ def pynakadi(meter: Meter, address: Address, load: Load) -> None:
 
     client = NakadiClient("token", address.url)
     stream = client.get_subscription_events_stream(
-        address.subscription_id, load.window, load.batch_limit
+        address.subscription_id, load.max_uncommitted, load.batch_limit
     )
     for text in _until_finished(meter, stream):
         batch = json.loads(text)
@@ -95,7 +95,7 @@ def hand_written(meter: Meter, address: Address, load: Load) -> None:
     import requests
 
     base = f"{address.url}/subscriptions/{address.subscription_id}"
-    query = {"batch_limit": load.batch_limit, "max_uncommitted_events": load.window}
+    query = {"batch_limit": load.batch_limit, "max_uncommitted_events": load.max_uncommitted}
     with requests.Session() as session:
         response = session.get(f"{base}/events", params=query, stream=True, timeout=60)
         response.raise_for_status()

@@ -12,9 +12,11 @@ FOLDER = Path(__file__).resolve().parent / "fahrschein"
 
 
 class Fahrschein:
+    """A contender that runs fahrschein in a JVM, and asks it for samples through a pipe."""
+
     def __init__(self, address: Address, load: Load) -> None:
         command = ["java", "-cp", maven.class_path(FOLDER), FOLDER / "Peer.java", address.url]
-        command += [address.subscription_id, str(load.batch_limit), str(load.window)]
+        command += [address.subscription_id, str(load.batch_limit), str(load.max_uncommitted)]
         self._process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )

@@ -1,4 +1,4 @@
-"""The load source: just enough Nakadi to stream a tape, honour the window and take commits."""
+"""The load source: just enough Nakadi to stream a tape as fast as it is committed."""
 
 import functools
 import json
@@ -22,6 +22,8 @@ _KEEP_ALIVE_SECS = 30
 
 @dataclass(frozen=True)
 class Load:
+    """The kind of stream that the source is to serve, and how long it takes over a commit."""
+
     batch_limit: int = 100
     partitions: int = 8
     commit_secs: float = 0.005
@@ -31,12 +33,14 @@ class Load:
     """Or `trickle`, single events that carry the time of their sending, or `idle`."""
 
     @property
-    def window(self) -> int:
+    def max_uncommitted(self) -> int:
         return 20_000 if self.batch_limit >= 1000 else 10_000
 
 
 @dataclass(frozen=True)
 class Address:
+    """Where a contender finds the subscription that serves a `Load`."""
+
     url: str
     subscription_id: str
     ca_file: str
@@ -45,10 +49,10 @@ class Address:
 class _Stream:
     """Batch number n goes to partition n modulo their count."""
 
-    def __init__(self, load: Load, played: tape.Tape, window: int) -> None:
+    def __init__(self, load: Load, played: tape.Tape, max_uncommitted: int) -> None:
         self._load = load
         self._tape = played
-        self._room = window // load.batch_limit
+        self._room = max_uncommitted // load.batch_limit
         self._sent = 0
         self._committed = [0] * load.partitions
         self._changed = threading.Condition()
@@ -126,8 +130,8 @@ class _Requests(socketserver.StreamRequestHandler):
         time.sleep(0.05)  # pyNakadi loses a batch that arrives along with the headers
         if load.pace != "backlog":
             self._drip(load)
-        window = int(query["max_uncommitted_events"])
-        stream = _streams[stream_id] = _Stream(load, played, window)
+        max_uncommitted = int(query["max_uncommitted_events"])
+        stream = _streams[stream_id] = _Stream(load, played, max_uncommitted)
         self.wfile.write((played.prelude + stream.next_bytes())[2:])
         while True:
             self.wfile.write(stream.next_bytes())

@@ -8,7 +8,7 @@ from itertools import accumulate
 
 EVENT_TYPE = "order.placed"
 EVENT_BYTES = 500
-# More than any window, so that an offset names only one of the batches that are outstanding.
+# More than can be uncommitted, so that an offset names only one of the outstanding batches.
 _EVENTS_PER_LAP = 48_000
 _CHUNK_BYTES = 32 * 1024
 _GZIP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"
@@ -73,6 +73,8 @@ def lines(batch_limit: int, partitions: int, events: int = _EVENTS_PER_LAP) -> l
 
 
 class Tape:
+    """One lap of batches as HTTP chunks, from which any range can be sent without copying."""
+
     def __init__(self, batch_limit: int, partitions: int, *, gzip: bool) -> None:
         parts = lines(batch_limit, partitions)
         self.batches = len(parts)

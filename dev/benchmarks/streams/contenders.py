@@ -25,6 +25,8 @@ _NO_TELEMETRY = {"enable.metrics.push": False}
 
 @dataclass(frozen=True)
 class Run:
+    """One measured run: which contender does which workload on which topic, and for how long."""
+
     contender: str
     workload: str
     address: str
@@ -33,7 +35,7 @@ class Run:
     guarantee: str = "exactly_once"
     warm_up_secs: float = 1.5
     seconds: float = 5
-    stretches: tuple[tuple[int, int], ...] = ()
+    spans: tuple[tuple[int, int], ...] = ()
     """If given, it is timed between these counts of records instead."""
 
 
@@ -150,7 +152,7 @@ def _between(meter: Meter, first: int, last: int) -> Sample:
 
 def _measure(run: Run, meter: Meter) -> None:
     try:
-        samples = [_between(meter, *stretch) for stretch in run.stretches]
+        samples = [_between(meter, *span) for span in run.spans]
         samples = samples or [meter.sample(run.warm_up_secs, run.seconds)]
         print(
             json.dumps({"seen": meter.events, "samples": list(map(dataclasses.asdict, samples))}),

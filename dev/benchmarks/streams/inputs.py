@@ -18,6 +18,8 @@ RESTORED = 2_000_000
 
 
 class Inputs:
+    """Creates, fills and deletes the benchmark's topics on one broker."""
+
     def __init__(self, address: str) -> None:
         self._config = {"bootstrap.servers": address, "log_level": 0}
         self._admin = AdminClient(self._config)
@@ -29,7 +31,7 @@ class Inputs:
         return topic
 
     def delete_all_of(self, name: str) -> None:
-        """Or the broker would go on compacting them during the next run."""
+        """Delete the topics named with `name`, or their compaction would disturb the next run."""
         topics = [topic for topic in self._admin.list_topics(timeout=30).topics if name in topic]
         for deletion in self._admin.delete_topics(topics).values() if topics else ():
             deletion.result()
@@ -43,22 +45,25 @@ class Inputs:
         self._fill(self.create(topic), pairs)
 
     def growing_keys(self, topic: str, sizes: Iterable[int]) -> list[tuple[int, int]]:
-        """New keys up to each size, each time followed by random updates, whose places it gives."""
-        stretches: list[tuple[int, int]] = []
+        """Fill a topic with new keys up to each size, each time followed by random updates.
+
+        Return the span of records to time within each run of updates.
+        """
+        spans: list[tuple[int, int]] = []
 
         def numbers() -> Iterator[int]:
             chance, known = random.Random(1), 0
             for size in sizes:
                 yield from range(known, size)
-                start = size + UPDATES * len(stretches)
-                stretches.append((start + UPDATES // 10, start + UPDATES))
+                start = size + UPDATES * len(spans)
+                spans.append((start + UPDATES // 10, start + UPDATES))
                 yield from (chance.randrange(size) for _ in range(UPDATES))
                 known = size
 
         # Scattered, because keys in their sorted order would flatter RocksDB.
         pairs = ((b"key-%016x" % (n * 0x9E3779B97F4A7C15 % 2**64), b"1") for n in numbers())
         self._fill(self.create(topic, 1), pairs)
-        return stretches
+        return spans
 
     def changelog(self, topic: str) -> None:
         chance = random.Random(1)

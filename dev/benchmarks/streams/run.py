@@ -72,7 +72,7 @@ class _Arena:
         if not self._only.search("restore: nakadipy"):
             return
         self._inputs.changelog(changelog := "restore-counts-changelog")
-        source, stretch = (
+        source, span = (
             self._inputs.create("restore-in"),
             (inputs.RESTORED // 20, inputs.RESTORED),
         )
@@ -81,20 +81,20 @@ class _Arena:
                 ("bare", changelog, uuid.uuid4().hex),
                 ("nakadipy", source, "restore"),
             ):
-                run = Run(contender, "restore", self._address, topic, name, stretches=(stretch,))
+                run = Run(contender, "restore", self._address, topic, name, spans=(span,))
                 self.samples[f"restore: {contender}"] += self._measure(run)
         self._inputs.delete_all_of("restore-")
 
     def many_keys(self) -> None:
         if self._only.search("keys: nakadipy"):
-            stretches = self._inputs.growing_keys("keys", KEY_COUNTS)
+            spans = self._inputs.growing_keys("keys", KEY_COUNTS)
             run = Run(
                 "nakadipy",
                 "count per key",
                 self._address,
                 "keys",
                 "many",
-                stretches=tuple(stretches),
+                spans=tuple(spans),
             )
             for count, sample in zip(KEY_COUNTS, self._measure(run), strict=True):
                 self.samples[f"{count:,} keys: nakadipy"].append(sample)
@@ -107,11 +107,11 @@ class _Arena:
             yield f"{workload}: at least once", dataclasses.replace(run, guarantee="at_least_once")
             # From the millionth record on, by when the JVM has compiled what it needs.
             late = ((inputs.ORDERS // 2, inputs.ORDERS * 9 // 10),)
-            yield f"{workload}: java", dataclasses.replace(run, contender="java", stretches=late)
+            yield f"{workload}: java", dataclasses.replace(run, contender="java", spans=late)
             if workload == WORKLOADS[0]:
                 yield (
                     f"{workload}: bare",
-                    dataclasses.replace(run, contender="bare", stretches=late),
+                    dataclasses.replace(run, contender="bare", spans=late),
                 )
 
     def _measure(self, run: Run, most_records: float = float("inf")) -> list[Sample]:
@@ -119,7 +119,7 @@ class _Arena:
         with without_local_settings(), tempfile.TemporaryDirectory() as state:
             printed = subprocess.check_output(command, cwd=state, timeout=1200)
         outcome = json.loads(printed.splitlines()[-1])
-        if outcome["seen"] >= most_records and not run.stretches:
+        if outcome["seen"] >= most_records and not run.spans:
             raise RuntimeError(f"{run.contender} ran out of input; raise ORDERS")
         samples = [Sample(**sample) for sample in outcome["samples"]]
         rates = ", ".join(f"{sample.rate:,.0f}/s" for sample in samples)

@@ -16,16 +16,18 @@ from dev import ROOT
 from examples.pipeline import data
 from nakadipy.testing import NakadiFixture
 
-_PATIENCE_SECS = 90
+_TIMEOUT_SECS = 90
 _BATCH_LIMITS = (1, 7, 100, 33, 1000, 2, 250, 13)
 _EVENTS_BETWEEN_GAPS = 50
 
 
 class StuckError(Exception):
-    pass
+    """Something that the soak waits for has not happened in time."""
 
 
 class Rig:
+    """Publishes the flights a share at a time, starts instances, and waits for their progress."""
+
     def __init__(
         self, nakadi: NakadiFixture, kafka: str, folder: Path, seed: int, guarantee: str
     ) -> None:
@@ -44,7 +46,10 @@ class Rig:
         self._other_subscription = nakadi.subscribe("flights")
 
     def publish(self, count: int) -> None:
-        """With gaps: in between go copies that only another subscription gets to see."""
+        """Publish some flights, with gaps in their offsets.
+
+        The gaps are made by copies that only another subscription gets to see.
+        """
         events, self.unpublished = self.unpublished[:count], self.unpublished[count:]
         for start in range(0, len(events), _EVENTS_BETWEEN_GAPS):
             part = events[start : start + _EVENTS_BETWEEN_GAPS]
@@ -87,7 +92,7 @@ class Rig:
         self.until(lambda: not self.nakadi.lag(self.subscription_id), "events stay uncommitted")
 
     def until(self, condition: Callable[[], object], complaint: str) -> None:
-        deadline = time.monotonic() + _PATIENCE_SECS
+        deadline = time.monotonic() + _TIMEOUT_SECS
         while not condition():
             if failed := [each for each in self.processes if (each.poll() or 0) > 0]:
                 raise StuckError(f"instance {self.processes.index(failed[0])} failed")

@@ -29,6 +29,8 @@ _TRICKLE_SECS = 0.3
 
 @dataclass(frozen=True)
 class Plan:
+    """The faults of one bridge soak: the steps after which to kill or suspend, and the trades."""
+
     kills: Sequence[str] = tuple(STEPS) * 3
     suspensions: Sequence[str] = tuple(STEPS)
     trades: int = 10
@@ -37,7 +39,7 @@ class Plan:
 
 
 def soak(plan: Plan, kafka: str, folder: Path) -> list[str]:
-    """Returns the violations."""
+    """Run the plan's faults, and return the violations."""
     with (
         NakadiFixture() as nakadi,
         closing(Rig(nakadi, kafka, folder, plan.seed, plan.guarantee)) as rig,
@@ -58,7 +60,7 @@ def soak(plan: Plan, kafka: str, folder: Path) -> list[str]:
 
 
 def _begin(rig: Rig, share: int) -> None:
-    """Without stored cursors, no claim would be made."""
+    """Run one instance to a clean end, since a bridge makes a claim only on stored cursors."""
     rig.publish(share)
     first = rig.start("a")
     rig.await_drained()
@@ -73,7 +75,7 @@ def _kill_after(rig: Rig, step: str, share: int) -> None:
 
 
 def _suspend_after(rig: Rig, step: str, share: int) -> None:
-    """It wakes when another has its partitions, and is writing to them."""
+    """Suspend an instance after `step`, and wake it once another is writing its partitions."""
     rig.publish(share // 2)
     sleeper = rig.start("a", f"{step},{rig.chance.randint(1, 3)},SIGSTOP")
     _feed_until(rig, lambda: _has_stopped(sleeper), f"{step} was never reached")
@@ -116,7 +118,7 @@ def _has_stopped(process: subprocess.Popen[bytes]) -> bool:
 
 
 def _faults_of_the_copy(rig: Rig) -> Iterator[str]:
-    """As a read_committed reader sees it."""
+    """Yield what is wrong with the bridged topic, as a read_committed reader sees it."""
     position = {json.loads(text)["metadata"]["eid"]: n for n, text in enumerate(data.flights())}
     seen: Counter[str] = Counter()
     orders = defaultdict(list)

@@ -19,7 +19,7 @@ def main() -> int:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda received, _: sys.exit(128 + received))
     folder = Path(tempfile.mkdtemp(prefix="nakadipy-streams-soak-"))
-    print(f"seed {plan.seed}; logs and a journal are in {folder} unless the run passes", flush=True)
+    print(f"seed {plan.seed}; the logs are in {folder} unless the run passes", flush=True)
     outcome = soak(plan, folder)
     print(*_report(plan, outcome), sep="\n")
     if outcome.violations:

@@ -90,7 +90,10 @@ class Verdict:
 
 
 def _causes(values: list[Any]) -> Counter[int | None]:
-    """A list ends with the order that caused it. A count does not tell."""
+    """Count the outputs by the order that caused them.
+
+    A list ends with that order's number. A plain count does not name it, and goes under None.
+    """
     return Counter(value[-1] if isinstance(value, list) else None for value in values)
 
 

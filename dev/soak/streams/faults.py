@@ -23,7 +23,7 @@ def schedule(count: int, seed: int, kinds: Sequence[str] = KINDS) -> list[str]:
 
 
 class Faults:
-    """One method for each kind, which gives a line for the journal."""
+    """Injects the streams soak's faults. Each kind is a method that returns a line for the log."""
 
     def __init__(self, fleet: Fleet, broker: Broker, rng: random.Random) -> None:
         self._fleet = fleet

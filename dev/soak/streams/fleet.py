@@ -31,6 +31,8 @@ class ViolationError(Exception):
 
 
 class Instance:
+    """One process of the stream application, with its log, its report and its state folder."""
+
     def __init__(self, files: Path, state_dir: Path, settings: Mapping[str, object]) -> None:
         self.name = files.name
         self.state_dir = state_dir
@@ -70,6 +72,8 @@ class Instance:
 
 
 class Fleet:
+    """All instances of a run, both those that are running and those that have ended."""
+
     def __init__(self, folder: Path, address: str, **settings: object) -> None:
         self.running: list[Instance] = []
         self.all: list[Instance] = []

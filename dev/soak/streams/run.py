@@ -20,6 +20,8 @@ _SHARE_DURING_RECOVERY = 0.3
 
 @dataclass(frozen=True)
 class Plan:
+    """The faults, the load and the application's settings for one streams soak."""
+
     faults: int = 50
     seed: int = 1
     rate: int = 400
@@ -31,6 +33,8 @@ class Plan:
 
 @dataclass
 class Outcome:
+    """What one streams soak did, and the violations that it found."""
+
     orders: int = 0
     outputs: int = 0
     seconds: float = 0
@@ -54,7 +58,7 @@ def soak(plan: Plan, folder: Path) -> Outcome:
             for _ in range(3):
                 fleet.start()
             topics.start_feeding(plan.rate)
-            _strike(plan, fleet, broker, folder / "journal", outcome)
+            _strike(plan, fleet, broker, folder / "faults.log", outcome)
             topics.stop_feeding()
             judge(fleet, topics, outcome)
         except (ViolationError, TimeoutError) as error:
@@ -90,11 +94,11 @@ def judge(fleet: Fleet, topics: Topics, outcome: Outcome) -> None:
         outcome.verdict.check_output(name, expected[name], found)
 
 
-def _strike(plan: Plan, fleet: Fleet, broker: Broker, journal: Path, outcome: Outcome) -> None:
+def _strike(plan: Plan, fleet: Fleet, broker: Broker, fault_log: Path, outcome: Outcome) -> None:
     rng = random.Random(plan.seed)
     faults, kinds = Faults(fleet, broker, rng), schedule(plan.faults, plan.seed, plan.kinds)
     fleet.await_progress()
-    with journal.open("w", buffering=1) as lines:
+    with fault_log.open("w", buffering=1) as lines:
         for kind, following in zip(kinds, [*kinds[1:], None], strict=True):
             fleet.watch(rng.uniform(0, 0.5))
             print(f"{datetime.now():%T.%f} {kind}", end=" ", file=lines, flush=True)

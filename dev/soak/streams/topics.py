@@ -19,11 +19,11 @@ from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 from dev.soak.streams.expected import APPLICATION, INPUTS, OUTPUTS, records_of
 
 PARTITIONS = 4
-_PATIENCE_SECS = 60
+_TIMEOUT_SECS = 60
 
 
 class Topics:
-    """Making it creates them."""
+    """The soak's input and output topics, which are created with this object."""
 
     def __init__(self, address: str) -> None:
         self.orders = 0
@@ -67,7 +67,7 @@ class Topics:
             self._feeder.join()
 
     def flush(self) -> None:
-        if self._producer.flush(_PATIENCE_SECS) or self._failures:
+        if self._producer.flush(_TIMEOUT_SECS) or self._failures:
             raise RuntimeError(f"Kafka did not take all of the input: {self._failures[:1]}")
         held = sum(sum(self._ends(topic).values()) for topic in INPUTS)
         if held != (sent := len(INPUTS) * self.orders):
@@ -85,7 +85,7 @@ class Topics:
 
     def read(self, topic: str) -> Iterator[tuple[str, Any]]:
         """All that is committed. An open transaction could hide some, so it is waited out."""
-        ends, deadline = self._ends(topic), time.monotonic() + _PATIENCE_SECS
+        ends, deadline = self._ends(topic), time.monotonic() + _TIMEOUT_SECS
         own = {
             "group.id": "reader",
             "isolation.level": "read_committed",

@@ -41,8 +41,8 @@ public class Peer {
         });
         streams.start();
 
-        var stretch = run.get("stretches").get(0);
-        long[] first = markAt(stretch.get(0).asLong()), last = markAt(stretch.get(1).asLong());
+        var span = run.get("spans").get(0);
+        long[] first = markAt(span.get(0).asLong()), last = markAt(span.get(1).asLong());
         var sample = Map.of(
                 "events", last[0] - first[0],
                 "seconds", (last[1] - first[1]) / 1e9,
