@@ -68,7 +68,7 @@ def _tail_events(event_types: Sequence[str], start: str, limit: int | None) -> N
         if not endings.empty():
             return
         with temporary_subscription(connector, "tail", event_types, start) as subscription_id:
-            reader = _Tail(connector, subscription_id, limit)
+            reader = _EventPrinter(connector, subscription_id, limit)
             # A daemon, so that neither a full pipe nor a silent server holds up the deletion.
             threading.Thread(
                 target=lambda: endings.put(reader.run()), name="nakadipy-tail", daemon=True
@@ -121,7 +121,7 @@ def _output_is_closed() -> bool:
     return any(flags & (select.POLLERR | select.POLLHUP) for _, flags in poll.poll(0))
 
 
-class _Tail:
+class _EventPrinter:
     """Copies a subscription's events to standard output, reconnecting after a transient error."""
 
     def __init__(
