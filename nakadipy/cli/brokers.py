@@ -5,10 +5,10 @@ from contextlib import closing
 
 from nakadipy.cli.preflight import note_properties
 from nakadipy.cli.problems import Problems
-from nakadipy.kafka.abandonable import AbandonableCall
 from nakadipy.kafka.admin import Admin
 from nakadipy.kafka.clients import Clients
 from nakadipy.kafka.errors import KafkaUnavailableError
+from nakadipy.service.abandonable import AbandonableCall
 from nakadipy.settings import KafkaSettings
 
 _NAME = "nakadipy-check"

@@ -12,9 +12,9 @@ from nakadipy.handlers.queues import BatchQueues
 from nakadipy.handlers.runner import Runner
 from nakadipy.monitoring.metrics import EndReason
 from nakadipy.subscription.context import running_for
-from nakadipy.subscription.endings import ANNOUNCED, Ending
 from nakadipy.subscription.job import Job
 from nakadipy.subscription.session import StreamSession
+from nakadipy.subscription.state import ANNOUNCED, Ending
 
 # For what changes without a notification: a stop, a deadline, a stream that is given up.
 _POLL_SECS = 0.05

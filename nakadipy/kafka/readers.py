@@ -11,11 +11,11 @@ from confluent_kafka import KafkaError as Code
 from confluent_kafka import Message as Raw
 from confluent_kafka import TopicPartition as RawPartition
 
-from nakadipy.kafka.abandonable import AbandonableCall
 from nakadipy.kafka.clients import Clients, is_final
 from nakadipy.kafka.errors import KafkaError, TransactionLostError
 from nakadipy.kafka.messages import End, Message, TopicPartition
 from nakadipy.kafka.positions import Positions
+from nakadipy.service.abandonable import AbandonableCall
 
 _TIMEOUT_SECS = 2.0
 _CLOSE_SECS = 10.0

@@ -9,11 +9,11 @@ from typing import Any
 from confluent_kafka import KafkaError as Code
 from confluent_kafka import KafkaException, Producer
 
-from nakadipy.kafka.abandonable import AbandonableCall
 from nakadipy.kafka.clients import Clients, is_final
 from nakadipy.kafka.errors import KafkaError, TransactionLostError
 from nakadipy.kafka.messages import Headers, Message, TopicPartition
 from nakadipy.kafka.readers import Committed, GroupReader, as_partitions
+from nakadipy.service.abandonable import AbandonableCall
 
 BY_KEY = -1
 Row = tuple[int, bytes | None, bytes | None, int, dict[str, str] | list[tuple[str, bytes | None]]]

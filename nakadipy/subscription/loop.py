@@ -25,11 +25,11 @@ from nakadipy.monitoring.metrics import EndReason
 from nakadipy.service.waiting import Stopped, Waiter
 from nakadipy.subscription.committer import Committer
 from nakadipy.subscription.context import ClientContext
-from nakadipy.subscription.endings import BOUNDS, ROUTINE, Ending, StreamHistory
 from nakadipy.subscription.job import Job
 from nakadipy.subscription.ledger import PartitionKey
 from nakadipy.subscription.opening import Opener, Prepare
 from nakadipy.subscription.session import StreamSession
+from nakadipy.subscription.state import BOUNDS, ROUTINE, Ending, StreamHistory
 from nakadipy.subscription.watchdog import Watchdog
 
 _FIRST_BACKOFF_SECS = 0.2

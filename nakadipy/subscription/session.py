@@ -17,9 +17,9 @@ from nakadipy.model import CommitResult, Cursor, SubscriptionId
 from nakadipy.monitoring.metrics import EndReason
 from nakadipy.subscription.commits import CommitSender
 from nakadipy.subscription.context import ClientContext
-from nakadipy.subscription.endings import ANNOUNCED, TAKES_NO_COMMITS, Ending
 from nakadipy.subscription.job import Job
 from nakadipy.subscription.ledger import Ledger, PartitionKey, Receipt
+from nakadipy.subscription.state import ANNOUNCED, TAKES_NO_COMMITS, Ending
 from nakadipy.support.clock import LogThrottle
 
 _URGENT_SHARE_OF_TIME = 0.25

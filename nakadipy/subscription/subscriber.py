@@ -20,9 +20,9 @@ from nakadipy.settings import SettingsGroup
 from nakadipy.settings.base import merged_values
 from nakadipy.settings.client import ClientSettings
 from nakadipy.subscription.context import ClientContext, running_for
+from nakadipy.subscription.hindrances import health_of
 from nakadipy.subscription.lag import LagPoller
 from nakadipy.subscription.loop import SessionLoop
-from nakadipy.subscription.status import health_of
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry

@@ -24,10 +24,10 @@ from nakadipy.monitoring.metrics import EndReason
 from nakadipy.service.event_loop import EventLoop
 from nakadipy.service.waiting import StopToken
 from nakadipy.subscription.context import ClientContext
-from nakadipy.subscription.endings import Ending
 from nakadipy.subscription.job import Job
 from nakadipy.subscription.late_commits import LateCommits, read_stored_offsets
 from nakadipy.subscription.session import StreamSession
+from nakadipy.subscription.state import Ending
 
 LANES = 2
 

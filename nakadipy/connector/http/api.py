@@ -79,10 +79,10 @@ class Api:
     def retrying(self, final: tuple[type[ClientError], ...] = ()) -> Retrying:
         """Goes on for as long as the faults are passing ones, until the connector is closed."""
         proven = self.transport.has_succeeded
-        patience = RetryPolicy(self.settings.auth_retry_secs, time.monotonic, proven=proven)
+        retry_policy = RetryPolicy(self.settings.auth_retry_secs, time.monotonic, proven=proven)
         return Retrying(
             retry=retry_if_exception(
-                lambda error: not isinstance(error, final) and patience.allows_retry(error)
+                lambda error: not isinstance(error, final) and retry_policy.allows_retry(error)
             ),
             wait=Backoff(first=0.2, cap=self.settings.max_backoff_secs),
             sleep=self._sleep,

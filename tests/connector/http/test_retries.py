@@ -7,8 +7,8 @@ from nakadipy.connector.http.retries import RetryPolicy
 def gives_up_after(error, *, proven):
     """Seconds of unbroken failure that it takes, or None for more than a day."""
     now = 0
-    patience = RetryPolicy(300, lambda: now, proven=proven)
-    while patience.allows_retry(error("no")):
+    retry_policy = RetryPolicy(300, lambda: now, proven=proven)
+    while retry_policy.allows_retry(error("no")):
         if (now := now + 1) > 86_400:
             return None
     return now
@@ -34,10 +34,13 @@ def test_how_long_each_error_is_put_up_with(error, at_start_up, later):
 
 @pytest.mark.parametrize(
     "interlude",
-    [RetryPolicy.succeeded, lambda patience: patience.allows_retry(nakadipy.ServerError("down"))],
+    [
+        RetryPolicy.succeeded,
+        lambda retry_policy: retry_policy.allows_retry(nakadipy.ServerError("down")),
+    ],
 )
 def test_only_an_unbroken_run_of_refusals_counts(interlude):
-    patience = RetryPolicy(300, iter([0, 1000]).__next__, proven=True)
-    assert patience.allows_retry(nakadipy.UnauthorizedError("no"))
-    interlude(patience)
-    assert patience.allows_retry(nakadipy.UnauthorizedError("no"))
+    retry_policy = RetryPolicy(300, iter([0, 1000]).__next__, proven=True)
+    assert retry_policy.allows_retry(nakadipy.UnauthorizedError("no"))
+    interlude(retry_policy)
+    assert retry_policy.allows_retry(nakadipy.UnauthorizedError("no"))
