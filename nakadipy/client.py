@@ -6,8 +6,6 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, Self
 from uuid import UUID
 
-import structlog
-
 from nakadipy.connector import HttpConnector, NakadiConnector
 from nakadipy.connector.auth.tokens import TokenProvider
 from nakadipy.dead_letters.choosing import SinkLike, choose_sink
@@ -30,13 +28,41 @@ if TYPE_CHECKING:
 
 
 class NakadiClient(Subscriber):
-    """Consumes one subscription with one handler. Creating it does not connect; it runs once.
+    """Consumes one subscription: it streams batches, calls the handler and commits their cursors.
 
-    `settings` is one group or several; what they do not cover comes from the environment.
-    `handler_factory`, or a class in place of `handler`, is called once on each handler thread.
-    `event_class` is what a plain function's events are decoded as.
-    `dead_letter_sink` gets the dead letters, in place of a file or an event type.
-    `registry` is a Prometheus registry to show the metrics in, with `name` as their `client` label.
+    It reconnects and retries by itself. Creating it checks the settings but does not connect, and
+    it runs only once: with `run()`, with `start()` and `stop()`, or as a context manager.
+
+    Args:
+        handler: A `Handler`, a function of `(events, info)`, or a class that takes no arguments.
+            A class is instantiated once on each handler thread.
+        settings: One settings group or several. What they leave out comes from the `NAKADION_*`
+            variables.
+        connector: What it reaches Nakadi through. By default it makes an `HttpConnector`, and
+            closes that at the end.
+        token_provider: Where the bearer token comes from, in place of the token settings.
+        subscription_id: The subscription to read, in place of the one in the settings.
+        handler_factory: Makes a handler for each handler thread, in place of `handler`.
+        event_class: What the events are decoded as, if the handler does not declare that.
+        dead_letter_sink: Gets the dead letters under `ON_ERROR=dead_letter`, in place of a file or
+            an event type. It is a `DeadLetterSink`, or a plain or async function of the letters.
+        registry: A Prometheus registry in which to show the metrics.
+        name: The value of the metrics' `client` label.
+
+    Attributes:
+        connector: The connector that it uses.
+
+    Raises:
+        SettingsError: A setting is missing or wrong, or the handler cannot be called as one.
+
+    Example:
+        from nakadipy import AfterBatchAction, NakadiClient
+
+        def show(events, info):
+            print(events)
+            return AfterBatchAction.CONTINUE
+
+        NakadiClient(show).run()  # with NAKADION_NAKADI_HOST and NAKADION_SUBSCRIPTION_ID set
     """
 
     _noun = "client"
@@ -65,11 +91,10 @@ class NakadiClient(Subscriber):
             _check_connector(connector, token_provider)
             self.settings = ClientSettings.of(values)
         self.connector = connector
-        context = ClientContext(self.settings, connector, structlog.get_logger("nakadipy"))
+        context = ClientContext(self.settings, connector)
         sink = choose_sink(self.settings, dead_letter_sink, connector, event_loop.run)
-        runner = Runner(
-            context, source, event_loop, ErrorPolicy(context, sink), LateCommits(context)
-        )
+        policy = ErrorPolicy(context, self.settings, sink, context.counters)
+        runner = Runner(context, source, event_loop, policy, LateCommits(context))
         worker = ConcurrentWorker if self.settings.use_concurrent_worker else SequentialWorker
         loop = SessionLoop(context, worker(runner))
         super().__init__(context, loop, sink, connection, event_loop, registry, name)
@@ -81,22 +106,45 @@ class NakadiClient(Subscriber):
         token_provider: TokenProvider | None = None,
         subscription_id: str | UUID | None = None,
     ) -> Self:
+        """A client whose settings all come from the `NAKADION_*` variables and `.env`.
+
+        The arguments and errors are those of `NakadiClient` itself.
+        """
         return cls(handler, token_provider=token_provider, subscription_id=subscription_id)
 
     def join(self, timeout: float | None = None) -> bool:
-        """Wait for the end, and raise what caused it, if anything. False means it still runs."""
+        """Wait for the client to end.
+
+        Args:
+            timeout: The most seconds to wait. By default there is no limit.
+
+        Returns:
+            True if it has ended, and False if it still runs.
+
+        Raises:
+            NakadiError: The failure that ended the client.
+            RuntimeError: It has not been started in this process, or the wait would block the
+                client's own handler or the event loop that it runs on.
+        """
         self._check_may_wait()
         if self.is_running and timeout != 0 and self._event_loop.is_borrowed_from_this_thread():
             raise RuntimeError("join() would block the handler's event loop; await join_async()")
         return super().join(timeout)
 
     async def run_async(self) -> None:
-        """Consume until stopped or cancelled. An async handler runs on the caller's loop."""
+        """Consume until a stop or a failure, without blocking the event loop.
+
+        An async handler runs on the caller's loop. Cancelling this is a stop, and signals are left
+        to the application.
+
+        Raises:
+            NakadiError: The failure that ended the client.
+        """
         async with self:
             await self.join_async()
 
     async def join_async(self, timeout: float | None = None) -> bool:
-        """`join()` without blocking the event loop."""
+        """Wait for the client to end, as `join` does, but without blocking the event loop."""
         self._check_may_wait()
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.wrap_future(self._ended), timeout)
@@ -109,7 +157,8 @@ class NakadiClient(Subscriber):
 
     async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         self.stop()
-        await asyncio.wrap_future(self._ended)
+        if self.is_running:
+            await asyncio.wrap_future(self._ended)
         self.__exit__(error_type)
 
     def _check_may_wait(self) -> None:

@@ -1,4 +1,9 @@
-"""From Nakadi to Kafka and back. Nothing else knows both."""
+"""From Nakadi to Kafka and back. No other package knows both.
+
+`Bridge` (in `to_kafka`) copies a subscription into topics, exactly once. `ReverseBridge` (in
+`to_nakadi`) publishes topics to event types, at least once. `NakadiSource` and `NakadiSink` (in
+`endpoints`) have a stream application run such bridges for its topology's input and output.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -11,7 +11,7 @@ from nakadipy.settings import ConnectorSettings
 
 
 def topic_pairs(topics: Mapping[str, str] | None) -> dict[str, Any]:
-    """As the value of the setting."""
+    """The `topics` argument as a value of the setting `bridge_topics`."""
     if topics is None:
         return {}
     if not isinstance(topics, Mapping):
@@ -25,6 +25,7 @@ def connect(
     token_provider: TokenProvider | None,
     cleanup: ExitStack,
 ) -> HttpConnector:
+    """The connector that was given, or a new one, which `cleanup` will close."""
     if given is None:
         return cleanup.enter_context(HttpConnector(settings, token_provider))
     if not isinstance(given, HttpConnector):

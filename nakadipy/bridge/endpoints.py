@@ -30,7 +30,11 @@ class _Connected:
     dead_letter_sink: "SinkLike | None" = None
 
     def _values(self, kafka: KafkaSettings) -> dict[str, Any]:
-        """The application serves the metrics, and its interceptors expect its own thread."""
+        """The bridge's settings: its own, and the application's for Kafka.
+
+        It gets no metrics port, since the application serves its metrics, and no interceptors,
+        since those expect the application's thread.
+        """
         from nakadipy.subscription.subscriber import setting_values
 
         shared = {name: getattr(kafka, name) for name in KafkaSettings.model_fields}
@@ -40,10 +44,31 @@ class _Connected:
 
 @dataclass(frozen=True)
 class NakadiSource(_Connected, SourceEndpoint):
-    """An event type, for `builder.stream` or `table`. The application runs a bridge for it.
+    """A Nakadi event type as a topology's input, for `builder.stream` or `builder.table`.
 
-    Without a name, it is the only one in NAKADION_EVENT_TYPES. `key` is as for `Bridge`.
-    `kafka_topic` replaces the application's own topic for it.
+    The application runs a `Bridge` for it, which copies the events into a Kafka topic exactly once.
+
+    Attributes:
+        event_type: The event type's name. By default it is the only one in `NAKADION_EVENT_TYPES`.
+        key: What a record's key is: a field's path, a list of paths, or a function of the event. By
+            default it is the event type's own partition key or compaction key.
+        kafka_topic: The topic to copy into, in place of the application's own.
+        subscription_id: The subscription to read. By default one is found or created for the
+            application, which starts at the oldest event.
+        settings: Settings for the bridge. What they leave out comes from the variables.
+        token_provider: Where the bridge's bearer token comes from.
+        dead_letter_sink: Gets the bridge's dead letters under `ON_ERROR=dead_letter`.
+
+    Raises:
+        TopologyError: The event type is not named, or the name is not valid.
+        SettingsError: `key` is not one of the above.
+
+    Example:
+        from nakadipy.bridge import NakadiSource
+        from nakadipy.streams import StreamsBuilder
+
+        builder = StreamsBuilder()
+        builder.stream(NakadiSource("orders", key="customer.id")).to("orders-by-customer")
     """
 
     event_type: str = ""
@@ -62,13 +87,16 @@ class NakadiSource(_Connected, SourceEndpoint):
 
     @property
     def topic(self) -> str:
+        """What the topology, the test driver and `--local` call it: the event type's name."""
         return self.event_type
 
     def in_kafka(self, application_id: str) -> str:
+        """The Kafka topic that stands for it in this application."""
         # Not the event type's bare name: two applications would each write every event to it.
         return self.kafka_topic or _prefix(application_id) + self.event_type
 
     def as_message(self, data: bytes, now_ms: int) -> Message:
+        """The record that the bridge would write for this event."""
         made = self._converter.convert([data], "0", range(LAST_TIME // 2), now_ms)
         if made.keyless:
             raise made.keyless[0]
@@ -79,7 +107,7 @@ class NakadiSource(_Connected, SourceEndpoint):
     def services(
         cls, endpoints: Sequence[Self], application_id: str, kafka: KafkaSettings
     ) -> list["Service"]:
-        """One for each subscription. Sources that name the same one share its bridge."""
+        """A bridge for each subscription. Sources that name the same one share its bridge."""
         groups: dict[object, list[Self]] = {}
         for source in endpoints:
             named = source._subscription(kafka).subscription_id
@@ -128,7 +156,27 @@ class NakadiSource(_Connected, SourceEndpoint):
 
 @dataclass(frozen=True)
 class NakadiSink(_Connected, SinkEndpoint):
-    """An event type, for `to`. The application publishes what it has committed, at least once."""
+    """A Nakadi event type as a topology's output, for `to`.
+
+    The records go to a Kafka topic of the application's. Once they are committed, a reverse bridge
+    that the application runs publishes them, at least once.
+
+    Attributes:
+        event_type: The event type's name.
+        settings: Settings for the reverse bridge. What they leave out comes from the variables.
+        token_provider: Where its bearer token comes from.
+        dead_letter_sink: Gets the records that Nakadi rejects, under `ON_ERROR=dead_letter`.
+
+    Raises:
+        TopologyError: The name is not valid.
+
+    Example:
+        from nakadipy.bridge import NakadiSink
+        from nakadipy.streams import StreamsBuilder
+
+        builder = StreamsBuilder()
+        builder.stream("shipments").to(NakadiSink("shop.shipments"))
+    """
 
     event_type: str
 
@@ -137,15 +185,18 @@ class NakadiSink(_Connected, SinkEndpoint):
 
     @property
     def topic(self) -> str:
+        """What the topology, the test driver and `--local` call it: the event type's name."""
         return self.event_type
 
     def in_kafka(self, application_id: str) -> str:
+        """The Kafka topic that stands for it in this application."""
         return f"{application_id}-to-nakadi-{self.event_type}"
 
     @classmethod
     def services(
         cls, endpoints: Sequence[Self], application_id: str, kafka: KafkaSettings
     ) -> list["Service"]:
+        """A reverse bridge for each sink."""
         from nakadipy.bridge.to_nakadi.bridge import ResultsBridge
 
         return [

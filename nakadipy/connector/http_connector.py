@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, Self
 
 import msgspec
@@ -12,9 +12,10 @@ from nakadipy.connector.admin.subscriptions import Cursors, Subscriptions, creat
 from nakadipy.connector.auth.oauth import OAuthToken
 from nakadipy.connector.auth.tokens import TokenProvider, TokenSource
 from nakadipy.connector.http.api import Api, path
-from nakadipy.connector.http.transport import Reply, Transport
+from nakadipy.connector.http.transport import Transport
 from nakadipy.connector.protocols import ByteStream, FindsSubscription
 from nakadipy.connector.stream.batches import BatchStream
+from nakadipy.connector.stream.body import HttpByteStream
 from nakadipy.errors import (
     CursorUnprocessableError,
     InvalidResponseError,
@@ -131,7 +132,7 @@ class HttpConnector:
         if not stream_id or not stream_id.isprintable():
             reply.close()
             raise reply.error(InvalidResponseError, "the reply has no X-Nakadi-StreamId header")
-        return _HttpByteStream(StreamId(stream_id), reply, *self._silence_limits(parameters))
+        return HttpByteStream(StreamId(stream_id), reply, *self._silence_limits(parameters))
 
     def checkpoint(
         self, stream_id: StreamId, subscription_id: SubscriptionId, cursors: Sequence[Cursor]
@@ -223,36 +224,13 @@ class HttpConnector:
         return self.api.retry(lambda: resolve_subscription(self, self.settings))
 
     def _silence_limits(self, parameters: StreamParameters) -> tuple[float, float]:
-        """How long a stream may say nothing before its first byte, and after it."""
+        """How long a stream may go without a line: before its first byte, and after it."""
         if self.settings.max_silence_secs:
             return self.settings.max_silence_secs, self.settings.max_silence_secs
         silence = 2 * (parameters.batch_flush_timeout or DEFAULT_FLUSH_TIMEOUT_SECS) + 3
         # A stream that waits for another to hand over a partition gets no keep-alives.
         hand_over = 2 * (parameters.commit_timeout or DEFAULT_COMMIT_TIMEOUT_SECS)
         return silence + hand_over, silence
-
-
-class _HttpByteStream:
-    def __init__(
-        self, stream_id: StreamId, reply: Reply, first_silence: float, later_silence: float
-    ) -> None:
-        self.stream_id = stream_id
-        self._reply = reply
-        self._later_silence = later_silence
-        reply.set_timeout(first_silence)
-
-    def __iter__(self) -> Iterator[bytes]:
-        pieces = self._reply.pieces()
-        for first in pieces:
-            self._reply.set_timeout(self._later_silence)
-            yield first
-            yield from pieces
-
-    def interrupt(self) -> None:
-        self._reply.interrupt()
-
-    def close(self) -> None:
-        self._reply.close()
 
 
 def resolve_subscription(connector: object, settings: StreamSettings) -> SubscriptionId:

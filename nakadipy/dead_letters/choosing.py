@@ -33,6 +33,7 @@ def choose_sink(
     connector: object,
     run_on_loop: Callable[[Callable[[], object]], Any],
 ) -> DeadLetterSink | None:
+    """The sink under `ON_ERROR=dead_letter`, and None under any other policy."""
     if settings.on_error != "dead_letter":
         if given is not None:
             raise SettingsError(
@@ -62,7 +63,7 @@ def choose_sink(
 
 
 def try_sink(sink: DeadLetterSink | None, log: FilteringBoundLogger) -> None:
-    """A wrong name should show at the start, not months later at the first bad event."""
+    """Write no letters, so that a wrong name shows at the start and not at the first bad event."""
     if not isinstance(sink, DeadLetterFile | DeadLetterEventType):
         return
     try:

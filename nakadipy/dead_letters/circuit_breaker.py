@@ -4,9 +4,11 @@ from collections.abc import Hashable, Iterable
 
 
 class CircuitBreaker:
-    """One streak for each partition, and one for all together: either can reach the limit.
+    """Refuses to let events be set aside once `limit` of them have failed in a row.
 
-    They hold events rather than a count, so that an event that comes again is not counted again.
+    It follows one run of failures for each partition and one for all together, and either can reach
+    the limit. A run holds events rather than a count, so that an event that comes again is not
+    counted again. A limit of 0 turns the breaker off.
     """
 
     def __init__(self, limit: int) -> None:

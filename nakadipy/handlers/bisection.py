@@ -3,28 +3,20 @@
 import functools
 import threading
 from dataclasses import dataclass
-from enum import Enum, auto
 
-from nakadipy.dead_letters.policy import (
-    TOO_MANY_FAILURES,
-    ErrorPolicy,
-    Failure,
-    Redeliver,
-    failure_of,
-)
+from nakadipy.dead_letters.policy import TOO_MANY_FAILURES, ErrorPolicy, Failure, Redeliver
 from nakadipy.errors import HandlerError
 from nakadipy.handlers.attempts import Attempts
 from nakadipy.handlers.calling import StartedHandler
 from nakadipy.model import AfterBatchAction
-from nakadipy.service.waiting import Stopped
+from nakadipy.service.stop import Stopped
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.job import Job
 
+ALL_SET_ASIDE = object()
+"""In place of the handler's answer, for a batch of which it has accepted no event."""
+
 _COMMITTING = (AfterBatchAction.CONTINUE, AfterBatchAction.STOP)
-
-
-class Verdict(Enum):
-    ALL_SET_ASIDE = auto()
 
 
 @dataclass(eq=False)
@@ -34,21 +26,28 @@ class _Part:
 
 
 class Bisection:
-    """The parts share one cursor, so nothing that they ask for is done until all are settled."""
+    """Finds the failing events of one batch, by giving the handler ever smaller parts of it.
+
+    The parts share the batch's one cursor. So whatever they ask for, by their answer or by
+    `checkpoint()`, is only noted, and done once every part is handled or set aside.
+
+    Attributes:
+        stop_asked: Whether a part has answered `STOP`.
+    """
 
     def __init__(
-        self, context: ClientContext, handler: StartedHandler, set_aside: ErrorPolicy, job: Job
+        self, context: ClientContext, handler: StartedHandler, policy: ErrorPolicy, job: Job
     ) -> None:
         self.stop_asked = False
         self._context = context
         self._handler = handler
-        self._error_policy = set_aside
+        self._policy = policy
         self._job = job
         self._attempts = Attempts(context, job.session)
         self._size = len(job.batch.raw_events)
         self._pending = [range(self._size)]
         self._failures: list[Failure] = []
-        self._streak: list[Failure] = []
+        self._streak: list[Failure] = []  # the failures since the last part that was handled
         self._known_error: HandlerError | None = None
         self._lock = threading.Lock()
         self._asked_through = 0
@@ -56,13 +55,14 @@ class Bisection:
         self._settled = False
 
     def run(self, error: HandlerError) -> object:
-        """What to do with the whole batch, which failed with `error`."""
+        """Settle the batch, which has failed with `error`, and return the answer for all of it."""
+        # The handler may have kept the whole batch's info, whose checkpoint() would skip parts.
         self._job.receipt = self._job.receipt.reissue()
         self._known_error = error
         attempts = self._attempts
         try:
-            interruption = attempts.while_stream_lasts(
-                self._sift, TOO_MANY_FAILURES, attempts.blames_the_events
+            interruption = self._policy.keep_trying(
+                self._sift, self._job.session, TOO_MANY_FAILURES, on=attempts.blames_the_events
             )
         except HandlerError as last:
             if attempts.blames_the_events(last):
@@ -70,15 +70,19 @@ class Bisection:
             raise
         if interruption:
             return interruption[0]
-        self._error_policy.store(self._failures + self._streak, self._job.session)
+        self._policy.set_aside(self._failures + self._streak, self._job.session)
         with self._lock:
             self._settled = True
             if self._held_through > self._asked_through:
                 return AfterBatchAction.CONTINUE_NO_CHECKPOINT
-            return AfterBatchAction.CONTINUE if self._asked_through else Verdict.ALL_SET_ASIDE
+            return AfterBatchAction.CONTINUE if self._asked_through else ALL_SET_ASIDE
 
     def _sift(self) -> tuple[object] | None:
-        """Ends early with an answer that leaves the batch uncommitted, if a part gives one."""
+        """Work the pending parts off, in order.
+
+        If a part gives an answer that leaves the batch uncommitted, such as `RECONNECT`, this ends
+        early and returns that answer in a tuple.
+        """
         while self._pending:
             if self._context.stop.requested:
                 raise Stopped
@@ -114,7 +118,7 @@ class Bisection:
             raise
 
     def _handled(self, events: range, action: object) -> None:
-        self._error_policy.succeeded(self._job.receipt.progress.key)
+        self._policy.succeeded(self._job.receipt.progress.key)
         self._failures += self._streak
         self._streak = []
         self.stop_asked |= action is AfterBatchAction.STOP
@@ -131,12 +135,14 @@ class Bisection:
             return
         batch, index = self._job.batch, events.start
         raw = bytes(batch.raw_events[index])
-        failure = failure_of(error, self._job.session, batch.cursor, index, raw)
-        if self._error_policy.admit(failure):
+        failure = Failure.of_event(
+            error, self._job.session.subscription_id, batch.cursor, index, raw
+        )
+        if self._policy.admit(failure):
             self._streak.append(failure)
             return
         # If it is an outage, the events just before this one were probably good too.
-        self._error_policy.withdraw(self._job.receipt.progress.key, self._streak)
+        self._policy.withdraw(self._job.receipt.progress.key, self._streak)
         self._pending = [range(index - len(self._streak), self._size)]
         self._streak = []
         raise error

@@ -2,27 +2,30 @@
 
 import contextvars
 import inspect
+import time
 import traceback
 from collections.abc import Callable
 from typing import Any
 
 from structlog.contextvars import bind_contextvars
-from structlog.typing import FilteringBoundLogger
 
 from nakadipy.connector import Batch
 from nakadipy.connector.stream.decoding import decode_events
 from nakadipy.errors import HandlerError, SettingsError, StreamGoneError
 from nakadipy.handlers.handler import HandlerSource, handler_parts
 from nakadipy.model import AfterBatchAction, BatchInfo, Cursor
-from nakadipy.service.calls import CallTracker
 from nakadipy.service.event_loop import EventLoop
+from nakadipy.subscription.context import ClientContext
 from nakadipy.support.text import printable
 
 _MAX_SUMMARY_CHARS = 500
 
 
 def _log_variable(name: str) -> contextvars.ContextVar[Any]:
-    """structlog's own. Setting it directly costs a third of what binding it by name does."""
+    """The context variable in which structlog keeps a bound field.
+
+    Setting it directly costs a third of what binding the field by name does.
+    """
     return contextvars.Context().run(bind_contextvars, **{name: None})[name].var
 
 
@@ -32,21 +35,21 @@ _SUBSCRIPTION, _EVENT_TYPE, _PARTITION, _OFFSET = map(
 
 
 class StartedHandler:
-    """Creating one creates the handler, unless it was given as an instance, and starts it."""
+    """A handler that is ready for batches.
+
+    Creating one instantiates the handler, unless it was given as an instance, and calls `on_start`.
+    """
 
     def __init__(
-        self,
-        source: HandlerSource,
-        calls: CallTracker,
-        event_loop: EventLoop,
-        log: FilteringBoundLogger,
+        self, source: HandlerSource, context: ClientContext, event_loop: EventLoop
     ) -> None:
-        self._calls = calls
+        self._calls = context.calls
+        self._handler_time = context.counters.handler_time
+        self._log = context.log
         self._event_loop = event_loop
-        self._log = log
         self._on_loop = source.is_async_class
         self._parts = source.parts or handler_parts(self._create(source), source.event_class)
-        # Its plain hooks too, so that all of an async handler runs on one thread.
+        # An async handler's plain hooks run on the event loop too, so that it needs no lock.
         self._on_loop = inspect.iscoroutinefunction(self._parts.handle)
         self.decode_line = self._parts.decode_line
         self.hook("on_start")
@@ -55,6 +58,7 @@ class StartedHandler:
         return hook in self._parts.hooks
 
     def handle(self, batch: Batch, info: BatchInfo, part: range | None = None) -> object:
+        """Give the handler the batch, or only the events in `part`, and return its answer."""
         events = decode_events(batch.raw_events, self._parts.decode, batch.cursor, part)
         cursor = batch.cursor
         bound = (
@@ -70,6 +74,7 @@ class StartedHandler:
                 token.var.reset(token)
 
     def hook(self, name: str) -> None:
+        """Call the hook, if the handler defines it. A refused `checkpoint()` is only logged."""
         if (hook := self._parts.hooks.get(name)) is None:
             return
         try:
@@ -107,22 +112,15 @@ class StartedHandler:
             ) from error
         finally:
             self._calls.end(call)
+            if cursor is not None:
+                self._handler_time.record(time.monotonic() - call.started_at)
 
 
 def is_exit(error: BaseException) -> bool:
-    """`sys.exit()`, a cancelled task and their like ask for the end, not for another try."""
+    """Whether the cause is `sys.exit()`, a cancelled task or the like, which is never retried."""
     return not isinstance(error.__cause__, Exception | None)
 
 
 def lost_its_stream(error: BaseException) -> bool:
-    """The handler let a failed `checkpoint()` pass, which says nothing about the events."""
+    """Whether the handler let a failed `checkpoint()` pass, which says nothing about the events."""
     return isinstance(error.__cause__, StreamGoneError)
-
-
-def not_an_action(returned: object, cursor: Cursor) -> HandlerError:
-    got = "None" if returned is None else f"a {type(returned).__name__}"
-    return HandlerError(
-        f"the handler returned {got} for the batch at {cursor}, which was not "
-        "committed. Return an AfterBatchAction, such as AfterBatchAction.CONTINUE",
-        cursor,
-    )

@@ -1,4 +1,4 @@
-"""The concurrent worker: the loop's thread only reads, and each partition has one of the others."""
+"""The concurrent worker: the loop's thread only reads, and other threads call the handler."""
 
 import math
 import threading
@@ -14,7 +14,7 @@ from nakadipy.monitoring.metrics import EndReason
 from nakadipy.subscription.context import running_for
 from nakadipy.subscription.job import Job
 from nakadipy.subscription.session import StreamSession
-from nakadipy.subscription.state import ANNOUNCED, Ending
+from nakadipy.subscription.state import Ending
 
 # For what changes without a notification: a stop, a deadline, a stream that is given up.
 _POLL_SECS = 0.05
@@ -24,6 +24,13 @@ _REFILL_SECS = 0.004
 
 
 class ConcurrentWorker:
+    """A dispatcher that runs the batches of different partitions at the same time.
+
+    A handler that was given as an instance is shared by all threads. Otherwise each thread makes
+    its own. When a stream ends, its session is put into the queues behind its last batches, and a
+    thread that reaches it there calls `on_stream_end` and releases it.
+    """
+
     decode_line = None  # decoded events would take several times the room in the queues
 
     def __init__(self, runner: Runner) -> None:
@@ -78,16 +85,18 @@ class ConcurrentWorker:
                 session.retain()
             self._wake_all()
         if self._shared is not None and self._shared.handler.defines("on_stream_end"):
-            # It would also forget what it held of the next stream, so that one has to wait.
+            # The hook would also drop what the handler held of the next stream, so that must wait.
             self._await_threads(session, lambda: False)
             self._shared.hook("on_stream_end")
             return
         assert session.ending is not None
-        # Otherwise Nakadi may have let go of the stream, and a slow call must not delay the next.
-        patience = math.inf if session.ending.reason in ANNOUNCED else _WIND_DOWN_SECS
-        until, stop = time.monotonic() + patience, self._context.stop
+        # Unless Nakadi waits for the commits, it may have let go of the stream already, and a
+        # slow call must not delay the next one.
+        wait_secs = math.inf if session.ending.awaits_commits else _WIND_DOWN_SECS
+        until, stop = time.monotonic() + wait_secs, self._context.stop
         self._await_threads(
-            session, lambda: stop.requested or not session.takes_commits or time.monotonic() > until
+            session,
+            lambda: stop.requested or not session.state.takes_commits or time.monotonic() > until,
         )
 
     def close(self) -> None:
@@ -101,9 +110,9 @@ class ConcurrentWorker:
 
     def _await_threads(self, session: StreamSession, give_up: Callable[[], bool]) -> None:
         with self._lock:
-            while session.users > 1 and not give_up():
+            while session.is_retained and not give_up():
                 self._progress.wait(_POLL_SECS)
-                if session.takes_commits and self._context.clock() > session.ledger.deadline:
+                if session.state.takes_commits and session.has_expired():
                     session.end(Ending(EndReason.COMMIT_TIMEOUT))
 
     def _wake_all(self) -> None:
@@ -144,7 +153,7 @@ class ConcurrentWorker:
             self._progress.notify()
 
     def _next_item(self, number: int, hook_lock: HookLock | None) -> Job | StreamSession | None:
-        """Ticks while it waits. None once the worker is closed and the queue empty."""
+        """Wait for the queue's next item, with ticks. None once it is empty and closed."""
         while True:
             if hook_lock is not None and hook_lock.tick_at <= time.monotonic():
                 hook_lock.tick_if_due()

@@ -21,31 +21,64 @@ _HOOKS = ("on_start", "on_tick", "on_stream_end", "on_stop")
 
 
 class Handler(ABC, Generic[T]):
-    """Gets each batch's events as `T`: dicts unless you name a type, or `bytes` as they were sent.
+    """The base class of the code that a client calls with each batch of events.
+
+    The type argument says what events are decoded as. It can be a dataclass, a msgspec `Struct`, a
+    `TypedDict` or a pydantic model, or `bytes` for the JSON as it was sent. Without one, events are
+    dicts. Only `handle` is required.
 
     Any method may be `async def`. They are called one at a time, with one exception: the
-    concurrent worker, if given an instance, calls its `handle` for several partitions at once.
+    concurrent worker, if it is given an instance, calls `handle` for several partitions at once.
+    An exception from a hook ends the client.
+
+    Example:
+        from dataclasses import dataclass
+        from nakadipy import AfterBatchAction, BatchInfo, Handler
+
+        @dataclass
+        class Order:
+            total: int
+
+        class Revenue(Handler[Order]):
+            def handle(self, events: list[Order], info: BatchInfo) -> AfterBatchAction:
+                print(sum(order.total for order in events))
+                return AfterBatchAction.CONTINUE
     """
 
     @abstractmethod
     def handle(self, events: list[T], info: BatchInfo) -> Answer:
-        """Deal with one batch of one partition. It is never empty."""
+        """Deal with one batch of one partition.
+
+        If it raises, it is tried again a few times, and then `NAKADION_ON_ERROR` decides.
+
+        Args:
+            events: The batch's events, in order. The list is never empty.
+            info: Where the batch came from, and its `checkpoint()`.
+
+        Returns:
+            What the client is to do next. `AfterBatchAction.CONTINUE` commits and goes on.
+        """
 
     def on_start(self) -> Done:
-        """Called once, before this handler's first batch."""
+        """A hook that is called once, before this handler's first batch."""
 
     def on_tick(self) -> Done:
-        """Called about every second between batches, also while the stream is quiet or down."""
+        """A hook that is called about every second, between batches.
+
+        It is also called while the stream is quiet or down, so a handler that buffers can flush
+        here.
+        """
 
     def on_stream_end(self) -> Done:
-        """What was not committed will come again, so forget it, along with its `BatchInfo`.
+        """A hook that is called when a stream has ended, before any batch of the next one.
 
-        `checkpoint()` works until this returns, unless Nakadi has dropped the stream. It then
-        raises `StreamGoneError`, which you may let pass.
+        What was not committed will come again, so forget it, along with its `BatchInfo`.
+        `checkpoint()` works until this returns, unless Nakadi has dropped the stream or the client
+        has failed. It then raises `StreamGoneError`, which you may let pass.
         """
 
     def on_stop(self) -> Done:
-        """Called last.
+        """A hook that is called last, when the client ends.
 
         On a requested stop it takes the place of `on_stream_end`, and `checkpoint()` still works.
         """
@@ -57,6 +90,8 @@ HandlerLike: TypeAlias = Handler[Any] | HandlerFunction
 
 @dataclass(frozen=True)
 class HandlerParts:
+    """A handler instance or function, taken apart and checked."""
+
     handle: HandlerFunction
     decode: Decode
     decode_line: DecodeLine | None
@@ -66,7 +101,7 @@ class HandlerParts:
 
 @dataclass(frozen=True)
 class HandlerSource:
-    """Either the parts of an instance, which all threads share, or a factory for one each."""
+    """Where handlers come from: one instance that all threads share, or a factory for one each."""
 
     parts: HandlerParts | None
     factory: Callable[[], object] | None
@@ -74,12 +109,14 @@ class HandlerSource:
 
     @property
     def is_async_class(self) -> bool:
+        """Whether the factory is an async handler's class, to be instantiated on the loop."""
         return inspect.iscoroutinefunction(getattr(self.factory, "handle", None))
 
 
 def handler_source(
     handler: object, factory: Callable[[], object] | None = None, event_class: Any = None
 ) -> HandlerSource:
+    """Check what the user gave as a handler or a factory. Raises `SettingsError`."""
     if (handler is None) == (factory is None):
         raise SettingsError(["give the client either a handler or a handler_factory"])
     kind = get_origin(handler) or handler  # `Batching[Order]` is as good as a class
@@ -98,6 +135,7 @@ def handler_source(
 
 
 def handler_parts(handler: object, event_class: Any = None) -> HandlerParts:
+    """Check an instance or function, and find its event class. Raises `SettingsError`."""
     handle: Any = getattr(handler, "handle", handler)
     if not callable(handle):
         raise SettingsError(

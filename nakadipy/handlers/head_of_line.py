@@ -1,6 +1,7 @@
-"""Says so when some partitions use up what all of them share."""
+"""Warns of head-of-line blocking: a slow partition using up what all partitions share."""
 
 import math
+import time
 
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.session import StreamSession
@@ -10,13 +11,15 @@ _LASTING_SECS = 1.0
 
 
 class HeadOfLineBlocking:
+    """Notices when the window or the queues stay full while some partitions have no work."""
+
     def __init__(self, context: ClientContext) -> None:
         self._context = context
         self._since = math.inf
         self._throttle = LogThrottle()
 
     def check(self, session: StreamSession, *, queues_full: bool) -> None:
-        settings, now = self._context.settings, self._context.clock()
+        settings, now = self._context.settings, time.monotonic()
         partitions = list(session.ledger.partitions.copy().values())
         busy = [progress for progress in partitions if progress.unfinished]
         window_full = session.ledger.uncommitted > settings.window - (settings.batch_limit or 1)

@@ -14,7 +14,11 @@ _SLOWEST_CALL_TO_AWAIT_SECS = 0.5
 
 
 class HookLock:
-    """Errors end the client from here, before another thread gets its turn."""
+    """One handler behind a readers-writer lock: batches share it, and a hook has it alone.
+
+    An error fails the client before the lock is released. Otherwise another thread's hook could
+    commit what has just failed.
+    """
 
     def __init__(self, runner: Runner) -> None:
         self.handler: StartedHandler = runner.start_handler()
@@ -48,8 +52,8 @@ class HookLock:
                 return
             self._hook_waits = True
             oldest = min(self._running_since.values(), default=now)
-            patience = max(0, oldest + _SLOWEST_CALL_TO_AWAIT_SECS - now)
-            alone = self._changed.wait_for(lambda: not self._running_since, patience)
+            wait_secs = max(0, oldest + _SLOWEST_CALL_TO_AWAIT_SECS - now)
+            alone = self._changed.wait_for(lambda: not self._running_since, wait_secs)
         self._take_turn("on_tick" if alone else None)
 
     def hook(self, name: str) -> None:

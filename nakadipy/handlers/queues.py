@@ -15,7 +15,7 @@ _OVERHEAD_BYTES_PER_EVENT = 64
 
 
 class ThreadMap:
-    """A partition keeps its lane for as long as the client lives."""
+    """Maps partitions to threads. A partition keeps its thread for as long as the client lives."""
 
     def __init__(self, threads: int) -> None:
         self._threads = threads
@@ -33,9 +33,10 @@ class ThreadMap:
 
 
 class BatchQueues:
-    """Queues are numbered in the order in which they were first needed, and share their room.
+    """One queue for each thread, with a limit on what waits in all of them together.
 
-    A session in a queue marks the end of its stream.
+    Queues are numbered in the order in which they were first needed. A session in a queue marks the
+    end of its stream.
     """
 
     def __init__(self, threads: int, max_batches: int, max_bytes: int) -> None:
@@ -54,7 +55,7 @@ class BatchQueues:
         return self.batches >= self._max_batches or self._bytes >= self._max_bytes
 
     def put(self, job: Job) -> int:
-        """Returns the number of its queue."""
+        """Queue the batch, and return the number of its queue."""
         key = job.receipt.progress.key
         if (number := self._queue_of.get(key)) is None:
             thread = self._thread_map.thread_of(key)
@@ -66,14 +67,18 @@ class BatchQueues:
             self._newest_session[key] = job.session
             if older is not None and older.ledger.partitions[key].unfinished:
                 # Nakadi would not have passed the partition on if that stream were still alive.
-                older.starts_batches = False
+                older.halt()
                 self.drop_obsolete()
         self.queues[number].append(job)
         self._count(job, 1)
         return number
 
     def mark_end(self, session: "StreamSession", served: int) -> int:
-        """Mark the first `served` queues, and say how many took it: a stuck one takes only one."""
+        """Mark the stream's end in the first `served` queues, and return how many got a mark.
+
+        A queue that already ends in a mark gets no other, or they would pile up behind a thread
+        that is stuck.
+        """
         self.drop_obsolete()
         marked = [
             queue for queue in self.queues[:served] if not queue or isinstance(queue[-1], Job)
@@ -89,10 +94,11 @@ class BatchQueues:
         return item
 
     def drop_obsolete(self) -> None:
+        """Remove the batches whose streams no longer start any."""
         for queue in self.queues:
             for _ in range(len(queue)):
                 item = queue.popleft()
-                if isinstance(item, Job) and not item.session.starts_batches:
+                if isinstance(item, Job) and not item.session.state.starts_batches:
                     self._count(item, -1)
                 else:
                     queue.append(item)

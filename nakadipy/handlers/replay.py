@@ -1,9 +1,9 @@
 """Puts dead letters through a handler: one call, and one try, for each."""
 
-import functools
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -13,18 +13,21 @@ from structlog.typing import FilteringBoundLogger
 from nakadipy.connector.stream.batches import Batch, parse_line
 from nakadipy.dead_letters import DeadLetter
 from nakadipy.errors import AbortedError, HandlerError, NakadiError, UnparsableBatchError
-from nakadipy.handlers.calling import StartedHandler, is_exit, not_an_action
+from nakadipy.handlers.calling import is_exit
 from nakadipy.handlers.handler import HandlerSource
-from nakadipy.model import AfterBatchAction, BatchInfo, StreamId, SubscriptionId
+from nakadipy.handlers.offline import OfflineClient
+from nakadipy.model import AfterBatchAction, SubscriptionId
 from nakadipy.monitoring.tracebacks import error_fields, traceback_field
-from nakadipy.service.calls import CallTracker
-from nakadipy.service.event_loop import EventLoop
 from nakadipy.service.waiting import TICK_SECS
-from nakadipy.subscription.ledger import PartitionKey
+from nakadipy.subscription.ledger import PartitionKey, Receipt
 
 
 class Replay:
-    """A letter counts as handled where its batch would have been committed."""
+    """One run over dead letters. A letter counts as handled once the ledger has committed it.
+
+    Args:
+        keep_failed: Gets the letters that fail again, or are never committed.
+    """
 
     def __init__(
         self,
@@ -37,70 +40,66 @@ class Replay:
         self._source = source
         self._keep_failed = keep_failed
         self._log = log
-        self._unconfirmed: dict[PartitionKey, dict[int, DeadLetter]] = {}
+        self._uncommitted: dict[PartitionKey, deque[tuple[Receipt, DeadLetter]]] = {}
 
     def run(self, letters: Iterable[DeadLetter], go_on: Callable[[], bool]) -> bool:
-        """Whether it got to the end."""
-        with closing(EventLoop()) as event_loop, ExitStack() as afterwards:
-            handler = StartedHandler(self._source, CallTracker(), event_loop, self._log)
-            afterwards.callback(self._fail_unconfirmed)
-            afterwards.callback(handler.hook, "on_stop")
-            return self._feed(handler, letters, go_on)
-
-    def _fail_unconfirmed(self) -> None:
-        for held in self._unconfirmed.values():
-            for letter in held.values():
-                self._fail(letter, HandlerError("the handler held it back, and never committed"))
+        """Replay the letters for as long as `go_on`, and say whether that got to their end."""
+        client = OfflineClient(self._source, stream_id="replay")
+        with ExitStack() as afterwards:
+            afterwards.callback(self._settle_all)
+            afterwards.callback(client.close)
+            return self._feed(client, letters, go_on)
 
     def _feed(
-        self, handler: StartedHandler, letters: Iterable[DeadLetter], go_on: Callable[[], bool]
+        self, client: OfflineClient, letters: Iterable[DeadLetter], go_on: Callable[[], bool]
     ) -> bool:
         tick_at = time.monotonic() + TICK_SECS
         action = None
-        for number, letter in enumerate(letters):
+        for letter in letters:
             if action is AfterBatchAction.STOP or not go_on():
                 return False
             try:
-                action = self._handle(handler, number, letter)
+                action = self._handle(client, letter)
             except (HandlerError, UnparsableBatchError) as error:
                 if is_exit(error) or isinstance(error, AbortedError):
                     raise
+                action = None
                 self._fail(letter, error)
+                client.recover()
+            if action is AfterBatchAction.RECONNECT:
+                self._fail(letter, HandlerError("the handler returned RECONNECT"))
+                client.end_stream()
+                self._settle_all()
             if time.monotonic() >= tick_at:
-                handler.hook("on_tick")
+                client.hook("on_tick")
                 tick_at = time.monotonic() + TICK_SECS
         return True
 
-    def _handle(self, handler: StartedHandler, number: int, letter: DeadLetter) -> object:
-        batch = _batch_of(letter)
-        cursor = batch.cursor
-        held = self._unconfirmed.setdefault((cursor.event_type, cursor.partition), {})
-        held[number] = letter
-        confirm = functools.partial(self._confirm, held, number)
-        info = BatchInfo(
-            SubscriptionId(letter.subscription_id), StreamId("replay"), cursor, confirm
-        )
+    def _handle(self, client: OfflineClient, letter: DeadLetter) -> AfterBatchAction:
+        job = client.receive(_batch_of(letter))
         try:
-            action = handler.handle(batch, info)
-            match action:
-                case AfterBatchAction.CONTINUE | AfterBatchAction.STOP:
-                    confirm()
-                case AfterBatchAction.RECONNECT:
-                    raise HandlerError("the handler returned RECONNECT", cursor)
-                case AfterBatchAction.ABORT:
-                    raise AbortedError(f"the handler returned ABORT at {cursor}", cursor)
-                case _ if action is not AfterBatchAction.CONTINUE_NO_CHECKPOINT:
-                    raise not_an_action(action, cursor)
+            action = client.run(job, SubscriptionId(letter.subscription_id))
         except HandlerError:
-            if held.pop(number, None) is None:  # it had called checkpoint() first
-                self.handled -= 1
+            job.receipt.void = True  # as when a client sets a batch aside
             raise
+        waiting = self._uncommitted.setdefault(job.receipt.progress.key, deque())
+        if action is not AfterBatchAction.RECONNECT:
+            waiting.append((job.receipt, letter))
+        self._count_committed(waiting)
         return action
 
-    def _confirm(self, held: dict[int, DeadLetter], through: int) -> None:
-        while (oldest := next(iter(held), through + 1)) <= through:
-            del held[oldest]
+    def _count_committed(self, waiting: deque[tuple[Receipt, DeadLetter]]) -> None:
+        while waiting and waiting[0][0].is_committed:
+            waiting.popleft()
             self.handled += 1
+
+    def _settle_all(self) -> None:
+        """Once the stream is over, what it has not committed never will be."""
+        for waiting in self._uncommitted.values():
+            self._count_committed(waiting)
+            for _, letter in waiting:
+                self._fail(letter, HandlerError("the handler held it back, and never committed"))
+        self._uncommitted.clear()
 
     def _fail(self, letter: DeadLetter, error: NakadiError) -> None:
         self.failed += 1

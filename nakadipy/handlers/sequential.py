@@ -12,6 +12,8 @@ from nakadipy.subscription.session import StreamSession
 
 
 class SequentialWorker:
+    """A dispatcher that runs each batch before the next line is read."""
+
     _handler: StartedHandler
     decode_line: DecodeLine | None = None
 

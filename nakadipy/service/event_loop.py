@@ -1,4 +1,4 @@
-"""The one event loop on which a client's coroutines run, while its threads wait for them."""
+"""The one event loop on which a service's coroutines run, while its threads wait for them."""
 
 import asyncio
 import inspect
@@ -12,7 +12,11 @@ _CLOSING_SECS = 5.0
 
 
 class EventLoop:
-    """The caller's loop, if it lends one. Otherwise one of its own, started when first needed."""
+    """Runs the user's async handlers and sinks for threads that are not async themselves.
+
+    It uses the loop in `borrowed`, if the caller has put its own there. Otherwise it starts a loop
+    on a new thread when one is first needed.
+    """
 
     def __init__(self) -> None:
         self.borrowed: asyncio.AbstractEventLoop | None = None
@@ -74,7 +78,10 @@ class EventLoop:
 
 
 class LoopClosed(BaseException):
-    """Not an `Exception`, which would be taken for the fault of the batch."""
+    """The event loop closed while a call still needed it.
+
+    It is not an `Exception`, which would be taken for the fault of the batch.
+    """
 
     def __str__(self) -> str:
         return "the event loop is shutting down; stop the client, and await its end, before that"

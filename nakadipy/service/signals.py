@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
+from nakadipy.service.stderr_guard import StderrGuard
+
 T = TypeVar("T")
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
@@ -17,11 +19,16 @@ _forking = threading.local()
 
 @contextmanager
 def stop_on_signals(ask_to_stop: Callable[[str], object]) -> Iterator[None]:
-    """`ask_to_stop` gets the signal's name, and must take no lock. A no-op off the main thread."""
+    """Handle the signals while the block runs. Off the main thread, this does nothing.
+
+    `ask_to_stop` gets the signal's name. It must take no lock, because it interrupts the main
+    thread, which may hold that lock.
+    """
     if threading.current_thread() is not threading.main_thread():
         yield
         return
     asked = False
+    stderr_guard = StderrGuard()
 
     def on_signal(number: int, _frame: object) -> None:
         nonlocal asked
@@ -29,16 +36,19 @@ def stop_on_signals(ask_to_stop: Callable[[str], object]) -> Iterator[None]:
             # An exception would leave Python waiting for the very handler call that is stuck.
             os._exit(128 + number)
         asked = True
+        stderr_guard.arm()
         ask_to_stop(signal.Signals(number).name)
 
     _replaced_handlers.update({number: signal.signal(number, on_signal) for number in _SIGNALS})
     try:
-        yield
+        with stderr_guard:
+            yield
     finally:
         _restore_handlers()
 
 
 def next_item(news: queue.SimpleQueue[T]) -> T:
+    """`news.get()`, for a main thread that must go on handling signals meanwhile."""
     while True:
         # A signal that lands on another thread is handled only once this one wakes.
         with suppress(queue.Empty):

@@ -1,4 +1,4 @@
-"""Waits that a stop ends, and that ticks go on through."""
+"""A loop's waits, which a stop ends at once and during which its ticks go on."""
 
 import functools
 import math
@@ -9,54 +9,37 @@ from collections.abc import Callable, Iterator
 from concurrent import futures
 from typing import TypeVar
 
+from nakadipy.service.context import ServiceContext
+from nakadipy.service.deadlines import POLL_SECS, RequestScope
+from nakadipy.service.stop import Stopped
+
 T = TypeVar("T")
 
 TICK_SECS = 1.0
 STRAGGLER_SECS = 0.4
-
-
-class Stopped(Exception):  # noqa: N818
-    """Unwinds the session loop after a stop was asked for. It is not an error."""
-
-
-class StopToken:
-    def __init__(self) -> None:
-        self.requested_at = math.inf
-        self.requested = False
-        self._event = threading.Event()
-        self._listeners: list[Callable[[], None]] = []
-
-    def listen(self, listener: Callable[[], None]) -> None:
-        self._listeners.append(listener)
-
-    def request(self) -> None:
-        self.requested_at = min(self.requested_at, time.monotonic())
-        self.requested = True
-        self._event.set()
-        for listener in self._listeners:
-            listener()
-
-    def wait(self, seconds: float) -> bool:
-        """Sleep, and return early with `True` if a stop is asked for."""
-        return self._event.wait(seconds)
+"""How long a thread that was told to end is waited for, before it is left behind."""
 
 
 class Waiter:
-    """Does the session loop's waiting. Calls that block are made on a thread beside the loop."""
+    """Does the waiting for one loop, and calls that loop's `tick` about every second meanwhile.
 
-    def __init__(self, stop: StopToken) -> None:
-        self._stop = stop
+    A call that blocks is made on a thread beside the loop. A stop interrupts its requests, and if
+    it is stuck in something else, such as the user's token provider, leaves it behind.
+    """
+
+    def __init__(self, context: ServiceContext) -> None:
+        self._context = context
+        self._stop = context.stop
         self._wake = threading.Event()
-        stop.listen(self._wake.set)
+        self._stop.listen(self._wake.set)
         self._tick: Callable[[], None] | None = None
         self._next_tick = math.inf
-        self._errands: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._idle = threading.Event()
         self._idle.set()
-        # A daemon, because nothing can interrupt a name look-up or the user's token provider.
-        self._thread = threading.Thread(target=self._run_errands, name="nakadipy-io", daemon=True)
+        self._thread = threading.Thread(target=self._make_calls, name="nakadipy-io", daemon=True)
 
-    def start(self, tick: Callable[[], None] | None) -> None:
+    def start(self, tick: Callable[[], None] | None = None) -> None:
         if tick is not None:
             self._tick = tick
             self._next_tick = time.monotonic() + TICK_SECS
@@ -65,27 +48,40 @@ class Waiter:
     def sleep(self, seconds: float) -> None:
         self._wait(lambda: False, until=time.monotonic() + seconds)
 
-    def call(self, function: Callable[[], T], discard: Callable[[T], None] | None = None) -> T:
-        """Wait for `function`. If the wait is given up, `discard` gets the late result."""
+    def call(
+        self,
+        function: Callable[[], T],
+        name: str | None = None,
+        *,
+        grace_secs: float = 0,
+        discard: Callable[[T], None] | None = None,
+    ) -> T:
+        """Wait for `function`, which runs in a `RequestScope` with this `name` and `grace_secs`.
+
+        If the wait is given up, `discard` gets the result that comes too late.
+        """
         if self._stop.requested:
             raise Stopped
         outcome: futures.Future[T] = futures.Future()
+        scope = RequestScope(self._context, name, grace_secs=grace_secs)
         self._idle.clear()
-        self._errands.put(functools.partial(self._settle, outcome, function))
+        self._calls.put(functools.partial(self._make, function, scope, outcome))
         try:
-            self._wait(outcome.done)
+            self._wait(outcome.done, grace_secs=grace_secs)
         except BaseException:
             if discard is not None:
                 outcome.add_done_callback(lambda late: late.exception() or discard(late.result()))
             raise
+        if (error := outcome.exception()) is not None:
+            raise error  # `result()` returns None for one that is falsy, by its `__len__` say
         return outcome.result()
 
-    def relay(self, items: Iterator[T], in_a_hurry: Callable[[], bool]) -> Iterator[T]:
-        """Without ticks to deliver, reading needs no second thread: a stop interrupts it."""
-        if self._tick is None:
+    def relay(self, items: Iterator[T], is_urgent: Callable[[], bool]) -> Iterator[T]:
+        """`items`, with ticks while the next is awaited, except for as long as it `is_urgent`."""
+        if self._tick is None:  # then no second thread is needed: a stop interrupts the stream
             return items
         read = functools.partial(next, items, None)
-        return iter(lambda: read() if in_a_hurry() else self.call(read), None)
+        return iter(lambda: read() if is_urgent() else self.call(read), None)
 
     def tick_if_due(self) -> bool:
         if self._tick is None or time.monotonic() < self._next_tick or self._stop.requested:
@@ -100,24 +96,30 @@ class Waiter:
 
     def close(self) -> None:
         if self._thread.is_alive():
-            self._errands.put(None)
+            self._calls.put(None)
             self._thread.join(STRAGGLER_SECS)
 
-    def _wait(self, done: Callable[[], bool], until: float = math.inf) -> None:
+    def _wait(
+        self, done: Callable[[], bool], until: float = math.inf, grace_secs: float = 0
+    ) -> None:
         while True:
             self._wake.clear()
-            if self._stop.requested:
+            if self._stop.has_waited(grace_secs):
                 raise Stopped
             if self.tick_if_due():
                 continue
             now = time.monotonic()
             if done() or now >= until:
                 return
-            self._wake.wait(min(min(until, self._next_tick) - now, threading.TIMEOUT_MAX))
+            wake_at = now + POLL_SECS if self._stop.requested else min(until, self._next_tick)
+            self._wake.wait(min(wake_at - now, threading.TIMEOUT_MAX))
 
-    def _settle(self, outcome: futures.Future[T], function: Callable[[], T]) -> None:
+    def _make(
+        self, function: Callable[[], T], scope: RequestScope, outcome: futures.Future[T]
+    ) -> None:
         try:
-            result = function()
+            with scope:
+                result = function()
         except BaseException as error:
             self._idle.set()
             outcome.set_exception(error)
@@ -126,6 +128,6 @@ class Waiter:
             outcome.set_result(result)
         self._wake.set()
 
-    def _run_errands(self) -> None:
-        for errand in iter(self._errands.get, None):
-            errand()
+    def _make_calls(self) -> None:
+        for call in iter(self._calls.get, None):
+            call()

@@ -8,7 +8,7 @@ from nakadipy.settings.subscription import StreamSettings
 from nakadipy.settings.worker import WorkerSettings
 
 
-class _ConsumerSettings(StreamSettings, WorkerSettings):
+class ConsumerSettings(StreamSettings, WorkerSettings):
     """The stream's and the worker's settings together, since the default window depends on both."""
 
     def _derived_window(self) -> int:
@@ -21,7 +21,7 @@ class _ConsumerSettings(StreamSettings, WorkerSettings):
         return least
 
 
-class Settings(ConnectorSettings, _ConsumerSettings):
+class Settings(ConnectorSettings, ConsumerSettings):
     """Every setting of a `NakadiClient`: those of `ConnectorSettings` and of `WorkerSettings`.
 
     A value given in code wins over its `NAKADION_*` variable, which wins over `.env`.
@@ -42,7 +42,7 @@ class Settings(ConnectorSettings, _ConsumerSettings):
     """
 
 
-class ClientSettings(_ConsumerSettings):
+class ClientSettings(ConsumerSettings):
     """The settings that a client needs with any connector. They must name a subscription."""
 
     @field_validator("subscription_id")

@@ -15,6 +15,7 @@ from nakadipy.kafka.clients import Clients
 from nakadipy.kafka.extensions import Extensions
 from nakadipy.monitoring.health import AppState, Health, State
 from nakadipy.monitoring.metrics import StreamsMetrics
+from nakadipy.service.context import ServiceContext
 from nakadipy.service.lifecycle import Service, failure_fields, stop_all
 from nakadipy.settings.base import merged_values
 from nakadipy.settings.kafka import KafkaSettings, StreamsAppSettings
@@ -87,7 +88,8 @@ class StreamsApp(Service):
         self._endpoint_services = EndpointServices()
         self._started: tuple[InstanceContext, Loop] | None = None
         self._cleanup, self._beside = ExitStack(), ExitStack()
-        super().__init__("nakadipy-streams", registry, application_id)
+        super().__init__(ServiceContext(), "nakadipy-streams", registry, application_id)
+        self._context.stop.listen(self._interrupt)
 
     def close(self, timeout: float | None = None) -> bool:
         """Stop, and wait for that. False means it still runs. It can be repeated."""
@@ -165,7 +167,7 @@ class StreamsApp(Service):
             link = self._link(cleanup)
             loop = Loop(link, cleanup.enter_context(ExitStack()))
             super()._prepare()
-            unless_started.callback(self._on_show.close)
+            unless_started.callback(self._exported.close)
             self._beside = self._endpoint_services.start(self._status.ask_to_stop)
             self._started, self._cleanup = (link, loop), cleanup.pop_all()
             unless_started.pop_all()

@@ -5,47 +5,53 @@ import time
 from collections.abc import Callable, Sequence
 
 from structlog.typing import FilteringBoundLogger
-from tenacity import RetryCallState, Retrying, retry_if_exception
 
-from nakadipy.connector.http.retries import Backoff, RetryPolicy, last_error, retry_fields
+from nakadipy.errors import ConnectionFailedError
 from nakadipy.model import CommitResult, Cursor, StreamId, SubscriptionId
 from nakadipy.monitoring.health import State
+from nakadipy.service.deadlines import RequestScope
+from nakadipy.service.retries import Backoff, FailedAttempt, retry
+from nakadipy.service.stop import GRACE_SECS, Stopped
 from nakadipy.subscription.context import ClientContext
 
-_STOP_GRACE_SECS = 3.0
+_RETRY_SECS_WHEN_STOPPING = 3.0
 _LONGEST_SLEEP_WHEN_STOPPING_SECS = 0.5
 
 
 class CommitSender:
+    """Makes one stream's commit requests, and counts them.
+
+    Args:
+        expires_within: Whether the stream will have stopped taking commits in so many seconds.
+    """
+
     def __init__(
         self,
         context: ClientContext,
         subscription_id: SubscriptionId,
         stream_id: StreamId,
-        patience: RetryPolicy,
         log: FilteringBoundLogger,
-        deadline: Callable[[], float],
+        expires_within: Callable[[float], bool],
     ) -> None:
         self._context = context
         self._checkpoint = functools.partial(
             context.connector.checkpoint, stream_id, subscription_id
         )
-        self._patience = patience
         self._log = log
-        self._deadline = deadline
-        self._retrying = Retrying(
-            retry=retry_if_exception(patience.allows_retry),
-            wait=Backoff(first=0.1, cap=min(5.0, context.settings.commit_timeout / 4)),
-            stop=self._out_of_time,
-            sleep=self._sleep,
-            before_sleep=self._log_retry,
-            reraise=True,
-        )
+        self._expires_within = expires_within
+        self._backoff = Backoff(first=0.1, cap=min(5.0, context.settings.commit_timeout / 4))
 
     def send(self, cursors: Sequence[Cursor]) -> list[CommitResult]:
-        """Retries while that can help."""
+        """Commit, and retry for as long as the stream lasts, or for a moment after a stop."""
         try:
-            results = self._retrying(self.send_once, cursors)
+            results = retry(
+                functools.partial(self.send_once, cursors),
+                on=self._context.commit_retry_policy.allows_retry,
+                backoff=self._backoff,
+                sleep=self._sleep,
+                give_up=self._is_out_of_time,
+                before_wait=self._report_retry,
+            )
         finally:
             self._context.troubles.pop(self, None)
         for result in results:
@@ -55,24 +61,32 @@ class CommitSender:
 
     def send_once(self, cursors: Sequence[Cursor]) -> list[CommitResult]:
         counters = self._context.counters
-        name = "the token provider or the commit"
         began = time.monotonic()
         try:
-            results = self._context.calls.make(name, self._checkpoint, cursors)
+            results = self._request(cursors)
         except Exception:
             counters.count_commit("failed")
             raise
         finally:
             counters.commit_time.record(time.monotonic() - began)
-        self._patience.succeeded()
+        self._context.commit_retry_policy.succeeded()
         for result in results:
             counters.count_commit("outdated" if result.outdated else "committed")
         return results
 
-    def _out_of_time(self, state: RetryCallState) -> bool:
-        stopping_for = time.monotonic() - max(self._context.stop.requested_at, state.start_time)
-        too_late = self._context.clock() + state.upcoming_sleep > self._deadline()
-        return too_late or stopping_for > _STOP_GRACE_SECS
+    def _request(self, cursors: Sequence[Cursor]) -> list[CommitResult]:
+        name = "the token provider or the commit"
+        try:
+            with RequestScope(self._context, name, grace_secs=GRACE_SECS):
+                return self._checkpoint(cursors)
+        except Stopped:
+            # An error, because a stop must not pass for clean if its last commit is in doubt.
+            message = f"cannot commit: no answer within {GRACE_SECS:g} s of the stop"
+            raise ConnectionFailedError(message) from None
+
+    def _is_out_of_time(self, failed: FailedAttempt) -> bool:
+        is_stopped = self._context.stop.has_waited(_RETRY_SECS_WHEN_STOPPING, failed.first_began_at)
+        return is_stopped or self._expires_within(failed.wait_secs)
 
     def _sleep(self, seconds: float) -> None:
         if self._context.stop.requested:
@@ -80,7 +94,7 @@ class CommitSender:
         else:
             self._context.stop.wait(seconds)
 
-    def _log_retry(self, state: RetryCallState) -> None:
-        error = str(last_error(state))
+    def _report_retry(self, failed: FailedAttempt) -> None:
+        error = str(failed.error)
         self._context.troubles[self] = State.COMMIT_FAILING, error
-        self._log.warning("commit failed; retrying", error=error, **retry_fields(state))
+        self._log.warning("commit failed; retrying", error=error, **failed.log_fields)

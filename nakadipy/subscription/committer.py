@@ -1,21 +1,20 @@
-"""Sends the current stream's commits when they fall due, while handlers go on."""
+"""Sends background commits when they fall due, while the handler goes on."""
 
 import math
 import threading
-from collections.abc import Callable
+import time
 from contextlib import suppress
+from operator import attrgetter
 
 from nakadipy.errors import StreamGoneError
 from nakadipy.subscription.context import ClientContext
-from nakadipy.subscription.session import StreamSession
 
 
 class Committer:
-    def __init__(
-        self, context: ClientContext, current_session: Callable[[], StreamSession | None]
-    ) -> None:
+    """The thread that commits for all of a client's streams, if the settings ask for one."""
+
+    def __init__(self, context: ClientContext) -> None:
         self._context = context
-        self._current_session = current_session
         self._closed = False
         self._thread = threading.Thread(target=self._run, name="nakadipy-committer", daemon=True)
 
@@ -30,16 +29,18 @@ class Committer:
             self._thread.join()
 
     def _run(self) -> None:
-        wanted = self._context.commit_wanted
-        with self._context.failing_on_error():
+        context = self._context
+        with context.failing_on_error():
             while True:
-                wanted.clear()
+                context.commit_wanted.clear()
                 if self._closed:
                     return
-                session = self._current_session()
-                wait = session.commit_due_at - self._context.clock() if session else math.inf
+                session = min(
+                    context.sessions.current, key=attrgetter("commit_due_at"), default=None
+                )
+                wait = session.commit_due_at - time.monotonic() if session else math.inf
                 if session is None or wait > 0:
-                    wanted.wait(None if wait == math.inf else wait)
+                    context.commit_wanted.wait(None if wait == math.inf else wait)
                     continue
-                with suppress(StreamGoneError):  # the session tells the loop what happened
+                with suppress(StreamGoneError):  # the session has ended its stream for that
                     session.flush()

@@ -1,65 +1,88 @@
-"""What the parts of one running client share."""
+"""What belongs to a client as a whole, and not to one of its streams."""
 
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-
-from structlog.typing import FilteringBoundLogger
+from typing import TYPE_CHECKING
 
 from nakadipy.connector import NakadiConnector
+from nakadipy.connector.http.retries import RetryPolicy
 from nakadipy.errors import StreamGoneError
-from nakadipy.monitoring.health import State
+from nakadipy.model import SubscriptionId
 from nakadipy.monitoring.metrics import Counters
-from nakadipy.service.calls import CallTracker
-from nakadipy.service.waiting import StopToken
+from nakadipy.service.context import SLOW_CALL_SECS, ServiceContext
 from nakadipy.settings.client import ClientSettings
+from nakadipy.subscription.ledger import PartitionKey
+
+if TYPE_CHECKING:
+    from nakadipy.subscription.session import StreamSession
+
+SHARE_BEFORE_WARNING = 0.7
+"""How much of the commit timeout may pass before the log warns of it."""
 
 running_for: ContextVar["ClientContext | None"] = ContextVar("nakadipy_client", default=None)
 """Set wherever a client's handler runs."""
 
 
-@dataclass
-class ClientContext:
-    settings: ClientSettings
-    connector: NakadiConnector
-    log: FilteringBoundLogger
-    stop: StopToken = field(default_factory=StopToken)
-    counters: Counters = field(default_factory=Counters)
-    calls: CallTracker = field(init=False)
-    clock: Callable[[], float] = time.monotonic
-    commit_wanted: threading.Event = field(default_factory=threading.Event)
-    phase: tuple[State, str | None] = (State.STARTING, None)
-    """How far the loop has got towards a stream."""
-    troubles: dict[object, tuple[State, str]] = field(default_factory=dict)
-    """What is being retried, under the name of whoever retries it."""
-    resets_seen: int = 0
-    failure: BaseException | None = None
-    _lock: threading.Lock = field(default_factory=threading.Lock)
+class Sessions:
+    """A client's streams. Any thread may read them.
 
-    def __post_init__(self) -> None:
-        self.calls = CallTracker(self.counters.handler_time)
+    Attributes:
+        current: The sessions that are in a slot.
+    """
 
-    def fail(self, error: BaseException) -> None:
-        """End the whole client, from any thread. The first error is the one that it raises."""
+    def __init__(self) -> None:
+        self.current: tuple[StreamSession, ...] = ()
+        self._recent: tuple[StreamSession, ...] = ()
+        self._lock = threading.Lock()
+
+    @property
+    def has_had_any(self) -> bool:
+        return bool(self._recent)
+
+    def taking_commits(self) -> list["StreamSession"]:
+        """Also those that have left their slot, for as long as a thread still works on them."""
+        return [session for session in self._recent if session.state.takes_commits]
+
+    def add(self, session: "StreamSession") -> None:
         with self._lock:
-            if self.failure is None:
-                self.failure = error
-        if error is not self.failure:
-            with suppress(Exception):  # a broken log must not end a thread that others wait for
-                self.log.error("another failure while ending", error=str(error))
-        self.stop.request()
+            self.current = (*self.current, session)
+            self._recent = (*self.taking_commits(), session)
 
-    def fail_if_stopping(self, lost_commit: StreamGoneError) -> None:
-        """No new stream will make up for it, and a clean end promises that work is committed."""
-        if self.stop.requested and self.failure is None:
+    def remove(self, session: "StreamSession") -> None:
+        with self._lock:
+            self.current = tuple(other for other in self.current if other is not session)
+
+
+class ClientContext(ServiceContext):
+    """What the threads and streams of one client, or of one bridge to Kafka, share.
+
+    Attributes:
+        subscription_id: Known once the subscription has been found or created.
+        commit_wanted: Wakes the committer, to look at what has fallen due.
+        resets_seen: Grows whenever Nakadi tells of a cursor reset.
+        expiry_notes: Nakadi's notes of expired events that came on keep-alives. Each waits for its
+            partition's next batch, on whichever stream, to reach the handler.
+    """
+
+    def __init__(self, settings: ClientSettings, connector: NakadiConnector) -> None:
+        super().__init__(min(settings.commit_timeout * SHARE_BEFORE_WARNING, SLOW_CALL_SECS))
+        self.settings = settings
+        self.connector = connector
+        self.subscription_id: SubscriptionId | None = None
+        self.sessions = Sessions()
+        self.counters = Counters()
+        self.commit_wanted = threading.Event()
+        self.commit_retry_policy = RetryPolicy(
+            settings.auth_retry_secs, time.monotonic, proven=True
+        )
+        self.resets_seen = 0
+        self.expiry_notes: dict[PartitionKey, str | None] = {}
+
+    def fail_if_stopping(self, lost_commit: StreamGoneError | None) -> None:
+        """Make a commit that is lost during a stop the client's failure.
+
+        No new stream will make up for it, and a clean end promises that all work is committed.
+        """
+        if lost_commit is not None and self.stop.requested and self.failure is None:
             self.fail(lost_commit)
-
-    @contextmanager
-    def failing_on_error(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException as error:
-            self.fail(error)

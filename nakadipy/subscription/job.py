@@ -1,4 +1,4 @@
-"""A batch on its way to the handler."""
+"""A batch on its way from the reader to a dispatcher."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class Job(msgspec.Struct, eq=False):
+    """A batch, with the session and the receipt through which its fate is reported."""
+
     batch: "Batch"
     receipt: Receipt
     session: "StreamSession"
@@ -22,6 +24,7 @@ class Job(msgspec.Struct, eq=False):
     """Set for a line of which only the cursor could be read."""
 
     def info(self, commit: Callable[[], None]) -> BatchInfo:
+        """What the handler is told of the batch. `commit` is behind its `checkpoint()`."""
         session, batch = self.session, self.batch
         return BatchInfo(
             session.subscription_id, session.stream_id, batch.cursor, commit, batch.note

@@ -3,7 +3,6 @@
 import math
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 
 from nakadipy.connector import HttpConnector
@@ -22,13 +21,13 @@ _INTERVALS_UNTIL_STALE = 4
 
 
 class LagPoller:
-    """Polls only while someone reads the result: the time lag is costly for Nakadi."""
+    """Polls the subscription's statistics, but only while someone reads the result.
 
-    def __init__(
-        self, context: ClientContext, current_session: Callable[[], StreamSession | None]
-    ) -> None:
+    Working out the lag in seconds is costly for Nakadi.
+    """
+
+    def __init__(self, context: ClientContext) -> None:
         self._context = context
-        self._current_session = current_session
         self._interval = context.settings.lag_interval_secs
         self._wanted_until = 0.0
         self._latest: tuple[float, dict[PartitionKey, Lag]] = (0, {})
@@ -39,13 +38,14 @@ class LagPoller:
         self._thread = threading.Thread(target=self._run, name="nakadipy-lag", daemon=True)
 
     def want(self, seconds: float = _INTEREST_SECS) -> None:
+        """Keep polling for at least that long."""
         with self._lock:
             self._wanted_until = max(self._wanted_until, time.monotonic() + seconds)
             if self._interval and self._thread.ident is None and not self._closed.is_set():
                 self._thread.start()
 
     def latest(self) -> dict[PartitionKey, Lag]:
-        """Nothing, rather than figures that are old."""
+        """The last poll's figures, or none at all if those are old."""
         measured_at, lags = self._latest
         is_fresh = time.monotonic() - measured_at < _INTERVALS_UNTIL_STALE * self._interval
         return dict(lags) if is_fresh else {}
@@ -59,13 +59,15 @@ class LagPoller:
     def _run(self) -> None:
         session, polled, due_at = None, None, -math.inf
         while not self._closed.wait(min(_LOOK_SECS, self._interval)):
-            session, now = self._current_session() or session, time.monotonic()
+            # Between two streams, the last one's partitions are still this client's.
+            session, now = next(iter(self._context.sessions.current), session), time.monotonic()
             if session is None or now > self._wanted_until:
                 continue
             # A new stream is asked about once it has a partition, or else at the usual time.
-            is_news = session is not polled and session.has_sent_a_line
+            has_sent_a_line = session.silent_since is None
+            is_news = session is not polled and has_sent_a_line
             if is_news or now >= due_at:
-                polled = session if session.has_sent_a_line else None
+                polled = session if has_sent_a_line else None
                 self._poll(session)
                 due_at = time.monotonic() + self._interval
 

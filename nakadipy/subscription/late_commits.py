@@ -1,46 +1,68 @@
 """Lets work that outlasted the commit timeout count, by committing it on a later stream.
 
-That is right only while the subscription's stored cursor stands where it stood before the work.
-If it has moved, someone else has made progress or wants a replay.
+Without this, a handler that is always slower than the timeout would handle one batch for ever. The
+late commit is right only if the subscription's stored cursor still stands where it stood before the
+work. If it has moved, another consumer has made progress, or someone wants a replay. So:
+
+1. When a stream's deadline comes near, `survey` notes where its stored cursors stand.
+2. The work ends, and its commit is refused. The request for it stays in that stream's ledger.
+3. A later stream delivers the partition again. Before its first batch goes to the handler,
+   `LateCommits` reads the stored cursor once more, and commits the request if that has not moved.
 """
 
 import threading
 from contextlib import suppress
 
-from nakadipy.connector import ProvidesCursors
-from nakadipy.errors import NakadiError, StreamGoneError
+from nakadipy.errors import StreamGoneError
+from nakadipy.service.stop import Stopped
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.job import Job
 from nakadipy.subscription.ledger import PartitionKey, Receipt
 from nakadipy.subscription.session import StreamSession
+from nakadipy.subscription.stored_cursors import owned_partitions, stored_offsets
+
+
+def survey(context: ClientContext, session: StreamSession) -> None:
+    """Note in the session where the subscription stands on the stream's partitions."""
+    delivered = set(session.ledger.partitions.copy())
+    with suppress(Stopped):
+        if stored := stored_offsets(context, session):
+            session.record_stored(_still_owned(context, session, stored, delivered))
 
 
 class LateCommits:
+    """Remembers which stream last worked on each partition. Any thread may use it."""
+
     def __init__(self, context: ClientContext) -> None:
         self._context = context
-        self._lock = threading.Lock()
         self._last_worked_on: dict[PartitionKey, StreamSession] = {}
+        # Never held during a request, where it would use up the other partitions' time.
+        self._lock = threading.Lock()
 
     def takes(self, job: Job) -> bool:
         """Whether the handler must be spared this batch, its partition's first on its stream.
 
-        Asked when the batch's turn has come, so the partition's earlier work is over.
+        This is asked when the batch's turn has come, so the partition's earlier work is over.
         """
         key, session = job.receipt.progress.key, job.session
+        try:
+            is_taken = self._commit_lost_request(key, job)
+        except StreamGoneError:
+            return True
         with self._lock:
-            try:
-                taken = not session.starts_batches or self._catch_up(key, job)
-            except StreamGoneError:
+            if not session.state.starts_batches:
                 return True
-            if session.starts_batches:
-                self._last_worked_on[key] = session
-            return taken
+            self._last_worked_on[key] = session
+        return is_taken
 
-    def _catch_up(self, key: PartitionKey, job: Job) -> bool:
+    def _commit_lost_request(self, key: PartitionKey, job: Job) -> bool:
         if (request := self._lost_request(key)) is None:
             return False
         session = job.session
-        stored = read_stored_offsets(self._context, session, also=key)
+        delivered = set(session.ledger.partitions.copy())
+        stored = stored_offsets(self._context, session)
+        if not session.state.starts_batches:  # another partition's thread may have committed it
+            return True
         log = session.log.bind(cursor=str(request.cursor))
         if not _is_intact(request, stored):
             log.warning(
@@ -52,63 +74,62 @@ class LateCommits:
             return False
         if job.batch.cursor.offset == request.cursor.offset:
             session.acknowledge(job.receipt)
-        else:
-            # The batch may straddle the cursor, and offsets have gaps, so it cannot be trimmed.
-            self._commit_with_others(request, session, stored)
+        elif not self._commit_and_reconnect(request, session, stored, delivered):
+            return True
         log.info("committed work that had outlasted the commit timeout")
         return True
 
-    def _commit_with_others(
-        self, first: Receipt, session: StreamSession, stored: dict[PartitionKey, str]
-    ) -> None:
-        """Every partition that is behind, because each reconnect can cost a commit timeout."""
-        others = filter(None, map(self._lost_request, stored.keys() - {first.progress.key}))
-        requests = [first, *(request for request in others if _is_intact(request, stored))]
-        session.commit_earlier_work([request.cursor for request in requests])
-        for request in requests:
-            self._last_worked_on[request.progress.key].record_commit([request], advanced=True)
+    def _commit_and_reconnect(
+        self,
+        request: Receipt,
+        session: StreamSession,
+        stored: dict[PartitionKey, str],
+        delivered: set[PartitionKey],
+    ) -> bool:
+        """For a batch that may straddle the cursor. Offsets have gaps, so it cannot be trimmed.
+
+        The other partitions that are behind go along, as each reconnect can cost a commit timeout.
+        Returns False if the stream was given up before that.
+        """
+        others = {key: offset for key, offset in stored.items() if key != request.progress.key}
+        if any(map(self._lost_request, others)):
+            others = _still_owned(self._context, session, others, delivered)
+        else:
+            others = {}
+        with self._lock:
+            if not session.state.starts_batches:
+                return False
+            session.halt()  # under the lock, so that no thread starts on one of these partitions
+            lost = filter(None, map(self._lost_request, sorted(others)))
+            requests = [request, *(other for other in lost if _is_intact(other, stored))]
+            earlier_sessions = [self._last_worked_on[each.progress.key] for each in requests]
+        session.commit_earlier_work([each.cursor for each in requests])
+        for each, earlier_session in zip(requests, earlier_sessions, strict=True):
+            earlier_session.record_commit([each], advanced=True)
+        return True
 
     def _lost_request(self, key: PartitionKey) -> Receipt | None:
         session = self._last_worked_on.get(key)
-        if session is None or session.resets_seen_before != self._context.resets_seen:
-            return None
-        request = session.ledger.partitions[key].request
-        return request if request and session.timed_out and not request.is_blocked else None
+        return None if session is None else session.lost_request(key)
 
 
 def _is_intact(request: Receipt, stored: dict[PartitionKey, str]) -> bool:
+    """Whether the partition's stored cursor stands where it stood before the work."""
     progress = request.progress
     return progress.stored is not None and progress.stored == stored.get(progress.key)
 
 
-def read_stored_offsets(
-    context: ClientContext, session: StreamSession, also: PartitionKey | None = None
+def _still_owned(
+    context: ClientContext,
+    session: StreamSession,
+    stored: dict[PartitionKey, str],
+    delivered: set[PartitionKey],
 ) -> dict[PartitionKey, str]:
-    """Where the subscription stands on the session's partitions, which the session keeps too.
+    """Those of the `stored` offsets that no reset can have moved since the stream got them.
 
-    `also` is given without proof that it is the session's, for a commit to bring that proof.
+    No reset takes effect while a stream has the partition, so asking for the owners after reading
+    the offsets proves them. Without an answer, the partitions that had `delivered` a batch before
+    the offsets were read are taken to be the stream's.
     """
-    connector = context.connector
-    if not isinstance(connector, ProvidesCursors):
-        return {}
-    owned = set(session.ledger.partitions.copy())
-    try:
-        cursors = context.calls.make(
-            "the request for the stored cursors",
-            connector.get_cursors,
-            session.subscription_id,
-        )
-    except NakadiError as error:
-        session.log.warning("the stored cursors could not be read", error=str(error))
-        return {}
-    # Second, as proof of the first: no reset takes effect while a stream still has a partition.
-    with suppress(NakadiError):
-        owned = {
-            (event_type.event_type, partition.partition)
-            for event_type in connector.stream_info(session.subscription_id).event_types
-            for partition in event_type.partitions
-            if partition.stream_id == session.stream_id
-        }
-    stored: dict[PartitionKey, str] = {(c.event_type, c.partition): c.offset for c in cursors}
-    session.record_stored({key: stored[key] for key in stored.keys() & owned})
-    return {key: offset for key, offset in stored.items() if key in owned or key == also}
+    owned = owned_partitions(context, session)
+    return {key: stored[key] for key in stored.keys() & (delivered if owned is None else owned)}

@@ -1,4 +1,8 @@
-"""What one stream has delivered and what of it is committed. Offsets are opaque, so it counts."""
+"""What one stream has delivered, and what of that is committed.
+
+Offsets are opaque, so the ledger counts events instead. It follows the commit rules at the head of
+`state`, does no I/O, and is told the time.
+"""
 
 import math
 from collections import deque
@@ -25,9 +29,12 @@ class PartitionProgress:
     key: PartitionKey
     received: int = 0
     held: int = 0
+    """The end of the newest batch that the handler has held back."""
     requested: int = 0
+    """The end of the newest batch whose commit was asked for."""
     committed: int = 0
     blocked_from: float = math.inf
+    """No batch that ends here or later can be committed."""
     request: "Receipt | None" = None
     """The newest batch whose commit was asked for, until Nakadi has accepted it."""
     skipped: "Receipt | None" = None
@@ -35,7 +42,7 @@ class PartitionProgress:
     stored: str | None = None
     """The offset that the subscription has stored, if this stream has come to know it."""
     arrivals: deque[tuple[int, float]] = field(default_factory=deque)
-    """When the uncommitted events came, coarsely: how many had come before, and the time."""
+    """For the age of the oldest uncommitted event: how many events had come by which time."""
 
     @property
     def held_back(self) -> int:
@@ -53,14 +60,20 @@ class PartitionProgress:
 
 
 class Receipt(msgspec.Struct, eq=False):
-    """Stands for a batch, without its events, for as long as it may be committed."""
+    """A batch's entry in the ledger, with which its commit is asked for. It holds no events."""
 
     cursor: Cursor
     progress: PartitionProgress
     through: int
     """Events that its partition has delivered on this stream, the batch's own included."""
     is_first: bool
+    """Whether it is its partition's first batch on this stream."""
     void: bool = False
+    """A request with a void receipt is ignored."""
+
+    @property
+    def is_committed(self) -> bool:
+        return self.through <= self.progress.committed
 
     @property
     def is_blocked(self) -> bool:
@@ -74,6 +87,14 @@ class Receipt(msgspec.Struct, eq=False):
 
 
 class Ledger:
+    """One stream's counts of events, by partition and in all, and its commit deadline.
+
+    Attributes:
+        deadline: When Nakadi will drop the stream, unless a commit comes first.
+        closing: Whether Nakadi is closing the stream, which keeps the deadline from moving.
+        commit_due_at: When the requests that have not been sent should go out.
+    """
+
     def __init__(self, commit_timeout: float, window: int) -> None:
         self.partitions: dict[PartitionKey, PartitionProgress] = {}
         self._stored_before: dict[PartitionKey, str] = {}
@@ -121,7 +142,7 @@ class Ledger:
         return Receipt(cursor, progress, progress.received, progress.received == events)
 
     def note_stored(self, offsets: Mapping[PartitionKey, str]) -> None:
-        """Also for the stream's partitions that have yet to deliver anything."""
+        """Note the subscription's offsets, also for partitions that have yet to deliver a batch."""
         self._stored_before = dict(offsets)
         for key in offsets.keys() & self.partitions.keys():
             self.partitions[key].stored = offsets[key]
@@ -134,10 +155,15 @@ class Ledger:
         self.held += progress.held_back
 
     def block(self, receipt: Receipt, *, unless_requested: bool = False) -> None:
-        """The batch must come again, so neither it nor a later one can be committed."""
+        """The batch must come again, so neither it nor a later one can be committed.
+
+        With `unless_requested`, a request that already covers the batch stays valid.
+        """
         progress = receipt.progress
-        spared = unless_requested and progress.requested >= receipt.through
-        progress.blocked_from = min(progress.blocked_from, receipt.through + spared)
+        first_blocked = receipt.through
+        if unless_requested and progress.requested >= receipt.through:
+            first_blocked += 1
+        progress.blocked_from = min(progress.blocked_from, first_blocked)
 
     def skip(self, receipt: Receipt, now: float) -> None:
         """The batch was set aside, which is no reason to commit what the handler holds back."""
@@ -165,7 +191,7 @@ class Ledger:
             self.commit_due_at = due_at
 
     def take_unsent(self) -> list[Receipt]:
-        """The newest request of each partition."""
+        """What the next commit is to send: the newest request of each partition."""
         receipts = list(self._unsent.values())
         self._unsent.clear()
         self._unsent_events = 0
@@ -173,7 +199,10 @@ class Ledger:
         return receipts
 
     def commit(self, receipts: Iterable[Receipt], now: float, *, advanced: bool) -> int:
-        """Record what Nakadi has accepted, and return how many events that newly covers."""
+        """Record what Nakadi has accepted, and return how many events that newly covers.
+
+        `advanced` says that a cursor moved, which is what restarts Nakadi's clock.
+        """
         before = self.committed
         for receipt in receipts:
             progress = receipt.progress

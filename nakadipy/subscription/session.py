@@ -1,28 +1,24 @@
-"""One stream's life as Nakadi sees it: the only place from which its cursors are committed."""
+"""One stream, for the threads that work on its batches: the only place that commits its cursors."""
 
-import math
 import threading
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 
-from nakadipy.connector import Batch, ByteStream
-from nakadipy.connector.http.retries import RetryPolicy
-from nakadipy.connector.stream.last_lines import LastLines
+from nakadipy.connector import Batch
 from nakadipy.errors import (
     CursorUnprocessableError,
     NakadiError,
     StreamGoneError,
     UnparsableBatchError,
 )
-from nakadipy.model import CommitResult, Cursor, SubscriptionId
+from nakadipy.model import CommitResult, Cursor, StreamId, SubscriptionId
 from nakadipy.monitoring.metrics import EndReason
 from nakadipy.subscription.commits import CommitSender
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.job import Job
 from nakadipy.subscription.ledger import Ledger, PartitionKey, Receipt
-from nakadipy.subscription.state import ANNOUNCED, TAKES_NO_COMMITS, Ending
+from nakadipy.subscription.state import Ending, NextStep, StreamMachine, StreamState
 from nakadipy.support.clock import LogThrottle
-
-_URGENT_SHARE_OF_TIME = 0.25
 
 SLOW_HANDLER_ADVICE = (
     "make the handler faster, lower NAKADION_BATCH_LIMIT, "
@@ -31,54 +27,137 @@ SLOW_HANDLER_ADVICE = (
 
 
 class StreamSession:
-    """Safe to use from any thread. A receipt is good only with the session that issued it.
+    """A stream's `StreamMachine` behind a lock, together with the requests that it calls for.
 
-    It outlives its connection: Nakadi takes commits for as long as events are outstanding, up to
-    the commit timeout, and frees the slot as soon as none are.
+    Any thread may use it, also after the stream's connection has ended. A receipt is good only with
+    the session that issued it. Others may read the `ledger`, but only the session changes it.
+
+    Args:
+        on_discard: Called, on any thread, when the stream is given up.
     """
 
     def __init__(
         self,
         context: ClientContext,
         subscription_id: SubscriptionId,
-        stream: ByteStream,
-        patience: RetryPolicy,
+        stream_id: StreamId,
+        on_discard: Callable[[], None] = lambda: None,
     ) -> None:
+        settings = context.settings
         self.subscription_id = subscription_id
-        self.stream_id = stream.stream_id
-        self.stream = stream
-        self.log = context.log.bind(stream_id=self.stream_id)
-        self.ledger = Ledger(context.settings.commit_timeout, context.settings.window)
-        self.last_lines = LastLines(stream)
-        self.ending: Ending | None = None
-        self.opened_at = context.clock()
-        self.has_sent_a_line = False
-        self.starts_batches = True
-        self.takes_commits = True
-        self.timed_out = False
-        self.caught_up = False
-        self.refused_checkpoint = False
-        self.lost_commit: StreamGoneError | None = None
-        self.resets_seen_before = context.resets_seen
-        self.surveyed_deadline = 0.0
-        self.users = 1
+        self.stream_id = stream_id
+        self.log = context.log.bind(stream_id=stream_id)
+        self.ledger = Ledger(settings.commit_timeout, settings.window)
+        self._machine = StreamMachine(settings.stream_parameters(), self.ledger, time.monotonic())
         self._context = context
-        self._patience = patience
-        self._in_background = context.settings.commits_in_background
+        self._on_discard = on_discard
+        self._resets_seen_before = context.resets_seen
+        self._in_background = settings.commits_in_background
         self._window_warning = LogThrottle()
         self._lock = threading.Lock()
-        self._commit_lock = threading.Lock()
-        self._sender = CommitSender(
-            context, subscription_id, self.stream_id, patience, self.log, self._retry_deadline
-        )
+        self._commit_lock = threading.Lock()  # keeps the requests in order
+        self._sender = CommitSender(context, subscription_id, stream_id, self.log, self.has_expired)
+
+    @property
+    def state(self) -> StreamState:
+        return self._machine.state
+
+    @property
+    def ending(self) -> Ending | None:
+        return self._machine.ending
+
+    @property
+    def lost_commit(self) -> StreamGoneError | None:
+        return self._machine.lost_commit
+
+    @property
+    def has_refused_checkpoint(self) -> bool:
+        return self._machine.has_refused_checkpoint
+
+    @property
+    def is_retained(self) -> bool:
+        """Whether a thread other than the reader's has yet to `release` it."""
+        return self._machine.holders > 1
+
+    @property
+    def commit_due_at(self) -> float:
+        return self._machine.commit_due_at
+
+    @property
+    def silent_since(self) -> float | None:
+        return self._machine.silent_since()
+
+    def has_expired(self, within_secs: float = 0) -> bool:
+        """Whether its partitions may be another consumer's, now or that many seconds from now."""
+        return self._machine.has_expired(time.monotonic() + within_secs)
+
+    def uncommitted_age(self) -> float:
+        with self._lock:
+            return self.ledger.uncommitted_age(time.monotonic())
+
+    # For the reader.
+
+    def take_line(self, batch: Batch | None) -> None:
+        """Note a line, or None for an unreadable one."""
+        if (ending := self._machine.count_line(batch)) is not None:
+            with self._lock:
+                self._machine.announce(ending)
+            self._after(ending)
 
     def receive(self, batch: Batch, error: UnparsableBatchError | None = None) -> Job:
         with self._lock:
             events = len(batch.raw_events) or 1
-            receipt = self.ledger.receive(batch.cursor, events, self._context.clock())
+            receipt = self.ledger.receive(batch.cursor, events, time.monotonic())
         return Job(batch, receipt, self, error)
 
+    def end_of_lines(self, broken: Ending | None) -> None:
+        self.end(self._machine.explain_end(broken))
+
+    def next_step(self) -> NextStep:
+        stop_at_end = self._context.settings.stop_at_stream_end
+        return self._machine.next_step(time.monotonic(), stop_at_stream_end=stop_at_end)
+
+    # What has become of a batch.
+
+    def acknowledge(self, *receipts: Receipt) -> None:
+        """Commit these batches, and with them all earlier ones of their partitions.
+
+        It retries while that can help. If it fails, the stream is gone, and `StreamGoneError` is
+        raised.
+        """
+        with self._lock:
+            for receipt in receipts:
+                self.ledger.request_commit(receipt, time.monotonic())
+        self.flush()
+
+    def acknowledge_soon(self, receipt: Receipt, *, set_aside: bool = False) -> None:
+        """`acknowledge`, in the background if the settings allow it and there is time."""
+        ledger, now = self.ledger, time.monotonic()
+        with self._lock:
+            was_due_at = ledger.commit_due_at
+            if set_aside:
+                ledger.skip(receipt, now)
+            else:
+                ledger.request_commit(receipt, now)
+            is_due_sooner = ledger.commit_due_at < was_due_at
+        if not self._in_background or self._machine.commit_is_urgent(now):
+            self.flush()
+        elif is_due_sooner:
+            self._context.commit_wanted.set()
+
+    def checkpoint(self, receipt: Receipt) -> None:
+        """`acknowledge` on the handler's own request, which is refused after a failure."""
+        has_failed = self._context.failure is not None
+        try:
+            if not self._machine.allows_checkpoint(receipt, client_has_failed=has_failed):
+                raise self._gone()
+            self.acknowledge(receipt)
+        except StreamGoneError:
+            self._machine.refuse_checkpoint()
+            raise
+
     def hold(self, receipt: Receipt) -> None:
+        """The batch was handled, but only a later request on its partition may commit it."""
         with self._lock:
             self.ledger.hold(receipt)
         window = self._context.settings.window
@@ -92,53 +171,14 @@ class StreamSession:
             )
 
     def block(self, receipt: Receipt, *, unless_requested: bool = False) -> None:
+        """The batch must come again. See `Ledger.block`."""
         with self._lock:
             self.ledger.block(receipt, unless_requested=unless_requested)
-
-    def checkpoint(self, receipt: Receipt) -> None:
-        """`acknowledge` for the handler's own use. After a failure, its buffer is not trusted."""
-        try:
-            if self._context.failure is not None or receipt.is_blocked:
-                raise self._gone()
-            self.acknowledge(receipt)
-        except StreamGoneError:
-            self.refused_checkpoint = True
-            raise
-
-    def acknowledge(self, *receipts: Receipt) -> None:
-        """Commit these batches, and with them all earlier ones of their partitions.
-
-        May be called long after they arrived. Retries while that can help. If it fails, the
-        session is discarded and `StreamGoneError` raised.
-        """
-        with self._lock:
-            for receipt in receipts:
-                self.ledger.request_commit(receipt, self._context.clock())
-        self.flush()
-
-    def acknowledge_soon(self, receipt: Receipt, *, set_aside: bool = False) -> None:
-        """`acknowledge`, in the background if the settings allow it and there is time."""
-        ledger, now = self.ledger, self._context.clock()
-        with self._lock:
-            was_due_at = ledger.commit_due_at
-            (ledger.skip if set_aside else ledger.request_commit)(receipt, now)
-            sooner = ledger.commit_due_at < was_due_at
-            # On a dying stream, the answer also decides whether its next batch is worth starting.
-            urgent = self._is_dying or ledger.share_of_time_left(now) < _URGENT_SHARE_OF_TIME
-        if urgent or not self._in_background:
-            self.flush()
-        elif sooner:
-            self._context.commit_wanted.set()
-
-    @property
-    def commit_due_at(self) -> float:
-        due_at = self.ledger.commit_due_at if self.takes_commits else math.inf
-        return 0 if self._is_dying and due_at < math.inf else due_at
 
     def flush(self) -> None:
         """Commit all that has been asked for, in one request."""
         with self._commit_lock:
-            if not self.takes_commits:
+            if not self._machine.state.takes_commits:
                 raise self._gone()
             with self._lock:
                 due = self.ledger.take_unsent()
@@ -146,85 +186,75 @@ class StreamSession:
                 results = self._send([receipt.cursor for receipt in due])
                 self.record_commit(due, advanced=not all(result.outdated for result in results))
 
-    def commit_earlier_work(self, cursors: Sequence[Cursor]) -> None:
-        """Commit cursors of an earlier stream. This one's batches may overlap them, so it ends."""
-        self.starts_batches = False
-        with self._commit_lock:
-            self._send(cursors)
-        self.caught_up = True
-        self.discard(EndReason.CAUGHT_UP)
+    # What has become of the stream.
 
-    def commit_once(self, cursors: Sequence[Cursor]) -> list[CommitResult]:
-        """One request, for a caller to whom the result matters: a repeat would be `outdated`."""
-        if not self.takes_commits:
-            raise self._gone()
-        return self._sender.send_once(cursors)
-
-    def record_commit(self, receipts: Sequence[Receipt], *, advanced: bool) -> None:
+    def halt(self) -> None:
+        """Start no further batch. Those that have started can still be committed."""
         with self._lock:
-            events = self.ledger.commit(receipts, self._context.clock(), advanced=advanced)
-        self._context.counters.count_committed_events(events)
-
-    def record_stored(self, offsets: Mapping[PartitionKey, str]) -> None:
-        with self._lock:
-            if self.takes_commits and self._context.clock() < self.ledger.deadline:
-                self.ledger.note_stored(offsets)
-
-    def uncommitted_age(self) -> float:
-        with self._lock:
-            return self.ledger.uncommitted_age(self._context.clock())
-
-    def wants_line(self) -> bool:
-        """A stream that is given up is read on for a moment: its last line may tell of a reset."""
-        self.last_lines.reader_waits = True
-        return self.ending is None or self.last_lines.begin()
-
-    def hear_closing(self, ending: Ending) -> None:
-        """Nakadi has announced the end. If it still takes commits, a few batches may follow."""
-        if ending.reason in TAKES_NO_COMMITS:
-            self.end(ending)
-        self.ledger.closing = True
-        self._context.commit_wanted.set()
+            self._machine.halt()
 
     def end(self, ending: Ending) -> None:
-        """Record that no more batches come. The first reason given is the one that is kept."""
+        """Read no further line. The first reason that is given is the one that is kept."""
         with self._lock:
-            self.ending = self.ending or ending
-            self.ledger.closing |= ending.reason in ANNOUNCED
-            self.timed_out |= ending.reason is EndReason.COMMIT_TIMEOUT
-            if ending.reason in TAKES_NO_COMMITS:
-                self.takes_commits = self.starts_batches = False
-        if ending.reason is EndReason.CURSORS_RESET:
-            self._context.resets_seen += 1
-        self._context.commit_wanted.set()
+            self._machine.end(ending)
+        self._after(ending)
 
     def discard(self, reason: EndReason, detail: str | None = None) -> None:
-        """Give up this stream and its batches that have not started. The loop opens a new one."""
-        self.starts_batches = False
+        """Give up this stream and its batches that have not started, so that a new one opens."""
+        self.halt()
         self.end(Ending(reason, detail))
-        if self.last_lines.reader_waits:
-            self.last_lines.begin()
+        self._on_discard()
 
     def retain(self) -> None:
         """Keep taking commits until the matching `release`."""
         with self._lock:
-            self.users += 1
+            self._machine.retain()
 
     def release(self) -> None:
         with self._lock:
-            self.users -= 1
-            self.takes_commits &= self.users > 0
+            self._machine.release()
 
-    def hang_up(self) -> None:
-        self.last_lines.close()
-        self.stream.close()
+    # For cursors that this stream has not delivered: late commits, and the bridge's claims.
 
-    @property
-    def _is_dying(self) -> bool:
-        return self.ending is not None or self.ledger.closing
+    def commit_once(self, cursors: Sequence[Cursor]) -> list[CommitResult]:
+        """One request, for a caller to whom the result matters: a repeat would be `outdated`."""
+        if not self._machine.state.takes_commits:
+            raise self._gone()
+        return self._sender.send_once(cursors)
 
-    def _retry_deadline(self) -> float:
-        return self.ledger.deadline if self.takes_commits else 0
+    def commit_earlier_work(self, cursors: Sequence[Cursor]) -> None:
+        """Commit cursors of an earlier stream. This one's batches may overlap them, so it ends."""
+        self.halt()
+        with self._commit_lock:
+            self._send(cursors)
+        self.discard(EndReason.CAUGHT_UP)
+
+    def lost_request(self, key: PartitionKey) -> Receipt | None:
+        """The partition's last request for a commit, if only the commit timeout has voided it."""
+        was_reset = self._resets_seen_before != self._context.resets_seen
+        request = self.ledger.partitions[key].request
+        if request is None or request.is_blocked or was_reset or not self._machine.has_timed_out:
+            return None
+        return request
+
+    def record_commit(self, receipts: Sequence[Receipt], *, advanced: bool) -> None:
+        """Nakadi has accepted these batches' cursors, on this stream or a later one."""
+        with self._lock:
+            events = self.ledger.commit(receipts, time.monotonic(), advanced=advanced)
+        self._context.counters.count_committed_events(events)
+
+    def begin_survey(self) -> bool:
+        with self._lock:
+            return self._machine.begin_survey(time.monotonic())
+
+    def record_stored(self, offsets: Mapping[PartitionKey, str]) -> None:
+        with self._lock:
+            self._machine.note_stored(offsets, time.monotonic())
+
+    def _after(self, ending: Ending) -> None:
+        if ending.reason is EndReason.CURSORS_RESET:
+            self._context.resets_seen += 1
+        self._context.commit_wanted.set()  # what waited is urgent now
 
     def _gone(self) -> StreamGoneError:
         return StreamGoneError(
@@ -236,23 +266,29 @@ class StreamSession:
         try:
             return self._sender.send(cursors)
         except Exception as error:
-            raise self._give_up(cursors[0], error) from error
+            raise self._lose_commit(cursors[0], error) from error
 
-    def _give_up(self, cursor: Cursor, error: Exception) -> StreamGoneError:
-        rejected = isinstance(error, CursorUnprocessableError)
-        self.timed_out |= self._context.clock() > self.ledger.deadline
-        self.lost_commit = lost = self._explain_loss(cursor, error)
-        if not rejected and not self._patience.allows_retry(error):
+    def _lose_commit(self, cursor: Cursor, error: Exception) -> StreamGoneError:
+        now, had_ended = time.monotonic(), self.ending is not None
+        was_rejected = isinstance(error, CursorUnprocessableError)
+        was_late = self._machine.has_timed_out or now > self.ledger.deadline
+        lost = self._explain_loss(cursor, error, blames_handler=was_rejected and was_late)
+        if not was_rejected and not self._context.commit_retry_policy.allows_retry(error):
             self._context.fail(error)  # a new stream would not cure it
-        if self.ending is not None:
+        reason = EndReason.COMMIT_REJECTED if was_rejected else EndReason.COMMIT_FAILED
+        with self._lock:
+            self._machine.lose_commit(lost, reason, now)
+        if had_ended:
             self.log.warning("a commit after the stream's end was lost", error=str(lost))
-        self.discard(EndReason.COMMIT_REJECTED if rejected else EndReason.COMMIT_FAILED, str(lost))
+        self._on_discard()
         return lost
 
-    def _explain_loss(self, cursor: Cursor, error: Exception) -> StreamGoneError:
+    def _explain_loss(
+        self, cursor: Cursor, error: Exception, *, blames_handler: bool
+    ) -> StreamGoneError:
         cause = error if isinstance(error, NakadiError) else NakadiError(repr(error))
         message = f"the batch at {cursor} may come again"
-        if self.timed_out and isinstance(error, CursorUnprocessableError):
+        if blames_handler:
             timeout = self._context.settings.commit_timeout
             message += f", as it outlasted the commit timeout of {timeout} s "
             message += f"({SLOW_HANDLER_ADVICE})"

@@ -1,30 +1,144 @@
-"""Why a stream ended, and what that says about its health."""
+"""The life of one subscription stream, as a state machine that does no I/O and is told the time.
 
+A stream
+--------
+A stream is one long HTTP response, on which Nakadi sends the batches of the partitions that it has
+assigned to that stream. Each batch has a cursor. Committing a cursor, in a separate request that
+names the stream, tells Nakadi that everything up to it on its partition is done. Nakadi sends no
+more than the window (`max_uncommitted_events`) ahead of the commits. If events are outstanding and
+no commit moves a cursor for the commit timeout, it drops the stream and sends them again, to
+whichever stream gets their partition next.
+
+Three things end at different times: the lines, our wish to start the batches that were read, and
+Nakadi's willingness to take their commits. A stream can take commits long after its last line,
+and it keeps its slot in the subscription until nothing is outstanding. The states are the
+combinations that occur:
+
+    state      lines are read   batches start   commits are sent
+    OPEN            yes              yes              yes
+    CLOSING         yes              yes              yes       Nakadi has announced the end
+    HALTED          yes              no               yes       the handler returned STOP, say
+    DRAINING        no               yes              yes       the lines have ended
+    ABANDONED       no               no               yes       we gave the stream up
+    FINISHED        no               no               no        it was drained, and let go
+    GONE            no               no               no        its other batches come again
+
+A routine life is OPEN, CLOSING, DRAINING, FINISHED. A broken connection skips CLOSING. A handler's
+RECONNECT, or a batch that has to come again, leads to ABANDONED and then GONE. The commit timeout
+and a commit that fails for good lead to GONE at once. `_TRANSITIONS` has them all, and none leads
+back.
+
+The commit rules
+----------------
+1. A cursor is committed only on request, and a request covers all earlier batches of its
+   partition. A dispatcher therefore asks only when those are finished too.
+2. A batch that must come again blocks its partition on this stream: neither it nor a later batch
+   can be committed, whoever asks.
+3. A batch that was set aside does not commit the batches before it that the handler holds back.
+   It is committed along with them.
+4. Once the client has failed, the handler's own `checkpoint()` is refused. The handler's buffer
+   may hold half of the batch that failed, or have lost batches that the cursor would cover.
+5. A cursor goes out under the id of the stream that delivered it, and only while that stream takes
+   commits. `late_commits` and the bridge's claims are the two exceptions, and each first proves
+   that the cursor is safe.
+6. A commit may wait a moment, so that one request serves many batches. It goes out at once if the
+   stream is ending or most of the commit timeout has passed.
+7. A failed commit is retried until the commit timeout. If it is lost all the same, so is the
+   stream.
+
+`ledger` keeps the counts behind the first three rules. Only `session` changes a `StreamMachine`.
+"""
+
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import TYPE_CHECKING
 
 from nakadipy.connector.stream.notes import closing_reason
+from nakadipy.errors import StreamGoneError
 from nakadipy.model import StreamParameters
 from nakadipy.monitoring.metrics import EndReason
+from nakadipy.subscription.ledger import Ledger, PartitionKey, Receipt
 
 if TYPE_CHECKING:
     from nakadipy.connector.stream.batches import Batch
 
+_URGENT_SHARE_OF_TIME = 0.25
+_SURVEY_SHARE_OF_TIME = 0.6
 _QUIET_PROOF_SECS = 0.5
 _LONG_LIFE_SECS = 60.0
 
-BOUNDS = frozenset({EndReason.STREAM_TIMEOUT, EndReason.STREAM_LIMIT, EndReason.KEEP_ALIVE_LIMIT})
-"""The stream ran for as long as it was asked to."""
-ROUTINE = BOUNDS | {
+
+class StreamState(Enum):
+    """Where a stream is in its life. The head of this module explains each state."""
+
+    OPEN = "open", True, True
+    CLOSING = "closing", True, True
+    HALTED = "halted", False, True
+    DRAINING = "draining", True, True
+    ABANDONED = "abandoned", False, True
+    FINISHED = "finished", False, False
+    GONE = "gone", False, False
+
+    def __init__(self, _label: str, starts_batches: bool, takes_commits: bool) -> None:
+        self.starts_batches = starts_batches
+        self.takes_commits = takes_commits
+
+
+class _Event(Enum):
+    ANNOUNCE = auto()
+    """Nakadi has sent its closing line."""
+    HALT = auto()
+    """No further batch is to start."""
+    END = auto()
+    """No further line is read."""
+    DROP = auto()
+    """Nakadi takes no further commit."""
+    RELEASE = auto()
+    """No thread has work left that it could commit."""
+
+
+# An event that a state does not list leaves that state as it is.
+_TRANSITIONS: Mapping[StreamState, Mapping[_Event, StreamState]] = {
+    StreamState.OPEN: {
+        _Event.ANNOUNCE: StreamState.CLOSING,
+        _Event.HALT: StreamState.HALTED,
+        _Event.END: StreamState.DRAINING,
+        _Event.DROP: StreamState.GONE,
+    },
+    StreamState.CLOSING: {
+        _Event.HALT: StreamState.HALTED,
+        _Event.END: StreamState.DRAINING,
+        _Event.DROP: StreamState.GONE,
+    },
+    StreamState.HALTED: {
+        _Event.END: StreamState.ABANDONED,
+        _Event.DROP: StreamState.GONE,
+    },
+    StreamState.DRAINING: {
+        _Event.HALT: StreamState.ABANDONED,
+        _Event.DROP: StreamState.GONE,
+        _Event.RELEASE: StreamState.FINISHED,
+    },
+    StreamState.ABANDONED: {
+        _Event.DROP: StreamState.GONE,
+        _Event.RELEASE: StreamState.GONE,
+    },
+    StreamState.FINISHED: {},
+    StreamState.GONE: {},
+}
+
+_BOUNDS = frozenset({EndReason.STREAM_TIMEOUT, EndReason.STREAM_LIMIT, EndReason.KEEP_ALIVE_LIMIT})
+_ROUTINE = _BOUNDS | {
     EndReason.CLOSED_BY_SERVER,
     EndReason.CURSORS_RESET,
     EndReason.RECONNECT_REQUESTED,
     EndReason.CAUGHT_UP,
     EndReason.STOPPING,
 }
-ANNOUNCED = BOUNDS | {EndReason.CURSORS_RESET}
-"""Nakadi is known to be waiting for what is outstanding to be committed."""
-TAKES_NO_COMMITS = frozenset(
+# After any other end, a commit is worth a try.
+_DROPPED = frozenset(
     {
         EndReason.COMMIT_TIMEOUT,
         EndReason.BLOCKED,
@@ -32,39 +146,175 @@ TAKES_NO_COMMITS = frozenset(
         EndReason.COMMIT_FAILED,
     }
 )
-"""After any other end, a commit is worth a try."""
 
 
 @dataclass(frozen=True)
 class Ending:
+    """Why a stream's lines ended."""
+
     reason: EndReason
     detail: str | None = None
 
+    @property
+    def is_routine(self) -> bool:
+        """Whether it is normal enough to need no warning."""
+        return self.reason in _ROUTINE
 
-class StreamHistory:
-    """Follows a stream's lines, to explain its end."""
+    @property
+    def awaits_commits(self) -> bool:
+        """Whether Nakadi is known to be waiting for the outstanding events to be committed."""
+        return self.reason in _BOUNDS or self.reason is EndReason.CURSORS_RESET
 
-    def __init__(self, parameters: StreamParameters, now: float) -> None:
+
+class NextStep(Enum):
+    """What follows a stream that has ended."""
+
+    FINISH = auto()
+    """The client has read all that its settings asked for."""
+    RECONNECT = auto()
+    RECONNECT_AFTER_JITTER = auto()
+    """The cause may have hit many consumers at once."""
+    BACK_OFF = auto()
+    """The stream counts as a failed attempt to connect."""
+
+
+class StreamMachine:
+    """One stream's state, with the facts from which the decisions about that stream follow.
+
+    Attributes:
+        ending: The first reason that was given for the end of the lines.
+        lost_commit: Why a commit failed for good, if one did.
+        has_timed_out: Whether the commit timeout is known to have passed.
+        has_refused_checkpoint: Whether the handler has had a `checkpoint()` refused.
+        holders: How many threads may still want to commit. The reader's is the first.
+    """
+
+    def __init__(self, parameters: StreamParameters, ledger: Ledger, now: float) -> None:
+        self.state = StreamState.OPEN
+        self.ledger = ledger
+        self.ending: Ending | None = None
+        self.lost_commit: StreamGoneError | None = None
+        self.has_timed_out = False
+        self.has_refused_checkpoint = False
+        self.holders = 1
         self._parameters = parameters
         self._opened_at = now
-        self.closing_note: str | None = None
+        self._has_sent_a_line = False
         self._events = 0
-        self._keep_alives_in_a_row: dict[tuple[str, str], int] = {}
+        self._keep_alives_in_a_row: dict[PartitionKey, int] = {}
+        self._announced: Ending | None = None
+        self._has_caught_up = False
+        self._surveyed_deadline = 0.0
 
-    def record(self, batch: "Batch", events: int) -> None:
+    # What happens to the stream.
+
+    def count_line(self, batch: "Batch | None") -> Ending | None:
+        """A line has come, or None for an unreadable one. Returns the end that it announces."""
+        self._has_sent_a_line = True
+        if batch is None:
+            return None
         key = (batch.cursor.event_type, batch.cursor.partition)
-        if batch.note and closing_reason(batch.note):
-            self.closing_note = batch.note
-        if events:
+        if events := len(batch.raw_events):
             self._events += events
             self._keep_alives_in_a_row[key] = 0
         else:
             self._keep_alives_in_a_row[key] = self._keep_alives_in_a_row.get(key, 0) + 1
+        reason = batch.note and closing_reason(batch.note)
+        return Ending(EndReason(reason), batch.note) if reason else None
 
-    def explain_end(self) -> Ending:
-        """For a stream whose lines ran out. Nakadi ends one in the same way after an error."""
-        if announced := closing_reason(self.closing_note):
-            return Ending(EndReason(announced), self.closing_note)
+    def announce(self, ending: Ending) -> None:
+        """Nakadi has sent its closing line. If it still takes commits, a few batches may follow."""
+        self._announced = ending
+        self.ledger.closing = True
+        self._move(_Event.ANNOUNCE)
+        if ending.reason in _DROPPED:
+            self.end(ending)
+
+    def halt(self) -> None:
+        """No further batch is to start. Those that have started can still be committed."""
+        self._move(_Event.HALT)
+
+    def end(self, ending: Ending) -> None:
+        """No further line is read. A later call keeps the first reason, but can drop the stream."""
+        self.ending = self.ending or ending
+        self.ledger.closing |= ending.awaits_commits
+        self.has_timed_out |= ending.reason is EndReason.COMMIT_TIMEOUT
+        self._has_caught_up |= ending.reason is EndReason.CAUGHT_UP
+        self._move(_Event.DROP if ending.reason in _DROPPED else _Event.END)
+
+    def lose_commit(self, error: StreamGoneError, reason: EndReason, now: float) -> None:
+        """A commit has failed for good (rule 7)."""
+        self.lost_commit = error
+        self.has_timed_out |= now > self.ledger.deadline
+        self.end(Ending(reason, str(error)))
+
+    def refuse_checkpoint(self) -> None:
+        self.has_refused_checkpoint = True
+
+    def retain(self) -> None:
+        self.holders += 1
+
+    def release(self) -> None:
+        self.holders -= 1
+        if not self.holders:
+            self._move(_Event.RELEASE)
+
+    def begin_survey(self, now: float) -> bool:
+        """Whether to read the stored cursors now, which a late commit would need to know.
+
+        That is done once for each deadline that comes near with work unfinished, so a quick handler
+        never causes it.
+        """
+        ledger = self.ledger
+        is_due = (
+            0 < ledger.share_of_time_left(now) <= _SURVEY_SHARE_OF_TIME
+            and ledger.requested < ledger.received
+            and ledger.deadline != self._surveyed_deadline
+        )
+        if is_due:
+            self._surveyed_deadline = ledger.deadline
+        return is_due
+
+    def note_stored(self, offsets: Mapping[PartitionKey, str], now: float) -> None:
+        """A survey's result. After the deadline it is void, since others may have moved them."""
+        if not self.has_expired(now):
+            self.ledger.note_stored(offsets)
+
+    # What follows from it.
+
+    def allows_checkpoint(self, receipt: Receipt, *, client_has_failed: bool) -> bool:
+        """Whether the handler's own `checkpoint()` may ask for a commit (rules 2 and 4)."""
+        return not (client_has_failed or receipt.is_blocked)
+
+    def commit_is_urgent(self, now: float) -> bool:
+        """Whether a commit must go out at once (rule 6).
+
+        On a stream that is ending, its answer also tells whether the next batch is worth starting.
+        """
+        return self._is_ending or self.ledger.share_of_time_left(now) < _URGENT_SHARE_OF_TIME
+
+    @property
+    def commit_due_at(self) -> float:
+        """When the background commit falls due. Infinite if there is nothing to send."""
+        due_at = self.ledger.commit_due_at if self.state.takes_commits else math.inf
+        return 0 if self._is_ending and due_at < math.inf else due_at
+
+    def has_expired(self, now: float) -> bool:
+        """Whether the stream's partitions may be another consumer's by now."""
+        return not self.state.takes_commits or now > self.ledger.deadline
+
+    def silent_since(self) -> float | None:
+        """When the stream opened, if it has yet to send its first line."""
+        return None if self._has_sent_a_line else self._opened_at
+
+    def explain_end(self, broken: Ending | None) -> Ending:
+        """Why the lines ran out. `broken` is given if the connection broke, or fell silent.
+
+        Nakadi ends a stream after an error of its own just as it does at a limit, so the limits are
+        told by counting.
+        """
+        if known := self._announced or broken:
+            return known
         if 0 < (self._parameters.stream_limit or 0) <= self._events:
             return Ending(EndReason.STREAM_LIMIT)
         quiet = min(self._keep_alives_in_a_row.values(), default=0)
@@ -72,8 +322,28 @@ class StreamHistory:
             return Ending(EndReason.KEEP_ALIVE_LIMIT)
         return Ending(EndReason.CLOSED_BY_SERVER)
 
-    def proved_healthy(self, *, committed: bool, now: float) -> bool:
+    def next_step(self, now: float, *, stop_at_stream_end: bool) -> NextStep:
+        """What the client does once the stream has ended."""
+        assert self.ending is not None
+        reached_bound = self.ending.reason in _BOUNDS
+        is_drained = self.state in (StreamState.DRAINING, StreamState.FINISHED)
+        if stop_at_stream_end and reached_bound and is_drained:
+            return NextStep.FINISH
+        was_asked_to_wait = self.lost_commit is not None and self.lost_commit.retry_after
+        if was_asked_to_wait or not self._proved_healthy(now):
+            return NextStep.BACK_OFF
+        return NextStep.RECONNECT if reached_bound else NextStep.RECONNECT_AFTER_JITTER
+
+    def _proved_healthy(self, now: float) -> bool:
         """Connecting proves nothing: a poison batch or a sick server would make a tight loop."""
         age = now - self._opened_at
+        committed = self.ledger.committed > 0 or self._has_caught_up
         idled = not self._events and bool(self._keep_alives_in_a_row) and age >= _QUIET_PROOF_SECS
         return committed or idled or age >= _LONG_LIFE_SECS
+
+    @property
+    def _is_ending(self) -> bool:
+        return self.ending is not None or self.ledger.closing
+
+    def _move(self, event: _Event) -> None:
+        self.state = _TRANSITIONS[self.state].get(event, self.state)

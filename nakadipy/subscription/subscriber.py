@@ -14,13 +14,15 @@ from nakadipy.errors import SettingsError
 from nakadipy.model import SubscriptionId
 from nakadipy.monitoring.health import Health
 from nakadipy.monitoring.metrics import Metrics
+from nakadipy.service.calls import Call
+from nakadipy.service.context import Activity
 from nakadipy.service.event_loop import EventLoop, LoopClosed
 from nakadipy.service.lifecycle import Service, failure_fields
 from nakadipy.settings import SettingsGroup
 from nakadipy.settings.base import merged_values
 from nakadipy.settings.client import ClientSettings
 from nakadipy.subscription.context import ClientContext, running_for
-from nakadipy.subscription.hindrances import health_of
+from nakadipy.subscription.hindrances import hindrance_of
 from nakadipy.subscription.lag import LagPoller
 from nakadipy.subscription.loop import SessionLoop
 
@@ -29,9 +31,14 @@ if TYPE_CHECKING:
 
 
 class Subscriber(Service):
-    """`connection` closes the connector, if that is its own."""
+    """A service that runs a session loop, and reports on its streams.
+
+    Args:
+        connection: Closes the connector, if the service has made that itself.
+    """
 
     settings: ClientSettings
+    _context: ClientContext
 
     def __init__(
         self,
@@ -43,51 +50,63 @@ class Subscriber(Service):
         registry: "CollectorRegistry | None",
         name: str | None,
     ) -> None:
-        super().__init__("nakadipy-worker", registry, name)
-        self._context = context
+        super().__init__(context, "nakadipy-worker", registry, name)
         self._loop = loop
         self._sink = sink
         self._connection = connection
         self._event_loop = event_loop
-        self._lag = LagPoller(context, lambda: loop.session)
+        self._lag = LagPoller(context)
 
     @property
     def subscription_id(self) -> SubscriptionId | None:
-        """None while a subscription that is to be found or created is not known yet."""
+        """The subscription that it reads, or None while that has yet to be found or created."""
         given = self.settings.subscription_id
-        return SubscriptionId(str(given)) if given else self._loop.opener.subscription_id
+        return SubscriptionId(str(given)) if given else self._context.subscription_id
 
     def metrics(self) -> Metrics:
-        """A snapshot. The first call starts the polling that gives later ones their `lag`."""
+        """A snapshot of its counters.
+
+        The first call starts the polling of Nakadi's statistics, so only later ones have a `lag`.
+        """
         if self.is_running:
             self._lag.want()
         # The totals first, so that an event committed meanwhile cannot be counted as held too.
-        totals = replace(self._context.counters.snapshot(), lag=self._lag.latest())
-        if (session := self._loop.session) is None:
-            return totals
-        ledger = session.ledger
+        totals = self._context.counters.snapshot()
+        sessions = self._context.sessions.current
         return replace(
             totals,
-            uncommitted_events=ledger.uncommitted,
-            held_events=ledger.held,
-            uncommitted_age_secs=session.uncommitted_age(),
+            lag=self._lag.latest(),
+            uncommitted_events=sum(session.ledger.uncommitted for session in sessions),
+            held_events=sum(session.ledger.held for session in sessions),
+            uncommitted_age_secs=max((each.uncommitted_age() for each in sessions), default=0),
         )
 
     def health(self) -> Health:
-        failure = self._error or self._context.failure
-        if failure is None and self._event_loop.has_died:
-            failure = LoopClosed()
-        return health_of(
-            self._context, self._loop.session, ended=self._ended.done(), failure=failure
-        )
+        """Whether it is live and ready, what it is doing, and the id of its stream."""
+        session = next(iter(self._context.sessions.current), None)
+        return replace(super().health(), stream_id=session.stream_id if session else None)
+
+    def _failure(self) -> BaseException | None:
+        failure = super()._failure()
+        return LoopClosed() if failure is None and self._event_loop.has_died else failure
+
+    def _hindrance(self) -> Activity | None:
+        found = (hindrance_of(each, self.settings) for each in self._context.sessions.current)
+        return next(filter(None, found), None)
+
+    def _inspect(self) -> None:
+        self._loop.inspector.inspect()
+
+    def _warn_of_slow_call(self, call: Call, seconds: float) -> None:
+        if call.batch is None:
+            super()._warn_of_slow_call(call, seconds)
+        else:
+            self._loop.inspector.warn_of_slow_handler(call, seconds)
 
     def _prepare(self) -> None:
         super()._prepare()
-        if self._is_shown:
+        if self._exports_metrics:
             self._lag.want(math.inf)
-
-    def _interrupt(self) -> None:
-        self._context.stop.request()
 
     def _serve(self) -> None:
         running_for.set(self._context)
@@ -110,6 +129,7 @@ def setting_values(
     connector: NakadiConnector | None = None,
     subscription_id: str | UUID | None = None,
 ) -> dict[str, Any]:
+    """The settings that were given in code: the connector's, then the groups', then the id."""
     groups = [settings] if isinstance(settings, SettingsGroup) else list(settings or ())
     if not all(isinstance(group, SettingsGroup) for group in groups):
         raise SettingsError(["settings must be Settings(...), or a list of settings groups"])

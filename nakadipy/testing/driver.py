@@ -1,56 +1,59 @@
 """Calls a handler as a client would, on the test's own thread and with no broker."""
 
-import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import Any, Self
 
 import msgspec
-import structlog
 
 from nakadipy.connector import Batch
 from nakadipy.connector.publishing.envelopes import seal
-from nakadipy.errors import HandlerError, StreamGoneError
-from nakadipy.handlers.calling import StartedHandler, not_an_action
+from nakadipy.errors import AbortedError, HandlerError
 from nakadipy.handlers.handler import handler_source
-from nakadipy.model import (
-    AfterBatchAction,
-    BatchInfo,
-    Cursor,
-    EventType,
-    PartitionId,
-    StreamId,
-    SubscriptionId,
-    require_several,
-)
-from nakadipy.service.calls import CallTracker
-from nakadipy.service.event_loop import EventLoop
+from nakadipy.handlers.offline import OfflineClient
+from nakadipy.model import AfterBatchAction, Cursor, EventType, PartitionId, require_several
+from nakadipy.subscription.ledger import PartitionKey
 
-_SUBSCRIPTION_ID = SubscriptionId("00000000-0000-4000-8000-000000000000")
+_OFFSET_PREFIX = "001-0001-"
 
 
 class HandlerDriver:
-    """Creating one calls `on_start`, and `close()` or the end of a `with` block `on_stop`.
+    """Drives one handler in a test, with the client's own commit rules but with no broker.
 
-    Events go through JSON, so a typed handler gets what it would get from Nakadi. Nothing is
-    retried or sent again, and the handler's own exceptions come through as they are.
+    Creating it calls `on_start`, and `close()` or the end of a `with` block calls `on_stop`. Events
+    go through JSON, so a typed handler gets what it would get from Nakadi. Nothing is retried or
+    sent again, and the handler's own exceptions come through as they are.
+
+    After an exception or `ABORT`, the handler's `checkpoint()` is refused, as it is by a client
+    that has failed. The next `send` stands for a retry, and lifts that.
+
+    Args:
+        handler: A `Handler`, its class, or a function of `(events, info)`.
+        event_class: What the events are decoded as, if the handler does not declare that.
+
+    Raises:
+        SettingsError: The handler cannot be called as one.
+
+    Example:
+        from nakadipy import AfterBatchAction
+        from nakadipy.testing import HandlerDriver
+
+        def handle(events, info):
+            return AfterBatchAction.CONTINUE
+
+        with HandlerDriver(handle) as driver:
+            driver.send([{"id": 1}, {"id": 2}])
+        assert driver.committed == 2
     """
 
     def __init__(self, handler: Any, *, event_class: Any = None) -> None:
-        self._sent: Counter[tuple[str, str]] = Counter()
-        self._committed: Counter[tuple[str, str]] = Counter()
-        self._stream = 1
-        self._barred: tuple[tuple[str, str], int] | None = None
-        self._event_loop = EventLoop()
+        # Both count events from the start of a partition, as offsets do.
+        self._sent: Counter[PartitionKey] = Counter()
+        self._committed: Counter[PartitionKey] = Counter()
         source = handler_source(handler, None, event_class)
-        try:
-            with _own_errors():
-                log = structlog.get_logger("nakadipy")
-                self._handler = StartedHandler(source, CallTracker(), self._event_loop, log)
-        except BaseException:
-            self._event_loop.close()
-            raise
+        with _own_errors():
+            self._client = OfflineClient(source, self._store)
 
     @property
     def committed(self) -> int:
@@ -60,45 +63,55 @@ class HandlerDriver:
     def send(
         self, events: Iterable[Any], *, event_type: str = "events", partition: str = "0"
     ) -> AfterBatchAction:
-        """One batch. Returns what the handler returned."""
+        """Give the handler one batch, and return its answer.
+
+        Args:
+            events: Dicts, models, or JSON as `bytes`.
+            event_type: The event type in the batch's cursor.
+            partition: The partition in the batch's cursor.
+
+        Raises:
+            ValueError: There is no event, or one cannot be made into JSON.
+            EventDecodeError: An event does not fit the handler's event class.
+            HandlerError: The handler returned something that is not an `AfterBatchAction`.
+        """
         require_several(events)
         texts = [seal(event, needs_metadata=False, compacted=False).text for event in events]
         if not texts:
             raise ValueError("a batch is never empty; give at least one event")
         key = (event_type, str(partition))
         through = self._sent[key] + len(texts)
-        offset = f"001-0001-{through - 1:018}"
+        offset = f"{_OFFSET_PREFIX}{through - 1:018}"
         cursor = Cursor(EventType(event_type), PartitionId(key[1]), offset, "token")
-        commit = functools.partial(self._commit, self._stream, key, through)
-        info = BatchInfo(_SUBSCRIPTION_ID, StreamId(f"stream-{self._stream}"), cursor, commit)
+        self._client.recover()
+        job = self._client.receive(Batch(cursor, list(map(msgspec.Raw, texts))))
         with _own_errors():
-            action = self._handler.handle(Batch(cursor, list(map(msgspec.Raw, texts))), info)
-        if not isinstance(action, AfterBatchAction):
-            raise not_an_action(action, cursor)
-        if action is AfterBatchAction.ABORT:
-            self._stream += 1
-        elif action is AfterBatchAction.RECONNECT:
-            self._barred = (key, through)
+            try:
+                action = self._client.run(job)
+            except AbortedError:
+                self._client.drop_stream()
+                return AfterBatchAction.ABORT
+        if action is AfterBatchAction.RECONNECT:
             self.end_stream()
         else:
             self._sent[key] = through
-            if action is not AfterBatchAction.CONTINUE_NO_CHECKPOINT:
-                commit()
         return action
 
     def tick(self) -> None:
-        self._hook("on_tick")
+        """Call the handler's `on_tick`."""
+        with _own_errors():
+            self._client.hook("on_tick")
 
     def end_stream(self) -> None:
-        """Calls `on_stream_end`. After it, earlier batches can no longer be committed."""
-        self._hook("on_stream_end")
-        self._stream += 1
-        self._barred = None
+        """Call the handler's `on_stream_end`. Earlier batches can then no longer be committed."""
+        with _own_errors():
+            self._client.end_stream()
         self._sent = self._committed.copy()
 
     def close(self) -> None:
-        with closing(self._event_loop):
-            self._hook("on_stop")
+        """Call the handler's `on_stop`."""
+        with _own_errors():
+            self._client.close()
 
     def __enter__(self) -> Self:
         return self
@@ -106,26 +119,42 @@ class HandlerDriver:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _hook(self, name: str) -> None:
-        with _own_errors():
-            self._handler.hook(name)
-
-    def _commit(self, stream: int, key: tuple[str, str], through: int) -> None:
-        if stream != self._stream or (key, through) == self._barred:
-            raise StreamGoneError("the batch's stream is over; forget its info in on_stream_end")
+    def _store(self, cursor: Cursor) -> None:
+        key = (cursor.event_type, cursor.partition)
+        through = int(cursor.offset.removeprefix(_OFFSET_PREFIX)) + 1
         self._committed[key] = max(self._committed[key], through)
 
 
 def call_handler(
     handler: Any, events: Iterable[Any], *, event_class: Any = None, **place: str
 ) -> AfterBatchAction:
-    """Start the handler, give it one batch and stop it. `place` is as for `HandlerDriver.send`."""
+    """Start a handler, give it one batch, stop it, and return its answer.
+
+    Args:
+        handler: A `Handler`, its class, or a function of `(events, info)`.
+        events: Dicts, models, or JSON as `bytes`.
+        event_class: What the events are decoded as, if the handler does not declare that.
+        place: The batch's `event_type` and `partition`.
+
+    Raises:
+        Exception: Whatever the handler raises, and the errors of `HandlerDriver.send`.
+
+    Example:
+        from nakadipy import AfterBatchAction
+        from nakadipy.testing import call_handler
+
+        def handle(events, info):
+            return AfterBatchAction.CONTINUE
+
+        assert call_handler(handle, [{"id": 1}]) is AfterBatchAction.CONTINUE
+    """
     with HandlerDriver(handler, event_class=event_class) as driver:
         return driver.send(events, **place)
 
 
 @contextmanager
 def _own_errors() -> Iterator[None]:
+    """Raise the handler's own exception in place of the `HandlerError` that wraps it."""
     try:
         yield
     except HandlerError as error:

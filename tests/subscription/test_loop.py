@@ -4,7 +4,6 @@ import queue
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import structlog
 
 from nakadipy import CommitResult, Cursor, HttpConnector, ServerError, Settings, StreamGoneError
 from nakadipy.monitoring.metrics import EndReason
@@ -38,7 +37,7 @@ def inbox(server):
     server.streams.answer(then=stream(line(1), line(2), line(3, partition="1")))
     settings = Settings(nakadi_host=server.url, subscription_id=SUBSCRIPTION)
     with HttpConnector(settings) as connector, ThreadPoolExecutor() as pool:
-        context = ClientContext(settings, connector, structlog.get_logger())
+        context = ClientContext(settings, connector)
         dispatcher = Inbox()
         loop = SessionLoop(context, dispatcher)
         running = pool.submit(loop.run)

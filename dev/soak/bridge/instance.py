@@ -42,7 +42,7 @@ def set_trap(step: str, count: int, name: str) -> None:
 
     def rigged(*arguments: Any, **options: Any) -> object:
         result = original(*arguments, **options)
-        is_the_bridges = threading.current_thread().name in ("nakadipy-lane", "nakadipy-worker")
+        is_the_bridges = threading.current_thread().name in ("nakadipy-writer", "nakadipy-worker")
         if is_the_bridges and next(calls) == count:
             if writers := [each for each in arguments if isinstance(each, Writer)]:
                 writers[0]._producer.flush(5)  # so that the broker has what was sent

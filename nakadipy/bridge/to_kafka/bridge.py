@@ -6,8 +6,6 @@ from dataclasses import fields
 from typing import TYPE_CHECKING
 from uuid import UUID
 
-import structlog
-
 from nakadipy.bridge.arguments import connect, topic_pairs
 from nakadipy.bridge.to_kafka.context import BridgeContext
 from nakadipy.bridge.to_kafka.dispatcher import BridgeDispatcher
@@ -16,14 +14,10 @@ from nakadipy.bridge.to_kafka.routes import Routes
 from nakadipy.connector import HttpConnector
 from nakadipy.connector.auth.tokens import TokenProvider
 from nakadipy.dead_letters.choosing import SinkLike, choose_sink
-from nakadipy.dead_letters.policy import ErrorPolicy
-from nakadipy.kafka.clients import Clients
-from nakadipy.kafka.extensions import Extensions
 from nakadipy.monitoring.metrics import BridgeMetrics
 from nakadipy.service.event_loop import EventLoop
 from nakadipy.settings import SettingsGroup
 from nakadipy.settings.bridge import ForwardSettings
-from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.loop import SessionLoop
 from nakadipy.subscription.subscriber import Subscriber, setting_values
 
@@ -32,13 +26,38 @@ if TYPE_CHECKING:
 
 
 class Bridge(Subscriber):
-    """Copies one subscription into Kafka. Creating it does not connect; it runs once.
+    """Copies the events of one subscription into Kafka topics, by default exactly once.
 
-    `topics` maps event types to topics. `key` is a field's path, a list of them or a function of
-    the event, or a dict of those by event type. The rest is as for `NakadiClient`.
+    Creating it checks the settings but does not connect. It runs once, and starts and stops as a
+    `NakadiClient` does. Several bridges on one subscription share its partitions.
+
+    Args:
+        topics: The topic for each event type. By default the settings name them.
+        key: What a record's key is: a field's path such as `"customer.id"`, a list of paths, a
+            function of the event, or a dict of those by event type. By default it is the event
+            type's own partition key or compaction key.
+        settings: One settings group or several. What they leave out comes from the `NAKADION_*`
+            variables.
+        connector: What it reaches Nakadi through. By default it makes its own.
+        token_provider: Where the bearer token comes from, in place of the token settings.
+        subscription_id: The subscription to read, in place of the one in the settings.
+        dead_letter_sink: Gets the dead letters under `ON_ERROR=dead_letter`, in place of a file or
+            an event type.
+        registry: A Prometheus registry in which to show the metrics.
+        name: The value of the metrics' `client` label.
+
+    Raises:
+        SettingsError: A setting or argument is missing or wrong.
+
+    Example:
+        from nakadipy.bridge import Bridge
+
+        # With NAKADION_NAKADI_HOST, _SUBSCRIPTION_ID and _KAFKA_BOOTSTRAP_SERVERS set:
+        Bridge(topics={"orders": "shop-orders"}, key="customer.id").run()
     """
 
     settings: ForwardSettings
+    _context: BridgeContext
     _noun = "bridge"
 
     def __init__(
@@ -58,24 +77,24 @@ class Bridge(Subscriber):
         self.settings = chosen = ForwardSettings.of(values)
         connection, event_loop = ExitStack(), EventLoop()
         connector = connect(chosen, connector, token_provider, connection)
-        context = ClientContext(chosen, connector, structlog.get_logger("nakadipy"))
         sink = choose_sink(chosen, dead_letter_sink, connector, event_loop.run)
-        self._bridge = bridge = BridgeContext(
-            context, chosen, Clients(chosen), Extensions(chosen), ErrorPolicy(context, sink)
-        )
-        self._routes = routes = Routes(bridge, connector, key_rules(key, chosen.bridge_key))
-        loop = SessionLoop(context, BridgeDispatcher(bridge, routes), routes.prepare)
+        context = BridgeContext(chosen, connector, sink)
+        self._routes = routes = Routes(context, key_rules(key, chosen.bridge_key))
+        loop = SessionLoop(context, BridgeDispatcher(context, routes), routes.prepare)
         super().__init__(context, loop, sink, connection, event_loop, registry, name)
 
     def metrics(self) -> BridgeMetrics:
-        """A snapshot. The first call starts the polling that gives later ones their `lag`."""
+        """A snapshot of its counters: a client's, and those of its writes to Kafka.
+
+        The first call starts the polling of Nakadi's statistics, so only later ones have a `lag`.
+        """
         reading = super().metrics()
         return BridgeMetrics(
             **{field.name: getattr(reading, field.name) for field in fields(reading)},
-            **self._bridge.counts.copy(),  # type: ignore[arg-type]
+            **self._context.counts.copy(),  # type: ignore[arg-type]
             replaced_timestamps=self._routes.replaced_timestamps,
         )
 
     def _prepare(self) -> None:
-        self._bridge.clients.check_producer()
+        self._context.clients.check_producer()
         super()._prepare()

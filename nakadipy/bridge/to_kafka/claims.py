@@ -1,26 +1,32 @@
 """Settles with Nakadi, before a partition's first write, that its batches are new and ours."""
 
 import threading
-from collections.abc import Iterable
 from contextlib import suppress
 
 from nakadipy.bridge.to_kafka.context import BridgeContext
 from nakadipy.bridge.to_kafka.cursor_log import CursorLog
-from nakadipy.bridge.to_kafka.protocol import Stored
-from nakadipy.connector.http.retries import RetryPolicy
+from nakadipy.bridge.to_kafka.protocol import StoredCursor
 from nakadipy.dead_letters.policy import Redeliver
 from nakadipy.errors import ClientError, CursorUnprocessableError, TokenError
 from nakadipy.model import Cursor
 from nakadipy.monitoring.metrics import EndReason
 from nakadipy.subscription.ledger import PartitionKey
 from nakadipy.subscription.session import StreamSession
+from nakadipy.subscription.stored_cursors import owned_partitions
 
 _REPLAY_ADVICE = "to copy events again, run `nakadipy bridge replay`"
 
 
 class Claims:
-    """Those of one stream. They are made one at a time, and none after a catch-up: that moves
-    other partitions' cursors too, whose claims would then look as if all was well."""
+    """The claims of one stream's partitions.
+
+    A claim commits the cursor that Kafka has stored to Nakadi. Nakadi accepts that only from the
+    partition's owner, and answers `outdated` if it was not behind. If it was behind, the stream is
+    sending events that Kafka already has, so the stream is given up: that is a catch-up.
+
+    Claims are made one at a time, and none after a catch-up. A catch-up moves the other partitions'
+    cursors too, so their claims would then wrongly look as if all was well.
+    """
 
     def __init__(self, bridge: BridgeContext, session: StreamSession, log: CursorLog) -> None:
         self._bridge = bridge
@@ -30,7 +36,7 @@ class Claims:
         self._claimed: set[PartitionKey] = set()
         self._is_over = False
 
-    def claim(self, key: PartitionKey, stored: Stored) -> None:
+    def claim(self, key: PartitionKey, stored: StoredCursor) -> None:
         """Returns only if the partition's unwritten batches all follow the stored cursor."""
         with self._lock:
             if self._is_over:
@@ -46,11 +52,10 @@ class Claims:
                 return
             self._catch_up_the_others()
         self._bridge.count("catch_ups")
-        self._session.caught_up = True
         self._session.discard(EndReason.CAUGHT_UP, "Kafka already has some of this stream's events")
         raise Redeliver("Nakadi was behind Kafka")
 
-    def _bring_up(self, key: PartitionKey, stored: Stored) -> bool:
+    def _bring_up(self, key: PartitionKey, stored: StoredCursor) -> bool:
         """Commits the stored cursor, and says whether Nakadi was behind it."""
         if stored.cursor is None:
             return False
@@ -73,35 +78,26 @@ class Claims:
         try:
             (result,) = self._session.commit_once([cursor])
         except CursorUnprocessableError as error:
-            if "is unavailable" in (
-                error.detail or ""
-            ):  # so old that no stream can start before it
+            # The cursor is so old that no stream can start before it.
+            if "is unavailable" in (error.detail or ""):
                 return False
             raise
         return not result.outdated
 
     def _catch_up_the_others(self) -> None:
-        """Or each would cost a reconnect of its own. A stored cursor is always safe to commit."""
+        """Bring the stream's other partitions up too, or each would cost a reconnect of its own.
+
+        A cursor that Kafka has stored is always safe to commit.
+        """
         with suppress(ClientError, TokenError):
-            for key in self._owned():
+            for key in sorted(owned_partitions(self._bridge, self._session) or ()):
                 if key not in self._claimed and not (stored := self._log.last_read(key)).replaying:
                     with suppress(CursorUnprocessableError):  # it has moved meanwhile
                         self._bring_up(key, stored)
 
-    def _owned(self) -> Iterable[PartitionKey]:
-        session = self._session
-        statistics = self._bridge.context.connector.stream_info(session.subscription_id)
-        return [
-            (info.event_type, part.partition)
-            for info in statistics.event_types
-            for part in info.partitions
-            if part.stream_id == session.stream_id
-        ]
-
     def _failed(self, error: ClientError | TokenError) -> Exception:
-        context = self._bridge.context
-        if isinstance(error, CursorUnprocessableError) or not self._session.takes_commits:
+        if isinstance(error, CursorUnprocessableError) or not self._session.state.takes_commits:
             self._session.discard(EndReason.COMMIT_REJECTED, str(error))
-        elif not RetryPolicy(context.settings.auth_retry_secs, context.clock).allows_retry(error):
+        elif not self._bridge.commit_retry_policy.allows_retry(error):
             return error
         return Redeliver(f"a partition could not be claimed: {error}")

@@ -1,35 +1,37 @@
-"""What the parts of one running bridge share."""
+"""What the parts of one running bridge to Kafka share."""
 
 import threading
 from collections import Counter
-from dataclasses import dataclass, field
 
+from nakadipy.connector import HttpConnector
+from nakadipy.dead_letters import DeadLetterSink
 from nakadipy.dead_letters.policy import ErrorPolicy
 from nakadipy.kafka.clients import Clients
 from nakadipy.kafka.extensions import Extensions
-from nakadipy.settings import BridgeSettings
+from nakadipy.settings.bridge import ForwardSettings
 from nakadipy.subscription.context import ClientContext
-from nakadipy.support.clock import LogThrottle
-
-_REPEAT_SECS = 30
 
 
-@dataclass
-class BridgeContext:
-    context: ClientContext
-    settings: BridgeSettings
-    clients: Clients
-    extensions: Extensions
-    set_aside: ErrorPolicy
-    counts: Counter[str] = field(default_factory=Counter)
-    _throttle: LogThrottle = field(default_factory=lambda: LogThrottle(_REPEAT_SECS))
-    _lock: threading.Lock = field(default_factory=threading.Lock)
+class BridgeContext(ClientContext):
+    """A client's context, with what is needed to write to Kafka.
+
+    Attributes:
+        counts: The counters of `BridgeMetrics`, by their names.
+    """
+
+    settings: ForwardSettings
+    connector: HttpConnector
+
+    def __init__(
+        self, settings: ForwardSettings, connector: HttpConnector, sink: DeadLetterSink | None
+    ) -> None:
+        super().__init__(settings, connector)
+        self.clients = Clients(settings)
+        self.extensions = Extensions(settings)
+        self.policy = ErrorPolicy(self, settings, sink, self.counters)
+        self.counts: Counter[str] = Counter()
+        self._counts_lock = threading.Lock()
 
     def count(self, name: str, more: int = 1) -> None:
-        with self._lock:
+        with self._counts_lock:
             self.counts[name] += more
-
-    def warn(self, message: str, **facts: object) -> None:
-        """For what lasts, and what many partitions meet at once."""
-        if self._throttle.due(message):
-            self.context.log.warning(message, **facts)

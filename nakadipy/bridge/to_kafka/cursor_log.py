@@ -1,11 +1,11 @@
-"""A subscription's cursor topic."""
+"""The compacted topic in which the bridges of a subscription store each partition's cursor."""
 
 import threading
 import time
 from collections.abc import Callable
 
 from nakadipy.bridge.to_kafka import protocol
-from nakadipy.bridge.to_kafka.protocol import Stored
+from nakadipy.bridge.to_kafka.protocol import StoredCursor
 from nakadipy.kafka.admin import Admin
 from nakadipy.kafka.clients import Clients
 from nakadipy.kafka.errors import KafkaUnavailableError, TopicError
@@ -22,7 +22,7 @@ _CONFIG = {"cleanup.policy": "compact", "segment.bytes": str(4 * 1024 * 1024)}
 
 
 class CursorLog:
-    """Safe to use from any thread. It connects when it is first read."""
+    """Reads and writes the cursor topic, from any thread. It connects when it is first read."""
 
     def __init__(self, clients: Clients, subscription_id: str) -> None:
         self.topic = protocol.cursor_topic(subscription_id)
@@ -34,6 +34,7 @@ class CursorLog:
         self._reader: LogReader | None = None
 
     def prepare(self, admin: Admin) -> None:
+        """Create the topic if it is missing, and refuse one that would lose cursors."""
         replicas = {
             name: value
             for name, value in self._clients.settings.kafka_topic.items()
@@ -45,8 +46,11 @@ class CursorLog:
                 f"topic {self.topic!r} would lose cursors; give it cleanup.policy=compact"
             )
 
-    def read(self, key: PartitionKey) -> Stored:
-        """As of now, once every transaction that is open now has ended. It tries for a second."""
+    def read(self, key: PartitionKey) -> StoredCursor:
+        """The partition's stored cursor, once every transaction that is open now has ended.
+
+        Raises `KafkaUnavailableError` if that takes more than a second.
+        """
         admin = self._admin = self._admin or Admin(self._clients, _CLIENT_ID)
         try:
             (end,) = admin.ends([(self.topic, 0)]).values()
@@ -58,10 +62,10 @@ class CursorLog:
             self._read_until(end, lambda: time.monotonic() >= deadline)
             return self.last_read(key)
 
-    def last_read(self, key: PartitionKey) -> Stored:
+    def last_read(self, key: PartitionKey) -> StoredCursor:
         return protocol.decoded(self._values.get(protocol.record_key(key)))
 
-    def write(self, writer: Writer, key: PartitionKey, stored: Stored) -> None:
+    def write(self, writer: Writer, key: PartitionKey, stored: StoredCursor) -> None:
         now_ms = clock.now_ms()
         writer.send(self.topic, 0, protocol.record_key(key), protocol.encoded(stored), now_ms, ())
 
@@ -80,7 +84,9 @@ class CursorLog:
             for item in items:
                 if isinstance(item, Message):
                     self._values[item.key] = item.value
-                self._position = item.offset + isinstance(item, Message)
+                    self._position = item.offset + 1
+                else:
+                    self._position = item.offset
             if self._reader.vanished:
                 raise TopicError(f"topic {self.topic!r} was deleted while it was in use")
             if not items and self._position < end and is_late():

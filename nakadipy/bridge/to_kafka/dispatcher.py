@@ -1,4 +1,4 @@
-"""Takes the session loop's batches, and deals them to the lanes of their stream."""
+"""Takes the session loop's batches, and deals them to the writers of their stream."""
 
 import threading
 from collections.abc import Hashable
@@ -10,10 +10,10 @@ from nakadipy.bridge.to_kafka.fence import Fence
 from nakadipy.bridge.to_kafka.partition_writer import PartitionWriter, Signal
 from nakadipy.bridge.to_kafka.record_batches import RecordBatch, pack
 from nakadipy.bridge.to_kafka.routes import Routes, Target
-from nakadipy.dead_letters.policy import Redeliver
+from nakadipy.dead_letters.policy import Failure, Redeliver
 from nakadipy.errors import UnparsableBatchError
 from nakadipy.monitoring.metrics import EndReason
-from nakadipy.service.waiting import Stopped
+from nakadipy.service.stop import Stopped
 from nakadipy.subscription.job import Job
 from nakadipy.subscription.session import StreamSession
 
@@ -21,7 +21,11 @@ _LOOK_SECS = 0.1
 
 
 class _StreamWriters:
-    """One stream's. Exactly once takes one for each partition, because that is what is fenced."""
+    """The writers of one stream.
+
+    Exactly once needs one for each partition, because a partition is what is fenced. At least once
+    needs only one for each topic.
+    """
 
     def __init__(self, bridge: BridgeContext, session: StreamSession) -> None:
         self._bridge = bridge
@@ -35,7 +39,11 @@ class _StreamWriters:
         self._unhurried_share = 0.0
 
     def put(self, batch: RecordBatch, target: Target) -> None:
-        """Returns once there is room for another."""
+        """Pass the batch to its writer, and return once there is room for another.
+
+        Writers gather batches for the commit interval. They are told to hurry when half of the
+        window or of the buffer has arrived, so that the other half can arrive during their commit.
+        """
         settings, writer = self._bridge.settings, self._writer_of(batch, target)
         with self._room:
             self._held_bytes += batch.size
@@ -44,7 +52,7 @@ class _StreamWriters:
         self._unhurried_share += max(
             len(batch.values) / settings.window, batch.size / settings.worker_buffer_bytes
         )
-        if self._unhurried_share >= 0.5:  # so that the other half can arrive during the commit
+        if self._unhurried_share >= 0.5:
             for waiting in self._unhurried:
                 waiting.inbox.put(Signal.HURRY)
             self._unhurried, self._unhurried_share = set(), 0
@@ -61,7 +69,7 @@ class _StreamWriters:
 
     @property
     def _wants_batches(self) -> bool:
-        return self._session.starts_batches and not self._bridge.context.stop.requested
+        return self._session.state.starts_batches and not self._bridge.stop.requested
 
     def _writer_of(self, batch: RecordBatch, target: Target) -> PartitionWriter:
         key, is_exact = batch.receipt.progress.key, self._bridge.settings.is_exactly_once
@@ -79,6 +87,8 @@ class _StreamWriters:
 
 
 class BridgeDispatcher:
+    """A dispatcher that converts batches on the reading thread, and writes them on others."""
+
     decode_line = None
 
     def __init__(self, bridge: BridgeContext, routes: Routes) -> None:
@@ -87,10 +97,10 @@ class BridgeDispatcher:
         self._writers: _StreamWriters | None = None
 
     def start(self) -> None:
-        """The lanes keep their own time."""
+        """It needs no ticks, because each writer has a thread of its own."""
 
     def dispatch(self, job: Job) -> None:
-        if not (session := job.session).starts_batches:
+        if not (session := job.session).state.starts_batches:
             return
         route = self._routes.by_event_type[job.batch.cursor.event_type]
         try:
@@ -103,12 +113,14 @@ class BridgeDispatcher:
 
     def unparsable(self, error: UnparsableBatchError, session: StreamSession) -> None:
         try:
-            self._bridge.set_aside.settle(error, session, None, None, error.raw)
+            self._bridge.policy.settle(
+                error, Failure.of_line(error, session.subscription_id), session
+            )
         except (Redeliver, Stopped) as unsettled:
             session.discard(EndReason.BATCH_FAILED, str(unsettled) or None)
 
     def inspect(self, session: StreamSession) -> None:
-        """A lane says for itself what it is waiting for."""
+        """A writer says for itself what it is waiting for."""
 
     def stream_ended(self, session: StreamSession) -> None:
         self.close()

@@ -18,12 +18,12 @@ _SCALARS = (str, int, float, bool)
 
 
 class NoKeyError(ValueError):
-    pass
+    """An event has no usable key."""
 
 
 @dataclass(frozen=True)
 class KeyRule:
-    """With neither paths nor a function, events have no key."""
+    """How an event's key is found. With neither paths nor a function, events have no key."""
 
     paths: tuple[tuple[str, ...], ...] = ()
     function: Callable[[Any], object] | None = None
@@ -66,6 +66,7 @@ def key_rules(choices: KeyChoices | None, texts: Sequence[str]) -> dict[str | No
 
 
 def own_key_rule(definition: EventTypeDefinition) -> KeyRule:
+    """The key by which Nakadi itself partitions or compacts the event type."""
     if definition.partition_key_fields:
         root = "data." if definition.category == "data" else ""
         return key_rule([root + path for path in definition.partition_key_fields])

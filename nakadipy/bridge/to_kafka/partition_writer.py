@@ -1,5 +1,6 @@
 """One producer and its thread: write batches to Kafka, and only then commit them to Nakadi."""
 
+import functools
 import math
 import queue
 import threading
@@ -9,34 +10,41 @@ from contextlib import suppress
 from enum import Enum, auto
 
 from nakadipy.bridge.to_kafka.context import BridgeContext
-from nakadipy.bridge.to_kafka.fence import Fence
+from nakadipy.bridge.to_kafka.fence import Fence, ReplayUnderWayError
 from nakadipy.bridge.to_kafka.protocol import Step
 from nakadipy.bridge.to_kafka.record_batches import RecordBatch, send
 from nakadipy.bridge.to_kafka.routes import LARGEST_RECORD_BYTES, Target
 from nakadipy.dead_letters.policy import Redeliver
 from nakadipy.errors import StreamGoneError
 from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError, TransactionLostError
+from nakadipy.kafka.retries import KAFKA_BACKOFF
 from nakadipy.kafka.writer import RecordTooLargeError, Writer
 from nakadipy.monitoring.health import State
 from nakadipy.monitoring.metrics import EndReason
-from nakadipy.service.waiting import Stopped
+from nakadipy.service.retries import retry
+from nakadipy.service.stop import GRACE_SECS, Stopped
 from nakadipy.subscription.session import StreamSession
 
 _SHARE_WHEN_BEHIND = 0.1
-_PAUSE_SECS = 0.2
 _QUIET_SECS = 2
-_STOP_GRACE_SECS = 5
 _LONGEST_TRANSACTION_MS = 10_000
 _LARGEST_BATCH_BYTES = 1_000_000
 
 
 class Signal(Enum):
+    """What a writer's inbox holds besides batches: write now, or write the rest and end."""
+
     HURRY = auto()
     FINISH = auto()
 
 
 class PartitionWriter:
-    """With a `fence`, it serves one partition, in transactions. `done` hears of freed bytes."""
+    """Writes the batches in its `inbox` to one topic, and commits them to Nakadi.
+
+    Args:
+        fence: For exactly once. The writer then serves one partition, in transactions.
+        done: Gets the size of the batches that have been written, which no longer take up room.
+    """
 
     def __init__(
         self,
@@ -56,11 +64,11 @@ class PartitionWriter:
         self._is_finishing = False
         self._waiting_since = math.inf
         self._closing_since = math.inf
-        self.thread = threading.Thread(target=self._run, name="nakadipy-lane", daemon=True)
+        self.thread = threading.Thread(target=self._run, name="nakadipy-writer", daemon=True)
         self.thread.start()
 
     def _run(self) -> None:
-        with self._bridge.context.failing_on_error():
+        with self._bridge.failing_on_error():
             try:
                 while not self._is_finishing:
                     for batches in _transactions(self._gather()):
@@ -69,7 +77,7 @@ class PartitionWriter:
             except (Redeliver, Stopped, StreamGoneError) as error:
                 self._session.discard(EndReason.BATCH_FAILED, str(error) or None)
             finally:
-                self._bridge.context.troubles.pop(self, None)
+                self._bridge.troubles.pop(self, None)
                 self._drop_writer()
 
     def _gather(self) -> list[RecordBatch]:
@@ -99,12 +107,28 @@ class PartitionWriter:
         return max(0, batches[0].arrived_at + interval - time.monotonic())
 
     def _deliver(self, batches: list[RecordBatch]) -> None:
+        retry(
+            functools.partial(self._write_once, batches),
+            on=(TransactionLostError,),
+            backoff=KAFKA_BACKOFF,
+            sleep=time.sleep,  # `_wait` decides how long a stop waits for the batches
+            before_wait=lambda failed: self._wait(str(failed.error)),
+        )
+        self._waiting_since = math.inf
+        self._bridge.troubles.pop(self, None)
+        self._bridge.count("transactions")
+        self._bridge.count("records", sum(len(it.values) - len(it.set_aside) for it in batches))
+        self._done(sum(batch.size for batch in batches))
+        self._session.acknowledge(*(batch.receipt for batch in batches))
+
+    def _write_once(self, batches: list[RecordBatch]) -> None:
+        # A round that ends in an oversized record has set that aside, so it is no retry.
         while True:
             self._check_worth_going_on("they were not written in time")
             try:
                 if not self._was_committed():
                     self._write(batches)
-                break
+                return
             except RecordTooLargeError as error:
                 if not error.spoils_transaction:
                     raise
@@ -113,32 +137,24 @@ class PartitionWriter:
                 self._bridge.count("lost_transactions")
                 self._session.log.warning("a write to Kafka is made again", reason=str(error))
                 self._drop_writer()
-                self._wait(str(error))
-                time.sleep(_PAUSE_SECS)
-        self._waiting_since = math.inf
-        self._bridge.context.troubles.pop(self, None)
-        self._bridge.count("transactions")
-        self._bridge.count("records", sum(len(it.values) - len(it.set_aside) for it in batches))
-        self._done(sum(batch.size for batch in batches))
-        self._session.acknowledge(*(batch.receipt for batch in batches))
+                raise
 
     def _was_committed(self) -> bool:
-        """Gets a writer that may go on, if there is none. True if its predecessor had succeeded."""
+        """Start a producer if there is none, and say if its predecessor's last commit succeeded."""
         if self._writer is not None:
             return False
         self._writer = self._new_writer()
         self._writer.start()
-        return self._fence is not None and self._take_over(self._fence) is Step.ACKNOWLEDGE
-
-    def _take_over(self, fence: Fence) -> Step:
-        while True:
-            try:
-                if (step := fence.take_over()) is not Step.WAIT:
-                    return step
-                self._wait("a replay has begun; if it was cut short, run it again")
-            except KafkaUnavailableError as error:
-                self._wait(str(error))
-            time.sleep(_PAUSE_SECS)
+        if self._fence is None:
+            return False
+        step = retry(
+            self._fence.take_over,
+            on=(KafkaUnavailableError, ReplayUnderWayError),
+            backoff=KAFKA_BACKOFF,
+            sleep=time.sleep,
+            before_wait=lambda failed: self._wait(str(failed.error)),
+        )
+        return step is Step.ACKNOWLEDGE
 
     def _write(self, batches: list[RecordBatch]) -> None:
         assert self._writer is not None
@@ -167,6 +183,8 @@ class PartitionWriter:
         }
         name = fence.transactional_id if fence else None
         acknowledge = bridge.extensions.on_acknowledge
+        if acknowledge is not None:
+            acknowledge = functools.partial(bridge.calls.make, "an interceptor", acknowledge)
         return Writer(bridge.clients, "nakadipy-bridge", name, self._wait, acknowledge, defaults)
 
     def _drop_writer(self) -> None:
@@ -175,11 +193,12 @@ class PartitionWriter:
         self._writer = None
 
     def _wait(self, reason: str) -> None:
+        """Called at each turn of a wait for Kafka. It reports the wait, and raises to end it."""
         bridge, now = self._bridge, time.monotonic()
         self._waiting_since = min(self._waiting_since, now)
         if now - self._waiting_since >= _QUIET_SECS:
             reason = bridge.clients.explained(reason)
-            bridge.context.troubles[self] = State.WAITING_FOR_KAFKA, reason
+            bridge.troubles[self] = State.WAITING_FOR_KAFKA, reason
             bridge.warn("waiting for Kafka", reason=reason)
         if now - self._closing_since >= _QUIET_SECS:
             raise Stopped
@@ -187,11 +206,9 @@ class PartitionWriter:
 
     def _check_worth_going_on(self, reason: str) -> None:
         """Past the commit timeout the partition may be another's, whom a new writer would fence."""
-        session, context = self._session, self._bridge.context
-        is_stopped = time.monotonic() - context.stop.requested_at > _STOP_GRACE_SECS
-        if is_stopped and self._waiting_since < math.inf:
+        if self._bridge.stop.has_waited(GRACE_SECS) and self._waiting_since < math.inf:
             raise Redeliver(f"stopped while waiting for Kafka: {reason}")
-        if not session.takes_commits or context.clock() > session.ledger.deadline:
+        if self._session.has_expired():
             raise Redeliver(f"batches will come again: {reason}")
 
 
@@ -199,7 +216,7 @@ def _transactions(batches: list[RecordBatch]) -> list[list[RecordBatch]]:
     """A record that Kafka refuses spoils its transaction, so such a batch gets its own."""
     groups: list[list[RecordBatch]] = []
     for batch in batches:
-        if not groups or batch.doubtful or groups[-1][-1].doubtful:
+        if not groups or batch.maybe_too_large or groups[-1][-1].maybe_too_large:
             groups.append([])
         groups[-1].append(batch)
     return groups

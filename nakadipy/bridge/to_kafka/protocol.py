@@ -11,7 +11,7 @@ from nakadipy.subscription.ledger import PartitionKey
 FORMAT = 1
 
 
-class Stored(msgspec.Struct, frozen=True):
+class StoredCursor(msgspec.Struct, frozen=True):
     """One partition's position in Kafka. It is written in the transaction of its events."""
 
     format: int = FORMAT
@@ -28,6 +28,8 @@ class _Version(msgspec.Struct):
 
 
 class Step(Enum):
+    """What a writer does next, once it has started a producer and read the stored cursor."""
+
     CLAIM = auto()
     """Nakadi must say whether this stream owns the partition, and starts after the cursor."""
     WRITE = auto()
@@ -36,8 +38,14 @@ class Step(Enum):
     WAIT = auto()
 
 
-def next_step(found: Stored, continues: Stored | None, in_doubt: Stored | None) -> Step:
-    """For a writer that has fenced all others. Its batches follow `continues`, if it knows that."""
+def next_step(
+    found: StoredCursor, continues: StoredCursor | None, in_doubt: StoredCursor | None
+) -> Step:
+    """Decide for a writer that has fenced all others, and `found` this in the cursor topic.
+
+    `continues` is the stored cursor that the writer's batches are known to follow. `in_doubt` is
+    the one in its last transaction, if it does not know whether that was committed.
+    """
     if found.replaying:
         return Step.WAIT
     if found == in_doubt:
@@ -57,16 +65,16 @@ def transactional_id(subscription_id: str, key: PartitionKey) -> str:
     return f"nakadipy-bridge-{subscription_id}-{':'.join(key)}"
 
 
-def encoded(stored: Stored) -> bytes:
+def encoded(stored: StoredCursor) -> bytes:
     return msgspec.json.encode(stored)
 
 
-def decoded(data: bytes | None) -> Stored:
+def decoded(data: bytes | None) -> StoredCursor:
     if data is None:
-        return Stored()
+        return StoredCursor()
     try:
         if msgspec.json.decode(data, type=_Version).format == FORMAT:
-            return msgspec.json.decode(data, type=Stored)
+            return msgspec.json.decode(data, type=StoredCursor)
     except (msgspec.MsgspecError, UnicodeError):
         pass
     raise NakadiError(

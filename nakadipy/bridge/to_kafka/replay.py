@@ -7,25 +7,26 @@ from contextlib import closing
 from typing import TypeVar
 
 import msgspec
-import structlog
 
 from nakadipy.bridge.to_kafka.cursor_log import CursorLog
-from nakadipy.bridge.to_kafka.protocol import Stored, transactional_id
+from nakadipy.bridge.to_kafka.protocol import StoredCursor, transactional_id
 from nakadipy.connector import HttpConnector
 from nakadipy.errors import NakadiError
 from nakadipy.kafka.admin import Admin
 from nakadipy.kafka.clients import Clients
 from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError, TransactionLostError
+from nakadipy.kafka.retries import KAFKA_BACKOFF
 from nakadipy.kafka.writer import Writer
 from nakadipy.model import Cursor
+from nakadipy.service.logs import get_logger
+from nakadipy.service.retries import retry
 from nakadipy.settings import KafkaSettings
 from nakadipy.subscription.ledger import PartitionKey
 
 T = TypeVar("T")
 
 _CLIENT_ID = "nakadipy-bridge-replay"
-_PATIENCE_SECS = 30
-_PAUSE_SECS = 0.2
+_TIMEOUT_SECS = 30
 _THREADS = 8
 _REFUSALS = (400, 401, 403, 404, 422)
 
@@ -36,7 +37,11 @@ def replay(
     subscription_id: str,
     offsets: Mapping[PartitionKey, str],
 ) -> None:
-    """The bridges are held first, or they would undo the reset. They wait until this is done."""
+    """Reset the subscription to `offsets`, so that its bridges copy the later events again.
+
+    The stored cursors are marked first. That makes the bridges wait, where they would otherwise
+    undo the reset.
+    """
     clients = Clients(settings)
     with closing(CursorLog(clients, subscription_id)) as log:
         editor = _Editor(clients, subscription_id, log)
@@ -46,7 +51,7 @@ def replay(
             except KafkaUnavailableError as error:
                 raise clients.unreachable(error) from None
         editor.change(offsets, lambda _, old: msgspec.structs.replace(old, replaying=True))
-        structlog.get_logger("nakadipy").warning(
+        get_logger().warning(
             "the bridges are paused, which with busy ones lasts a commit timeout; "
             "if this is cut short, run it again"
         )
@@ -60,38 +65,46 @@ def replay(
             (it.event_type, it.partition): it for it in connector.cursors.get(subscription_id)
         }
         # Not deleted: with a cursor to claim by, a bridge that slept through this is turned away.
-        editor.change(offsets, lambda key, _: Stored(cursor=moved.get(key)))
+        editor.change(offsets, lambda key, _: StoredCursor(cursor=moved.get(key)))
 
 
 class _Editor:
+    """Changes stored cursors as their partitions' writers would, which fences those writers."""
+
     def __init__(self, clients: Clients, subscription_id: str, log: CursorLog) -> None:
         self._clients = clients
         self._subscription_id = subscription_id
         self._log = log
 
     def change(
-        self, keys: Mapping[PartitionKey, str], edit: Callable[[PartitionKey, Stored], Stored]
+        self,
+        keys: Mapping[PartitionKey, str],
+        edit: Callable[[PartitionKey, StoredCursor], StoredCursor],
     ) -> None:
         with ThreadPoolExecutor(_THREADS) as pool:
             list(pool.map(lambda key: self._change_one(key, edit), keys))
 
     def _change_one(
-        self, key: PartitionKey, edit: Callable[[PartitionKey, Stored], Stored]
+        self, key: PartitionKey, edit: Callable[[PartitionKey, StoredCursor], StoredCursor]
     ) -> None:
-        deadline = time.monotonic() + _PATIENCE_SECS
+        deadline = time.monotonic() + _TIMEOUT_SECS
 
         def wait(reason: str) -> None:
             if time.monotonic() > deadline:
                 raise KafkaError(f"{reason}. The bridges may be waiting: run the replay again")
 
         name = transactional_id(self._subscription_id, key)
-        while True:
+
+        def attempt() -> None:
             with closing(Writer(self._clients, _CLIENT_ID, name, wait)) as writer:
-                try:
-                    writer.start()
-                    self._log.write(writer, key, edit(key, self._log.read(key)))
-                    writer.commit()
-                    return
-                except (KafkaUnavailableError, TransactionLostError) as error:
-                    wait(str(error))  # a bridge may have fenced this writer in turn
-            time.sleep(_PAUSE_SECS)
+                writer.start()
+                self._log.write(writer, key, edit(key, self._log.read(key)))
+                writer.commit()
+
+        retry(
+            attempt,
+            on=(KafkaUnavailableError, TransactionLostError),  # a bridge may fence this writer too
+            backoff=KAFKA_BACKOFF,
+            sleep=time.sleep,
+            before_wait=lambda failed: wait(str(failed.error)),
+        )

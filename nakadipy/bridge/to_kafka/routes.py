@@ -8,10 +8,9 @@ from nakadipy.bridge.to_kafka.context import BridgeContext
 from nakadipy.bridge.to_kafka.conversion import Converter
 from nakadipy.bridge.to_kafka.cursor_log import CursorLog
 from nakadipy.bridge.to_kafka.keys import KeyRule, own_key_rule
-from nakadipy.connector import HttpConnector
 from nakadipy.errors import SettingsError
 from nakadipy.kafka.admin import Admin
-from nakadipy.kafka.errors import KafkaUnavailableError
+from nakadipy.kafka.retries import until_answered
 from nakadipy.model import SubscriptionId
 from nakadipy.monitoring.health import State
 from nakadipy.service.waiting import Waiter
@@ -20,7 +19,6 @@ from nakadipy.streams.records import LAST_TIME
 
 LARGEST_RECORD_BYTES = 2_000_000
 """The producers' default, which leaves room for Nakadi's largest event with its key."""
-_PAUSE_SECS = 0.5
 _CLOCK_MARGIN_MS = 60_000
 # Kafka would go by `occurred_at`, and delete a backfill before anyone has read it.
 KEEPS_OLD_RECORDS = {"retention.ms": "-1", "message.timestamp.before.max.ms": str(LAST_TIME)}
@@ -28,6 +26,11 @@ KEEPS_OLD_RECORDS = {"retention.ms": "-1", "message.timestamp.before.max.ms": st
 
 @dataclass(frozen=True)
 class Target:
+    """A topic, and the limits that its configuration puts on records.
+
+    `before_ms` and `after_ms` say how far a timestamp may lie from the broker's clock.
+    """
+
     topic: str
     partitions: int
     most_bytes: int
@@ -56,7 +59,7 @@ class Target:
         )
 
     def accepted_ms(self, now_ms: int) -> range:
-        """With a margin, for a broker's clock that differs and for the time until the write."""
+        """The timestamps that the topic accepts, less a margin for clock skew and the write."""
         first = now_ms - max(0, self.before_ms - _CLOCK_MARGIN_MS)
         last = now_ms + max(0, self.after_ms - _CLOCK_MARGIN_MS)
         return range(max(0, first), min(last, LAST_TIME // 2) + 1)
@@ -64,37 +67,40 @@ class Target:
 
 @dataclass(frozen=True)
 class Route:
+    """How one event type's events become records, and where those go."""
+
     converter: Converter
     target: Target
 
 
 class Routes:
-    """They are looked up before each stream, so none is opened while Kafka is down."""
+    """Each event type's route. No stream is opened until Kafka has answered for them."""
 
-    def __init__(
-        self, bridge: BridgeContext, connector: HttpConnector, keys: Mapping[str | None, KeyRule]
-    ) -> None:
+    def __init__(self, bridge: BridgeContext, keys: Mapping[str | None, KeyRule]) -> None:
         self.by_event_type: dict[str, Route] = {}
         self._bridge = bridge
-        self._connector = connector
+        self._connector = bridge.connector
         self._keys = keys
         self._types: dict[str, tuple[Converter, int]] = {}
 
     def prepare(self, subscription_id: SubscriptionId, waiter: Waiter) -> None:
-        bridge, clients = self._bridge, self._bridge.clients
+        """Look the routes up, creating topics as needed. It waits for as long as Kafka is down."""
+        bridge = self._bridge
         self._types = self._types or waiter.call(lambda: self._event_types(subscription_id))
-        phase = bridge.context.phase
-        while True:
-            try:
-                self.by_event_type = waiter.call(lambda: self._look_up(subscription_id))
-                break
-            except KafkaUnavailableError as error:
-                if not self.by_event_type:
-                    clients.raise_if_refused()
-                bridge.context.phase = State.WAITING_FOR_KAFKA, (reason := clients.explained(error))
-                bridge.warn("waiting for Kafka", reason=reason)
-                waiter.sleep(_PAUSE_SECS)
-        bridge.context.phase = phase
+        phase = bridge.phase
+
+        def on_wait(reason: str) -> None:
+            bridge.phase = State.WAITING_FOR_KAFKA, reason
+            bridge.warn("waiting for Kafka", reason=reason)
+
+        self.by_event_type = until_answered(
+            bridge.clients,
+            lambda: waiter.call(lambda: self._look_up(subscription_id)),
+            on_wait=on_wait,
+            sleep=waiter.sleep,
+            has_connected=bool(self.by_event_type),
+        )
+        bridge.phase = phase
 
     @property
     def replaced_timestamps(self) -> int:

@@ -4,15 +4,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-import structlog
-
 from nakadipy.bridge.arguments import connect, topic_pairs
 from nakadipy.bridge.to_nakadi.loop import ReverseLoop
 from nakadipy.connector import HttpConnector
 from nakadipy.connector.auth.tokens import TokenProvider
 from nakadipy.dead_letters.choosing import SinkLike, choose_sink, try_sink
-from nakadipy.monitoring.health import Health, State
-from nakadipy.monitoring.metrics import ReverseMetrics
+from nakadipy.dead_letters.policy import ErrorPolicy
+from nakadipy.monitoring.metrics import Counters, ReverseMetrics
+from nakadipy.service.context import Activity, ServiceContext
 from nakadipy.service.event_loop import EventLoop
 from nakadipy.service.lifecycle import Service
 from nakadipy.settings import BridgeSettings, SettingsGroup
@@ -24,9 +23,35 @@ if TYPE_CHECKING:
 
 
 class ReverseBridge(Service):
-    """Publishes topics to event types, at least once. Creating it does not connect; it runs once.
+    """Publishes the committed records of Kafka topics to Nakadi's event types, at least once.
 
-    `topics` maps event types to the topics that feed them. All with one `group` share the work.
+    Creating it checks the settings but does not connect. It runs once, and starts and stops as a
+    `NakadiClient` does.
+
+    Args:
+        topics: For each event type, the topic that feeds it. By default the settings name them.
+        group: The Kafka consumer group. All reverse bridges with the same one share the work. By
+            default it is named after the event types.
+        settings: One settings group or several. What they leave out comes from the `NAKADION_*`
+            variables.
+        connector: What it reaches Nakadi through. By default it makes its own.
+        token_provider: Where the bearer token comes from, in place of the token settings.
+        dead_letter_sink: Gets the dead letters under `ON_ERROR=dead_letter`, in place of a file or
+            an event type.
+        registry: A Prometheus registry in which to show the metrics.
+        name: The value of the metrics' `client` label. By default it is the group.
+
+    Attributes:
+        group: The Kafka consumer group that it reads as.
+
+    Raises:
+        SettingsError: A setting or argument is missing or wrong.
+
+    Example:
+        from nakadipy.bridge import ReverseBridge
+
+        # With NAKADION_NAKADI_HOST and NAKADION_KAFKA_BOOTSTRAP_SERVERS set:
+        ReverseBridge(topics={"shipments": "shop-shipments"}).run()
     """
 
     settings: BridgeSettings
@@ -49,35 +74,45 @@ class ReverseBridge(Service):
         self.settings = chosen = BridgeSettings.of(values)
         event_types = event_types_by_topic(chosen)
         self.group = group or f"nakadipy-to-{'-'.join(sorted(event_types.values()))}"
-        super().__init__("nakadipy-reverse", registry, name or self.group)
+        context = ServiceContext()
+        context.log = context.log.bind(group=self.group)
+        super().__init__(context, "nakadipy-reverse", registry, name or self.group)
         self._cleanup, event_loop = ExitStack(), EventLoop()
         self._cleanup.callback(event_loop.close)
         connector = connect(chosen, connector, token_provider, self._cleanup)
         self._sink = choose_sink(chosen, dead_letter_sink, connector, event_loop.run)
+        self._counters = Counters()
+        policy = ErrorPolicy(context, chosen, self._sink, self._counters)
         self._loop = ReverseLoop(
-            chosen, event_types, self.group, connector, self._sink, owns_topics=self._owns_topics
+            context,
+            chosen,
+            event_types,
+            self.group,
+            connector,
+            policy,
+            owns_topics=self._owns_topics,
         )
 
     def metrics(self) -> ReverseMetrics:
-        return ReverseMetrics(**self._loop.counts.copy(), lag=self._loop.lag)
+        """A snapshot of its counters and its lag."""
+        set_aside = self._counters.snapshot()
+        return ReverseMetrics(
+            **self._loop.counts.copy(),
+            skipped_events=set_aside.skipped_events,
+            dead_lettered_events=set_aside.dead_lettered_events,
+            lag=self._loop.lag,
+        )
 
-    def health(self) -> Health:
-        state, detail = self._loop.activity()
-        if self._error is not None:
-            state, detail = State.FAILED, str(self._error)
-        elif self._loop.is_stopping:
-            state, detail = State.STOPPED if self._ended.done() else State.STOPPING, None
-        is_ready = self.is_running and not self._loop.is_stopping
-        return Health(self._error is None, is_ready, state is State.CONSUMING, state, detail)
-
-    def _interrupt(self) -> None:
-        self._loop.stop()
+    def _hindrance(self) -> Activity | None:
+        return self._loop.hindrance()
 
     def _serve(self) -> None:
         with self._cleanup:
-            try_sink(self._sink, structlog.get_logger("nakadipy"))
+            try_sink(self._sink, self._context.log)
             self._loop.run()
 
 
 class ResultsBridge(ReverseBridge):
+    """The reverse bridge behind a `NakadiSink`, which creates and purges its topic."""
+
     _owns_topics = True

@@ -1,19 +1,16 @@
 """The reverse bridge's loop: read what is committed, publish it, and commit the offsets."""
 
+import functools
 import itertools
-import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import closing, suppress
-from typing import TypeVar
-
-import structlog
 
 from nakadipy.bridge.to_kafka.routes import KEEPS_OLD_RECORDS
 from nakadipy.bridge.to_nakadi.publishing import TopicPublisher
 from nakadipy.connector import HttpConnector
-from nakadipy.dead_letters import DeadLetterSink
+from nakadipy.dead_letters.policy import ErrorPolicy
 from nakadipy.errors import ClientError
 from nakadipy.kafka.admin import Admin
 from nakadipy.kafka.clients import Clients
@@ -26,204 +23,218 @@ from nakadipy.kafka.errors import (
 from nakadipy.kafka.extensions import Extensions
 from nakadipy.kafka.messages import Message, TopicPartition
 from nakadipy.kafka.readers import Committed, GroupReader
+from nakadipy.kafka.retries import KAFKA_BACKOFF, until_answered
 from nakadipy.monitoring.health import State
-from nakadipy.service.waiting import Stopped, StopToken, Waiter
+from nakadipy.resources import EventTypeDefinition
+from nakadipy.service.context import Activity, ServiceContext
+from nakadipy.service.retries import retry
+from nakadipy.service.stop import GRACE_SECS, Stopped
+from nakadipy.service.waiting import Waiter
 from nakadipy.settings import BridgeSettings
 from nakadipy.support.clock import LogThrottle
-
-T = TypeVar("T")
 
 _CLIENT_ID = "nakadipy-reverse-bridge"
 _READ_RECORDS = 1000
 _READ_SECS = 0.1
-_SHARE_OF_PATIENCE = 0.25
-_PAUSE_SECS = 1.0
-_SLOW_SECS = 5.0
-_CHORE_SECS = 10.0
-_REPEAT_SECS = 30.0
-_STOP_GRACE_SECS = 5.0
+_SHARE_OF_POLL_INTERVAL = 0.25
+_SLOW_PUBLISHING_SECS = 5.0
+_HOUSEKEEPING_SECS = 10.0
 
 
 class ReverseLoop:
-    """`event_types` is by topic. Topics that it owns only carry an application's results, and so
-    are its to make and to purge."""
+    """Copies topics to event types, as one member of a consumer group.
+
+    Args:
+        event_types: The event type for each topic.
+        owns_topics: Whether the topics only carry an application's results, so that it creates
+            them, and purges what it has published.
+
+    Attributes:
+        counts: Its `published_events` and `tombstones`.
+        lag: The offsets that are not published yet, as of the last fetch.
+    """
 
     def __init__(
         self,
+        context: ServiceContext,
         settings: BridgeSettings,
         event_types: Mapping[str, str],
         group: str,
         connector: HttpConnector,
-        sink: DeadLetterSink | None,
+        policy: ErrorPolicy,
         *,
         owns_topics: bool,
     ) -> None:
         self.counts: Counter[str] = Counter()
         self.lag: dict[TopicPartition, int] = {}
+        self._context = context
         self._settings = settings
         self._event_types = event_types
         self._group = group
         self._connector = connector
-        self._sink = sink
+        self._policy = policy
         self._owns_topics = owns_topics
         self._clients = Clients(settings)
-        self._intercept = Extensions(settings).on_consume or (lambda message: message)
-        self._stop = StopToken()
-        self._give_up = StopToken()
-        self._waiter = Waiter(self._give_up)
+        self._on_consume = Extensions(settings).on_consume
+        self._waiter = Waiter(context)
         self._positions: dict[TopicPartition, int] = {}
-        self._activity: tuple[State, str | None] = (State.STARTING, None)
         self._publishing_since: float | None = None
         self._read_size = _READ_RECORDS
-        self._warnings, self._chores = LogThrottle(_REPEAT_SECS), LogThrottle(_CHORE_SECS)
+        self._housekeeping = LogThrottle(_HOUSEKEEPING_SECS)
 
-    @property
-    def is_stopping(self) -> bool:
-        return self._stop.requested
-
-    def activity(self) -> tuple[State, str | None]:
-        state, detail = self._activity
+    def hindrance(self) -> Activity | None:
+        """The publisher retries by itself, so only the time that it takes tells of trouble."""
         since = self._publishing_since
-        if state is not State.RETRYING and since and time.monotonic() - since > _SLOW_SECS:
+        if since is not None and time.monotonic() - since > _SLOW_PUBLISHING_SECS:
             return State.RETRYING, "Nakadi has not taken the events yet; the log says why"
-        return state, detail
-
-    def stop(self) -> None:
-        if not self._stop.requested:  # a request under way gets a moment, to spare duplicates
-            timer = threading.Timer(
-                _STOP_GRACE_SECS * bool(self._publishing_since), self._give_up.request
-            )
-            timer.daemon = True
-            timer.start()
-        self._stop.request()
+        return None
 
     def run(self) -> None:
+        """Returns after a stop, and raises whatever else ends the bridge."""
         with closing(self._waiter), suppress(Stopped):
-            self._waiter.start(None)
+            self._waiter.start()
             publishers = {topic: self._publisher_of(topic) for topic in self._event_types}
-            while not self._stop.requested:
-                try:
-                    with closing(GroupReader(self._clients, _CLIENT_ID, self._group)) as reader:
-                        self._copy(reader, publishers)
-                except (TransactionLostError, KafkaUnavailableError) as error:
-                    self._pause(State.WAITING_FOR_KAFKA, f"some records come again: {error}")
+            retry(
+                functools.partial(self._copy, publishers),
+                on=(TransactionLostError, KafkaUnavailableError),
+                backoff=KAFKA_BACKOFF,
+                sleep=self._waiter.sleep,
+                before_wait=lambda failed: self._await_kafka(
+                    f"some records come again: {failed.error}"
+                ),
+            )
 
     def _publisher_of(self, topic: str) -> TopicPublisher:
-        topic_id = self._patiently(lambda: self._topic_id(topic))
-        name, api = self._event_types[topic], self._connector.api
-        self._activity = State.CONNECTING, f"asking Nakadi for the event type {name}"
-        retrying = api.retrying().copy(before_sleep=lambda _: self._warn("Nakadi does not answer"))
-        definition = self._waiter.call(lambda: retrying(self._connector.event_types.get, name))
+        topic_id = until_answered(
+            self._clients,
+            lambda: self._waiter.call(lambda: self._topic_id(topic)),
+            on_wait=self._await_kafka,
+            sleep=self._waiter.sleep,
+            has_connected=False,
+        )
+        name = self._event_types[topic]
+        self._context.phase = State.CONNECTING, f"asking Nakadi for the event type {name}"
+        definition = self._waiter.call(lambda: self._definition_of(name))
         if definition.category == "undefined":
-            structlog.get_logger("nakadipy").warning(
+            self._context.log.warning(
                 "an event type of the category undefined has no eids to tell duplicates by",
                 event_type=name,
             )
         return TopicPublisher(
-            self._settings,
+            self._context,
+            self._policy,
             self._connector,
             definition,
             topic_id,
-            self._sink,
             self.counts,
-            lambda reason: self._pause(State.RETRYING, reason),
             is_derived=self._owns_topics,
+        )
+
+    def _definition_of(self, name: str) -> EventTypeDefinition:
+        return self._connector.api.retry(
+            lambda: self._connector.event_types.get(name),
+            give_up=lambda _: False,
+            before_wait=lambda _: self._context.warn("Nakadi does not answer"),
         )
 
     def _topic_id(self, topic: str) -> str:
         with closing(Admin(self._clients, _CLIENT_ID)) as admin:
             if self._owns_topics:
-                return admin.ensure(
-                    topic, None, {**self._settings.kafka_topic} | KEEPS_OLD_RECORDS
-                ).id
+                config = {**self._settings.kafka_topic} | KEEPS_OLD_RECORDS
+                return admin.ensure(topic, None, config).id
             if found := admin.topics([topic]).get(topic):
                 return found.id
         raise TopicError(f"Kafka has no topic {topic!r}; create it, or correct its name")
 
-    def _patiently(self, request: Callable[[], T]) -> T:
-        while True:
-            try:
-                return self._waiter.call(request)
-            except KafkaUnavailableError as error:
-                self._clients.raise_if_refused()
-                self._pause(State.WAITING_FOR_KAFKA, self._clients.explained(error))
+    def _copy(self, publishers: Mapping[str, TopicPublisher]) -> None:
+        """Join the group, and copy until a stop.
 
-    def _copy(self, reader: GroupReader, publishers: Mapping[str, TopicPublisher]) -> None:
-        """Rebalances come only within `read`, when nothing is uncommitted."""
+        A rebalance comes only within `read`, when nothing is uncommitted.
+        """
         self._positions.clear()
-        reader.join(publishers, reader.resume, self._positions.clear, self._positions.clear)
-        self._activity = State.CONSUMING, None
-        while not self._stop.requested:
-            items = reader.read(self._read_size, _READ_SECS)
-            messages = [item for item in items if isinstance(item, Message)]
-            began = time.monotonic()
-            for topic, run in itertools.groupby(messages, lambda message: message.topic):
-                self._publish(publishers[topic], [self._intercept(message) for message in run])
-            if messages:
-                self._pace(len(messages), time.monotonic() - began, reader.patience_secs)
-            reached = {
-                (it.topic, it.partition): it.offset + isinstance(it, Message) for it in items
-            }
-            if moved := {at: to for at, to in reached.items() if to != self._positions.get(at)}:
-                self._commit(reader, moved)
-            self.lag = {
-                place: max(0, (reader.known_end(place) or 0) - offset)
-                for place, offset in self._positions.items()
-            }
-            if self._chores.due():
-                self._do_chores()
+        with closing(GroupReader(self._clients, _CLIENT_ID, self._group)) as reader:
+            reader.join(publishers, reader.resume, self._positions.clear, self._positions.clear)
+            self._context.phase = State.CONSUMING, None
+            while not self._context.stop.requested:
+                self._copy_one_read(reader, publishers)
+                self.lag = {
+                    partition: max(0, (reader.known_end(partition) or 0) - offset)
+                    for partition, offset in self._positions.items()
+                }
+                if self._housekeeping.due():
+                    self._check_and_purge_topics()
 
-    def _pace(self, published: int, secs: float, patience_secs: float) -> None:
-        """A read that outlasts the group's patience is not committed, and would come for ever."""
-        fitting = published * patience_secs * _SHARE_OF_PATIENCE / max(secs, 1e-6)
+    def _copy_one_read(self, reader: GroupReader, publishers: Mapping[str, TopicPublisher]) -> None:
+        items = reader.read(self._read_size, _READ_SECS)
+        messages = [item for item in items if isinstance(item, Message)]
+        began = time.monotonic()
+        for topic, run in itertools.groupby(messages, lambda message: message.topic):
+            self._publish(publishers[topic], list(run))
+        if messages:
+            self._pace(len(messages), time.monotonic() - began, reader.patience_secs)
+        # The marker at a partition's end has the next offset to read, and a record its own.
+        reached = {
+            (item.topic, item.partition): item.offset + 1
+            if isinstance(item, Message)
+            else item.offset
+            for item in items
+        }
+        moved = {at: to for at, to in reached.items() if to != self._positions.get(at)}
+        if moved:
+            self._commit(reader, moved)
+
+    def _pace(self, published: int, secs: float, poll_interval_secs: float) -> None:
+        """Read no more than can be published well within `max.poll.interval.ms`.
+
+        A read that outlasts that cannot be committed, and would come again for ever.
+        """
+        fitting = published * poll_interval_secs * _SHARE_OF_POLL_INTERVAL / max(secs, 1e-6)
         self._read_size = max(1, min(_READ_RECORDS, int(fitting)))
 
     def _publish(self, publisher: TopicPublisher, messages: list[Message]) -> None:
+        if self._on_consume is not None:
+            messages = self._context.calls.make(
+                "an interceptor", list, map(self._on_consume, messages)
+            )
+        self._context.phase = State.CONSUMING, None
         self._publishing_since = time.monotonic()
         try:
-            self._waiter.call(lambda: publisher.publish(messages))
+            # A stop gives a request that is under way a moment, which spares duplicates.
+            self._waiter.call(lambda: publisher.publish(messages), grace_secs=GRACE_SECS)
         except ClientError:
-            if not self._stop.requested:
+            if not self._context.stop.requested:
                 raise
             raise Stopped from None
         finally:
             self._publishing_since = None
-        self._activity = State.CONSUMING, None
 
     def _commit(self, reader: GroupReader, offsets: Mapping[TopicPartition, int]) -> None:
-        def wait(reason: str) -> None:
-            self._activity = State.WAITING_FOR_KAFKA, self._clients.explained(reason)
-            self._warn("waiting for Kafka", reason=reason)
-            if time.monotonic() - self._stop.requested_at > _STOP_GRACE_SECS:
+        def on_wait(reason: str) -> None:
+            self._await_kafka(self._clients.explained(reason))
+            if self._context.stop.has_waited(GRACE_SECS):
                 raise Stopped
 
-        reader.commit({place: Committed(at, None) for place, at in offsets.items()}, wait)
+        committed = {partition: Committed(offset, None) for partition, offset in offsets.items()}
+        reader.commit(committed, on_wait)
         self._positions |= offsets
-        self._activity = State.CONSUMING, None
+        self._context.phase = State.CONSUMING, None
 
-    def _do_chores(self) -> None:
-        """Without them, a Kafka that is down would look like a quiet topic."""
+    def _check_and_purge_topics(self) -> None:
+        """Without this request, a Kafka that is down would look like a quiet topic."""
         try:
             with closing(Admin(self._clients, _CLIENT_ID)) as admin:
                 gone = self._event_types.keys() - admin.topics(self._event_types).keys()
                 if self._owns_topics and not gone:
                     admin.delete_before(self._positions)
         except KafkaUnavailableError as error:
-            self._activity = State.WAITING_FOR_KAFKA, (reason := self._clients.explained(error))
-            self._warn("waiting for Kafka", reason=reason)
+            self._await_kafka(self._clients.explained(error))
         except KafkaError as error:
-            self._warn("a chore failed; publishing goes on", error=str(error))
+            self._context.warn("a chore failed; publishing goes on", error=str(error))
         else:
-            self._activity = State.CONSUMING, None
+            self._context.phase = State.CONSUMING, None
             if gone:
                 raise TopicError(f"topic {min(gone)!r} was deleted while it was being read")
 
-    def _pause(self, state: State, reason: str) -> None:
-        self._activity = state, reason
-        self._warn("retrying" if state is State.RETRYING else "waiting for Kafka", reason=reason)
-        if self._stop.wait(_PAUSE_SECS):
-            raise Stopped
-
-    def _warn(self, message: str, **facts: object) -> None:
-        if self._warnings.due(message):
-            structlog.get_logger("nakadipy").warning(message, group=self._group, **facts)
+    def _await_kafka(self, reason: str) -> None:
+        self._context.phase = State.WAITING_FOR_KAFKA, reason
+        self._context.warn("waiting for Kafka", reason=reason)

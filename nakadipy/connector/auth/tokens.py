@@ -10,10 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol, TypeAlias, runtime_checkable
 
-import structlog
-
 from nakadipy.errors import InvalidTokenError, SettingsError, TokenError, TokenUnavailableError
 from nakadipy.model import Token
+from nakadipy.service import deadlines
+from nakadipy.service.logs import get_logger
 from nakadipy.settings import ConnectorSettings
 from nakadipy.support.text import decode_saved_text, without_credentials
 
@@ -23,7 +23,7 @@ _REFRESH_OF_UNKNOWN_LIFE_SECS = 300.0
 _LONGEST_PAUSE_SECS = 30.0
 _LONGEST_RETRY_AFTER_SECS = 300.0
 
-log = structlog.get_logger("nakadipy")
+log = get_logger()
 
 
 @runtime_checkable
@@ -151,7 +151,7 @@ class TokenCache:
             if self._token and now < self._expires_at and not self._refused:
                 return self._token
             fetched = self._fetched
-        in_time = fetched is None or fetched.wait(self._max_wait_secs)
+        in_time = fetched is None or deadlines.wait_for(fetched, self._max_wait_secs)
         with self._lock:
             # A token that has only just come is the best there is, however short its life.
             is_new = in_time and self._failure is None

@@ -7,9 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from tenacity import Retrying, retry_if_exception, stop_after_attempt
-
-from nakadipy.connector.http.retries import Backoff, RetryPolicy
+from nakadipy.connector.http.retries import RetryPolicy
 from nakadipy.connector.http.transport import Reply, Transport
 from nakadipy.errors import (
     ClientError,
@@ -20,12 +18,14 @@ from nakadipy.errors import (
     NoSubscriptionError,
     RequestError,
 )
+from nakadipy.service import deadlines
+from nakadipy.service.retries import Backoff, FailedAttempt, retry
 from nakadipy.settings import ConnectorSettings
 
 T = TypeVar("T")
 
 _TRIES = 6
-# The kinds' own remedies are about a consumer's settings.
+# These errors' usual remedies speak of a consumer's settings, which would mislead here.
 _REMEDIES: Mapping[type[ClientError], str] = {
     RequestError: "Correct what Nakadi objects to.",
     ForbiddenError: "Have this application added to the resource's authorization.",
@@ -34,6 +34,7 @@ _REMEDIES: Mapping[type[ClientError], str] = {
 
 @functools.lru_cache(maxsize=64)
 def path(*segments: str) -> str:
+    """A URL's path, with each segment quoted."""
     if bad := [segment for segment in map(str, segments) if not segment.strip(".")]:
         # Quoting leaves these as they are, and they would lead to another resource.
         raise ValueError(f"{bad[0]!r} is neither an id nor a name")
@@ -41,6 +42,8 @@ def path(*segments: str) -> str:
 
 
 class Api:
+    """Sends the requests of administration and publishing, and retries them."""
+
     def __init__(self, settings: ConnectorSettings, transport: Transport) -> None:
         self.settings = settings
         self.transport = transport
@@ -73,20 +76,27 @@ class Api:
 
         self.retry(attempt, final=(ConflictError,))
 
-    def retry(self, request: Callable[[], T], final: tuple[type[ClientError], ...] = ()) -> T:
-        return self.retrying(final).copy(stop=stop_after_attempt(_TRIES))(request)
+    def retry(
+        self,
+        request: Callable[[], T],
+        final: tuple[type[ClientError], ...] = (),
+        *,
+        give_up: Callable[[FailedAttempt], bool] = lambda failed: failed.number >= _TRIES,
+        before_wait: Callable[[FailedAttempt], object] = lambda failed: None,
+    ) -> T:
+        """Make the request, and retry its transient errors that are not `final`.
 
-    def retrying(self, final: tuple[type[ClientError], ...] = ()) -> Retrying:
-        """Goes on for as long as the faults are passing ones, until the connector is closed."""
+        Closing the connector ends the retries, and so does the thread's `RequestScope`.
+        """
         proven = self.transport.has_succeeded
-        retry_policy = RetryPolicy(self.settings.auth_retry_secs, time.monotonic, proven=proven)
-        return Retrying(
-            retry=retry_if_exception(
-                lambda error: not isinstance(error, final) and retry_policy.allows_retry(error)
-            ),
-            wait=Backoff(first=0.2, cap=self.settings.max_backoff_secs),
+        policy = RetryPolicy(self.settings.auth_retry_secs, time.monotonic, proven=proven)
+        return retry(
+            request,
+            on=lambda error: not isinstance(error, final) and policy.allows_retry(error),
+            backoff=Backoff(first=0.2, cap=self.settings.max_backoff_secs),
             sleep=self._sleep,
-            reraise=True,
+            give_up=lambda failed: give_up(failed) or failed.wait_secs >= deadlines.secs_left(),
+            before_wait=before_wait,
         )
 
     def close(self) -> None:
@@ -102,5 +112,5 @@ class Api:
             raise
 
     def _sleep(self, seconds: float) -> None:
-        if self._closed.wait(seconds):
+        if deadlines.wait_for(self._closed, seconds):
             raise ClientError("the connector was closed")

@@ -1,11 +1,10 @@
-"""One HTTP request, with its token, flow id, timeouts and bounded reply."""
+"""One HTTP request, with its token, flow id, deadline and bounded reply."""
 
 import functools
 import gzip
 import ipaddress
 import secrets
 import ssl
-import time
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +14,6 @@ from urllib.parse import urlencode, urlsplit
 
 import msgspec
 import requests
-import structlog
 import urllib3
 from requests.structures import CaseInsensitiveDict
 
@@ -32,6 +30,8 @@ from nakadipy.errors import (
     StreamSilentError,
 )
 from nakadipy.model import Token
+from nakadipy.service import deadlines
+from nakadipy.service.logs import get_logger
 from nakadipy.support.text import without_credentials
 
 T = TypeVar("T")
@@ -40,6 +40,7 @@ _READ_BYTES = 128 * 1024
 _MAX_PROBLEM_BYTES = 64 * 1024
 _MAX_REPLY_BYTES = 16 * 1024 * 1024
 _SMALLEST_TO_COMPRESS = 1024
+_SHORTEST_TIMEOUT_SECS = 0.01
 _USUAL_HEADERS = {"Accept": "*/*", "Accept-Encoding": "gzip", "User-Agent": "nakadipy"}
 _NETWORK_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError, OSError)
 _BAD_URLS = (
@@ -50,7 +51,10 @@ _BAD_URLS = (
 
 
 class Reply:
-    """A response whose body is still to be read. Whoever gets one closes it."""
+    """A response whose body is still to be read. Whoever gets one closes it.
+
+    The body must arrive by the request's own deadline, unless `extend_deadline` moves that.
+    """
 
     def __init__(
         self,
@@ -92,31 +96,32 @@ class Reply:
                 f"the connection broke: {type(_root_cause(error)).__name__}", flow_id=self._flow_id
             ) from None
 
-    def set_timeout(self, seconds: float) -> None:
-        self._timeout = seconds
-        sockets.set_read_timeout(self._response.raw, seconds)
+    def extend_deadline(self, seconds: float) -> None:
+        """Give the following reads that much time, from now on."""
+        sockets.set_deadline(self._response.raw, seconds)
 
     def interrupt(self) -> None:
         self._interrupted = True
         sockets.interrupt(self._response.raw)
 
     def close(self) -> None:
+        sockets.hang_up(self._response.raw)
         self._response.close()
 
     def read(self, limit: int) -> bytes:
         """The body, cut off soon after `limit` bytes. Closes the reply."""
         body = bytearray()
-        deadline = time.monotonic() + self._timeout
         try:
             for piece in self.pieces():
                 body += piece
                 if len(body) > limit:
                     break
-                if time.monotonic() > deadline:
-                    raise ConnectionFailedError(
-                        f"{self._failure}: the reply took over {self._timeout:g} s",
-                        flow_id=self._flow_id,
-                    )
+        except StreamSilentError:
+            if not body:
+                raise
+            raise ConnectionFailedError(
+                f"{self._failure}: the reply took over {self._timeout:g} s", flow_id=self._flow_id
+            ) from None
         finally:
             self.close()
         return bytes(body)
@@ -144,6 +149,8 @@ class Reply:
 
 
 class Transport:
+    """Sends requests to one host, from any number of threads. It never retries."""
+
     def __init__(
         self,
         host: str,
@@ -156,7 +163,7 @@ class Transport:
         self.has_succeeded = False
         self._host = host
         self._tokens = tokens
-        # With no session, which would double the cost of a commit. Nor are redirects followed:
+        # A requests.Session would double the cost of a commit. Redirects are not followed:
         # Nakadi never sends one, and a token must not be led to another place.
         self._adapter = sockets.SocketKeepingAdapter()
         self._cookies = requests.cookies.RequestsCookieJar()
@@ -184,9 +191,13 @@ class Transport:
     ) -> Reply:
         """Try once, and raise unless the status is 2xx or `expected`.
 
-        `kinds` overrides which error a status stands for.
+        `timeout` is for the whole exchange, from connecting to the body's last byte. The thread's
+        `RequestScope` may shorten it. `kinds` overrides which error a status stands for, and
+        `action` completes the errors' "cannot ...".
         """
-        token = self._tokens.get_token() if self._tokens else None
+        token = deadlines.ask_token_provider(self._tokens.get_token) if self._tokens else None
+        if (secs_left := deadlines.secs_left()) < timeout:
+            timeout = max(_SHORTEST_TIMEOUT_SECS, round(secs_left, 2))
         flow_id = secrets.token_hex(16)
         failure = f"cannot {action} at {self._host}"
         headers = {**(headers or {}), "X-Flow-Id": flow_id}
@@ -254,7 +265,7 @@ class Transport:
     def _warn_if_exposed(self, secret: str) -> None:
         with suppress(IndexError):
             self._owes_warning.pop()  # atomic, so only one thread warns
-            structlog.get_logger("nakadipy").warning(
+            get_logger().warning(
                 f"{secret} is sent over plain HTTP, where others can read it; use an https:// URL",
                 host=urlsplit(self._host).netloc,
             )

@@ -6,18 +6,16 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import NamedTuple, Self, TypeAlias
 
-import structlog
-from tenacity import RetryCallState
-
-from nakadipy.connector.http.retries import last_error, retry_fields
 from nakadipy.connector.http_connector import HttpConnector
 from nakadipy.connector.publishing.envelopes import Sealed, seal
 from nakadipy.errors import NakadiError, PublishError, RequestError, ServerError
 from nakadipy.model import PublishResult, Rejection, require_several
 from nakadipy.resources import EventTypeDefinition
+from nakadipy.service.logs import get_logger
+from nakadipy.service.retries import FailedAttempt
 from nakadipy.support.text import printable
 
-log = structlog.get_logger("nakadipy")
+log = get_logger()
 
 
 class _Event(NamedTuple):
@@ -201,12 +199,12 @@ class Publisher:
         are smaller requests, and that event's rejection once it is known.
         """
         until = time.monotonic() + self._retry_secs
-        retrying = self._connector.api.retrying().copy(
-            stop=lambda state: time.monotonic() + state.upcoming_sleep > until,
-            before_sleep=self._log_retry,
-        )
         try:
-            return retrying(self._send_once, request, run)
+            return self._connector.api.retry(
+                lambda: self._send_once(request, run),
+                give_up=lambda failed: time.monotonic() + failed.wait_secs > until,
+                before_wait=self._log_retry,
+            )
         except RequestError as error:  # it does not say which event is to blame
             if len(request) > 1:
                 return list(_halves(request))
@@ -231,12 +229,12 @@ class Publisher:
             raise ServerError(f"{len(left):,} events were not stored", detail=detail)
         return []
 
-    def _log_retry(self, state: RetryCallState) -> None:
+    def _log_retry(self, failed: FailedAttempt) -> None:
         log.warning(
             "publishing failed; retrying",
             event_type=self.event_type,
-            error=str(last_error(state)),
-            **retry_fields(state),
+            error=str(failed.error),
+            **failed.log_fields,
         )
 
 

@@ -6,7 +6,6 @@ from contextlib import closing, suppress
 from typing import Any, Self, TypeVar, overload
 
 import msgspec
-import structlog
 from structlog.typing import FilteringBoundLogger
 
 from nakadipy.connector.protocols import ByteStream
@@ -23,6 +22,7 @@ from nakadipy.connector.stream.last_lines import LastLines
 from nakadipy.connector.stream.notes import closing_reason, reports_expired_events
 from nakadipy.errors import ConnectionFailedError, UnparsableBatchError
 from nakadipy.model import CommitResult, Cursor
+from nakadipy.service.logs import get_logger
 from nakadipy.support.text import printable
 
 T = TypeVar("T")
@@ -140,9 +140,7 @@ class BatchStream:
         self._stream = stream
         self._commit = commit
         # One iterator for good: after an error, a second loop must not resume past what was lost.
-        self._batches = self._with_events(
-            read_batches(stream, line_limit, structlog.get_logger("nakadipy"))
-        )
+        self._batches = self._with_events(read_batches(stream, line_limit, get_logger()))
         self._interrupted = False
 
     def __iter__(self) -> Iterator[Batch]:

@@ -1,0 +1,48 @@
+"""Asks Nakadi where a subscription stands, on behalf of a stream whose commit timeout is running.
+
+Each question gets a quarter of that timeout, retries included, and a stop ends it. An answer that
+does not come must cost the stream neither its own commits nor the stop its time.
+"""
+
+from nakadipy.connector import ProvidesCursors
+from nakadipy.errors import NakadiError
+from nakadipy.service.deadlines import RequestScope
+from nakadipy.subscription.context import ClientContext
+from nakadipy.subscription.ledger import PartitionKey
+from nakadipy.subscription.session import StreamSession
+
+_SHARE_OF_COMMIT_TIMEOUT = 0.25
+_LEAST_SECS = 0.4
+
+
+def stored_offsets(context: ClientContext, session: StreamSession) -> dict[PartitionKey, str]:
+    """The committed offset of each partition, or nothing if they cannot be read."""
+    if not isinstance(context.connector, ProvidesCursors):
+        return {}
+    try:
+        with _scope(context, "the request for the stored cursors"):
+            cursors = context.connector.get_cursors(session.subscription_id)
+    except NakadiError as error:
+        session.log.warning("the stored cursors could not be read", error=str(error))
+        return {}
+    return {(cursor.event_type, cursor.partition): cursor.offset for cursor in cursors}
+
+
+def owned_partitions(context: ClientContext, session: StreamSession) -> set[PartitionKey] | None:
+    """The partitions that Nakadi has assigned to the stream, or None if it does not say."""
+    try:
+        with _scope(context, "the request for the statistics"):
+            statistics = context.connector.stream_info(session.subscription_id)
+    except NakadiError:
+        return None
+    return {
+        (event_type.event_type, partition.partition)
+        for event_type in statistics.event_types
+        for partition in event_type.partitions
+        if partition.stream_id == session.stream_id
+    }
+
+
+def _scope(context: ClientContext, name: str) -> RequestScope:
+    secs = max(context.settings.commit_timeout * _SHARE_OF_COMMIT_TIMEOUT, _LEAST_SECS)
+    return RequestScope(context, name, secs=secs)
