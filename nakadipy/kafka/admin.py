@@ -6,7 +6,6 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
-import structlog
 from confluent_kafka import IsolationLevel, KafkaException, TopicCollection
 from confluent_kafka import KafkaError as Code
 from confluent_kafka import TopicPartition as RawPartition
@@ -15,10 +14,12 @@ from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetS
 from nakadipy.kafka.clients import Clients
 from nakadipy.kafka.errors import KafkaUnavailableError
 from nakadipy.kafka.messages import TopicPartition
+from nakadipy.service.logs import get_logger
+from nakadipy.service.retries import Backoff, retry
 
 _TIMEOUT_SECS = 3.0
 _CHANGE_TIMEOUT_SECS = 20.0
-_LOOK_SECS = 0.02
+_NEW_TOPIC_BACKOFF = Backoff(first=0.02, cap=0.1)
 
 
 @dataclass(frozen=True)
@@ -88,15 +89,20 @@ class Admin:
         It asks before it creates, because a user who may use a topic may not be allowed to create
         one.
         """
-        if name not in (found := self.topics([name])):
-            self.create(name, partitions, config)
-            structlog.get_logger("nakadipy").info("topic created", topic=name)
-        deadline = time.monotonic() + _TIMEOUT_SECS
-        while name not in found and name not in (found := self.topics([name])):
-            if time.monotonic() > deadline:
-                raise KafkaUnavailableError(f"Kafka does not show the new topic {name!r} yet")
-            time.sleep(_LOOK_SECS)
-        return found[name]
+        if found := self.topics([name]):
+            return found[name]
+        self.create(name, partitions, config)
+        get_logger().info("topic created", topic=name)
+        try:
+            return retry(
+                lambda: self.topics([name])[name],
+                on=(KeyError,),  # the broker that was asked has not heard of it yet
+                backoff=_NEW_TOPIC_BACKOFF,
+                sleep=time.sleep,
+                give_up=lambda failed: time.monotonic() - failed.first_began_at > _TIMEOUT_SECS,
+            )
+        except KeyError:
+            raise KafkaUnavailableError(f"Kafka does not show the new topic {name!r} yet") from None
 
     def delete(self, names: Collection[str]) -> None:
         if names:
@@ -141,7 +147,13 @@ class Admin:
         self._results("delete group", asked, Code.GROUP_ID_NOT_FOUND)
 
     def close(self) -> None:
-        self._open = None  # it has no close(); its threads end when it is freed
+        """Free the client. A request that another thread is making ends, or fails, by itself.
+
+        librdkafka's admin client has no `close`, and its threads end when it is freed. Nothing may
+        leave that to the garbage collector, which could run on one of those very threads, and so
+        abort the process.
+        """
+        self._open = None
 
     @property
     def _client(self) -> Any:
@@ -184,6 +196,7 @@ class Admin:
                     raise self._clients.failure(f"{action} {name!r}", error.args[0])
         finally:
             client.poll(0)  # serves its log and its errors
+            del client  # or the traceback of an error would keep it alive after `close`
         return results
 
 

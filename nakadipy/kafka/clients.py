@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar
 
 import confluent_kafka
-import structlog
 from confluent_kafka import KafkaError as Code
 
 from nakadipy.errors import SettingsError
 from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError
+from nakadipy.service.logs import get_logger
 from nakadipy.settings.kafka import SCOPES, KafkaSettings
 from nakadipy.support.clock import LogThrottle
 from nakadipy.support.text import printable
@@ -217,14 +217,12 @@ class Clients:
         if "fenced by a newer instance" in self.describe(text):
             return  # the writer that is fenced raises it, and its owner logs what follows
         if self._throttle.due(kind):
-            structlog.get_logger("nakadipy").warning(
-                "Kafka's client reports", detail=self.describe(text)
-            )
+            get_logger().warning("Kafka's client reports", detail=self.describe(text))
 
     def log(self, level: int, form: str, facility: str, client: str, text: str) -> None:
         """Take a line of librdkafka's log. confluent_kafka calls this as it would a logger's."""
         if level == logging.DEBUG:
-            structlog.get_logger("nakadipy").debug(self.describe(text), facility=facility)
+            get_logger().debug(self.describe(text), facility=facility)
         elif level >= logging.WARNING and facility not in ("CONFWARN", "FAIL"):
             self.warn(facility, text)
 

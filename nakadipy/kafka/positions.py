@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import structlog
 from confluent_kafka import KafkaError as Code
 
 from nakadipy.kafka.messages import TopicPartition
+from nakadipy.service.logs import get_logger
 
 
 class Positions:
@@ -72,7 +72,7 @@ class Positions:
         return end is not None and end < self._next_offsets[tp]
 
     def _report_shrunk(self, tp: TopicPartition, offset: int) -> None:
-        structlog.get_logger("nakadipy").error(
+        get_logger().error(
             "a partition has shrunk: its topic was made anew, or Kafka has lost records",
             topic=tp[0],
             partition=tp[1],

@@ -12,6 +12,9 @@ T = TypeVar("T")
 KAFKA_BACKOFF = Backoff(first=0.1, cap=1.0)
 """Short, because librdkafka has a backoff of its own beneath it."""
 
+QUICK_BACKOFF = Backoff(first=0.05, cap=0.25)
+"""For a thread that has a consumer group, or all of an application's tasks, waiting for it."""
+
 
 def until_answered(
     clients: Clients,
@@ -20,6 +23,7 @@ def until_answered(
     on_wait: Callable[[str], object],
     sleep: Callable[[float], object],
     has_connected: bool,
+    backoff: Backoff = KAFKA_BACKOFF,
 ) -> T:
     """Retry `request` for as long as Kafka is unavailable.
 
@@ -37,7 +41,7 @@ def until_answered(
     return retry(
         request,
         on=(KafkaUnavailableError,),
-        backoff=KAFKA_BACKOFF,
+        backoff=backoff,
         sleep=sleep,
         before_wait=before_wait,
     )

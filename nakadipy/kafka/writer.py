@@ -1,6 +1,5 @@
 """Writes records, and commits them together with the offsets that they came from."""
 
-import functools
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -14,12 +13,15 @@ from nakadipy.kafka.errors import KafkaError, TransactionLostError
 from nakadipy.kafka.messages import Headers, Message, TopicPartition
 from nakadipy.kafka.readers import Committed, GroupReader, as_partitions
 from nakadipy.service.abandonable import AbandonableCall
+from nakadipy.service.retries import Backoff, FailedAttempt, retry
 
 BY_KEY = -1
 Row = tuple[int, bytes | None, bytes | None, int, dict[str, str] | list[tuple[str, bytes | None]]]
 """A partition or `BY_KEY`, key, value, timestamp and headers."""
 
 _STEP_SECS = 1.0
+# Each try has already waited in librdkafka, and a longer pause would only delay the commit.
+_BACKOFF = Backoff(first=0.005, cap=0.05)
 _AFTERMATH = (Code._STATE, Code._FATAL, Code._PURGE_QUEUE, Code._PURGE_INFLIGHT)
 
 
@@ -81,7 +83,9 @@ class Writer:
     def start(self) -> None:
         """Fence any earlier writer with this transactional id, and settle its transaction."""
         if self._is_transactional:
-            self._until_answered("begin transactions", self._producer.init_transactions)
+            self._until_answered(
+                "begin transactions", lambda: self._producer.init_transactions(_STEP_SECS)
+            )
 
     def send(
         self,
@@ -161,9 +165,9 @@ class Writer:
         self._await_acknowledgements()
         if self._is_transactional:
             if offsets and reader:
-                arguments = as_partitions(offsets), reader.membership()
-                self._until_answered("commit", functools.partial(self._send_offsets, *arguments))
-            self._until_answered("commit", self._producer.commit_transaction)
+                partitions, membership = as_partitions(offsets), reader.membership()
+                self._until_answered("commit", lambda: self._send_offsets(partitions, membership))
+            self._until_answered("commit", lambda: self._producer.commit_transaction(_STEP_SECS))
         elif offsets and reader:
             reader.commit(offsets, self._on_wait)
         self.has_written = False
@@ -244,31 +248,39 @@ class Writer:
         except KafkaException as raised:
             raise self._lost("write", raised.args[0]) from None
 
-    def _send_offsets(self, offsets: list[Any], membership: object, timeout_secs: float) -> None:
+    def _send_offsets(self, offsets: list[Any], membership: object) -> None:
         """Add the offsets to the transaction, on a thread that can be left behind.
 
         librdkafka may never return from this call if the broker goes at the wrong moment. A call
         that is left behind is harmless, because no commit follows it.
         """
-        send = self._producer.send_offsets_to_transaction
         deadline = time.monotonic() + int(self._timeout_ms) / 1000
+
+        def send() -> None:
+            self._producer.send_offsets_to_transaction(offsets, membership, _STEP_SECS)
 
         def wait() -> None:
             self._on_wait("Kafka has not taken the transaction's offsets")
             if time.monotonic() >= deadline:
                 raise TransactionLostError("cannot commit: Kafka did not take the offsets in time")
 
-        AbandonableCall(functools.partial(send, offsets, membership, timeout_secs)).result(wait)
+        AbandonableCall(send).result(wait)
 
-    def _until_answered(self, action: str, call: Callable[[float], None]) -> None:
-        """A call that timed out may have succeeded, so it is repeated, never aborted."""
-        while True:
-            try:
-                return call(_STEP_SECS)
-            except KafkaException as raised:
-                if not (error := raised.args[0]).retriable():
-                    raise self._lost(action, error) from None
-            self._on_wait(f"cannot {action}: {self._clients.describe(error)}")
+    def _until_answered(self, action: str, call: Callable[[], None]) -> None:
+        """Repeat a transactional call for as long as librdkafka says that it may be repeated.
+
+        A call that timed out may yet have succeeded, so its transaction must not be aborted.
+        `call` must not be a bound method of the producer: a retry leaves reference cycles behind,
+        which would keep the producer and its threads alive after `close`.
+        """
+
+        def report(failed: FailedAttempt) -> None:
+            self._on_wait(f"cannot {action}: {self._clients.describe(failed.error.args[0])}")
+
+        try:
+            retry(call, on=_is_retriable, backoff=_BACKOFF, sleep=time.sleep, before_wait=report)
+        except KafkaException as raised:
+            raise self._lost(action, raised.args[0]) from None
 
     def _lost(self, action: str, error: Any) -> KafkaError:
         """Our error for a failed write: final, or one that a new writer can recover from."""
@@ -294,3 +306,7 @@ class Writer:
             known = (-1 if number is None else number for number in (raw.partition(), raw.offset()))
             message = Message(raw.key(), raw.value(), raw.timestamp()[1], (), raw.topic(), *known)
             self._on_acknowledge(message, None if error is None else self._clients.describe(error))
+
+
+def _is_retriable(error: BaseException) -> bool:
+    return isinstance(error, KafkaException) and error.args[0].retriable()

@@ -1,7 +1,11 @@
+import gc
 import threading
+import weakref
 from types import SimpleNamespace
 
 import pytest
+from confluent_kafka import KafkaError as Code
+from confluent_kafka import KafkaException
 
 from nakadipy.kafka.errors import TransactionLostError
 from nakadipy.kafka.readers import Committed
@@ -22,3 +26,35 @@ def test_a_transaction_is_given_up_if_sending_its_offsets_never_returns():
         writer.commit({("in", 0): Committed(1, None)}, SimpleNamespace(membership=object))
     released.set()
     assert set(waits) == {"Kafka has not taken the transaction's offsets"}
+
+
+def test_a_call_that_times_out_is_repeated_and_its_producer_is_still_freed_on_close():
+    class Producer:
+        def init_transactions(self, _):
+            del self  # librdkafka's method has no frame that a traceback could keep
+            raise KafkaException(next(errors))
+
+        def purge(self, **_):
+            pass
+
+        def flush(self, _):
+            pass
+
+    timed_out = Code(Code._TIMED_OUT, "timed out", retriable=True)
+    errors, waits = iter([timed_out, timed_out, Code(Code._FENCED, "fenced")]), []
+    clients = SimpleNamespace(
+        settings=SimpleNamespace(transaction_timeout_ms=lambda _: "1000"),
+        create=lambda *_: Producer(),
+        describe=lambda error: error.str(),
+    )
+    writer = Writer(clients, "client", "transactions", waits.append)
+    producer = weakref.ref(writer._producer)
+    gc.disable()
+    try:
+        with pytest.raises(TransactionLostError, match="fenced"):
+            writer.start()
+        writer.close()
+        assert producer() is None
+    finally:
+        gc.enable()
+    assert waits == ["cannot begin transactions: timed out"] * 2
