@@ -1,35 +1,30 @@
 """Runs a topology on Kafka."""
 
 import threading
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import structlog
-
 from nakadipy.errors import SettingsError
-from nakadipy.kafka.admin import Admin
 from nakadipy.kafka.clients import Clients
 from nakadipy.kafka.extensions import Extensions
-from nakadipy.monitoring.health import AppState, Health, State
+from nakadipy.monitoring.health import AppState, Health
 from nakadipy.monitoring.metrics import StreamsMetrics
+from nakadipy.service.calls import Call
 from nakadipy.service.context import ServiceContext
 from nakadipy.service.lifecycle import Service, failure_fields, stop_all
 from nakadipy.settings.base import merged_values
 from nakadipy.settings.kafka import KafkaSettings, StreamsAppSettings
 from nakadipy.streams.checks import checked_name
-from nakadipy.streams.cluster.assignment import Instance, client_id
-from nakadipy.streams.cluster.context import InstanceContext
+from nakadipy.streams.cluster.assignment import Instance
 from nakadipy.streams.cluster.endpoint_services import EndpointServices
 from nakadipy.streams.cluster.folder import StateFolder
-from nakadipy.streams.cluster.housekeeping import SLOW_TURN_SECS
-from nakadipy.streams.cluster.loop import Loop
+from nakadipy.streams.cluster.local_instance import LocalInstance
 from nakadipy.streams.cluster.queries import Queries
-from nakadipy.streams.cluster.status import Status
+from nakadipy.streams.cluster.status import STEP, Status
 from nakadipy.streams.cluster.topics import Topics
-from nakadipy.streams.errors import TopologyError
+from nakadipy.streams.errors import QueryError, TopologyError
 from nakadipy.streams.state.queries import (
     ReadOnlyKeyValueStore,
     ReadOnlySessionStore,
@@ -40,18 +35,45 @@ from nakadipy.streams.topology.topology import Topology
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
 
-_ENDINGS = {
-    AppState.PENDING_SHUTDOWN: State.STOPPING,
-    AppState.NOT_RUNNING: State.STOPPED,
-    AppState.ERROR: State.FAILED,
-}
+_SLOW_STEP_SECS = 20.0  # so that the warning comes before the transaction's default timeout
 
 
 class StreamsApp(Service):
-    """One instance. All with the same `application_id` share the work. It runs once.
+    """One instance of a stream application, which runs a topology on Kafka.
 
-    Creating it does not connect. `on_state_change(old, new)` must return quickly.
-    `on_exception(exception, thread)` hears of the error that ends it.
+    All instances with the same id share the input's partitions, and take over from one that fails.
+    Creating an instance does not connect to Kafka. Call `run`, or `start` and later `close`, or use
+    it in a `with` block. It runs only once.
+
+    Args:
+        application_id: The name of the application. It is the consumer group, and the prefix of the
+            internal topics.
+        topology: What to run, from `StreamsBuilder.build` or built node by node.
+        settings: By default, they are read from the `NAKADION_*` variables and `.env`.
+        on_state_change: Is called with the old and the new `AppState` at each change, on the
+            thread that makes the change. It must return quickly. Its errors are only logged.
+        on_exception: Is called with the error that ends the application, and the thread that met
+            it. It cannot keep the application running.
+        registry: A Prometheus registry in which to show the metrics while the application runs.
+
+    Attributes:
+        application_id: The id that was given.
+        topology: The topology that was given.
+        settings: The `StreamsAppSettings` that it runs with.
+
+    Raises:
+        TopologyError: `topology` is not a valid `Topology`, or Kafka would not take the id in a
+            topic's name.
+        SettingsError: A setting is missing or cannot be used.
+
+    Example:
+        from nakadipy.streams import StreamsApp, StreamsBuilder
+
+        builder = StreamsBuilder()
+        words = builder.stream("text").flat_map_values(str.split)
+        words.group_by(lambda word: word).count(name="counts").to_stream().to("word-counts")
+
+        StreamsApp("word-count", builder.build()).run()  # until SIGTERM or Ctrl-C
     """
 
     settings: StreamsAppSettings
@@ -78,42 +100,83 @@ class StreamsApp(Service):
             if isinstance(settings, StreamsAppSettings)
             else StreamsAppSettings.of(merged_values([settings] if settings else []))
         )
+        context = ServiceContext(slow_call_secs=_SLOW_STEP_SECS)
+        super().__init__(context, "nakadipy-streams", registry, application_id)
         self._clients = Clients(self.settings)
         self._extensions = Extensions(self.settings)
         self._topics = Topics(application_id, topology.plan(), self.settings.kafka_topic)
         self._folder = StateFolder(self.settings.state_dir, application_id)
-        self._status = Status(on_state_change)
-        self._queries = Queries(self._topics.plan, self._status, lambda: self._started)
+        self._status = Status(context, on_state_change)
+        self._queries = Queries(
+            self._topics, self._extensions, self._status, self._queried_instance
+        )
         self._on_exception = on_exception
         self._endpoint_services = EndpointServices()
-        self._started: tuple[InstanceContext, Loop] | None = None
-        self._cleanup, self._beside = ExitStack(), ExitStack()
-        super().__init__(ServiceContext(), "nakadipy-streams", registry, application_id)
-        self._context.stop.listen(self._interrupt)
+        self._instance: LocalInstance | None = None
+        self._instance_cleanup = ExitStack()
+        self._endpoints_cleanup = ExitStack()
+
+    def stop(self) -> None:
+        """Ask the application to stop, from any thread, without waiting for it.
+
+        What has been processed is committed first. In a process that was forked after the start,
+        this does nothing.
+        """
+        if self._is_forked_copy:
+            return
+        super().stop()
+        stop_all(self._endpoint_services.sources)  # sinks run on until the instance has closed
+        self._status.move_to(AppState.PENDING_SHUTDOWN)
+        if self._instance is None:
+            self._status.move_to(AppState.NOT_RUNNING)
 
     def close(self, timeout: float | None = None) -> bool:
-        """Stop, and wait for that. False means it still runs. It can be repeated."""
+        """Stop the application, and wait for it to end.
+
+        It can be called at any time, and more than once. Unlike `join`, it does not raise the
+        error that ended the application.
+
+        Args:
+            timeout: The most seconds to wait. By default there is no limit.
+
+        Returns:
+            False if the application still runs in this process: the timeout is over, or one of
+            its own steps has made the call. Otherwise True.
+        """
         self.stop()
-        if self._thread.ident is None or threading.current_thread() is self._thread:
-            return self._thread.ident is None
+        if self._thread.ident is None or self._is_forked_copy:
+            return True
+        if threading.current_thread() is self._thread:
+            return False
         return self._wait(timeout)
 
     def clean_up(self) -> None:
-        """Delete the local stores, before the start or after the end. Their changelogs stay."""
+        """Delete this instance's local stores and its id, before the start or after the end.
+
+        The changelogs stay, so the next start restores from them each store that has one.
+
+        Raises:
+            RuntimeError: The application is running, or this process was forked after its start.
+            StateError: Another instance is using the state folder, or it cannot be written.
+        """
+        if self._is_forked_copy:
+            raise RuntimeError(self._fork_advice)
         if self.is_running:
             raise RuntimeError("clean_up() cannot delete stores that are in use; close() first")
         self._folder.clear()
 
     @property
     def state(self) -> AppState:
-        return self._status.state
+        """Where the application is in its life. In a forked process, it is not running."""
+        return AppState.NOT_RUNNING if self._is_forked_copy else self._status.state
 
     @property
     def instance_id(self) -> str | None:
-        """Known from the start on. It lasts as long as the state folder."""
-        return self._started[0].instance_id if self._started else None
+        """The id that the state folder gives this instance, or None before the start."""
+        return None if self._instance is None else self._instance.id
 
     def metrics(self) -> StreamsMetrics:
+        """Take a snapshot of this instance's counters, with those of its sources and sinks."""
         sources, sinks = (
             {service.name: service.metrics() for service in side}
             for side in (self._endpoint_services.sources, self._endpoint_services.sinks)
@@ -121,99 +184,139 @@ class StreamsApp(Service):
         return replace(self._status.metrics(), sources=sources, sinks=sinks)  # type: ignore[arg-type]
 
     def health(self) -> Health:
-        status = self._status
-        if ending := _ENDINGS.get(status.state):
-            detail = None if self._error is None else str(self._error)
-            return Health(ending is State.STOPPING, False, False, ending, detail)
-        state, detail = status.activity
-        silent_secs = time.monotonic() - status.beat_at if self.is_running else 0
-        if silent_secs >= SLOW_TURN_SECS:
-            state, detail = State.SLOW_CALL, f"a step has not returned for {silent_secs:.0f} s"
-        elif status.trouble and state is State.CONSUMING:
-            state, detail = State.CONNECTING, status.trouble
-        is_live = silent_secs < self.settings.max_handler_secs
-        own = Health(is_live, is_live and self.is_running, state is State.CONSUMING, state, detail)
+        """Say whether the application is live and ready, and what it is doing.
+
+        The answer covers the bridges that it runs for its Nakadi sources and sinks. It never waits
+        for the processing thread or for Kafka.
+        """
+        own = super().health()
         return self._endpoint_services.joined_with(own) if self.is_running else own
 
     def kv_store(self, name: str, *, stale: bool = False) -> ReadOnlyKeyValueStore[Any, Any]:
-        """What is committed on this instance's partitions, for any thread. A handle stays good.
+        """Get a read-only handle on a key-value store, which any thread may use.
 
-        With `stale`, standby and half-restored copies are read too, also during a rebalance.
+        The handle reads what is committed on the partitions that this instance has at the time, so
+        a key of another instance looks absent. It can be made before the start, and kept through
+        rebalances. A read raises `QueryError` unless the application is running.
+
+        Args:
+            name: The store's name, which for a table is the `name=` that it was given.
+            stale: Whether to read standby and half-restored copies too, also during a rebalance.
+
+        Raises:
+            QueryError: The topology has no key-value store of this name.
         """
         return self._queries.store(name, "key-value", stale=stale)  # type: ignore[no-any-return]
 
     def window_store(self, name: str, *, stale: bool = False) -> ReadOnlyWindowStore[Any, Any]:
+        """Get a read-only handle on a window store. It works as that of `kv_store` does.
+
+        Args:
+            name: The store's name.
+            stale: Whether to read standby and half-restored copies too, also during a rebalance.
+
+        Raises:
+            QueryError: The topology has no window store of this name.
+        """
         return self._queries.store(name, "window", stale=stale)  # type: ignore[no-any-return]
 
     def session_store(self, name: str, *, stale: bool = False) -> ReadOnlySessionStore[Any, Any]:
+        """Get a read-only handle on a session store. It works as that of `kv_store` does.
+
+        Args:
+            name: The store's name.
+            stale: Whether to read standby and half-restored copies too, also during a rebalance.
+
+        Raises:
+            QueryError: The topology has no session store of this name.
+        """
         return self._queries.store(name, "session", stale=stale)  # type: ignore[no-any-return]
 
     def remote_instances(self) -> list[Instance]:
-        """All running instances, this one included. It asks Kafka."""
+        """Ask Kafka for all running instances of the application, including this one.
+
+        Returns:
+            The instances, in the order of their ids.
+
+        Raises:
+            QueryError: The application has not started or has ended, or Kafka does not answer.
+            KafkaError: Kafka refuses to describe the group.
+        """
         return self._queries.instances()
 
     def owner_of(self, store: str, key: object) -> Instance:
-        """The instance that has this key, which for a window or session is the plain key."""
+        """Ask Kafka which instance has a key of a store.
+
+        The answer is right only if the input's producers choose partitions as this application
+        does. For a global store it is always this instance.
+
+        Args:
+            store: The store's name.
+            key: The key. For a window or session store, give it without a window.
+
+        Raises:
+            QueryError: There is no such store, the application is not running or is rebalancing,
+                or Kafka does not answer. Its `retry` says whether to ask again.
+            KafkaError: Kafka refuses to describe the group, or the partitioner fails.
+        """
         return self._queries.owner(store, key)
 
     def _prepare(self) -> None:
-        """Raises if the settings or the state folder cannot be used."""
-        if self.state is not AppState.CREATED:
+        """Make the instance and start the endpoints' services, or undo it all and raise."""
+        if self._status.state is not AppState.CREATED:
             raise RuntimeError("a StreamsApp runs only once; create a new one")
         self._endpoint_services = EndpointServices.of(
             self._topics.plan, self.application_id, self.settings
         )
         with ExitStack() as cleanup, ExitStack() as unless_started:
-            link = self._link(cleanup)
-            loop = Loop(link, cleanup.enter_context(ExitStack()))
+            instance = LocalInstance(
+                self.settings,
+                self._clients,
+                self._extensions,
+                self._topics,
+                self._folder,
+                self._status,
+                cleanup,
+            )
             super()._prepare()
             unless_started.callback(self._exported.close)
-            self._beside = self._endpoint_services.start(self._status.ask_to_stop)
-            self._started, self._cleanup = (link, loop), cleanup.pop_all()
+            self._endpoints_cleanup = self._endpoint_services.start(self._context.stop.request)
+            self._instance, self._instance_cleanup = instance, cleanup.pop_all()
             unless_started.pop_all()
         self._status.move_to(AppState.REBALANCING)
 
-    def _interrupt(self) -> None:
-        self._status.ask_to_stop()
-        self._status.move_to(AppState.PENDING_SHUTDOWN)
-        stop_all(self._endpoint_services.sources)
-        if self._started is None:
-            self._status.move_to(AppState.NOT_RUNNING)
-
     def _serve(self) -> None:
-        assert self._started is not None
-        with self._beside, self._cleanup:
-            self._started[1].run()
+        assert self._instance is not None
+        with self._endpoints_cleanup:
+            try:
+                self._instance.run()
+            finally:
+                # It is tracked because it calls the `close` of the user's processors.
+                self._context.calls.make("the shutdown", self._instance_cleanup.close)
+
+    def _warn_of_slow_call(self, call: Call, seconds: float) -> None:
+        if call.name == STEP:
+            self._context.log.warning(
+                "a step has not returned; its transaction will time out", seconds=round(seconds)
+            )
+        else:
+            super()._warn_of_slow_call(call, seconds)
 
     def _report_end(self, error: BaseException | None) -> None:
-        if error is not None:
-            fields = failure_fields(error, error.__cause__)
-            structlog.get_logger("nakadipy").error("application failed", **fields)
-            self._tell(error)
-        self._status.move_to(AppState.NOT_RUNNING if error is None else AppState.ERROR)
-
-    def _link(self, cleanup: ExitStack) -> InstanceContext:
-        instance_id = self._folder.open()
-        cleanup.callback(self._folder.close)
-        name = client_id(instance_id, self.settings.advertised_host, self.settings.advertised_port)
-        admin = Admin(self._clients, name)
-        cleanup.callback(admin.close)
-        return InstanceContext(
-            self.application_id,
-            instance_id,
-            name,
-            self.settings,
-            self._clients,
-            self._extensions,
-            admin,
-            self._topics,
-            self._folder,
-            self._status,
-        )
-
-    def _tell(self, error: BaseException) -> None:
+        if error is None:
+            self._status.move_to(AppState.PENDING_SHUTDOWN)  # in case this overtakes `stop`
+            self._status.move_to(AppState.NOT_RUNNING)
+            return
+        self._context.log.error("application failed", **failure_fields(error, error.__cause__))
         try:
             if self._on_exception is not None:
                 self._on_exception(error, threading.current_thread())
         except Exception as second:
-            structlog.get_logger("nakadipy").error("on_exception failed", error=repr(second))
+            self._context.log.error("on_exception failed", error=repr(second))
+        self._status.move_to(AppState.ERROR)
+
+    def _queried_instance(self) -> LocalInstance | None:
+        # A fork's stores are frozen at that moment, and its Kafka clients would never answer.
+        if self._is_forked_copy:
+            raise QueryError(self._fork_advice, retry=False)
+        return self._instance

@@ -1,1 +1,19 @@
-"""Runs a plan on Kafka, as one of any number of instances."""
+"""Runs a plan on Kafka, as one of any number of instances of an application.
+
+Start reading at `local_instance`. It makes the parts of one running instance, gives each its
+collaborators, and has the order in which they start and close.
+
+The processing thread runs the `loop`. In each turn, the loop reads from the consumer group, lets
+`tasks` restore or process, and has the `committer` commit when that is due. Tasks write through
+the `record_collector`. A task starts once `restoring` has brought its stores up to their
+changelogs, and `mismatch` has found that they fit its offsets. `global_stores` follow whole topics,
+outside the group. After each turn, the `reporter` updates the `status`, from which health and
+metrics are read.
+
+A second thread does the `housekeeping`: it purges repartition topics, and works out the standby
+tasks by the rules in `assignment`. Any thread may make `queries`. All of them ask Kafka through
+`admin`, know topics by `topics`, and keep their files in the `folder`.
+
+`endpoint_services` run beside the instance for sources and sinks outside Kafka, and `reset` deletes
+what an application has left behind.
+"""

@@ -1,4 +1,4 @@
-"""Who has which partitions now, and who would have them after a failure."""
+"""Which instance has which partitions now, and which would have them after a failure."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,19 @@ TaskKey: TypeAlias = tuple[int, int]
 
 @dataclass(frozen=True)
 class Instance:
-    """`host` and `port` are what it advertises, if anything."""
+    """A running instance of a stream application, as its consumer group knows it.
+
+    `StreamsApp.remote_instances` and `StreamsApp.owner_of` return these, so that a query can be
+    passed on to the instance that has the answer.
+
+    Attributes:
+        id: The instance's `StreamsApp.instance_id`.
+        host: Its `NAKADION_ADVERTISED_HOST`, or None if it has set none.
+        port: Its `NAKADION_ADVERTISED_PORT`, or None if it has set none.
+        topic_partitions: The input partitions that are assigned to it, as pairs of a topic and a
+            partition's number.
+        store_names: The stores of which it has been assigned a partition, and the global stores.
+    """
 
     id: str
     host: str | None
@@ -24,23 +36,26 @@ class Instance:
     store_names: frozenset[str]
 
 
-def client_id(instance_id: str, host: str | None, port: int | None) -> str:
-    """The only thing that librdkafka lets a member tell the group. It also fixes their order."""
+def client_id_of(instance_id: str, host: str | None, port: int | None) -> str:
+    """The Kafka client id of an instance, which carries its id and its advertised address.
+
+    librdkafka lets a member tell the group nothing else about itself. The client id also fixes the
+    order in which the members are dealt partitions.
+    """
     return f"nakadipy-{instance_id}" + (f"@{host}:{port}" if host else "")
 
 
 def instance_of(member: Member, topics: Topics) -> Instance:
+    """Describe a member of the group, by reading what `client_id_of` wrote."""
     name, _, address = member.client_id.removeprefix("nakadipy-").partition("@")
     host, _, port = address.rpartition(":")
     read = {topic for topic, _ in member.partitions}
-    subtopologies = [
-        p for p in topics.plan.subtopologies if read & set(map(topics.in_kafka, p.sources))
+    running = [
+        subtopology
+        for subtopology in topics.plan.subtopologies
+        if not read.isdisjoint(map(topics.in_kafka, subtopology.sources))
     ]
-    stores = (
-        spec.name
-        for subtopology in (*subtopologies, *topics.plan.global_stores)
-        for spec in subtopology.stores
-    )
+    stores = (spec.name for each in (*running, *topics.plan.global_stores) for spec in each.stores)
     known_port = int(port) if port.isdecimal() else None
     return Instance(name, host or None, known_port, frozenset(member.partitions), frozenset(stores))
 
@@ -48,13 +63,13 @@ def instance_of(member: Member, topics: Topics) -> Instance:
 def standby_tasks(
     members: Sequence[Member], own_client_id: str, task_counts: Mapping[int, int], failures: int
 ) -> set[TaskKey]:
-    """What the range assignor would give this instance if up to that many others were gone."""
+    """The tasks that this instance would be given if up to `failures` others were gone."""
     names = [member.client_id for member in sorted(members, key=lambda member: member.sort_key)]
     if own_client_id not in names or not failures:
         return set()
     before = names.index(own_client_id)
     after = len(names) - 1 - before
-    # Only the number that go from before it, and from after it, makes a difference.
+    # It matters only how many of the members before it are lost, and how many of those after it.
     losses = itertools.product(range(before + 1), range(after + 1))
     return {
         (number, partition)
@@ -66,6 +81,8 @@ def standby_tasks(
 
 
 def _share(partitions: int, rank: int, members: int) -> range:
+    """The partitions that Kafka's range assignor gives to the member of this rank."""
     each, extra = divmod(partitions, members)
     start = rank * each + min(rank, extra)
-    return range(start, start + each + (rank < extra))
+    size = each + 1 if rank < extra else each
+    return range(start, start + size)

@@ -1,4 +1,4 @@
-"""The services that an application runs for its endpoints. They live and fail with it."""
+"""The services that run beside an application, for its sources and sinks outside Kafka."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -14,11 +14,14 @@ from nakadipy.streams.runtime.plan import Plan
 
 @dataclass(frozen=True)
 class EndpointServices:
+    """The services of a topology's endpoints. They start, stop and fail with the application."""
+
     sources: list[Service] = field(default_factory=list)
     sinks: list[Service] = field(default_factory=list)
 
     @classmethod
     def of(cls, plan: Plan, application_id: str, settings: KafkaSettings) -> Self:
+        """Make the services, without starting them. Endpoints of one kind may share a service."""
         by_kind: dict[type[Endpoint], list[Endpoint]] = {}
         for endpoint in plan.endpoints.values():
             by_kind.setdefault(type(endpoint), []).append(endpoint)
@@ -29,15 +32,24 @@ class EndpointServices:
         return made
 
     def start(self, on_end: Callable[[], None]) -> ExitStack:
-        """Closing the result stops them, and raises what has ended one."""
+        """Start them all. `on_end` is called whenever one of them ends.
+
+        Returns:
+            A stack whose closing stops them, and raises the failure of any.
+        """
         with ExitStack() as running:
-            for service in (services := [*self.sources, *self.sinks]):
+            services = [*self.sources, *self.sinks]
+            for service in services:
                 when_ended(running.enter_context(service), lambda _: on_end())
             running.callback(stop_all, services)
             return running.pop_all()
 
     def joined_with(self, own: Health) -> Health:
-        """The first hindrance explains the whole."""
+        """The application's own health, combined with that of these services.
+
+        The whole is live or consuming only if every part is. The first service that is not
+        consuming is named in the detail.
+        """
         hindered = [
             (service, health)
             for service in (*self.sources, *self.sinks)

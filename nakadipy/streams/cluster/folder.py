@@ -12,32 +12,35 @@ import filelock
 import msgspec
 
 from nakadipy.streams.errors import StateError
-from nakadipy.streams.state.task_state import remove_whole
+from nakadipy.streams.state.task_state import Folders, remove_whole
 
 _FORMAT = 1
 _UNUSED_SECS = 600
 
 
-class _Instance(msgspec.Struct):
+class _InstanceFile(msgspec.Struct):
     format: int
     id: str = ""
 
 
 class StateFolder:
+    """The folder of one application on this machine. A lock keeps it to one instance at a time."""
+
     def __init__(self, state_dir: Path, application_id: str) -> None:
         self.path = state_dir.expanduser().absolute() / application_id
         self.stores = self.path / "stores"
+        self.for_tasks = Folders(self.stores, by_default=True)
         self._lock = filelock.FileLock(self.path / "lock", thread_local=False)
         self._unused_since: dict[Path, float] = {}
 
     def open(self) -> str:
-        """Locks it, and gives the id that this instance keeps for as long as the folder lives."""
+        """Lock the folder, and return the instance's id, which lasts as long as the folder."""
         with self._locking():
             described = self.path / "instance.json"
             if not described.exists():
                 unfinished = described.with_suffix(".new")
                 with unfinished.open("wb", buffering=0) as file:
-                    file.write(msgspec.json.encode(_Instance(_FORMAT, uuid.uuid4().hex)))
+                    file.write(msgspec.json.encode(_InstanceFile(_FORMAT, uuid.uuid4().hex)))
                     os.fsync(file.fileno())  # or a power cut could leave it empty
                 unfinished.replace(described)
             return _read_id(described)
@@ -46,6 +49,7 @@ class StateFolder:
         self._lock.release()
 
     def clear(self) -> None:
+        """Delete the stores and the instance's id. No instance may be using the folder."""
         if self.path.exists():
             with self._locking():
                 if self.stores.exists():
@@ -54,7 +58,14 @@ class StateFolder:
             self.close()
 
     def drop_unused(self, restorable: Collection[str], in_use: Collection[tuple[str, int]]) -> None:
-        """A copy that has gone to another instance is kept for a while, in case it comes back."""
+        """Delete the copies of stores whose partitions have long been with another instance.
+
+        A copy is kept for ten minutes, in case its partition comes back.
+
+        Args:
+            restorable: The names of the stores that have a changelog. No other is ever deleted.
+            in_use: The store and the partition of each copy that is open.
+        """
         now, held = time.monotonic(), {self.stores / name / str(number) for name, number in in_use}
         copies = (copy for name in restorable for copy in (self.stores / name).glob("*"))
         self._unused_since = {c: self._unused_since.get(c, now) for c in copies if c not in held}
@@ -64,6 +75,7 @@ class StateFolder:
 
     @contextmanager
     def _locking(self) -> Iterator[None]:
+        """Take the lock. It is still held after the block, unless the block fails."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock.acquire(blocking=False)
@@ -77,7 +89,9 @@ class StateFolder:
             yield
         except BaseException as error:
             self.close()
-            raise self._unusable(error) if isinstance(error, OSError) else error from None
+            if isinstance(error, OSError):
+                raise self._unusable(error) from None
+            raise
 
     def _unusable(self, error: OSError) -> StateError:
         return StateError(f"cannot use {self.path}: {error.strerror}. Change NAKADION_STATE_DIR")
@@ -85,7 +99,7 @@ class StateFolder:
 
 def _read_id(described: Path) -> str:
     with suppress(msgspec.DecodeError):
-        instance = msgspec.json.decode(described.read_bytes(), type=_Instance)
+        instance = msgspec.json.decode(described.read_bytes(), type=_InstanceFile)
         if instance.format == _FORMAT and instance.id.isalnum():
             return instance.id
     raise StateError(

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 import msgspec
@@ -10,7 +11,10 @@ from nakadipy.kafka.errors import KafkaError
 from nakadipy.kafka.messages import Message, TopicPartition
 from nakadipy.kafka.readers import LogReader
 from nakadipy.monitoring.health import State
-from nakadipy.streams.cluster.context import InstanceContext
+from nakadipy.streams.cluster.admin import InstanceAdmin
+from nakadipy.streams.cluster.folder import StateFolder
+from nakadipy.streams.cluster.status import Status
+from nakadipy.streams.cluster.topics import Topics
 from nakadipy.streams.errors import StateError
 from nakadipy.streams.runtime.plan import Subtopology
 from nakadipy.streams.runtime.task import RuntimeContext, Task
@@ -21,42 +25,64 @@ _SLICE_RECORDS = 2000
 _WAIT_SECS = 0.1
 
 
-class _Notes(msgspec.Struct):
+class _SourcePosition(msgspec.Struct):
+    """How far a store has read: the topic's id, each partition's next offset, and when."""
+
     topic_id: str
     offsets: list[int]
     saved_ms: int = 0
 
 
 class GlobalStores:
-    """Each keeps its offsets in its own backend, and saves them in one write with its entries."""
+    """The global stores of one instance, which take no part in the group or its transactions.
 
-    def __init__(self, link: InstanceContext, runtime: RuntimeContext, cleanup: ExitStack) -> None:
+    Each store keeps its offsets in its own backend, and saves them in one write with its entries.
+    """
+
+    def __init__(
+        self,
+        open_reader: Callable[[], LogReader],
+        topics: Topics,
+        folder: StateFolder,
+        runtime: RuntimeContext,
+        admin: InstanceAdmin,
+        status: Status,
+    ) -> None:
         self.states: list[TaskState] = []
-        self._link = link
+        self._open_reader = open_reader
+        self._topics = topics
+        self._folder = folder
+        self._runtime = runtime
+        self._admin = admin
+        self._status = status
         self._offsets: dict[TopicPartition, int] = {}
+        """The next offsets of the reader, which all the stores share."""
         self._tasks: dict[str, list[tuple[Task, dict[TopicPartition, int]]]] = {}
+        """For each topic, the task of each store that it feeds, and that store's next offsets."""
         self._reader: LogReader | None = None
-        for subtopology in link.topics.plan.global_stores:
-            self._open(subtopology, runtime, cleanup)
-        if self._tasks:
-            self._reader = LogReader(link.clients, f"{link.application_id}-global")
-            cleanup.callback(self._reader.close)
-            self._reader.assign(self._offsets)
+        self._opened = ExitStack()
 
     def load(self) -> None:
-        """Up to the topics' ends as of now."""
-        ends = self._link.patiently(lambda: self._link.admin.ends(self._offsets))
-        status = self._link.status
-        while not status.stop.is_set() and (
-            behind := sum(max(0, end - self._offsets[tp]) for tp, end in ends.items())
-        ):
+        """Open the stores, and read up to the ends that their topics have now, or until a stop."""
+        for subtopology in self._topics.plan.global_stores:
+            self._open(subtopology)
+        if not self._tasks:
+            return
+        self._reader = self._open_reader()
+        self._opened.callback(self._reader.close)
+        self._reader.assign(self._offsets)
+        ends = self._admin.retry(lambda: self._admin.current.ends(self._offsets))
+        status = self._status
+        while not status.stop.requested:
+            behind = sum(max(0, end - self._offsets[tp]) for tp, end in ends.items())
+            if not behind:
+                return
             status.restore_remaining = behind
-            if self.step(_WAIT_SECS):
-                status.doing(State.RESTORING, f"{behind:,} offsets of global stores to go")
-            else:
-                status.waiting(State.RESTORING, f"{behind:,} offsets of global stores to go")
+            show = status.doing if self.step(_WAIT_SECS) else status.waiting
+            show(State.RESTORING, f"{behind:,} offsets of global stores to go")
 
     def step(self, wait_secs: float = 0) -> bool:
+        """Apply one slice of the topics, and return whether there was anything to read."""
         if self._reader is None:
             return False
         items = self._reader.read(_SLICE_RECORDS, wait_secs)
@@ -66,8 +92,8 @@ class GlobalStores:
                 "store; a restart loads it afresh"
             )
         for item in items:
-            tp, is_record = (item.topic, item.partition), isinstance(item, Message)
-            self._offsets[tp] = item.offset + is_record
+            tp = item.topic, item.partition
+            self._offsets[tp] = item.offset + 1 if isinstance(item, Message) else item.offset
             for task, own in self._tasks[item.topic]:
                 # Two stores of one topic may stand at different offsets.
                 if isinstance(item, Message) and item.offset >= own[tp]:
@@ -75,55 +101,59 @@ class GlobalStores:
                 own[tp] = max(own[tp], self._offsets[tp])
         for topic, readers in self._tasks.items():
             for task, own in readers:
-                topic_id = self._link.topics.found[topic].id
-                self._apply(task, _Notes(topic_id, list(own.values()), clock.now_ms()))
+                topic_id = self._topics.found[topic].id
+                self._apply(task, _SourcePosition(topic_id, list(own.values()), clock.now_ms()))
         return bool(items)
 
-    def _apply(self, task: Task, notes: _Notes) -> None:
+    def close(self) -> None:
+        self._opened.close()
+
+    def _apply(self, task: Task, position: _SourcePosition) -> None:
+        """Process a task's queue, and save its store together with the position."""
         task.process_until(math.inf, time.monotonic)
         task.tick()
         if task.needs_commit:
-            task.state.set_note(
-                next(iter(task.state.specs)), "source", msgspec.json.encode(notes).decode()
-            )
+            (name,) = task.state.specs
+            task.state.set_note(name, "source", msgspec.json.encode(position).decode())
             task.flush()
 
     def _may_miss_deletions(self, topic: str, saved_ms: int) -> bool:
-        link = self._link
+        """Whether compaction may have dropped tombstones since the store was saved."""
         with suppress(KafkaError):  # not every reader of a topic may see its settings
-            config = link.patiently(lambda: link.admin.configs([topic]))[topic]
-            age_ms = clock.now_ms() - saved_ms
-            return "compact" in config["cleanup.policy"] and age_ms > int(
-                config["delete.retention.ms"]
-            )
+            config = self._admin.retry(lambda: self._admin.current.configs([topic]))[topic]
+            is_compacted, age_ms = "compact" in config["cleanup.policy"], clock.now_ms() - saved_ms
+            return is_compacted and age_ms > int(config["delete.retention.ms"])
         return True
 
-    def _open(self, subtopology: Subtopology, runtime: RuntimeContext, cleanup: ExitStack) -> None:
-        link, (source,), (spec,) = self._link, subtopology.sources, subtopology.stores
-        topic = link.topics.in_kafka(source)
-        state = TaskState(subtopology.stores, 0, link.folders)
-        cleanup.callback(state.close)
-        info = link.topics.found[topic]
-        partitions = [(topic, partition) for partition in range(info.partitions)]
-        starts, ends = link.patiently(
-            lambda: (link.admin.starts(partitions), link.admin.ends(partitions))
-        )
-        own = {tp: starts[tp] for tp in partitions}
-        if text := state.note(spec.name, "source"):
-            notes = msgspec.json.decode(text, type=_Notes)
-            saved = dict(zip(partitions, notes.offsets, strict=False))
-            is_held = all(starts[tp] <= at <= ends[tp] for tp, at in saved.items())
-            is_behind = any(at < ends[tp] - 1 for tp, at in saved.items())
-            is_stale = is_behind and self._may_miss_deletions(topic, notes.saved_ms)
-            if notes.topic_id == info.id and is_held and not is_stale:
-                own |= saved
-            else:
-                state.wipe(spec.name)
-        task = Task(subtopology, 0, state, runtime)
+    def _open(self, subtopology: Subtopology) -> None:
+        (source,) = subtopology.sources
+        topic = self._topics.in_kafka(source)
+        state = TaskState(subtopology.stores, 0, self._folder.for_tasks)
+        self._opened.callback(state.close)
+        own = self._starting_offsets(state, topic)
+        task = Task(subtopology, 0, state, self._runtime)
         task.inputs[source].caught_up = True
-        runtime.global_stores.update(state.stores)
-        cleanup.callback(task.close)
+        self._runtime.global_stores.update(state.stores)
+        self._opened.callback(task.close)
         task.start()
         self.states.append(state)
         self._tasks.setdefault(topic, []).append((task, own))
         self._offsets |= {tp: min(at, self._offsets.get(tp, at)) for tp, at in own.items()}
+
+    def _starting_offsets(self, state: TaskState, topic: str) -> dict[TopicPartition, int]:
+        """Where a store resumes. One that its topic cannot bring up to date is emptied."""
+        (name,) = state.specs
+        admin, partitions = self._admin, self._topics.partitions_of([topic])
+        starts = admin.retry(lambda: admin.current.starts(partitions))
+        ends = admin.retry(lambda: admin.current.ends(partitions))
+        offsets = {tp: starts[tp] for tp in partitions}  # in order, as they are saved in a list
+        if text := state.note(name, "source"):
+            position = msgspec.json.decode(text, type=_SourcePosition)
+            saved = dict(zip(partitions, position.offsets, strict=False))
+            is_held = all(starts[tp] <= at <= ends[tp] for tp, at in saved.items())
+            is_behind = any(at < ends[tp] - 1 for tp, at in saved.items())
+            is_stale = is_behind and self._may_miss_deletions(topic, position.saved_ms)
+            if position.topic_id == self._topics.found[topic].id and is_held and not is_stale:
+                return offsets | saved
+            state.wipe(name)
+        return offsets

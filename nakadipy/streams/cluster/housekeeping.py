@@ -1,57 +1,81 @@
-"""The chores that wait for Kafka, on a thread of their own: members, purging, and watching."""
+"""The chores that wait for Kafka, on a thread of their own so that processing does not."""
 
 import threading
 import time
 from collections.abc import Callable, Mapping
 
-import structlog
-
 from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError
 from nakadipy.kafka.messages import TopicPartition
+from nakadipy.service.logs import get_logger
+from nakadipy.streams.cluster.admin import InstanceAdmin
 from nakadipy.streams.cluster.assignment import TaskKey, standby_tasks
-from nakadipy.streams.cluster.context import InstanceContext
+from nakadipy.streams.cluster.status import Status
+from nakadipy.streams.cluster.topics import Topics
 from nakadipy.support.clock import LogThrottle
 
 _ROUND_SECS = 5.0
 _PURGE_SECS = 30.0
 _REPEAT_SECS = 60.0
-SLOW_TURN_SECS = 20.0
 
 
 class Housekeeping:
-    def __init__(self, link: InstanceContext) -> None:
-        self.standbys: set[TaskKey] | None = None if link.settings.standby_replicas else set()
-        self._link = link
-        self._repartition_topics = {
-            link.topics.in_kafka(t) for t in link.topics.plan.internal_topics
-        }
+    """Watches the group, and deletes what has been processed from the repartition topics.
+
+    Asking for the group's members serves two ends: they determine the standby tasks, and a request
+    that gets no answer shows that Kafka is down.
+
+    Attributes:
+        standbys: The tasks whose stores this instance should keep up to date, or None from a
+            rebalance until they have been worked out.
+    """
+
+    def __init__(
+        self,
+        topics: Topics,
+        admin: InstanceAdmin,
+        status: Status,
+        client_id: str,
+        standby_replicas: int,
+    ) -> None:
+        self.standbys: set[TaskKey] | None = None if standby_replicas else set()
+        self._topics = topics
+        self._admin = admin
+        self._status = status
+        self._client_id = client_id
+        self._standby_replicas = standby_replicas
+        self._repartition_topics = set(map(topics.in_kafka, topics.plan.internal_topics))
         self._processed: dict[TopicPartition, int] = {}
         self._purged: dict[TopicPartition, int] = {}
         self._purged_at = time.monotonic()
         self._throttle = LogThrottle(_REPEAT_SECS)
         self._wake = threading.Event()
         self._closed = False
-        self._thread = threading.Thread(target=self._run, name="nakadipy-keeper", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="nakadipy-housekeeping", daemon=True)
+
+    def start(self) -> None:
+        """Begin the rounds. The topics must have been prepared."""
         self._thread.start()
 
     def note_rebalance(self) -> None:
-        if self._link.settings.standby_replicas:
+        if self._standby_replicas:
             self.standbys = None
             self._wake.set()
 
     def note_commit(self, offsets: Mapping[TopicPartition, int]) -> None:
-        ours = {tp: at for tp, at in offsets.items() if tp[0] in self._repartition_topics}
-        self._processed = {**self._processed, **ours}
+        ours = {tp: offset for tp, offset in offsets.items() if tp[0] in self._repartition_topics}
+        self._processed = {**self._processed, **ours}  # a new dict, as the other thread reads it
 
     def close(self) -> None:
+        """End the thread, and purge a last time unless Kafka is known to be down."""
+        if self._thread.ident is None:
+            return
         self._closed = True
         self._wake.set()
         self._thread.join()
-        if self._link.status.trouble is None:
+        if self._status.outage is None:
             self._attempt(self._purge)
 
     def _run(self) -> None:
-        status = self._link.status
         while True:
             self._wake.wait(_ROUND_SECS)
             self._wake.clear()
@@ -60,39 +84,34 @@ class Housekeeping:
             self._attempt(self._look_at_group)
             if time.monotonic() - self._purged_at >= _PURGE_SECS:
                 self._attempt(self._purge)
-            if (seconds := time.monotonic() - status.beat_at) >= SLOW_TURN_SECS:
-                self._warn(
-                    "a step has not returned; its transaction will time out", seconds=round(seconds)
-                )
 
     def _attempt(self, chore: Callable[[], None]) -> None:
+        """Try a chore once. One that fails comes up again in a later round."""
         try:
             chore()
         except KafkaUnavailableError as error:
-            self._link.status.trouble = self._link.clients.explained(error)
-            self._warn("Kafka does not answer", error=self._link.status.trouble)
+            self._status.outage = reason = self._admin.explained(error)
+            self._warn("Kafka does not answer", error=reason)
         except KafkaError as error:
             self._warn("a chore failed; processing goes on", error=str(error))
 
     def _look_at_group(self) -> None:
-        link = self._link
-        members = link.members()
-        link.status.trouble = None
+        topics = self._topics
+        members = self._admin.members(topics.application_id)
+        self._status.outage = None
         counts = {
-            p.number: link.topics.task_counts[p.number]
-            for p in link.topics.plan.subtopologies
-            if p.stores
+            subtopology.number: topics.task_counts[subtopology.number]
+            for subtopology in topics.plan.subtopologies
+            if subtopology.stores
         }
-        self.standbys = standby_tasks(
-            members, link.client_id, counts, link.settings.standby_replicas
-        )
+        self.standbys = standby_tasks(members, self._client_id, counts, self._standby_replicas)
 
     def _purge(self) -> None:
         self._purged_at = time.monotonic()
         due = {tp: at for tp, at in self._processed.items() if at > self._purged.get(tp, 0)}
-        self._link.admin.delete_before(due)
+        self._admin.current.delete_before(due)
         self._purged |= due
 
     def _warn(self, message: str, **facts: object) -> None:
         if self._throttle.due(message):
-            structlog.get_logger("nakadipy").warning(message, **facts)
+            get_logger().warning(message, **facts)

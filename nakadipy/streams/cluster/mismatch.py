@@ -1,76 +1,103 @@
 """Notices state and offsets that no longer belong together."""
 
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import closing
 
-import structlog
-
 from nakadipy.kafka.errors import KafkaUnavailableError
-from nakadipy.kafka.messages import End, TopicPartition
+from nakadipy.kafka.messages import End
 from nakadipy.kafka.readers import Committed, GroupReader, LogReader
-from nakadipy.streams.cluster.context import InstanceContext
+from nakadipy.service.logs import get_logger
+from nakadipy.streams.cluster.admin import InstanceAdmin
+from nakadipy.streams.cluster.status import Status
+from nakadipy.streams.cluster.topics import Topics
 from nakadipy.streams.errors import StateError
 from nakadipy.streams.runtime.task import replaced_changelogs
 
 _PEEK_SECS = 5
 
 
-def check_before_joining(
-    link: InstanceContext, reader: GroupReader, sources: Collection[str]
-) -> None:
-    """For all tasks. Or those without state would write their output again before one refuses."""
-    if link.settings.on_state_mismatch != "stop" or not link.topics.changelog_ids:
-        return
-    inputs = _partitions(link, sources)
-    if starts := reader.committed(inputs):
-        check_changelogs(link, starts.values())
-    # Asked again, because another instance may have made the first commit meanwhile.
-    elif _has_state(link) and not reader.committed(inputs):
-        report_lost_offsets(link, "the application")
+class MismatchCheck:
+    """Finds offsets whose changelog was deleted, and state whose offsets have expired.
 
+    Going on would give wrong results: from an empty store in the first case, and from input that
+    is counted twice in the second.
 
-def check_changelogs(link: InstanceContext, starts: Iterable[Committed]) -> None:
-    """Before the restore, which would empty the local copies."""
-    ids = link.topics.changelog_ids
-    if lost := {name for start in starts for name in replaced_changelogs(start.metadata, ids)}:
-        _report(link, f"the changelog of store {min(lost)!r} was deleted", "with that store empty")
+    Args:
+        open_reader: Makes a reader of changelogs.
+        stops: Whether a mismatch raises `StateError`. Otherwise it is logged and counted.
+    """
 
+    def __init__(
+        self,
+        open_reader: Callable[[], LogReader],
+        topics: Topics,
+        admin: InstanceAdmin,
+        status: Status,
+        *,
+        stops: bool,
+    ) -> None:
+        self._open_reader = open_reader
+        self._topics = topics
+        self._admin = admin
+        self._status = status
+        self._stops = stops
 
-def report_lost_offsets(link: InstanceContext, owner: str) -> None:
-    problem = f"{owner} has state but no offsets; Kafka expires those of a stopped application"
-    _report(link, problem, "and count all its input on top of that state")
+    def check_before_joining(self, reader: GroupReader, source_topics: Collection[str]) -> None:
+        """Check the whole application, before any task runs.
 
+        If each task were checked only as it starts, those without state would write their output
+        again before one with state refused.
+        """
+        if not self._stops or not self._topics.changelog_ids:
+            return
+        inputs = self._topics.partitions_of(source_topics)
+        if starts := reader.committed(inputs):
+            self.check_changelogs(starts.values())
+        # The offsets are read again, because another instance may have made its first commit.
+        elif self._has_state() and not reader.committed(inputs):
+            self.report_lost_offsets("the application")
 
-def _report(link: InstanceContext, problem: str, consequence: str) -> None:
-    if link.settings.on_state_mismatch == "stop":
-        raise StateError(
-            f"{problem}. Run `nakadipy streams reset` to rebuild the state from the input, or "
-            f"start once with NAKADION_ON_STATE_MISMATCH=continue to go on {consequence}"
-        )
-    link.status.counts["incomplete_restores"] += 1
-    structlog.get_logger("nakadipy").error("state and offsets do not match", problem=problem)
+    def check_changelogs(self, starts: Iterable[Committed]) -> None:
+        """Check that the changelogs are the topics that they were at these commits.
 
+        Call it before the restore, which would empty the local copies of the stores.
+        """
+        ids = self._topics.changelog_ids
+        if lost := {name for start in starts for name in replaced_changelogs(start.metadata, ids)}:
+            problem = f"the changelog of store {min(lost)!r} was deleted"
+            self._report(problem, "with that store empty")
 
-def _partitions(link: InstanceContext, topics: Iterable[str]) -> list[TopicPartition]:
-    return [(topic, n) for topic in topics for n in range(link.topics.found[topic].partitions)]
+    def report_lost_offsets(self, owner: str) -> None:
+        problem = f"{owner} has state but no offsets; Kafka expires those of a stopped application"
+        self._report(problem, "and count all its input on top of that state")
 
+    def _report(self, problem: str, consequence: str) -> None:
+        if self._stops:
+            raise StateError(
+                f"{problem}. Run `nakadipy streams reset` to rebuild the state from the input, or "
+                f"start once with NAKADION_ON_STATE_MISMATCH=continue to go on {consequence}"
+            )
+        self._status.counts["incomplete_restores"] += 1
+        get_logger().error("state and offsets do not match", problem=problem)
 
-def _has_state(link: InstanceContext) -> bool:
-    """Whether a changelog holds a committed record."""
-    logged = (spec for spec in link.topics.plan.stores.values() if spec.changelog is not None)
-    partitions = _partitions(link, (link.topics.in_kafka(spec.changelog_topic) for spec in logged))
-    starts, ends = link.admin.starts(partitions), link.admin.ends(partitions)
-    if not (unread := {tp: at for tp, at in starts.items() if at < ends[tp]}):
+    def _has_state(self) -> bool:
+        """Whether any changelog holds a committed record."""
+        topics, admin = self._topics, self._admin.current
+        changelogs = (topics.in_kafka(spec.changelog_topic) for spec in topics.logged_stores)
+        partitions = topics.partitions_of(changelogs)
+        starts, ends = admin.starts(partitions), admin.ends(partitions)
+        unread = {tp: start for tp, start in starts.items() if start < ends[tp]}
+        if not unread:
+            return False
+        with closing(self._open_reader()) as reader:
+            reader.assign(unread)
+            deadline = time.monotonic() + _PEEK_SECS
+            while unread:
+                if time.monotonic() > deadline:
+                    raise KafkaUnavailableError("cannot read the changelogs yet")
+                for item in reader.read(1, 0.1):
+                    if not isinstance(item, End):
+                        return True
+                    unread.pop((item.topic, item.partition), None)
         return False
-    with closing(LogReader(link.clients, f"{link.application_id}-restore")) as reader:
-        reader.assign(unread)
-        deadline = time.monotonic() + _PEEK_SECS
-        while unread:
-            if time.monotonic() > deadline:
-                raise KafkaUnavailableError("cannot read the changelogs yet")
-            for item in reader.read(1, 0.1):
-                if not isinstance(item, End):
-                    return True
-                unread.pop((item.topic, item.partition), None)
-    return False

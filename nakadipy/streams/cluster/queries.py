@@ -4,13 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 from nakadipy.kafka.errors import KafkaUnavailableError
+from nakadipy.kafka.extensions import Extensions
+from nakadipy.kafka.messages import TopicPartition
 from nakadipy.monitoring.health import AppState
 from nakadipy.streams.cluster.assignment import Instance, instance_of
-from nakadipy.streams.cluster.context import InstanceContext
-from nakadipy.streams.cluster.loop import Loop
+from nakadipy.streams.cluster.local_instance import LocalInstance
+from nakadipy.streams.cluster.record_collector import choose_partition
 from nakadipy.streams.cluster.status import Status
+from nakadipy.streams.cluster.topics import Topics
 from nakadipy.streams.errors import QueryError
-from nakadipy.streams.runtime.plan import Plan
 from nakadipy.streams.state.codec import Codec
 from nakadipy.streams.state.queries import READ_ONLY_CLASSES
 from nakadipy.streams.state.specs import Kind, StoreSpec
@@ -21,13 +23,25 @@ _ENDED = (AppState.PENDING_SHUTDOWN, AppState.NOT_RUNNING, AppState.ERROR)
 
 
 class Queries:
+    """Answers the queries of a `StreamsApp`, on any thread.
+
+    Args:
+        local_instance: Gives the instance, or None before the start. A handle on a store asks at
+            each read, so it can be made before the start, and outlasts rebalances.
+    """
+
     def __init__(
-        self, plan: Plan, status: Status, started: Callable[[], tuple[InstanceContext, Loop] | None]
+        self,
+        topics: Topics,
+        extensions: Extensions,
+        status: Status,
+        local_instance: Callable[[], LocalInstance | None],
     ) -> None:
-        self._plan = plan
-        self._specs = plan.stores
+        self._topics = topics
+        self._specs = topics.plan.stores
+        self._extensions = extensions
         self._status = status
-        self._started = started
+        self._local_instance = local_instance
 
     def store(self, name: str, kind: Kind, *, stale: bool) -> Any:
         if (found := self._spec(name).kind) != kind:
@@ -35,33 +49,36 @@ class Queries:
         return READ_ONLY_CLASSES[kind](lambda: self._copies(name, stale))
 
     def instances(self) -> list[Instance]:
-        link, _ = self._running(needs_tasks=False)
+        admin = self._running(needs_tasks=False).admin
         try:
-            members = link.members()
+            members = admin.members(self._topics.application_id)
         except KafkaUnavailableError as error:
             raise QueryError(str(error), retry=True) from None
         return sorted(
-            (instance_of(member, link.topics) for member in members), key=lambda it: it.id
+            (instance_of(member, self._topics) for member in members), key=lambda it: it.id
         )
 
     def owner(self, name: str, key: object) -> Instance:
         data = Codec(self._spec(name)).dump_key(key)
-        link, _ = self._running(needs_tasks=True)
-        subtopology = next(
-            (p for p in self._plan.subtopologies if any(s.name == name for s in p.stores)), None
-        )
-        if subtopology is None:  # a global store, which every instance has
-            owners = [it for it in self.instances() if it.id == link.instance_id]
+        own_id = self._running(needs_tasks=True).id
+        tp = self._input_partition(name, data)
+        if tp is None:
+            owners = [it for it in self.instances() if it.id == own_id]
         else:
-            topic, count = (
-                link.topics.in_kafka(next(iter(subtopology.sources))),
-                link.topics.task_counts[subtopology.number],
-            )
-            tp = topic, link.partition_for(topic, data, count)
             owners = [it for it in self.instances() if tp in it.topic_partitions]
         if not owners:
             raise QueryError("the key's partition is between owners", retry=True)
         return owners[0]
+
+    def _input_partition(self, name: str, key: bytes) -> TopicPartition | None:
+        """An input of the task that has this key. A global store has none, as it is everywhere."""
+        topics = self._topics
+        for subtopology in topics.plan.subtopologies:
+            if any(spec.name == name for spec in subtopology.stores):
+                topic = topics.in_kafka(next(iter(subtopology.sources)))
+                count = topics.task_counts[subtopology.number]
+                return topic, choose_partition(self._extensions, topic, key, count)
+        return None
 
     def _spec(self, name: str) -> StoreSpec:
         if name not in self._specs:
@@ -71,23 +88,29 @@ class Queries:
         return self._specs[name]
 
     def _copies(self, name: str, stale: bool) -> list[Store]:
-        _, loop = self._running(needs_tasks=not stale)
-        running = loop.tasks.running
-        states = loop.tasks.states.values() if stale else (task.state for task in running.values())
-        everywhere = loop.global_stores.states if loop.global_stores else []
-        copies = [state.committed(name) for state in (*states, *everywhere) if name in state.specs]
-        if not stale and (
-            loop.tasks.running is not running or self._status.state is not AppState.RUNNING
-        ):
+        """The committed view of each partition of a store that this instance may answer from."""
+        instance = self._running(needs_tasks=not stale)
+        tasks = instance.tasks
+        running = tasks.running
+        states = tasks.states.values() if stale else (task.state for task in running.values())
+        copies = [
+            state.committed(name)
+            for state in (*states, *instance.global_stores.states)
+            if name in state.specs
+        ]
+        # A rebalance may have begun meanwhile, and a missing partition would pass for absent keys.
+        has_changed = tasks.running is not running or self._status.state is not AppState.RUNNING
+        if has_changed and not stale:
             raise QueryError("the application is rebalancing", retry=True)
         return copies
 
-    def _running(self, *, needs_tasks: bool) -> tuple[InstanceContext, Loop]:
-        state, started = self._status.state, self._started()
+    def _running(self, *, needs_tasks: bool) -> LocalInstance:
+        """The instance, or a `QueryError` that says why it cannot answer."""
+        state, instance = self._status.state, self._local_instance()
         if state in _ENDED:
             raise QueryError("the application has ended", retry=False)
-        if started is None or state is AppState.CREATED:
+        if instance is None or state is AppState.CREATED:
             raise QueryError("the application has not been started", retry=True)
         if needs_tasks and state is not AppState.RUNNING:
             raise QueryError("the application is rebalancing", retry=True)
-        return started
+        return instance

@@ -1,43 +1,75 @@
-"""Takes what tasks write to Kafka."""
+"""Sends what tasks write to Kafka."""
 
-import socket
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from nakadipy.kafka.errors import KafkaError, TransactionLostError
+from nakadipy.kafka.extensions import Extensions
 from nakadipy.kafka.messages import Headers, Message
+from nakadipy.kafka.retries import QUICK_BACKOFF
 from nakadipy.kafka.writer import RecordTooLargeError, Writer
 from nakadipy.monitoring.health import State
-from nakadipy.streams.cluster.context import InstanceContext
-
-_PAUSE_SECS = 0.2
+from nakadipy.service.retries import FailedAttempt, retry
+from nakadipy.streams.cluster.admin import InstanceAdmin
+from nakadipy.streams.cluster.status import Status
+from nakadipy.streams.cluster.topics import Topics
+from nakadipy.streams.runtime.record_collector import partition_of
 
 
 class KafkaRecordCollector:
-    def __init__(self, link: InstanceContext) -> None:
-        self._link = link
+    """The `RecordCollector` of all tasks of an instance, and the owner of its producer.
+
+    Tasks give it the plan's names for topics, which it turns into Kafka's.
+
+    Args:
+        open_writer: Makes a producer, given the function that hears of its waits.
+
+    Attributes:
+        writer: The present producer. Do not keep it, because it is replaced after a failure.
+    """
+
+    def __init__(
+        self,
+        open_writer: Callable[[Callable[[str], None]], Writer],
+        extensions: Extensions,
+        topics: Topics,
+        admin: InstanceAdmin,
+        status: Status,
+    ) -> None:
+        self._open_writer = open_writer
+        self._extensions = extensions
+        self._topics = topics
+        self._admin = admin
+        self._status = status
         self._names: dict[str, str] = {}
-        self._is_plain = not (link.extensions.partition or link.extensions.on_produce)
-        self.writer = self._new_writer()
+        self._is_plain = not (extensions.partition or extensions.on_produce)
+        self.writer = open_writer(self._on_wait)
 
     def start(self) -> None:
-        """Settles whatever an earlier producer left open."""
-        while True:
-            try:
-                return self.writer.start()
-            except TransactionLostError as error:
-                self._link.status.waiting(State.CONNECTING, str(error))
-                self._link.status.stop.wait(_PAUSE_SECS)
-                self._replace_writer()
+        """Begin to write, which settles any transaction that an earlier producer left open."""
+
+        def replace_writer(failed: FailedAttempt) -> None:
+            self._status.waiting(State.CONNECTING, str(failed.error))
+            self._replace_writer()
+
+        retry(
+            lambda: self.writer.start(),
+            on=(TransactionLostError,),
+            backoff=QUICK_BACKOFF,
+            sleep=self._status.stop.wait,
+            before_wait=replace_writer,
+        )
 
     def start_over(self) -> None:
+        """Give up all that is not committed, and begin again with a new producer."""
         self._replace_writer()
         self.start()
 
     def partition_count(self, topic: str) -> int:
-        return self._link.topics.found[self._name_of(topic)].partitions
+        return self._topics.found[self._name_of(topic)].partitions
 
     def partition_for(self, topic: str, key: bytes) -> int:
-        return self._link.partition_for(self._name_of(topic), key, self.partition_count(topic))
+        count = self.partition_count(topic)
+        return choose_partition(self._extensions, self._name_of(topic), key, count)
 
     def send(
         self,
@@ -50,15 +82,11 @@ class KafkaRecordCollector:
     ) -> None:
         name = self._names.get(topic) or self._name_of(topic)
         if not self._is_plain:
-            if intercept := self._link.extensions.on_produce:
+            if intercept := self._extensions.on_produce:
                 known = -1 if partition is None else partition
                 seen = intercept(Message(key, value, timestamp_ms, headers, name, known, -1))
-                key, value, timestamp_ms, headers = (
-                    seen.key,
-                    seen.value,
-                    seen.timestamp_ms,
-                    seen.headers,
-                )
+                key, value = seen.key, seen.value
+                timestamp_ms, headers = seen.timestamp_ms, seen.headers
             if partition is None and key is not None:
                 partition = self.partition_for(topic, key)
         self.writer.send(name, partition, key, value, timestamp_ms, headers)
@@ -71,31 +99,27 @@ class KafkaRecordCollector:
         except RecordTooLargeError as error:  # no one record is at fault, or could be skipped
             raise KafkaError(f"cannot write a store's changelog: {error}") from None
 
+    def close(self) -> None:
+        self.writer.close()
+
     def _name_of(self, topic: str) -> str:
-        link = self._link
-        if (name := link.topics.in_kafka(topic)) not in link.topics.found:  # a computed one
-            link.patiently(lambda: link.topics.prepare_output(link.admin, name))
+        """Kafka's name for a topic. One whose name a step has computed is created at first use."""
+        name = self._topics.in_kafka(topic)
+        if name not in self._topics.found:
+            self._admin.retry(lambda: self._topics.prepare_output(self._admin.current, name))
         self._names[topic] = name
         return name
 
     def _replace_writer(self) -> None:
         self.writer.close()
-        self.writer = self._new_writer()
-
-    def _new_writer(self) -> Writer:
-        link = self._link
-        # The same after a restart, which then ends the open transaction without waiting for its
-        # timeout. With the host's name, so that a copied folder does not make two fence each other.
-        name = f"{link.application_id}-{link.instance_id}-{socket.gethostname()}"
-        return Writer(
-            link.clients,
-            link.client_id,
-            name if link.settings.is_exactly_once else None,
-            self._on_wait,
-            link.extensions.on_acknowledge,
-        )
+        self.writer = self._open_writer(self._on_wait)
 
     def _on_wait(self, reason: str) -> None:
-        status = self._link.status
-        cause = f"; {status.trouble}" if status.trouble else ""
-        status.waiting(State.COMMIT_FAILING, reason + cause)
+        outage = self._status.outage
+        self._status.waiting(State.COMMIT_FAILING, f"{reason}; {outage}" if outage else reason)
+
+
+def choose_partition(extensions: Extensions, topic: str, key: bytes, partitions: int) -> int:
+    """The partition of a key: by the user's partitioner, or else as Java's producer chooses."""
+    choose = extensions.partition
+    return choose(topic, key, partitions) if choose else partition_of(key, partitions)

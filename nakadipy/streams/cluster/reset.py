@@ -14,9 +14,16 @@ from nakadipy.streams.runtime.plan import Plan
 def reset(
     application_id: str, plan: Plan, settings: StreamsAppSettings, *, dry_run: bool = False
 ) -> list[str]:
-    """Delete its offsets, its internal topics and its local stores. Returns those topics.
+    """Delete an application's offsets, internal topics and local stores.
 
-    Other instances find their copies outdated when they next start. Output topics stay as they are.
+    Output topics stay as they are. Instances on other machines find their copies of the stores
+    outdated when they next start.
+
+    Returns:
+        The internal topics, which with `dry_run` are only looked up.
+
+    Raises:
+        KafkaError: An instance is running, or Kafka cannot be reached.
     """
     clients = Clients(settings)
     with closing(Admin(clients, f"{application_id}-reset")) as admin:

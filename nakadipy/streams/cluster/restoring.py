@@ -4,13 +4,13 @@ import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-import structlog
-
 from nakadipy.kafka.errors import TopicError
 from nakadipy.kafka.messages import TopicPartition
 from nakadipy.kafka.readers import LogReader, RestoreBatch
-from nakadipy.streams.cluster.context import InstanceContext
-from nakadipy.streams.cluster.topics import expires
+from nakadipy.service.logs import get_logger
+from nakadipy.streams.cluster.admin import InstanceAdmin
+from nakadipy.streams.cluster.status import Status
+from nakadipy.streams.cluster.topics import Topics, expires
 from nakadipy.streams.state.layouts import time_in_changelog_key
 from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.streams.state.task_state import TaskState
@@ -22,41 +22,57 @@ _REPORT_SECS = 5
 
 @dataclass
 class _Tail:
+    """The part of one changelog partition that the local copy of its store has yet to get."""
+
     state: TaskState
     spec: StoreSpec
     offset: int
+    """The next offset to apply."""
     target: int
+    """The changelog's end when the restore began."""
     is_headless: bool
-    """It starts empty, and Kafka has deleted the changelog's beginning."""
+    """Whether the copy starts empty although Kafka has deleted the changelog's beginning."""
     first_time_ms: int | None = None
+    """For a headless window or session store, the time of the first entry that is left."""
 
 
 class Restorer:
-    def __init__(self, link: InstanceContext) -> None:
-        self._link = link
-        self._reader = LogReader(link.clients, f"{link.application_id}-restore")
+    """Applies changelogs to stores, both for tasks that wait to start and for standbys."""
+
+    def __init__(
+        self, reader: LogReader, topics: Topics, admin: InstanceAdmin, status: Status
+    ) -> None:
+        self._reader = reader
+        self._topics = topics
+        self._admin = admin
+        self._status = status
         self._tails: dict[TopicPartition, _Tail] = {}
         self._reported_at = 0.0
 
     @property
     def is_cut_off(self) -> bool:
-        """A changelog was truncated or deleted meanwhile, so `follow` must be called again."""
+        """Whether a changelog was truncated or deleted, so that `follow` must be called again."""
         return bool(self._reader.vanished)
 
     @property
     def remaining(self) -> int:
+        """How many changelog offsets are still to be applied."""
         return sum(max(0, tail.target - tail.offset) for tail in self._tails.values())
 
     def follow(self, states: Collection[TaskState]) -> None:
-        """These and no others. Each is complete at its changelogs' ends as of now."""
+        """Restore the stores of these tasks from now on, instead of any others.
+
+        A task is complete when it reaches the ends that its changelogs have now.
+        """
         self.stop()
-        admin, topics = self._link.admin, self._link.topics
+        admin, topics = self._admin.current, self._topics
         wanted = {
             (topics.in_kafka(spec.changelog_topic), state.partition): (state, spec)
             for state in states
             for spec in state.logged
         }
-        found = admin.topics(names := {topic for topic, _ in wanted})
+        names = {topic for topic, _ in wanted}
+        found = admin.topics(names)
         if changed := [name for name in names if found.get(name) != topics.found[name]]:
             raise TopicError(f"changelog {changed[0]!r} was deleted or resized while in use")
         starts, ends = admin.starts(wanted), admin.ends(wanted)
@@ -72,7 +88,7 @@ class Restorer:
             self._assign()
 
     def step(self) -> bool:
-        """Whether there was anything to read."""
+        """Apply one slice of the changelogs, and return whether there was anything to read."""
         if not self._tails:
             return False
         batches = self._reader.read_restore_batches(_SLICE_RECORDS)
@@ -82,7 +98,7 @@ class Restorer:
         return bool(batches)
 
     def take_complete(self) -> list[TaskState]:
-        """Those that are no longer followed, because they need nothing more."""
+        """Stop following the tasks that are complete, and return their states."""
         waiting = {tail.state for tail in self._tails.values() if tail.offset < tail.target}
         done = {tp: tail for tp, tail in self._tails.items() if tail.state not in waiting}
         for tp, tail in done.items():
@@ -92,9 +108,7 @@ class Restorer:
             self._reader.unassign(done)
         if waiting and time.monotonic() - self._reported_at >= _REPORT_SECS:
             self._reported_at = time.monotonic()
-            structlog.get_logger("nakadipy").info(
-                "restoring", tasks=len(waiting), offsets_to_go=self.remaining
-            )
+            get_logger().info("restoring", tasks=len(waiting), offsets_to_go=self.remaining)
         return list(dict.fromkeys(tail.state for tail in done.values()))
 
     def close(self) -> None:
@@ -109,17 +123,20 @@ class Restorer:
         if batch.until > tail.offset:
             tail.offset = batch.until
             tail.state.restore(tail.spec.name, batch.entries, batch.until)
-            self._link.status.counts["restored_records"] += len(batch.entries)
+            self._status.counts["restored_records"] += len(batch.entries)
 
     def _usable_offset(
         self, state: TaskState, spec: StoreSpec, tp: TopicPartition, held: range
     ) -> int:
-        """A copy that the changelog cannot bring up to date is emptied."""
-        topic_id, name = self._link.topics.found[tp[0]].id, spec.name
+        """The offset from which to restore a copy, given the offsets that Kafka still holds.
+
+        A copy that the changelog cannot bring up to date is emptied.
+        """
+        topic_id, name = self._topics.found[tp[0]].id, spec.name
         if offset := state.restored_until(name):
-            config = self._link.topics.configs[tp[0]]
+            config = self._topics.configs[tp[0]]
             if reason := _why_unusable(state, name, topic_id, held, config):
-                structlog.get_logger("nakadipy").warning(
+                get_logger().warning(
                     "a store is restored from scratch",
                     store=name,
                     partition=tp[1],
@@ -131,13 +148,16 @@ class Restorer:
         return offset
 
     def _check_whole(self, tp: TopicPartition, tail: _Tail) -> None:
-        """Old windows go from a changelog all the time. If the first one left is still kept by the
-        store, though, those just before it would have been too."""
+        """Report it if Kafka has deleted changelog records that the store still needed.
+
+        Kafka deletes old windows from a changelog all the time, which is harmless. But if the store
+        still keeps the first window that is left, it would have kept those just before it too.
+        """
         if not tail.is_headless:
             return
         if tail.first_time_ms is None or tail.state.still_keeps(tail.spec.name, tail.first_time_ms):
-            self._link.status.counts["incomplete_restores"] += 1
-            structlog.get_logger("nakadipy").error(
+            self._status.counts["incomplete_restores"] += 1
+            get_logger().error(
                 "state may be missing: Kafka has deleted changelog records that were still needed",
                 store=tail.spec.name,
                 changelog=tp[0],
@@ -149,6 +169,7 @@ class Restorer:
 def _why_unusable(
     state: TaskState, name: str, topic_id: str, held: range, config: Mapping[str, str]
 ) -> str | None:
+    """The reason why a copy must be restored from scratch, if there is one."""
     offset = state.restored_until(name)
     if state.note(name, "topic") != topic_id:
         return "its changelog has been deleted and made again"

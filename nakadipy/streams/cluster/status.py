@@ -4,20 +4,21 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-
-import structlog
 
 from nakadipy.kafka.messages import TopicPartition
 from nakadipy.monitoring.health import AppState, State
 from nakadipy.monitoring.metrics import Histogram, StreamsMetrics
+from nakadipy.service.calls import Call
+from nakadipy.service.context import ServiceContext
+from nakadipy.service.stop import GRACE_SECS, Stopped
 from nakadipy.support.clock import LogThrottle
+
+STEP = "a step"
+"""What health and the log call the work of the processing thread."""
 
 _QUIET_SECS = 2
 _REPEAT_SECS = 30
-_STOP_GRACE_SECS = 5
-
-
+_OUTAGE = "outage"
 _NEXT_STATES = {
     AppState.CREATED: {AppState.REBALANCING, AppState.PENDING_SHUTDOWN},
     AppState.REBALANCING: {AppState.RUNNING, AppState.PENDING_SHUTDOWN, AppState.ERROR},
@@ -26,65 +27,97 @@ _NEXT_STATES = {
 }
 
 
-class Stopped(BaseException):
-    """Ends a wait for Kafka after a stop. No `Exception`, or a policy could skip the record."""
-
-
-@dataclass
 class Status:
-    """Written by the processing thread, and read by any."""
+    """An application's `AppState` and counters, and its way of reporting to the service's health.
 
-    on_change: Callable[[AppState, AppState], object] | None
-    state: AppState = AppState.CREATED
-    stop: threading.Event = field(default_factory=threading.Event)
-    stop_asked_at: float = 0
-    activity: tuple[State, str | None] = (State.STARTING, None)
-    trouble: str | None = None
-    """Why Kafka cannot be reached."""
-    beat_at: float = field(default_factory=time.monotonic)
-    counts: Counter[str] = field(default_factory=Counter)
-    dropped: Counter[str] = field(default_factory=Counter)
-    commit_time: Histogram = field(default_factory=Histogram)
-    active_tasks: tuple[str, ...] = ()
-    standby_tasks: tuple[str, ...] = ()
-    restore_remaining: int = 0
-    lag: Mapping[TopicPartition, int] = field(default_factory=dict)
-    _lock: threading.RLock = field(default_factory=threading.RLock)
-    _waiting_since: float | None = None
-    _throttle: LogThrottle = field(default_factory=lambda: LogThrottle(_REPEAT_SECS))
+    The processing thread writes to it, and any thread may read it.
+    """
+
+    def __init__(
+        self,
+        context: ServiceContext,
+        on_state_change: Callable[[AppState, AppState], object] | None,
+    ) -> None:
+        self.stop = context.stop
+        self.state = AppState.CREATED
+        self.counts: Counter[str] = Counter()
+        self.dropped: Counter[str] = Counter()
+        self.commit_time = Histogram()
+        self.active_tasks: tuple[str, ...] = ()
+        self.standby_tasks: tuple[str, ...] = ()
+        self.restore_remaining = 0
+        self.lag: Mapping[TopicPartition, int] = {}
+        self._context = context
+        self._on_state_change = on_state_change
+        self._state_lock = threading.RLock()
+        self._step: Call | None = None
+        self._waiting_since: float | None = None
+        self._throttle = LogThrottle(_REPEAT_SECS)
 
     def move_to(self, state: AppState) -> None:
-        """Unless it is past that. The listener is called under the lock, so it hears in order."""
-        with self._lock:
+        """Change the state, unless `_NEXT_STATES` has no way from the present one to this one.
+
+        Any thread may call it. The listener is called under the lock, so that it hears of the
+        changes in order.
+        """
+        with self._state_lock:
             if state not in _NEXT_STATES.get(self.state, ()):
                 return
             old, self.state = self.state, state
-            log = structlog.get_logger("nakadipy")
-            log.info("state changed", old=old.value, new=state.value)
+            self._context.log.info("state changed", old=old.value, new=state.value)
             try:
-                if self.on_change is not None:
-                    self.on_change(old, state)
+                if self._on_state_change is not None:
+                    self._context.calls.make("on_state_change", self._on_state_change, old, state)
             except Exception as error:
-                log.error("on_state_change failed", error=repr(error))
+                self._context.log.error("on_state_change failed", error=repr(error))
 
-    def ask_to_stop(self) -> None:
-        self.stop_asked_at = self.stop_asked_at or time.monotonic()
-        self.stop.set()
+    def track(self, work: Callable[[], None]) -> None:
+        """Do work that may run the user's code as one tracked call, such as a turn of the loop.
+
+        Tracking each of the user's functions would cost too much for each record. `doing` and
+        `waiting` restart the call's time, so a long restore or wait is not taken for a hang.
+        """
+        self._step = step = self._context.calls.begin(STEP)
+        try:
+            work()
+        finally:
+            self._step = None
+            self._context.calls.end(step)
 
     def doing(self, state: State, detail: str | None = None) -> None:
-        self.activity, self.beat_at, self._waiting_since = (state, detail), time.monotonic(), None
+        """Report progress, which ends any wait."""
+        self._show(state, detail)
+        self._waiting_since = None
         self._throttle.reset()
 
     def waiting(self, state: State, reason: str) -> None:
-        """For each turn of a wait for Kafka. A stop ends it, after a moment for a last commit."""
-        self.activity, self.beat_at = (state, reason), (now := time.monotonic())
-        if self.stop.is_set() and now - self.stop_asked_at >= _STOP_GRACE_SECS * (
-            state is State.COMMIT_FAILING
-        ):
+        """Report each round of a wait for Kafka. A wait that lasts is logged.
+
+        Raises:
+            Stopped: A stop has been requested. A commit first gets a grace period.
+        """
+        self._show(state, reason)
+        now = time.monotonic()
+        if self._waiting_since is None:
+            self._waiting_since = now
+        grace_secs = GRACE_SECS if state is State.COMMIT_FAILING else 0
+        if self.stop.has_waited(grace_secs, since=self._waiting_since):
             raise Stopped(reason)
-        self._waiting_since = self._waiting_since or now
         if now - self._waiting_since >= _QUIET_SECS and self._throttle.due():
-            structlog.get_logger("nakadipy").warning("waiting for Kafka", reason=reason)
+            self._context.log.warning("waiting for Kafka", reason=reason)
+
+    @property
+    def outage(self) -> str | None:
+        """Why housekeeping cannot reach Kafka. An idle processing thread would not notice."""
+        trouble = self._context.troubles.get(_OUTAGE)
+        return None if trouble is None else trouble[1]
+
+    @outage.setter
+    def outage(self, reason: str | None) -> None:
+        if reason is None:
+            self._context.troubles.pop(_OUTAGE, None)
+        else:
+            self._context.troubles[_OUTAGE] = State.CONNECTING, reason
 
     def metrics(self) -> StreamsMetrics:
         counts = self.counts
@@ -103,3 +136,8 @@ class Status:
             self.lag,
             self.commit_time.snapshot(),
         )
+
+    def _show(self, state: State, detail: str | None) -> None:
+        self._context.phase = state, detail
+        if self._step is not None:
+            self._step.restart()

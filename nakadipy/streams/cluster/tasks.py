@@ -1,59 +1,90 @@
 """This instance's share of the tasks: those that run, those being restored, and standbys."""
 
-from collections.abc import Collection, Mapping
+import time
+from collections.abc import Collection
 from contextlib import ExitStack
-
-import structlog
 
 from nakadipy.kafka.errors import TopicError
 from nakadipy.kafka.messages import TopicPartition
 from nakadipy.kafka.readers import Committed, GroupReader
+from nakadipy.service.logs import get_logger
+from nakadipy.streams.cluster.admin import InstanceAdmin
 from nakadipy.streams.cluster.assignment import TaskKey
-from nakadipy.streams.cluster.context import InstanceContext
-from nakadipy.streams.cluster.mismatch import check_changelogs, report_lost_offsets
+from nakadipy.streams.cluster.folder import StateFolder
+from nakadipy.streams.cluster.mismatch import MismatchCheck
 from nakadipy.streams.cluster.restoring import Restorer
+from nakadipy.streams.cluster.topics import Topics
 from nakadipy.streams.runtime.inputs import Input
 from nakadipy.streams.runtime.task import RuntimeContext, Task
 from nakadipy.streams.state.task_state import TaskState
 
+_SWEEP_SECS = 0.5
+
 
 class Tasks:
-    """Stores stay open through a rebalance, until it shows which have really left."""
+    """Takes each assigned task from its restore to its start, and drops it at a rebalance.
 
-    def __init__(self, link: InstanceContext, runtime: RuntimeContext) -> None:
+    Stores stay open through a rebalance, until the new assignment shows which have really left.
+    Queries read `states` and `running` from other threads, so these are replaced, never changed.
+
+    Attributes:
+        assigned: The tasks that the group has given this instance, or None during a rebalance.
+        states: The open stores of each task, whether it runs, is being restored or is a standby.
+        running: The assigned tasks that have been restored and started.
+        inputs: The inputs of the running tasks, by the partition that feeds each.
+    """
+
+    def __init__(
+        self,
+        topics: Topics,
+        folder: StateFolder,
+        runtime: RuntimeContext,
+        restorer: Restorer,
+        mismatch: MismatchCheck,
+        admin: InstanceAdmin,
+    ) -> None:
+        self.assigned: set[TaskKey] | None = None
         self.states: dict[TaskKey, TaskState] = {}
         self.running: dict[TaskKey, Task] = {}
         self.inputs: dict[TopicPartition, Input] = {}
-        self.assigned: set[TaskKey] | None = None
-        self.restorer = Restorer(link)
-        self._link = link
+        self._topics = topics
+        self._folder = folder
         self._runtime = runtime
-        self._subtopologies = {
-            subtopology.number: subtopology for subtopology in link.topics.plan.subtopologies
-        }
-        self._numbers = {
-            link.topics.in_kafka(topic): number
+        self._restorer = restorer
+        self._mismatch = mismatch
+        self._admin = admin
+        self._subtopologies = {each.number: each for each in topics.plan.subtopologies}
+        self._number_by_source = {
+            topics.in_kafka(topic): number
             for number, subtopology in self._subtopologies.items()
             for topic in subtopology.sources
         }
         self._starts: dict[TopicPartition, Committed] | None = None
+        """Where the assigned partitions resume, once Kafka has said."""
         self._followed: set[TaskKey] | None = None
+        """The tasks that the restorer was given, or None if it must be given them anew."""
+        self._sweep_at = 0.0
 
     @property
-    def topics(self) -> Collection[str]:
-        return self._numbers
+    def source_topics(self) -> Collection[str]:
+        """The topics that the group reads, as Kafka names them."""
+        return self._number_by_source
+
+    @property
+    def restore_remaining(self) -> int:
+        return self._restorer.remaining
 
     @property
     def are_all_running(self) -> bool:
         return self.assigned is not None and len(self.running) == len(self.assigned)
 
     def assign(self, partitions: Collection[TopicPartition]) -> None:
-        keys = {(self._numbers[topic], partition) for topic, partition in partitions}
-        whole = {tp for key in keys for tp in self.partitions_of(key).values()}
-        counts = self._link.topics.task_counts
-        if whole != set(partitions) or any(
-            partition >= counts[number] for number, partition in keys
-        ):
+        """Take on the tasks that read these partitions. `advance` restores and starts them."""
+        keys = {(self._number_by_source[topic], partition) for topic, partition in partitions}
+        whole = {tp for key in keys for tp in self._inputs_of(key).values()}
+        counts = self._topics.task_counts
+        has_new_partition = any(partition >= counts[number] for number, partition in keys)
+        if whole != set(partitions) or has_new_partition:
             raise TopicError(
                 "the group dealt out partitions that do not fit the topology: a topic has gained "
                 "partitions, or an instance runs another topology. Stop all, and start them again"
@@ -64,67 +95,83 @@ class Tasks:
         """Drop the tasks, and all that they have done since the last commit."""
         running, self.running, self.inputs = self.running, {}, {}
         self.assigned = self._starts = self._followed = None
-        self.restorer.stop()
+        self._restorer.stop()
         with ExitStack() as stack:
             for task in running.values():
                 stack.callback(task.state.roll_back)
                 stack.callback(task.close)
 
     def advance(self, reader: GroupReader, standbys: set[TaskKey] | None) -> bool:
-        """One slice of restoring. `standbys` is None while they are not known. True if busy."""
+        """Restore one slice, and start the tasks that it completes.
+
+        Args:
+            standbys: The tasks to stand by for, or None while they are not known.
+
+        Returns:
+            Whether there was anything to restore.
+        """
         if self.assigned is None:
             return False
         if self._starts is None:
-            # Before the changelogs' ends: this waits for a former owner's last transaction.
+            # The offsets are read before the changelogs' ends, because Kafka withholds them until
+            # the former owner's last transaction is over. Only then are the ends final.
             self._starts = self._starting_offsets(reader)
-            check_changelogs(self._link, self._starts.values())
+            self._mismatch.check_changelogs(self._starts.values())
         waiting = self.assigned - self.running.keys()
         if standbys is not None:
             self._keep_only(self.assigned | standbys)
+        # Standbys are followed only once no assigned task waits for its restore.
         wanted = waiting or (standbys or set()) - self.assigned
-        if wanted != self._followed or self.restorer.is_cut_off:
+        if wanted != self._followed or self._restorer.is_cut_off:
             self._followed = None
-            self.restorer.follow([self._state_of(key) for key in wanted])
+            self._restorer.follow([self._state_of(key) for key in wanted])
             self._followed = set(wanted)
-        is_busy = self.restorer.step()
+        is_busy = self._restorer.step()
         if waiting:
-            complete = self.restorer.take_complete()
+            complete = self._restorer.take_complete()
             for key in sorted(waiting):
                 if (state := self.states[key]) in complete or not state.logged:
                     self._start(key, reader)
         return is_busy
 
-    def partitions_of(self, key: TaskKey) -> dict[str, TopicPartition]:
-        """By the topology's name for the topic."""
-        in_kafka = self._link.topics.in_kafka
-        return {topic: (in_kafka(topic), key[1]) for topic in self._subtopologies[key[0]].sources}
+    def drop_unused_copies(self) -> None:
+        """Now and then, let the folder delete the stores of tasks that have long been elsewhere."""
+        if self.are_all_running and time.monotonic() >= self._sweep_at:
+            self._sweep_at = time.monotonic() + _SWEEP_SECS
+            in_use = [(name, key[1]) for key, state in self.states.items() for name in state.specs]
+            self._folder.drop_unused([spec.name for spec in self._topics.logged_stores], in_use)
 
     def close(self) -> None:
         with ExitStack() as stack:
-            stack.callback(self.restorer.close)
             stack.callback(self._keep_only, set())
             self.release()
 
+    def _inputs_of(self, key: TaskKey) -> dict[str, TopicPartition]:
+        """The partitions that a task reads, by the plan's name for their topic."""
+        number, partition = key
+        sources = self._subtopologies[number].sources
+        return {topic: (self._topics.in_kafka(topic), partition) for topic in sources}
+
     def _starting_offsets(self, reader: GroupReader) -> dict[TopicPartition, Committed]:
-        partitions = [tp for key in self.assigned or () for tp in self.partitions_of(key).values()]
-        committed: Mapping[TopicPartition, Committed] = (
-            reader.committed(partitions) if partitions else {}
-        )
+        """Where each assigned partition resumes: at its commit, or at its oldest record."""
+        partitions = [tp for key in self.assigned or () for tp in self._inputs_of(key).values()]
+        committed = reader.committed(partitions) if partitions else {}
         starts = {}
-        for tp, first in self._link.admin.starts(partitions).items():
+        for tp, first in self._admin.current.starts(partitions).items():
             offset, metadata = committed.get(tp, (first, None))
             if offset < first:
-                report_gone(tp, offset, first)
+                _report_gone(tp, offset, first)
             starts[tp] = Committed(max(offset, first), metadata)
         return starts
 
     def _state_of(self, key: TaskKey) -> TaskState:
         if key not in self.states:
-            opened = TaskState(self._subtopologies[key[0]].stores, key[1], self._link.folders)
-            self.states = {**self.states, key: opened}  # queries read it from other threads
+            opened = TaskState(self._subtopologies[key[0]].stores, key[1], self._folder.for_tasks)
+            self.states = {**self.states, key: opened}
         return self.states[key]
 
     def _keep_only(self, keys: set[TaskKey]) -> None:
+        """Close the stores of all other tasks."""
         if leaving := [state for key, state in self.states.items() if key not in keys]:
             self.states = {key: state for key, state in self.states.items() if key in keys}
             for state in leaving:
@@ -133,11 +180,11 @@ class Tasks:
     def _start(self, key: TaskKey, reader: GroupReader) -> None:
         assert self._starts is not None
         assert self._followed is not None
-        partitions, starts = self.partitions_of(key), self._starts
+        partitions, starts = self._inputs_of(key), self._starts
         progress = next(filter(None, (starts[tp].metadata for tp in partitions.values())), None)
         task = Task(self._subtopologies[key[0]], key[1], self.states[key], self._runtime, progress)
         if progress is None and task.state.has_logged_entries:
-            report_lost_offsets(self._link, f"task {task.id}")
+            self._mismatch.report_lost_offsets(f"task {task.id}")
         self.running = {**self.running, key: task}
         self._followed.discard(key)
         for topic, tp in partitions.items():
@@ -147,8 +194,8 @@ class Tasks:
         reader.begin({tp: starts[tp].offset for tp in partitions.values()})
 
 
-def report_gone(tp: TopicPartition, offset: int, first: int) -> None:
-    structlog.get_logger("nakadipy").error(
+def _report_gone(tp: TopicPartition, offset: int, first: int) -> None:
+    get_logger().error(
         "records were deleted before they were read",
         topic=tp[0],
         partition=tp[1],

@@ -1,13 +1,13 @@
 """The application's topics: their names in Kafka, and what the internal ones must be like."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-
-import structlog
 
 from nakadipy.kafka.admin import Admin, TopicInfo
 from nakadipy.kafka.errors import KafkaUnavailableError, TopicError
+from nakadipy.kafka.messages import TopicPartition
+from nakadipy.service.logs import get_logger
 from nakadipy.streams.checks import checked_name
 from nakadipy.streams.records import LAST_TIME
 from nakadipy.streams.runtime.plan import Plan
@@ -20,57 +20,79 @@ _ANY_INTERNAL = {
     "message.timestamp.after.max.ms": str(LAST_TIME),
     "retention.bytes": "-1",
 }
-# Kafka would go by the records' own timestamps. They are purged once processed instead.
+# A time limit would count from the records' own timestamps, and so delete old events unread.
+# Housekeeping purges the records once they are processed instead.
 _REPARTITION = {"cleanup.policy": "delete", "retention.ms": "-1"}
 _SMALL_SEGMENTS = {"segment.bytes": str(50 * 1024 * 1024)}
 
 
 @dataclass(frozen=True)
-class _Internal:
+class _WantedTopic:
     partitions: int
     config: Mapping[str, str]
     store: StoreSpec | None = None
 
 
 class Topics:
+    """The topics of one application, as the plan names them and as Kafka has them.
+
+    Args:
+        app_wide: The user's settings for every topic that is created.
+
+    Attributes:
+        internal: Kafka's name for each repartition topic and changelog, by the plan's name.
+        logged_stores: The stores that have a changelog.
+        task_counts: The number of tasks of each sub-topology. `prepare` fills in this and the rest.
+        found: What Kafka says of each topic, by Kafka's name.
+        configs: The settings of each internal topic, by Kafka's name.
+    """
+
     def __init__(self, application_id: str, plan: Plan, app_wide: Mapping[str, str]) -> None:
+        self.application_id = application_id
         self.plan = plan
+        self.logged_stores = [spec for spec in plan.stores.values() if spec.changelog is not None]
         self.task_counts: dict[int, int] = {}
         self.found: dict[str, TopicInfo] = {}
         self.configs: dict[str, dict[str, str]] = {}
         self._app_wide = app_wide
-        logged = (
-            spec.changelog_topic for spec in plan.stores.values() if spec.changelog is not None
-        )
+        changelogs = (spec.changelog_topic for spec in self.logged_stores)
         self.internal = {
             name: checked_name(f"{application_id}-{name}", "an internal topic")
-            for name in (*plan.internal_topics, *logged)
+            for name in (*plan.internal_topics, *changelogs)
         }
-        self._bridged = {
+        self._of_endpoints = {
             name: checked_name(endpoint.in_kafka(application_id), "a topic")
             for name, endpoint in plan.endpoints.items()
         }
 
     def in_kafka(self, name: str) -> str:
-        return self.internal.get(name) or self._bridged.get(name, name)
+        """Kafka's name for a topic that the plan names."""
+        return self.internal.get(name) or self._of_endpoints.get(name, name)
 
     @property
     def changelog_ids(self) -> dict[str, str]:
-        """By store, once the topics are prepared."""
-        logged = (spec for spec in self.plan.stores.values() if spec.changelog is not None)
-        return {spec.name: self.found[self.internal[spec.changelog_topic]].id for spec in logged}
+        """The id of each store's changelog topic, once the topics are prepared."""
+        return {
+            spec.name: self.found[self.internal[spec.changelog_topic]].id
+            for spec in self.logged_stores
+        }
+
+    def partitions_of(self, names: Iterable[str]) -> list[TopicPartition]:
+        """Every partition of these prepared topics, which are named as in Kafka."""
+        return [(name, number) for name in names for number in range(self.found[name].partitions)]
 
     def count_tasks(self, admin: Admin) -> None:
+        """Look up the input topics, whose partitions determine the number of tasks."""
         names = {topic: self.in_kafka(topic) for topic in self.plan.input_topics}
-        inputs = admin.topics({*names.values(), *self._bridged.values()})
+        inputs = admin.topics({*names.values(), *self._of_endpoints.values()})
         absent = [topic for topic, name in names.items() if name not in inputs]
-        if missing := [topic for topic in absent if topic not in self._bridged]:
+        if missing := [topic for topic in absent if topic not in self._of_endpoints]:
             raise TopicError(
                 f"the topology reads {', '.join(map(repr, missing))}, which Kafka does not have. "
                 "Create it, or check its name and NAKADION_KAFKA_BOOTSTRAP_SERVERS"
             )
         self.found |= inputs
-        if awaited := [name for name in self._bridged.values() if name not in self.found]:
+        if awaited := [name for name in self._of_endpoints.values() if name not in self.found]:
             raise KafkaUnavailableError(f"its bridge has not made the topic {awaited[0]!r} yet")
         counts = {topic: inputs[name].partitions for topic, name in names.items()}
         self.task_counts = self.plan.task_counts(counts)
@@ -84,7 +106,7 @@ class Topics:
             if name not in existing:
                 _check_config(name, topic.config, topic.store)
                 admin.create(name, topic.partitions, topic.config)
-                structlog.get_logger("nakadipy").info("topic created", topic=name)
+                get_logger().info("topic created", topic=name)
         existing = admin.topics(wanted)
         if len(existing) < len(wanted):
             raise KafkaUnavailableError("Kafka does not show the new internal topics yet")
@@ -103,20 +125,20 @@ class Topics:
     def prepare_output(self, admin: Admin, name: str) -> None:
         self.found[name] = admin.ensure(name, None, self._app_wide)
 
-    def _wanted(self) -> Iterator[tuple[str, _Internal]]:
+    def _wanted(self) -> Iterator[tuple[str, _WantedTopic]]:
         for subtopology in self.plan.subtopologies:
             count = self.task_counts[subtopology.number]
             for topic in subtopology.sources.keys() & self.plan.internal_topics.keys():
                 config = {**_SMALL_SEGMENTS, **self._app_wide, **_ANY_INTERNAL, **_REPARTITION}
-                yield self.internal[topic], _Internal(count, config)
+                yield self.internal[topic], _WantedTopic(count, config)
             for spec in subtopology.stores:
                 if spec.changelog is not None:
                     config = {**self._app_wide, **_ANY_INTERNAL, **_policy(spec), **spec.changelog}
-                    yield self.internal[spec.changelog_topic], _Internal(count, config, spec)
+                    yield self.internal[spec.changelog_topic], _WantedTopic(count, config, spec)
 
 
 def expires(spec: StoreSpec) -> bool:
-    """Whether its changelog relies on Kafka to drop old entries."""
+    """Whether the store relies on Kafka to drop old entries from its changelog."""
     return spec.kind != "key-value" and spec.retention_ms is not None
 
 
@@ -138,6 +160,7 @@ def _check_partitions(name: str, found: int, needed: int) -> None:
 
 
 def _check_config(name: str, config: Mapping[str, str], store: StoreSpec | None) -> None:
+    """Refuse settings under which a changelog, or a repartition topic, would lose records."""
     policy = {word.strip() for word in config["cleanup.policy"].split(",")}
     retention_ms = int(config.get("retention.ms", -1)) if "delete" in policy else -1
     needed_ms = store.retention_ms if store and expires(store) else None

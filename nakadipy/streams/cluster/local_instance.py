@@ -1,0 +1,133 @@
+"""The instance that runs in this process: how its parts are wired, started and closed."""
+
+import socket
+from contextlib import ExitStack, suppress
+from functools import partial
+
+from nakadipy.kafka.clients import Clients
+from nakadipy.kafka.extensions import Extensions
+from nakadipy.kafka.readers import GroupReader, LogReader
+from nakadipy.kafka.writer import Writer
+from nakadipy.service.stop import Stopped
+from nakadipy.settings.kafka import StreamsAppSettings
+from nakadipy.streams.cluster.admin import InstanceAdmin
+from nakadipy.streams.cluster.assignment import client_id_of
+from nakadipy.streams.cluster.committer import Committer
+from nakadipy.streams.cluster.folder import StateFolder
+from nakadipy.streams.cluster.global_stores import GlobalStores
+from nakadipy.streams.cluster.housekeeping import Housekeeping
+from nakadipy.streams.cluster.loop import Loop
+from nakadipy.streams.cluster.mismatch import MismatchCheck
+from nakadipy.streams.cluster.record_collector import KafkaRecordCollector
+from nakadipy.streams.cluster.reporter import Reporter
+from nakadipy.streams.cluster.restoring import Restorer
+from nakadipy.streams.cluster.status import Status
+from nakadipy.streams.cluster.tasks import Tasks
+from nakadipy.streams.cluster.topics import Topics
+from nakadipy.streams.runtime.task import RuntimeContext
+from nakadipy.support import clock
+
+
+class LocalInstance:
+    """One run of an application in this process.
+
+    Making it locks the state folder and makes the Kafka clients, which checks their settings. It
+    does not wait for Kafka. The public attributes are what `Queries` reads.
+
+    Args:
+        cleanup: Takes on the closing of each part. They close in reverse order, so the group is
+            left first, and the folder is unlocked last.
+    """
+
+    def __init__(
+        self,
+        settings: StreamsAppSettings,
+        clients: Clients,
+        extensions: Extensions,
+        topics: Topics,
+        folder: StateFolder,
+        status: Status,
+        cleanup: ExitStack,
+    ) -> None:
+        group = topics.application_id
+        self._topics = topics
+        self._status = status
+        self.id = folder.open()
+        cleanup.callback(folder.close)
+
+        client_id = client_id_of(self.id, settings.advertised_host, settings.advertised_port)
+        self.admin = admin = InstanceAdmin(clients, client_id, status)
+        cleanup.callback(admin.close)
+
+        # The id is the same after a restart, which then ends the open transaction without waiting
+        # for its timeout. It has the host's name, so that instances with copies of one folder do
+        # not fence each other.
+        transactional_id = f"{group}-{self.id}-{socket.gethostname()}"
+        open_writer = partial(
+            Writer,
+            clients,
+            client_id,
+            transactional_id if settings.is_exactly_once else None,
+            on_acknowledge=extensions.on_acknowledge,
+        )
+        self._collector = KafkaRecordCollector(open_writer, extensions, topics, admin, status)
+        cleanup.callback(self._collector.close)
+        self._runtime = RuntimeContext(
+            topics.plan, self._collector, clock.now_ms, dropped=status.dropped
+        )
+
+        open_global_reader = partial(LogReader, clients, f"{group}-global")
+        self.global_stores = GlobalStores(
+            open_global_reader, topics, folder, self._runtime, admin, status
+        )
+        cleanup.callback(self.global_stores.close)
+
+        open_changelog_reader = partial(LogReader, clients, f"{group}-restore")
+        restorer = Restorer(open_changelog_reader(), topics, admin, status)
+        cleanup.callback(restorer.close)
+        self._mismatch = MismatchCheck(
+            open_changelog_reader, topics, admin, status, stops=settings.on_state_mismatch == "stop"
+        )
+        self.tasks = Tasks(topics, folder, self._runtime, restorer, self._mismatch, admin)
+        cleanup.callback(self.tasks.close)
+
+        self._housekeeping = Housekeeping(
+            topics, admin, status, client_id, settings.standby_replicas
+        )
+        self._loop = Loop(
+            open_reader=partial(GroupReader, clients, client_id, group),
+            on_consume=extensions.on_consume,
+            tasks=self.tasks,
+            global_stores=self.global_stores,
+            collector=self._collector,
+            committer=Committer(
+                self.tasks, self._collector, topics, status, self._housekeeping.note_commit
+            ),
+            housekeeping=self._housekeeping,
+            reporter=Reporter(self.tasks, status),
+            admin=admin,
+            status=status,
+            settings=settings,
+        )
+        cleanup.callback(self._loop.leave_group)
+        cleanup.callback(self._housekeeping.close)
+
+    def run(self) -> None:
+        """Process until a stop, and commit. Raises whatever else ends the instance."""
+        with suppress(Stopped):
+            self._status.track(self._start_up)
+            self._loop.run()
+        self._status.track(self._loop.commit_last)
+
+    def _start_up(self) -> None:
+        admin, topics = self.admin, self._topics
+        admin.retry(lambda: topics.prepare(admin.current))
+        self._runtime.changelog_ids = topics.changelog_ids
+        self._housekeeping.start()
+        # This comes before any offset is read, because it ends a transaction that a crash left
+        # open, and Kafka gives no offsets while a transaction's are pending.
+        self._collector.start()
+        admin.retry(
+            lambda: self._mismatch.check_before_joining(self._loop.reader, self.tasks.source_topics)
+        )
+        self.global_stores.load()
