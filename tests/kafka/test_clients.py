@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 import pytest
 
 from nakadipy.bridge.to_kafka.cursor_log import CursorLog
-from nakadipy.bridge.to_kafka.protocol import Stored
+from nakadipy.bridge.to_kafka.protocol import StoredCursor
 from nakadipy.kafka.admin import Admin
 from nakadipy.kafka.clients import Clients
 from nakadipy.kafka.errors import KafkaError, TransactionLostError
@@ -199,7 +199,7 @@ def test_a_cursor_log_is_not_closed_beneath_a_thread_that_reads_it(kafka, client
     with closing(Admin(clients, "admin")) as admin:
         log.prepare(admin)
     with closing(Writer(clients, "client", None, ignore)) as writer:
-        log.write(writer, key, Stored())
+        log.write(writer, key, StoredCursor())
         writer.commit()
     steps, closer = [], threading.Thread(target=log.close)
     read, close = LogReader.read, LogReader.close
