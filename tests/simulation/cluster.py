@@ -39,7 +39,7 @@ class Cluster:
         self.subscription = StoredSubscription({"id": "s", "read_from": "begin"}, self.logs, {})
         self.subscription.begin_reset({}, self.now)
         self.commit_faults = []
-        self.unreachable_for = set()
+        self.connections = []
         self.highest_stored = defaultdict(lambda: -1)
         self.origins = {}
         self.resets_applied = 0
@@ -47,7 +47,7 @@ class Cluster:
         self._last_reset = defaultdict(int)
         self._safe = defaultdict(list)
         self._last_stored = {}
-        self._sent_on = {}
+        self.sent_on = {}
         self.violations = []
 
     def stored(self, key):
@@ -74,6 +74,8 @@ class Cluster:
             self._reset_of = None
         for key, slot in self.subscription.slots.items():
             self._last_stored[slot.owner, key] = slot.committed
+        for connection in self.connections:
+            connection.fill()
 
     def open(self, consumer, **parameters):
         self.advance()
@@ -90,7 +92,7 @@ class Cluster:
         return stream
 
     def delivered(self, cursor, stream_id):
-        self._sent_on[cursor.cursor_token] = stream_id
+        self.sent_on[cursor.cursor_token] = stream_id
 
     def made_safe(self, key, positions, stream_id):
         """The handler has stored these events, or the dead-letter sink has."""
@@ -99,8 +101,6 @@ class Cluster:
 
     def checkpoint(self, stream_id, subscription_id, cursors):
         self.advance()
-        if stream_id in self.unreachable_for:
-            raise CursorUnprocessableError("the process is dead")
         fault = self.commit_faults.pop() if self.commit_faults else None
         if fault == "before storing":
             raise ServerError("cannot commit", status=503)
@@ -115,7 +115,7 @@ class Cluster:
             raise CursorUnprocessableError("cannot commit", detail=problem.detail) from None
         for (key, position), cursor in zip(moves, cursors, strict=True):
             self._judge(key, before[key], position)
-            self._last_stored[self._sent_on[cursor.cursor_token], key] = position
+            self._last_stored[self.sent_on[cursor.cursor_token], key] = position
             self._last_stored[stream_id, key] = max(position, before[key])
             self.highest_stored[stream_id, key] = max(position, before[key])
         self.advance()
@@ -123,11 +123,12 @@ class Cluster:
             raise ServerError("cannot commit", status=503)
         return [CommitResult(c, not forward) for c, forward in zip(cursors, moved, strict=True)]
 
-    def get_cursors(self, subscription_id):
+    def get_cursors(self):
         self.advance()
         return msgspec.convert(self.subscription.cursors(), list[Cursor])
 
-    def stream_info(self, subscription_id):
+    def stream_info(self):
+        self.advance()
         items = self.subscription.stats(self.now, time_lag=False)
         return msgspec.convert({"items": items}, StreamInfo)
 

@@ -9,7 +9,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from nakadipy import AfterBatchAction, Settings
 from tests.simulation.cluster import KEYS, Cluster
-from tests.simulation.consumer import LANES, Consumer
+from tests.simulation.consumer import THREADS, Consumer
+from tests.simulation.threads import Scheduler
 
 CONTINUE = AfterBatchAction.CONTINUE
 HOLD = AfterBatchAction.CONTINUE_NO_CHECKPOINT
@@ -17,63 +18,66 @@ RECONNECT = AfterBatchAction.RECONNECT
 
 keys = st.sampled_from(KEYS)
 whose = st.sampled_from([0, 0, 0, 1])
-lanes = st.integers(0, LANES - 1)
-batch_limits = st.integers(1, 3)
+threads = st.integers(0, THREADS - 1)
 answers = st.sampled_from(
     [CONTINUE, HOLD, "raise", "checkpoint", RECONNECT, CONTINUE, HOLD, "raise", *AfterBatchAction]
 )
 
 
 @functools.cache
-def settings(on_error, commit_strategy):
+def settings(on_error, commit_strategy, is_concurrent):
     return Settings(
         nakadi_host="http://127.0.0.1",
+        subscription_id="00000000-0000-4000-8000-000000000000",
         max_uncommitted_events=8,
         handler_max_attempts=1,
         max_failures_in_a_row=3,
+        max_backoff_secs=1,
         on_error=on_error,
         commit_strategy=commit_strategy,
+        use_concurrent_worker=is_concurrent,
+        max_workers=THREADS,
     )
 
 
 class TwoConsumers(RuleBasedStateMachine):
+    """A consumer moves only in the rules that run it. In between, it is as good as suspended."""
+
     consumers = ()
 
     @initialize(
         on_error=st.sampled_from(["dead_letter", "retry", "stop"]),
         strategy=st.sampled_from(["background", "each_batch"]),
-        batch_limit=batch_limits,
+        is_concurrent=st.sampled_from([True, True, False]),
+        seed=st.integers(0, 2**32),
     )
-    def begin(self, on_error, strategy, batch_limit):
+    def begin(self, on_error, strategy, is_concurrent, seed):
         self.cluster = Cluster()
         for key in KEYS:
             self.cluster.publish(key, 6)
-        self.new_consumer = functools.partial(Consumer, self.cluster, settings(on_error, strategy))
+        self.scheduler = Scheduler(lambda: self.cluster.now, random.Random(seed))
+        chosen = settings(on_error, strategy, is_concurrent)
+        self.new_consumer = functools.partial(Consumer, self.cluster, self.scheduler, chosen)
+        self.patches = self.scheduler.take_over_the_client()
         self.consumers = [self.new_consumer(), self.new_consumer()]
-        self.run_until_it_waits(0, batch_limit)
+        self.run_for_a_moment(0)
 
     @rule(key=keys, count=st.integers(1, 4))
     def publish(self, key, count):
         self.cluster.publish(key, count)
 
-    @rule(who=whose, batch_limit=batch_limits)
-    def run_until_it_waits(self, who, batch_limit):
-        if self.consumers[who].context.stop.requested:
+    @rule(who=whose)
+    def run_for_a_moment(self, who):
+        if not self.consumers[who].client.is_running:
             self.restart(who, killed=False)
-        consumer = self.consumers[who]
-        consumer.read()
-        if consumer.session is None:
-            consumer.connect(batch_limit)
-            consumer.read()
-        consumer.begin_calls()
+        for seconds in (0, 0.5, 0.5):
+            self.cluster.advance(seconds)
+            self.consumers[who].run()
 
-    @rule(who=whose, lane=lanes, replies=st.lists(answers, min_size=1, max_size=4))
-    def handler_returns(self, who, lane, replies):
-        consumer = self.consumers[who]
+    @rule(who=whose, thread=threads, replies=st.lists(answers, min_size=1, max_size=4))
+    def handler_returns(self, who, thread, replies):
         for reply in replies:
-            if consumer.lanes[lane].thread is not None:
-                consumer.lanes[lane].answer(reply)
-                consumer.begin_calls()
+            self.consumers[who].answer(thread, reply)
 
     @rule(who=whose, seed=st.integers(0, 2**32))
     def busy_spell(self, who, seed):
@@ -81,41 +85,38 @@ class TwoConsumers(RuleBasedStateMachine):
         choose = random.Random(seed).choice
         for _ in range(12):
             self.publish(choose(KEYS), 1)
-            self.run_until_it_waits(who, choose([1, 2, 3]))
+            self.run_for_a_moment(who)
             if choose(range(8)) == 0:
                 reset = (choose(KEYS), choose(range(-1, 6)), choose([True, False]))
                 self.handlers_outlast_the_timeout(who, choose([None, reset]))
             reply = choose([CONTINUE, HOLD, "raise", "checkpoint"] * 4 + [RECONNECT])
-            self.handler_returns(who, choose(range(LANES)), [reply])
-            self.background_commit(who)
+            self.handler_returns(who, choose(range(THREADS)), [reply])
 
-    @rule(who=whose, lane=lanes)
-    def tick(self, who, lane):
-        if (handler := self.consumers[who].lanes[lane]).thread is None:
-            handler.started.hook("on_tick")
+    @rule(who=whose, tick=st.sampled_from(["flush", "flush", "fail"]))
+    def tick(self, who, tick):
+        for handler in self.consumers[who].handlers:
+            handler.next_tick = tick
+        self.run_for_a_moment(who)
 
-    @rule(who=whose)
-    def background_commit(self, who):
-        self.consumers[who].flush()
-
-    @rule(seconds=st.sampled_from([1, 30, 61]), watchdogs_run=st.booleans())
-    def time_passes(self, seconds, watchdogs_run):
-        for consumer in self.consumers:
-            consumer.receive()
-            if watchdogs_run:
-                consumer.note_stored_cursors()
-        self.cluster.advance(seconds)
+    @rule(seconds=st.sampled_from([1, 30, 61]), suspended=st.booleans())
+    def time_passes(self, seconds, suspended):
+        for _ in range(4):
+            self.cluster.advance(seconds / 4)
+            if not suspended:
+                self.scheduler.run(*self.consumers)
 
     @rule(who=whose, reset=st.none() | st.tuples(keys, st.integers(-1, 5), st.booleans()))
     def handlers_outlast_the_timeout(self, who, reset):
         """The steps that the other rules would seldom put together."""
         if reset and reset[2]:
             self.cluster.reset(*reset[:2])
-        self.time_passes(61, watchdogs_run=True)
+        for seconds in (25, 2, 14, 20):
+            self.cluster.advance(seconds)
+            self.consumers[who].run()
         if reset and not reset[2]:
             self.cluster.reset(*reset[:2])
-        for lane in range(LANES):
-            self.handler_returns(who, lane, [CONTINUE])
+        for thread in range(THREADS):
+            self.handler_returns(who, thread, [CONTINUE])
 
     @rule(key=keys, position=st.integers(-1, 5))
     def reset(self, key, position):
@@ -132,13 +133,22 @@ class TwoConsumers(RuleBasedStateMachine):
     def commits_fail(self, fault, times):
         self.cluster.commit_faults = [fault] * times
 
+    @rule(who=whose, delays=st.sampled_from([[0], [0, 0.4], [0, 0, 0.4, 3, 20]]))
+    def requests_take_time(self, who, delays):
+        self.consumers[who].connector.delays = delays
+
+    @rule(who=whose, request=st.sampled_from([None, "checkpoint", "get_cursors", "stream_info"]))
+    def one_kind_of_request_hangs(self, who, request):
+        self.consumers[who].connector.unanswered = {request}
+
     @rule(who=whose)
     def cut(self, who):
-        self.consumers[who].hang_up()
+        self.consumers[who].connector.cut()
 
     @rule(who=whose, killed=st.booleans())
     def restart(self, who, killed):
-        self.consumers[who].end(killed=killed)
+        old = self.consumers[who]
+        old.kill() if killed else old.stop()
         self.consumers[who] = self.new_consumer()
 
     @invariant()
@@ -151,14 +161,21 @@ class TwoConsumers(RuleBasedStateMachine):
                 self.drain_with_a_slow_handler()
         finally:
             for consumer in self.consumers:
-                consumer.end(killed=True)
+                consumer.kill()
+            if self.consumers:
+                self.patches.close()
 
     def drain_with_a_slow_handler(self):
-        """Wherever the run has left things, they come to an end once the faults stop."""
+        """Wherever the run has left things, they come to an end once the faults stop.
+
+        The statistics may go on hanging: no commit depends on them.
+        """
         self.cluster.commit_faults = []
         self.restart(1, killed=True)
+        connector = self.consumers[0].connector
+        connector.delays, connector.unanswered = [0], connector.unanswered & {"stream_info"}
         for _ in range(300):
-            self.run_until_it_waits(0, batch_limit=3)
+            self.run_for_a_moment(0)
             self.handlers_outlast_the_timeout(0, reset=None)
             self.promises_hold()
             if not (self.cluster.subscription.lag() or self.cluster.subscription.resetting):
