@@ -5,7 +5,9 @@ closed after the last.
 """
 
 import functools
+import os
 import threading
+import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
 
@@ -16,6 +18,7 @@ from nakadipy.monitoring.server import MonitoringServer
 
 _lock = threading.Lock()
 _open: dict[object, tuple[Collector, Callable[[], object]]] = {}
+_servers: weakref.WeakSet[MonitoringServer] = weakref.WeakSet()
 
 
 def show(
@@ -44,7 +47,9 @@ def _join(target: tuple[str, int] | CollectorRegistry, client: Monitored) -> Non
         collector = Collector()
         collector.add(client)
         if isinstance(target, tuple):
-            _open[target] = collector, MonitoringServer(*target, collector).close
+            server = MonitoringServer(*target, collector)
+            _servers.add(server)
+            _open[target] = collector, server.close
         else:
             target.register(collector)
             _open[target] = collector, functools.partial(target.unregister, collector)
@@ -58,3 +63,17 @@ def _leave(target: object, client: Monitored) -> None:
             if not collector.clients():
                 del _open[target]
                 close()
+
+
+def _leave_ports_to_the_parent() -> None:
+    """A forked child's copy of a listening socket would keep the port taken after the parent."""
+    global _lock
+    _lock = threading.Lock()
+    for target in [target for target in _open if isinstance(target, tuple)]:
+        del _open[target]
+    for server in list(_servers):
+        server.socket.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_ports_to_the_parent)

@@ -5,7 +5,15 @@ from nakadipy.bridge import Bridge, BridgeSettings
 from nakadipy.testing import NakadiFixture
 from tests.helpers.waiting import wait_until
 
-ARGUMENTS = {"key", "topics", "dead_letter_sink", "registry", "group"}
+ARGUMENTS = {
+    "key",
+    "topics",
+    "dead_letter_sink",
+    "registry",
+    "group",
+    "token_provider",
+    "connector",
+}
 
 
 class Site:

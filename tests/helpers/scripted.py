@@ -91,6 +91,27 @@ def hang(exchange):
     raise ConnectionAbortedError
 
 
+def drip(data, send=None, every=0.1):
+    """Sends `data` again and again until the client hangs up, by default as a chunk."""
+
+    def script(exchange):
+        while not exchange.server.closing:
+            (send or type(exchange).send_chunk)(exchange, data)
+            time.sleep(every)
+
+    return script
+
+
+def drip_after(head, byte=b"x"):
+    """A reply that begins with `head`, and never ends."""
+
+    def script(exchange):
+        exchange.write(head)
+        drip(byte, type(exchange).write)(exchange)
+
+    return script
+
+
 def flood(exchange):
     for offset in itertools.count():
         exchange.send_chunk(line(offset))

@@ -34,6 +34,7 @@ class Obedient(Handler):
                 self.consumer.finished[info.stream_id, key].update(positions)
             raise ValueError
         if answer in (AfterBatchAction.RECONNECT, AfterBatchAction.ABORT):
+            self._lost.append((key, positions, info))
             return answer
         self.consumer.finished[info.stream_id, key].update(positions)
         self.held.append((key, positions, info))
@@ -53,11 +54,12 @@ class Obedient(Handler):
             raise ValueError
 
     def on_stream_end(self):
-        self.held = []
+        """It also tries to commit what it never stored, which the client must refuse."""
+        lost, self._lost, self.held = self._lost, [], []
+        for _, _, info in lost:
+            info.checkpoint()
 
     def on_stop(self):
-        for _, _, info in self._lost:
-            info.checkpoint()
         self._flush()
 
     def _flush(self):

@@ -168,12 +168,13 @@ class TwoConsumers(RuleBasedStateMachine):
     def drain_with_a_slow_handler(self):
         """Wherever the run has left things, they come to an end once the faults stop.
 
-        The statistics may go on hanging: no commit depends on them.
+        The statistics may hang: no commit depends on them.
         """
         self.cluster.commit_faults = []
         self.restart(1, killed=True)
         connector = self.consumers[0].connector
-        connector.delays, connector.unanswered = [0], connector.unanswered & {"stream_info"}
+        connector.delays = [0]
+        connector.unanswered = {self.scheduler.random.choice([None, "stream_info"])}
         for _ in range(300):
             self.run_for_a_moment(0)
             self.handlers_outlast_the_timeout(0, reset=None)

@@ -5,6 +5,8 @@ import pytest
 
 from nakadipy import AfterBatchAction, HttpConnector, NakadiClient, Settings, StreamGoneError
 from tests.helpers.handlers import Recorder
+from tests.helpers.hanging import connector_with_hanging
+from tests.helpers.scripted import end, hang, line, stream, until
 from tests.helpers.waiting import wait_until
 
 CONTINUE = AfterBatchAction.CONTINUE
@@ -182,3 +184,51 @@ def test_a_slow_call_that_sets_events_aside_makes_progress_too(orders, start, ou
     )
     source.wait_until_committed()
     assert (handler.seen, [letter.raw for letter in letters]) == ([0, 1, 0, 1], [b'{"n":1}'])
+
+
+@pytest.mark.parametrize("straddles", [False, True])
+def test_statistics_that_do_not_answer_hold_no_late_commit_up(
+    orders, outlast, worker, server, straddles
+):
+    source = orders(range(2), range(2, 4))
+    more = range(4, 6) if straddles else []
+
+    class SlowFlush(Recorder):
+        def on_tick(self):
+            if len(self.seen) == 4 and self.then is HOLD:
+                self.then = CONTINUE
+                outlast(self.infos[0], meanwhile=lambda: [source.publish([n], n % 2) for n in more])
+                for info in self.infos:
+                    with suppress(StreamGoneError):
+                        info.checkpoint()
+
+    handler = SlowFlush(then=HOLD)
+    chosen = {"commit_timeout_secs": 4, "batch_limit": 3, "lag_interval_secs": 0}
+    settings = Settings(**source.where, **worker | chosen)
+    with (
+        connector_with_hanging("stream_info", settings, server) as connector,
+        NakadiClient(handler, settings=settings, connector=connector),
+    ):
+        wait_until(lambda: handler.then is CONTINUE)
+        wait_until(lambda: len(handler.seen) == 4 + len(more) and source.lag == 0, timeout=30)
+    assert sorted(handler.seen) == [0, 1, 2, 3, *more]
+    assert server.others.requests
+
+
+def test_a_stop_interrupts_a_late_commits_request_for_the_stored_cursors(server, start):
+    def outlast(info):
+        server.streams.wait_for(2)
+        return CONTINUE
+
+    handler = Recorder(outlast)
+    handler.on_stream_end = None
+    timed_out = line(1, [], note="Commit timeout reached")
+    first = stream(line(1), until(lambda: handler.batches), timed_out, end)
+    server.streams.answer(first, stream(line(1)))
+    server.others.answer(then=hang)
+    long = {"commit_timeout_secs": 600, "request_timeout_secs": 600}
+    client = start(handler, use_concurrent_worker=True, **long)
+    server.others.wait_for(1)
+    client.stop()
+    assert client.join(20)
+    assert (handler.seen, server.committed) == ([1], [])

@@ -11,6 +11,7 @@ from nakadipy.bridge.to_kafka.protocol import transactional_id
 from nakadipy.bridge.to_kafka.replay import replay
 from nakadipy.kafka.errors import TopicError, TransactionLostError
 from nakadipy.kafka.writer import Writer
+from tests.helpers.hanging import connector_with_hanging
 from tests.helpers.waiting import failure_of, wait_until
 
 
@@ -35,6 +36,17 @@ def test_one_reconnect_catches_up_all_partitions_whatever_the_batch_limit(site, 
     metrics = site.copy(batch_limit=5, max_uncommitted_events=5)
     assert sorted(site.numbers()) == [0, 1, 2, 4, 5, 6, 10, 11, 12, 20, 21, 22, 30, 31, 32]
     assert (metrics.catch_ups, metrics.undone_resets, metrics.records) == (1, 0, 3)
+
+
+def test_statistics_that_do_not_answer_hold_no_catch_up_back(site, logs, server):
+    site.create().number(0, 1, 2)
+    leave_nakadi_behind(site, logs, 3)
+    site.number(3)
+    settings = BridgeSettings(**site.values())
+    with connector_with_hanging("stream_info", settings, server) as connector:
+        metrics = site.copy(connector=connector, lag_interval_secs=0)
+    assert (site.numbers(), metrics.catch_ups) == ([0, 1, 2, 3], 1)
+    assert server.others.requests
 
 
 def test_a_claim_whose_answer_is_lost_is_not_repeated_on_that_stream(site, logs):

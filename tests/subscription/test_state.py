@@ -1,0 +1,95 @@
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nakadipy import Batch, Cursor, StreamGoneError, StreamParameters
+from nakadipy.monitoring.metrics import EndReason
+from nakadipy.subscription.ledger import Ledger
+from nakadipy.subscription.state import Ending, NextStep, StreamMachine, StreamState
+
+CURSOR = Cursor("orders", "0", "opaque", "token")
+STEPS = {
+    "limit announced": lambda stream: stream.announce(Ending(EndReason.STREAM_LIMIT)),
+    "timeout announced": lambda stream: stream.announce(Ending(EndReason.COMMIT_TIMEOUT)),
+    "lines end": lambda stream: stream.end(stream.explain_end(None)),
+    "connection breaks": lambda stream: stream.end(
+        stream.explain_end(Ending(EndReason.CONNECTION_LOST))
+    ),
+    "halt": StreamMachine.halt,
+    "commit lost": lambda stream: stream.lose_commit(
+        StreamGoneError("no"), EndReason.COMMIT_REJECTED, now=0
+    ),
+    "retain": StreamMachine.retain,
+    "release": StreamMachine.release,
+}
+
+
+def new_stream():
+    return StreamMachine(StreamParameters(), Ledger(commit_timeout=60, window=100), now=0)
+
+
+def states_through(stream, steps):
+    for step in steps:
+        STEPS[step](stream)
+        yield stream.state
+
+
+@pytest.mark.parametrize(
+    ("steps", "states", "reason"),
+    [
+        ("limit announced, lines end, release", "CLOSING DRAINING FINISHED", "stream_limit"),
+        ("limit announced, connection breaks", "CLOSING DRAINING", "stream_limit"),
+        ("timeout announced, lines end", "GONE GONE", "commit_timeout"),
+        ("halt, lines end, release", "HALTED ABANDONED GONE", "closed_by_server"),
+        ("connection breaks, commit lost", "DRAINING GONE", "connection_lost"),
+        (
+            "retain, lines end, release, release",
+            "OPEN DRAINING DRAINING FINISHED",
+            "closed_by_server",
+        ),
+    ],
+)
+def test_a_streams_life(steps, states, reason):
+    stream = new_stream()
+    assert [state.name for state in states_through(stream, steps.split(", "))] == states.split()
+    assert stream.ending.reason == reason
+
+
+@given(st.lists(st.sampled_from(list(STEPS))))
+def test_no_step_brings_batches_or_commits_back(steps):
+    states = [StreamState.OPEN, *states_through(new_stream(), steps)]
+    for permission in ("starts_batches", "takes_commits"):
+        allowed = [getattr(state, permission) for state in states]
+        assert allowed == sorted(allowed, reverse=True)
+
+
+def test_a_commit_waits_unless_the_stream_is_ending_or_its_time_is_nearly_up():
+    stream = new_stream()
+    stream.ledger.request_commit(stream.ledger.receive(CURSOR, 1, now=0), now=0)
+    assert [stream.commit_is_urgent(now) for now in (44, 46)] == [False, True]
+    assert stream.commit_due_at > 0
+    STEPS["limit announced"](stream)
+    assert (stream.commit_is_urgent(0), stream.commit_due_at) == (True, 0)
+    STEPS["commit lost"](stream)
+    assert stream.commit_due_at == math.inf
+
+
+@pytest.mark.parametrize(
+    ("steps", "commits", "stop_at_end", "step"),
+    [
+        ("limit announced, lines end", True, True, NextStep.FINISH),
+        ("limit announced, halt, lines end", True, True, NextStep.RECONNECT),
+        ("limit announced, lines end", True, False, NextStep.RECONNECT),
+        ("connection breaks", True, True, NextStep.RECONNECT_AFTER_JITTER),
+        ("connection breaks", False, False, NextStep.BACK_OFF),
+    ],
+)
+def test_what_follows_the_end(steps, commits, stop_at_end, step):
+    stream = new_stream()
+    stream.count_line(Batch(CURSOR, [b"{}"]))
+    receipt = stream.ledger.receive(CURSOR, 1, now=0)
+    stream.ledger.commit([receipt] if commits else [], now=0, advanced=True)
+    list(states_through(stream, steps.split(", ")))
+    assert stream.next_step(now=1, stop_at_stream_end=stop_at_end) is step
