@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: kafka demo test lint fuzz soak soak-consumer soak-streams soak-bridge pipeline bench record-streams clean
+.PHONY: kafka demo test test-quick lint fuzz soak soak-consumer soak-streams soak-bridge pipeline bench record-streams clean
 
 demo: $(VENV)/.runtime
 	@$(BIN)/nakadipy run examples.flight_delays:FlightDelays --local examples/data/flights.jsonl.gz
@@ -12,6 +12,10 @@ demo: $(VENV)/.runtime
 test: $(VENV)/.dev
 	@$(BIN)/python -m compileall -q nakadipy dev
 	$(BIN)/python -m pytest --numprocesses 4
+
+# No Kafka, few processes of its own, and none of the tests that wait for real timeouts.
+test-quick: $(VENV)/.dev
+	$(BIN)/python -m pytest --numprocesses 4 --quick
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,4 +1,14 @@
-"""A Nakadi consumer: set `NAKADION_*`, write a `Handler`, and run a `NakadiClient`."""
+"""A Nakadi consumer: set `NAKADION_*`, write a `Handler`, and run a `NakadiClient`.
+
+The public names are imported from here, and from `bridge`, `local`, `streams` and `testing`. Every
+other module is private.
+
+A batch comes from Nakadi through the `connector`, and `subscription` passes it to the `handlers`,
+which call the user's code, or to the `bridge`, which writes it to Kafka for `streams`. Events that
+fail go to `dead_letters`. `service` has what everything that runs shares, `monitoring` its metrics
+and health, and `settings` its configuration. `local` is an embedded Nakadi, on which `testing` and
+the `--local` option of the `cli` are built.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,9 @@
-"""Nakadi over HTTP, and the protocols through which the client uses it."""
+"""Nakadi over HTTP, and the protocols through which the client uses it.
+
+`protocols` says what a client needs from Nakadi, and `http_connector` is the implementation. It
+sends requests through `http`, with a token from `auth`. `stream` makes batches of a stream's bytes.
+`admin` has event types, subscriptions and cursors, and `publishing` the `Publisher`.
+"""
 
 from nakadipy.connector.http_connector import HttpConnector
 from nakadipy.connector.protocols import (

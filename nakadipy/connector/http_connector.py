@@ -1,4 +1,4 @@
-"""Nakadi's subscription API."""
+"""The connector that speaks Nakadi's HTTP API."""
 
 import dataclasses
 import functools
@@ -58,9 +58,36 @@ class _Subscription(msgspec.Struct):
 
 
 class HttpConnector:
-    """Talks to Nakadi, from any number of threads.
+    """A connection to Nakadi, for reading, committing, publishing and administration.
 
-    `verify`, `cert` and `proxies` mean what they mean to requests, as do its variables.
+    Any number of threads may share it. It connects when it is first used; close it afterwards, or
+    use it in a `with` block. Its methods raise kinds of `ClientError`, or `TokenError` if there is
+    no token to be had.
+
+    Args:
+        settings: Where Nakadi is, and how to be let in. By default they come from the `NAKADION_*`
+            variables.
+        token_provider: Where the bearer token comes from, in place of the token settings.
+        verify: False, or the path of the CA certificates to trust, as for requests.
+        cert: A client certificate's path, or the paths of it and its key, as for requests.
+        proxies: Proxy URLs by scheme, as for requests, whose variables apply too.
+
+    Attributes:
+        settings: The settings that it uses.
+        event_types: Reads, creates, changes and deletes event types.
+        subscriptions: Reads, creates, changes and deletes subscriptions.
+        cursors: Reads and resets a subscription's cursors.
+
+    Raises:
+        SettingsError: A setting is missing or wrong.
+
+    Example:
+        from nakadipy import HttpConnector
+
+        with HttpConnector() as connector, connector.batches() as stream:
+            for batch in stream:
+                print(batch.events())
+                stream.commit(batch)
     """
 
     def __init__(
@@ -89,6 +116,10 @@ class HttpConnector:
 
     @classmethod
     def from_env(cls, token_provider: TokenProvider | None = None) -> Self:
+        """A connector whose settings all come from the `NAKADION_*` variables and `.env`.
+
+        The argument and the errors are those of `HttpConnector` itself.
+        """
         return cls(None, token_provider)
 
     def batches(
@@ -97,9 +128,15 @@ class HttpConnector:
         *,
         partitions: Sequence[tuple[str, str]] | None = None,
     ) -> BatchStream:
-        """Open one stream, of the settings' subscription unless another is named.
+        """Open one stream, to read and commit without a handler.
 
-        `partitions` are pairs of event type and partition. Passing faults are retried a few times.
+        Args:
+            subscription_id: The subscription to read. By default it is the one in the settings.
+            partitions: Pairs of event type and partition to read. By default Nakadi assigns them.
+
+        Raises:
+            ConflictError: Every partition has a consumer already.
+            ClientError: The stream could not be opened for another reason, after a few tries.
         """
         parameters = self.settings.stream_parameters()
         if partitions is not None:
@@ -115,6 +152,16 @@ class HttpConnector:
         )
 
     def read(self, subscription_id: SubscriptionId, parameters: StreamParameters) -> ByteStream:
+        """Try once to open a stream, and return its bytes. `batches` is the convenient form.
+
+        Args:
+            subscription_id: The subscription to read.
+            parameters: The batch limit, the window and the stream's other limits.
+
+        Raises:
+            ConflictError: Every partition has a consumer already, or the cursors are being reset.
+            ClientError: The request failed for another reason.
+        """
         values = {name: value for name, value in dataclasses.asdict(parameters).items() if value}
         if parameters.partitions:  # only the POST form can name them
             values["partitions"] = [
@@ -137,6 +184,17 @@ class HttpConnector:
     def checkpoint(
         self, stream_id: StreamId, subscription_id: SubscriptionId, cursors: Sequence[Cursor]
     ) -> list[CommitResult]:
+        """Try once to commit cursors, and return Nakadi's result for each.
+
+        Args:
+            stream_id: The stream that delivered them.
+            subscription_id: That stream's subscription.
+            cursors: At most one for each partition.
+
+        Raises:
+            CursorUnprocessableError: Nakadi has dropped the stream, or taken a partition from it.
+            ClientError: The request failed for another reason.
+        """
         reply = self._transport.send(
             "POST",
             path("subscriptions", subscription_id, "cursors"),
@@ -156,15 +214,42 @@ class HttpConnector:
     def stream_info(
         self, subscription_id: str | None = None, *, time_lag: bool = False
     ) -> StreamInfo:
+        """A subscription's statistics: each partition's owner and its unconsumed events.
+
+        Args:
+            subscription_id: The subscription. By default it is the one in the settings.
+            time_lag: Whether to ask for the lag in seconds too, which is costly for Nakadi.
+
+        Raises:
+            ClientError: The request failed, after a few tries.
+        """
         return self.subscriptions.stats(subscription_id, time_lag=time_lag)
 
     def get_cursors(self, subscription_id: SubscriptionId) -> Sequence[Cursor]:
+        """The cursors that the subscription has stored, one for each partition.
+
+        Raises:
+            ClientError: The request failed, after a few tries.
+        """
         return self.cursors.get(subscription_id)
 
     def publish_once(
         self, event_type: str, events: Sequence[bytes], *, compress: bool = True
     ) -> list[PublishResult]:
-        """One request with these JSON objects, as they are."""
+        """Publish in one request, with no retry. `Publisher` is the convenient form.
+
+        Args:
+            event_type: The event type's name.
+            events: JSON objects, which are sent as they are.
+            compress: Whether to gzip a body that is large enough for that to pay.
+
+        Returns:
+            What became of each event, in order.
+
+        Raises:
+            NoEventTypeError: The event type does not exist.
+            ClientError: The request failed for another reason.
+        """
         reply = self._transport.send(
             "POST",
             path("event-types", event_type, "events"),
@@ -195,7 +280,17 @@ class HttpConnector:
         consumer_group: str | None = None,
         read_from: str | None = None,
     ) -> SubscriptionId:
-        """`read_from` matters only if the subscription is new."""
+        """Try once to get the id of the subscription with this description, creating it if needed.
+
+        Args:
+            owning_application: The application that the subscription belongs to.
+            event_types: The names of the event types that it reads.
+            consumer_group: Tells apart subscriptions that are otherwise the same.
+            read_from: Where a new subscription starts: `"begin"`, or by default `"end"`.
+
+        Raises:
+            ClientError: The request failed, or Nakadi refused the description.
+        """
         reply = self._transport.send(
             "POST",
             "/subscriptions",
@@ -207,7 +302,7 @@ class HttpConnector:
         return reply.decode(_Subscription).id
 
     def close(self) -> None:
-        """Free the connections, and end the waits of other threads."""
+        """Close the connections. Requests that other threads are waiting for fail."""
         self.api.close()
         if self._own_oauth is not None:
             self._own_oauth.close()

@@ -14,8 +14,8 @@ from nakadipy.dead_letters.letter import DeadLetter
 from nakadipy.dead_letters.sinks import DeadLetterSink
 from nakadipy.errors import DeadLetterError, NakadiError, UnparsableBatchError
 from nakadipy.model import Cursor
+from nakadipy.monitoring.counters import Counters
 from nakadipy.monitoring.health import State
-from nakadipy.monitoring.metrics import Counters
 from nakadipy.monitoring.tracebacks import error_fields, traceback_field
 from nakadipy.monitoring.tracing import mark_span_failed
 from nakadipy.service.context import ServiceContext
@@ -52,7 +52,7 @@ class Origin(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Failure:
+class FailedEvent:
     """An event, line or record that failed. It keeps no frames, which would keep its batch."""
 
     letter: DeadLetter
@@ -127,7 +127,7 @@ class ErrorPolicy:
         self._breaker_lock = threading.Lock()
         self._sink_lock = threading.Lock()  # the sink is promised one call at a time
 
-    def settle(self, error: NakadiError, failure: Failure, origin: Origin) -> None:
+    def settle(self, error: NakadiError, failure: FailedEvent, origin: Origin) -> None:
         """Apply the policy to a failure that another try at once would not cure.
 
         Returns if the event has been set aside. Otherwise it raises `Redeliver`, or `error` if that
@@ -141,12 +141,12 @@ class ErrorPolicy:
             raise Redeliver(f"{TOO_MANY_FAILURES}: {error.message}")
         self.set_aside([failure], origin)
 
-    def admit(self, failure: Failure) -> bool:
+    def admit(self, failure: FailedEvent) -> bool:
         """Count a failure in the circuit breaker, and say whether it may be set aside."""
         with self._breaker_lock:
             return self._breaker.admit(failure.partition, failure.identity)
 
-    def withdraw(self, partition: Hashable, failures: Sequence[Failure]) -> None:
+    def withdraw(self, partition: Hashable, failures: Sequence[FailedEvent]) -> None:
         """These were admitted, but will be tried again after all."""
         with self._breaker_lock:
             self._breaker.withdraw(partition, (failure.identity for failure in failures))
@@ -157,7 +157,7 @@ class ErrorPolicy:
             with self._breaker_lock:
                 self._breaker.succeeded(partition)
 
-    def set_aside(self, failures: Sequence[Failure], origin: Origin) -> None:
+    def set_aside(self, failures: Sequence[FailedEvent], origin: Origin) -> None:
         """Skip or dead-letter admitted failures. Returns only once a commit may pass them."""
         if not failures:
             return

@@ -4,7 +4,7 @@ import functools
 import threading
 from dataclasses import dataclass
 
-from nakadipy.dead_letters.policy import TOO_MANY_FAILURES, ErrorPolicy, Failure, Redeliver
+from nakadipy.dead_letters.policy import TOO_MANY_FAILURES, ErrorPolicy, FailedEvent, Redeliver
 from nakadipy.errors import HandlerError
 from nakadipy.handlers.attempts import Attempts
 from nakadipy.handlers.calling import StartedHandler
@@ -46,8 +46,8 @@ class Bisection:
         self._attempts = Attempts(context, job.session)
         self._size = len(job.batch.raw_events)
         self._pending = [range(self._size)]
-        self._failures: list[Failure] = []
-        self._streak: list[Failure] = []  # the failures since the last part that was handled
+        self._failures: list[FailedEvent] = []
+        self._streak: list[FailedEvent] = []  # the failures since the last part that was handled
         self._known_error: HandlerError | None = None
         self._lock = threading.Lock()
         self._asked_through = 0
@@ -135,7 +135,7 @@ class Bisection:
             return
         batch, index = self._job.batch, events.start
         raw = bytes(batch.raw_events[index])
-        failure = Failure.of_event(
+        failure = FailedEvent.of_event(
             error, self._job.session.subscription_id, batch.cursor, index, raw
         )
         if self._policy.admit(failure):

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from nakadipy.dead_letters.policy import ErrorPolicy, Failure, Redeliver
+from nakadipy.dead_letters.policy import ErrorPolicy, FailedEvent, Redeliver
 from nakadipy.errors import HandlerError, StreamGoneError, UnparsableBatchError
 from nakadipy.handlers.actions import carry_out
 from nakadipy.handlers.attempts import BATCH_FAILED, Attempts
@@ -66,14 +66,14 @@ class Runner:
     def run_unparsable(self, error: UnparsableBatchError, session: StreamSession) -> None:
         """Apply `ON_ERROR` to a line that belongs to no known partition."""
         try:
-            self.policy.settle(error, Failure.of_line(error, session.subscription_id), session)
+            self.policy.settle(error, FailedEvent.of_line(error, session.subscription_id), session)
         except _UNSETTLED as unsettled:
             _have_redelivered(session, unsettled)
 
     def _settle(self, job: Job, handler: StartedHandler) -> None:
         session = job.session
         if (error := job.error) is not None:
-            self.policy.settle(error, Failure.of_line(error, session.subscription_id), session)
+            self.policy.settle(error, FailedEvent.of_line(error, session.subscription_id), session)
             self._act(ALL_SET_ASIDE, job)
             return
         info = job.info(functools.partial(session.checkpoint, job.receipt))

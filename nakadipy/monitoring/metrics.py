@@ -1,18 +1,11 @@
-"""Snapshots of what a service has done so far, and the running counts behind a client's."""
+"""Snapshots of what a service has done so far."""
 
-import bisect
-import math
-import threading
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from itertools import accumulate
 from typing import TypeAlias
 
 from nakadipy.monitoring.health import AppState
-
-_BOUNDS_SECS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, math.inf)
 
 
 class EndReason(StrEnum):
@@ -206,81 +199,3 @@ class StreamsMetrics:
 
 
 AnyMetrics: TypeAlias = Metrics | ReverseMetrics | StreamsMetrics
-
-
-class Histogram:
-    """The running counts behind `Timings`."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._counts = [0] * len(_BOUNDS_SECS)
-        self._total_secs = 0.0
-
-    def record(self, seconds: float) -> None:
-        """Count one duration. Any thread may call this."""
-        with self._lock:
-            self._counts[bisect.bisect_left(_BOUNDS_SECS, seconds)] += 1
-            self._total_secs += seconds
-
-    def snapshot(self) -> Timings:
-        """Return the counts so far."""
-        with self._lock:
-            buckets = dict(zip(_BOUNDS_SECS, accumulate(self._counts), strict=True))
-            return Timings(buckets[math.inf], self._total_secs, buckets)
-
-
-class Counters:
-    """The running counts behind `Metrics`."""
-
-    def __init__(self) -> None:
-        # Only the thread that reads the stream writes these four, so they need no lock.
-        self.events = 0
-        self.batches = 0
-        self.keep_alives = 0
-        self.received_bytes = 0
-        self.handler_time = Histogram()
-        self.commit_time = Histogram()
-        self.queued_batches: Callable[[], int] = lambda: 0
-        self._lock = threading.Lock()
-        self._set_aside: Counter[str] = Counter()
-        self._committed_events = 0
-        self._commits: Counter[str] = Counter()
-        self._disconnects: Counter[str] = Counter()
-
-    def count_commit(self, outcome: str) -> None:
-        """Count a cursor as `committed` or `outdated`, or a request as `failed`."""
-        with self._lock:
-            self._commits[outcome] += 1
-
-    def count_committed_events(self, events: int) -> None:
-        """Count events whose commit Nakadi has confirmed."""
-        with self._lock:
-            self._committed_events += events
-
-    def count_set_aside(self, policy: str, events: int) -> None:
-        """Count events that were set aside under the policy `skip` or `dead_letter`."""
-        with self._lock:
-            self._set_aside[policy] += events
-
-    def count_disconnect(self, reason: str) -> None:
-        """Count the end of a stream, by its `EndReason`."""
-        with self._lock:
-            self._disconnects[reason] += 1
-
-    def snapshot(self) -> Metrics:
-        """Return the counts so far, without the lag and the uncommitted events of the stream."""
-        with self._lock:
-            return Metrics(
-                events=self.events,
-                batches=self.batches,
-                keep_alives=self.keep_alives,
-                committed_events=self._committed_events,
-                commits=dict(self._commits),
-                disconnects=dict(self._disconnects),
-                received_bytes=self.received_bytes,
-                handler_time=self.handler_time.snapshot(),
-                commit_time=self.commit_time.snapshot(),
-                queued_batches=self.queued_batches(),
-                skipped_events=self._set_aside["skip"],
-                dead_lettered_events=self._set_aside["dead_letter"],
-            )

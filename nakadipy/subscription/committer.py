@@ -10,7 +10,7 @@ from nakadipy.errors import StreamGoneError
 from nakadipy.subscription.context import ClientContext
 
 
-class Committer:
+class BackgroundCommitter:
     """The thread that commits for all of a client's streams, if the settings ask for one."""
 
     def __init__(self, context: ClientContext) -> None:

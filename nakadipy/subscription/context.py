@@ -9,7 +9,7 @@ from nakadipy.connector import NakadiConnector
 from nakadipy.connector.http.retries import RetryPolicy
 from nakadipy.errors import StreamGoneError
 from nakadipy.model import SubscriptionId
-from nakadipy.monitoring.metrics import Counters
+from nakadipy.monitoring.counters import Counters
 from nakadipy.service.context import SLOW_CALL_SECS, ServiceContext
 from nakadipy.settings.client import ClientSettings
 from nakadipy.subscription.ledger import PartitionKey

@@ -2,7 +2,7 @@
 
 from nakadipy.monitoring.health import State
 from nakadipy.service.waiting import Waiter
-from nakadipy.subscription.committer import Committer
+from nakadipy.subscription.committer import BackgroundCommitter
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.dispatcher import Dispatcher
 from nakadipy.subscription.inspection import StreamInspector
@@ -20,7 +20,7 @@ class SessionLoop:
         self._context = context
         self._dispatcher = dispatcher
         self._waiter = Waiter(context)
-        self._committer = Committer(context)
+        self._committer = BackgroundCommitter(context)
         self._slot = StreamSlot(context, dispatcher, self._waiter, prepare)
 
     def run(self) -> None:

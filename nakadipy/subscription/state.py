@@ -86,7 +86,7 @@ class StreamState(Enum):
         self.takes_commits = takes_commits
 
 
-class _Event(Enum):
+class _Trigger(Enum):
     ANNOUNCE = auto()
     """Nakadi has sent its closing line."""
     HALT = auto()
@@ -99,31 +99,31 @@ class _Event(Enum):
     """No thread has work left that it could commit."""
 
 
-# An event that a state does not list leaves that state as it is.
-_TRANSITIONS: Mapping[StreamState, Mapping[_Event, StreamState]] = {
+# A trigger that a state does not list leaves that state as it is.
+_TRANSITIONS: Mapping[StreamState, Mapping[_Trigger, StreamState]] = {
     StreamState.OPEN: {
-        _Event.ANNOUNCE: StreamState.CLOSING,
-        _Event.HALT: StreamState.HALTED,
-        _Event.END: StreamState.DRAINING,
-        _Event.DROP: StreamState.GONE,
+        _Trigger.ANNOUNCE: StreamState.CLOSING,
+        _Trigger.HALT: StreamState.HALTED,
+        _Trigger.END: StreamState.DRAINING,
+        _Trigger.DROP: StreamState.GONE,
     },
     StreamState.CLOSING: {
-        _Event.HALT: StreamState.HALTED,
-        _Event.END: StreamState.DRAINING,
-        _Event.DROP: StreamState.GONE,
+        _Trigger.HALT: StreamState.HALTED,
+        _Trigger.END: StreamState.DRAINING,
+        _Trigger.DROP: StreamState.GONE,
     },
     StreamState.HALTED: {
-        _Event.END: StreamState.ABANDONED,
-        _Event.DROP: StreamState.GONE,
+        _Trigger.END: StreamState.ABANDONED,
+        _Trigger.DROP: StreamState.GONE,
     },
     StreamState.DRAINING: {
-        _Event.HALT: StreamState.ABANDONED,
-        _Event.DROP: StreamState.GONE,
-        _Event.RELEASE: StreamState.FINISHED,
+        _Trigger.HALT: StreamState.ABANDONED,
+        _Trigger.DROP: StreamState.GONE,
+        _Trigger.RELEASE: StreamState.FINISHED,
     },
     StreamState.ABANDONED: {
-        _Event.DROP: StreamState.GONE,
-        _Event.RELEASE: StreamState.GONE,
+        _Trigger.DROP: StreamState.GONE,
+        _Trigger.RELEASE: StreamState.GONE,
     },
     StreamState.FINISHED: {},
     StreamState.GONE: {},
@@ -226,13 +226,13 @@ class StreamMachine:
         """Nakadi has sent its closing line. If it still takes commits, a few batches may follow."""
         self._announced = ending
         self.ledger.closing = True
-        self._move(_Event.ANNOUNCE)
+        self._move(_Trigger.ANNOUNCE)
         if ending.reason in _DROPPED:
             self.end(ending)
 
     def halt(self) -> None:
         """No further batch is to start. Those that have started can still be committed."""
-        self._move(_Event.HALT)
+        self._move(_Trigger.HALT)
 
     def end(self, ending: Ending) -> None:
         """No further line is read. A later call keeps the first reason, but can drop the stream."""
@@ -240,7 +240,7 @@ class StreamMachine:
         self.ledger.closing |= ending.awaits_commits
         self.has_timed_out |= ending.reason is EndReason.COMMIT_TIMEOUT
         self._has_caught_up |= ending.reason is EndReason.CAUGHT_UP
-        self._move(_Event.DROP if ending.reason in _DROPPED else _Event.END)
+        self._move(_Trigger.DROP if ending.reason in _DROPPED else _Trigger.END)
 
     def lose_commit(self, error: StreamGoneError, reason: EndReason, now: float) -> None:
         """A commit has failed for good (rule 7)."""
@@ -257,7 +257,7 @@ class StreamMachine:
     def release(self) -> None:
         self.holders -= 1
         if not self.holders:
-            self._move(_Event.RELEASE)
+            self._move(_Trigger.RELEASE)
 
     def begin_survey(self, now: float) -> bool:
         """Whether to read the stored cursors now, which a late commit would need to know.
@@ -345,5 +345,5 @@ class StreamMachine:
     def _is_ending(self) -> bool:
         return self.ending is not None or self.ledger.closing
 
-    def _move(self, event: _Event) -> None:
-        self.state = _TRANSITIONS[self.state].get(event, self.state)
+    def _move(self, trigger: _Trigger) -> None:
+        self.state = _TRANSITIONS[self.state].get(trigger, self.state)

@@ -10,7 +10,7 @@ from nakadipy.bridge.to_kafka.fence import Fence
 from nakadipy.bridge.to_kafka.partition_writer import PartitionWriter, Signal
 from nakadipy.bridge.to_kafka.record_batches import RecordBatch, pack
 from nakadipy.bridge.to_kafka.routes import Routes, Target
-from nakadipy.dead_letters.policy import Failure, Redeliver
+from nakadipy.dead_letters.policy import FailedEvent, Redeliver
 from nakadipy.errors import UnparsableBatchError
 from nakadipy.monitoring.metrics import EndReason
 from nakadipy.service.stop import Stopped
@@ -114,7 +114,7 @@ class BridgeDispatcher:
     def unparsable(self, error: UnparsableBatchError, session: StreamSession) -> None:
         try:
             self._bridge.policy.settle(
-                error, Failure.of_line(error, session.subscription_id), session
+                error, FailedEvent.of_line(error, session.subscription_id), session
             )
         except (Redeliver, Stopped) as unsettled:
             session.discard(EndReason.BATCH_FAILED, str(unsettled) or None)

@@ -4,7 +4,7 @@ import msgspec
 
 from nakadipy.bridge.to_kafka.claims import Claims
 from nakadipy.bridge.to_kafka.cursor_log import CursorLog
-from nakadipy.bridge.to_kafka.protocol import Step, StoredCursor, next_step, transactional_id
+from nakadipy.bridge.to_kafka.protocol import StoredCursor, WriterStep, next_step, transactional_id
 from nakadipy.kafka.writer import Writer
 from nakadipy.model import Cursor
 from nakadipy.subscription.ledger import PartitionKey
@@ -33,16 +33,16 @@ class Fence:
         self._continues: StoredCursor | None = None
         self._in_doubt: StoredCursor | None = None
 
-    def take_over(self) -> Step:
+    def take_over(self) -> WriterStep:
         """Read the stored cursor for a new producer, and claim the partition if that is needed.
 
         Raises `ReplayUnderWayError` if it has to be called again later.
         """
         found = self._log.read(self._key)
         step = next_step(found, self._continues, self._in_doubt)
-        if step is Step.WAIT:
+        if step is WriterStep.WAIT:
             raise ReplayUnderWayError("a replay has begun; if it was cut short, run it again")
-        if step is Step.CLAIM:
+        if step is WriterStep.CLAIM:
             self._claims.claim(self._key, found)
         self._continues, self._in_doubt = found, None
         return step

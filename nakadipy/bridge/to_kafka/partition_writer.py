@@ -11,7 +11,7 @@ from enum import Enum, auto
 
 from nakadipy.bridge.to_kafka.context import BridgeContext
 from nakadipy.bridge.to_kafka.fence import Fence, ReplayUnderWayError
-from nakadipy.bridge.to_kafka.protocol import Step
+from nakadipy.bridge.to_kafka.protocol import WriterStep
 from nakadipy.bridge.to_kafka.record_batches import RecordBatch, send
 from nakadipy.bridge.to_kafka.routes import LARGEST_RECORD_BYTES, Target
 from nakadipy.dead_letters.policy import Redeliver
@@ -154,7 +154,7 @@ class PartitionWriter:
             sleep=time.sleep,
             before_wait=lambda failed: self._wait(str(failed.error)),
         )
-        return step is Step.ACKNOWLEDGE
+        return step is WriterStep.ACKNOWLEDGE
 
     def _write(self, batches: list[RecordBatch]) -> None:
         assert self._writer is not None

@@ -27,7 +27,7 @@ class _Version(msgspec.Struct):
     format: int
 
 
-class Step(Enum):
+class WriterStep(Enum):
     """What a writer does next, once it has started a producer and read the stored cursor."""
 
     CLAIM = auto()
@@ -40,17 +40,17 @@ class Step(Enum):
 
 def next_step(
     found: StoredCursor, continues: StoredCursor | None, in_doubt: StoredCursor | None
-) -> Step:
+) -> WriterStep:
     """Decide for a writer that has fenced all others, and `found` this in the cursor topic.
 
     `continues` is the stored cursor that the writer's batches are known to follow. `in_doubt` is
     the one in its last transaction, if it does not know whether that was committed.
     """
     if found.replaying:
-        return Step.WAIT
+        return WriterStep.WAIT
     if found == in_doubt:
-        return Step.ACKNOWLEDGE
-    return Step.WRITE if found == continues else Step.CLAIM
+        return WriterStep.ACKNOWLEDGE
+    return WriterStep.WRITE if found == continues else WriterStep.CLAIM
 
 
 def cursor_topic(subscription_id: str) -> str:

@@ -10,7 +10,7 @@ from nakadipy.bridge.to_kafka.context import BridgeContext
 from nakadipy.bridge.to_kafka.conversion import Columns
 from nakadipy.bridge.to_kafka.keys import NoKeyError
 from nakadipy.bridge.to_kafka.routes import Route, Target
-from nakadipy.dead_letters.policy import Failure
+from nakadipy.dead_letters.policy import FailedEvent
 from nakadipy.errors import EventRefusedError
 from nakadipy.kafka.messages import Message, as_headers
 from nakadipy.kafka.writer import BY_KEY, RecordTooLargeError, Row, Writer
@@ -56,7 +56,7 @@ def pack(bridge: BridgeContext, route: Route, job: Job) -> RecordBatch:
     """Convert the job's events. Raises `Redeliver` if `ON_ERROR` wants one of them again."""
     batch, target = RecordBatch(job.receipt, job.batch.size, time.monotonic()), route.target
     if job.error is not None:
-        failure = Failure.of_line(job.error, job.session.subscription_id)
+        failure = FailedEvent.of_line(job.error, job.session.subscription_id)
         bridge.policy.settle(job.error, failure, job.session)
         return batch
     partition, now_ms = job.batch.cursor.partition, clock.now_ms()
@@ -131,7 +131,7 @@ def _judge(
         error = EventRefusedError(message)
         error.__cause__ = fault.__cause__
         raw = batch.events[index]
-        failure = Failure.of_event(error, session.subscription_id, cursor, index, raw)
+        failure = FailedEvent.of_event(error, session.subscription_id, cursor, index, raw)
         bridge.policy.settle(error, failure, session)
         batch.set_aside.add(index)
     batch.judged = index + 1

@@ -10,7 +10,8 @@ from nakadipy.connector import HttpConnector
 from nakadipy.connector.auth.tokens import TokenProvider
 from nakadipy.dead_letters.choosing import SinkLike, choose_sink, try_sink
 from nakadipy.dead_letters.policy import ErrorPolicy
-from nakadipy.monitoring.metrics import Counters, ReverseMetrics
+from nakadipy.monitoring.counters import Counters
+from nakadipy.monitoring.metrics import ReverseMetrics
 from nakadipy.service.context import Activity, ServiceContext
 from nakadipy.service.event_loop import EventLoop
 from nakadipy.service.lifecycle import Service

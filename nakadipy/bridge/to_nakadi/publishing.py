@@ -8,7 +8,7 @@ from nakadipy.bridge.to_nakadi.events import as_event
 from nakadipy.connector import HttpConnector
 from nakadipy.connector.publishing.publisher import Publisher
 from nakadipy.dead_letters import DeadLetter
-from nakadipy.dead_letters.policy import ErrorPolicy, Failure, Redeliver
+from nakadipy.dead_letters.policy import ErrorPolicy, FailedEvent, Redeliver
 from nakadipy.errors import EventRefusedError, PublishError
 from nakadipy.kafka.messages import Message
 from nakadipy.model import Rejection
@@ -115,7 +115,7 @@ class TopicPublisher:
             failed_at=datetime.now(UTC),
             **error_fields(error),
         )
-        failure = Failure(letter, "a record", self._topic_id, place, {"error": error.message})
+        failure = FailedEvent(letter, "a record", self._topic_id, place, {"error": error.message})
         self._policy.settle(error, failure, self)
 
     def _report_retry(self, failed: FailedAttempt) -> None:

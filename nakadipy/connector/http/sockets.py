@@ -35,13 +35,13 @@ _BUFFERED_BYTES = 16 * 1024
 _adapters: "weakref.WeakSet[SocketKeepingAdapter]" = weakref.WeakSet()
 
 
-class _Exchange(threading.local):
+class _CurrentRequest(threading.local):
     """The request that this thread is making. urllib3 passes nothing of ours to a connection."""
 
     deadline = math.inf
 
 
-_exchange = _Exchange()
+_current = _CurrentRequest()
 
 
 class _DeadlineReader(io.RawIOBase):
@@ -49,7 +49,7 @@ class _DeadlineReader(io.RawIOBase):
 
     def __init__(self, sock: Any, file: Any) -> None:
         self._wait_secs: float = sock.gettimeout()
-        self.deadline = min(_exchange.deadline, time.monotonic() + self._wait_secs)
+        self.deadline = min(_current.deadline, time.monotonic() + self._wait_secs)
         self._sock = sock
         # It keeps the socket open. It is not read, because it refuses to go on after a timeout.
         self._file = file
@@ -111,7 +111,7 @@ class SocketKeepingAdapter(HTTPAdapter):
         _adapters.add(self)
 
     def send(self, request: PreparedRequest, *args: Any, **kwargs: Any) -> Response:
-        _exchange.deadline = time.monotonic() + kwargs["timeout"]
+        _current.deadline = time.monotonic() + kwargs["timeout"]
         return super().send(request, *args, **kwargs)
 
     def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
@@ -239,7 +239,7 @@ def _interruptibly(connection: Any, step: Callable[[], None]) -> None:
 
     def check() -> None:
         raise_if_stopped()
-        if time.monotonic() > _exchange.deadline:
+        if time.monotonic() > _current.deadline:
             raise TimeoutError("timed out")
 
     try:

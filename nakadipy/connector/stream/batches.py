@@ -33,19 +33,35 @@ _LEADING_CURSOR = re.compile(rb'\s*\{\s*"cursor"\s*:\s*(\{[^{}]{1,4096}\})')
 
 
 class Batch(msgspec.Struct, frozen=True, gc=False):
-    """One line of a stream. Its events stay undecoded until they are asked for."""
+    """Some events of one partition, as one line of a stream. They are decoded only on demand.
+
+    Attributes:
+        cursor: The position of its last event, which is what gets committed.
+        raw_events: Each event's JSON, as it was sent.
+        note: Nakadi's remark on the line, such as that events have expired.
+        size: The line's length in bytes.
+    """
 
     cursor: Cursor
     raw_events: Sequence[msgspec.Raw]
     note: str | None = None
     size: int = 0
-    """The line's length in bytes."""
 
     @overload
     def events(self) -> list[dict[str, Any]]: ...
     @overload
     def events(self, event_class: type[T]) -> list[T]: ...
     def events(self, event_class: Any = dict) -> list[Any]:
+        """The batch's events, decoded.
+
+        Args:
+            event_class: A dataclass, msgspec `Struct`, `TypedDict` or pydantic model, or `bytes`.
+                By default they are dicts.
+
+        Raises:
+            EventDecodeError: An event does not fit the class.
+            SettingsError: JSON cannot be decoded as that class.
+        """
         return decode_events(self.raw_events, decoder_for(event_class), self.cursor)
 
 
@@ -57,9 +73,9 @@ def read_batches(
     pieces: Iterable[bytes] | None = None,
     decode: DecodeLine | None = None,
 ) -> Iterator[Batch | UnparsableBatchError]:
-    """Every line until the stream closes. Keep-alives have no events; a bad line is its error.
+    """Yield a batch for each line until the stream closes, or the error of a line that is none.
 
-    `pieces` are the stream's, for a caller that reads them itself.
+    A keep-alive is a batch with no events. A caller that reads the bytes itself gives `pieces`.
     """
     lines = split_lines(stream if pieces is None else pieces, line_limit)
     for line in lines:
@@ -81,9 +97,10 @@ def read_batches(
 
 
 def _stragglers(stream: ByteStream, lines: Iterator[bytes], max_bytes: int) -> list[bytes]:
-    """Nakadi may send a few batches just after its closing line, and holds the slot for them.
+    """The batches that Nakadi sends just after its closing line, and keeps the slot for.
 
-    Then it waits in silence for the last commits, so reading to the end would waste that chance.
+    After those it waits in silence for the last commits. Reading to the end of the response would
+    use up the time for them, so this reads only for a moment.
     """
     found: list[bytes] = []
     with closing(LastLines(stream)) as moment, suppress(ConnectionFailedError):
@@ -95,7 +112,7 @@ def _stragglers(stream: ByteStream, lines: Iterator[bytes], max_bytes: int) -> l
 
 
 def parse_line(line: bytes, decode: DecodeLine | None = None) -> Batch | UnparsableBatchError:
-    """`decode` saves a second pass over events that are about to be used."""
+    """Make a batch of a line. With `decode`, its events are decoded in the same pass."""
     if decode is not None:
         try:
             typed = decode(line)
@@ -128,7 +145,16 @@ def _salvage_cursor(line: bytes) -> Cursor | None:
 
 
 class BatchStream:
-    """Iterate over it for batches, and commit them yourself. Iteration ends with the stream."""
+    """One open stream, for reading a subscription without a handler.
+
+    `HttpConnector.batches` returns it. Iterate over it for batches, and `commit` them yourself.
+    Keep-alives are left out. The iteration ends with the stream, and nothing reconnects. It raises
+    `ConnectionFailedError` if the connection breaks, and `UnparsableBatchError` at a line that is
+    not a batch.
+
+    Attributes:
+        stream_id: What Nakadi calls this stream.
+    """
 
     def __init__(
         self,
@@ -160,7 +186,18 @@ class BatchStream:
                 raise
 
     def commit(self, *batches: Batch | Cursor) -> list[CommitResult]:
-        """Commit these batches and all before them on their partitions."""
+        """Commit these batches, and with them all earlier ones of their partitions.
+
+        Args:
+            batches: Batches of this stream, or their cursors.
+
+        Returns:
+            Nakadi's result for each cursor.
+
+        Raises:
+            CursorUnprocessableError: Nakadi has dropped the stream, or taken a partition from it.
+            ClientError: The request failed for another reason, after a few tries.
+        """
         cursors = [item.cursor if isinstance(item, Batch) else item for item in batches]
         return self._commit(cursors) if cursors else []
 
@@ -170,6 +207,7 @@ class BatchStream:
         self._stream.interrupt()
 
     def close(self) -> None:
+        """Close the connection. What was not committed will come again."""
         self._stream.close()
 
     def __enter__(self) -> Self:

@@ -26,6 +26,8 @@ _MAX_REASON_CHARS = 500
 
 
 class Line(msgspec.Struct, Generic[T], gc=False):
+    """A line of a stream, as Nakadi writes it."""
+
     cursor: Cursor
     events: list[T] | None = None
     info: Any = None
@@ -36,6 +38,7 @@ _decode_envelope = msgspec.json.Decoder(Line[msgspec.Raw]).decode
 
 
 def decode_envelope(line: bytes) -> Line[msgspec.Raw]:
+    """Decode a line but not its events. Half a surrogate pair in an event is no obstacle."""
     try:
         return _decode_envelope(line)
     except msgspec.DecodeError:
@@ -78,7 +81,7 @@ def decoder_for(event_class: Any) -> Decode:
 
 @functools.lru_cache(maxsize=256)
 def line_decoder_for(event_class: Any) -> DecodeLine | None:
-    """Decodes a line along with its events, unless they have to be cut out of it first."""
+    """A decoder of a line along with its events, or None if they must be cut out of it first."""
     if event_class is bytes or mentions_pydantic(event_class):
         return None
     return msgspec.json.Decoder(Line[event_class], dec_hook=nested_model).decode
@@ -87,7 +90,10 @@ def line_decoder_for(event_class: Any) -> DecodeLine | None:
 def decode_events(
     raw_events: Sequence[msgspec.Raw], decode: Decode, cursor: Cursor, part: range | None = None
 ) -> list[Any]:
-    """Never the same objects twice, because a failed attempt may have changed them."""
+    """Decode the events, or only those in `part`. Raises `EventDecodeError`.
+
+    A second call returns new objects, because a failed handler may have changed the first ones.
+    """
     events: list[Any] = []
     ready: object = raw_events
     if type(ready) is DecodedEvents and ready.unused and part is None:

@@ -8,8 +8,9 @@ _LAST_LINES_SECS = 0.3
 
 
 class LastLines:
+    """A timer that interrupts a stream's read a moment after it is begun."""
+
     def __init__(self, stream: ByteStream) -> None:
-        self.reader_waits = False
         self._lock = threading.Lock()
         self._timer = threading.Timer(_LAST_LINES_SECS, stream.interrupt)
         self._timer.name, self._timer.daemon = "nakadipy-last-lines", True

@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 
 from nakadipy.kafka.messages import TopicPartition
+from nakadipy.monitoring.counters import Histogram
 from nakadipy.monitoring.health import AppState, State
-from nakadipy.monitoring.metrics import Histogram, StreamsMetrics
+from nakadipy.monitoring.metrics import StreamsMetrics
 from nakadipy.service.calls import Call
 from nakadipy.service.context import ServiceContext
 from nakadipy.service.stop import GRACE_SECS, Stopped

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import msgspec
-import structlog
 
 from nakadipy.kafka.errors import KafkaError
 from nakadipy.kafka.messages import Headers, Message
+from nakadipy.service.logs import get_logger
 from nakadipy.streams.checks import checked_name
 from nakadipy.streams.errors import (
     DeserializationError,
@@ -152,7 +152,7 @@ class FailureHandler:
         # The first ten, and then each time the count doubles: a flood must not drown the log.
         count = self._logged[node, reason]
         if count <= 10 or count.bit_count() == 1:
-            structlog.get_logger("nakadipy").warning(
+            get_logger().warning(
                 "a record was dropped",
                 reason=reason,
                 node=node,
