@@ -76,13 +76,13 @@ class ConnectorSettings(StreamSettings):
     When it is off, they are sent by Basic authentication.
     """
     request_timeout_secs: Seconds = 10
-    """The timeout of a request, in seconds. The default is 10.
+    """The seconds for a request, from connecting to the reply's last byte. The default is 10.
 
     A commit gets at most half of it. Requests that Nakadi may be slow to answer, such as a reset of
     cursors, get more.
     """
     max_silence_secs: Seconds | None = Field(default=None, description="seconds, above 0")
-    """The seconds of silence after which a stream is taken for dead, and opened again.
+    """The seconds without a whole line after which a stream is taken for dead, and opened again.
 
     It must be above `batch_flush_timeout_secs`. By default it is twice that, plus 3.
     """

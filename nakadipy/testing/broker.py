@@ -97,7 +97,8 @@ class NakadiFixture(LocalNakadi):
         defaults = {name: field.default for name, field in Settings.model_fields.items()}
         brisk = {"batch_flush_timeout_secs": 1, "commit_timeout_secs": 5, "handler_max_attempts": 1}
         given: dict[str, Any] = defaults | brisk | {"nakadi_host": self.url} | values
-        return Settings(**given | {"_env_file": None})
+        given["_env_file"] = None
+        return Settings(**given)
 
     def connector(self, **values: Any) -> "HttpConnector":
         """Return a new connector to this broker, for code that publishes or administers.
