@@ -18,6 +18,7 @@ from nakadipy.kafka.positions import Positions
 from nakadipy.service.abandonable import AbandonableCall
 
 _TIMEOUT_SECS = 2.0
+_MOST_LEFT_OVER = 10_000
 _CLOSE_SECS = 10.0
 _MAX_POLL_SECS = 300.0  # librdkafka's default
 
@@ -211,6 +212,12 @@ class GroupReader(_Reader):
         def close() -> None:
             if last_commit is not None:
                 last_commit.thread.join()
+            # Serve the rebalances that are queued. `close` would serve them while the group shuts
+            # down, and their callback's question to the group can then go unanswered for ever. It
+            # waits with the interpreter lock held, which freezes the whole process.
+            with suppress(KafkaException):
+                self._consumer.unsubscribe()
+                self._consumer.consume(_MOST_LEFT_OVER, 0)
             self._consumer.close()
 
         is_stuck = last_commit is not None and last_commit.thread.is_alive()
