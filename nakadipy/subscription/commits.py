@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from structlog.typing import FilteringBoundLogger
 
-from nakadipy.errors import ConnectionFailedError
+from nakadipy.errors import ConnectionFailedError, CursorUnprocessableError
 from nakadipy.model import CommitResult, Cursor, StreamId, SubscriptionId
 from nakadipy.monitoring.health import State
 from nakadipy.service.deadlines import RequestScope
@@ -23,6 +23,10 @@ class CommitSender:
 
     Args:
         expires_within: Whether the stream will have stopped taking commits in so many seconds.
+
+    Attributes:
+        is_in_doubt: Whether a request since the last success may have been stored without an
+            answer that said so.
     """
 
     def __init__(
@@ -33,6 +37,7 @@ class CommitSender:
         log: FilteringBoundLogger,
         expires_within: Callable[[float], bool],
     ) -> None:
+        self.is_in_doubt = False
         self._context = context
         self._checkpoint = functools.partial(
             context.connector.checkpoint, stream_id, subscription_id
@@ -61,14 +66,17 @@ class CommitSender:
 
     def send_once(self, cursors: Sequence[Cursor]) -> list[CommitResult]:
         counters = self._context.counters
-        began = time.monotonic()
+        began, is_in_time = time.monotonic(), not self._expires_within(0)
         try:
             results = self._request(cursors)
-        except Exception:
+        except Exception as error:
+            if is_in_time and not isinstance(error, CursorUnprocessableError):
+                self.is_in_doubt = True
             counters.count_commit("failed")
             raise
         finally:
             counters.commit_time.record(time.monotonic() - began)
+        self.is_in_doubt = False
         self._context.commit_retry_policy.succeeded()
         for result in results:
             counters.count_commit("outdated" if result.outdated else "committed")

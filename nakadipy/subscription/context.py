@@ -60,7 +60,8 @@ class ClientContext(ServiceContext):
     Attributes:
         subscription_id: Known once the subscription has been found or created.
         commit_wanted: Wakes the committer, to look at what has fallen due.
-        resets_seen: Grows whenever Nakadi tells of a cursor reset.
+        cursor_doubts: Grows whenever the stored cursors may have moved unseen: at a reset, and when
+            a lost commit may have been stored after all. No earlier work is committed late then.
         expiry_notes: Nakadi's notes of expired events that came on keep-alives. Each waits for its
             partition's next batch, on whichever stream, to reach the handler.
     """
@@ -76,7 +77,7 @@ class ClientContext(ServiceContext):
         self.commit_retry_policy = RetryPolicy(
             settings.auth_retry_secs, time.monotonic, proven=True
         )
-        self.resets_seen = 0
+        self.cursor_doubts = 0
         self.expiry_notes: dict[PartitionKey, str | None] = {}
 
     def fail_if_stopping(self, lost_commit: StreamGoneError | None) -> None:

@@ -65,7 +65,7 @@ class Opener:
         self.retry_policy.succeeded()  # to get this answer, we had to be let in
         detail = getattr(failed.error, "detail", None)
         if closing_reason(detail) == EndReason.CURSORS_RESET:  # the refusal uses the same words
-            context.resets_seen += 1
+            context.cursor_doubts += 1
         if isinstance(failed.error, NoSubscriptionError):
             context.subscription_id = None  # one that was found by its description gets a new id
             state, wanted = State.WAITING_FOR_SUBSCRIPTION, "the subscription"

@@ -51,7 +51,7 @@ class StreamSession:
         self._machine = StreamMachine(settings.stream_parameters(), self.ledger, time.monotonic())
         self._context = context
         self._on_discard = on_discard
-        self._resets_seen_before = context.resets_seen
+        self._cursor_doubts_before = context.cursor_doubts
         self._in_background = settings.commits_in_background
         self._window_warning = LogThrottle()
         self._lock = threading.Lock()
@@ -231,9 +231,9 @@ class StreamSession:
 
     def lost_request(self, key: PartitionKey) -> Receipt | None:
         """The partition's last request for a commit, if only the commit timeout has voided it."""
-        was_reset = self._resets_seen_before != self._context.resets_seen
+        is_in_doubt = self._cursor_doubts_before != self._context.cursor_doubts
         request = self.ledger.partitions[key].request
-        if request is None or request.is_blocked or was_reset or not self._machine.has_timed_out:
+        if request is None or request.is_blocked or is_in_doubt or not self._machine.has_timed_out:
             return None
         return request
 
@@ -253,7 +253,7 @@ class StreamSession:
 
     def _after(self, ending: Ending) -> None:
         if ending.reason is EndReason.CURSORS_RESET:
-            self._context.resets_seen += 1
+            self._context.cursor_doubts += 1
         self._context.commit_wanted.set()  # what waited is urgent now
 
     def _gone(self) -> StreamGoneError:
@@ -275,6 +275,9 @@ class StreamSession:
         lost = self._explain_loss(cursor, error, blames_handler=was_rejected and was_late)
         if not was_rejected and not self._context.commit_retry_policy.allows_retry(error):
             self._context.fail(error)  # a new stream would not cure it
+        if self._sender.is_in_doubt:
+            # If it was stored, a later reset to the old cursor would look as if nothing had moved.
+            self._context.cursor_doubts += 1
         reason = EndReason.COMMIT_REJECTED if was_rejected else EndReason.COMMIT_FAILED
         with self._lock:
             self._machine.lose_commit(lost, reason, now)

@@ -158,6 +158,24 @@ def test_a_reset_that_was_announced_is_replayed_even_from_the_stored_cursor(
     assert handler.seen == [0, 0, 1]
 
 
+def test_a_reset_that_undoes_a_late_commit_whose_answer_was_lost_is_replayed(
+    nakadi, orders, start, outlast, logs
+):
+    source = orders(range(1))
+
+    class Resetting(Recorder):
+        def on_stream_end(self):
+            if source.lag == 0 and len(self.seen) == 1:
+                nakadi.faults.clear()
+                nakadi.reset_cursors(source.id, "begin")
+            elif len(self.seen) == 1:
+                nakadi.faults.fail_commits(503, times=None, stored=True)
+
+    handler = Resetting(outlast)
+    start(handler, commit_timeout_secs=2, commit_strategy="each_batch", **source.where)
+    wait_until(lambda: handler.seen == [0, 0] and source.lag == 0)
+
+
 def test_a_connector_that_cannot_read_cursors_repeats_the_work(orders, outlast, worker):
     source = orders(range(1))
     settings = Settings(**source.where, **worker)
