@@ -13,7 +13,6 @@ test: $(VENV)/.dev
 	@$(BIN)/python -m compileall -q nakadipy dev
 	$(BIN)/python -m pytest --numprocesses 4
 
-# No Kafka, few processes of its own, and none of the tests that wait for real timeouts.
 test-quick: $(VENV)/.dev
 	$(BIN)/python -m pytest --numprocesses 4 --quick
 

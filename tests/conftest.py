@@ -27,8 +27,22 @@ CLIENT_ARGUMENTS = {
     "name",
 }
 
+SLOW_FIXTURES = {"broker_address", "needs_java", "command"}  # they start processes
+
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out Kafka and the slow tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_slow(item):
+        return item.get_closest_marker("slow") or SLOW_FIXTURES & set(item.fixturenames)
+
+    if config.getoption("quick"):
+        items[:] = [item for item in items if not is_slow(item)]
 
 
 @pytest.fixture(autouse=True)
@@ -148,7 +162,8 @@ def warm_broker():
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_setupnodes(config):
     """The workers share one broker, which leaves more of the processors to the tests."""
-    if not os.environ.get("NAKADIPY_TEST_KAFKA") and maven.is_available():
+    is_needed = not (config.getoption("quick") or os.environ.get("NAKADIPY_TEST_KAFKA"))
+    if is_needed and maven.is_available():
         stack = ExitStack()
         config.add_cleanup(stack.close)
         os.environ["NAKADIPY_TEST_KAFKA"] = stack.enter_context(warm_broker())

@@ -10,6 +10,8 @@ from tests.helpers.handlers import Recorder
 from tests.helpers.site import Site
 from tests.helpers.waiting import failure_of, wait_until
 
+pytestmark = pytest.mark.slow
+
 CONTINUE = AfterBatchAction.CONTINUE
 
 

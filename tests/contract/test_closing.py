@@ -7,6 +7,8 @@ import pytest
 from tests.contract.api import problem
 from tests.contract.stream import at
 
+pytestmark = pytest.mark.slow
+
 FLUSHED_AT_TIMEOUT = {
     "batch_limit": 1000,
     "max_uncommitted_events": 1000,

@@ -10,6 +10,8 @@ from dev.benchmarks.consumer import source, tape
 from dev.benchmarks.harness import server_process
 from nakadipy import HttpConnector, Settings, StreamSilentError
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("wire", [{}, {"gzip": True}, {"tls": True}], ids=["plain", "gzip", "tls"])
 def test_the_source_sends_what_the_window_allows_and_goes_on_past_its_tapes_end(wire):

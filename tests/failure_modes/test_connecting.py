@@ -27,6 +27,8 @@ from tests.helpers.scripted import (
 )
 from tests.helpers.waiting import failure_of, wait_until
 
+pytestmark = pytest.mark.slow
+
 CONTINUE = AfterBatchAction.CONTINUE
 NO_SLOT = problem(409, "No free slots for streaming available")
 

@@ -9,6 +9,8 @@ from tests.helpers.handlers import Recorder
 from tests.helpers.scripted import drip, drip_after, line, pause, stream
 from tests.helpers.waiting import failure_of
 
+pytestmark = pytest.mark.slow
+
 ENDLESS_HEADERS = drip_after(b"HTTP/1.1 200 OK\r\nX-Padding: ")
 ENDLESS_BODY = drip_after(b"HTTP/1.1 200 OK\r\nContent-Length: 100000\r\n\r\n", b" ")
 

@@ -10,6 +10,8 @@ from tests.helpers.handlers import Recorder, Ticking
 from tests.helpers.scripted import SUBSCRIPTION, flood, hang, line, problem, stream
 from tests.helpers.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("handler_class", [Recorder, Ticking])
 @pytest.mark.parametrize(

@@ -11,6 +11,8 @@ from nakadipy.streams import Session, StreamsBuilder, Tumbling
 from nakadipy.testing import TopologyTestDriver
 from tests.helpers.command import ROOT
 
+pytestmark = pytest.mark.slow
+
 DATA = ROOT / "tests" / "data"
 EXPECTED = json.loads((DATA / "flights-expected.json").read_text())
 GRACE = timedelta(days=2)

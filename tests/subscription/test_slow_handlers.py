@@ -9,6 +9,8 @@ from tests.helpers.hanging import connector_with_hanging
 from tests.helpers.scripted import end, hang, line, stream, until
 from tests.helpers.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 CONTINUE = AfterBatchAction.CONTINUE
 HOLD = AfterBatchAction.CONTINUE_NO_CHECKPOINT
 BRISK = {"commit_timeout_secs": 1, "batch_flush_timeout_secs": 1, "max_backoff_secs": 0.2}

@@ -13,6 +13,8 @@ from nakadipy.testing import TopologyTestDriver
 from tests.streams.differential.record import HERE, RECORDING, input_topics
 from tests.streams.differential.topologies import TOPOLOGIES, build, window
 
+pytestmark = pytest.mark.slow
+
 KAFKA = json.loads(gzip.decompress(RECORDING.read_bytes()))
 RUNS = range(len(KAFKA["runs"]))
 DIFFERENCES = (HERE.parents[2] / "docs" / "streams-differences.md").read_text()
