@@ -14,6 +14,7 @@ test: $(VENV)/.dev
 	$(BIN)/python -m pytest --numprocesses 4
 
 test-quick: $(VENV)/.dev
+	@$(BIN)/python -m compileall -q nakadipy dev
 	$(BIN)/python -m pytest --numprocesses 4 --quick
 
 lint: $(VENV)/.dev

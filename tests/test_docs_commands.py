@@ -17,6 +17,8 @@ from tests.helpers.command import EXECUTABLE, ROOT
 from tests.helpers.manual import blocks
 from tests.helpers.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 BLOCKS = blocks("sh")
 # These build or test the project itself, or need a program or a pod that a test does not have.
 LEFT_OUT = re.compile(r"^(make|pip|export) |pytest|POD:| \| jq ")

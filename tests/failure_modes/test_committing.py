@@ -8,6 +8,8 @@ from tests.helpers.handlers import Recorder
 from tests.helpers.scripted import cursor, end, hang, line, problem, reply, reset, stream
 from tests.helpers.waiting import failure_of, wait_until
 
+pytestmark = pytest.mark.slow
+
 CONTINUE = AfterBatchAction.CONTINUE
 HOLD = AfterBatchAction.CONTINUE_NO_CHECKPOINT
 GONE = problem(422, "Session with stream id stream-1 not found")

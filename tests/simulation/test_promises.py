@@ -4,6 +4,7 @@ import functools
 import random
 
 import hypothesis
+import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
@@ -11,6 +12,8 @@ from nakadipy import AfterBatchAction, Settings
 from tests.simulation.cluster import KEYS, Cluster
 from tests.simulation.consumer import THREADS, Consumer
 from tests.simulation.threads import Scheduler
+
+pytestmark = pytest.mark.slow
 
 CONTINUE = AfterBatchAction.CONTINUE
 HOLD = AfterBatchAction.CONTINUE_NO_CHECKPOINT

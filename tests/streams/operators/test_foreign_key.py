@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from nakadipy.streams import StreamsBuilder
 from nakadipy.testing import TopologyTestDriver
 
+pytestmark = pytest.mark.slow
+
 keys = st.sampled_from(["a", "b", "ab", "c"])
 rows = st.none() | st.fixed_dictionaries({"ref": st.none() | keys, "n": st.integers(0, 1)})
 updates = st.tuples(st.sampled_from(["left", "right"]), keys, rows, st.integers(0, 5))

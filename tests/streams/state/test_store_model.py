@@ -11,6 +11,8 @@ from nakadipy.testing import TopologyTestDriver
 from tests.helpers.stores import Bench
 from tests.helpers.streams import ms
 
+pytestmark = pytest.mark.slow
+
 LIFE_MS = 12
 KEYS = st.sampled_from([b"", b"\0", b"\0\xff", b"a", b"a\0", b"\xff"])
 WRITES = st.tuples(KEYS, st.none() | st.integers(0, 9), st.integers(-LIFE_MS, 6))
