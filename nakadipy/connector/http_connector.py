@@ -179,7 +179,10 @@ class HttpConnector:
         if not stream_id or not stream_id.isprintable():
             reply.close()
             raise reply.error(InvalidResponseError, "the reply has no X-Nakadi-StreamId header")
-        return HttpByteStream(StreamId(stream_id), reply, *self._silence_limits(parameters))
+        # A batch that takes longer than the commit timeout to arrive could not be committed.
+        timeout = parameters.commit_timeout or DEFAULT_COMMIT_TIMEOUT_SECS
+        silences = self._silence_limits(parameters)
+        return HttpByteStream(StreamId(stream_id), reply, *silences, longest_line=timeout)
 
     def checkpoint(
         self, stream_id: StreamId, subscription_id: SubscriptionId, cursors: Sequence[Cursor]

@@ -9,7 +9,7 @@ import threading
 from contextlib import suppress
 from typing import Any, Self
 
-_STDERR = 2
+_STDOUT, _STDERR = 1, 2
 _POLL_SECS = 0.1
 _BLOCKED_POLLS = 30
 
@@ -60,6 +60,10 @@ class StderrGuard:
 
 def _discard_stderr() -> None:
     null = os.open(os.devnull, os.O_WRONLY)
+    # After `2>&1` standard output is the same log. Otherwise it may carry results, which must wait.
+    with suppress(OSError):
+        if os.path.sameopenfile(_STDOUT, _STDERR):
+            os.dup2(null, _STDOUT)
     os.dup2(null, _STDERR)
     os.close(null)
     # A write that is under way still has the pipe. Interrupted, Python makes it again.

@@ -60,7 +60,7 @@ class Waiter:
 
         If the wait is given up, `discard` gets the result that comes too late.
         """
-        if self._stop.requested:
+        if self._stop.has_waited(grace_secs):
             raise Stopped
         outcome: futures.Future[T] = futures.Future()
         scope = RequestScope(self._context, name, grace_secs=grace_secs)

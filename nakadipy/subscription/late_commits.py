@@ -21,12 +21,17 @@ from nakadipy.subscription.ledger import PartitionKey, Receipt
 from nakadipy.subscription.session import StreamSession
 from nakadipy.subscription.stored_cursors import owned_partitions, stored_offsets
 
+# How much of a stream's remaining time the stored cursors may take. Nobody waits for a survey, but
+# if a late commit gets no answer, the handler needs the other half.
+_SHARE_FOR_SURVEY = 0.9
+_SHARE_FOR_LATE_COMMIT = 0.5
+
 
 def survey(context: ClientContext, session: StreamSession) -> None:
     """Note in the session where the subscription stands on the stream's partitions."""
     delivered = set(session.ledger.partitions.copy())
     with suppress(Stopped):
-        if stored := stored_offsets(context, session):
+        if stored := stored_offsets(context, session, _SHARE_FOR_SURVEY):
             session.record_stored(_still_owned(context, session, stored, delivered))
 
 
@@ -60,7 +65,7 @@ class LateCommits:
             return False
         session = job.session
         delivered = set(session.ledger.partitions.copy())
-        stored = stored_offsets(self._context, session)
+        stored = stored_offsets(self._context, session, _SHARE_FOR_LATE_COMMIT)
         if not session.state.starts_batches:  # another partition's thread may have committed it
             return True
         log = session.log.bind(cursor=str(request.cursor))

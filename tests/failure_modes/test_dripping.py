@@ -20,14 +20,21 @@ ENDLESS_BODY = drip_after(b"HTTP/1.1 200 OK\r\nContent-Length: 100000\r\n\r\n", 
     [
         (stream(line(1), drip(b"\n")), "no whole line"),
         (stream(line(1), b'{"cursor":', drip(b"x")), "no whole line"),
+        (stream(line(1), b'{"cursor":', drip(b"x" * 5000)), "no whole line"),
         (stream(line(1), drip(b""), gzip=True), "nothing"),
         (stream(line(1), drip_after(b"1;")), "nothing"),
     ],
-    ids=["blank lines", "an endless line", "empty gzip blocks", "an endless chunk header"],
+    ids=[
+        "blank lines",
+        "an endless line",
+        "a quicker one",
+        "empty gzip blocks",
+        "an endless chunk header",
+    ],
 )
 def test_a_stream_that_completes_no_line_is_reconnected(server, start, logs, script, detail):
     server.streams.answer(script, stream(line(2)))
-    start(Recorder(), max_silence_secs=2, batch_flush_timeout_secs=1)
+    start(Recorder(), max_silence_secs=2, batch_flush_timeout_secs=1, commit_timeout_secs=3)
     server.wait_for_commit(2, "stream-2")
     ended = logs.saying("stream ended")[0]
     assert ended["reason"] == "silence"

@@ -257,7 +257,7 @@ class _Exchange(BaseHTTPRequestHandler):
         resource = urlsplit(target).path.rpartition("/")[2]
         scripts.get(resource, self.server.others).take(self.asked)(self)
 
-    do_POST = do_PUT = do_PATCH = do_DELETE = do_GET  # noqa: N815
+    do_CONNECT = do_POST = do_PUT = do_PATCH = do_DELETE = do_GET  # noqa: N815
 
     def write(self, data):
         self.connection.sendall(data)

@@ -1,7 +1,9 @@
 """Standard error can be a pipe that nobody reads."""
 
 import os
+import select
 import signal
+import sys
 
 import pytest
 import requests
@@ -48,6 +50,31 @@ def test_the_health_shows_the_hang_and_sigterm_commits_and_stops(server, command
         wait_until(lambda: server.streams.requests and not probe().ok, every=0.05)
         (health,) = probe().json()["clients"]
         assert (health["state"], health["detail"].startswith(culprit)) == ("slow_call", True)
+        process.popen.send_signal(signal.SIGTERM)
+        assert (process.code, server.committed) == (0, [("stream-1", "1")])
+    finally:
+        os.close(unread)
+        os.close(stderr)
+
+
+def test_a_program_whose_log_goes_to_standard_output_stops_too_if_that_is_the_same_pipe(
+    server, command
+):
+    server.streams.answer(stream(line(1)))
+    command.write("app.py", APP)
+    program = "import os, app, nakadipy; os.dup2(2, 1); nakadipy.NakadiClient(app.failing).run()"
+    unread, stderr = os.pipe()
+    try:
+        process = command.start(
+            *("-c", program),
+            program=sys.executable,
+            terminal=stderr,
+            nakadi_host=server.url,
+            subscription_id=SUBSCRIPTION,
+            on_error="skip",
+            handler_max_attempts=1,
+        )
+        wait_until(lambda: not select.select([], [stderr], [], 0)[1])
         process.popen.send_signal(signal.SIGTERM)
         assert (process.code, server.committed) == (0, [("stream-1", "1")])
     finally:

@@ -1,4 +1,5 @@
 import threading
+import time
 from contextlib import suppress
 
 import pytest
@@ -176,6 +177,20 @@ def test_a_reset_that_undoes_a_late_commit_whose_answer_was_lost_is_replayed(
     handler = Resetting(outlast)
     start(handler, commit_timeout_secs=2, commit_strategy="each_batch", **source.where)
     wait_until(lambda: handler.seen == [0, 0] and source.lag == 0)
+
+
+def test_stored_cursors_that_are_slow_to_come_still_serve_a_late_commit(orders, outlast, worker):
+    class Slow(HttpConnector):
+        def get_cursors(self, subscription_id):
+            time.sleep(2)  # the server's own slowness
+            return super().get_cursors(subscription_id)
+
+    source = orders(range(1))
+    settings = Settings(**source.where, **worker | {"commit_timeout_secs": 7})
+    handler = Recorder(outlast)
+    with Slow(settings) as connector, NakadiClient(handler, connector=connector):
+        source.wait_until_committed()
+    assert handler.seen == [0]
 
 
 def test_a_connector_that_cannot_read_cursors_repeats_the_work(orders, outlast, worker):

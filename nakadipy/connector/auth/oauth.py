@@ -101,7 +101,7 @@ class OAuthToken:
         self._timeout = timeout_secs
         self._recent_tokens: deque[Token] = deque(maxlen=4)
         self._transport = Transport(token_url, None, verify=verify, cert=cert, proxies=proxies)
-        # Connecting, the headers and the body may each take the timeout.
+        # Connecting, a proxy's tunnel and the TLS handshake may each take the timeout.
         self._cache = TokenCache(self._fetch, max_wait_secs=3 * timeout_secs + 1)
 
     @classmethod

@@ -176,6 +176,11 @@ class SocketKeepingAdapter(HTTPAdapter):
             def connect(self) -> None:
                 _interruptibly(self, super().connect)
 
+            def _tunnel(self) -> None:
+                super()._tunnel()
+                # Reading the proxy's reply has left a short timeout, and the TLS handshake is next.
+                self.sock.settimeout(self.timeout)
+
             def request(self, *args: Any, **kwargs: Any) -> None:
                 # The original sends headers and body apart, which costs a commit a second packet.
                 parts: list[bytes] = []

@@ -15,21 +15,29 @@ class HttpByteStream:
 
     Bytes alone prove nothing: a broken gateway can drip blank lines, or one line without an end,
     for ever. A long line on a slow network must still get through, so each byte of a line wins a
-    little time back. Only the waiting counts, not the time that the caller spends between reads.
+    little time back, up to `longest_line` seconds in all. Only the waiting counts, not the
+    time that the caller spends between reads.
     """
 
     def __init__(
-        self, stream_id: StreamId, reply: Reply, first_silence: float, later_silence: float
+        self,
+        stream_id: StreamId,
+        reply: Reply,
+        first_silence: float,
+        later_silence: float,
+        *,
+        longest_line: float,
     ) -> None:
         self.stream_id = stream_id
         self._reply = reply
         self._first_silence = first_silence
         self._later_silence = later_silence
+        self._longest_line = longest_line
 
     def __iter__(self) -> Iterator[bytes]:
         pieces = self._reply.pieces()
         limit = secs_left = self._first_silence
-        is_in_line, sent = False, "nothing"
+        is_in_line, sent, to_win_back = False, "nothing", self._longest_line
         while True:
             self._reply.extend_deadline(secs_left)
             began = time.monotonic()
@@ -42,11 +50,13 @@ class HttpByteStream:
                 return
             limit, has_text = self._later_silence, not piece.isspace()
             if (is_in_line or has_text) and b"\n" in piece:
-                secs_left, sent = limit, "nothing"
+                secs_left, sent, to_win_back = limit, "nothing", self._longest_line
                 is_in_line = bool(piece[piece.rindex(b"\n") :].strip())
             else:
-                won_back = len(piece) / _SLOWEST_BYTES_PER_SEC if has_text else 0
-                secs_left = min(limit, secs_left - (time.monotonic() - began) + won_back)
+                secs_left = min(limit, secs_left - (time.monotonic() - began))
+                if has_text:
+                    won = min(len(piece) / _SLOWEST_BYTES_PER_SEC, limit - secs_left, to_win_back)
+                    secs_left, to_win_back = secs_left + won, to_win_back - won
                 is_in_line, sent = is_in_line or has_text, "no whole line"
             yield piece
 

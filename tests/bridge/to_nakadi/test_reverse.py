@@ -110,6 +110,17 @@ def test_a_read_that_takes_longer_than_the_group_waits_is_followed_by_smaller_on
     assert {event["n"] for event in site.nakadi.events(site.name)} == set(range(70))
 
 
+def test_a_stop_lets_the_records_that_were_read_be_published_and_committed(site):
+    class Stopping:
+        def on_consume(self, message):
+            site.services[0].stop()
+
+    site.kafka.send(site.name, [("k", {"n": n}) for n in range(3)])
+    bridge = start(site, interceptors=[Stopping])
+    assert bridge.join(60)
+    assert site.kafka.committed(bridge.group, site.name) == len(site.nakadi.events(site.name)) > 0
+
+
 def test_what_is_missing_is_named(site):
     topic = failure_of(site.start(ReverseBridge, topics={site.name: "no-such"}), TopicError)
     kind = failure_of(site.start(ReverseBridge, topics={"no-such": site.name}), NoEventTypeError)
