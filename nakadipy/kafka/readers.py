@@ -162,8 +162,9 @@ class GroupReader(_Reader):
         own = {"client.id": client_id, "group.id": group, "auto.offset.reset": "earliest"}
         super().__init__(clients, own)
         max_poll_ms = clients.chosen("consumer").get("max.poll.interval.ms", "")
-        self.patience_secs = int(max_poll_ms) / 1000 if max_poll_ms.isdecimal() else _MAX_POLL_SECS
+        self.max_poll_secs = int(max_poll_ms) / 1000 if max_poll_ms.isdecimal() else _MAX_POLL_SECS
         """`max.poll.interval.ms`: the group expels a member that goes longer without a `read`."""
+        self._is_static = bool(clients.chosen("consumer").get("group.instance.id"))
         self._failure: BaseException | None = None
         self._is_in_callback = self._is_closed = False
         self._last_commit: AbandonableCall[Any] | None = None
@@ -216,7 +217,8 @@ class GroupReader(_Reader):
             # down, and their callback's question to the group can then go unanswered for ever. It
             # waits with the interpreter lock held, which freezes the whole process.
             with suppress(KafkaException):
-                self._consumer.unsubscribe()
+                if not self._is_static:  # or it would leave the group, and cause a rebalance
+                    self._consumer.unsubscribe()
                 self._consumer.consume(_MOST_LEFT_OVER, 0)
             self._consumer.close()
 

@@ -4,7 +4,7 @@ Each of the four is a `Service` (`lifecycle`): it runs once, on a thread of its 
 `start`, `stop`, `join` and `health`. Its threads share one `ServiceContext` (`context`), which
 holds:
 
-- the `StopToken` (`stop`). Every wait in the package ends when a stop is requested on it.
+- the `StopToken` (`stop`). A stop ends the service's waits, after a grace for the last commit.
 - the `CallTracker` (`calls`), which knows each running call of the user's code or of a server.
 - what the service is doing, what it is retrying, and the error that ends it.
 

@@ -125,9 +125,10 @@ class Service(ABC):
         """Whether it is live and ready, and what it is doing. This never waits for the work."""
         if self._is_forked_copy:
             return Health(False, False, False, State.FAILED, self._fork_advice)
+        was_stopped_unstarted = self._stop_was_called and self._process_id is None
         return health_of(
             self._context,
-            has_ended=self._ended.done(),
+            has_ended=self._ended.done() or was_stopped_unstarted,
             failure=self._failure(),
             hindrance=self._hindrance(),
             max_call_secs=self.settings.max_handler_secs,

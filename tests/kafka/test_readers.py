@@ -9,6 +9,10 @@ from nakadipy.kafka.clients import Clients
 from tests.helpers.waiting import wait_until
 
 
+def members(kafka):
+    return kafka.admin.describe_consumer_groups([kafka.name])[kafka.name].result().members
+
+
 @pytest.mark.parametrize("is_expelled", [True, False])
 def test_no_rebalance_is_left_for_librdkafkas_close(kafka, monkeypatch, is_expelled):
     """A callback within it now and then deadlocks the process, which no test can bring about."""
@@ -33,10 +37,17 @@ def test_no_rebalance_is_left_for_librdkafkas_close(kafka, monkeypatch, is_expel
     reader.join([kafka.topic("in")], reader.resume, list, list)
     wait_until(lambda: reader.read(1, 0.1))
 
-    def members():
-        return kafka.admin.describe_consumer_groups([kafka.name])[kafka.name].result().members
-
     if is_expelled:
-        wait_until(lambda: not members(), every=0.1)
+        wait_until(lambda: not members(kafka), every=0.1)
     reader.close()
-    assert (callbacks, members()) == ([("lost" if is_expelled else "revoked", False)], [])
+    assert (callbacks, members(kafka)) == ([("lost" if is_expelled else "revoked", False)], [])
+
+
+def test_a_static_member_keeps_its_place_in_the_group_when_it_closes(kafka):
+    static = {"group.instance.id": "one"}
+    settings = KafkaSettings(kafka_bootstrap_servers=kafka.address, kafka_consumer=static)
+    reader = readers.GroupReader(Clients(settings), "test", kafka.name)
+    reader.join([kafka.topic("in")], reader.resume, list, list)
+    wait_until(lambda: reader.read(1, 0.1))
+    reader.close()
+    assert [member.group_instance_id for member in members(kafka)] == ["one"]

@@ -121,6 +121,13 @@ def test_an_event_loop_that_has_died_fails_liveness_and_still_stops(start, port,
     stopped.set()
 
 
+def test_a_client_that_is_stopped_before_its_start_has_stopped(server):
+    settings = Settings(nakadi_host=server.url, subscription_id=SUBSCRIPTION)
+    client = NakadiClient(Recorder(), settings=settings)
+    client.stop()
+    assert client.health().state == "stopped"
+
+
 def test_a_port_that_is_taken_is_explained(server):
     taken = {"metrics_host": "127.0.0.1", "metrics_port": server.server_address[1]}
     settings = Settings(nakadi_host=server.url, subscription_id=SUBSCRIPTION, **taken)

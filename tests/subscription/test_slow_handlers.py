@@ -1,5 +1,4 @@
 import threading
-import time
 from contextlib import suppress
 
 import pytest
@@ -7,7 +6,7 @@ import pytest
 from nakadipy import AfterBatchAction, HttpConnector, NakadiClient, Settings, StreamGoneError
 from tests.helpers.handlers import Recorder
 from tests.helpers.hanging import connector_with_hanging
-from tests.helpers.scripted import end, hang, line, stream, until
+from tests.helpers.scripted import end, hang, line, pause, reply, stream, until
 from tests.helpers.waiting import wait_until
 
 pytestmark = pytest.mark.slow
@@ -179,16 +178,23 @@ def test_a_reset_that_undoes_a_late_commit_whose_answer_was_lost_is_replayed(
     wait_until(lambda: handler.seen == [0, 0] and source.lag == 0)
 
 
-def test_stored_cursors_that_are_slow_to_come_still_serve_a_late_commit(orders, outlast, worker):
+def test_stored_cursors_that_are_slow_to_come_still_serve_a_late_commit(
+    orders, outlast, worker, server
+):
     class Slow(HttpConnector):
         def get_cursors(self, subscription_id):
-            time.sleep(2)  # the server's own slowness
+            slow.get_cursors(subscription_id)
             return super().get_cursors(subscription_id)
 
+    server.others.answer(then=lambda it: (pause(2)(it), reply(200, {"items": []})(it)))
     source = orders(range(1))
     settings = Settings(**source.where, **worker | {"commit_timeout_secs": 7})
     handler = Recorder(outlast)
-    with Slow(settings) as connector, NakadiClient(handler, connector=connector):
+    with (
+        HttpConnector(Settings(nakadi_host=server.url)) as slow,
+        Slow(settings) as connector,
+        NakadiClient(handler, connector=connector),
+    ):
         source.wait_until_committed()
     assert handler.seen == [0]
 

@@ -53,7 +53,10 @@ def key_rule(choice: KeyChoice) -> KeyRule:
 
 
 def key_rules(choices: KeyChoices | None, texts: Sequence[str]) -> dict[str | None, KeyRule]:
-    """By event type, with None for all the others. `texts` are those of the setting."""
+    """The key rule for each event type that is named, and under None the one for all others.
+
+    They come from the `key` argument's `choices`, or else from the `texts` of the setting.
+    """
     if isinstance(choices, Mapping):
         return {name: key_rule(choice) for name, choice in choices.items()}
     if choices is not None:

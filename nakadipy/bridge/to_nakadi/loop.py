@@ -171,7 +171,7 @@ class ReverseLoop:
         for topic, run in itertools.groupby(messages, lambda message: message.topic):
             self._publish(publishers[topic], list(run))
         if messages:
-            self._pace(len(messages), time.monotonic() - began, reader.patience_secs)
+            self._pace(len(messages), time.monotonic() - began, reader.max_poll_secs)
         # The marker at a partition's end has the next offset to read, and a record its own.
         reached = {
             (item.topic, item.partition): item.offset + 1

@@ -7,7 +7,7 @@ from nakadipy.monitoring.health import AppState, State
 from nakadipy.streams.cluster.status import Status
 from nakadipy.streams.cluster.tasks import Tasks
 
-_SURVEY_SECS = 0.5
+_REFRESH_SECS = 0.5
 
 
 class Reporter:
@@ -16,7 +16,7 @@ class Reporter:
     def __init__(self, tasks: Tasks, status: Status) -> None:
         self._tasks = tasks
         self._status = status
-        self._survey_at = 0.0
+        self._refresh_at = 0.0
 
     def report(self, reader: GroupReader, *, is_restoring: bool) -> None:
         """Report on a turn. `is_restoring` says whether it found records to restore.
@@ -26,9 +26,9 @@ class Reporter:
         """
         status, tasks = self._status, self._tasks
         is_running = tasks.are_all_running
-        if time.monotonic() >= self._survey_at or is_running != (status.state is AppState.RUNNING):
-            self._survey_at = time.monotonic() + _SURVEY_SECS
-            self._survey(reader)
+        if time.monotonic() >= self._refresh_at or is_running != (status.state is AppState.RUNNING):
+            self._refresh_at = time.monotonic() + _REFRESH_SECS
+            self._refresh_gauges(reader)
         if is_running:
             status.doing(State.CONSUMING)
             status.move_to(AppState.RUNNING)
@@ -40,7 +40,7 @@ class Reporter:
             show = status.doing if is_restoring else status.waiting
             show(State.RESTORING, f"{tasks.restore_remaining:,} changelog offsets to go")
 
-    def _survey(self, reader: GroupReader) -> None:
+    def _refresh_gauges(self, reader: GroupReader) -> None:
         status, tasks = self._status, self._tasks
         status.active_tasks = tuple(task.id for _, task in sorted(tasks.running.items()))
         standbys = () if tasks.assigned is None else tasks.states.keys() - tasks.assigned
