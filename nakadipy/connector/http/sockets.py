@@ -31,6 +31,7 @@ from nakadipy.service.deadlines import POLL_SECS, is_in_scope, raise_if_stopped
 _POOL_SIZE = 256
 # Up to this size, a request fits into the socket's buffer, so that sending it does not block.
 _BUFFERED_BYTES = 16 * 1024
+_LAST_LOOK_SECS = 0.001
 
 _adapters: "weakref.WeakSet[SocketKeepingAdapter]" = weakref.WeakSet()
 
@@ -50,6 +51,7 @@ class _DeadlineReader(io.RawIOBase):
     def __init__(self, sock: Any, file: Any) -> None:
         self._wait_secs: float = sock.gettimeout()
         self.deadline = min(_current.deadline, time.monotonic() + self._wait_secs)
+        self.is_overdue = False
         self._sock = sock
         # It keeps the socket open. It is not read, because it refuses to go on after a timeout.
         self._file = file
@@ -58,9 +60,12 @@ class _DeadlineReader(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        while (secs_left := self.deadline - time.monotonic()) > 0:
+        while not self.is_overdue:
             raise_if_stopped()
-            wait_secs = min(secs_left, POLL_SECS)
+            secs_left = self.deadline - time.monotonic()
+            # It gets one last look: the answer may have come while this process was suspended.
+            self.is_overdue = secs_left <= 0
+            wait_secs = min(max(secs_left, _LAST_LOOK_SECS), POLL_SECS)
             if wait_secs != self._wait_secs:  # setting it is a system call
                 self._wait_secs = wait_secs
                 self._sock.settimeout(wait_secs)
@@ -216,6 +221,7 @@ def set_deadline(response: BaseHTTPResponse, seconds: float) -> None:
     """Let reads of the response go on for that long from now."""
     if (reader := getattr(response.connection, "reader", None)) is not None:
         reader.deadline = time.monotonic() + seconds
+        reader.is_overdue &= seconds <= 0
 
 
 def interrupt(response: BaseHTTPResponse) -> None:
