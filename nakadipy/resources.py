@@ -10,6 +10,8 @@ from nakadipy.model import EventType, PartitionId, SubscriptionId
 
 Category: TypeAlias = Literal["business", "data", "undefined"]
 
+_UNPROCESSABLE_EVENT_POLICY = "nakadi.zalando.org/subscription-unprocessable-event-policy"
+
 
 class Principal(msgspec.Struct, frozen=True):
     """A user or service that an `Authorization` lets in, such as `Principal("service", "shop")`."""
@@ -57,6 +59,17 @@ class Subscription(msgspec.Struct, frozen=True, kw_only=True):
     """When it was created."""
     updated_at: datetime | None = None
     """When it was last changed."""
+
+    @property
+    def unprocessable_event_policy(self) -> str | None:
+        """What Nakadi itself does with an event that stays uncommitted on several streams.
+
+        It is `SKIP_EVENT` or `DEAD_LETTER_QUEUE` if the annotations turn on Nakadi's dead-letter
+        mode. With either, Nakadi commits the event without telling the consumer. None means that
+        Nakadi sends the event again until it is committed.
+        """
+        # Nakadi refuses this annotation without that of the send count, and the other way round.
+        return (self.annotations or {}).get(_UNPROCESSABLE_EVENT_POLICY)
 
 
 class EventTypeDefinition(msgspec.Struct, frozen=True, kw_only=True):
