@@ -15,8 +15,9 @@ from nakadipy.local.event_types.store import Store
 from nakadipy.local.interference import Interference
 from nakadipy.local.problems import ProblemError
 from nakadipy.local.subscriptions import definitions as subscription_definitions
-from nakadipy.local.subscriptions.open_stream import OpenStream
-from nakadipy.local.subscriptions.stream_options import StreamOptions
+from nakadipy.local.subscriptions.low_level import LowLevelStream, starting_positions
+from nakadipy.local.subscriptions.open_stream import OpenLowLevelStream, OpenStream
+from nakadipy.local.subscriptions.stream_options import LowLevelOptions, StreamOptions
 from nakadipy.local.subscriptions.subscription import StoredSubscription
 
 _RESET_CHECK_SECS = 0.05
@@ -178,6 +179,16 @@ class Broker:
             opened = OpenStream(self.changed, subscription, stream, self._open_streams.discard)
             self._open_streams.add(opened)
             return opened
+
+    def open_low_level_stream(
+        self, name: str, cursors: str | None, parameters: dict[str, str]
+    ) -> OpenLowLevelStream:
+        with self.changed:
+            if name not in self._store.event_types:
+                raise ProblemError(404, "topic not found")
+            start = starting_positions(self.event_type(name).logs, cursors)
+            stream = LowLevelStream(LowLevelOptions.parse(parameters), start, time.monotonic())
+            return OpenLowLevelStream(self.changed, stream)
 
     def open_streams(self, subscription_id: str | None) -> list[OpenStream]:
         with self.changed:

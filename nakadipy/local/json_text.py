@@ -105,3 +105,13 @@ def replace_member(minified: str, name: str, value: object) -> str:
 
 def dumps(value: object) -> str:
     return json.dumps(value, separators=(",", ":"))
+
+
+def batch_line(cursor: dict[str, str], events: list[bytes], note: str | None = None) -> bytes:
+    """Return one line of a stream. Without events it is a keep-alive."""
+    parts = [b'{"cursor":', dumps(cursor).encode()]
+    if events:
+        parts += [b',"events":[', b",".join(events), b"]"]
+    if note is not None:
+        parts += [b',"info":', dumps({"debug": note}).encode()]
+    return b"".join((*parts, b"}\n"))

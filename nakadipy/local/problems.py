@@ -27,6 +27,18 @@ def invalid_field(name: str, complaint: str) -> ProblemError:
     return problem
 
 
+def violations(complaints: Mapping[str, str]) -> ProblemError:
+    """Return the refusal of a body that is a list, whose faults Nakadi reports field by field."""
+    problem = ProblemError(400, "Constraint Violation")
+    problem.body = {
+        "violations": [{"field": name, "message": complaints[name]} for name in sorted(complaints)],
+        "type": "https://zalando.github.io/problem/constraint-violation",
+        "status": 400,
+        "title": "Constraint Violation",
+    }
+    return problem
+
+
 def _problem(status: int, detail: str) -> dict[str, object]:
     return {"title": HTTPStatus(status).phrase, "status": status, "detail": detail}
 

@@ -95,14 +95,14 @@ class PartitionLog:
             self._readers.pop(forgotten, None)
         self.oldest += count
 
-    def position_of(self, offset: str) -> int:
+    def position_of(self, offset: str, status: int = 422) -> int:
         if offset.upper() == "BEGIN":
             return self.oldest - 1
         found = _OFFSET.fullmatch(offset)
         if not found:
-            raise ProblemError(422, f"invalid offset {offset} for partition {self.partition}")
+            raise ProblemError(status, f"invalid offset {offset} for partition {self.partition}")
         if found[1] not in (None, _ONLY_TIMELINE):
-            raise self._unavailable(422, offset)
+            raise self._unavailable(status, offset)
         return int(found[2])
 
     def require_readable_after(self, position: int, status: int) -> None:

@@ -39,16 +39,25 @@ class Request:
         return value in _TRUE
 
     def json(self) -> dict[str, Any]:
+        fields = self._parsed()
+        if not isinstance(fields, dict):
+            raise ProblemError(400, "The body must be a JSON object")
+        return fields
+
+    def json_list(self) -> list[Any]:
+        items = self._parsed()
+        if not isinstance(items, list):
+            raise ProblemError(400, "The body must be a JSON array")
+        return items
+
+    def _parsed(self) -> object:
         media_type = self.headers.get("Content-Type", "application/octet-stream")
         if self.body and not re.match(r"application/([^;]*\+)?json\b", media_type.lower()):
             raise ProblemError(415, f"Content type '{media_type}' not supported")
         try:
-            fields = json.loads(self.body)
+            return json.loads(self.body)
         except (ValueError, RecursionError) as error:
             raise ProblemError(400, f"The body is not JSON: {error}") from None
-        if not isinstance(fields, dict):
-            raise ProblemError(400, "The body must be a JSON object")
-        return fields
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ from urllib.parse import unquote
 
 from nakadipy.local import resource_fields
 from nakadipy.local.broker import Broker
-from nakadipy.local.event_types import publishing
+from nakadipy.local.event_types import cursor_arithmetic, publishing
 from nakadipy.local.http.messages import Request, Response
 from nakadipy.local.problems import ProblemError, required
 from nakadipy.local.subscriptions import definitions
-from nakadipy.local.subscriptions.open_stream import OpenStream
+from nakadipy.local.subscriptions.open_stream import AnyOpenStream
 from nakadipy.local.subscriptions.stream_options import StreamOptions, integer
 
-Answer: TypeAlias = Response | OpenStream
+Answer: TypeAlias = Response | AnyOpenStream
 _Route: TypeAlias = Callable[..., Answer]
 
 _routes: dict[str, dict[str, _Route]] = {}
@@ -110,6 +110,33 @@ def _publish(broker: Broker, request: Request, name: str) -> Answer:
         for (_, item), is_in in zip(batch, submitted, strict=True)
     ]
     return Response(207, reports)
+
+
+@_route("GET", "event-types/*/events")
+def _stream_low_level(broker: Broker, request: Request, name: str) -> Answer:
+    broker.interference.before_connect()
+    return broker.open_low_level_stream(name, request.headers["X-Nakadi-Cursors"], request.query)
+
+
+@_route("POST", "event-types/*/cursor-distances")
+def _cursor_distances(broker: Broker, request: Request, name: str) -> Answer:
+    queries = request.json_list()
+    with broker.changed:
+        return Response(200, cursor_arithmetic.distances(broker.event_type(name).logs, queries))
+
+
+@_route("POST", "event-types/*/shifted-cursors")
+def _shifted_cursors(broker: Broker, request: Request, name: str) -> Answer:
+    cursors = request.json_list()
+    with broker.changed:
+        return Response(200, cursor_arithmetic.shifted(broker.event_type(name).logs, cursors))
+
+
+@_route("POST", "event-types/*/cursors-lag")
+def _cursors_lag(broker: Broker, request: Request, name: str) -> Answer:
+    cursors = request.json_list()
+    with broker.changed:
+        return Response(200, cursor_arithmetic.lags(broker.event_type(name).logs, cursors))
 
 
 @_route("POST", "subscriptions")

@@ -18,7 +18,7 @@ from nakadipy.local.http.messages import Request, Response
 from nakadipy.local.http.routes import Answer, answer
 from nakadipy.local.json_text import dumps
 from nakadipy.local.problems import ProblemError
-from nakadipy.local.subscriptions.open_stream import OpenStream
+from nakadipy.local.subscriptions.open_stream import AnyOpenStream
 
 _CHECK_SECS = 0.1
 _EXPIRY_SECS = 10
@@ -121,10 +121,10 @@ class _ApiRequestHandler(BaseHTTPRequestHandler):
         if not flow_id or not flow_id.isprintable():
             flow_id = secrets.token_hex(12)
         result = self._answer(flow_id)
-        if isinstance(result, OpenStream):
-            self._stream(result, flow_id)
-        else:
+        if isinstance(result, Response):
             self._respond(result, flow_id)
+        else:
+            self._stream(result, flow_id)
         if not self._body_is_read:
             self._drain()
 
@@ -179,10 +179,10 @@ class _ApiRequestHandler(BaseHTTPRequestHandler):
             lines.append("Connection: close")
         return "\r\n".join([*lines, "", ""]).encode("latin-1")
 
-    def _stream(self, stream: OpenStream, flow_id: str) -> None:
+    def _stream(self, stream: AnyOpenStream, flow_id: str) -> None:
         headers = {
             "Content-Type": "application/x-json-stream",
-            "X-Nakadi-StreamId": stream.id,
+            **stream.headers,
             "Transfer-Encoding": "chunked",
         }
         body = StreamBody(gzipped="gzip" in self.headers.get("Accept-Encoding", "").lower())
@@ -200,7 +200,7 @@ class _ApiRequestHandler(BaseHTTPRequestHandler):
             stream.disconnected()
         self.connection.settimeout(self.timeout)
 
-    def _send(self, data: bytes, stream: OpenStream) -> None:
+    def _send(self, data: bytes, stream: AnyOpenStream) -> None:
         """Send all of `data`. A client that does not read is waited for while its stream lives."""
         self.connection.settimeout(10 * _CHECK_SECS)
         unsent = memoryview(data)

@@ -3,11 +3,17 @@
 import threading
 import time
 from collections.abc import Callable
+from typing import TypeAlias
 
+from nakadipy.local.subscriptions.low_level import LowLevelStream
 from nakadipy.local.subscriptions.streams import ServedStream, ServedStreamState
 from nakadipy.local.subscriptions.subscription import StoredSubscription
 
 _SOCKET_BUFFER_BYTES = 256 * 1024
+_DEPRECATION = (
+    "299 - nakadi - the Low-level API is deprecated and will be removed from a future release. "
+    "Please consider migrating to the Subscriptions API."
+)
 
 
 class OpenStream:
@@ -23,7 +29,7 @@ class OpenStream:
         stream: ServedStream,
         on_disconnect: Callable[["OpenStream"], None],
     ) -> None:
-        self.id = stream.id
+        self.headers = {"X-Nakadi-StreamId": stream.id}
         self.subscription_id = subscription.id
         self.is_stalled = False
         self.is_cut = False
@@ -70,3 +76,34 @@ class OpenStream:
             self._on_disconnect(self)
             self._stream.close_gracefully()
             self.is_over()
+
+
+class OpenLowLevelStream:
+    """A low-level stream together with its connection, without which nothing of it remains."""
+
+    is_cut = False
+
+    def __init__(self, changed: threading.Condition, stream: LowLevelStream) -> None:
+        self.headers = {"Warning": _DEPRECATION}
+        self._changed = changed
+        self._stream = stream
+
+    def next_lines(self, timeout: float) -> bytes | None:
+        """Return the lines to write, as `OpenStream.next_lines` does."""
+        with self._changed:
+            if self._stream.is_over:
+                return None
+            now = time.monotonic()
+            lines = self._stream.take_lines(now)
+            if not lines and not self._stream.is_over:
+                self._changed.wait(min(timeout, self._stream.next_event_at() - now))
+            return lines
+
+    def is_over(self) -> bool:
+        return False  # Nakadi waits for a slow reader, however long that takes
+
+    def disconnected(self) -> None:
+        self._stream.is_over = True
+
+
+AnyOpenStream: TypeAlias = OpenStream | OpenLowLevelStream

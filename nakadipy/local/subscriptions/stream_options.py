@@ -30,15 +30,13 @@ class StreamOptions:
     def parse(cls, fields: dict[str, Any]) -> Self:
         batch_limit = integer(fields, "batch_limit", 1)
         commit_timeout = integer(fields, "commit_timeout", 0)
-        stream_timeout = integer(fields, "stream_timeout", 0)
+        stream_timeout = _stream_timeout(fields)
         if batch_limit < 1:
             raise ProblemError(422, "batch_limit can't be lower than 1")
         if commit_timeout > _MAX_COMMIT_TIMEOUT:
             raise ProblemError(422, f"commit_timeout can not be more than {_MAX_COMMIT_TIMEOUT}")
         if commit_timeout < 0:
             raise ProblemError(422, "commit_timeout can not be less than 0")
-        if not 0 < stream_timeout <= _MAX_STREAM_TIMEOUT:
-            stream_timeout = random.randrange(3000, _MAX_STREAM_TIMEOUT)
         named: list[Any] = optional(fields, "partitions", list) or []
         return cls(
             batch_limit=batch_limit,
@@ -54,6 +52,41 @@ class StreamOptions:
                 for item in named
             ),
         )
+
+
+@dataclass(frozen=True)
+class LowLevelOptions:
+    """The limits and timeouts of a low-level stream, which Nakadi checks by rules of their own."""
+
+    batch_limit: int
+    flush_timeout: int
+    stream_limit: int
+    stream_timeout: int
+    keep_alive_limit: int
+
+    @classmethod
+    def parse(cls, fields: dict[str, Any]) -> Self:
+        options = cls(
+            batch_limit=integer(fields, "batch_limit", 1),
+            flush_timeout=integer(fields, "batch_flush_timeout", 0) or 30,
+            stream_limit=integer(fields, "stream_limit", 0),
+            stream_timeout=_stream_timeout(fields),
+            keep_alive_limit=integer(fields, "stream_keep_alive_limit", 0),
+        )
+        if options.stream_limit and options.stream_limit < options.batch_limit:
+            raise ProblemError(422, "stream_limit can't be lower than batch_limit")
+        if options.stream_timeout < options.flush_timeout:
+            raise ProblemError(422, "stream_timeout can't be lower than batch_flush_timeout")
+        if options.batch_limit < 1:
+            raise ProblemError(422, "batch_limit can't be lower than 1")
+        return options
+
+
+def _stream_timeout(fields: dict[str, Any]) -> int:
+    asked = integer(fields, "stream_timeout", 0)
+    if 0 < asked <= _MAX_STREAM_TIMEOUT:
+        return asked
+    return random.randrange(3000, _MAX_STREAM_TIMEOUT)
 
 
 def integer(fields: dict[str, Any], name: str, default: int) -> int:
