@@ -226,9 +226,15 @@ class CursorUnprocessableError(ClientError):
 
 
 class InvalidResponseError(ClientError):
-    """The answer is not one that Nakadi gives. Check that the host is Nakadi's base URL."""
+    """The answer is not one that Nakadi gives, such as a gateway's own 403 or 404.
 
-    remedy = "Check that NAKADION_NAKADI_HOST is Nakadi's base URL."
+    Check that the host is Nakadi's base URL. If Nakadi has answered before, try again.
+    """
+
+    remedy = (
+        "Check that NAKADION_NAKADI_HOST is Nakadi's base URL, and that no gateway is answering "
+        "in Nakadi's place."
+    )
 
 
 class RetryLimitError(ClientError):

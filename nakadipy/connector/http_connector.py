@@ -50,6 +50,8 @@ class _CommitReply(msgspec.Struct):
 
 
 class _Problem(msgspec.Struct):
+    title: str
+    status: int
     detail: str = ""
 
 
@@ -260,9 +262,11 @@ class HttpConnector:
             timeout=self.settings.request_timeout_secs + _LONGEST_WRITE_SECS * bool(events),
             body=list(map(msgspec.Raw, events)),
             kinds={404: NoEventTypeError},
-            expected={422},
+            expected={413, 422},
             compress=compress,
         )
+        if reply.status == 413:  # a gateway's limit counts too, because smaller requests may pass
+            raise reply.error(RequestError, reply.safe(reply.read(0).decode(errors="replace")))
         if reply.status not in (207, 422):
             # A gateway's sign-in or maintenance page can come with a 200 too.
             if reply.read(0).strip() or reply.status != 200:

@@ -14,14 +14,13 @@ from nakadipy.cli.finding import description, find_subscription
 from nakadipy.cli.options import Json, SubscriptionOption, examples
 from nakadipy.cli.output import counted, print_json, print_table, say
 from nakadipy.errors import (
+    ClientError,
     ConnectionFailedError,
-    ForbiddenError,
     InvalidResponseError,
     NakadiError,
     ServerError,
     SettingsError,
     TokenError,
-    UnauthorizedError,
 )
 from nakadipy.kafka.extra import MissingExtraError, require_extra
 
@@ -182,7 +181,10 @@ class _Trials:
     def _host(self, connector: "HttpConnector") -> str:
         try:
             _knock(connector)
-        except (UnauthorizedError, ForbiddenError):
+        except ClientError as error:
+            # By the status, because it may be a gateway that asks. The next trial will tell.
+            if error.status not in (401, 403):
+                raise
             return f"{self._settings.nakadi_host} answers, and asks for a token"
         self._is_open = True
         return f"{self._settings.nakadi_host} answers"

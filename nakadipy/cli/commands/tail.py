@@ -21,6 +21,7 @@ from nakadipy.errors import (
     ConflictError,
     ConnectionFailedError,
     CursorUnprocessableError,
+    InvalidResponseError,
     NakadiError,
     ServerError,
     TokenError,
@@ -31,7 +32,8 @@ if TYPE_CHECKING:
     from nakadipy.connector import Batch, HttpConnector
     from nakadipy.model import StreamId, SubscriptionId
 
-_TRANSIENT = (ConnectionFailedError, ServerError, ConflictError)
+# Nakadi has answered before any stream is read, so an answer that is not its own is an outage.
+_TRANSIENT = (ConnectionFailedError, ServerError, ConflictError, InvalidResponseError)
 _STEP_SECS = 0.1
 _RECONNECT_SECS = 1.0
 

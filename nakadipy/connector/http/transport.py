@@ -192,8 +192,8 @@ class Transport:
         """Try once, and raise unless the status is 2xx or `expected`.
 
         `timeout` is for the whole exchange, from connecting to the body's last byte. The thread's
-        `RequestScope` may shorten it. `kinds` overrides which error a status stands for, and
-        `action` completes the errors' "cannot ...".
+        `RequestScope` may shorten it. `kinds` overrides which error a status of Nakadi's stands
+        for, and `action` completes the errors' "cannot ...".
         """
         token = deadlines.ask_token_provider(self._tokens.get_token) if self._tokens else None
         if (secs_left := deadlines.secs_left()) < timeout:
@@ -222,8 +222,7 @@ class Transport:
         reply = Reply(response, failure, flow_id, timeout, token)
         reply.max_bytes = max_bytes
         if not (200 <= reply.status < 300 or reply.status in expected):
-            kind = (kinds or {}).get(reply.status) or error_kind(reply.status)
-            raise reply.error(kind, _explanation(reply, token))
+            raise _refusal(reply, kinds or {}, token)
         self.has_succeeded = True
         return reply
 
@@ -306,10 +305,17 @@ def _is_loopback(url: str) -> bool:
         return False
 
 
-def _explanation(reply: Reply, token: Token | None) -> str:
+def _refusal(
+    reply: Reply, kinds: Mapping[int, type[ClientError]], token: Token | None
+) -> ClientError:
     body = b""
     with suppress(ConnectionFailedError):  # the status says more than a broken body does
         body = reply.read(_MAX_PROBLEM_BYTES)
+    kind = error_kind(reply.status, body, reply.headers.get("Content-Type", ""), kinds)
+    return reply.error(kind, _explanation(reply, body, token))
+
+
+def _explanation(reply: Reply, body: bytes, token: Token | None) -> str:
     if location := reply.headers.get("Location"):
         target = without_credentials(location.partition("?")[0])
         return safe_text(f"it redirects to {target}, and redirects are not followed", token)

@@ -98,7 +98,7 @@ def test_a_commit_returns_each_cursors_result(http):
     ("status", "kind"), [(422, nakadipy.CursorUnprocessableError), (503, nakadipy.ServerError)]
 )
 def test_checkpoint_tries_once(http, status, kind):
-    http.post(f"{BASE}/cursors", status=status)
+    http.post(f"{BASE}/cursors", status=status, json={"title": "No", "status": status})
     with pytest.raises(kind):
         connector().checkpoint("s-1", SUBSCRIPTION, [CURSOR])
     assert len(http.calls) == 1
@@ -158,12 +158,12 @@ OAUTH = '{"error":"invalid_token","error_description":"expired"}'
     [
         (502, "<html>\n<h1>Bad Gateway</h1>", nakadipy.ServerError, "<html> <h1>Bad Gateway</h1>"),
         (500, "", nakadipy.ServerError, ""),
-        (409, '{"title":"Conflict","detail":"No slots"}', nakadipy.ConflictError, "No slots"),
-        (403, '{"title":"Forbidden"}', nakadipy.ForbiddenError, "Forbidden"),
-        (400, OAUTH, nakadipy.RequestError, "invalid_token: expired"),
+        (409, '{"title":"","status":409,"detail":"No slots"}', nakadipy.ConflictError, "No slots"),
+        (403, '{"title":"Forbidden","status":403}', nakadipy.ForbiddenError, "Forbidden"),
+        (400, OAUTH, nakadipy.InvalidResponseError, "invalid_token: expired"),
         (401, OAUTH, nakadipy.UnauthorizedError, "invalid_token: expired"),
         (503, '{"status":500,"detail":{"a":1}}', nakadipy.ServerError, "{'a': 1}"),
-        (404, "[1]", nakadipy.NoSubscriptionError, "[1]"),
+        (404, "[1]", nakadipy.InvalidResponseError, "[1]"),
         (500, b"\xff\x1b[2J", nakadipy.ServerError, "\ufffd\\x1b[2J"),
         pytest.param(500, "[" * 10**6, nakadipy.ServerError, "[" * 500 + "...", id="huge"),
         (405, "no", nakadipy.InvalidResponseError, "no"),
@@ -178,7 +178,8 @@ def test_any_error_body_keeps_its_status_and_a_bounded_detail(http, status, body
 
 def test_a_corrupt_error_body_does_not_hide_the_status(http):
     headers = {"Content-Encoding": "gzip"}
-    error = open_error(http, nakadipy.ForbiddenError, status=403, body="plain", headers=headers)
+    response = {"body": "plain", "headers": headers, "content_type": "application/problem+json"}
+    error = open_error(http, nakadipy.ForbiddenError, status=403, **response)
     assert error.status == 403
 
 
