@@ -58,7 +58,7 @@ class Broker:
     def delete_event_type(self, name: str) -> None:
         with self.changed:
             self.event_type(name)
-            if any(name in sub.definition["event_types"] for sub in self._subscriptions.values()):
+            if self._subscriptions_to(name):
                 raise ProblemError(409, f"Can't remove event type {name}, as it has subscriptions")
             del self._store.event_types[name]
 
@@ -154,7 +154,9 @@ class Broker:
                     422, f"Stream id has to be valid UUID, but `{stream_id} was provided"
                 ) from None
             self.changed.notify_all()
-            return subscription.commit(stream_id, positions, time.monotonic())
+            self._check_connections(subscription)
+            is_missed = self.interference.is_commit_missed
+            return subscription.commit(stream_id, positions, time.monotonic(), is_missed)
 
     def reset_cursors(self, subscription_id: str, offsets: Mapping[PartitionKey, str]) -> None:
         """Close the subscription's streams, wait until they are gone, and move its cursors."""
@@ -163,13 +165,24 @@ class Broker:
             for name, _ in offsets:
                 self._store.event_type(name, status=422)
             positions = {key: subscription.log(key).position_of(at) for key, at in offsets.items()}
+            self._check_connections(subscription)
             subscription.begin_reset(positions, time.monotonic())
             self.changed.notify_all()
-            while positions and subscription.resetting:
-                # A stream whose client has left has no thread to notice its deadline.
-                self.changed.wait(_RESET_CHECK_SECS)
-                if subscription.advance(time.monotonic()):
-                    self.changed.notify_all()
+            if positions:
+                self._await_reset(subscription)
+
+    def repartition(self, name: str, count: int, *, wait: bool) -> None:
+        """Add partitions, close the streams that read the event type, and maybe wait for them."""
+        with self.changed:
+            self.event_type(name).repartition(count)
+            logs = {(name, log.partition): log for log in self.event_type(name).logs.values()}
+            readers = self._subscriptions_to(name)
+            for subscription in readers:
+                self._check_connections(subscription)
+                subscription.repartition(logs, time.monotonic())
+            self.changed.notify_all()
+            for subscription in readers if wait else ():
+                self._await_reset(subscription)
 
     def open_stream(self, subscription_id: str, options: StreamOptions) -> OpenStream:
         with self.changed:
@@ -209,6 +222,27 @@ class Broker:
             for subscription in self._subscriptions.values():
                 subscription.end_streams()
             self.changed.notify_all()
+
+    def _subscriptions_to(self, name: str) -> list[StoredSubscription]:
+        return [
+            each for each in self._subscriptions.values() if name in each.definition["event_types"]
+        ]
+
+    def _check_connections(self, subscription: StoredSubscription) -> None:
+        """Look at the sockets before a request makes streams write, so that a write can fail.
+
+        A stream's own thread looks too, but a client that hangs up and then commits is quicker.
+        """
+        for stream in list(self._open_streams):
+            if stream.subscription_id == subscription.id:
+                stream.check_connection()
+
+    def _await_reset(self, subscription: StoredSubscription) -> None:
+        while subscription.resetting:
+            # The thread of a stream whose client does not read is slow to notice its deadline.
+            self.changed.wait(_RESET_CHECK_SECS)
+            if subscription.advance(time.monotonic()):
+                self.changed.notify_all()
 
     def _position(self, cursor: Mapping[str, str]) -> tuple[PartitionKey, int]:
         name, partition = cursor["event_type"], cursor["partition"]

@@ -38,8 +38,9 @@ class Faults:
     def cut_streams(self, subscription_id: str | None = None) -> int:
         """Break the connections of open streams, with no closing line and no last chunk.
 
-        As after any disconnect, a stream with uncommitted events keeps its partitions, and takes
-        commits, until its commit timeout.
+        The broker knows of the cut at once, as when a single write fails. A stream with uncommitted
+        events keeps its partitions, and takes commits, until its commit timeout. For a break that
+        can cost the session, see `reset_connections`.
 
         Args:
             subscription_id: Cut only this subscription's streams. By default all are cut.
@@ -51,6 +52,24 @@ class Faults:
             NakadiError: The subscription does not exist.
         """
         return self._on_streams(subscription_id, OpenStream.cut)
+
+    def reset_connections(self, subscription_id: str | None = None) -> int:
+        """Break the connections of open streams, and leave the broker to find out by writing.
+
+        A stream carries on, and keeps its slot, until a write fails. If one write fails, it waits
+        for its commits as after `cut_streams`. If two fail together, as when a commit makes room
+        for two batches, its session is dropped at once, and further commits get 422.
+
+        Args:
+            subscription_id: Break only this subscription's connections. By default all are broken.
+
+        Returns:
+            The number of connections that were broken.
+
+        Raises:
+            NakadiError: The subscription does not exist.
+        """
+        return self._on_streams(subscription_id, OpenStream.reset)
 
     def stall_streams(self, subscription_id: str | None = None) -> int:
         """Make open streams go silent, while their sockets stay open.
@@ -86,9 +105,10 @@ class Faults:
     def rebalance(self, subscription_id: str | None = None) -> None:
         """Make every stream hand over its partitions, as if consumers had joined or left.
 
-        A partition sends no more events until what it has sent is committed, and then goes to the
-        next stream in turn. A stream that is alone, or that asked for its partitions by name, gets
-        them back. A stream that does not commit them within its commit timeout is closed.
+        A partition sends only what its stream has already read ahead. Once nothing of it is
+        uncommitted, it goes to the next stream in turn. A stream that is alone, or that asked for
+        its partitions by name, gets them back. A stream that does not commit them within its
+        commit timeout is closed.
 
         Args:
             subscription_id: Rebalance only this subscription. By default all are rebalanced.
@@ -97,6 +117,26 @@ class Faults:
             NakadiError: The subscription does not exist.
         """
         self._broker.force_hand_over(subscription_id)
+
+    def repartition(self, event_type: str, partitions: int) -> None:
+        """Give an event type more partitions, as `PUT /event-types/T/partition-count` does.
+
+        Every stream that reads the event type is closed with the note of a cursor reset, although
+        no cursor moves. New streams get 409 until the old ones are gone, and then read the new
+        partitions from their beginning.
+
+        Args:
+            event_type: The name of the event type.
+            partitions: How many partitions it has afterwards.
+
+        Raises:
+            SettingsError: `partitions` is not a whole number.
+            NakadiError: The event type does not exist or has more partitions already, or
+                `partitions` is above 100.
+        """
+        if type(partitions) is not int:
+            raise SettingsError([f"partitions must be a whole number, not {partitions!r}"])
+        self._broker.repartition(event_type, partitions, wait=False)
 
     def fail_connects(self, status: int = 503, times: int | None = 1) -> None:
         """Refuse the next requests for a stream.
@@ -124,6 +164,22 @@ class Faults:
         """
         failure = CommitFailure(_status(status), _stored(stored))
         self._interference.commit_failure.set(failure, _times(times))
+
+    def miss_commits(self, times: int | None = 1) -> None:
+        """Store the next commits and answer them as usual, but keep them from their streams.
+
+        The stream never learns of that commit, or of later ones on the same partition. Its window
+        fills, it sends only keep-alives, and it ends at its commit timeout. A stream that begins
+        to close before that reads the stored cursors again. The next stream works as usual.
+
+        Args:
+            times: For how many partitions a commit is missed. Only a cursor that moves forward
+                counts. `None` misses all until `clear`, which does not mend a stream.
+
+        Raises:
+            SettingsError: `times` is below 1.
+        """
+        self._interference.missed_commit.set(True, _times(times))
 
     def fail_publishes(
         self, status: int = 207, times: int | None = 1, every: int = 2, stored: bool = False

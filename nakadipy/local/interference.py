@@ -63,6 +63,7 @@ class Interference:
         self.connect_status = Countdown[int]()
         self.commit_failure = Countdown[CommitFailure]()
         self.commit_delay = Countdown[float]()
+        self.missed_commit = Countdown[bool]()
         self.publish_failure = Countdown[PublishFailure]()
         self._lock = threading.Lock()
         self._released = threading.Event()
@@ -84,6 +85,9 @@ class Interference:
                 commit()
         raise ProblemError(failure.status, _DETAIL)
 
+    def is_commit_missed(self) -> bool:
+        return bool(self.missed_commit.take())
+
     def around_write(self, batch: Sequence[T], write: Callable[[Sequence[T]], None]) -> list[bool]:
         """Write the batch, or what a fault leaves of it. Return which items count as submitted."""
         failure = self.publish_failure.take()
@@ -102,6 +106,7 @@ class Interference:
                 self.connect_status,
                 self.commit_failure,
                 self.commit_delay,
+                self.missed_commit,
                 self.publish_failure,
             ):
                 countdown.set(None)

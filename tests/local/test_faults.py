@@ -68,7 +68,7 @@ def test_a_stalled_stream_is_silent_through_its_own_end_and_a_later_one_works(ap
 
 def test_leaving_a_stalled_stream_frees_its_slot(api, nakadi):
     subscription = api.prepare(0)
-    stream = api.open(subscription)
+    stream = api.open(subscription, batch_flush_timeout=1)
     nakadi.faults.stall_streams()
     stream.response.close()
     wait_until(lambda: api.owners(subscription) == [""])

@@ -7,6 +7,7 @@ from typing import Any
 from nakadipy.local.event_types import definitions
 from nakadipy.local.event_types.definitions import Definition, is_valid_name
 from nakadipy.local.event_types.log import PartitionLog
+from nakadipy.local.problems import ProblemError
 
 __all__ = ["MAX_PARTITIONS", "EventType", "Rules", "is_valid_name"]
 
@@ -48,6 +49,26 @@ class EventType:
     def update(self, request: dict[str, Any], now: str) -> None:
         fault_in = _checked(request, now).fault_in
         self.rules = Rules(definitions.updated(self.definition, request, now), fault_in)
+
+    def repartition(self, count: int) -> None:
+        # Nakadi answers these mistakes of the client with 500.
+        if count > MAX_PARTITIONS:
+            raise ProblemError(
+                500, f"Number of partitions should not be more than {MAX_PARTITIONS}"
+            )
+        if count < len(self.logs):
+            raise ProblemError(500, "Number of partitions can not decrease")
+        ids = map(str, range(len(self.logs), count))
+        # A new dict, because a batch is partitioned without the broker's lock.
+        self.logs = self.logs | {partition: PartitionLog(self.name, partition) for partition in ids}
+        statistic = {
+            "messages_per_minute": 1,
+            "message_size": 1,
+            **(self.definition["default_statistic"] or {}),
+            "read_parallelism": count,
+            "write_parallelism": count,
+        }
+        self.rules = Rules(self.definition | {"default_statistic": statistic}, self.rules.fault_in)
 
 
 def _checked(request: dict[str, Any], now: str) -> Rules:

@@ -9,7 +9,7 @@ from nakadipy.local import resource_fields
 from nakadipy.local.broker import Broker
 from nakadipy.local.event_types import cursor_arithmetic, publishing
 from nakadipy.local.http.messages import Request, Response
-from nakadipy.local.problems import ProblemError, required
+from nakadipy.local.problems import ProblemError, optional, required
 from nakadipy.local.subscriptions import definitions
 from nakadipy.local.subscriptions.open_stream import AnyOpenStream
 from nakadipy.local.subscriptions.stream_options import StreamOptions, integer
@@ -76,6 +76,12 @@ def _update_event_type(broker: Broker, request: Request, name: str) -> Answer:
 def _delete_event_type(broker: Broker, request: Request, name: str) -> Answer:
     broker.delete_event_type(name)
     return Response(200)
+
+
+@_route("PUT", "event-types/*/partition-count")
+def _repartition(broker: Broker, request: Request, name: str) -> Answer:
+    broker.repartition(name, optional(request.json(), "partition_count", int) or 0, wait=True)
+    return Response(204)
 
 
 @_route("GET", "event-types/*/partitions")

@@ -7,7 +7,7 @@ import socketserver
 import threading
 import time
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
@@ -15,6 +15,7 @@ from typing import Any
 from nakadipy.local.broker import Broker
 from nakadipy.local.http.bodies import StreamBody, decode_body, read_body
 from nakadipy.local.http.messages import Request, Response
+from nakadipy.local.http.peers import Peer
 from nakadipy.local.http.routes import Answer, answer
 from nakadipy.local.json_text import dumps
 from nakadipy.local.problems import ProblemError
@@ -188,35 +189,31 @@ class _ApiRequestHandler(BaseHTTPRequestHandler):
         body = StreamBody(gzipped="gzip" in self.headers.get("Accept-Encoding", "").lower())
         if body.gzipped:
             headers["Content-Encoding"] = "gzip"
-        try:
-            self._send(self._head(200, flow_id, headers), stream)
-            time.sleep(_FIRST_LINE_SECS)
-            while (lines := stream.next_lines(_CHECK_SECS)) is not None:
-                if self._client_left():
-                    raise ConnectionAbortedError
-                self._send(body.chunk(lines), stream)
-            self._send(body.end(), stream)
-        finally:
-            stream.disconnected()
+        self.connection.settimeout(10 * _CHECK_SECS)
+        with closing(Peer(self.connection)) as peer:
+            stream.hangup = peer.hangup
+            try:
+                self._send(self._head(200, flow_id, headers), stream)
+                time.sleep(_FIRST_LINE_SECS)
+                while (lines := stream.next_lines(_CHECK_SECS)) is not None:
+                    self._send(body.chunk(lines), stream)
+                self._send(body.end(), stream)
+            except BaseException:
+                peer.cut()  # now, because the stream may outlive its connection by a minute
+                raise
+            finally:
+                stream.finish(_CHECK_SECS)
         self.connection.settimeout(self.timeout)
 
     def _send(self, data: bytes, stream: AnyOpenStream) -> None:
         """Send all of `data`. A client that does not read is waited for while its stream lives."""
-        self.connection.settimeout(10 * _CHECK_SECS)
         unsent = memoryview(data)
         while unsent:
             try:
                 unsent = unsent[self.connection.send(unsent) :]
             except TimeoutError:
-                if stream.is_cut or stream.is_over():
+                if stream.is_lost or stream.is_over():
                     raise
-
-    def _client_left(self) -> bool:
-        self.connection.settimeout(0)
-        try:
-            return not self.connection.recv(1024)
-        except BlockingIOError:
-            return False
 
 
 def _refusal(problem: ProblemError) -> Response:

@@ -1,65 +1,27 @@
-"""When a stream sends which line, and when it ends."""
+"""When a stream sends which line, and when it ends.
+
+A stream works as Nakadi's does. While its window has room, it polls events into a read-ahead
+buffer. After each poll, after each commit and at each flush timeout it makes a pass over its
+partitions, and writes every line that is due. A partition that is being handed over is polled no
+more, but what is in the buffer is still sent.
+
+A stream does not notice that its client has gone until a write fails. Each failed write asks for a
+shutdown, and so does each limit or timeout that is reached, but the pass goes on to its end. One
+request puts the stream in its closing state, where it waits for the commits of all that it counts
+as sent. A second request in the same pass ends that state too, so the session is gone at once.
+"""
 
 import math
 import uuid
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 
-from nakadipy.local.event_types.log import PartitionLog, offset_text
-from nakadipy.local.json_text import dumps
+from nakadipy.local.event_types.fetching import Fetcher
+from nakadipy.local.json_text import batch_line
+from nakadipy.local.subscriptions.slots import Slot
 from nakadipy.local.subscriptions.stream_options import StreamOptions
 
 _BYTES_PER_TURN = 256 * 1024
-
-
-@dataclass(eq=False)
-class Slot:
-    """A subscription's view of one partition: how far it is committed and sent, and who reads it.
-
-    `owner` is the id of the stream that reads it. A rebalance sets `next_owner`, and the partition
-    goes to that stream once all that was sent has been committed.
-    """
-
-    log: PartitionLog
-    subscription_id: str
-    committed: int
-    owner: str | None = None
-    next_owner: str | None = None
-    hand_over_asked_at: float = math.inf
-    sent: int = -1
-    resumed_after: int = -1
-    """Where the owner began to read. It is past `committed` if retention took unread events."""
-    last_line_at: float = 0.0
-    keep_alives: int = 0
-
-    @property
-    def settled(self) -> int:
-        """The position through which no commit is awaited: all is committed, or has expired."""
-        return max(self.committed, self.resumed_after)
-
-    @property
-    def outstanding(self) -> int:
-        return max(0, self.sent - self.settled)
-
-    def unsent(self, through: int, count: int) -> Sequence[int]:
-        return self.log.positions_for(self.subscription_id, self.sent, through, count)
-
-    def promise_to(self, stream_id: str, now: float) -> None:
-        self.next_owner, self.hand_over_asked_at = stream_id, min(self.hand_over_asked_at, now)
-
-    def give_to(self, stream_id: str | None, now: float) -> None:
-        self.owner, self.next_owner, self.hand_over_asked_at = stream_id, None, math.inf
-        self.sent = self.resumed_after = max(self.committed, self.log.oldest - 1)
-        self.last_line_at, self.keep_alives = now, 0
-
-    def cursor(self, position: int) -> dict[str, str]:
-        return {
-            "partition": self.log.partition,
-            "offset": offset_text(position),
-            "event_type": self.log.event_type,
-            "cursor_token": str(uuid.uuid4()),
-        }
 
 
 class ServedStreamState(Enum):
@@ -79,27 +41,43 @@ class ServedStream:
         self.options = options
         self.state = ServedStreamState.STREAMING
         self._slots = slots
+        self._fetcher = Fetcher()
         self._ends_at = now + options.stream_timeout
         self._commit_deadline = math.inf
         self._last_useful_at = now
         self._sent_events = 0
         self._committed_events = 0
         self._started = False
-        self._outbox: list[bytes] = []
+        self._outbox = bytearray()
+        self._writes_left = math.inf
+        """How many more writes will succeed. It is finite once the client has gone."""
+        self._shutdowns = 0
+
+    @property
+    def has_client(self) -> bool:
+        return self._writes_left == math.inf
 
     def advance(self, now: float) -> None:
         """Apply the timeouts and limits. They hold whether or not the client is reading."""
         owned = self._owned()
         if self.state is ServedStreamState.STREAMING:
             self._check_limits(owned, now)
-        settled = not any(slot.outstanding for slot in owned)
-        if self.state is ServedStreamState.CLOSING and (settled or now >= self._commit_deadline):
-            self.state = ServedStreamState.CLOSED
+        if not self.has_client:
+            self.take_lines(now)  # nobody else asks for them, and only a write can fail
+        if self.state is ServedStreamState.CLOSING:
+            self._await_commits(owned, now)
 
     def take_lines(self, now: float) -> bytes:
-        if self.state is ServedStreamState.STREAMING:
-            self._send_due(now, flush=False)
-        lines, self._outbox = b"".join(self._outbox), []
+        """Poll and send for as long as the window allows, and return the lines that are new."""
+        owned = self._owned()
+        while self.state is ServedStreamState.STREAMING:
+            polled = self._poll(owned)
+            self._pass(owned, now)
+            self._shut_down_if_asked()
+            if not polled or len(self._outbox) >= _BYTES_PER_TURN:
+                break
+        lines = bytes(self._outbox)
+        self._outbox.clear()
         return lines
 
     def next_event_at(self) -> float:
@@ -109,25 +87,54 @@ class ServedStream:
         flushes = (slot.last_line_at + self.options.flush_timeout for slot in self._owned())
         return min((self._ends_at, *flushes))
 
-    def record_commit(self, events: int, now: float) -> None:
-        self._committed_events += events
-        if self.state is ServedStreamState.STREAMING:
+    def learn_of_commit(self, slot: Slot, now: float) -> None:
+        """Take note of a partition's stored cursor."""
+        self._committed_events += slot.settle()
+        if slot.committed > slot.log.newest:
+            self.state = ServedStreamState.CLOSED
+        elif self.state is ServedStreamState.STREAMING:
             self._commit_deadline = now + self.options.commit_timeout
+
+    def refill(self, now: float) -> None:
+        """Send from the read-ahead buffer what a commit has made room for."""
+        if self.state is ServedStreamState.STREAMING:
+            self._pass(self._owned(), now)
+            self._shut_down_if_asked()
+
+    def lose_client(self, *, reset: bool) -> None:
+        """Make writes fail: all of them after a TCP reset, and all but the first after a FIN."""
+        self._writes_left = min(self._writes_left, 0 if reset else 1)
 
     def close_gracefully(self, note: str | None = None) -> None:
         if self.state is ServedStreamState.STREAMING:
             if note is not None and (owned := self._owned()):
                 self._write(owned[0], [], note)
-            self.state = ServedStreamState.CLOSING
+            self._shutdowns += 1
+            self._shut_down_if_asked()
 
     def _owned(self) -> list[Slot]:
         return [slot for slot in self._slots if slot.owner == self.id]
+
+    def _shut_down_if_asked(self) -> None:
+        if self._shutdowns > 1:
+            self.state = ServedStreamState.CLOSED
+        elif self._shutdowns:
+            self.state = ServedStreamState.CLOSING
+
+    def _await_commits(self, owned: list[Slot], now: float) -> None:
+        in_time = now < self._commit_deadline
+        if in_time:
+            # The closing state reads the cursors for itself, so it finds the missed commits.
+            for slot in owned:
+                slot.misses_commits = False
+                slot.settle()
+        if not in_time or not any(slot.outstanding for slot in owned):
+            self.state = ServedStreamState.CLOSED
 
     def _check_limits(self, owned: list[Slot], now: float) -> None:
         options = self.options
         if owned or any(slot.next_owner == self.id for slot in self._slots):
             self._last_useful_at = now
-        quiet = min((slot.keep_alives for slot in owned), default=0)
         asked_at = min((slot.hand_over_asked_at for slot in owned), default=math.inf)
         if any(slot.outstanding for slot in owned) and now >= self._commit_deadline:
             self.close_gracefully("Commit timeout reached")
@@ -136,30 +143,42 @@ class ServedStream:
         elif 0 < options.stream_limit <= self._committed_events:
             self.close_gracefully(f"Stream limit in events reached: {self._committed_events}")
         elif now >= self._ends_at:
-            self._send_due(now, flush=True)
+            self._pass(owned, now, flush=True)
             self.close_gracefully("Stream timeout reached")
         elif (
-            0 < options.keep_alive_limit <= quiet
-            or now >= asked_at + options.commit_timeout
+            now >= asked_at + options.commit_timeout
             or now >= self._last_useful_at + 2 * options.commit_timeout
         ):
             self.close_gracefully()
 
-    def _send_due(self, now: float, *, flush: bool) -> None:
-        slots = self._owned()
-        outstanding = sum(slot.outstanding for slot in slots)
-        size = 0
-        while slots and (flush or size < _BYTES_PER_TURN):
-            slot = slots.pop(0)
-            due = self._due(slot, self._room(outstanding), now, flush=flush)
-            if due is None:
-                continue
-            if due:
+    def _poll(self, owned: list[Slot]) -> bool:
+        """Read more into the buffer, unless the window is full. Return whether there was more."""
+        if not self._room(sum(slot.outstanding for slot in owned)):
+            return False
+        kept = {slot.log: slot for slot in owned if not slot.next_owner}
+        polled = self._fetcher.poll({log: slot.read for log, slot in kept.items()})
+        for log, last in polled:
+            kept[log].read = last
+        return bool(polled)
+
+    def _pass(self, owned: list[Slot], now: float, *, flush: bool = False) -> None:
+        outstanding = sum(slot.outstanding for slot in owned)
+        for slot in owned:
+            while due := self._due(slot, self._room(outstanding), now, flush=flush):
                 if not outstanding:
                     self._commit_deadline = now + self.options.commit_timeout
                 outstanding += due[-1] - slot.sent
-                slots.append(slot)
-            size += self._send(slot, due, now)
+                self._send(slot, due, now)
+            if due is None:
+                continue
+            self._send(slot, due, now)
+            # Nakadi's keep-alives fall due milliseconds apart, and share a pass when a poll has
+            # kept the stream waiting. With a full window there is no poll, so each has its own.
+            if self._shutdowns and not flush and not self._room(outstanding):
+                break
+        quiet = min((slot.keep_alives for slot in owned), default=0)
+        if 0 < self.options.keep_alive_limit <= quiet:
+            self._shutdowns += 1
 
     def _room(self, outstanding: int) -> int:
         room = self.options.max_uncommitted_events - outstanding
@@ -174,38 +193,35 @@ class ServedStream:
         """
         options, log = self.options, slot.log
         full = min(options.batch_limit, room)
-        batch = slot.unsent(log.newest, 0 if slot.next_owner else full)
+        batch = slot.buffered(slot.read, full)
         if options.timespan > 0 and batch:
             last = log.last_before(log.time_of(batch[0]) + options.timespan)
-            if last < log.newest:
-                return slot.unsent(last, log.count)
+            if last < slot.read:
+                return slot.buffered(last, log.count)
         if 0 < full == len(batch):
             return batch
         if flush:
             return batch or None
         return batch if now >= slot.last_line_at + options.flush_timeout else None
 
-    def _send(self, slot: Slot, positions: Sequence[int], now: float) -> int:
+    def _send(self, slot: Slot, positions: Sequence[int], now: float) -> None:
         slot.sent = positions[-1] if positions else slot.sent
         slot.last_line_at = now
         slot.keep_alives = 0 if positions else slot.keep_alives + 1
         self._sent_events += len(positions)
-        note = None if self._started else _first_note(slot)
-        return self._write(slot, slot.log.read(positions), note)
+        self._write(slot, slot.log.read(positions), None if self._started else _first_note(slot))
 
-    def _write(self, slot: Slot, events: list[bytes], note: str | None) -> int:
-        parts = [b'{"cursor":', dumps(slot.cursor(slot.sent)).encode()]
-        if events:
-            parts += [b',"events":[', b",".join(events), b"]"]
-        if note is not None:
-            parts += [b',"info":', dumps({"debug": note}).encode()]
-        line = b"".join((*parts, b"}\n"))
+    def _write(self, slot: Slot, events: list[bytes], note: str | None) -> None:
         self._started = True
-        self._outbox.append(line)
-        return len(line)
+        if self.has_client:
+            self._outbox += batch_line(slot.cursor(slot.sent), events, note)
+        elif self._writes_left:
+            self._writes_left -= 1
+        else:
+            self._shutdowns += 1
 
 
 def _first_note(slot: Slot) -> str:
-    if lost := slot.settled - slot.committed:
-        return f"Stream started; skipped events due to retention time passed, count: {lost}"
+    if slot.expired:
+        return f"Stream started; skipped events due to retention time passed, count: {slot.expired}"
     return "Stream started"

@@ -1,13 +1,15 @@
 """A subscription: its cursors, its streams, and who owns what."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 from nakadipy.local.event_types.log import PartitionKey, PartitionLog
 from nakadipy.local.problems import ProblemError
 from nakadipy.local.subscriptions.assignment import assign
+from nakadipy.local.subscriptions.slots import Slot
 from nakadipy.local.subscriptions.stream_options import StreamOptions
-from nakadipy.local.subscriptions.streams import ServedStream, ServedStreamState, Slot
+from nakadipy.local.subscriptions.streams import ServedStream, ServedStreamState
 
 
 class StoredSubscription:
@@ -26,7 +28,7 @@ class StoredSubscription:
         self._logs = dict(sorted(logs.items()))
         self._initial_positions = initial_positions
         self._streams: dict[str, ServedStream] = {}
-        self._reset_to: dict[PartitionKey, int] = {}
+        self._reset_to: dict[PartitionKey, int] | None = None
 
     @property
     def partitions(self) -> list[PartitionKey]:
@@ -34,7 +36,7 @@ class StoredSubscription:
 
     @property
     def resetting(self) -> bool:
-        return bool(self._reset_to)
+        return self._reset_to is not None
 
     def log(self, key: PartitionKey) -> PartitionLog:
         event_type, partition = key
@@ -71,10 +73,11 @@ class StoredSubscription:
             del self._streams[key]
         if closed:
             self._rebalance(now)
+        handed_over = self._hand_over(now)
         reset_is_due = self.resetting and not self._streams
         if reset_is_due:
             self._finish_reset(now)
-        return bool(closed) or reset_is_due or committed
+        return bool(closed) or reset_is_due or committed or handed_over
 
     def begin_reset(self, positions: Mapping[PartitionKey, int], now: float) -> None:
         """Close every stream. `advance` moves the cursors once the last one is gone."""
@@ -88,10 +91,15 @@ class StoredSubscription:
             raise ProblemError(
                 409, "Cursors reset is already in progress for provided subscription"
             )
-        self._reset_to = dict(positions)
-        for stream in self._streams.values():
-            stream.close_gracefully("Resetting subscription cursors")
-        self.advance(now)
+        self._close_streams(dict(positions), now)
+
+    def repartition(self, logs: Mapping[PartitionKey, PartitionLog], now: float) -> None:
+        """Take in those of these partitions that are new, and close every stream as for a reset."""
+        self._initialise()
+        for key, log in logs.items():
+            self.slots.setdefault(key, Slot(log, self.id, -1))
+        self._logs = dict(sorted({**self._logs, **logs}.items()))
+        self._close_streams(self._reset_to or {}, now)
 
     def force_hand_over(self, now: float) -> None:
         """Promise each partition to the next stream in turn, as `Faults.rebalance` describes.
@@ -111,11 +119,16 @@ class StoredSubscription:
         self._hand_over(now)
 
     def commit(
-        self, stream_id: str, positions: Sequence[tuple[PartitionKey, int]], now: float
+        self,
+        stream_id: str,
+        positions: Sequence[tuple[PartitionKey, int]],
+        now: float,
+        is_missed: Callable[[], bool] = lambda: False,
     ) -> list[bool]:
         """Commit the positions, and return for each whether it moved its partition forward.
 
-        If any of them is refused, none is committed.
+        If any of them is refused, none is committed. `is_missed` is asked for each partition that
+        moves, and says whether the stream stops learning of that partition's commits.
         """
         self.advance(now)
         stream = self._streams.get(stream_id)
@@ -130,7 +143,15 @@ class StoredSubscription:
                     f"Cursor T({event_type}:1:NULL)-P({partition})-O({position}) "
                     f"cannot be committed with stream id {stream_id}",
                 )
-        moved = [self._move(stream, self.slots[key], position, now) for key, position in positions]
+        moved = [self.slots[key].store(position) for key, position in positions]
+        # Nakadi stores each partition's cursor by itself, and the stream reacts to each in turn.
+        for key in dict.fromkeys(key for key, _ in compress(positions, moved)):
+            slot = self.slots[key]
+            if stream.state is ServedStreamState.STREAMING and not slot.misses_commits:
+                slot.misses_commits = is_missed()
+            if not slot.misses_commits:
+                stream.learn_of_commit(slot, now)
+                stream.refill(now)
         self._hand_over(now)
         self.advance(now)
         return moved
@@ -177,11 +198,17 @@ class StoredSubscription:
             key: Slot(log, self.id, self._start_of(key)) for key, log in self._logs.items()
         }
 
+    def _close_streams(self, reset_to: dict[PartitionKey, int], now: float) -> None:
+        self._reset_to = reset_to
+        for stream in self._streams.values():
+            stream.close_gracefully("Resetting subscription cursors")
+        self.advance(now)
+
     def _finish_reset(self, now: float) -> None:
-        for key, position in self._reset_to.items():
+        for key, position in (self._reset_to or {}).items():
             self.slots[key].committed = position
             self.slots[key].give_to(None, now)
-        self._reset_to = {}
+        self._reset_to = None
 
     def _start_of(self, key: PartitionKey) -> int:
         log = self._logs[key]
@@ -219,21 +246,11 @@ class StoredSubscription:
         moved = False
         for slot in self.slots.values():
             last = slot.log.last_hidden_after(slot.settled, self.id)
-            if slot.owner is not None and last > slot.settled:
-                moved |= self._move(self._streams[slot.owner], slot, last, now)
-        if moved:
-            self._hand_over(now)
+            if slot.owner is not None and last > slot.settled and slot.store(last):
+                moved = True
+                if not slot.misses_commits:
+                    self._streams[slot.owner].learn_of_commit(slot, now)
         return moved
-
-    def _move(self, stream: ServedStream, slot: Slot, position: int, now: float) -> bool:
-        if position <= slot.committed:
-            return False
-        stream.record_commit(max(0, position - slot.settled), now)
-        slot.committed = position
-        slot.sent = max(slot.sent, position)
-        if position > slot.log.newest:
-            stream.state = ServedStreamState.CLOSED
-        return True
 
     def _rebalance(self, now: float) -> None:
         plan = assign(
@@ -251,10 +268,11 @@ class StoredSubscription:
                 slot.promise_to(holder, now)
         self._hand_over(now)
 
-    def _hand_over(self, now: float) -> None:
-        for slot in self.slots.values():
-            if slot.next_owner and not slot.outstanding:
-                slot.give_to(slot.next_owner, now)
+    def _hand_over(self, now: float) -> bool:
+        ready = [slot for slot in self.slots.values() if slot.next_owner and not slot.outstanding]
+        for slot in ready:
+            slot.give_to(slot.next_owner, now)
+        return bool(ready)
 
 
 def _listed(keys: Sequence[PartitionKey]) -> str:

@@ -13,7 +13,7 @@ def refusal(response):
 
 def test_a_time_span_overrides_the_counts(api, nakadi):
     subscription = api.prepare(15)
-    api.open(subscription, max_uncommitted_events=0).response.close()  # only to start the stats
+    nakadi.reset_cursors(subscription, "begin")  # only to start the stats
     wait_until(lambda: api.stats(subscription, show_time_lag="true")[0]["consumer_lag_seconds"])
     nakadi.publish("e", [{}])
     assert api.open(subscription, batch_timespan=1).summary() == (14, 15, STARTED)
@@ -29,7 +29,7 @@ def test_the_commit_timeout_holds_for_a_client_that_does_not_read(api, nakadi):
 
 def test_a_disconnected_stream_keeps_its_slot_until_it_has_committed(api):
     subscription = api.prepare(1)
-    stream = api.open(subscription)
+    stream = api.open(subscription, batch_flush_timeout=1)
     stream.batch()
     stream.response.close()
     assert api.try_open(subscription).status_code == 409
