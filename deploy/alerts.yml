@@ -16,7 +16,7 @@ groups:
         # Over a range, because a stuck consumer changes state whenever it renews its stream.
         expr: >
           sum by (subscription, instance, client) (avg_over_time(
-            nakadipy_state{state=~"connecting|retrying|commit_failing|slow_call|holding_back|failed"}[10m]
+            nakadipy_state{state=~"connecting|retrying|commit_failing|slow_call|holding_back|stuck|failed"}[10m]
           )) > 0.5
         for: 5m
         labels:
@@ -42,6 +42,19 @@ groups:
           severity: ticket
         annotations:
           summary: Events of {{ $labels.subscription }} were skipped or dead-lettered
+
+      - alert: NakadiEventsExpired
+        # A loss is mostly found at a consumer's start, before its first scrape. `increase` misses
+        # that, so the second part takes the series that are new and above zero.
+        expr: >
+          sum by (subscription) (
+            increase(nakadipy_expired_events_total[15m]) > 0
+            or (nakadipy_expired_events_total > 0 unless nakadipy_expired_events_total offset 15m)
+          )
+        labels:
+          severity: page
+        annotations:
+          summary: Events of {{ $labels.subscription }} expired before they were read
 
       - alert: NakadiStreamsFailing
         expr: >

@@ -15,7 +15,7 @@ from nakadipy.settings import base
 from tests.helpers.command import Command
 from tests.helpers.kafka import Kafka
 from tests.helpers.orders import Orders
-from tests.helpers.scripted import SUBSCRIPTION, ScriptedNakadi
+from tests.helpers.scripted import SUBSCRIPTION, Script, ScriptedNakadi, problem
 from tests.helpers.waiting import wait_until
 
 CLIENT_ARGUMENTS = {
@@ -111,6 +111,8 @@ def both_workers(request):
 def start(server, worker):
     """Starts a client, of the scripted server unless told otherwise, and stops it afterwards."""
     clients = []
+    # A client's checks begin by reading the subscription, and would use up the other answers.
+    server.definitions = Script(problem(503))
 
     def start_client(handler=None, **settings):
         arguments = {name: settings.pop(name) for name in CLIENT_ARGUMENTS & settings.keys()}

@@ -38,6 +38,7 @@ _COUNTERS: Sequence[tuple[str, str, Callable[[Metrics], float]]] = (
     ("committed_events", "Events whose commit Nakadi confirmed.", lambda m: m.committed_events),
     ("skipped_events", "Events skipped under ON_ERROR=skip.", lambda m: m.skipped_events),
     ("dead_lettered_events", "Events written as dead letters.", lambda m: m.dead_lettered_events),
+    ("expired_events", "Events that expired before they were read.", lambda m: m.expired_events),
 )
 _GAUGES: Sequence[tuple[str, str, Callable[[Metrics], float]]] = (
     ("queued_batches", "Batches waiting for a thread.", lambda m: m.queued_batches),

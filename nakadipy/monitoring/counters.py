@@ -48,6 +48,7 @@ class Counters:
         self._lock = threading.Lock()
         self._set_aside: Counter[str] = Counter()
         self._committed_events = 0
+        self._expired_events = 0
         self._commits: Counter[str] = Counter()
         self._disconnects: Counter[str] = Counter()
 
@@ -60,6 +61,11 @@ class Counters:
         """Count events whose commit Nakadi has confirmed."""
         with self._lock:
             self._committed_events += events
+
+    def count_expired_events(self, events: int) -> None:
+        """Count events that expired before they were read."""
+        with self._lock:
+            self._expired_events += events
 
     def count_set_aside(self, policy: str, events: int) -> None:
         """Count events that were set aside under the policy `skip` or `dead_letter`."""
@@ -87,4 +93,5 @@ class Counters:
                 queued_batches=self.queued_batches(),
                 skipped_events=self._set_aside["skip"],
                 dead_lettered_events=self._set_aside["dead_letter"],
+                expired_events=self._expired_events,
             )

@@ -31,6 +31,8 @@ class State(StrEnum):
     """A call of your code has run for 30 seconds, or for 70% of a shorter commit timeout."""
     HOLDING_BACK = "holding_back"
     """Batches that the handler has not committed fill the window, so Nakadi sends no more."""
+    STUCK = "stuck"
+    """Its streams are cut at the same place again and again. The detail says how to get past."""
     STOPPING = "stopping"
     """It was asked to stop, and is finishing its work."""
     STOPPED = "stopped"

@@ -112,6 +112,9 @@ class Metrics:
     """How long each commit request took."""
     lag: Mapping[tuple[str, str], Lag] = field(default_factory=dict, compare=False)
     """The lag of the client's own partitions at the last poll, by event type and partition."""
+    # By keyword, so that the fields of `BridgeMetrics` keep their positions.
+    expired_events: int = field(default=0, kw_only=True)
+    """The events that expired before the subscription had read them. Each loss counts once."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,9 @@ One of each belongs to a client:
 - `committer` sends background commits, `inspection` warns of the commit timeout, `lag` polls the
   statistics, and `hindrances` tells the health what holds a stream up.
 - `late_commits` carries work that outlasted the commit timeout from one stream to the next.
+- `checks` look for what Nakadi does not tell a stream: a `deletion` of the subscription, the
+  `expiry` of unread events, and `cuts` at the same place. They ask through `lookups`, on a
+  `check_queue` that keeps their failures away from the streams.
 
 A `slot` holds one stream at a time. It opens one (`opening`), and when that ends, the next.
 

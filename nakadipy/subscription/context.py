@@ -12,7 +12,7 @@ from nakadipy.model import SubscriptionId
 from nakadipy.monitoring.counters import Counters
 from nakadipy.service.context import SLOW_CALL_SECS, ServiceContext
 from nakadipy.settings.client import ClientSettings
-from nakadipy.subscription.ledger import PartitionKey
+from nakadipy.subscription.checks import Checks
 
 if TYPE_CHECKING:
     from nakadipy.subscription.session import StreamSession
@@ -62,8 +62,7 @@ class ClientContext(ServiceContext):
         commit_wanted: Wakes the committer, to look at what has fallen due.
         cursor_doubts: Grows whenever the stored cursors may have moved unseen: at a reset, and when
             a lost commit may have been stored after all. No earlier work is committed late then.
-        expiry_notes: Nakadi's notes of expired events that came on keep-alives. Each waits for its
-            partition's next batch, on whichever stream, to reach the handler.
+        checks: Look for a deleted subscription, expired events and streams that keep being cut.
     """
 
     def __init__(self, settings: ClientSettings, connector: NakadiConnector) -> None:
@@ -78,7 +77,7 @@ class ClientContext(ServiceContext):
             settings.auth_retry_secs, time.monotonic, proven=True
         )
         self.cursor_doubts = 0
-        self.expiry_notes: dict[PartitionKey, str | None] = {}
+        self.checks = Checks(self)
 
     def fail_if_stopping(self, lost_commit: StreamGoneError | None) -> None:
         """Make a commit that is lost during a stop the client's failure.

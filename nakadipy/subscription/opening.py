@@ -56,6 +56,7 @@ class Opener:
             self._prepare(subscription_id, self._waiter)
         parameters = context.settings.stream_parameters()
         read = functools.partial(connector.read, subscription_id, parameters)
+        read = functools.partial(context.checks.open, subscription_id, read)
         stream = self._waiter.call(read, _REQUEST, discard=lambda late: late.close())
         self.retry_policy.succeeded()
         return subscription_id, stream

@@ -3,12 +3,12 @@
 from nakadipy.connector import Batch, ByteStream
 from nakadipy.connector.stream.batches import read_batches
 from nakadipy.connector.stream.last_lines import LastLines
-from nakadipy.connector.stream.notes import reports_expired_events
 from nakadipy.errors import ConnectionFailedError, StreamSilentError, UnparsableBatchError
 from nakadipy.model import SubscriptionId
 from nakadipy.monitoring.metrics import EndReason
 from nakadipy.service.stop import Stopped
 from nakadipy.service.waiting import Waiter
+from nakadipy.subscription.checks import StreamChecks
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.dispatcher import Dispatcher
 from nakadipy.subscription.session import StreamSession
@@ -31,6 +31,7 @@ class StreamReader:
         self._dispatcher = dispatcher
         self._waiter = waiter
         self._stream = stream
+        self._checks = StreamChecks(context, self.session)
         self._last_lines = LastLines(stream)
         self._is_waiting_for_a_line = False
 
@@ -43,9 +44,11 @@ class StreamReader:
         lines = read_batches(
             self._stream,
             self._context.settings.line_limit,
-            session.log,
+            None,  # the checks report expired events
             # A tick could use up the moment in which batches may follow the closing line.
-            pieces=self._waiter.relay(iter(self._stream), lambda: session.ledger.closing),
+            pieces=self._waiter.relay(
+                self._checks.watching(self._stream), lambda: session.ledger.closing
+            ),
             decode=self._dispatcher.decode_line,
         )
         broken = None
@@ -66,6 +69,7 @@ class StreamReader:
                 self._take_unparsable(line)
         if not stop.requested:  # a stop interrupts the read, which looks like a broken connection
             session.end_of_lines(broken)
+            self._checks.end()
         if session.ending is None:
             raise Stopped
 
@@ -93,10 +97,9 @@ class StreamReader:
         self._waiter.tick_if_due()
         counters.received_bytes += batch.size
         session.take_line(batch)
+        batch = self._checks.take_line(batch)
         if session.ending or context.stop.requested:
             return
-        if batch.note or context.expiry_notes:
-            batch = self._carry_note(batch)
         if events := len(batch.raw_events):
             counters.batches += 1
             counters.events += events
@@ -116,15 +119,3 @@ class StreamReader:
         else:
             batch = Batch(line.cursor, (), size=len(line.raw))
             self._dispatcher.dispatch(session.receive(batch, line))
-
-    def _carry_note(self, batch: Batch) -> Batch:
-        """Keep-alives reach no handler, but the application must hear of expired events."""
-        notes = self._context.expiry_notes
-        key = (batch.cursor.event_type, batch.cursor.partition)
-        if not batch.raw_events:
-            if reports_expired_events(batch.note):
-                notes[key] = batch.note
-        elif earlier := notes.pop(key, None):
-            note = "; ".join(filter(None, (earlier, batch.note)))
-            return Batch(batch.cursor, batch.raw_events, note, batch.size)
-        return batch

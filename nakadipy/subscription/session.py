@@ -8,6 +8,7 @@ from nakadipy.connector import Batch
 from nakadipy.errors import (
     CursorUnprocessableError,
     NakadiError,
+    NoSubscriptionError,
     StreamGoneError,
     UnparsableBatchError,
 )
@@ -273,7 +274,12 @@ class StreamSession:
         was_rejected = isinstance(error, CursorUnprocessableError)
         was_late = self._machine.has_timed_out or now > self.ledger.deadline
         lost = self._explain_loss(cursor, error, blames_handler=was_rejected and was_late)
-        if not was_rejected and not self._context.commit_retry_policy.allows_retry(error):
+        is_awaited = (
+            isinstance(error, NoSubscriptionError) and self._context.settings.wait_for_subscription
+        )
+        if not (
+            was_rejected or is_awaited or self._context.commit_retry_policy.allows_retry(error)
+        ):
             self._context.fail(error)  # a new stream would not cure it
         if self._sender.is_in_doubt:
             # If it was stored, a later reset to the old cursor would look as if nothing had moved.

@@ -12,7 +12,7 @@ from nakadipy.dead_letters import DeadLetterSink
 from nakadipy.dead_letters.choosing import try_sink
 from nakadipy.errors import SettingsError
 from nakadipy.model import SubscriptionId
-from nakadipy.monitoring.health import Health
+from nakadipy.monitoring.health import Health, State
 from nakadipy.monitoring.metrics import Metrics
 from nakadipy.service.calls import Call
 from nakadipy.service.context import Activity
@@ -84,7 +84,12 @@ class Subscriber(Service):
     def health(self) -> Health:
         """Whether it is live and ready, what it is doing, and the id of its stream."""
         session = next(iter(self._context.sessions.current), None)
-        return replace(super().health(), stream_id=session.stream_id if session else None)
+        health = replace(super().health(), stream_id=session.stream_id if session else None)
+        # It outlasts the streams, each of which looks well until it is cut.
+        stuck_at = self._context.checks.cuts.explanation()
+        if stuck_at and health.state in (State.CONNECTING, State.CONSUMING):
+            return replace(health, consuming=False, state=State.STUCK, detail=stuck_at)
+        return health
 
     def _failure(self) -> BaseException | None:
         failure = super()._failure()

@@ -180,6 +180,7 @@ class ScriptedNakadi(socketserver.ThreadingTCPServer):
         self.streams = Script(stream())
         self.commits = Script(reply(204))
         self.others = Script(problem(503))
+        self.definitions = self.others  # the `start` fixture gives them a script of their own
         self.stream_ids = (f"stream-{number}" for number in range(1, 10**6))
         self.accepted = 0
         self.open_sockets = set()
@@ -254,7 +255,9 @@ class _Exchange(BaseHTTPRequestHandler):
         scripts = {"events": self.server.streams} if "/subscriptions/" in target else {}
         if self.command == "POST":
             scripts["cursors"] = self.server.commits
-        resource = urlsplit(target).path.rpartition("/")[2]
+        parent, _, resource = urlsplit(target).path.rpartition("/")
+        if self.command == "GET" and parent.endswith("/subscriptions"):
+            scripts[resource] = self.server.definitions
         scripts.get(resource, self.server.others).take(self.asked)(self)
 
     do_CONNECT = do_POST = do_PUT = do_PATCH = do_DELETE = do_GET  # noqa: N815

@@ -68,7 +68,7 @@ class Batch(msgspec.Struct, frozen=True, gc=False):
 def read_batches(
     stream: ByteStream,
     line_limit: int,
-    log: FilteringBoundLogger,
+    log: FilteringBoundLogger | None,
     *,
     pieces: Iterable[bytes] | None = None,
     decode: DecodeLine | None = None,
@@ -76,6 +76,7 @@ def read_batches(
     """Yield a batch for each line until the stream closes, or the error of a line that is none.
 
     A keep-alive is a batch with no events. A caller that reads the bytes itself gives `pieces`.
+    The `log` is warned of expired events.
     """
     lines = split_lines(stream if pieces is None else pieces, line_limit)
     for line in lines:
@@ -83,7 +84,7 @@ def read_batches(
         if not isinstance(batch, Batch) or batch.note is None:
             yield batch
             continue
-        if reports_expired_events(batch.note):
+        if log is not None and reports_expired_events(batch.note):
             log.warning(
                 "events expired before they were read",
                 event_type=batch.cursor.event_type,
@@ -126,7 +127,7 @@ def parse_line(line: bytes, decode: DecodeLine | None = None) -> Batch | Unparsa
         parsed = decode_envelope(line)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         reason = "it is nested too deeply" if isinstance(error, RecursionError) else error
-        cursor = _salvage_cursor(line)
+        cursor = salvage_cursor(line)
         place = f"the line at {cursor}" if cursor else "a line of the stream"
         return UnparsableBatchError(f"{place} is not a batch: {reason}", cursor, line)
     return Batch(parsed.cursor, parsed.events or (), _note(parsed), len(line))
@@ -137,7 +138,8 @@ def _note(line: Line[Any]) -> str | None:
     return printable(note, _MAX_NOTE_CHARS) if isinstance(note, str) else None
 
 
-def _salvage_cursor(line: bytes) -> Cursor | None:
+def salvage_cursor(line: bytes) -> Cursor | None:
+    """The cursor at the start of a line whose rest is broken or missing."""
     if found := _LEADING_CURSOR.match(line):
         with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             return msgspec.json.decode(found[1], type=Cursor)

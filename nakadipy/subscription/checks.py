@@ -1,0 +1,123 @@
+"""The checks for what Nakadi does not tell a stream, and the places where they meet the loop.
+
+They look for a deleted subscription (`deletion`), expired events (`expiry`) and streams that are
+cut at the same place (`cuts`). With a connector of the user's own, they go by the lines alone.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from nakadipy.connector import Batch, ByteStream, HttpConnector
+from nakadipy.connector.stream.batches import salvage_cursor
+from nakadipy.connector.stream.notes import reports_expired_events
+from nakadipy.model import SubscriptionId
+from nakadipy.monitoring.metrics import EndReason
+from nakadipy.settings.subscription import DEFAULT_FLUSH_TIMEOUT_SECS
+from nakadipy.subscription.cuts import Cut, CutCheck
+from nakadipy.subscription.deletion import DeletionCheck
+from nakadipy.subscription.expiry import Arrival, ExpiryCheck
+from nakadipy.subscription.ledger import PartitionKey
+from nakadipy.subscription.lookups import Lookups
+
+if TYPE_CHECKING:
+    from nakadipy.subscription.context import ClientContext
+    from nakadipy.subscription.session import StreamSession
+
+_KEEP_ALIVE_MARGIN_SECS = 2
+_HEAD_BYTES = 4200
+_NO_LINE = (None, -math.inf)
+_UNANNOUNCED = (EndReason.CONNECTION_LOST, EndReason.CLOSED_BY_SERVER)
+_SHORT_LIFE_SECS = 15  # a stream that lasts longer was more likely cut by a proxy, for being idle
+
+
+class Checks:
+    """One client's checks, which all of its streams share."""
+
+    def __init__(self, context: "ClientContext") -> None:
+        connector = context.connector
+        self.lookups = Lookups(connector) if isinstance(connector, HttpConnector) else None
+        self.deletion = None if self.lookups is None else DeletionCheck(context, self.lookups)
+        self.expiry = ExpiryCheck(context, self.lookups)
+        self.cuts = CutCheck(context, self.lookups)
+
+    def open(self, subscription_id: SubscriptionId, read: Callable[[], ByteStream]) -> ByteStream:
+        """Return the stream that `read` opens, unless the subscription has been deleted."""
+        return read() if self.deletion is None else self.deletion.open(subscription_id, read)
+
+
+class StreamChecks:
+    """Shows one stream to its client's checks. Only the thread that reads the stream uses it."""
+
+    def __init__(self, context: "ClientContext", session: "StreamSession") -> None:
+        self._checks = context.checks
+        self._notes = context.checks.expiry.notes
+        self._session = session
+        self._opened_at = time.monotonic()
+        # A stream gets a line this often for each of its partitions. After a longer pause, the
+        # partition may have been with another stream.
+        period = context.settings.batch_flush_timeout_secs or DEFAULT_FLUSH_TIMEOUT_SECS
+        self._longest_pause_secs = period + _KEEP_ALIVE_MARGIN_SECS
+        self._last_lines: dict[PartitionKey, tuple[str, float]] = {}
+        self._unfinished_line = b""
+
+    def watching(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        """The stream's bytes, of which the start of a line that has not ended yet is kept."""
+        for piece in pieces:
+            if start := piece.rfind(b"\n") + 1:
+                self._unfinished_line = piece[start : start + _HEAD_BYTES]
+            elif len(self._unfinished_line) < _HEAD_BYTES:
+                self._unfinished_line += piece[:_HEAD_BYTES]
+            yield piece
+
+    def take_line(self, batch: Batch) -> Batch:
+        """Take a batch or keep-alive before it is dispatched, and add a note that waits for it.
+
+        At a partition's first line, this can wait for Nakadi for up to a second.
+        """
+        cursor, now = batch.cursor, time.monotonic()
+        key = (cursor.event_type, cursor.partition)
+        previous_offset, previous_at = self._last_lines.get(key, _NO_LINE)
+        self._last_lines[key] = cursor.offset, now
+        is_arrival = now - previous_at > self._longest_pause_secs
+        if is_arrival or (batch.note and reports_expired_events(batch.note)):
+            self._arrive(key, batch, previous_offset, now)
+        if self._notes and self._session.ending is None:
+            return self._checks.expiry.with_note(key, batch)
+        return batch
+
+    def end(self) -> None:
+        """The lines have run out, and the session knows why."""
+        session, cuts = self._session, self._checks.cuts
+        if (ending := session.ending) is None:
+            return
+        now, cursor = time.monotonic(), salvage_cursor(self._unfinished_line)
+        life_secs = now - self._opened_at
+        if cursor is not None:
+            # Nakadi drops the session as it cuts the stream, so a refused commit may come first.
+            is_cut = ending.reason in (*_UNANNOUNCED, EndReason.COMMIT_REJECTED)
+        else:
+            is_cut = ending.reason in _UNANNOUNCED and life_secs < _SHORT_LIFE_SECS
+        if is_cut and now < session.ledger.deadline:
+            reached = {key: offset for key, (offset, _) in self._last_lines.items()}
+            has_sent_events = session.ledger.received > 0
+            cuts.count(Cut(session.subscription_id, cursor, reached, has_sent_events, life_secs))
+        else:
+            cuts.stream_ended_otherwise()
+
+    def _arrive(
+        self, key: PartitionKey, batch: Batch, previous_offset: str | None, now: float
+    ) -> None:
+        self._checks.cuts.partition_arrived(key)
+        if self._session.ending is None:
+            arrival = Arrival(
+                self._session.subscription_id,
+                key,
+                batch.cursor.offset,
+                len(batch.raw_events),
+                previous_offset,
+                self._opened_at,
+                now,
+            )
+            self._checks.expiry.check(arrival, batch.note)

@@ -1,0 +1,180 @@
+"""Reports events that expired before the subscription had read them.
+
+When Nakadi gives a stream a partition whose stored cursor has expired, it goes on from the oldest
+event that is left. It says so only on the stream's first line, for that line's partition. For the
+others, the loss shows only as the distance from the stored cursor to the oldest event, and the
+first commit wipes that out. So it is looked for when a partition sends its first line on a stream.
+One survey of an event type serves all of its partitions that arrive at about that time.
+"""
+
+import functools
+import math
+import re
+import threading
+import time
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from nakadipy.connector import Batch
+from nakadipy.connector.stream.notes import reports_expired_events
+from nakadipy.model import SubscriptionId
+from nakadipy.subscription.check_queue import CheckQueue
+from nakadipy.subscription.ledger import PartitionKey
+from nakadipy.subscription.lookups import Lookups
+
+if TYPE_CHECKING:
+    from nakadipy.subscription.context import ClientContext
+
+_WAIT_SECS = 1.0
+_FRESH_SECS = 1.0
+# Nakadi's own words, so that a handler has to know only one form.
+_NOTE = "skipped events due to retention time passed, count: {}"
+_COUNT = re.compile(r"retention[^;]*count: (\d{1,19})")
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """A partition's first line on a stream, or its first since it may have been elsewhere."""
+
+    subscription_id: SubscriptionId
+    key: PartitionKey
+    offset: str
+    events: int
+    previous_offset: str | None
+    """That of the partition's last line on the same stream."""
+    stream_opened_at: float
+    at: float
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """Where the subscription stood on one event type, and what had expired after that."""
+
+    began_at: float = -math.inf
+    ended_at: float = -math.inf
+    stored: dict[PartitionKey, str] = field(default_factory=dict)
+    expired: dict[PartitionKey, int] = field(default_factory=dict)
+
+    def serves(self, arrival: Arrival) -> bool:
+        is_fresh = self.ended_at >= arrival.at - _FRESH_SECS
+        return is_fresh and self.began_at >= arrival.stream_opened_at
+
+
+@dataclass(frozen=True)
+class _Loss:
+    events: int
+    stored: str | None
+    """The offset after which they were lost, if that is known."""
+    line_offset: str | None
+
+    def events_beyond(self, earlier: "_Loss | None") -> int:
+        """Until a commit passes a loss, each new stream finds it again, and it may have grown."""
+        if earlier is None:
+            return self.events
+        if self.stored and earlier.stored:
+            is_same = self.stored == earlier.stored
+        else:
+            is_same = self.line_offset == earlier.line_offset
+        return self.events - earlier.events if is_same else self.events
+
+
+class ExpiryCheck:
+    """Logs and counts each of a client's losses once, and tells the handler. Any thread may use it.
+
+    Without `lookups`, it has only Nakadi's own notes to go by.
+
+    Attributes:
+        notes: The notes that wait for their partition's next batch, on whichever stream.
+    """
+
+    def __init__(self, context: "ClientContext", lookups: Lookups | None) -> None:
+        self.notes: dict[PartitionKey, str] = {}
+        self._context = context
+        self._lookups = lookups
+        self._queue = CheckQueue(context, "expired events", _WAIT_SECS)
+        self._surveys: dict[str, _Survey] = {}
+        self._reported: dict[PartitionKey, _Loss] = {}
+        self._lock = threading.Lock()
+
+    def check(self, arrival: Arrival, note: str | None) -> None:
+        """Report what was lost before this line. Nakadi's own `note` is the best source."""
+        if note is not None and reports_expired_events(note):
+            self._take_note(arrival, note)
+        elif self._lookups is not None and self._may_follow_a_loss(arrival):
+            self._queue.run(functools.partial(self._look, self._lookups, arrival))
+
+    def with_note(self, key: PartitionKey, batch: Batch) -> Batch:
+        """Keep-alives reach no handler, so a note goes with its partition's next events."""
+        if not batch.raw_events or (waiting := self.notes.pop(key, None)) is None:
+            return batch
+        if reports_expired_events(batch.note):  # which is newer, and covers the same loss
+            return batch
+        note = "; ".join(filter(None, (waiting, batch.note)))
+        return Batch(batch.cursor, batch.raw_events, note, batch.size)
+
+    def report(self, key: PartitionKey, events: int, stored: str) -> None:
+        """Report a loss that was found by other means than a stream's line."""
+        self._report(key, _Loss(events, stored, None), _NOTE.format(events))
+
+    def _survey_of(self, key: PartitionKey) -> _Survey:
+        return self._surveys.get(key[0]) or _Survey()
+
+    def _may_follow_a_loss(self, arrival: Arrival) -> bool:
+        survey = self._survey_of(arrival.key)
+        # A keep-alive has the offset at which the stream stands, so an idle client asks nothing.
+        known = (survey.stored.get(arrival.key), arrival.previous_offset)
+        if not arrival.events and arrival.offset in known:
+            return False
+        return not survey.serves(arrival) or arrival.key in survey.expired
+
+    def _take_note(self, arrival: Arrival, note: str) -> None:
+        if (lookups := self._lookups) is not None:  # for the stored offset, which names the loss
+            self._queue.run(lambda: self._renew_survey(lookups, arrival))
+        survey, count = self._survey_of(arrival.key), _COUNT.search(note)
+        stored = survey.stored.get(arrival.key) if survey.serves(arrival) else None
+        self._report(
+            arrival.key, _Loss(int(count[1]) if count else 1, stored, arrival.offset), note
+        )
+
+    def _look(self, lookups: Lookups, arrival: Arrival) -> None:
+        self._renew_survey(lookups, arrival)
+        key, survey = arrival.key, self._survey_of(arrival.key)
+        if not (events := survey.expired.get(key, 0)):
+            return
+        # Events that the stream had fetched before they expired are delivered all the same.
+        for start in filter(None, (survey.stored[key], arrival.previous_offset)):
+            advance = lookups.distances({key: (start, arrival.offset)})[key]
+            events = min(events, advance - arrival.events)
+        if events > 0:
+            loss = _Loss(events, survey.stored[key], arrival.offset)
+            self._report(key, loss, _NOTE.format(events))
+
+    def _renew_survey(self, lookups: Lookups, arrival: Arrival) -> None:
+        if self._survey_of(arrival.key).serves(arrival):
+            return
+        event_type, began_at = arrival.key[0], time.monotonic()
+        stored: dict[PartitionKey, str] = {}
+        expired: dict[PartitionKey, int] = {}
+        try:
+            # Nakadi can add an event type of its own to a stream, which the client may not view.
+            if event_type in lookups.definition(arrival.subscription_id).event_types:
+                offsets = lookups.stored(arrival.subscription_id)  # first, before any commit
+                expired = lookups.expired_after(offsets, lookups.ranges(event_type))
+                stored = offsets
+        finally:  # a failure serves the other partitions too, or each would wait for its own
+            self._surveys[event_type] = _Survey(began_at, time.monotonic(), stored, expired)
+
+    def _report(self, key: PartitionKey, loss: _Loss, note: str) -> None:
+        with self._lock:
+            self.notes[key] = note
+            if (events := loss.events_beyond(self._reported.get(key))) <= 0:
+                return
+            self._reported[key] = loss
+        self._context.counters.count_expired_events(events)
+        self._context.log.warning(
+            "events expired before they were read",
+            event_type=key[0],
+            partition=key[1],
+            events=events,
+            note=note,
+        )
