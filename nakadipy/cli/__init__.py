@@ -9,8 +9,8 @@ the commands are built from:
 - `loading` imports the user's code, and `finding` looks up the subscription.
 - `problems` gathers all that is wrong with the settings, `preflight` does so for the commands on
   Kafka, and `effective_settings` and `brokers` serve `check`.
-- `offsets` counts the events between offsets, `samples` derives rates from lag, and `cursor_moves`
-  plans a reset.
+- `offsets` has Nakadi count the events between offsets, `samples` derives rates from lag, `times`
+  reads a time, and `cursor_moves` plans a reset.
 - `saved_files` reads cursor exports and schemas, and `letter_files` reads dead letters.
 - `local_run` runs a handler over a file, and `streams` has the parts that run a topology.
 """

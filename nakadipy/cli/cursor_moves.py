@@ -4,16 +4,21 @@
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from itertools import islice
 from pathlib import Path
 
 import msgspec
 
 from nakadipy.cli.consent import Consent, Proposal
 from nakadipy.cli.finding import connected
-from nakadipy.cli.offsets import BEGIN, Partition, events_between
+from nakadipy.cli.offsets import Partition, events_between, events_through, has_expired
 from nakadipy.cli.output import counted, total
 from nakadipy.cli.saved_files import read_export
+from nakadipy.cli.times import moment_of
 from nakadipy.connector import HttpConnector
+from nakadipy.connector.admin.cursor_arithmetic import BEGIN, CursorArithmetic
+from nakadipy.connector.admin.time_search import find_offsets
 from nakadipy.errors import SettingsError
 
 MoveCursors = Callable[[HttpConnector, str, Mapping[tuple[str, str], str]], None]
@@ -41,29 +46,48 @@ def restore_cursors(given: str | None, file: Path, consent: Consent) -> None:
     """Move the cursors to the offsets that an exported file has."""
     with connected(given) as (connector, subscription_id):
         wishes = read_export(file, subscription_id)
-        moves = _moves(read_partitions(connector, subscription_id), wishes)
-        _carry_out(connector, subscription_id, moves, consent, _move_in_nakadi)
+        partitions = read_partitions(connector, subscription_id)
+        # A redrive of Nakadi's gives a subscription cursors of an event type that it does not list.
+        stored = {
+            f"{it.event_type}:{it.partition}" for it in connector.cursors.get(subscription_id)
+        }
+        unlisted = [name for name in wishes if name in stored and name not in partitions]
+        notes = [f"{name} stays where it is: Nakadi allows no reset of it." for name in unlisted]
+        chosen = _chosen(partitions, [name for name in wishes if name not in unlisted])
+        moves = _moves(connector, {part: part.target(wishes[part.name]) for part in chosen})
+        _carry_out(connector, subscription_id, moves, notes, consent, _move_in_nakadi)
 
 
 def reset_cursors(
     given: str | None,
     to: str,
-    chosen: Sequence[str],
+    names: Sequence[str],
     consent: Consent,
     move: MoveCursors = _move_in_nakadi,
 ) -> None:
-    """Move the cursors of the `chosen` partitions, or of all, to begin, end or an offset.
+    """Move the cursors to begin, end, a time or an offset.
 
-    `move` makes the change. `bridge replay` passes one that also changes the cursors in Kafka.
+    `names` are those of the partitions and event types to move; none stands for all. `move` makes
+    the change. `bridge replay` passes one that also changes the cursors in Kafka.
     """
+    moment = moment_of(to)
     with connected(given) as (connector, subscription_id):
         partitions = read_partitions(connector, subscription_id)
-        if not chosen and len(partitions) > 1 and to.lower() not in ("begin", "end"):
-            raise SettingsError(
-                [f"give --to begin or end, or an offset with --partition {next(iter(partitions))}"]
-            )
-        moves = _moves(partitions, dict.fromkeys(chosen or partitions, to))
-        _carry_out(connector, subscription_id, moves, consent, move)
+        chosen = _chosen(partitions, names or list(partitions))
+        if moment is None:
+            targets = {part: part.target(to) for part in chosen}
+            is_named = len(chosen) == 1 or all(part.name in names for part in chosen)
+            if not is_named and to.lower() not in ("begin", "end"):
+                example = f"--partition {chosen[0].name}"
+                raise SettingsError(
+                    [f"give --to begin, end or a time, or an offset with {example}"]
+                )
+        else:
+            spans = [(part.event_type, part.span) for part in chosen]
+            found = find_offsets(connector.api, connector.event_types, moment, spans)
+            targets = {part: found[part.event_type, part.span.partition] for part in chosen}
+        notes = [] if moment is None else _notes_on_time(moment, targets)
+        _carry_out(connector, subscription_id, _moves(connector, targets), notes, consent, move)
 
 
 def read_partitions(connector: HttpConnector, subscription_id: str) -> dict[str, Partition]:
@@ -79,20 +103,49 @@ def read_partitions(connector: HttpConnector, subscription_id: str) -> dict[str,
     return {part.name: part for part in partitions}
 
 
-def _moves(partitions: Mapping[str, Partition], wishes: Mapping[str, str]) -> list[_PartitionMove]:
-    if strange := [name for name in wishes if name not in partitions]:
+def _chosen(partitions: Mapping[str, Partition], names: Sequence[str]) -> list[Partition]:
+    known = {*partitions, *(part.event_type for part in partitions.values())}
+    if strange := [name for name in names if name not in known]:
+        kind = "partition" if ":" in strange[0] else "event type"
         raise SettingsError(
-            [f"the subscription has no partition {strange[0]}; it has {', '.join(partitions)}"]
+            [f"the subscription has no {kind} {strange[0]}; it has {', '.join(partitions)}"]
         )
-    return [_move(part, wishes[name]) for name, part in partitions.items() if name in wishes]
+    return [part for part in partitions.values() if part.name in names or part.event_type in names]
 
 
-def _move(part: Partition, wish: str) -> _PartitionMove:
-    to = part.target(wish)
-    expired = part.has_expired(to)
+def _notes_on_time(moment: datetime, targets: Mapping[Partition, str]) -> list[str]:
+    time = moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    notes = [f"Reading resumes with the first event that Nakadi received at {time} or later."]
+    if whole := [part.name for part, offset in targets.items() if offset == BEGIN]:
+        notes.append(
+            f"No earlier event is left in {', '.join(whole)}. Events that have expired since that "
+            "time, if there are any, cannot be replayed."
+        )
+    return notes
+
+
+def _moves(connector: HttpConnector, targets: Mapping[Partition, str]) -> list[_PartitionMove]:
+    arithmetic = CursorArithmetic(connector.api)
+    places = [
+        part.at(offset)
+        for part, to in targets.items()
+        for offset in (part.position, to, part.span.newest_available_offset)
+    ]
+    counts = iter(events_through(arithmetic, places))
+    return [_move(part, to, *islice(counts, 3)) for part, to in targets.items()]
+
+
+def _move(
+    part: Partition, to: str, before: int | None, after: int | None, held: int | None
+) -> _PartitionMove:
+    """The counts are of the events through the present position, `to` and the newest offset."""
+    if (events_between(held, after) or 0) > 0:
+        newest = part.span.newest_available_offset
+        raise SettingsError([f"{to} is past the end of {part.name}, which is {newest}"])
+    expired = has_expired(after)
     if expired:  # Nakadi would refuse the offset, and the whole reset with it
         to = BEGIN
-    ahead = events_between(part.position, to, part.span)
+    ahead = 0 if to == part.position else events_between(before, after)
     replayed, skipped = (None, None) if ahead is None else (max(0, -ahead), max(0, ahead))
     return _PartitionMove(
         part.event_type, part.span.partition, part.committed, to, replayed, skipped, expired
@@ -103,17 +156,20 @@ def _carry_out(
     connector: HttpConnector,
     subscription_id: str,
     moves: Sequence[_PartitionMove],
+    notes: Sequence[str],
     consent: Consent,
     move: MoveCursors,
 ) -> None:
     # Move to the offsets that were shown. Asking for "end" again would also skip the events that
     # arrive while the user thinks it over.
     offsets = {(each.event_type, each.partition): each.to for each in moves}
-    proposal = _proposal(subscription_id, moves)
+    proposal = _proposal(subscription_id, moves, notes)
     consent.carry_out(proposal, lambda: move(connector, subscription_id, offsets))
 
 
-def _proposal(subscription_id: str, moves: Sequence[_PartitionMove]) -> Proposal:
+def _proposal(
+    subscription_id: str, moves: Sequence[_PartitionMove], notes: Sequence[str]
+) -> Proposal:
     replayed = total(move.replayed for move in moves)
     skipped = total(move.skipped for move in moves)
     named = {f"{move.event_type}:{move.partition}": move for move in moves}
@@ -123,6 +179,7 @@ def _proposal(subscription_id: str, moves: Sequence[_PartitionMove]) -> Proposal
         if move.expired
     ]
     summary += [
+        *notes,
         f"This replays {counted(replayed, 'event')} and skips {counted(skipped, 'event')}.",
         f"It closes the streams of {subscription_id}, which can take a minute.",
     ]

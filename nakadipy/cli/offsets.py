@@ -1,47 +1,87 @@
-"""Counts the events between offsets.
+"""Counts the events between offsets by asking Nakadi, and reads the offsets that a user gives.
 
-Nakadi calls its offsets opaque. In practice one is a timeline and a position within it, as in
-`001-0001-000000000000000041`. Where an offset has another form, the count is unknown: `None`.
+Counts are only there to be shown. One that Nakadi cannot or will not give is unknown: `None`.
 """
 
 import re
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
-from nakadipy.errors import SettingsError
+from nakadipy.cli.times import TIME_FORMS
+from nakadipy.connector.admin.cursor_arithmetic import BEGIN, CursorArithmetic
+from nakadipy.errors import ClientError, RequestError, SettingsError
 from nakadipy.resources import PartitionRange
 
-BEGIN = "BEGIN"
+# A timeline and a position within it, as in 001-0001-000000000000000041, or the position alone.
 _OFFSET = re.compile(r"([0-9]{3}-[0-9a-f]{4}-|)(-1|[0-9]{1,19})")
 
-
-def distance(start: str | None, end: str | None) -> int | None:
-    """Return `end`'s position less `start`'s, or None unless both are in the same timeline."""
-    first, second = _OFFSET.fullmatch(start or ""), _OFFSET.fullmatch(end or "")
-    if first and second and first[1] == second[1]:
-        return int(second[2]) - int(first[2])
-    return None
+Place: TypeAlias = tuple[str, PartitionRange, str | None]
+"""An event type, the range of one of its partitions, and an offset there, if that is known."""
 
 
-def events_held(span: PartitionRange) -> int | None:
-    gap = distance(span.oldest_available_offset, span.newest_available_offset)
-    return None if gap is None else max(0, gap + 1)
+class Interval(NamedTuple):
+    """The events of a partition after the offset `start` and through `end`. None is unknown."""
+
+    event_type: str
+    partition: str
+    start: str | None
+    end: str | None
 
 
-def events_between(start: str | None, end: str, span: PartitionRange) -> int | None:
-    """Count the unexpired events after `start` and through `end`; negative if `end` comes first."""
-    if start == end:
-        return 0
-    first, second = _events_through(start, span), _events_through(end, span)
-    if first is None or second is None:
-        return distance(start, end)
-    return second - first
+def count_events(arithmetic: CursorArithmetic, intervals: Sequence[Interval]) -> list[int | None]:
+    """Count each interval, with one request for each event type. Negative if `end` comes first."""
+    counts: list[int | None] = [None] * len(intervals)
+    questions: dict[str, dict[int, tuple[str, str, str]]] = defaultdict(dict)
+    for index, (event_type, partition, start, end) in enumerate(intervals):
+        if start is not None and start == end:
+            counts[index] = 0
+        elif start is not None and end is not None:
+            questions[event_type][index] = (partition, start, end)
+    for event_type, spans in questions.items():
+        answers = _distances(arithmetic, event_type, list(spans.values()))
+        for index, count in zip(spans, answers, strict=True):
+            counts[index] = count
+    return counts
 
 
-def _events_through(offset: str | None, span: PartitionRange) -> int | None:
-    if offset is not None and offset.upper() == BEGIN:
-        return 0
-    gap = distance(span.oldest_available_offset, offset)
-    return None if gap is None else max(0, gap + 1)
+def _distances(
+    arithmetic: CursorArithmetic, event_type: str, spans: Sequence[tuple[str, str, str]]
+) -> Sequence[int | None]:
+    try:
+        return arithmetic.distances(event_type, spans)
+    except ClientError as error:
+        if len(spans) == 1 or not isinstance(error, RequestError):
+            return [None] * len(spans)
+    # One offset that Nakadi cannot place makes it refuse the whole request.
+    return [count for span in spans for count in _distances(arithmetic, event_type, [span])]
+
+
+def events_through(arithmetic: CursorArithmetic, places: Sequence[Place]) -> list[int | None]:
+    """For each place, count the partition's unexpired events through the offset.
+
+    The count is negative if events after the offset have expired too.
+    """
+    intervals = [
+        Interval(name, span.partition, span.oldest_available_offset, None if at == BEGIN else at)
+        for name, span, at in places
+    ]
+    gaps = count_events(arithmetic, intervals)
+    return [
+        0 if offset == BEGIN else None if gap is None else gap + 1
+        for (_, _, offset), gap in zip(places, gaps, strict=True)
+    ]
+
+
+def events_between(first: int | None, second: int | None) -> int | None:
+    """Count the unexpired events between two results of `events_through`."""
+    return None if first is None or second is None else max(0, second) - max(0, first)
+
+
+def has_expired(through: int | None) -> bool:
+    """Say whether events after an offset have expired, given its result of `events_through`."""
+    return through is not None and through < 0
 
 
 @dataclass(frozen=True)
@@ -63,8 +103,8 @@ class Partition:
         edges = {"begin": BEGIN, "end": self.span.newest_available_offset}
         return self.committed or edges.get(self.read_from)
 
-    def has_expired(self, offset: str | None) -> bool:
-        return (distance(self.span.oldest_available_offset, offset) or 0) < -1
+    def at(self, offset: str | None) -> Place:
+        return self.event_type, self.span, offset
 
     def target(self, wish: str) -> str:
         """Return the offset that `wish` means: begin, end, a whole offset, or just its position."""
@@ -72,14 +112,15 @@ class Partition:
         if wish.lower() in ("begin", "end"):
             return newest if wish.lower() == "end" else BEGIN
         if not (found := _OFFSET.fullmatch(wish)):
-            raise SettingsError([f"{wish!r} is not begin, end or an offset such as {newest}"])
-        offset = wish if found[1] else self._in_full(int(wish))
-        if (distance(newest, offset) or 0) > 0:
-            raise SettingsError([f"{wish} is past the end of {self.name}, which is {newest}"])
-        return offset
+            raise SettingsError(
+                [f"{wish!r} is not begin, end, an offset such as {newest}, {TIME_FORMS}"]
+            )
+        return wish if found[1] else self._in_full(int(wish))
 
     def _in_full(self, number: int) -> str:
+        # Nakadi would take the bare number too, but for one of the first timeline that there was.
+        oldest = _OFFSET.fullmatch(self.span.oldest_available_offset)
         newest = _OFFSET.fullmatch(self.span.newest_available_offset)
-        if newest is None or events_held(self.span) is None:
+        if oldest is None or newest is None or oldest[1] != newest[1]:
             raise SettingsError([f"{self.name} spans several timelines; give the whole offset"])
         return newest[1] + (f"{number:018d}" if number >= 0 else "-1")

@@ -50,10 +50,21 @@ SubscriptionOption = Annotated[
     typer.Option("--subscription", metavar="ID", help="Instead of the one in the settings."),
 ]
 ToOption = Annotated[
-    str, typer.Option(metavar="begin|end|OFFSET", help="Reading resumes after the offset.")
+    str,
+    typer.Option(
+        metavar="begin|end|TIME|OFFSET",
+        help="Reading resumes at the time, or after the offset. "
+        "TIME is an ISO time with its zone, or a span such as 24h for that long ago.",
+    ),
 ]
 PartitionsOption = Annotated[
-    list[str] | None, typer.Option(metavar="TYPE:ID", help="Move only this one. Repeatable.")
+    list[str] | None,
+    typer.Option(
+        "--partition",
+        "--event-type",
+        metavar="TYPE[:ID]",
+        help="Move only this event type, or this partition of it. Repeatable.",
+    ),
 ]
 EventTypeArgument = Annotated[str, typer.Argument(metavar="EVENT_TYPE", parser=event_type_name)]
 EventTypesArgument = Annotated[

@@ -1,12 +1,11 @@
 """Samples of a subscription's lag, and the rates that follow from them. No I/O, and no clock."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
 
-from nakadipy.cli.offsets import distance
 from nakadipy.model import Cursor, StreamInfo
 
 # Commits come in bursts, so a rate between two neighbouring samples would jump about.
@@ -49,7 +48,7 @@ class CommittedCursors(msgspec.Struct):
 class _Point(NamedTuple):
     at: float
     behind: int
-    offset: str | None
+    position: int | None
 
 
 def lags_of(info: StreamInfo) -> list[PartitionLag]:
@@ -73,24 +72,28 @@ class History:
     def __init__(self) -> None:
         self._points: dict[str, deque[_Point]] = {}
 
-    def add(self, now: float, lag: PartitionLag, offsets: Mapping[str, str]) -> Pace:
+    def add(self, now: float, lag: PartitionLag, position: int | None) -> Pace:
+        """Add a sample. `position` counts the committed events from any fixed offset."""
         points = self._points.setdefault(lag.name, deque())
-        offset = offsets.get(lag.name)
-        was_reset = points and (distance(points[-1].offset, offset) or 0) < 0
+        was_reset = points and (_moved(points[-1].position, position) or 0) < 0
         if was_reset or lag.unconsumed_events is None:
             points.clear()
         if lag.unconsumed_events is None:
             return Pace()
-        points.append(_Point(now, lag.unconsumed_events, offset))
+        points.append(_Point(now, lag.unconsumed_events, position))
         while len(points) > 2 and now - points[1].at >= _RATE_SPAN_SECS:
             points.popleft()
         return _pace(points[0], points[-1])
 
 
+def _moved(first: int | None, last: int | None) -> int | None:
+    return None if first is None or last is None else last - first
+
+
 def _pace(first: _Point, last: _Point) -> Pace:
     if (seconds := last.at - first.at) <= 0:
         return Pace(catch_up_seconds=_catch_up(last.behind, None))
-    moved = distance(first.offset, last.offset)
+    moved = _moved(first.position, last.position)
     trend = (last.behind - first.behind) / seconds
     rate = None if moved is None else round(moved / seconds, 2)
     return Pace(rate, round(trend, 2), _catch_up(last.behind, trend))

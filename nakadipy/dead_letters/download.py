@@ -10,6 +10,7 @@ from typing import Literal
 import structlog
 
 from nakadipy.connector import HttpConnector
+from nakadipy.connector.admin.subscriptions import Offsets
 from nakadipy.connector.stream.batches import Batch, read_batches
 from nakadipy.errors import DeadLetterError, NakadiError, NoSubscriptionError
 from nakadipy.model import StreamParameters, SubscriptionId
@@ -26,18 +27,16 @@ def temporary_subscription(
     connector: HttpConnector,
     purpose: Literal["replay", "tail"],
     event_types: Sequence[str],
-    read_from: str,
+    read_from: Literal["begin", "end"] | Offsets,
 ) -> Iterator[SubscriptionId]:
     """Create a subscription for the length of a `with` block, and give its id.
 
     Its consumer group names the purpose, so that `leftovers` can find it if the process is killed.
     """
     group = f"nakadipy-{purpose}-{uuid.uuid4().hex}"
-    subscription_id = connector.api.retry(
-        lambda: connector.find_or_create_subscription(
-            _owner(connector), event_types, consumer_group=group, read_from=read_from
-        )
-    )
+    subscription_id = connector.subscriptions.create(
+        _owner(connector), event_types, consumer_group=group, read_from=read_from
+    ).id
     try:
         yield subscription_id
     finally:

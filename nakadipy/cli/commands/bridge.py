@@ -93,7 +93,12 @@ def bridge(
             service.run()
 
 
-@app.command(epilog=examples("nakadipy bridge replay --to begin --dry-run"))
+@app.command(
+    epilog=examples(
+        "nakadipy bridge replay --to begin --dry-run",
+        "nakadipy bridge replay --to 24h --event-type orders",
+    )
+)
 def replay(
     to: ToOption,
     partition: PartitionsOption = None,

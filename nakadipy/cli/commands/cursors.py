@@ -1,7 +1,8 @@
 """`nakadipy cursors`: shows, exports, restores and resets a subscription's cursors."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -21,10 +22,6 @@ from nakadipy.cli.options import (
 from nakadipy.cli.output import print_json, print_table
 from nakadipy.errors import NakadiError
 
-if TYPE_CHECKING:
-    from nakadipy.cli.offsets import Partition
-
-
 app = typer.Typer(help="Show, save and move a subscription's position.")
 
 
@@ -32,37 +29,39 @@ app = typer.Typer(help="Show, save and move a subscription's position.")
 def show(subscription: SubscriptionOption = None, as_json: Json = False) -> None:
     """Show where each partition is committed to."""
     from nakadipy.cli.cursor_moves import read_partitions
-    from nakadipy.cli.offsets import events_between
+    from nakadipy.cli.offsets import events_between, events_through, has_expired
+    from nakadipy.connector.admin.cursor_arithmetic import CursorArithmetic
 
     with plain_errors(), connected(subscription) as (connector, subscription_id):
         partitions = read_partitions(connector, subscription_id).values()
+        ends = [part.at(part.span.newest_available_offset) for part in partitions]
+        places = [part.at(part.committed) for part in partitions]
+        counts = events_through(CursorArithmetic(connector.api), places + ends)
     items = [
         {
             "event_type": part.event_type,
             "partition": part.span.partition,
             "offset": part.committed,
             "newest_available_offset": part.span.newest_available_offset,
-            "unconsumed_events": events_between(
-                part.committed, part.span.newest_available_offset, part.span
-            ),
-            "expired": part.has_expired(part.committed),
+            "unconsumed_events": events_between(done, held),
+            "expired": has_expired(done),
         }
-        for part in partitions
+        for part, done, held in zip(partitions, counts, counts[len(places) :], strict=False)
     ]
     if as_json:
         print_json({"subscription_id": subscription_id, "cursors": items})
         return
     rows = [
-        (part.name, _committed(part), part.span.newest_available_offset, item["unconsumed_events"])
+        (part.name, _committed(item), item["newest_available_offset"], item["unconsumed_events"])
         for part, item in zip(partitions, items, strict=True)
     ]
     print_table(("PARTITION", "COMMITTED", "NEWEST", ">BEHIND"), rows)
 
 
-def _committed(part: "Partition") -> str:
-    if not part.committed:
+def _committed(item: Mapping[str, object]) -> object:
+    if not item["offset"]:
         return "not started"
-    return f"{part.committed} (expired)" if part.has_expired(part.committed) else part.committed
+    return f"{item['offset']} (expired)" if item["expired"] else item["offset"]
 
 
 @app.command("export", epilog=examples("nakadipy cursors export > before.json"))
@@ -99,6 +98,8 @@ def restore(
     "reset",
     epilog=examples(
         "nakadipy cursors reset --to begin --dry-run",
+        "nakadipy cursors reset --to 24h --event-type orders",
+        "nakadipy cursors reset --to 2026-03-01T09:30:00+01:00",
         "nakadipy cursors reset --to 001-0001-000000000000000041 --partition orders:0",
     ),
 )

@@ -1,6 +1,5 @@
 """`nakadipy event-types`: lists, shows, creates and deletes event types."""
 
-from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,7 +14,7 @@ from nakadipy.cli.output import counted, print_fields, print_json, print_table, 
 from nakadipy.errors import SettingsError
 
 if TYPE_CHECKING:
-    from nakadipy.resources import PartitionRange
+    from nakadipy.connector import HttpConnector
 
 _PARTITION_HEADERS = ("PARTITION", "OLDEST", "NEWEST", ">EVENTS")
 
@@ -99,7 +98,7 @@ def delete(
     """Delete an event type and all its events."""
     consent = Consent(yes, dry_run, as_json)
     with plain_errors(), connect() as connector:
-        items = _described(connector.event_types.partitions(name))
+        items = _partitions(connector, name)
         readers = [item.id for item in connector.subscriptions.list(event_types=name)]
         events = total(item["events"] for item in items)
         summary = [f"This deletes {name} and its {counted(events, 'event')}, for good."]
@@ -119,16 +118,23 @@ def delete(
 def show_partitions(name: EventTypeArgument, as_json: Json = False) -> None:
     """Show each partition's oldest and newest offset."""
     with plain_errors(), connect() as connector:
-        items = _described(connector.event_types.partitions(name))
+        items = _partitions(connector, name)
     if as_json:
         print_json(items)
     else:
         print_table(_PARTITION_HEADERS, [list(item.values()) for item in items])
 
 
-def _described(spans: "Sequence[PartitionRange]") -> list[dict[str, Any]]:
+def _partitions(connector: "HttpConnector", name: str) -> list[dict[str, Any]]:
     from msgspec.structs import asdict
 
-    from nakadipy.cli.offsets import events_held
+    from nakadipy.cli.offsets import events_between, events_through
+    from nakadipy.connector.admin.cursor_arithmetic import CursorArithmetic
 
-    return [asdict(span) | {"events": events_held(span)} for span in spans]
+    spans = connector.event_types.partitions(name)
+    ends = [(name, span, span.newest_available_offset) for span in spans]
+    counts = events_through(CursorArithmetic(connector.api), ends)
+    return [
+        asdict(span) | {"events": events_between(0, held)}
+        for span, held in zip(spans, counts, strict=True)
+    ]

@@ -107,8 +107,13 @@ def _read_lags(connector: "HttpConnector", subscription_id: str) -> "list[Partit
     return lags_of(connector.api.ask_once(StreamInfo, *request))
 
 
-def _read_offsets(connector: "HttpConnector", subscription_id: str) -> dict[str, str]:
+def _read_positions(
+    connector: "HttpConnector", subscription_id: str, origins: dict[str, str]
+) -> dict[str, int | None]:
+    """Count the events that each partition has committed since its first offset in `origins`."""
+    from nakadipy.cli.offsets import Interval, count_events
     from nakadipy.cli.samples import CommittedCursors
+    from nakadipy.connector.admin.cursor_arithmetic import CursorArithmetic
     from nakadipy.connector.http.api import path
 
     target = path("subscriptions", subscription_id, "cursors")
@@ -116,7 +121,15 @@ def _read_offsets(connector: "HttpConnector", subscription_id: str) -> dict[str,
         cursors = connector.api.ask_once(CommittedCursors, "GET", target, "read the cursors").items
     except ClientError:  # only the rate depends on them
         return {}
-    return {f"{item.event_type}:{item.partition}": item.offset for item in cursors}
+    named = {f"{item.event_type}:{item.partition}": item for item in cursors}
+    intervals = [
+        Interval(
+            item.event_type, item.partition, origins.setdefault(name, item.offset), item.offset
+        )
+        for name, item in named.items()
+    ]
+    counts = count_events(CursorArithmetic(connector.api, retries=False), intervals)
+    return dict(zip(named, counts, strict=True))
 
 
 def _samples(
@@ -125,11 +138,12 @@ def _samples(
     from nakadipy.cli.samples import History
 
     history, sample = History(), _Sample(datetime.now(UTC))
+    origins: dict[str, str] = {}
     while True:
         try:
             lags = _read_lags(connector, subscription_id)
-            offsets, now = _read_offsets(connector, subscription_id), time.monotonic()
-            paces = [history.add(now, lag, offsets) for lag in lags]
+            positions, now = _read_positions(connector, subscription_id, origins), time.monotonic()
+            paces = [history.add(now, lag, positions.get(lag.name)) for lag in lags]
             sample = _Sample(datetime.now(UTC), lags, paces)
         except NakadiError as error:
             if not (sample.lags or isinstance(error, ServerError | ConnectionFailedError)):

@@ -7,14 +7,15 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
-from typing import TYPE_CHECKING, Annotated
+from contextlib import ExitStack, closing, contextmanager, suppress
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias, cast
 
 import typer
 
 from nakadipy.cli.exits import plain_errors
 from nakadipy.cli.finding import connect
-from nakadipy.cli.options import Edge, EventTypesArgument, JsonAnyway, examples
+from nakadipy.cli.options import EventTypesArgument, JsonAnyway, examples
 from nakadipy.cli.output import harmless_json, say
 from nakadipy.errors import (
     ClientError,
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     from nakadipy.connector import Batch, HttpConnector
     from nakadipy.model import StreamId, SubscriptionId
 
+_Start: TypeAlias = Literal["begin", "end"] | datetime
+
 # Nakadi has answered before any stream is read, so an answer that is not its own is an outage.
 _TRANSIENT = (ConnectionFailedError, ServerError, ConflictError, InvalidResponseError)
 _STEP_SECS = 0.1
@@ -42,11 +45,23 @@ app = typer.Typer()
 
 
 @app.command(
-    epilog=examples("nakadipy tail orders | jq .metadata", "nakadipy tail orders --from begin -n 5")
+    epilog=examples(
+        "nakadipy tail orders | jq .metadata",
+        "nakadipy tail orders --from begin -n 5",
+        "nakadipy tail orders --from 15m",
+    )
 )
 def tail(
     event_types: EventTypesArgument,
-    start: Annotated[Edge, typer.Option("--from", help="Where to start.")] = Edge.END,
+    start: Annotated[
+        str,
+        typer.Option(
+            "--from",
+            metavar="begin|end|TIME",
+            help="Where to start. "
+            "TIME is an ISO time with its zone, or a span such as 24h for that long ago.",
+        ),
+    ] = "end",
     limit: Annotated[
         int | None, typer.Option("--limit", "-n", min=1, metavar="N", help="End after N events.")
     ] = None,
@@ -57,19 +72,35 @@ def tail(
     It reads through a temporary subscription, which it deletes at the end.
     """
     with plain_errors():
-        _tail_events(list(dict.fromkeys(event_types)), start.value, limit)
+        _tail_events(list(dict.fromkeys(event_types)), _parse_start(start), limit)
 
 
-def _tail_events(event_types: Sequence[str], start: str, limit: int | None) -> None:
+def _parse_start(text: str) -> _Start:
+    from nakadipy.cli.times import TIME_FORMS, moment_of
+
+    if text in ("begin", "end"):
+        return cast(_Start, text)
+    if (moment := moment_of(text)) is None:
+        raise typer.BadParameter(f"{text!a} is not begin, end, {TIME_FORMS}", param_hint="--from")
+    return moment
+
+
+def _tail_events(event_types: Sequence[str], start: _Start, limit: int | None) -> None:
     from nakadipy.dead_letters.download import temporary_subscription
     from nakadipy.service.signals import stop_on_signals
 
     endings: queue.SimpleQueue[object] = queue.SimpleQueue()
-    with connect() as connector, stop_on_signals(endings.put), _on_hang_up(endings):
+    with connect() as connector, ExitStack() as signals:
+        # While signals still end the command at once, because the search leaves nothing behind.
+        where = (
+            start if isinstance(start, str) else connector.cursors.offsets_at(event_types, start)
+        )
+        signals.enter_context(stop_on_signals(endings.put))
+        signals.enter_context(_on_hang_up(endings))
         _report_leftovers(connector)
         if not endings.empty():
             return
-        with temporary_subscription(connector, "tail", event_types, start) as subscription_id:
+        with temporary_subscription(connector, "tail", event_types, where) as subscription_id:
             reader = _EventPrinter(connector, subscription_id, limit)
             # A daemon, so that neither a full pipe nor a silent server holds up the deletion.
             threading.Thread(

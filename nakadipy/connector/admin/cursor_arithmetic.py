@@ -14,6 +14,8 @@ from nakadipy.errors import InvalidResponseError, NoEventTypeError
 
 T = TypeVar("T")
 
+BEGIN = "BEGIN"
+
 
 class _Distance(msgspec.Struct):
     distance: int
@@ -30,12 +32,13 @@ class CursorArithmetic:
     the oldest event that is left. Nakadi counts positions, so events that have expired or were
     compacted away count too, and it does not check that a position exists yet.
 
-    Each request is tried up to six times on a passing fault. Besides the errors of any request, the
-    methods raise `NoEventTypeError`, and `RequestError` if Nakadi cannot place one of the offsets.
+    With `retries`, each request is tried up to six times on a passing fault. Besides the errors of
+    any request, the methods raise `NoEventTypeError`, and `RequestError` if Nakadi cannot place one
+    of the offsets.
     """
 
-    def __init__(self, api: Api) -> None:
-        self._api = api
+    def __init__(self, api: Api, *, retries: bool = True) -> None:
+        self._send = api.ask if retries else api.ask_once
 
     def distances(self, event_type: str, spans: Sequence[tuple[str, str, str]]) -> list[int]:
         """For each `(partition, start, end)`, count the events after `start` and through `end`.
@@ -78,7 +81,7 @@ class CursorArithmetic:
             return []
         target = path("event-types", event_type, operation)
         kinds = {404: NoEventTypeError}
-        answers = self._api.ask(shape, "POST", target, action, body=questions, kinds=kinds)
+        answers = self._send(shape, "POST", target, action, body=questions, kinds=kinds)
         if len(answers) != len(questions):
             raise InvalidResponseError(f"cannot {action}: the reply does not list every cursor")
         return answers

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
 from typing import Any, Literal, TypeAlias
 from urllib.parse import unquote
 
 import msgspec
 
+from nakadipy.connector.admin.cursor_arithmetic import BEGIN
 from nakadipy.connector.admin.event_types import EventTypes
+from nakadipy.connector.admin.time_search import find_offsets, past_moment
 from nakadipy.connector.http.api import Api, path
 from nakadipy.errors import InvalidResponseError
 from nakadipy.model import Cursor, StreamInfo, SubscriptionId
@@ -229,22 +232,70 @@ class Cursors:
         target = path("subscriptions", subscription_id, "cursors")
         return self._api.ask(_Cursors, "GET", target, "read the subscription's cursors").items
 
-    def reset(self, subscription_id: str, to: Literal["begin", "end"] | Offsets) -> None:
+    def offsets_at(
+        self, event_types: str | Iterable[str], time: datetime | timedelta
+    ) -> dict[tuple[str, str], str]:
+        """Return the offsets after which reading begins with the first event of a given time.
+
+        That is each partition's first event that Nakadi received at the time or later. Give the
+        result to `reset`, or as `read_from` to `subscriptions.create`. The search reads events, and
+        leaves nothing behind in Nakadi.
+
+        Args:
+            event_types: The name or names of the event types.
+            time: A past time with its zone, or a span for that long ago.
+
+        Returns:
+            `{(event_type, partition): offset}`. The offset is `BEGIN` for a partition whose oldest
+            event is from that time or later.
+
+        Raises:
+            SettingsError: The time has no zone or is in the future, or the events have no
+                `received_at`, as in the category `undefined`.
+            NoEventTypeError: An event type does not exist.
+            ForbiddenError: The application may not read the events through the low-level API.
+
+        Example:
+            from datetime import timedelta
+
+            from nakadipy import EventTypeDefinition, HttpConnector
+
+            with HttpConnector.from_env() as connector:
+                returns = EventTypeDefinition(name="returns", owning_application="shop")
+                connector.event_types.create(returns, exist_ok=True)
+                yesterday = connector.cursors.offsets_at("returns", timedelta(hours=24))
+                connector.subscriptions.create("audit", "returns", read_from=yesterday)
+        """
+        moment = past_moment(time)
+        partitions = [
+            (name, span)
+            for name in dict.fromkeys(_names(event_types))
+            for span in self._event_types.partitions(name)
+        ]
+        return find_offsets(self._api, self._event_types, moment, partitions)
+
+    def reset(
+        self, subscription_id: str, to: Literal["begin", "end"] | Offsets | datetime | timedelta
+    ) -> None:
         """Move a subscription's cursors, to skip events or to read them again.
 
         Nakadi first closes the subscription's streams, and waits up to a minute for them.
 
         Args:
             subscription_id: The subscription's id.
-            to: `begin`, `end`, cursors, or `{(event_type, partition): offset}`. Reading resumes
-                after each offset. Partitions that are left out stay where they are.
+            to: `begin`, `end`, cursors, `{(event_type, partition): offset}`, or a time as for
+                `offsets_at`. Reading resumes after each offset. Partitions that are left out stay
+                where they are.
 
         Raises:
             NoSubscriptionError: The subscription does not exist.
             ConflictError: Another reset is under way.
             RequestError: Nakadi objects to a partition or an offset.
+            SettingsError: `to` is a time that `offsets_at` refuses.
             ValueError: `to` is a text other than `begin` and `end`.
         """
+        if isinstance(to, datetime | timedelta):
+            to = self.offsets_at(self._subscriptions.get(subscription_id).event_types, to)
         offsets = self._edge(subscription_id, to) if isinstance(to, str) else to
         self._api.change(
             "PATCH",
@@ -256,10 +307,12 @@ class Cursors:
 
     def _edge(self, subscription_id: str, edge: str) -> dict[tuple[str, str], str]:
         if edge.lower() not in ("begin", "end"):
-            raise ValueError(f'cannot reset to {edge!r}; give "begin", "end" or offsets')
+            raise ValueError(
+                f'cannot reset to {edge!r}; give "begin", "end", offsets or a datetime'
+            )
         at_end = edge.lower() == "end"
         return {
-            (name, span.partition): span.newest_available_offset if at_end else "BEGIN"
+            (name, span.partition): span.newest_available_offset if at_end else BEGIN
             for name in self._subscriptions.get(subscription_id).event_types
             for span in self._event_types.partitions(name)
         }

@@ -53,7 +53,7 @@ def test_the_live_view_follows_the_consumer(screen, nakadi, orders):
 
 def add(history, now, behind, position):
     lag = PartitionLag("orders", "0", None, None, behind, None)
-    return history.add(now, lag, {"orders:0": f"001-0001-{position:018d}"})
+    return history.add(now, lag, position)
 
 
 def test_catching_up_goes_by_the_trend_and_starts_afresh_after_a_reset():

@@ -3,6 +3,7 @@ import signal
 
 import pytest
 
+from tests.helpers.history import publish_around_a_time
 from tests.helpers.waiting import wait_until
 
 
@@ -68,3 +69,16 @@ def test_controls_are_escaped_on_a_terminal(screen, nakadi, host):
     line = view.text.splitlines()[-1]
     assert line.isprintable()
     assert json.loads(line) == event
+
+
+def test_it_starts_at_a_time(command, nakadi, admin):
+    time = publish_around_a_time(admin, "orders", before=3, after=2)
+    process = command.run("tail", "orders", "--from", time, "-n", 2, nakadi_host=nakadi.url)
+    assert [json.loads(line)["n"] for line in process.out.splitlines()] == [3, 4]
+    assert (process.code, list(admin.subscriptions.list())) == (0, [])
+
+
+@pytest.mark.parametrize(("start", "said"), [("1h", "category undefined"), ("41", "is not begin")])
+def test_a_start_that_cannot_be_found_is_bad_usage(command, admin, host, start, said):
+    process = command.run("tail", "orders", "--from", start, **host)
+    assert (process.code, said in process.err, list(admin.subscriptions.list())) == (2, True, [])
