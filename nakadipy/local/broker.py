@@ -10,13 +10,16 @@ from typing import Any
 from nakadipy.local.access import Access
 from nakadipy.local.event_types import publishing, retention
 from nakadipy.local.event_types.event_type import EventType
-from nakadipy.local.event_types.log import PartitionKey, PartitionLog
+from nakadipy.local.event_types.log import NO_READER, PartitionKey, PartitionLog
 from nakadipy.local.event_types.store import Store
 from nakadipy.local.interference import Interference
 from nakadipy.local.problems import ProblemError
+from nakadipy.local.subscriptions import dead_letter_mode
 from nakadipy.local.subscriptions import definitions as subscription_definitions
 from nakadipy.local.subscriptions.low_level import LowLevelStream, starting_positions
 from nakadipy.local.subscriptions.open_stream import OpenLowLevelStream, OpenStream
+from nakadipy.local.subscriptions.registry import Registry
+from nakadipy.local.subscriptions.slots import Slot
 from nakadipy.local.subscriptions.stream_options import LowLevelOptions, StreamOptions
 from nakadipy.local.subscriptions.subscription import StoredSubscription
 
@@ -36,7 +39,7 @@ class Broker:
         self.interference = Interference()
         self._open_streams: set[OpenStream] = set()
         self._store = Store(max_bytes)
-        self._subscriptions: dict[str, StoredSubscription] = {}
+        self._registry = Registry()
 
     def event_types(self) -> list[EventType]:
         with self.changed:
@@ -67,7 +70,7 @@ class Broker:
     ) -> list[tuple[PartitionLog, publishing.Item]]:
         """Validate, partition and enrich a batch, and pair each event with the log that gets it.
 
-        The checks are slow, so they run without the lock. `append` then writes the batch.
+        The checks are slow, so they run without the lock. `publish` then writes the batch.
         """
         event_type = self.event_type(name)
         if partition is not None and partition not in event_type.logs:
@@ -84,6 +87,21 @@ class Broker:
             self._store.append(events, time.monotonic(), reader)
             self.changed.notify_all()
 
+    def publish(
+        self, name: str, batch: Iterable[tuple[PartitionLog, publishing.Item]], reader: str | None
+    ) -> None:
+        """Write a prepared batch. A redrive also joins the streams of its subscription."""
+        with self.changed:
+            self.append(((log, item.stored) for log, item in batch), reader)
+            if name == dead_letter_mode.REDRIVE and reader in self._registry.existing:
+                self._registry.existing[reader].attach(self._logs_of(name), time.monotonic())
+
+    def delete_events(self, name: str, body: bytes) -> None:
+        """Write a tombstone for each event of a batch."""
+        event_type = self.event_type(name)
+        items = publishing.prepare_tombstones(event_type, body)
+        self.append(((event_type.logs[str(item.partition)], b"") for item in items), NO_READER)
+
     def events(self, name: str) -> list[bytes]:
         with self.changed:
             return self._store.events(name)
@@ -94,28 +112,32 @@ class Broker:
 
     def subscription(self, subscription_id: str) -> StoredSubscription:
         with self.changed:
-            if subscription_id not in self._subscriptions:
-                raise ProblemError(404, f'Subscription with id "{subscription_id}" does not exist')
-            return self._subscriptions[subscription_id]
+            return self._registry.get(subscription_id)
+
+    def cached_subscription(self, subscription_id: str) -> StoredSubscription:
+        """Return a subscription as most of Nakadi's requests find it, even if it was deleted."""
+        with self.changed:
+            return self._registry.cached(subscription_id, time.monotonic())
 
     def create_subscription(self, request: dict[str, Any]) -> tuple[StoredSubscription, bool]:
         """Return the subscription that the request describes, and whether it had to be created."""
         wanted = subscription_definitions.parse(request)
         with self.changed:
-            for existing in self._subscriptions.values():
+            for existing in self._registry.existing.values():
                 if subscription_definitions.is_same(wanted, existing.definition):
                     return existing, False
             logs = self._store.logs_for_subscription(wanted["event_types"])
             positions = subscription_definitions.initial_positions(wanted, logs)
             definition = subscription_definitions.created(wanted, _timestamp())
-            subscription = StoredSubscription(definition, logs, positions)
-            self._subscriptions[subscription.id] = subscription
+            subscription = StoredSubscription(definition, logs, positions, self._keep_letter)
+            self._registry.existing[subscription.id] = subscription
+            self._provide_queue(definition)
             return subscription, True
 
     def subscriptions(self) -> list[StoredSubscription]:
         """Return all subscriptions, the newest first."""
         with self.changed:
-            return list(reversed(self._subscriptions.values()))
+            return list(reversed(self._registry.existing.values()))
 
     def update_subscription(self, subscription_id: str, request: dict[str, Any]) -> None:
         wanted = subscription_definitions.parse(request)
@@ -124,20 +146,23 @@ class Broker:
             subscription.definition = subscription_definitions.updated(
                 subscription.definition, wanted, _timestamp()
             )
+            self._provide_queue(subscription.definition)
 
     def delete_subscription(self, subscription_id: str) -> None:
         with self.changed:
-            self.subscription(subscription_id).end_streams()
-            del self._subscriptions[subscription_id]
+            self._registry.delete(subscription_id, time.monotonic())
             self.changed.notify_all()
 
     def cursors(self, subscription_id: str) -> list[dict[str, str]]:
         with self.changed:
-            return self.subscription(subscription_id).cursors()
+            return self.cached_subscription(subscription_id).cursors()
 
     def stats(self, subscription_id: str, *, time_lag: bool = False) -> list[dict[str, Any]]:
         with self.changed:
-            return self.subscription(subscription_id).stats(time.monotonic(), time_lag=time_lag)
+            subscription = self.cached_subscription(subscription_id)
+            for name in subscription.definition["event_types"]:
+                self.event_type(name)  # those of a deleted subscription may be gone
+            return subscription.stats(time.monotonic(), time_lag=time_lag)
 
     def commit(
         self, subscription_id: str, stream_id: str, items: list[dict[str, str]]
@@ -146,7 +171,7 @@ class Broker:
             positions = [self._position(item) for item in items]
             if not positions:
                 raise ProblemError(422, "Cursors are empty")
-            subscription = self.subscription(subscription_id)
+            subscription = self.cached_subscription(subscription_id)
             try:
                 uuid.UUID(stream_id)
             except ValueError:
@@ -156,7 +181,12 @@ class Broker:
             self.changed.notify_all()
             self._check_connections(subscription)
             is_missed = self.interference.is_commit_missed
-            return subscription.commit(stream_id, positions, time.monotonic(), is_missed)
+            try:
+                return subscription.commit(stream_id, positions, time.monotonic(), is_missed)
+            except ProblemError:
+                if stream_id not in subscription.stream_ids:
+                    self._registry.evict(subscription_id)
+                raise
 
     def reset_cursors(self, subscription_id: str, offsets: Mapping[PartitionKey, str]) -> None:
         """Close the subscription's streams, wait until they are gone, and move its cursors."""
@@ -175,18 +205,19 @@ class Broker:
         """Add partitions, close the streams that read the event type, and maybe wait for them."""
         with self.changed:
             self.event_type(name).repartition(count)
-            logs = {(name, log.partition): log for log in self.event_type(name).logs.values()}
             readers = self._subscriptions_to(name)
             for subscription in readers:
                 self._check_connections(subscription)
-                subscription.repartition(logs, time.monotonic())
+                subscription.repartition(self._logs_of(name), time.monotonic())
             self.changed.notify_all()
             for subscription in readers if wait else ():
                 self._await_reset(subscription)
 
     def open_stream(self, subscription_id: str, options: StreamOptions) -> OpenStream:
         with self.changed:
-            subscription = self.subscription(subscription_id)
+            subscription = self.cached_subscription(subscription_id)
+            if not self._store.event_types.keys() >= set(subscription.definition["event_types"]):
+                raise ProblemError(503, "Failed to continue streaming")
             stream = subscription.open_stream(options, time.monotonic())
             self.changed.notify_all()
             opened = OpenStream(self.changed, subscription, stream, self._open_streams.discard)
@@ -207,25 +238,44 @@ class Broker:
         with self.changed:
             if subscription_id is None:
                 return list(self._open_streams)
-            wanted = self.subscription(subscription_id).id
+            wanted = self._registry.get(subscription_id, or_deleted=True).id
             return [stream for stream in self._open_streams if stream.subscription_id == wanted]
 
     def force_hand_over(self, subscription_id: str | None) -> None:
         with self.changed:
-            for chosen in self._subscriptions if subscription_id is None else [subscription_id]:
-                self.subscription(chosen).force_hand_over(time.monotonic())
+            chosen = self._registry.all()
+            if subscription_id is not None:
+                chosen = [self._registry.get(subscription_id, or_deleted=True)]
+            for subscription in chosen:
+                subscription.force_hand_over(time.monotonic())
             self.changed.notify_all()
 
     def close(self) -> None:
         self.interference.close()
         with self.changed:
-            for subscription in self._subscriptions.values():
+            for subscription in self._registry.all():
                 subscription.end_streams()
             self.changed.notify_all()
 
+    def _logs_of(self, name: str) -> dict[PartitionKey, PartitionLog]:
+        return {(name, log.partition): log for log in self.event_type(name).logs.values()}
+
+    def _provide_queue(self, definition: dict[str, Any]) -> None:
+        """Create the letters' event type if this subscription is the first to need it."""
+        mode = dead_letter_mode.DeadLetterMode.of(definition)
+        if mode and mode.keeps_letters and dead_letter_mode.QUEUE not in self._store.event_types:
+            self.create_event_type(dead_letter_mode.QUEUE_DEFINITION)
+
+    def _keep_letter(self, slot: Slot, position: int) -> None:
+        body = b"[%b]" % dead_letter_mode.letter(slot, position, _timestamp())
+        name = dead_letter_mode.QUEUE
+        self.publish(name, self.prepare(name, body, uuid.uuid4().hex), None)
+
     def _subscriptions_to(self, name: str) -> list[StoredSubscription]:
         return [
-            each for each in self._subscriptions.values() if name in each.definition["event_types"]
+            each
+            for each in self._registry.existing.values()
+            if name in each.definition["event_types"]
         ]
 
     def _check_connections(self, subscription: StoredSubscription) -> None:

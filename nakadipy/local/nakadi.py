@@ -12,6 +12,7 @@ from nakadipy.local.event_types.event_type import is_valid_name
 from nakadipy.local.event_types.retention import DEFAULT_MAX_BYTES
 from nakadipy.local.faults import Faults
 from nakadipy.local.http.server import Server
+from nakadipy.local.subscriptions.dead_letter_mode import REDRIVE
 
 
 class LocalNakadi:
@@ -139,10 +140,29 @@ class LocalNakadi:
         Raises:
             NakadiError: The event type or the partition does not exist, or an event is invalid.
         """
-        texts = (item if isinstance(item, bytes) else json.dumps(item).encode() for item in events)
-        body = b"[" + b",".join(texts) + b"]"
-        batch = self._broker.prepare(event_type, body, uuid.uuid4().hex, partition)
-        self._broker.append((log, item.stored) for log, item in batch)
+        batch = self._broker.prepare(event_type, _body_of(events), uuid.uuid4().hex, partition)
+        self._broker.publish(event_type, batch, None)
+
+    def redrive(self, subscription_id: str, events: Iterable[Mapping[str, Any] | bytes]) -> None:
+        """Send events to one subscription, as a redrive of Nakadi's own dead letters does.
+
+        They come on the subscription's streams under the event type `nakadi.dead.letter.redrive`,
+        which is created if need be. From then on the subscription has a cursor for that event
+        type, although neither its `event_types` nor its stats list it.
+
+        Args:
+            subscription_id: The id of the subscription.
+            events: Each event as a dict, or as the bytes of a JSON object.
+
+        Raises:
+            NakadiError: The subscription does not exist, or an event is invalid.
+        """
+        with self._broker.changed:
+            self._broker.subscription(subscription_id)
+            if all(event_type.name != REDRIVE for event_type in self._broker.event_types()):
+                self.create_event_type(REDRIVE)
+        batch = self._broker.prepare(REDRIVE, _body_of(events), uuid.uuid4().hex)
+        self._broker.publish(REDRIVE, batch, subscription_id)
 
     def events(self, event_type: str) -> list[dict[str, Any]]:
         """Return an event type's stored events, in the order in which they were published.
@@ -192,7 +212,8 @@ class LocalNakadi:
         Raises:
             NakadiError: The subscription does not exist.
         """
-        cursors = self._broker.cursors(subscription_id)
+        with self._broker.changed:
+            cursors = self._broker.subscription(subscription_id).cursors()
         return {(item["event_type"], item["partition"]): item["offset"] for item in cursors}
 
     def lag(self, subscription_id: str) -> int:
@@ -248,6 +269,11 @@ class LocalNakadi:
             SettingsError: A token is not one word of printable ASCII.
         """
         self._broker.access.accept(tokens)
+
+
+def _body_of(events: Iterable[Mapping[str, Any] | bytes]) -> bytes:
+    texts = (item if isinstance(item, bytes) else json.dumps(item).encode() for item in events)
+    return b"[" + b",".join(texts) + b"]"
 
 
 def _is_offset_item(item: tuple[object, object]) -> bool:

@@ -12,6 +12,9 @@ from nakadipy.local.problems import ProblemError
 PartitionKey: TypeAlias = tuple[str, str]
 """The name of an event type, and the id of one of its partitions."""
 
+NO_READER = ""
+"""The reader of a tombstone, which takes up a position but is never streamed."""
+
 _OFFSET = re.compile(r"(?:001-([0-9a-f]{4})-)?(-1|[0-9]{1,18})")
 _ONLY_TIMELINE = "0001"
 
@@ -76,8 +79,11 @@ class PartitionLog:
         return [self._events[position - self.oldest] for position in positions]
 
     def last_hidden_after(self, position: int, reader: str) -> int:
-        """Return where the run of hidden events after `position` ends: there, if none follows."""
-        while self._readers.get(position + 1, reader) != reader:
+        """Return where the run of hidden events after `position` ends: there, if none follows.
+
+        A tombstone ends the run, because Nakadi never commits past one by itself.
+        """
+        while self._readers.get(position + 1, reader) not in (reader, NO_READER):
             position += 1
         return position
 

@@ -65,6 +65,26 @@ def prepare(
     return items
 
 
+def prepare_tombstones(event_type: EventType, body: bytes) -> list[Item]:
+    """Partition the events of a batch that is to be deleted. No schema applies to them."""
+    rules = event_type.rules
+    try:
+        items = [Item(text, event) for text, event in split_batch(body.decode(errors="replace"))]
+    except ValueError as error:
+        raise ProblemError(400, f"{_UNPARSABLE}{error}") from None
+    if rules.definition["cleanup_policy"] == "delete":
+        reports = [item.report("aborted") for item in items]
+        raise ProblemError(422, "Only a compacted event type takes tombstones", reports)
+    for item in items:
+        if not isinstance(item.metadata.get("partition_compaction_key"), str):
+            missing = "partition_compaction_key" if "metadata" in item.event else "metadata"
+            raise ProblemError(400, f'{_UNPARSABLE}JSONObject["{missing}"] not found.')
+    _run_step(
+        "partitioning", items, lambda item: _choose_partition(rules, event_type.logs, None, item)
+    )
+    return items
+
+
 def reader_in(header: str | None) -> str | None:
     """Return the one subscription that an `X-Consumer-Tag` header lets see the batch, if any."""
     if header is None:

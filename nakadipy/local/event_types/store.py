@@ -39,7 +39,7 @@ class Store:
 
     def events(self, name: str) -> list[bytes]:
         entries = (log.entries() for log in self.event_type(name).logs.values())
-        return [event for _, event in heapq.merge(*entries)]
+        return [event for _, event in heapq.merge(*entries) if event]  # a tombstone is empty
 
     def logs_for_subscription(self, names: list[str]) -> dict[PartitionKey, PartitionLog]:
         if missing := [f"'{name}'" for name in names if name not in self.event_types]:

@@ -1,6 +1,7 @@
 """Nakadi's paths, mapped to the broker."""
 
 import functools
+import time
 from collections.abc import Callable
 from typing import Any, TypeAlias
 from urllib.parse import unquote
@@ -107,7 +108,7 @@ def _publish(broker: Broker, request: Request, name: str) -> Answer:
     reader = publishing.reader_in(request.headers["X-Consumer-Tag"])
     batch = broker.prepare(name, request.body, request.flow_id)
     submitted = broker.interference.around_write(
-        batch, lambda part: broker.append(((log, item.stored) for log, item in part), reader)
+        batch, lambda part: broker.publish(name, part, reader)
     )
     if all(submitted):
         return Response(200)
@@ -116,6 +117,12 @@ def _publish(broker: Broker, request: Request, name: str) -> Answer:
         for (_, item), is_in in zip(batch, submitted, strict=True)
     ]
     return Response(207, reports)
+
+
+@_route("POST", "event-types/*/deleted-events")
+def _delete_events(broker: Broker, request: Request, name: str) -> Answer:
+    broker.delete_events(name, request.body)
+    return Response(200)
 
 
 @_route("GET", "event-types/*/events")
@@ -155,7 +162,7 @@ def _create_subscription(broker: Broker, request: Request) -> Answer:
 
 @_route("GET", "subscriptions/*")
 def _get_subscription(broker: Broker, request: Request, subscription_id: str) -> Answer:
-    return Response(200, broker.subscription(subscription_id).definition)
+    return Response(200, broker.cached_subscription(subscription_id).definition)
 
 
 @_route("GET", "subscriptions")
@@ -175,7 +182,7 @@ def _list_subscriptions(broker: Broker, request: Request) -> Answer:
 
 
 def _status(broker: Broker, definition: dict[str, Any]) -> list[dict[str, Any]]:
-    stats = broker.stats(definition["id"])
+    stats = broker.subscription(definition["id"]).stats(time.monotonic(), time_lag=False)
     for event_type in stats:
         for partition in event_type["partitions"]:
             partition.pop("unconsumed_events", None)

@@ -16,6 +16,7 @@ from nakadipy.local.problems import (
     required,
     strings,
 )
+from nakadipy.local.subscriptions.dead_letter_mode import DeadLetterMode
 
 Definition = dict[str, Any]
 
@@ -48,7 +49,9 @@ def parse(request: dict[str, Any]) -> Definition:
         if not definition[name]:
             unit = "element" if name == "event_types" else "character"
             raise invalid_field(name, f"must contain at least one {unit}")
-    return definition | resource_fields.tags(request)
+    definition |= resource_fields.tags(request)
+    DeadLetterMode.of(definition)  # which checks the annotations
+    return definition
 
 
 def created(wanted: Definition, now: str) -> Definition:

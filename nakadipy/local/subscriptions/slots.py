@@ -36,6 +36,10 @@ class Slot:
     """Whether the owner has stopped learning of this partition's commits."""
     last_line_at: float = 0.0
     keep_alives: int = 0
+    failures: int = 0
+    """How many streams in a row left events uncommitted. Only `dead_letter_mode` counts them."""
+    isolated_through: int | None = None
+    """The position through which `dead_letter_mode` sends one event at a time."""
 
     @property
     def outstanding(self) -> int:
@@ -57,6 +61,9 @@ class Slot:
         self.sent = max(self.sent, self.settled)
         self.read = max(self.read, self.sent)
         return news
+
+    def forget_failures(self) -> None:
+        self.failures, self.isolated_through = 0, None
 
     def promise_to(self, stream_id: str, now: float) -> None:
         self.next_owner, self.hand_over_asked_at = stream_id, min(self.hand_over_asked_at, now)

@@ -18,6 +18,7 @@ from enum import Enum, auto
 
 from nakadipy.local.event_types.fetching import Fetcher
 from nakadipy.local.json_text import batch_line
+from nakadipy.local.subscriptions.dead_letter_mode import DeadLetterMode, tracking_note
 from nakadipy.local.subscriptions.slots import Slot
 from nakadipy.local.subscriptions.stream_options import StreamOptions
 
@@ -36,9 +37,16 @@ class ServedStreamState(Enum):
 class ServedStream:
     """The broker's side of one stream: the lines that it sends, and the limits that end it."""
 
-    def __init__(self, options: StreamOptions, slots: Collection[Slot], now: float) -> None:
+    def __init__(
+        self,
+        options: StreamOptions,
+        slots: Collection[Slot],
+        now: float,
+        dead_letter_mode: DeadLetterMode | None,
+    ) -> None:
         self.id = str(uuid.uuid4())
         self.options = options
+        self.dead_letter_mode = dead_letter_mode
         self.state = ServedStreamState.STREAMING
         self._slots = slots
         self._fetcher = Fetcher()
@@ -48,6 +56,7 @@ class ServedStream:
         self._sent_events = 0
         self._committed_events = 0
         self._started = False
+        self._tracking_note: str | None = None
         self._outbox = bytearray()
         self._writes_left = math.inf
         """How many more writes will succeed. It is finite once the client has gone."""
@@ -93,6 +102,7 @@ class ServedStream:
         if slot.committed > slot.log.newest:
             self.state = ServedStreamState.CLOSED
         elif self.state is ServedStreamState.STREAMING:
+            slot.failures = 0
             self._commit_deadline = now + self.options.commit_timeout
 
     def refill(self, now: float) -> None:
@@ -163,6 +173,9 @@ class ServedStream:
 
     def _pass(self, owned: list[Slot], now: float, *, flush: bool = False) -> None:
         outstanding = sum(slot.outstanding for slot in owned)
+        if self.dead_letter_mode:  # first, so that the note shows every partition's new state
+            for slot in owned:
+                self.dead_letter_mode.review(slot, self.options.batch_limit)
         for slot in owned:
             while due := self._due(slot, self._room(outstanding), now, flush=flush):
                 if not outstanding:
@@ -192,6 +205,8 @@ class ServedStream:
         An empty result means a keep-alive line, and None means that no line is due.
         """
         options, log = self.options, slot.log
+        if self.dead_letter_mode:
+            room = self.dead_letter_mode.room_for(slot, room)
         full = min(options.batch_limit, room)
         batch = slot.buffered(slot.read, full)
         if options.timespan > 0 and batch:
@@ -209,7 +224,16 @@ class ServedStream:
         slot.last_line_at = now
         slot.keep_alives = 0 if positions else slot.keep_alives + 1
         self._sent_events += len(positions)
-        self._write(slot, slot.log.read(positions), None if self._started else _first_note(slot))
+        self._write(slot, slot.log.read(positions), self._note(slot))
+
+    def _note(self, slot: Slot) -> str | None:
+        """Return the next line's note. Only the first line tells of its partition's lost events."""
+        note = None if self._started else _first_note(slot)
+        if self.dead_letter_mode:
+            earlier, self._tracking_note = self._tracking_note, tracking_note(self._owned())
+            if self._tracking_note not in (None, earlier):
+                return "; ".join(filter(None, (note, self._tracking_note)))
+        return note
 
     def _write(self, slot: Slot, events: list[bytes], note: str | None) -> None:
         self._started = True

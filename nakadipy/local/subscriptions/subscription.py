@@ -1,25 +1,31 @@
 """A subscription: its cursors, its streams, and who owns what."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import compress
 from typing import Any
 
 from nakadipy.local.event_types.log import PartitionKey, PartitionLog
 from nakadipy.local.problems import ProblemError
 from nakadipy.local.subscriptions.assignment import assign
+from nakadipy.local.subscriptions.dead_letter_mode import DeadLetterMode
 from nakadipy.local.subscriptions.slots import Slot
 from nakadipy.local.subscriptions.stream_options import StreamOptions
 from nakadipy.local.subscriptions.streams import ServedStream, ServedStreamState
 
 
 class StoredSubscription:
-    """The broker's side of a subscription: a slot for each partition, and the streams on them."""
+    """The broker's side of a subscription: a slot for each partition, and the streams on them.
+
+    `keep_letter` is given the slot and position of each event that the dead-letter mode sends to
+    its queue, and may refuse it.
+    """
 
     def __init__(
         self,
         definition: dict[str, Any],
         logs: Mapping[PartitionKey, PartitionLog],
         initial_positions: Mapping[PartitionKey, int],
+        keep_letter: Callable[[Slot, int], None] = lambda slot, position: None,
     ) -> None:
         self.definition = definition
         self.id: str = definition["id"]
@@ -27,6 +33,7 @@ class StoredSubscription:
         """Empty until the first stream or reset. Only then is `read_from: end` given a position."""
         self._logs = dict(sorted(logs.items()))
         self._initial_positions = initial_positions
+        self._keep_letter = keep_letter
         self._streams: dict[str, ServedStream] = {}
         self._reset_to: dict[PartitionKey, int] | None = None
 
@@ -37,6 +44,16 @@ class StoredSubscription:
     @property
     def resetting(self) -> bool:
         return self._reset_to is not None
+
+    @property
+    def stream_ids(self) -> Collection[str]:
+        return self._streams.keys()
+
+    def afresh(self) -> "StoredSubscription":
+        """Return this subscription as it was before its first stream."""
+        return StoredSubscription(
+            self.definition, self._logs, self._initial_positions, self._keep_letter
+        )
 
     def log(self, key: PartitionKey) -> PartitionLog:
         event_type, partition = key
@@ -56,21 +73,21 @@ class StoredSubscription:
         for slot in self.slots.values():
             # What retention took is skipped. Only a cursor beyond the log is an error.
             slot.log.require_readable_after(max(slot.committed, slot.log.oldest - 1), 412)
-        stream = ServedStream(options, self.slots.values(), now)
+        stream = ServedStream(options, self.slots.values(), now, DeadLetterMode.of(self.definition))
         self._streams[stream.id] = stream
         self._rebalance(now)
         return stream
 
     def advance(self, now: float) -> bool:
         """Apply the timeouts to every stream, and return whether partitions may have moved."""
-        committed = self._commit_hidden(now)
+        committed = self._commit_hidden(now) | self._skip_unprocessable(now)
         for stream in self._streams.values():
             stream.advance(now)
         closed = [
             key for key, stream in self._streams.items() if stream.state is ServedStreamState.CLOSED
         ]
         for key in closed:
-            del self._streams[key]
+            self._count_failures(self._streams.pop(key))
         if closed:
             self._rebalance(now)
         handed_over = self._hand_over(now)
@@ -95,11 +112,14 @@ class StoredSubscription:
 
     def repartition(self, logs: Mapping[PartitionKey, PartitionLog], now: float) -> None:
         """Take in those of these partitions that are new, and close every stream as for a reset."""
-        self._initialise()
-        for key, log in logs.items():
-            self.slots.setdefault(key, Slot(log, self.id, -1))
+        self._add_slots(logs)
         self._logs = dict(sorted({**self._logs, **logs}.items()))
         self._close_streams(self._reset_to or {}, now)
+
+    def attach(self, logs: Mapping[PartitionKey, PartitionLog], now: float) -> None:
+        """Stream these partitions too, as for a redrive. The stats and resets leave them out."""
+        if self._add_slots(logs):
+            self._rebalance(now)
 
     def force_hand_over(self, now: float) -> None:
         """Promise each partition to the next stream in turn, as `Faults.rebalance` describes.
@@ -164,11 +184,8 @@ class StoredSubscription:
         return [slot.cursor(slot.committed) for slot in self.slots.values()]
 
     def lag(self) -> int:
-        stored = {key: slot.committed for key, slot in self.slots.items()}
-        return sum(
-            min(log.count, max(0, log.newest - stored.get(key, self._start_of(key))))
-            for key, log in self._logs.items()
-        )
+        slots = (self.slots or self._first_slots()).values()
+        return sum(min(slot.log.count, max(0, slot.log.newest - slot.committed)) for slot in slots)
 
     def stats(self, now: float, *, time_lag: bool) -> list[dict[str, Any]]:
         self.advance(now)
@@ -194,9 +211,16 @@ class StoredSubscription:
         return stats
 
     def _initialise(self) -> None:
-        self.slots = self.slots or {
-            key: Slot(log, self.id, self._start_of(key)) for key, log in self._logs.items()
-        }
+        self.slots = self.slots or self._first_slots()
+
+    def _first_slots(self) -> dict[PartitionKey, Slot]:
+        return {key: Slot(log, self.id, self._start_of(key)) for key, log in self._logs.items()}
+
+    def _add_slots(self, logs: Mapping[PartitionKey, PartitionLog]) -> bool:
+        self._initialise()
+        new = {key: Slot(log, self.id, -1) for key, log in logs.items() if key not in self.slots}
+        self.slots.update(new)
+        return bool(new)
 
     def _close_streams(self, reset_to: dict[PartitionKey, int], now: float) -> None:
         self._reset_to = reset_to
@@ -207,6 +231,7 @@ class StoredSubscription:
     def _finish_reset(self, now: float) -> None:
         for key, position in (self._reset_to or {}).items():
             self.slots[key].committed = position
+            self.slots[key].forget_failures()
             self.slots[key].give_to(None, now)
         self._reset_to = None
 
@@ -234,11 +259,11 @@ class StoredSubscription:
                 "The following partitions are already requested by other stream(s) "
                 f"of this subscription: {_listed(overlap)}",
             )
-        if not named and requests.count(()) >= len(self._logs) - len(taken):
+        if not named and requests.count(()) >= len(self.slots) - len(taken):
             raise ProblemError(
                 409,
                 f"No free slots for streaming available for subscription {self.id}. "
-                f"Total slots: {len(self._logs)}",
+                f"Total slots: {len(self.slots)}",
             )
 
     def _commit_hidden(self, now: float) -> bool:
@@ -251,6 +276,39 @@ class StoredSubscription:
                 if not slot.misses_commits:
                     self._streams[slot.owner].learn_of_commit(slot, now)
         return moved
+
+    def _skip_unprocessable(self, now: float) -> bool:
+        """Commit past the events that the dead-letter mode has given up on."""
+        moved = False
+        for slot in self.slots.values():
+            if not slot.failures or slot.owner is None:
+                continue
+            stream = self._streams[slot.owner]
+            mode = stream.dead_letter_mode
+            if stream.state is ServedStreamState.STREAMING and mode and mode.gives_up_on(slot):
+                moved |= self._skip_next(slot, stream, now, keep_letter=mode.keeps_letters)
+        return moved
+
+    def _skip_next(
+        self, slot: Slot, stream: ServedStream, now: float, *, keep_letter: bool
+    ) -> bool:
+        upcoming = slot.buffered(slot.log.newest, 1)
+        if not upcoming or upcoming[0] < slot.log.oldest:
+            return False
+        try:
+            if keep_letter:
+                self._keep_letter(slot, upcoming[0])
+        except ProblemError:
+            stream.state = ServedStreamState.CLOSED  # and so will every later stream be
+            return False
+        slot.store(upcoming[0])
+        stream.learn_of_commit(slot, now)
+        return True
+
+    def _count_failures(self, ended: ServedStream) -> None:
+        for slot in self.slots.values() if ended.dead_letter_mode else ():
+            if slot.owner == ended.id and slot.outstanding:
+                slot.failures += 1
 
     def _rebalance(self, now: float) -> None:
         plan = assign(

@@ -57,6 +57,7 @@ def test_deleting_a_subscription_ends_its_streams(api):
     stream = api.open(subscription)
     assert api.call("DELETE", f"/subscriptions/{subscription}").status_code == 204
     assert stream.summary() is None
+    assert stream.commit(0).status_code == 422  # which also takes it out of the cache
     assert refusal(api.try_open(subscription)) == (
         404,
         f'Subscription with id "{subscription}" does not exist',
