@@ -55,7 +55,7 @@ class _Finding:
     """The result of one check."""
 
     name: str
-    status: Literal["ok", "failed", "skipped"]
+    status: Literal["ok", "warning", "failed", "skipped"]
     detail: str
     remedy: str | None = None
 
@@ -132,7 +132,9 @@ def _print_findings(findings: Sequence[_Finding]) -> None:
     say("")
     rows: list[tuple[str, str, str]] = []
     for finding in findings:
-        status = "FAILED" if finding.status == "failed" else finding.status
+        status = (
+            finding.status.upper() if finding.status in ("failed", "warning") else finding.status
+        )
         rows.append((finding.name, status, finding.detail))
         if finding.remedy:
             rows.append(("", "remedy", finding.remedy))
@@ -159,10 +161,12 @@ class _Trials:
         self._settings = settings
         self._subscription_id: str | None = None
         self._is_open = False
+        self._warnings: list[_Finding] = []
 
     def run(self) -> Iterator[_Finding]:
         trials = (self._host, self._token, self._subscription, self._slots)
-        return map(self._try, _NAKADI_CHECKS, trials)
+        yield from map(self._try, _NAKADI_CHECKS, trials)
+        yield from self._warnings
 
     def _try(self, name: str, trial: Callable[["HttpConnector"], str]) -> _Finding:
         from nakadipy.connector import HttpConnector
@@ -200,6 +204,8 @@ class _Trials:
                 connector.event_types.get(name)
             return f"none yet; the first run creates that of {description(self._settings)}"
         found = connector.subscriptions.get(self._subscription_id)
+        if policy := found.unprocessable_event_policy:
+            self._warnings.append(_dead_letter_warning(policy))
         return f"{found.id} of {found.owning_application} reads {', '.join(found.event_types)}"
 
     def _slots(self, connector: "HttpConnector") -> str:
@@ -221,6 +227,17 @@ class _Trials:
         if not free and not self._settings.partitions:
             raise _NoSlotError(f"no free slot among {counted(len(partitions), 'partition')}")
         return f"{free} of {len(partitions)} free"
+
+
+def _dead_letter_warning(policy: str) -> _Finding:
+    return _Finding(
+        "annotations",
+        "warning",
+        f"Nakadi's own dead-letter mode is on ({policy}): it skips an event that stays uncommitted "
+        "on several streams, even a healthy one, and does not tell the consumer",
+        "To lose no event, remove the annotations subscription-max-event-send-count and "
+        "subscription-unprocessable-event-policy, and use NAKADION_ON_ERROR=dead_letter instead.",
+    )
 
 
 class _NoSlotError(NakadiError):

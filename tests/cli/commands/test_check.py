@@ -6,6 +6,7 @@ from dev.kafka_broker import reserve_port
 from nakadipy import SettingsError
 from nakadipy.cli.commands.check import check_all
 from nakadipy.local import LocalNakadi
+from tests.helpers.scripted import SUBSCRIPTION, problem, reply
 
 
 def statuses(process):
@@ -113,3 +114,22 @@ def test_bad_settings_of_nakadi_and_kafka_are_named_together(check):
         "NAKADION_NAKADI_HOST",
         "NAKADION_KAFKA_BOOTSTRAP_SERVERS",
     ]
+
+
+def test_it_warns_that_nakadis_dead_letter_mode_skips_events(check, nakadi, admin):
+    nakadi.create_event_type("orders")
+    annotations = {
+        "nakadi.zalando.org/subscription-max-event-send-count": "3",
+        "nakadi.zalando.org/subscription-unprocessable-event-policy": "SKIP_EVENT",
+    }
+    subscription = admin.subscriptions.create("shop", "orders", annotations=annotations)
+    code, report = check(nakadi_host=nakadi.url, subscription_id=subscription.id)
+    assert (code, [item["status"] for item in report["checks"]]) == (0, [*["ok"] * 4, "warning"])
+    assert "(SKIP_EVENT): it skips an event" in report["checks"][-1]["detail"]
+
+
+def test_a_gateway_may_ask_for_the_token_with_a_403_of_its_own(check, server):
+    server.others.answer(reply(403, b"<html>Forbidden</html>"), reply(200, {"items": []}))
+    server.others.answer(then=problem(404))
+    _, report = check(nakadi_host=server.url, subscription_id=SUBSCRIPTION)
+    assert [item["status"] for item in report["checks"]] == ["ok", "ok", "failed", "skipped"]
