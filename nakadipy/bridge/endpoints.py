@@ -98,8 +98,8 @@ class NakadiSource(_Connected, SourceEndpoint):
     def as_message(self, data: bytes, now_ms: int) -> Message:
         """The record that the bridge would write for this event."""
         made = self._converter.convert([data], "0", range(LAST_TIME // 2), now_ms)
-        if made.keyless:
-            raise made.keyless[0]
+        if made.refused:
+            raise made.refused[0]
         headers = as_headers(made.headers[0])
         return Message(made.keys[0], data, made.times_ms[0], headers, self.topic, -1, -1)
 

@@ -33,8 +33,8 @@ class Columns:
     keys: list[bytes | None] = field(default_factory=list)
     times_ms: list[int] = field(default_factory=list)
     headers: list[dict[str, str]] = field(default_factory=list)
-    keyless: dict[int, NoKeyError] = field(default_factory=dict)
-    """The events that should have a key, and have none."""
+    refused: dict[int, ValueError] = field(default_factory=dict)
+    """Why some events cannot become records, such as that they should have a key and have none."""
 
 
 class Converter:
@@ -92,8 +92,7 @@ class Converter:
     def _add(
         self, columns: Columns, event: Any, partition: str, accepted_ms: range, now_ms: int
     ) -> None:
-        metadata = event.get("metadata") if isinstance(event, dict) else None
-        metadata = metadata if isinstance(metadata, dict) else {}
+        metadata = _metadata_of(event)
         ids = {_EID: metadata.get("eid"), _FLOW_ID: metadata.get("flow_id")}
         headers = {_EVENT_TYPE: self._event_type, _PARTITION: partition}
         headers |= {name: value for name, value in ids.items() if isinstance(value, str)}
@@ -107,8 +106,22 @@ class Converter:
         try:
             columns.keys.append(self._rule.key_of(event))  # last: a function may change the event
         except NoKeyError as error:
-            columns.keyless[len(columns.keys)] = error
+            columns.refused[len(columns.keys)] = error
             columns.keys.append(None)
+
+
+def origin_of(data: bytes) -> tuple[str | None, str | None]:
+    """The event type and the partition that an event was first published to, if it names them."""
+    metadata = _metadata_of(_whatever_can_be_read(data))
+    name, partition = metadata.get("event_type"), metadata.get("partition")
+    return name if isinstance(name, str) else None, partition if isinstance(
+        partition, str
+    ) else None
+
+
+def _metadata_of(event: Any) -> dict[str, Any]:
+    metadata = event.get("metadata") if isinstance(event, dict) else None
+    return metadata if isinstance(metadata, dict) else {}
 
 
 def _millis(text: Any) -> int:

@@ -102,14 +102,13 @@ class BridgeDispatcher:
     def dispatch(self, job: Job) -> None:
         if not (session := job.session).state.starts_batches:
             return
-        route = self._routes.by_event_type[job.batch.cursor.event_type]
         try:
-            batch = pack(self._bridge, route, job)
+            batch = pack(self._bridge, self._routes, job)
         except (Redeliver, Stopped) as error:
             session.discard(EndReason.BATCH_FAILED, str(error) or None)
             return
         self._writers = self._writers or _StreamWriters(self._bridge, session)
-        self._writers.put(batch, route.target)
+        self._writers.put(batch, self._routes.target_of(job.batch.cursor.event_type))
 
     def unparsable(self, error: UnparsableBatchError, session: StreamSession) -> None:
         try:

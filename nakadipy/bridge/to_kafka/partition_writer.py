@@ -39,9 +39,10 @@ class Signal(Enum):
 
 
 class PartitionWriter:
-    """Writes the batches in its `inbox` to one topic, and commits them to Nakadi.
+    """Writes the batches in its `inbox` to Kafka, and commits them to Nakadi.
 
     Args:
+        target: The topic of the batches that name none.
         fence: For exactly once. The writer then serves one partition, in transactions.
         done: Gets the size of the batches that have been written, which no longer take up room.
     """

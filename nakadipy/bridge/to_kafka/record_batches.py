@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nakadipy.bridge.to_kafka.context import BridgeContext
-from nakadipy.bridge.to_kafka.conversion import Columns
+from nakadipy.bridge.to_kafka.conversion import Columns, origin_of
 from nakadipy.bridge.to_kafka.keys import NoKeyError
-from nakadipy.bridge.to_kafka.routes import Route, Target
+from nakadipy.bridge.to_kafka.routes import Route, Routes, Target
 from nakadipy.dead_letters.policy import FailedEvent
 from nakadipy.errors import EventRefusedError
 from nakadipy.kafka.messages import Message, as_headers
@@ -18,6 +18,7 @@ from nakadipy.subscription.job import Job
 from nakadipy.subscription.ledger import Receipt
 from nakadipy.subscription.session import StreamSession
 from nakadipy.support import clock
+from nakadipy.support.text import printable
 
 _FRAMING_BYTES = 200
 
@@ -32,6 +33,8 @@ class RecordBatch:
     events: Sequence[bytes] = ()
     """As they came, for a dead letter. An interceptor may change the values."""
     values: list[Any] = field(default_factory=list)
+    topics: list[str] = field(default_factory=list)
+    """Only for a redrive, whose events can be of several types. Else all go to the writer's."""
     partitions: list[int] = field(default_factory=list)
     columns: Columns = field(default_factory=Columns)
     set_aside: set[int] = field(default_factory=set)
@@ -52,15 +55,29 @@ class RecordBatch:
         )
 
 
-def pack(bridge: BridgeContext, route: Route, job: Job) -> RecordBatch:
+def pack(bridge: BridgeContext, routes: Routes, job: Job) -> RecordBatch:
     """Convert the job's events. Raises `Redeliver` if `ON_ERROR` wants one of them again."""
-    batch, target = RecordBatch(job.receipt, job.batch.size, time.monotonic()), route.target
+    batch = RecordBatch(job.receipt, job.batch.size, time.monotonic())
     if job.error is not None:
         failure = FailedEvent.of_line(job.error, job.session.subscription_id)
         bridge.policy.settle(job.error, failure, job.session)
         return batch
-    partition, now_ms = job.batch.cursor.partition, clock.now_ms()
-    batch.events = batch.values = values = list(map(bytes, job.batch.raw_events))
+    batch.events, cursor = list(map(bytes, job.batch.raw_events)), job.batch.cursor
+    if (route := routes.by_event_type.get(cursor.event_type)) is None:
+        for event in batch.events:
+            _add_redriven(bridge, routes, batch, event)
+    else:
+        _convert(bridge, route, batch, cursor.partition)
+    _settle_refused(bridge, job, batch)
+    if route is not None:
+        _warn_of_expiry(bridge, route.target, batch)
+    return batch
+
+
+def _convert(bridge: BridgeContext, route: Route, batch: RecordBatch, partition: str) -> None:
+    """Fill the batch's lists from its events, which are all of one event type and partition."""
+    target, now_ms = route.target, clock.now_ms()
+    batch.values = values = list(batch.events)
     batch.columns = bridge.calls.make(
         "the key function",
         route.converter.convert,
@@ -81,9 +98,41 @@ def pack(bridge: BridgeContext, route: Route, job: Job) -> RecordBatch:
         batch.maybe_too_large = {
             n for n, row in enumerate(batch.rows()) if _size(row) > target.most_bytes
         }
-    _settle_keyless(bridge, target, job, batch)
-    _warn_of_expiry(bridge, target, batch)
-    return batch
+    if target.is_compacted:
+        error = NoKeyError(f"it has no key, and topic {target.topic!r} is compacted")
+        without = {index: error for index, key in enumerate(batch.columns.keys) if key is None}
+        batch.columns.refused = without | batch.columns.refused
+
+
+def _add_redriven(bridge: BridgeContext, routes: Routes, batch: RecordBatch, event: bytes) -> None:
+    """Add the record that the event would have become on its first delivery.
+
+    Nakadi redrives dead letters through an event type that the subscription does not list. Only an
+    event's metadata says where it came from.
+    """
+    cursor, (name, partition) = batch.receipt.cursor, origin_of(event)
+    alone = RecordBatch(batch.receipt, len(event), batch.arrived_at, [event])
+    if (route := routes.by_event_type.get(name or "")) is not None:
+        _convert(bridge, route, alone, partition or cursor.partition)
+        _warn_of_expiry(bridge, route.target, alone)
+    else:
+        fault = ValueError(
+            f"its metadata.event_type is {printable(name, 300) if name else 'missing'}, and the "
+            f"subscription has only {', '.join(routes.by_event_type)}"
+        )
+        alone.values, alone.partitions = [event], [BY_KEY]
+        alone.columns = Columns([None], [0], [{}], {0: fault})
+    index, columns = len(batch.values), batch.columns
+    batch.topics.append(route.target.topic if route else "")
+    batch.values += alone.values
+    batch.partitions += alone.partitions
+    columns.keys += alone.columns.keys
+    columns.times_ms += alone.columns.times_ms
+    columns.headers += alone.columns.headers
+    if alone.columns.refused:
+        columns.refused[index] = alone.columns.refused[0]
+    if alone.maybe_too_large:
+        batch.maybe_too_large.add(index)
 
 
 def send(
@@ -94,15 +143,16 @@ def send(
     If it raises `RecordTooLargeError`, that record has been set aside, and the others must be sent
     again in a new transaction.
     """
-    if not (batch.maybe_too_large or batch.set_aside):
+    if not (batch.maybe_too_large or batch.set_aside or batch.topics):
         writer.send_rows(topic, batch.rows())
         return
     for index, row in enumerate(batch.rows()):
+        topic = batch.topics[index] if batch.topics else topic
         if index < batch.judged:
             if index not in batch.set_aside:
                 writer.send_rows(topic, [row])
             continue
-        fault: Exception | None = batch.columns.keyless.get(index)
+        fault: Exception | None = batch.columns.refused.get(index)
         try:
             if fault is None and index in batch.maybe_too_large:
                 writer.send_alone(topic, row)
@@ -137,19 +187,15 @@ def _judge(
     batch.judged = index + 1
 
 
-def _settle_keyless(bridge: BridgeContext, target: Target, job: Job, batch: RecordBatch) -> None:
+def _settle_refused(bridge: BridgeContext, job: Job, batch: RecordBatch) -> None:
     columns, origin = batch.columns, job.receipt.progress.key
-    if target.is_compacted:
-        error = NoKeyError(f"it has no key, and topic {target.topic!r} is compacted")
-        without = {index: error for index, key in enumerate(columns.keys) if key is None}
-        columns.keyless = without | columns.keyless
     if batch.maybe_too_large:
         return  # failures are counted in the events' order, which only the writer can then keep
-    if not columns.keyless:
+    if not columns.refused:
         bridge.policy.succeeded(origin)
         return
     for index in range(len(batch.values)):
-        _judge(bridge, job.session, batch, index, columns.keyless.get(index))
+        _judge(bridge, job.session, batch, index, columns.refused.get(index))
 
 
 def _size(row: Row) -> int:
@@ -164,9 +210,8 @@ def _extend(bridge: BridgeContext, target: Target, batch: RecordBatch) -> None:
     """Apply the user's interceptors and partitioner."""
     intercept, choose = bridge.extensions.on_produce, bridge.extensions.partition
     columns: Any = batch.columns
-    batch.values = list(batch.values)
     for index, (partition, key, value, time_ms, _) in enumerate(batch.rows()):
-        if index in columns.keyless:
+        if index in columns.refused:
             continue
         if intercept:
             headers = as_headers(columns.headers[index])

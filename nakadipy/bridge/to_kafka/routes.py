@@ -102,6 +102,16 @@ class Routes:
         )
         bridge.phase = phase
 
+    def target_of(self, event_type: str) -> Target:
+        """The topic whose limits a writer of that event type is set up for.
+
+        A redrive, whose event type has no route, may write to any topic, so it gets the strictest.
+        """
+        if (route := self.by_event_type.get(event_type)) is not None:
+            return route.target
+        targets = (route.target for route in self.by_event_type.values())
+        return min(targets, key=lambda target: target.most_bytes)
+
     @property
     def replaced_timestamps(self) -> int:
         return sum(converter.replaced_timestamps for converter, _ in self._types.values())

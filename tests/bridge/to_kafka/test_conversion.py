@@ -32,4 +32,4 @@ def test_an_event_becomes_the_same_record_whatever_else_is_in_its_batch(event, k
     )
     for column in ("keys", "times_ms", "headers"):
         assert getattr(alone, column) == getattr(beside_a_bad_one, column)[:1]
-    assert (0 in alone.keyless) == (0 in beside_a_bad_one.keyless)
+    assert (0 in alone.refused) == (0 in beside_a_bad_one.refused)
