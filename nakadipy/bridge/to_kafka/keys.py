@@ -96,6 +96,8 @@ def _computed(function: Callable[[Any], object], event: Any) -> bytes | None:
             return key
         if isinstance(key, str | int) and not isinstance(key, bool):
             return (key if isinstance(key, str) else str(key)).encode()
+    except MemoryError:  # no fault of the event, so ON_ERROR must not set it aside
+        raise
     except Exception as error:
         raise NoKeyError(f"the key function failed: {printable(repr(error), 300)}") from error
     raise NoKeyError(f"the key function gave a {type(key).__name__}, not a str, bytes or an int")

@@ -16,6 +16,7 @@ from nakadipy.connector.stream.decoding import (
     decode_envelope,
     decode_events,
     decoder_for,
+    out_of_memory,
 )
 from nakadipy.connector.stream.framing import split_lines
 from nakadipy.connector.stream.last_lines import LastLines
@@ -61,6 +62,7 @@ class Batch(msgspec.Struct, frozen=True, gc=False):
         Raises:
             EventDecodeError: An event does not fit the class.
             SettingsError: JSON cannot be decoded as that class.
+            MemoryError: There is not enough memory for the events.
         """
         return decode_events(self.raw_events, decoder_for(event_class), self.cursor)
 
@@ -125,6 +127,8 @@ def parse_line(line: bytes, decode: DecodeLine | None = None) -> Batch | Unparsa
             return Batch(typed.cursor, events, _note(typed) if typed.info else None, len(line))
     try:
         parsed = decode_envelope(line)
+    except MemoryError:
+        raise out_of_memory(salvage_cursor(line)) from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         reason = "it is nested too deeply" if isinstance(error, RecursionError) else error
         cursor = salvage_cursor(line)

@@ -92,6 +92,9 @@ def decode_events(
 ) -> list[Any]:
     """Decode the events, or only those in `part`. Raises `EventDecodeError`.
 
+    Running out of memory says nothing about an event, so that stays a `MemoryError`, which no error
+    policy sets aside.
+
     A second call returns new objects, because a failed handler may have changed the first ones.
     """
     events: list[Any] = []
@@ -107,6 +110,9 @@ def decode_events(
                 if (mended := without_half_pairs(bytes(raw))) == bytes(raw):
                     raise
                 events.append(decode(msgspec.Raw(mended)))
+    except MemoryError:
+        events.clear()  # which leaves room to report it
+        raise out_of_memory(cursor) from None
     except Exception as error:  # a type's own validators may raise anything
         index = len(events) + (part.start if part else 0)
         reason = printable(fault_of(error) or f"{type(error).__name__}: {error}", _MAX_REASON_CHARS)
@@ -119,4 +125,13 @@ def decode_events(
         cursor,
         index,
         bytes(raw_events[index]),
+    )
+
+
+def out_of_memory(cursor: Cursor | None) -> MemoryError:
+    """The error for a batch that there was no memory to decode."""
+    place = f"the batch at {cursor}" if cursor else "a batch"
+    return MemoryError(
+        f"out of memory while decoding {place}. Nothing was committed past it. Give the process "
+        "more memory, or lower NAKADION_BATCH_LIMIT or NAKADION_WORKER_BUFFER_BYTES."
     )

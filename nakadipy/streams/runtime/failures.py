@@ -163,6 +163,11 @@ class FailureHandler:
             )
 
     def _settle(self, failure: Failure, setting: str, kind: type[StreamsError]) -> None:
+        if isinstance(failure.error, MemoryError):  # no fault of the record, so no policy skips it
+            raise kind(
+                f"{failure.node} ran out of memory on {_location(failure.message)}. "
+                "Give the process more memory"
+            ) from failure.error
         summary = _summary(failure.error)
         verdict = self._verdict(getattr(self._policies, setting), failure, setting)
         if verdict == "fail":

@@ -13,8 +13,9 @@ _MAX_REASON_CHARS = 300
 class BoundSerde:
     """A serde for the keys or the values of one topic or store.
 
-    None stays None in both directions, and every failure is raised as a `SerdeError`. For the
-    error's text, `role` is "key" or "value", and `location` is the like of "topic 'orders'".
+    None stays None in both directions, and every failure but a `MemoryError` is raised as a
+    `SerdeError`. For the error's text, `role` is "key" or "value", and `location` is the like of
+    "topic 'orders'".
     """
 
     def __init__(self, serde: Serde, role: str, location: str) -> None:
@@ -37,6 +38,8 @@ class BoundSerde:
             data = self._serialize(value)
             if type(data) is not bytes:
                 raise TypeError(f"its serde returned a {type(data).__name__}, not bytes")
+        except MemoryError:
+            raise
         except Exception as error:
             raise SerdeError(
                 f"a {self._role} of type {type(value).__name__} cannot be written to "
@@ -49,6 +52,8 @@ class BoundSerde:
             if data is None:
                 return None
             return data.decode() if self._is_text else self._deserialize(data)
+        except MemoryError:
+            raise
         except Exception as error:
             # JSON may escape half of a surrogate pair, which msgspec refuses. Mend it, and retry.
             if self._is_json and data and (mended := without_half_pairs(data)) != data:

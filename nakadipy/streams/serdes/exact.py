@@ -91,7 +91,14 @@ class Exact:
         """
         try:
             packed = msgspec.msgpack.decode(data)
-        except (msgspec.DecodeError, ValueError, TypeError, OverflowError, MemoryError):
+        except MemoryError:
+            # Damage can claim a huge length. Passing over the data shows that, and takes no memory.
+            try:
+                msgspec.msgpack.decode(data, type=msgspec.Raw)
+            except msgspec.DecodeError:
+                raise _not_exact() from None
+            raise
+        except (msgspec.DecodeError, ValueError, TypeError, OverflowError):
             raise _not_exact() from None
         return self._unpack(packed)
 

@@ -245,3 +245,12 @@ def test_a_topic_that_is_deleted_comes_back_with_the_right_retention(site):
     site.number(1)
     site.await_drained(bridge)
     assert (site.numbers(), site.kafka.settings_of(site.name, "retention.ms")) == ([1], ["-1"])
+
+
+def test_running_out_of_memory_for_a_key_skips_no_event(site):
+    def greedy(event):
+        raise MemoryError
+
+    site.create().number(1)
+    failure_of(site.start(key=greedy, on_error="skip"), MemoryError)
+    assert site.nakadi.lag(site.subscription_id) == 1

@@ -199,3 +199,21 @@ def test_a_row_that_cannot_be_regrouped_costs_only_itself(drive):
     for row in ({"group": "x", "n": 1}, {"n": 2}, {"group": "x", "n": 5}, {"group": "x", "n": 7}):
         driver.send("in", "k", row)
     assert (values(driver), driver.dropped) == ([1, 0, 5, 7], {"skipped": 1})
+
+
+class Greedy:
+    """A serde for which there is never enough memory."""
+
+    def serialize(self, value):
+        return b"x"
+
+    def deserialize(self, data):
+        raise MemoryError
+
+
+@pytest.mark.parametrize("policy", ["skip", LETTERS])
+def test_running_out_of_memory_drops_no_record(drive, policy):
+    builder = StreamsBuilder(on_deserialization_error=policy)
+    builder.stream("in", value_serde=Greedy()).to("out")
+    with pytest.raises(DeserializationError, match="ran out of memory"):
+        drive(builder).send("in", "k", 1)
