@@ -1,9 +1,9 @@
 """The client: puts settings, connector and worker together, and starts and stops them."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack, nullcontext, suppress
+from typing import TYPE_CHECKING, Any, Self, get_origin
 from uuid import UUID
 
 from nakadipy.connector import HttpConnector, NakadiConnector
@@ -12,12 +12,14 @@ from nakadipy.dead_letters.choosing import SinkLike, choose_sink
 from nakadipy.dead_letters.policy import ErrorPolicy
 from nakadipy.errors import SettingsError
 from nakadipy.handlers.concurrent import ConcurrentWorker
-from nakadipy.handlers.handler import HandlerLike, handler_source
+from nakadipy.handlers.handler import HandlerLike, HandlerSource, defined_hooks, handler_source
 from nakadipy.handlers.runner import Runner
 from nakadipy.handlers.sequential import SequentialWorker
+from nakadipy.monitoring.health import State
 from nakadipy.service.event_loop import EventLoop
 from nakadipy.settings import SettingsGroup
 from nakadipy.settings.client import ClientSettings, HttpClientSettings
+from nakadipy.subscription.catch_up import CATCH_UP_SETTINGS, CatchUp
 from nakadipy.subscription.context import ClientContext, running_for
 from nakadipy.subscription.late_commits import LateCommits
 from nakadipy.subscription.loop import SessionLoop
@@ -48,6 +50,10 @@ class NakadiClient(Subscriber):
             an event type. It is a `DeadLetterSink`, or a plain or async function of the letters.
         registry: A Prometheus registry in which to show the metrics.
         name: The value of the metrics' `client` label.
+        until_caught_up: Whether to end once all events that were there at the start are committed,
+            by this client or by another consumer. The flush timeout is then 1 s, and
+            `stop_at_stream_end` is ignored. If the handler leaves events uncommitted even in
+            `on_stop`, the run fails with `HandlerError`. It needs an `HttpConnector`.
 
     Attributes:
         connector: The connector that it uses.
@@ -80,9 +86,12 @@ class NakadiClient(Subscriber):
         dead_letter_sink: SinkLike | None = None,
         registry: "CollectorRegistry | None" = None,
         name: str | None = None,
+        until_caught_up: bool = False,
     ) -> None:
         source = handler_source(handler, handler_factory, event_class)
         values = setting_values(settings, connector, subscription_id)
+        if until_caught_up:
+            values |= CATCH_UP_SETTINGS
         connection, event_loop = ExitStack(), EventLoop()
         if connector is None:
             self.settings = everything = HttpClientSettings.of(values)
@@ -96,7 +105,11 @@ class NakadiClient(Subscriber):
         policy = ErrorPolicy(context, self.settings, sink, context.counters)
         runner = Runner(context, source, event_loop, policy, LateCommits(context))
         worker = ConcurrentWorker if self.settings.use_concurrent_worker else SequentialWorker
-        loop = SessionLoop(context, worker(runner))
+        self._catch_up = None
+        if until_caught_up:
+            self._catch_up = CatchUp(context, _possible_hooks(source), self._holds_the_window)
+        prepare = None if self._catch_up is None else self._catch_up.prepare
+        loop = SessionLoop(context, worker(runner), prepare)
         super().__init__(context, loop, sink, connection, event_loop, registry, name)
 
     @classmethod
@@ -111,6 +124,15 @@ class NakadiClient(Subscriber):
         The arguments and errors are those of `NakadiClient` itself.
         """
         return cls(handler, token_provider=token_provider, subscription_id=subscription_id)
+
+    def stop(self) -> None:
+        """Ask for a stop, from any thread, and return at once. Finished work is committed first.
+
+        In a process that was forked after the start, it does nothing.
+        """
+        if self._catch_up is not None and not self._is_forked_copy:
+            self._catch_up.give_up()
+        super().stop()
 
     def join(self, timeout: float | None = None) -> bool:
         """Wait for the client to end.
@@ -161,10 +183,26 @@ class NakadiClient(Subscriber):
             await asyncio.wrap_future(self._ended)
         self.__exit__(error_type)
 
+    def _run_loop(self) -> None:
+        with nullcontext() if self._catch_up is None else self._catch_up.watching():
+            super()._run_loop()
+
+    def _holds_the_window(self) -> bool:
+        hindrance = self._hindrance()
+        return hindrance is not None and hindrance[0] is State.HOLDING_BACK
+
     def _check_may_wait(self) -> None:
         if running_for.get() is self._context and self.is_running:
             raise RuntimeError("a handler cannot wait for its own client; stop() is enough")
         super()._check_may_wait()
+
+
+def _possible_hooks(source: HandlerSource) -> Collection[str]:
+    if source.parts is not None:
+        return source.parts.hooks
+    kind = get_origin(source.factory) or source.factory
+    # What a function will make is not known yet.
+    return defined_hooks(kind) if isinstance(kind, type) else ("on_tick", "on_stop")
 
 
 def _check_connector(connector: object, token_provider: object) -> None:

@@ -43,6 +43,8 @@ class EndReason(StrEnum):
     """Nakadi refused a commit, usually because it no longer knew the stream."""
     COMMIT_FAILED = "commit_failed"
     """A commit did not get through."""
+    OVERTAKEN = "overtaken"
+    """Events expired ahead of the stream, which Nakadi then lets skip others that have not."""
     BATCH_FAILED = "batch_failed"
     """A batch failed, and the client gave up the stream so that Nakadi sends the batch again."""
     CLIENT_FAILED = "client_failed"

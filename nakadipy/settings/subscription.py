@@ -113,7 +113,9 @@ class StreamSettings(SettingsGroup):
     stop_at_stream_end: Switch = False
     """Whether to stop when a stream reaches a bound, instead of opening the next. Off by default.
 
-    The bounds are `stream_limit`, `stream_timeout_secs` and `stream_keep_alive_limit`.
+    The bounds are `stream_limit`, `stream_timeout_secs` and `stream_keep_alive_limit`. None of them
+    means that all events were read: Nakadi also sends keep-alives while the window is full, and
+    before it has fetched anything. To read all, use the client's `until_caught_up`.
     """
     connect_max_attempts: int = Field(default=0, ge=0, description="a whole number, 0 or more")
     """How many tries in a row may give no healthy stream before `RetryLimitError` is raised.
@@ -152,6 +154,12 @@ class StreamSettings(SettingsGroup):
             yield (
                 "NAKADION_STREAM_TIMEOUT_SECS is below NAKADION_BATCH_FLUSH_TIMEOUT_SECS, "
                 "so each stream ends before its flush timeout has passed once"
+            )
+        if self.stop_at_stream_end and self.stream_keep_alive_limit:
+            yield (
+                "NAKADION_STOP_AT_STREAM_END with NAKADION_STREAM_KEEP_ALIVE_LIMIT can stop with "
+                "events left, because Nakadi also sends keep-alives while it waits for commits; "
+                "to read all events, use `nakadipy run --until-caught-up` or until_caught_up=True"
             )
         if (self.stream_timeout_secs or 0) > _LONGEST_STREAM_SECS:
             yield f"Nakadi ignores a NAKADION_STREAM_TIMEOUT_SECS above {_LONGEST_STREAM_SECS}"

@@ -13,6 +13,8 @@ One of each belongs to a client:
 - `checks` look for what Nakadi does not tell a stream: a `deletion` of the subscription, the
   `expiry` of unread events, and `cuts` at the same place. They ask through `lookups`, on a
   `check_queue` that keeps their failures away from the streams.
+- `catch_up` ends a client that runs until it has caught up. Its `backlog` knows where that is, for
+  which it may have to look for `tombstones`.
 
 A `slot` holds one stream at a time. It opens one (`opening`), and when that ends, the next.
 

@@ -19,7 +19,8 @@ from nakadipy.subscription.cuts import Cut, CutCheck
 from nakadipy.subscription.deletion import DeletionCheck
 from nakadipy.subscription.expiry import Arrival, ExpiryCheck
 from nakadipy.subscription.ledger import PartitionKey
-from nakadipy.subscription.lookups import Lookups
+from nakadipy.subscription.lookups import Lookups, partition_name
+from nakadipy.subscription.state import Ending
 
 if TYPE_CHECKING:
     from nakadipy.subscription.context import ClientContext
@@ -27,7 +28,8 @@ if TYPE_CHECKING:
 
 _KEEP_ALIVE_MARGIN_SECS = 2
 _HEAD_BYTES = 4200
-_NO_LINE = (None, -math.inf)
+_OFFSET_DIGITS = 18
+_NO_LINE = (None, math.inf, -math.inf)
 _UNANNOUNCED = (EndReason.CONNECTION_LOST, EndReason.CLOSED_BY_SERVER)
 _SHORT_LIFE_SECS = 15  # a stream that lasts longer was more likely cut by a proxy, for being idle
 
@@ -53,13 +55,14 @@ class StreamChecks:
     def __init__(self, context: "ClientContext", session: "StreamSession") -> None:
         self._checks = context.checks
         self._notes = context.checks.expiry.notes
+        self._never_expiring = context.checks.expiry.never_expiring
         self._session = session
         self._opened_at = time.monotonic()
         # A stream gets a line this often for each of its partitions. After a longer pause, the
         # partition may have been with another stream.
         period = context.settings.batch_flush_timeout_secs or DEFAULT_FLUSH_TIMEOUT_SECS
         self._longest_pause_secs = period + _KEEP_ALIVE_MARGIN_SECS
-        self._last_lines: dict[PartitionKey, tuple[str, float]] = {}
+        self._last_lines: dict[PartitionKey, tuple[str, int, float]] = {}
         self._unfinished_line = b""
 
     def watching(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
@@ -74,15 +77,28 @@ class StreamChecks:
     def take_line(self, batch: Batch) -> Batch:
         """Take a batch or keep-alive before it is dispatched, and add a note that waits for it.
 
-        At a partition's first line, this can wait for Nakadi for up to a second.
+        Now and then this waits for Nakadi, for up to a second. It may end the session, and the
+        batch must then be dropped.
         """
         cursor, now = batch.cursor, time.monotonic()
-        key = (cursor.event_type, cursor.partition)
-        previous_offset, previous_at = self._last_lines.get(key, _NO_LINE)
-        self._last_lines[key] = cursor.offset, now
-        is_arrival = now - previous_at > self._longest_pause_secs
-        if is_arrival or (batch.note and reports_expired_events(batch.note)):
-            self._arrive(key, batch, previous_offset, now)
+        key, offset = (cursor.event_type, cursor.partition), cursor.offset
+        previous_offset, previous_number, previous_at = self._last_lines.get(key, _NO_LINE)
+        # Offsets are opaque, so this number only says when to ask Nakadi, and decides nothing.
+        # Asking about every batch would cost a request each. Offsets of another form show no gaps.
+        try:
+            number = int(offset[-_OFFSET_DIGITS:])
+        except ValueError:
+            number = -1
+        self._last_lines[key] = offset, number, now
+        follows_gap = (
+            number - previous_number > len(batch.raw_events) and key[0] not in self._never_expiring
+        )
+        if (
+            follows_gap
+            or now - previous_at > self._longest_pause_secs
+            or (batch.note and reports_expired_events(batch.note))
+        ):
+            self._arrive(key, batch, previous_offset, follows_gap=follows_gap)
         if self._notes and self._session.ending is None:
             return self._checks.expiry.with_note(key, batch)
         return batch
@@ -100,24 +116,35 @@ class StreamChecks:
         else:
             is_cut = ending.reason in _UNANNOUNCED and life_secs < _SHORT_LIFE_SECS
         if is_cut and now < session.ledger.deadline:
-            reached = {key: offset for key, (offset, _) in self._last_lines.items()}
+            reached = {key: offset for key, (offset, *_) in self._last_lines.items()}
             has_sent_events = session.ledger.received > 0
             cuts.count(Cut(session.subscription_id, cursor, reached, has_sent_events, life_secs))
         else:
             cuts.stream_ended_otherwise()
 
     def _arrive(
-        self, key: PartitionKey, batch: Batch, previous_offset: str | None, now: float
+        self, key: PartitionKey, batch: Batch, previous_offset: str | None, *, follows_gap: bool
     ) -> None:
+        session = self._session
         self._checks.cuts.partition_arrived(key)
-        if self._session.ending is None:
-            arrival = Arrival(
-                self._session.subscription_id,
-                key,
-                batch.cursor.offset,
-                len(batch.raw_events),
-                previous_offset,
-                self._opened_at,
-                now,
-            )
-            self._checks.expiry.check(arrival, batch.note)
+        if session.ending is not None:
+            return
+        arrival = Arrival(
+            session.subscription_id,
+            key,
+            batch.cursor.offset,
+            len(batch.raw_events),
+            previous_offset,
+            follows_gap,
+            self._opened_at,
+            time.monotonic(),
+        )
+        self._checks.expiry.check(arrival, batch.note)
+        if arrival.must_be_withheld:
+            end_as_overtaken(session, key)
+
+
+def end_as_overtaken(session: "StreamSession", key: PartitionKey) -> None:
+    """Read no further line. The batches that were read are still handled: they exist only here."""
+    detail = f"events of {partition_name(key)} expired before the stream had come to them"
+    session.end(Ending(EndReason.OVERTAKEN, detail))

@@ -5,6 +5,12 @@ event that is left. It says so only on the stream's first line, for that line's 
 others, the loss shows only as the distance from the stored cursor to the oldest event, and the
 first commit wipes that out. So it is looked for when a partition sends its first line on a stream.
 One survey of an event type serves all of its partitions that arrive at about that time.
+
+Events can also expire under an open stream. Nakadi then jumps to the partition's newest event
+without a word, over all those that have not expired too, and a commit of the next batch would lose
+them. So a batch that does not seem to follow the last one is checked likewise. If it skips events
+that are still there, it is withheld and the stream ends, since a new one goes on from the oldest
+event.
 """
 
 import functools
@@ -20,7 +26,7 @@ from nakadipy.connector.stream.notes import reports_expired_events
 from nakadipy.model import SubscriptionId
 from nakadipy.subscription.check_queue import CheckQueue
 from nakadipy.subscription.ledger import PartitionKey
-from nakadipy.subscription.lookups import Lookups
+from nakadipy.subscription.lookups import Lookups, partition_name
 
 if TYPE_CHECKING:
     from nakadipy.subscription.context import ClientContext
@@ -32,9 +38,9 @@ _NOTE = "skipped events due to retention time passed, count: {}"
 _COUNT = re.compile(r"retention[^;]*count: (\d{1,19})")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Arrival:
-    """A partition's first line on a stream, or its first since it may have been elsewhere."""
+    """A partition's first line on a stream, or its first after a pause or a gap."""
 
     subscription_id: SubscriptionId
     key: PartitionKey
@@ -42,8 +48,12 @@ class Arrival:
     events: int
     previous_offset: str | None
     """That of the partition's last line on the same stream."""
+    follows_gap: bool
     stream_opened_at: float
     at: float
+    is_awaited: bool = True
+    """Whether the reader still waits for the check, and so can withhold the line."""
+    must_be_withheld: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,10 +62,14 @@ class _Survey:
 
     began_at: float = -math.inf
     ended_at: float = -math.inf
+    was_for_gap: bool = False
     stored: dict[PartitionKey, str] = field(default_factory=dict)
     expired: dict[PartitionKey, int] = field(default_factory=dict)
 
     def serves(self, arrival: Arrival) -> bool:
+        # A rare gap gets a survey of its own. Where gaps are usual, they share one each second.
+        if arrival.follows_gap and not self.was_for_gap:
+            return self.began_at >= arrival.at
         is_fresh = self.ended_at >= arrival.at - _FRESH_SECS
         return is_fresh and self.began_at >= arrival.stream_opened_at
 
@@ -85,23 +99,31 @@ class ExpiryCheck:
 
     Attributes:
         notes: The notes that wait for their partition's next batch, on whichever stream.
+        never_expiring: The event types known to be only compacted, whose gaps need no check.
     """
 
     def __init__(self, context: "ClientContext", lookups: Lookups | None) -> None:
         self.notes: dict[PartitionKey, str] = {}
+        self.never_expiring: set[str] = set()
         self._context = context
         self._lookups = lookups
         self._queue = CheckQueue(context, "expired events", _WAIT_SECS)
         self._surveys: dict[str, _Survey] = {}
         self._reported: dict[PartitionKey, _Loss] = {}
+        self._withheld_for: dict[PartitionKey, _Loss] = {}
         self._lock = threading.Lock()
 
     def check(self, arrival: Arrival, note: str | None) -> None:
-        """Report what was lost before this line. Nakadi's own `note` is the best source."""
+        """Report what was lost before this line. Nakadi's own `note` is the best source.
+
+        Afterwards, the arrival says whether the line `must_be_withheld`.
+        """
         if note is not None and reports_expired_events(note):
             self._take_note(arrival, note)
         elif self._lookups is not None and self._may_follow_a_loss(arrival):
             self._queue.run(functools.partial(self._look, self._lookups, arrival))
+            with self._lock:
+                arrival.is_awaited = False
 
     def with_note(self, key: PartitionKey, batch: Batch) -> Batch:
         """Keep-alives reach no handler, so a note goes with its partition's next events."""
@@ -139,15 +161,41 @@ class ExpiryCheck:
     def _look(self, lookups: Lookups, arrival: Arrival) -> None:
         self._renew_survey(lookups, arrival)
         key, survey = arrival.key, self._survey_of(arrival.key)
-        if not (events := survey.expired.get(key, 0)):
+        if not (expired := survey.expired.get(key, 0)):
             return
+        stored = start = survey.stored[key]
+        if (previous := arrival.previous_offset) is not None:
+            delivered = lookups.distances({key: (stored, previous)})[key]
+            if delivered > 0:
+                start, expired = previous, expired - delivered
         # Events that the stream had fetched before they expired are delivered all the same.
-        for start in filter(None, (survey.stored[key], arrival.previous_offset)):
-            advance = lookups.distances({key: (start, arrival.offset)})[key]
-            events = min(events, advance - arrival.events)
-        if events > 0:
-            loss = _Loss(events, survey.stored[key], arrival.offset)
-            self._report(key, loss, _NOTE.format(events))
+        skipped = lookups.distances({key: (start, arrival.offset)})[key] - arrival.events
+        if (events := min(expired, skipped)) <= 0:
+            return
+        loss = _Loss(events, start, arrival.offset)
+        if skipped > expired and self._withholds(arrival, loss, skipped - expired):
+            return  # the next stream finds the loss
+        self._report(key, loss, _NOTE.format(events))
+
+    def _withholds(self, arrival: Arrival, loss: _Loss, unexpired: int) -> bool:
+        key = arrival.key
+        with self._lock:
+            # If a new stream skips the same events, they were compacted away.
+            if self._withheld_for.get(key) == (same := _Loss(loss.events, loss.stored, None)):
+                return False
+            if arrival.is_awaited:
+                self._withheld_for[key], arrival.must_be_withheld = same, True
+                return True
+        self._context.log.error(
+            "Nakadi seems to have skipped events that have not expired, and that was found too "
+            "late to keep the next batch from the handler",
+            event_type=key[0],
+            partition=key[1],
+            events=unexpired,
+            advice=f"to get them, run `nakadipy cursors reset --subscription "
+            f"{arrival.subscription_id} --partition {partition_name(key)} --to begin`",
+        )
+        return False
 
     def _renew_survey(self, lookups: Lookups, arrival: Arrival) -> None:
         if self._survey_of(arrival.key).serves(arrival):
@@ -161,8 +209,12 @@ class ExpiryCheck:
                 offsets = lookups.stored(arrival.subscription_id)  # first, before any commit
                 expired = lookups.expired_after(offsets, lookups.ranges(event_type))
                 stored = offsets
+                if arrival.follows_gap and lookups.cleanup_policy(event_type) == "compact":
+                    self.never_expiring.add(event_type)
         finally:  # a failure serves the other partitions too, or each would wait for its own
-            self._surveys[event_type] = _Survey(began_at, time.monotonic(), stored, expired)
+            self._surveys[event_type] = _Survey(
+                began_at, time.monotonic(), arrival.follows_gap, stored, expired
+            )
 
     def _report(self, key: PartitionKey, loss: _Loss, note: str) -> None:
         with self._lock:

@@ -39,6 +39,7 @@ class PartitionProgress:
     """The newest batch whose commit was asked for, until Nakadi has accepted it."""
     skipped: "Receipt | None" = None
     """A batch that was set aside behind held ones, and is committed along with them."""
+    newest_held: "Receipt | None" = None
     stored: str | None = None
     """The offset that the subscription has stored, if this stream has come to know it."""
     arrivals: deque[tuple[int, float]] = field(default_factory=deque)
@@ -47,6 +48,14 @@ class PartitionProgress:
     @property
     def held_back(self) -> int:
         return max(0, self.held - self.requested)
+
+    @property
+    def held_cursor(self) -> Cursor | None:
+        """How far the commit of all that the handler holds back would reach."""
+        if not self.held_back or (newest := self.newest_held) is None:
+            return None
+        skipped = self.skipped
+        return (skipped if skipped and skipped.through > newest.through else newest).cursor
 
     @property
     def unfinished(self) -> int:
@@ -151,7 +160,8 @@ class Ledger:
         """The batch was handled, but only a later request on its partition may commit it."""
         progress = receipt.progress
         self.held -= progress.held_back
-        progress.held = max(progress.held, receipt.through)
+        if receipt.through > progress.held:
+            progress.held, progress.newest_held = receipt.through, receipt
         self.held += progress.held_back
 
     def block(self, receipt: Receipt, *, unless_requested: bool = False) -> None:

@@ -21,6 +21,7 @@ class Lookups:
         self.connector = connector
         self._arithmetic = CursorArithmetic(connector.api)
         self._definition: Subscription | None = None
+        self._cleanup_policies: dict[str, str] = {}
 
     def definition(self, subscription_id: SubscriptionId) -> Subscription:
         """The subscription, which is read only once: its owner and event types cannot change.
@@ -36,6 +37,13 @@ class Lookups:
             )
             self._definition = known
         return known
+
+    def cleanup_policy(self, event_type: str) -> str:
+        """`delete`, `compact` or `compact_and_delete`. It is read only once."""
+        if event_type not in self._cleanup_policies:
+            policy = self.connector.event_types.get(event_type).cleanup_policy
+            self._cleanup_policies[event_type] = policy or "delete"
+        return self._cleanup_policies[event_type]
 
     def stored(self, subscription_id: SubscriptionId) -> dict[PartitionKey, str]:
         """The committed offset of each partition. There are none before the first stream."""

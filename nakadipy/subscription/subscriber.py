@@ -118,7 +118,10 @@ class Subscriber(Service):
         # The connector is closed first, which ends the requests that other threads wait for.
         with closing(self._event_loop), closing(self._loop), closing(self._lag), self._connection:
             try_sink(self._sink, self._context.log)
-            self._loop.run()
+            self._run_loop()
+
+    def _run_loop(self) -> None:
+        self._loop.run()
 
     def _report_end(self, error: BaseException | None) -> None:
         log = self._context.log

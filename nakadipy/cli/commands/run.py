@@ -23,6 +23,7 @@ app = typer.Typer()
 @app.command(
     epilog=examples(
         "nakadipy run app:Orders --local orders.jsonl",
+        "nakadipy run app:Orders --until-caught-up",
         "NAKADION_USE_CONCURRENT_WORKER=true nakadipy run app:Orders",
         "NAKADION_ON_ERROR=dead_letter NAKADION_DEAD_LETTER_PATH=dead.jsonl \\",
         "    nakadipy run app:Orders",
@@ -38,6 +39,13 @@ def run(
             "JSON Lines or a JSON array, gzipped or not.",
         ),
     ] = None,
+    until_caught_up: Annotated[
+        bool,
+        typer.Option(
+            "--until-caught-up",
+            help="End once all events that were there at the start are committed.",
+        ),
+    ] = False,
     log_format: FormatOption = LogFormat.AUTO,
     log_level: LevelOption = LogLevel.INFO,
 ) -> None:
@@ -61,6 +69,6 @@ def run(
 
             run_local(handler, local)
             return
-        client = NakadiClient(handler)
+        client = NakadiClient(handler, until_caught_up=until_caught_up)
         with service_logs_errors(client):
             client.run()
