@@ -23,6 +23,7 @@ BLOCKS = blocks("python")
 PROGRAM_OUTPUT = {
     "bridge-0": "{'customer': 'ada', 'orders': 2}\n",
     "connector-0": "0 [{'id': 7}]\nbehind by 0\n",
+    "connector-1": "",
     "embedded-broker-0": "[{'id': 1}]\n",
     "handlers-1": "[{'id': 7}]\n",
     "moving-0": "7 from partition 0\n",

@@ -81,7 +81,7 @@ def find_offsets(
         raise SettingsError(
             [
                 f"{name} has the category undefined, so Nakadi does not note when it receives its "
-                "events; leave it out, or give begin, end or an offset for it"
+                "events; use a time only for other event types, and begin, end or an offset here"
                 for name in undated
             ]
         )

@@ -82,3 +82,11 @@ def test_it_starts_at_a_time(command, nakadi, admin):
 def test_a_start_that_cannot_be_found_is_bad_usage(command, admin, host, start, said):
     process = command.run("tail", "orders", "--from", start, **host)
     assert (process.code, said in process.err, list(admin.subscriptions.list())) == (2, True, [])
+
+
+def test_it_outlasts_answers_that_nakadi_would_not_give(command, nakadi, host):
+    nakadi.faults.fail_commits(405)
+    nakadi.publish("orders", [{"n": 1}])
+    process = command.start("tail", "orders", "--from", "begin", **host)
+    wait_until(lambda: "reconnecting" in process.err)
+    assert "HTTP 405" in process.err
