@@ -49,6 +49,16 @@ class Api:
             method, self.url + path, headers=headers, timeout=timeouts, **options
         )
 
+    def request_stream(self, subscription, method, path, headers, **options):
+        """The response. One that is a stream also has `.stream`."""
+        response = self.call(method, path, headers, stream=True, **options)
+        if response.status_code == 200:
+            response.stream = Stream(subscription, response)
+            self.streams.append(response.stream)
+        else:
+            _ = response.content  # reading it releases the connection
+        return response
+
     def definition(self, partitions=1, **fields):
         statistic = {"messages_per_minute": 1, "message_size": 1, "write_parallelism": 1}
         return {
@@ -118,6 +128,12 @@ class EventType:
         response = self.publish(events, **headers)
         assert response.status_code == 200, response.text
 
+    def read(self, cursors=None, **parameters):
+        """The response to a request for a low-level stream."""
+        headers = {} if cursors is None else {"X-Nakadi-Cursors": json.dumps(cursors)}
+        path = f"{self.path}/events"
+        return self.api.request_stream(None, "GET", path, headers, params=parameters)
+
     def newest(self):
         partitions = self.api.call("GET", f"{self.path}/partitions").json()
         return {item["partition"]: item["newest_available_offset"] for item in partitions}
@@ -147,14 +163,7 @@ class Subscription:
         return self.request_stream("POST", headers, json=parameters | {"partitions": named})
 
     def request_stream(self, method, headers=None, **options):
-        """The response. One that is a stream also has `.stream`."""
-        response = self.api.call(method, f"{self.path}/events", headers, stream=True, **options)
-        if response.status_code == 200:
-            response.stream = Stream(self, response)
-            self.api.streams.append(response.stream)
-        else:
-            _ = response.content  # reading it releases the connection
-        return response
+        return self.api.request_stream(self, method, f"{self.path}/events", headers, **options)
 
     def open(self, partitions=None, headers=None, **parameters):
         response = self.try_open(partitions, headers, **parameters)

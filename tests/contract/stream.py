@@ -2,6 +2,8 @@
 
 import json
 import queue
+import socket
+import struct
 import threading
 import time
 from contextlib import suppress
@@ -15,6 +17,11 @@ SILENCE_SECS = 0.7
 
 def at(position):
     return "001-0001--1" if position == -1 else f"001-0001-{position:018d}"
+
+
+def plain_cursor(offset, partition="0"):
+    """A cursor without an event type. The offset may be given as a position."""
+    return {"partition": partition, "offset": at(offset) if isinstance(offset, int) else offset}
 
 
 class Line:
@@ -38,7 +45,7 @@ class Stream:
     def __init__(self, subscription, response):
         assert response.status_code == 200, response.text
         self.subscription, self.response = subscription, response
-        self.id = response.headers["X-Nakadi-StreamId"]
+        self.id = response.headers["X-Nakadi-StreamId"] if subscription else None
         self.opened, self.ended = time.monotonic(), None
         self._ended_cleanly = False
         self._lines = queue.SimpleQueue()
@@ -83,6 +90,12 @@ class Stream:
 
     def commit(self, *cursors):
         return self.subscription.commit(self.id, *cursors)
+
+    def reset(self):
+        """Closes the connection with a TCP reset, where `close` sends a FIN."""
+        with socket.socket(fileno=socket.dup(self.response.raw.fileno())) as same:
+            same.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.close()
 
     def close(self):
         with suppress(OSError, RuntimeError, ValueError):  # it has ended by itself

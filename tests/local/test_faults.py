@@ -74,6 +74,77 @@ def test_leaving_a_stalled_stream_frees_its_slot(api, nakadi):
     wait_until(lambda: api.owners(subscription) == [""])
 
 
+def test_after_a_reset_a_commit_of_two_batches_costs_the_session(api, nakadi):
+    subscription = api.prepare(9)
+    stream = api.open(subscription, max_uncommitted_events=3)
+    assert [stream.summary()[0] for _ in range(3)] == [0, 1, 2]
+    assert nakadi.faults.reset_connections() == 1
+    with pytest.raises(urllib3.exceptions.ProtocolError):
+        stream.line()
+    assert api.owners(subscription) == [stream.id]
+    assert [stream.commit(position).status_code for position in (1, 2)] == [204, 422]
+    assert api.open(subscription).summary() == (2, 1, STARTED)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("window", "status"), [(1, 204), (2, 422)])
+def test_failed_keep_alives_share_a_pass_unless_the_window_is_full(api, nakadi, window, status):
+    subscription = api.prepare(1, 0, 0)
+    stream = api.open(subscription, max_uncommitted_events=window, batch_flush_timeout=1)
+    stream.batch()
+    nakadi.faults.reset_connections()
+    clock = api.open(nakadi.subscribe("e"), partitions=["1"], batch_flush_timeout=2)
+    clock.line()  # by now the keep-alives have fallen due
+    assert stream.commit(0).status_code == status
+
+
+@pytest.mark.slow
+def test_a_stream_that_missed_a_commit_stands_still_until_its_timeout(api, nakadi):
+    subscription = api.prepare(3)
+    limits = {"max_uncommitted_events": 2, "batch_flush_timeout": 1, "commit_timeout": 2}
+    stream = api.open(subscription, **limits)
+    stream.batch(), stream.batch()
+    nakadi.faults.miss_commits()
+    assert [stream.commit(position).status_code for position in (0, 1, 1)] == [204, 204, 200]
+    assert nakadi.lag(subscription) == 1
+    *quiet, last = iter(stream.summary, None)
+    assert (set(quiet), last) == ({(1, 0, None)}, (1, 0, "Commit timeout reached"))
+    assert api.open(subscription).summary() == (2, 1, STARTED)
+
+
+def test_a_missed_commit_concerns_one_partition(api, nakadi):
+    stream = api.open(api.prepare(1, 2), max_uncommitted_events=2)
+    stream.batch(), stream.batch()
+    nakadi.faults.miss_commits()
+    assert [stream.commit(0, partition=each).status_code for each in "01"] == [204, 204]
+    assert stream.summary() == (1, 1, None)
+
+
+def test_a_stream_that_begins_to_close_finds_the_commits_that_it_missed(api, nakadi):
+    subscription = api.prepare(1)
+    stream = api.open(subscription)
+    stream.batch()
+    nakadi.faults.miss_commits()
+    assert stream.commit(0).status_code == 204
+    nakadi.faults.cut_streams()
+    assert api.owners(subscription) == [""]
+
+
+def test_repartitioning_waits_for_no_stream_and_moves_no_cursor(api, nakadi):
+    subscription = api.prepare(1)
+    stream = api.open(subscription)
+    stream.batch()
+    nakadi.faults.repartition("e", 2)
+    nakadi.publish("e", [{}], partition="1")
+    assert stream.summary() == (0, 0, "Resetting subscription cursors")
+    assert api.try_open(subscription).status_code == 409
+    assert (stream.commit(0).status_code, stream.summary()) == (204, None)
+    assert api.offsets(subscription) == [FIRST, NOTHING]
+    assert api.open(subscription).batch()["cursor"]["partition"] == "1"
+    with pytest.raises(NakadiError, match="can not decrease"):
+        nakadi.faults.repartition("e", 1)
+
+
 def test_failed_commits_store_nothing_and_run_out(api, nakadi):
     subscription = api.prepare(1)
     stream = api.open(subscription)
@@ -197,6 +268,8 @@ def test_a_lone_stream_that_misses_the_hand_over_is_closed(api, nakadi):
         ("fail_commits", {"stored": "no"}, "stored must be True or False"),
         ("fail_publishes", {"status": 200}, "status must be an HTTP error status"),
         ("fail_publishes", {"every": 0}, "every must be 1 or more"),
+        ("miss_commits", {"times": 0}, "times must be 1 or more"),
+        ("repartition", {"event_type": "e", "partitions": "2"}, "partitions must be a whole"),
         ("delay_commits", {"seconds": -1}, "seconds must be a number"),
         ("delay_commits", {"seconds": math.nan}, "seconds must be a number"),
         ("delay_commits", {"seconds": "1"}, "seconds must be a number"),
@@ -207,7 +280,9 @@ def test_a_bad_argument_is_named(nakadi, fault, arguments, complaint):
         getattr(nakadi.faults, fault)(**arguments)
 
 
-@pytest.mark.parametrize("fault", ["cut_streams", "stall_streams", "resume_streams", "rebalance"])
+@pytest.mark.parametrize(
+    "fault", ["cut_streams", "stall_streams", "resume_streams", "reset_connections", "rebalance"]
+)
 def test_an_unknown_subscription_is_an_error(nakadi, fault):
     with pytest.raises(NakadiError, match='"unknown" does not exist'):
         getattr(nakadi.faults, fault)("unknown")

@@ -55,6 +55,15 @@ def test_a_subscription_that_lost_events_is_told_how_many_and_carries_on(api, na
     assert (stream.commit(24).status_code, nakadi.lag(subscription)) == (204, 0)
 
 
+def test_only_the_partition_of_the_first_line_is_told_of_its_lost_events(api, nakadi):
+    subscription = api.prepare(0, 0)
+    nakadi.reset_cursors(subscription, "begin")
+    nakadi.publish("e", events(range(20)), partition="1")
+    nakadi.publish("e", events(range(5)), partition="0")
+    stream = api.open(subscription, batch_limit=5)
+    assert [stream.summary(), stream.summary()] == [(4, 5, "Stream started"), (19, 5, None)]
+
+
 def test_a_stream_that_is_overtaken_ends_so_that_the_next_can_report_it(api, nakadi):
     subscription = api.prepare(0)
     stream = api.open(subscription)
