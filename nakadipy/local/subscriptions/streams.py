@@ -57,7 +57,8 @@ class ServedStream:
         self._committed_events = 0
         self._started = False
         self._tracking_note: str | None = None
-        self._outbox = bytearray()
+        self._outbox: list[bytes] = []
+        self._outbox_bytes = 0
         self._writes_left = math.inf
         """How many more writes will succeed. It is finite once the client has gone."""
         self._shutdowns = 0
@@ -83,10 +84,9 @@ class ServedStream:
             polled = self._poll(owned)
             self._pass(owned, now)
             self._shut_down_if_asked()
-            if not polled or len(self._outbox) >= _BYTES_PER_TURN:
+            if not polled or self._outbox_bytes >= _BYTES_PER_TURN:
                 break
-        lines = bytes(self._outbox)
-        self._outbox.clear()
+        lines, self._outbox, self._outbox_bytes = b"".join(self._outbox), [], 0
         return lines
 
     def next_event_at(self) -> float:
@@ -177,6 +177,8 @@ class ServedStream:
             for slot in owned:
                 self.dead_letter_mode.review(slot, self.options.batch_limit)
         for slot in owned:
+            if slot.read == slot.sent and now < slot.last_line_at + self.options.flush_timeout:
+                continue  # the usual case in a backlog, for all partitions but one
             while due := self._due(slot, self._room(outstanding), now, flush=flush):
                 if not outstanding:
                     self._commit_deadline = now + self.options.commit_timeout
@@ -238,7 +240,8 @@ class ServedStream:
     def _write(self, slot: Slot, events: list[bytes], note: str | None) -> None:
         self._started = True
         if self.has_client:
-            self._outbox += batch_line(slot.cursor(slot.sent), events, note)
+            self._outbox.append(batch_line(slot.cursor(slot.sent), events, note))
+            self._outbox_bytes += len(self._outbox[-1])
         elif self._writes_left:
             self._writes_left -= 1
         else:
