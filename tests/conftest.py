@@ -25,6 +25,7 @@ CLIENT_ARGUMENTS = {
     "dead_letter_sink",
     "registry",
     "name",
+    "until_caught_up",
 }
 
 SLOW_FIXTURES = {"broker_address", "needs_java", "command"}  # they start processes

@@ -296,7 +296,8 @@ class CatchUp:
         names = [partition_name(key) for key in sorted(self._left)]
         if len(names) > _MOST_NAMED:
             names[_MOST_NAMED:] = [f"{len(names) - _MOST_NAMED} more"]
-        return f"{sum(self._left.values()):,} events of {', '.join(names)}"
+        count = sum(self._left.values())
+        return f"{count:,} {'event' if count == 1 else 'events'} of {', '.join(names)}"
 
     def _progress_fields(self) -> dict[str, int]:
         left = self._left

@@ -1,3 +1,6 @@
+import requests
+
+from nakadipy import HttpConnector, Settings
 from tests.helpers.waiting import wait_until
 
 
@@ -21,3 +24,27 @@ class Orders:
 
     def wait_until_committed(self, timeout=30):
         wait_until(lambda: self.lag == 0, timeout)
+
+    def start_at_the_beginning(self):
+        """Give the subscription its cursors, as its first stream would."""
+        self._nakadi.reset_cursors(self.id, "begin")
+
+    def skip_to_the_end(self):
+        with HttpConnector(Settings(**self.where)) as connector:
+            connector.cursors.reset(self.id, "end")
+
+    def expire(self, count, partition=0):
+        """Have the partition's first events expire, which no request can bring about."""
+        broker = self._nakadi._broker
+        with broker.changed:
+            broker.event_type("orders").logs[str(partition)].forget_through(count - 1)
+            broker.changed.notify_all()
+
+    def delete_subscription(self):
+        requests.delete(
+            f"{self._nakadi.url}/subscriptions/{self.id}", timeout=10
+        ).raise_for_status()
+
+    def at_once(self):
+        """A block in which no stream sends anything."""
+        return self._nakadi._broker.changed

@@ -142,3 +142,25 @@ def test_a_module_that_fails_to_import_shows_where(command, where):
     process = command.run("run", "broken:handler", **where)
     assert process.code == 1
     assert 'broken.py", line 1' in process.logs[-1]["exception"]
+
+
+def test_a_run_until_caught_up_ends_by_itself(command, orders):
+    source = orders(range(3))
+    process = command.run("run", "app:show", "--until-caught-up", batch_limit=10, **source.where)
+    assert (process.code, process.out, source.lag) == (0, "0\n1\n2\n", 0)
+
+
+def test_a_run_until_caught_up_fails_if_the_handler_commits_nothing(command, orders):
+    process = command.run("run", "app:Holding", "--until-caught-up", **orders([1]).where)
+    assert process.code == 1
+    assert "call info.checkpoint() from on_stop" in process.logs[-1]["error"]
+
+
+def test_a_signal_before_it_has_caught_up_is_an_ordinary_stop(command, orders):
+    source = orders([1, 2])
+    process = command.start("run", "app:gated", "--until-caught-up", **source.where)
+    wait_until(lambda: process.out)
+    process.popen.send_signal(signal.SIGTERM)
+    process.wait_for_log("stopping after the running batch")
+    Path("go").touch()
+    assert (process.code, source.lag) == (0, 1)

@@ -1,0 +1,160 @@
+import json
+
+import pytest
+
+from nakadipy import AfterBatchAction, HttpConnector, NakadiClient, Settings
+from tests.helpers.handlers import Recorder
+from tests.helpers.scripted import SUBSCRIPTION, hang, line, problem, stream
+from tests.helpers.waiting import wait_until
+
+NOTE = "skipped events due to retention time passed, count: {}"
+
+
+@pytest.fixture
+def worker(both_workers):
+    return both_workers
+
+
+def losses(logs):
+    return sorted((each["partition"], each["events"]) for each in logs.saying("events expired"))
+
+
+def notes(handler):
+    return sorted(
+        (info.cursor.partition, info.note.removeprefix("Stream started; "))
+        for info in handler.infos
+        if info.note and "retention" in info.note
+    )
+
+
+def behind(orders, *expired, events=10):
+    source = orders(*[range(events)] * len(expired))
+    source.start_at_the_beginning()
+    for partition, count in enumerate(expired):
+        source.expire(count, partition)
+    return source
+
+
+def test_every_partition_has_its_loss_logged_counted_and_noted(orders, start, logs):
+    source, handler = behind(orders, 0, 3, 1, 9), Recorder()
+    client = start(handler, **source.where)
+    source.wait_until_committed()
+    assert losses(logs) == [("1", 3), ("2", 1), ("3", 9)]
+    assert notes(handler) == [("1", NOTE.format(3)), ("2", NOTE.format(1)), ("3", NOTE.format(9))]
+    assert (client.metrics().expired_events, len(handler.seen)) == (13, 27)
+
+
+def test_events_that_expired_after_their_commit_are_no_loss(orders, start, logs):
+    source = orders(range(5), range(5))
+    source.skip_to_the_end()
+    for partition in (0, 1):
+        source.publish([5], partition)
+        source.expire(5, partition)
+    client = start(Recorder(), **source.where)
+    source.wait_until_committed()
+    assert (client.metrics().expired_events, logs.problems) == (0, [])
+
+
+@pytest.mark.slow
+def test_a_loss_that_each_new_stream_finds_is_reported_once_and_its_growth_too(orders, start, logs):
+    source, handler = behind(orders, 10, 10), Recorder()
+    client = start(handler, batch_flush_timeout_secs=1, stream_timeout_secs=2, **source.where)
+    wait_until(lambda: len(logs.reasons) == 2)
+    assert losses(logs) == [("0", 10), ("1", 10)]
+    with source.at_once():
+        source.publish([10, 11, 12], 1)
+        source.expire(12, 1)
+    handler.wait_for(1)
+    assert (handler.seen, notes(handler)) == ([12], [("1", NOTE.format(12))])
+    assert client.metrics().expired_events == 22
+
+
+def test_a_batch_that_comes_again_has_its_note_again_but_counts_once(orders, start, logs):
+    source = behind(orders, 0, 9)
+    again = [AfterBatchAction.RECONNECT]
+
+    def answer(info):
+        return again.pop() if again and info.cursor.partition == "1" else AfterBatchAction.CONTINUE
+
+    handler = Recorder(then=answer)
+    start(handler, commit_timeout_secs=1, **source.where)
+    source.wait_until_committed()
+    assert (losses(logs), notes(handler)) == ([("1", 9)], [("1", NOTE.format(9))] * 2)
+
+
+@pytest.mark.slow
+def test_a_partition_that_arrives_by_hand_over_has_its_loss_reported(orders, start, nakadi, logs):
+    source, handler = orders([0], []), Recorder()
+    with HttpConnector(Settings(**source.where)) as connector:
+        with connector.batches(partitions=[("orders", "1")]):
+            client = start(handler, batch_flush_timeout_secs=1, **source.where)
+            wait_until(lambda: client.metrics().keep_alives >= 2)
+            nakadi.faults.stall_streams()
+            source.publish([1, 2, 3], 1)
+            source.expire(2, 1)
+        nakadi.faults.resume_streams()
+        handler.wait_for(2)
+    assert (handler.seen, notes(handler), losses(logs)) == (
+        [0, 3],
+        [("1", NOTE.format(2))],
+        [("1", 2)],
+    )
+    assert logs.reasons == []
+
+
+def test_a_stream_that_jumps_over_unexpired_events_is_replaced(orders, start, gateway, logs):
+    """Nakadi goes on from a partition's end when events expire ahead of its stream."""
+    source, handler = orders(range(10)), Recorder()
+
+    def jump(text, exchange):
+        numbers = [event["n"] for event in json.loads(text).get("events", ())]
+        if gateway.count("/events") > 1 or numbers in ([], [0], [1]):
+            return text
+        if numbers == [9]:
+            handler.wait_for(2)
+            source.expire(6)
+            return text
+        return None
+
+    gateway.edit = jump
+    where = source.where | {"nakadi_host": gateway.url}
+    client = start(handler, commit_timeout_secs=2, batch_flush_timeout_secs=1, **where)
+    source.wait_until_committed()
+    assert (handler.seen, logs.reasons) == ([0, 1, 6, 7, 8, 9], ["overtaken"])
+    assert (losses(logs), client.metrics().expired_events) == ([("0", 4)], 4)
+
+
+def test_many_partitions_share_one_survey(orders, start, gateway):
+    source = orders(*[[n] for n in range(8)])
+    start(Recorder(), batch_flush_timeout_secs=1, **source.where | {"nakadi_host": gateway.url})
+    source.wait_until_committed()
+    assert 1 <= gateway.count("/partitions") <= 2
+
+
+@pytest.mark.parametrize("answer", [problem(403), pytest.param(hang, marks=pytest.mark.slow)])
+def test_a_survey_that_fails_holds_up_no_partition(orders, start, gateway, logs, answer):
+    gateway.answers["/partitions"] = answer
+    source = orders(*[[n] for n in range(8)])
+    start(Recorder(), batch_flush_timeout_secs=1, **source.where | {"nakadi_host": gateway.url})
+    source.wait_until_committed(timeout=6)  # a second for each partition would take longer
+    assert logs.problems == []
+
+
+def test_a_connector_of_ones_own_has_nakadis_note_counted_once_and_is_asked_nothing(
+    server, logs, worker
+):
+    class Own:
+        def __init__(self, inner):
+            self.read, self.checkpoint = inner.read, inner.checkpoint
+            self.stream_info = inner.stream_info
+
+    noted = line(19, [], note=f"Stream started; {NOTE.format(12)}")
+    closing = line(19, [], note="Stream timeout reached")
+    server.streams.answer(stream(noted, closing), stream(noted, line(20)))
+    settings = Settings(nakadi_host=server.url, subscription_id=SUBSCRIPTION, **worker)
+    handler = Recorder(AfterBatchAction.STOP)
+    with HttpConnector(settings) as inner:
+        client = NakadiClient(handler, settings=settings, connector=Own(inner))
+        client.run()
+    assert (losses(logs), notes(handler)) == ([("0", 12)], [("0", NOTE.format(12))])
+    assert (client.metrics().expired_events, server.others.requests) == (12, [])
