@@ -12,6 +12,7 @@ from nakadipy.support.clock import LogThrottle
 _LONGEST_CHECK_SECS = 10.0
 _WAIT_AFTER_FAILURE_SECS = 0.25
 _MOST_QUEUED = 1024
+_FAILURES_UNTIL_NOTABLE = 3
 
 
 class CheckQueue:
@@ -34,6 +35,8 @@ class CheckQueue:
         self._has_thread = False
         self._is_behind = False
         self._has_failed = False
+        self._has_worked = False
+        self._failures = 0
         self._throttle = LogThrottle()
 
     def run(self, check: Callable[[], None]) -> None:
@@ -73,9 +76,17 @@ class CheckQueue:
         except Stopped:
             return False
         except Exception as error:
-            if not context.stop.requested and self._throttle.due():
-                context.log.info(
-                    f"the check for {self._subject} failed; going on without it", error=str(error)
-                )
+            if not context.stop.requested:
+                self._report(error)
             return False
+        self._has_worked = True
         return True
+
+    def _report(self, error: Exception) -> None:
+        """A test double that knows only streams and commits gets a short run with a quiet log."""
+        self._failures += 1
+        is_notable = self._has_worked or self._failures >= _FAILURES_UNTIL_NOTABLE
+        log = self._context.log
+        (log.info if is_notable and self._throttle.due() else log.debug)(
+            f"the check for {self._subject} failed; going on without it", error=str(error)
+        )
