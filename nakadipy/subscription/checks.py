@@ -4,7 +4,6 @@ They look for a deleted subscription (`deletion`), expired events (`expiry`) and
 cut at the same place (`cuts`). With a connector of the user's own, they go by the lines alone.
 """
 
-import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
@@ -14,7 +13,6 @@ from nakadipy.connector.stream.batches import salvage_cursor
 from nakadipy.connector.stream.notes import reports_expired_events
 from nakadipy.model import SubscriptionId
 from nakadipy.monitoring.metrics import EndReason
-from nakadipy.settings.subscription import DEFAULT_FLUSH_TIMEOUT_SECS
 from nakadipy.subscription.cuts import Cut, CutCheck
 from nakadipy.subscription.deletion import DeletionCheck
 from nakadipy.subscription.expiry import Arrival, ExpiryCheck
@@ -26,10 +24,9 @@ if TYPE_CHECKING:
     from nakadipy.subscription.context import ClientContext
     from nakadipy.subscription.session import StreamSession
 
-_KEEP_ALIVE_MARGIN_SECS = 2
 _HEAD_BYTES = 4200
 _OFFSET_DIGITS = 18
-_NO_LINE = (None, math.inf, -math.inf)
+_NO_LINE = (None, 0)
 _UNANNOUNCED = (EndReason.CONNECTION_LOST, EndReason.CLOSED_BY_SERVER)
 _SHORT_LIFE_SECS = 15  # a stream that lasts longer was more likely cut by a proxy, for being idle
 
@@ -58,11 +55,7 @@ class StreamChecks:
         self._never_expiring = context.checks.expiry.never_expiring
         self._session = session
         self._opened_at = time.monotonic()
-        # A stream gets a line this often for each of its partitions. After a longer pause, the
-        # partition may have been with another stream.
-        period = context.settings.batch_flush_timeout_secs or DEFAULT_FLUSH_TIMEOUT_SECS
-        self._longest_pause_secs = period + _KEEP_ALIVE_MARGIN_SECS
-        self._last_lines: dict[PartitionKey, tuple[str, int, float]] = {}
+        self._last_lines: dict[PartitionKey, tuple[str, int]] = {}
         self._unfinished_line = b""
 
     def watching(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
@@ -80,25 +73,22 @@ class StreamChecks:
         Now and then this waits for Nakadi, for up to a second. It may end the session, and the
         batch must then be dropped.
         """
-        cursor, now = batch.cursor, time.monotonic()
+        cursor = batch.cursor
         key, offset = (cursor.event_type, cursor.partition), cursor.offset
-        previous_offset, previous_number, previous_at = self._last_lines.get(key, _NO_LINE)
+        previous_offset, previous_number = self._last_lines.get(key, _NO_LINE)
         # Offsets are opaque, so this number only says when to ask Nakadi, and decides nothing.
         # Asking about every batch would cost a request each. Offsets of another form show no gaps.
         try:
             number = int(offset[-_OFFSET_DIGITS:])
         except ValueError:
             number = -1
-        self._last_lines[key] = offset, number, now
-        follows_gap = (
+        self._last_lines[key] = offset, number
+        if previous_offset is None or (batch.note and reports_expired_events(batch.note)):
+            self._arrive(key, batch, previous_offset, follows_gap=False)
+        elif (
             number - previous_number > len(batch.raw_events) and key[0] not in self._never_expiring
-        )
-        if (
-            follows_gap
-            or now - previous_at > self._longest_pause_secs
-            or (batch.note and reports_expired_events(batch.note))
         ):
-            self._arrive(key, batch, previous_offset, follows_gap=follows_gap)
+            self._arrive(key, batch, previous_offset, follows_gap=True)
         if self._notes and self._session.ending is None:
             return self._checks.expiry.with_note(key, batch)
         return batch
@@ -116,7 +106,7 @@ class StreamChecks:
         else:
             is_cut = ending.reason in _UNANNOUNCED and life_secs < _SHORT_LIFE_SECS
         if is_cut and now < session.ledger.deadline:
-            reached = {key: offset for key, (offset, *_) in self._last_lines.items()}
+            reached = {key: offset for key, (offset, _) in self._last_lines.items()}
             has_sent_events = session.ledger.received > 0
             cuts.count(Cut(session.subscription_id, cursor, reached, has_sent_events, life_secs))
         else:

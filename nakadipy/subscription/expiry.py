@@ -40,7 +40,7 @@ _COUNT = re.compile(r"retention[^;]*count: (\d{1,19})")
 
 @dataclass
 class Arrival:
-    """A partition's first line on a stream, or its first after a pause or a gap."""
+    """A partition's first line on a stream, or one after a gap, as when it has been elsewhere."""
 
     subscription_id: SubscriptionId
     key: PartitionKey

@@ -102,6 +102,25 @@ def test_a_partition_that_arrives_by_hand_over_has_its_loss_reported(orders, sta
     assert logs.reasons == []
 
 
+@pytest.mark.slow
+def test_a_partition_that_comes_back_has_its_loss_reported(orders, start, logs):
+    source, handler = orders([], [0]), Recorder()
+    start(handler, batch_flush_timeout_secs=1, **source.where)
+    source.wait_until_committed()
+    settings = Settings(batch_flush_timeout_secs=1, commit_timeout_secs=2, **source.where)
+    with (
+        HttpConnector(settings) as connector,
+        connector.batches(partitions=[("orders", "1")]) as other,
+    ):
+        owners = connector.stream_info().event_types[0].partitions
+        assert other.stream_id in [each.stream_id for each in owners]
+        with source.at_once():
+            source.publish([1, 2, 3], 1)
+            source.expire(3, 1)
+    handler.wait_for(2)
+    assert (handler.seen, losses(logs), logs.reasons) == ([0, 3], [("1", 2)], [])
+
+
 def test_a_stream_that_jumps_over_unexpired_events_is_replaced(orders, start, gateway, logs):
     """Nakadi goes on from a partition's end when events expire ahead of its stream."""
     source, handler = orders(range(10)), Recorder()
