@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from nakadipy.connector import Batch, ByteStream, HttpConnector
 from nakadipy.connector.stream.batches import salvage_cursor
 from nakadipy.connector.stream.notes import reports_expired_events
-from nakadipy.model import SubscriptionId
+from nakadipy.model import StreamId, SubscriptionId
 from nakadipy.monitoring.metrics import EndReason
 from nakadipy.subscription.cuts import Cut, CutCheck
 from nakadipy.subscription.deletion import DeletionCheck
@@ -32,7 +32,11 @@ _SHORT_LIFE_SECS = 15  # a stream that lasts longer was more likely cut by a pro
 
 
 class Checks:
-    """One client's checks, which all of its streams share."""
+    """One client's checks, which all of its streams share.
+
+    Attributes:
+        opened_at: When Nakadi opened each stream that has been checked, and is not being read yet.
+    """
 
     def __init__(self, context: "ClientContext") -> None:
         connector = context.connector
@@ -40,10 +44,15 @@ class Checks:
         self.deletion = None if self.lookups is None else DeletionCheck(context, self.lookups)
         self.expiry = ExpiryCheck(context, self.lookups)
         self.cuts = CutCheck(context, self.lookups)
+        self.opened_at: dict[StreamId, float] = {}
 
     def open(self, subscription_id: SubscriptionId, read: Callable[[], ByteStream]) -> ByteStream:
         """Return the stream that `read` opens, unless the subscription has been deleted."""
-        return read() if self.deletion is None else self.deletion.open(subscription_id, read)
+        if self.deletion is None:
+            return read()
+        stream, opened_at = self.deletion.open(subscription_id, read)
+        self.opened_at[stream.stream_id] = opened_at
+        return stream
 
 
 class StreamChecks:
@@ -55,6 +64,8 @@ class StreamChecks:
         self._never_expiring = context.checks.expiry.never_expiring
         self._session = session
         self._opened_at = time.monotonic()
+        if (opened_at := context.checks.opened_at.pop(session.stream_id, None)) is not None:
+            session.note_delay(opened_at)
         self._last_lines: dict[PartitionKey, tuple[str, int]] = {}
         self._unfinished_line = b""
 
@@ -130,6 +141,8 @@ class StreamChecks:
             time.monotonic(),
         )
         self._checks.expiry.check(arrival, batch.note)
+        if self._checks.lookups is not None:
+            session.note_delay(arrival.at)
         if arrival.must_be_withheld:
             end_as_overtaken(session, key)
 

@@ -7,6 +7,7 @@ to the subscription's owner and event types, while Nakadi is still fetching that
 events. Asking before the stream is opened would leave a gap for the deletion to fall into.
 """
 
+import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -37,18 +38,20 @@ class DeletionCheck:
         self._hidden: SubscriptionId | None = None
         self._deleted: SubscriptionId | None = None
 
-    def open(self, subscription_id: SubscriptionId, read: Callable[[], ByteStream]) -> ByteStream:
-        """Return the stream that `read` opens, or raise `NoSubscriptionError`."""
+    def open(
+        self, subscription_id: SubscriptionId, read: Callable[[], ByteStream]
+    ) -> tuple[ByteStream, float]:
+        """Return the stream that `read` opens and when it did, or raise `NoSubscriptionError`."""
         if self._deleted == subscription_id:  # a stream would only make Nakadi set it up again
             self.confirm(subscription_id)
-        stream = read()
+        stream, opened_at = read(), time.monotonic()
         try:
             # If the answer comes late, the end of the stream leads back here.
             self.confirm(subscription_id, on_deleted=stream.interrupt)
         except BaseException:
             stream.close()
             raise
-        return stream
+        return stream, opened_at
 
     def confirm(
         self, subscription_id: SubscriptionId, on_deleted: Callable[[], None] = lambda: None

@@ -18,6 +18,7 @@ PartitionKey: TypeAlias = tuple[str, str]
 
 _COMMIT_DELAY_SECS = 0.05
 _WINDOW_SHARE_PER_COMMIT = 0.25
+_RIGHT_AFTER_SECS = 0.1
 _ARRIVAL_STEP_SECS = 0.1
 _MOST_ARRIVALS = 1000
 
@@ -117,6 +118,7 @@ class Ledger:
         self.closing = False
         self.commit_due_at = math.inf
         self._commit_timeout = commit_timeout
+        self._delay_began_at = self._delay_ended_at = -math.inf
         self._events_per_commit = window * _WINDOW_SHARE_PER_COMMIT
         self._unsent: dict[PartitionProgress, Receipt] = {}
         self._unsent_events = 0
@@ -136,7 +138,9 @@ class Ledger:
 
     def receive(self, cursor: Cursor, events: int, now: float) -> Receipt:
         if self.received == self.committed:
-            self.deadline = now + self._commit_timeout
+            # A batch that is there right after a delay may have been sent at the start of that.
+            was_waiting = now - self._delay_ended_at < _RIGHT_AFTER_SECS
+            self.deadline = (self._delay_began_at if was_waiting else now) + self._commit_timeout
         key = (cursor.event_type, cursor.partition)
         if (progress := self.partitions.get(key)) is None:
             progress = self.partitions[key] = PartitionProgress(
@@ -149,6 +153,12 @@ class Ledger:
         progress.received += events
         self.received += events
         return Receipt(cursor, progress, progress.received, progress.received == events)
+
+    def note_delay(self, began_at: float, now: float) -> None:
+        """The reader has waited for a check, during which Nakadi's clock may have started."""
+        if began_at - self._delay_ended_at >= _RIGHT_AFTER_SECS:
+            self._delay_began_at = began_at
+        self._delay_ended_at = now
 
     def note_stored(self, offsets: Mapping[PartitionKey, str]) -> None:
         """Note the subscription's offsets, also for partitions that have yet to deliver a batch."""
@@ -222,6 +232,7 @@ class Ledger:
             progress.forget_committed_arrivals()
             if progress.request is receipt:
                 progress.request = None
+        self._delay_ended_at = -math.inf  # any batch that waited has come by now
         if not self.uncommitted:
             self.deadline = math.inf
         elif advanced and not self.closing:

@@ -111,6 +111,10 @@ class StreamSession:
             receipt = self.ledger.receive(batch.cursor, events, time.monotonic())
         return Job(batch, receipt, self, error)
 
+    def note_delay(self, began_at: float) -> None:
+        with self._lock:
+            self.ledger.note_delay(began_at, time.monotonic())
+
     def end_of_lines(self, broken: Ending | None) -> None:
         self.end(self._machine.explain_end(broken))
 

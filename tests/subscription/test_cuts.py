@@ -3,10 +3,8 @@ import re
 import shlex
 
 import pytest
-from typer.testing import CliRunner
 
 from nakadipy import State
-from nakadipy.cli.commands import app
 from tests.helpers.handlers import Recorder
 from tests.helpers.scripted import SUBSCRIPTION, cut, end, line, stream
 from tests.helpers.waiting import wait_until
@@ -45,19 +43,17 @@ def consume(orders, start, gateway):
 @pytest.mark.slow
 @pytest.mark.parametrize("sent_bytes", [-5, 0], ids=["in the line", "before the line"])
 def test_the_command_that_is_named_skips_the_bad_event_and_no_other(
-    orders, consume, logs, both_workers, sent_bytes
+    orders, consume, command, logs, both_workers, sent_bytes
 ):
     source, handler = orders([], range(10, 16)), Recorder()
     client = consume(source, handler, sent_bytes, max_uncommitted_events=1, **both_workers)
     detail = stuck_detail(client)
     assert f"event type orders, partition 1, offset {offset(3)}" in detail
-    command = re.search("To skip that one event, run `(.*)`", detail)[1]
+    named = re.search("To skip that one event, run `(.*)`", detail)[1]
     entry = logs.wait_for(STUCK)
-    assert (entry["partition"], entry["offset"], entry["command"]) == ("1", offset(3), command)
-    variables = {"NAKADION_NAKADI_HOST": source.where["nakadi_host"]}
-    assert (
-        CliRunner().invoke(app, [*shlex.split(command)[1:], "--yes"], env=variables).exit_code == 0
-    )
+    assert (entry["partition"], entry["offset"], entry["command"]) == ("1", offset(3), named)
+    arguments = shlex.split(named)[1:]
+    assert command.run(*arguments, "--yes", nakadi_host=source.where["nakadi_host"]).code == 0
     source.wait_until_committed()
     wait_until(lambda: client.health().state is State.CONSUMING)
     assert sorted(set(handler.seen)) == [10, 11, 12, 14, 15]

@@ -1,10 +1,11 @@
 import threading
+import time
 
 import pytest
 
-from nakadipy import NoSubscriptionError, State
+from nakadipy import AfterBatchAction, NoSubscriptionError, State
 from tests.helpers.handlers import Recorder
-from tests.helpers.scripted import hang, line, problem, reply, stream
+from tests.helpers.scripted import hang, line, pause, problem, reply, stream
 from tests.helpers.waiting import failure_of, wait_until
 
 LISTING = "/subscriptions"
@@ -106,6 +107,18 @@ def test_a_listing_that_comes_late_still_ends_the_client(orders, start, gateway,
     wait_until(lambda: len(logs.saying("stream opened")) == 2)
     may_answer.set()
     failure_of(client, NoSubscriptionError)
+
+
+@pytest.mark.slow
+def test_the_wait_for_the_listing_counts_towards_the_commit_timeout(orders, start, gateway):
+    """Otherwise work that outlasts the timeout would seem punctual, and not be committed late."""
+    gateway.answers[LISTING] = lambda it: (pause(1)(it), gateway.forward(it))
+    gateway.edit = lambda text, exchange: None if b"Commit timeout" in text else text
+    source = orders([1])
+    handler = Recorder(lambda info: time.sleep(3.5) or AfterBatchAction.CONTINUE)
+    start(handler, commit_timeout_secs=4, **through(gateway, source))
+    source.wait_until_committed()
+    assert handler.seen == [1]
 
 
 @pytest.mark.slow
