@@ -96,7 +96,7 @@ class _Requests(socketserver.StreamRequestHandler):
                 fields = (text.decode().lower().partition(":") for text in iter(self._header, b""))
                 headers = {name: value.strip() for name, _, value in fields}
                 target = urlsplit(request.split()[1])
-                _, kind, subscription_id, resource = [*target.path.split("/"), ""][:4]
+                _, kind, subscription_id, resource = [*target.path.split("/"), "", ""][:4]
                 if resource == "events":
                     self._stream(_loads[subscription_id], dict(parse_qsl(target.query)))
                 elif resource == "cursors" and request.startswith("POST"):
@@ -150,7 +150,9 @@ class _Requests(socketserver.StreamRequestHandler):
 
 
 def _described(kind: str, name: str, resource: str) -> object:
-    """What a bridge asks before it streams, and empty statistics and cursors."""
+    """What a client or bridge asks as it begins to stream, and empty statistics and cursors."""
+    if kind == "subscriptions" and not name:
+        return {"items": [_described(kind, each, "") for each in list(_loads)]}
     if kind == "subscriptions":
         described = {"id": name, "owning_application": "bench", "event_types": [tape.EVENT_TYPE]}
         return {"items": []} if resource else described
