@@ -59,7 +59,7 @@ groups:
       - alert: NakadiStreamsFailing
         expr: >
           sum by (subscription) (increase(
-            nakadipy_disconnects_total{reason=~"commit_.*|connection_lost|silence|blocked"}[15m]
+            nakadipy_disconnects_total{reason=~"commit_.*|hand_over_missed|connection_lost|silence|blocked"}[15m]
           )) > 5
         labels:
           severity: ticket

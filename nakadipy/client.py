@@ -104,12 +104,13 @@ class NakadiClient(Subscriber):
         sink = choose_sink(self.settings, dead_letter_sink, connector, event_loop.run)
         policy = ErrorPolicy(context, self.settings, sink, context.counters)
         runner = Runner(context, source, event_loop, policy, LateCommits(context))
-        worker = ConcurrentWorker if self.settings.use_concurrent_worker else SequentialWorker
+        is_concurrent = self.settings.use_concurrent_worker
+        worker = ConcurrentWorker(runner) if is_concurrent else SequentialWorker(runner)
         self._catch_up = None
         if until_caught_up:
             self._catch_up = CatchUp(context, _possible_hooks(source), self._holds_the_window)
         prepare = None if self._catch_up is None else self._catch_up.prepare
-        loop = SessionLoop(context, worker(runner), prepare)
+        loop = SessionLoop(context, worker, prepare, handlers=worker)
         super().__init__(context, loop, sink, connection, event_loop, registry, name)
 
     @classmethod
@@ -133,6 +134,25 @@ class NakadiClient(Subscriber):
         if self._catch_up is not None and not self._is_forked_copy:
             self._catch_up.give_up()
         super().stop()
+
+    def pause(self) -> None:
+        """Start no further call of `handle` until `resume()`. Any thread may call this.
+
+        It returns at once. Calls that are running finish and are committed, and hooks go on. The
+        pause can last for any time, and repeats no event. Before Nakadi's commit timeout strikes,
+        the client leaves its streams, so that other consumers can take the partitions.
+        """
+        self._set_paused(True)
+
+    def resume(self) -> None:
+        """End a pause. Without one, it does nothing."""
+        self._set_paused(False)
+
+    def _set_paused(self, is_paused: bool) -> None:
+        context = self._context
+        if context.is_paused != is_paused:
+            context.is_paused = is_paused
+            context.log.info("client paused" if is_paused else "client resumed")
 
     def join(self, timeout: float | None = None) -> bool:
         """Wait for the client to end.

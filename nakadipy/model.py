@@ -150,7 +150,7 @@ class BatchInfo:
         note: Nakadi's remark on the batch, such as that events have expired, or None.
     """
 
-    __slots__ = ("_commit", "cursor", "note", "stream_id", "subscription_id")
+    __slots__ = ("_commit", "_wait_for_stop", "cursor", "note", "stream_id", "subscription_id")
 
     def __init__(
         self,
@@ -159,12 +159,14 @@ class BatchInfo:
         cursor: Cursor,
         commit: Callable[[], None],
         note: str | None = None,
+        _wait_for_stop: Callable[[float], bool] = lambda timeout: False,
     ) -> None:
         self.subscription_id = subscription_id
         self.stream_id = stream_id
         self.cursor = cursor
         self.note = note
         self._commit = commit
+        self._wait_for_stop = _wait_for_stop
 
     def checkpoint(self) -> None:
         """Commit this batch and all before it on its partition, and wait for Nakadi's answer.
@@ -182,6 +184,18 @@ class BatchInfo:
             StreamGoneError: The batch's stream is over.
         """
         await asyncio.to_thread(self._commit)
+
+    def wait_for_stop(self, timeout: float = 0) -> bool:
+        """Whether the client has been asked to stop, by a signal, by `stop()` or by a failure.
+
+        A handler that waits for something calls this in place of `time.sleep`, so that a stop does
+        not have to wait for it. If it then leaves its batch undone, it returns `RECONNECT`, and the
+        batch comes again. An async handler gives no timeout, and asks between its own waits.
+
+        Args:
+            timeout: The most seconds to wait for a stop. By default it returns at once.
+        """
+        return self._wait_for_stop(timeout)
 
     def __repr__(self) -> str:
         return (

@@ -113,7 +113,7 @@ def start(server, worker):
     """Starts a client, of the scripted server unless told otherwise, and stops it afterwards."""
     clients = []
     # A client's checks begin by reading the subscription, and would use up the other answers.
-    server.definitions = Script(problem(503))
+    server.definitions = Script(problem(503, Connection="close"))
 
     def start_client(handler=None, **settings):
         arguments = {name: settings.pop(name) for name in CLIENT_ARGUMENTS & settings.keys()}

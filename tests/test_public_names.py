@@ -90,8 +90,39 @@ def surface():
     return [*names, *commands_of(typer.main.get_command(app), "$ nakadipy")]
 
 
+def extends(newer, older):
+    """Whether a signature or command takes all that an older one took, in the same way."""
+    if older.startswith("$"):
+        old, new = older.split(), newer.split()
+        options = [word for word in new if word.startswith("--") and word not in old]
+        return [word for word in new if word not in options] == old
+    added = newer.removeprefix(older.removesuffix(")"))
+    is_signature = older.endswith(")") and added != newer
+    return is_signature and re.fullmatch(r"((, )?(\*|\w+=))+\)", added) is not None
+
+
 def test_the_public_surface_is_what_is_pinned():
-    assert surface() == PINNED.read_text().splitlines()
+    """A line that has gained an optional argument stays, beside its successor."""
+    current, pinned = surface(), PINNED.read_text().splitlines()
+    assert [line for line in current if line not in pinned] == []
+    earlier = [line for line in pinned if line not in current]
+    assert [old for old in earlier if not any(extends(new, old) for new in current)] == []
+
+
+@pytest.mark.parametrize(
+    ("newer", "older", "is_compatible"),
+    [
+        ("f(a, *, b=, c=)", "f(a, *, b=)", True),
+        ("f(*, a=)", "f()", True),
+        ("f(a, b)", "f(a)", False),
+        ("f(b=, a=)", "f(a=)", False),
+        ("$ run target --fast --quiet", "$ run target --quiet", True),
+        ("$ run target --fast", "$ run target --quiet", False),
+        ("$ run target more", "$ run target", False),
+    ],
+)
+def test_only_optional_additions_count_as_extending(newer, older, is_compatible):
+    assert extends(newer, older) is is_compatible
 
 
 @pytest.mark.parametrize("package", PACKAGES)
@@ -106,4 +137,8 @@ def test_a_plain_import_still_reaches_the_modules(command):
 
 
 if __name__ == "__main__":
-    PINNED.write_text("".join(f"{line}\n" for line in surface()))
+    lines = surface()
+    for old in sorted(set(PINNED.read_text().splitlines()) - set(lines)):
+        successors = (index for index, new in enumerate(lines) if extends(new, old))
+        lines.insert(next(successors, len(lines)), old)
+    PINNED.write_text("".join(f"{line}\n" for line in lines))

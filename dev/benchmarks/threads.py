@@ -1,9 +1,17 @@
-"""How much faster 8 threads are than one, for a handler that waits 10 ms a batch."""
+"""How much faster the concurrent worker is than one thread, on a backlog of eight partitions.
+
+It runs on the embedded broker, or on the Nakadi at `NAKADI_CONTRACT_URL`, which must take requests
+without a token. The event types and subscriptions that it creates there are deleted afterwards.
+"""
 
 import functools
 import logging
+import os
 import time
-from contextlib import suppress
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection
 
 from dev.benchmarks.harness import (
@@ -12,50 +20,93 @@ from dev.benchmarks.harness import (
     entered,
     print_table,
     server_process,
-    take_turn,
     verdict,
     without_local_settings,
 )
-from dev.benchmarks.meter import Meter
+from dev.benchmarks.meter import Meter, Sample
 
 PARTITIONS = 8
-EVENTS_PER_PARTITION = 2000
-WAIT_SECS = 0.01
-WARM_UP_SECS = 0.4
-MEASURED_SECS = 1.5
-MOST_ROUNDS = 5
+BATCH_LIMITS = (1, 10, 100)
+BATCHES_PER_PARTITION = 600
+WAIT_SECS = 0.1
+MOST_ROUNDS = 3
 TARGET = 7
+MEMORY_LIMIT_MB = 15
+PADDING = "x" * 250  # Nakadi's metadata brings an event to about 500 bytes
 
-MANY = "concurrent, 8 threads"
+ONE_THREAD = "one thread"
+ONE_STREAM = "concurrent, one stream"
+DEFAULT = "concurrent"
+# The settings, the seconds of warming up, and those that are measured. The default's are enough to
+# include an offer of a slot to other consumers.
 VARIANTS = {
-    "concurrent, 1 thread": {"use_concurrent_worker": True, "max_workers": 1},
-    "sequential, background commits": {"commit_strategy": "background"},
-    MANY: {"use_concurrent_worker": True, "max_workers": 8},
+    ONE_THREAD: ({"commit_strategy": "background"}, 1, 4),
+    ONE_STREAM: ({"use_concurrent_worker": True, "max_streams": 1}, 1, 4),
+    DEFAULT: ({"use_concurrent_worker": True}, 10, 35),
 }
 
 
 def run(rounds: int) -> None:
-    rates: dict[str, list[float]] = {name: [] for name in VARIANTS}
-    with without_local_settings(), server_process(_serve) as broker:
-        for name in list(VARIANTS) * min(rounds, MOST_ROUNDS):
-            broker.send(None)
-            consume = functools.partial(_consume, *broker.recv(), name)
-            with entered(PythonContender(consume)) as contender:
-                rates[name].append(take_turn([contender], WARM_UP_SECS, MEASURED_SECS).rate)
-    rows = ((name, f"{Spread.of(values):.0f}") for name, values in rates.items())
-    print_table(("A handler that waits 10 ms", "Batches/s"), rows)
-    ratios = {
-        name: Spread.of(many / one for many, one in zip(rates[MANY], values, strict=True))
-        for name, values in rates.items()
-        if name != MANY
-    }
-    print_table(
-        ("8 threads to", "Measured", "Floor", "Verdict"),
-        ((name, f"{r:.2f}", str(TARGET), verdict(r.median, TARGET)) for name, r in ratios.items()),
+    given_url = os.environ.get("NAKADI_CONTRACT_URL")
+    samples: dict[tuple[int, str], list[Sample]] = defaultdict(list)
+    with without_local_settings(), ExitStack() as stack:
+        url = given_url or stack.enter_context(server_process(_serve)).recv()
+        for batch_limit in BATCH_LIMITS:
+            with _backlog(url, batch_limit) as subscribe:
+                for name in list(VARIANTS) * min(rounds, MOST_ROUNDS):
+                    consume = functools.partial(_consume, url, subscribe(), batch_limit, name)
+                    with entered(PythonContender(consume)) as contender:
+                        contender.ask(*VARIANTS[name][1:])
+                        samples[batch_limit, name].append(contender.answer())
+    heads = ("Batch", "Times one thread", f"Floor {TARGET}", "With one stream", "MB more than that")
+    print_table((*heads, f"Limit {MEMORY_LIMIT_MB}"), (_row(n, samples) for n in BATCH_LIMITS))
+
+
+def _row(batch_limit: int, samples: dict[tuple[int, str], list[Sample]]) -> list[str]:
+    rounds = list(zip(*(samples[batch_limit, name] for name in VARIANTS), strict=True))
+    gain = Spread.of(default.rate / thread.rate for thread, _, default in rounds)
+    gain_of_one = Spread.of(stream.rate / thread.rate for thread, stream, _ in rounds)
+    memory = Spread.of(default.peak_mb - stream.peak_mb for _, stream, default in rounds)
+    return [
+        str(batch_limit),
+        f"{gain:.2f}",
+        verdict(gain.median, TARGET),
+        f"{gain_of_one:.2f}",
+        f"{memory:.1f}",
+        verdict(MEMORY_LIMIT_MB, memory.median),
+    ]
+
+
+@contextmanager
+def _backlog(url: str, batch_limit: int) -> Iterator[Callable[[], str]]:
+    """Yields a function that makes a new subscription to the backlog, and returns its id."""
+    from nakadipy import EventTypeDefinition, HttpConnector, Publisher, Settings
+
+    definition = EventTypeDefinition(
+        name=f"bench.threads.{uuid.uuid4().hex}",
+        owning_application="bench",
+        partition_strategy="user_defined",
     )
+    with HttpConnector(Settings(nakadi_host=url)) as connector, ExitStack() as created:
+        event_type = connector.event_types.create(definition, partitions=PARTITIONS)
+        created.callback(connector.event_types.delete, event_type.name)
+        Publisher(event_type, connector).publish(
+            {"n": n, "padding": PADDING, "metadata": {"partition": str(partition)}}
+            for partition in range(PARTITIONS)
+            for n in range(BATCHES_PER_PARTITION * batch_limit)
+        )
+
+        def subscribe() -> str:
+            subscription = connector.subscriptions.create(
+                "bench", event_type.name, consumer_group=uuid.uuid4().hex, read_from="begin"
+            )
+            created.callback(connector.subscriptions.delete, subscription.id)
+            return subscription.id
+
+        yield subscribe
 
 
-def _consume(url: str, subscription_id: str, variant: str, meter: Meter) -> None:
+def _consume(url: str, subscription_id: str, batch_limit: int, variant: str, meter: Meter) -> None:
     import structlog
 
     from nakadipy import AfterBatchAction, BatchInfo, NakadiClient, Settings
@@ -65,21 +116,17 @@ def _consume(url: str, subscription_id: str, variant: str, meter: Meter) -> None
         meter.events += 1
         return AfterBatchAction.CONTINUE
 
-    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
-    settings = Settings(nakadi_host=url, subscription_id=subscription_id, **VARIANTS[variant])
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
+    where = {"nakadi_host": url, "subscription_id": subscription_id}
+    settings = Settings(**where, batch_limit=batch_limit, **VARIANTS[variant][0])
     with NakadiClient(handle, settings=settings):
         meter.finished.wait()
 
 
 def _serve(parent: Connection) -> None:
-    """Answer each message with a new subscription, until the pipe is closed."""
+    """Run the embedded broker until the pipe is closed."""
     from nakadipy.local import LocalNakadi
 
     with LocalNakadi() as nakadi, suppress(EOFError, KeyboardInterrupt):
-        nakadi.create_event_type("bench", partitions=PARTITIONS)
-        for partition in range(PARTITIONS):
-            events = ({"n": n} for n in range(EVENTS_PER_PARTITION))
-            nakadi.publish("bench", events, partition=str(partition))
-        while True:
-            parent.recv()
-            parent.send((nakadi.url, nakadi.subscribe("bench")))
+        parent.send(nakadi.url)
+        parent.recv()

@@ -53,6 +53,7 @@ def _report(outcome: Outcome) -> Iterator[str]:
     yield f"duplicates  {verdict.duplicates:,} ({verdict.duplicates / outcome.events:.2%})"
     yield f"faults      {_counted(outcome.injected)}"
     yield f"exits       {_counted(outcome.exits)}"
+    yield f"streams     {outcome.extra_streams} extra ones were opened"
     if outcome.trend:
         rows = zip(Usage._fields, *outcome.trend, strict=True)
         yield "steady      " + ", ".join(f"{name} {early} -> {late}" for name, early, late in rows)

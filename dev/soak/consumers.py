@@ -123,6 +123,13 @@ class Consumers:
         for consumer in self.running:
             consumer.process.wait()
 
+    def count_extra_streams(self) -> int:
+        """An extra stream's first log line names its partition, and a main stream's does not."""
+        lines = (
+            line for log in self._folder.glob("*.log") for line in log.read_text().splitlines()
+        )
+        return sum('"stream opened"' in line and '"partition"' in line for line in lines)
+
     def _judge_exit(self, consumer: Consumer, code: int) -> None:
         if how := consumer.expected_exit(code):
             self.exits[how] += 1

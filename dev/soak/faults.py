@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from dev.soak.consumers import GUEST, STEADY, Consumer, Consumers
-from dev.soak.records import SLOW_CALL_FILE
+from dev.soak.records import SLOW_CALL_FILE, SLOW_SPELL_FILE
 from nakadipy.local import LocalNakadi
 
 COMMIT_TIMEOUT_SECS = 2
@@ -112,6 +112,22 @@ class Injector:
         """The file lags behind the broker, so that there are 401s to get over."""
         self._replace_token()
         self._later(chance.uniform(0.1, 0.6), self._deliver_token)
+        return True
+
+    @_fault
+    def missed_commit(self, chance: random.Random) -> bool:
+        self._faults.miss_commits(chance.randint(1, 2))
+        return True
+
+    @_fault
+    def reset_connections(self, chance: random.Random) -> bool:
+        return self._faults.reset_connections() > 0
+
+    @_fault
+    def slow_spell(self, chance: random.Random) -> bool:
+        """The backlog that builds up makes the concurrent consumers open extra streams."""
+        self._write(SLOW_SPELL_FILE, "")
+        self._later(chance.uniform(4, 6), (self._folder / SLOW_SPELL_FILE).unlink, True)
         return True
 
     @_fault

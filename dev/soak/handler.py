@@ -8,11 +8,12 @@ import signal
 import time
 from pathlib import Path
 
-from dev.soak.records import RECORDS_FILE, SLOW_CALL_FILE, Record
+from dev.soak.records import RECORDS_FILE, SLOW_CALL_FILE, SLOW_SPELL_FILE, Record
 from nakadipy import AfterBatchAction, BatchInfo, Handler
 
 _PR_SET_PDEATHSIG = 1
 _LONGEST_WORK_SECS = 0.01
+_SLOW_SPELL_SECS = 0.05
 
 # A soak that is killed cannot end its consumers, so the kernel has to.
 ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -32,7 +33,9 @@ class Recorder(Handler):
         first, last = numbers[0], numbers[-1]
         call = (int(info.cursor.partition), first, last, numbers == list(range(first, last + 1)))
         _write("begin", call, info)
-        time.sleep(_claim_slow_call() or random.uniform(0, _LONGEST_WORK_SECS))
+        usual_secs = random.uniform(0, _LONGEST_WORK_SECS)
+        is_slow_spell = Path(SLOW_SPELL_FILE).exists()
+        time.sleep(_claim_slow_call() or (_SLOW_SPELL_SECS if is_slow_spell else usual_secs))
         _write("end", call, info)
         return AfterBatchAction.CONTINUE
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 RECORDS_FILE = "records"
 SLOW_CALL_FILE = "slow-call"
+SLOW_SPELL_FILE = "slow-spell"
 
 # Divides the page size: SIGKILL can cut a write short only where it crosses into another page.
 _LINE_BYTES = 128

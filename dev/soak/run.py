@@ -42,6 +42,7 @@ class Outcome:
     verdict: records.Verdict = field(default_factory=records.Verdict)
     trend: resources.Trend | None = None
     broker_peak_bytes: int = 0
+    extra_streams: int = 0
     violations: list[str] = field(default_factory=list)
 
 
@@ -178,6 +179,7 @@ class _Run:
         outcome.exits = self._consumers.exits
         outcome.broker_peak_bytes = self._feed.peak_bytes
         self._consumers.close()
+        outcome.extra_streams = self._consumers.count_extra_streams()
         written = records.read_records(self._folder / records.RECORDS_FILE)
         outcome.verdict = records.check(
             written, PARTITIONS, self._feed.per_partition, complete=complete

@@ -6,10 +6,11 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from nakadipy.dead_letters.policy import report_retry
+from nakadipy.dead_letters.policy import Redeliver, report_retry
 from nakadipy.errors import EventDecodeError, HandlerError
 from nakadipy.handlers.calling import is_exit, lost_its_stream
 from nakadipy.service.retries import Backoff, FailedAttempt, retry
+from nakadipy.service.stop import Stopped
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.session import StreamSession
 
@@ -47,6 +48,17 @@ class Attempts:
 
     def blames_the_events(self, error: BaseException) -> bool:
         return self.is_worth_retrying(error) and not lost_its_stream(error)
+
+    def unless_paused(self, attempt: Callable[[], T]) -> T:
+        """Make a further attempt, but not before a paused client has been resumed."""
+        context = self._context
+        if context.is_paused:
+            context.wait_while_paused(self._session, context.stop.wait)
+            if context.stop.requested:
+                raise Stopped
+            if context.is_paused:
+                raise Redeliver("the client is paused")
+        return attempt()
 
     def of_batch(self, attempt: Callable[[], T], first_error: HandlerError) -> T:
         def announce(failed: FailedAttempt) -> None:

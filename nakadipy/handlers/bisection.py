@@ -103,7 +103,7 @@ class Bisection:
         if (error := self._known_error) is not None:
             self._known_error = None
             raise error
-        attempt = functools.partial(self._attempt, events)
+        attempt = functools.partial(self._attempts.unless_paused, lambda: self._attempt(events))
         return self._attempts.of_event(attempt) if len(events) == 1 else attempt()
 
     def _attempt(self, events: range) -> object:

@@ -11,16 +11,19 @@ from nakadipy.handlers.hook_lock import HookLock
 from nakadipy.handlers.queues import BatchQueues
 from nakadipy.handlers.runner import Runner
 from nakadipy.monitoring.metrics import EndReason
-from nakadipy.subscription.context import running_for
+from nakadipy.subscription.context import PAUSE_POLL_SECS, running_for
 from nakadipy.subscription.job import Job
+from nakadipy.subscription.ledger import PartitionKey
 from nakadipy.subscription.session import StreamSession
 from nakadipy.subscription.state import Ending
+from nakadipy.subscription.stored_cursors import owned_partitions
 
 # For what changes without a notification: a stop, a deadline, a stream that is given up.
 _POLL_SECS = 0.05
 _WIND_DOWN_SECS = 0.5
 # Refilling each place as it comes free would cost quick handlers a change of thread per batch.
 _REFILL_SECS = 0.004
+_HOOKS_OF_A_BUFFER = ("on_tick", "on_stream_end", "on_stop")
 
 
 class ConcurrentWorker:
@@ -29,6 +32,9 @@ class ConcurrentWorker:
     A handler that was given as an instance is shared by all threads. Otherwise each thread makes
     its own. When a stream ends, its session is put into the queues behind its last batches, and a
     thread that reaches it there calls `on_stream_end` and releases it.
+
+    All of a client's streams feed the same queues, so a partition keeps its thread when it moves
+    from one stream to another.
     """
 
     decode_line = None  # decoded events would take several times the room in the queues
@@ -37,6 +43,8 @@ class ConcurrentWorker:
         self._runner = runner
         self._context = context = runner.context
         settings = context.settings
+        self.threads = settings.max_workers
+        self.may_buffer = False
         room = settings.max_workers * settings.worker_buffer_size
         self._queues = BatchQueues(settings.max_workers, room, settings.worker_buffer_bytes)
         self._head_of_line = HeadOfLineBlocking(context)
@@ -50,6 +58,10 @@ class ConcurrentWorker:
         self._closed = False
         context.counters.queued_batches = lambda: self._queues.batches
 
+    def thread_of(self, key: PartitionKey) -> int:
+        with self._lock:
+            return self._queues.thread_map.thread_of(key)
+
     def start(self) -> None:
         if self._runner.source.factory is None:
             self._shared = HookLock(self._runner)
@@ -59,18 +71,45 @@ class ConcurrentWorker:
         self._first_handler_started.wait()
 
     def dispatch(self, job: Job) -> None:
-        backlog, stop = self._queues, self._context.stop
-        with self._lock:
-            number = backlog.put(job)
-            if number == len(self._threads):
-                self._add_thread()
-            self._arrivals[number].notify()
-            if not backlog.is_full:
+        queues, session, key = self._queues, job.session, job.receipt.progress.key
+        checked_against: StreamSession | None = session
+        while True:
+            with self._lock:
+                previous = queues.newest_session(key)
+                if previous is checked_against or not _overlap(previous, session):
+                    self._put(job)
+                    return
+            if not self._confirm_owner(session, key):
                 return
-            self._drained.wait(_REFILL_SECS)
-            while backlog.is_full and not (stop.requested or job.session.ending):
-                if not self._progress.wait(_POLL_SECS):
-                    backlog.drop_obsolete()
+            checked_against = previous
+
+    def _confirm_owner(self, session: StreamSession, key: PartitionKey) -> bool:
+        """Two of the client's streams have delivered the partition, and Nakadi says whose it is.
+
+        The other may have been dropped unnoticed, with old batches left in its connection. Those
+        must not follow the new owner's.
+        """
+        if session.state.starts_batches:
+            if key in (owned_partitions(self._context, session) or ()):
+                return True
+            detail = "Nakadi does not confirm that the stream still has its partition"
+            session.discard(EndReason.CLOSED_BY_SERVER, detail)
+        return False
+
+    def _put(self, job: Job) -> None:
+        queues, session, stop = self._queues, job.session, self._context.stop
+        if not session.state.starts_batches:
+            return
+        number = queues.put(job)
+        if number == len(self._threads):
+            self._add_thread()
+        self._arrivals[number].notify()
+        if not (queues.is_full and queues.is_full_for(session)):
+            return
+        self._drained.wait(_REFILL_SECS)
+        while queues.is_full_for(session) and not (stop.requested or session.ending):
+            if not self._progress.wait(_POLL_SECS):
+                queues.drop_obsolete()
 
     def unparsable(self, error: UnparsableBatchError, session: StreamSession) -> None:
         self._runner.run_unparsable(error, session)
@@ -80,14 +119,16 @@ class ConcurrentWorker:
 
     def stream_ended(self, session: StreamSession) -> None:
         """Queued batches go on while the stream takes their commits, which frees its slot."""
+        is_one_of_several = session.plan.is_extra or len(self._context.sessions.current) > 1
         with self._lock:
-            for _ in range(self._queues.mark_end(session, len(self._threads))):
+            threads = len(self._threads)
+            for _ in range(self._queues.mark_end(session, threads, only_its_own=is_one_of_several)):
                 session.retain()
             self._wake_all()
-        if self._shared is not None and self._shared.handler.defines("on_stream_end"):
+        if self._shared is not None and self._shared.hears_of_stream_ends:
             # The hook would also drop what the handler held of the next stream, so that must wait.
             self._await_threads(session, lambda: False)
-            self._shared.hook("on_stream_end")
+            self._shared.end_stream(session)
             return
         assert session.ending is not None
         # Unless Nakadi waits for the commits, it may have let go of the stream already, and a
@@ -106,7 +147,7 @@ class ConcurrentWorker:
         for thread in self._threads:
             thread.join()
         if self._shared is not None:
-            self._shared.hook("on_stop")
+            self._shared.stop()
 
     def _await_threads(self, session: StreamSession, give_up: Callable[[], bool]) -> None:
         with self._lock:
@@ -135,22 +176,24 @@ class ConcurrentWorker:
         if self._shared is None:
             with self._context.failing_on_error():
                 own = HookLock(self._runner)
-        self._first_handler_started.set()
         hook_lock = self._shared or own
+        if hook_lock is not None:
+            self.may_buffer |= any(map(hook_lock.handler.defines, _HOOKS_OF_A_BUFFER))
+        self._first_handler_started.set()
         while (item := self._next_item(number, hook_lock)) is not None:
             if isinstance(item, StreamSession):
                 self._leave(item, own)
             elif hook_lock is not None:
                 hook_lock.run(item)
         if own is not None:
-            own.hook("on_stop")
+            own.stop()
 
     def _leave(self, session: StreamSession, own: HookLock | None) -> None:
         if own is not None:
-            own.hook("on_stream_end")
+            own.end_stream(session)
         session.release()
         with self._lock:
-            self._progress.notify()
+            self._progress.notify_all()
 
     def _next_item(self, number: int, hook_lock: HookLock | None) -> Job | StreamSession | None:
         """Wait for the queue's next item, with ticks. None once it is empty and closed."""
@@ -158,13 +201,28 @@ class ConcurrentWorker:
             if hook_lock is not None and hook_lock.tick_at <= time.monotonic():
                 hook_lock.tick_if_due()
             with self._lock:
-                if self._queues.queues[number]:
+                queue = self._queues.queues[number]
+                is_paused = self._context.is_paused and bool(queue) and self._must_wait(queue[0])
+                if queue and not is_paused:
                     if self._queues.is_full:
-                        self._progress.notify()
+                        self._progress.notify_all()
                     if self._queues.batches == 1:
-                        self._drained.notify()
+                        self._drained.notify_all()
                     return self._queues.take(number)
-                if self._closed:
+                if self._closed and not queue:
                     return None
                 wait = hook_lock.tick_at - time.monotonic() if hook_lock else math.inf
+                wait = min(wait, PAUSE_POLL_SECS) if is_paused else wait
                 self._arrivals[number].wait(None if wait == math.inf else wait)
+
+    def _must_wait(self, item: Job | StreamSession) -> bool:
+        """Whether a pause holds the item back. It holds only batches that would start."""
+        is_ending = self._closed or self._context.stop.requested
+        return isinstance(item, Job) and item.session.state.starts_batches and not is_ending
+
+
+def _overlap(one: StreamSession | None, other: StreamSession) -> bool:
+    """Whether two different streams have been open at the same time."""
+    if one is None or one is other or not (one.plan.is_extra or other.plan.is_extra):
+        return False
+    return one.left_at >= other.opened_at

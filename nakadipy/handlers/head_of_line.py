@@ -19,10 +19,12 @@ class HeadOfLineBlocking:
         self._throttle = LogThrottle()
 
     def check(self, session: StreamSession, *, queues_full: bool) -> None:
-        settings, now = self._context.settings, time.monotonic()
+        plan, now = session.plan, time.monotonic()
+        if plan.is_releasable or len(self._context.sessions.current) > 1:
+            return  # the partitions that wait are given streams of their own
         partitions = list(session.ledger.partitions.copy().values())
         busy = [progress for progress in partitions if progress.unfinished]
-        window_full = session.ledger.uncommitted > settings.window - (settings.batch_limit or 1)
+        window_full = session.ledger.uncommitted > plan.window - plan.batch_limit
         # With only one partition seen so far, the others may never have had their turn.
         others_wait = len(busy) == 1 or 0 < len(busy) < len(partitions)
         if not ((queues_full or window_full) and others_wait):

@@ -8,6 +8,8 @@ from nakadipy.handlers.calling import StartedHandler
 from nakadipy.handlers.runner import Runner
 from nakadipy.service.waiting import TICK_SECS
 from nakadipy.subscription.job import Job
+from nakadipy.subscription.ledger import PartitionProgress
+from nakadipy.subscription.session import StreamSession
 
 # A tick holds new calls back until the running ones end, so it gives way to a slow one.
 _SLOWEST_CALL_TO_AWAIT_SECS = 0.5
@@ -24,6 +26,8 @@ class HookLock:
         self.handler: StartedHandler = runner.start_handler()
         self._ticks = self.handler.defines("on_tick")
         self.tick_at = time.monotonic() + TICK_SECS if self._ticks else math.inf
+        self.hears_of_stream_ends = self.handler.defines("on_stream_end")
+        self._holding: dict[PartitionProgress, StreamSession] = {}
         self._runner = runner
         self._context = runner.context
         self._changed = threading.Condition()
@@ -31,7 +35,7 @@ class HookLock:
         self._hook_waits = False
 
     def run(self, job: Job) -> None:
-        if not self._ticks:  # the other hooks come only when no batch is left
+        if not (self._ticks or self.hears_of_stream_ends):  # `on_stop` follows the last batch
             self._run(job)
             return
         with self._changed:
@@ -39,6 +43,8 @@ class HookLock:
             self._running_since[job] = time.monotonic()
         self._run(job)
         with self._changed:
+            if self.hears_of_stream_ends and job.receipt.progress.held_back:
+                self._holding[job.receipt.progress] = job.session
             del self._running_since[job]
             self._changed.notify_all()
 
@@ -54,22 +60,50 @@ class HookLock:
             oldest = min(self._running_since.values(), default=now)
             wait_secs = max(0, oldest + _SLOWEST_CALL_TO_AWAIT_SECS - now)
             alone = self._changed.wait_for(lambda: not self._running_since, wait_secs)
-        self._take_turn("on_tick" if alone else None)
+        if alone:
+            self._call("on_tick")
+            self.tick_at = time.monotonic() + TICK_SECS
+        self._end_turn()
 
-    def hook(self, name: str) -> None:
+    def stop(self) -> None:
+        self._await_turn()
+        self._call("on_stop")
+        self._end_turn()
+
+    def end_stream(self, ended: StreamSession) -> None:
+        """Call `on_stream_end`, which names no stream, so the handler drops all that it holds.
+
+        What it held of the client's other streams must therefore come again. If the ended stream
+        has left nothing to forget, that would be for nothing, and the hook is left out.
+        """
+        if not self.hears_of_stream_ends:
+            return
+        self._await_turn()
+        holding = {each: session for each, session in self._holding.items() if each.held_back}
+        others = self._holding = {
+            progress: session
+            for progress, session in holding.items()
+            if session is not ended and session.state.takes_commits
+        }
+        if ended.ledger.uncommitted or holding != others or not others:
+            self._call("on_stream_end")
+            for progress, session in others.items():
+                session.forget_held(progress)
+        self._end_turn()
+
+    def _await_turn(self) -> None:
         with self._changed:
             self._changed.wait_for(lambda: not self._hook_waits)
             self._hook_waits = True
-        self._take_turn(name)
+            self._changed.wait_for(lambda: not self._running_since)
 
-    def _take_turn(self, hook: str | None) -> None:
-        if hook is not None:
-            with self._context.failing_on_error():
-                self.handler.hook(hook)
+    def _call(self, hook: str) -> None:
+        with self._context.failing_on_error():
+            self.handler.hook(hook)
+
+    def _end_turn(self) -> None:
         with self._changed:
             self._hook_waits = False
-            if hook == "on_tick":
-                self.tick_at = time.monotonic() + TICK_SECS
             self._changed.notify_all()
 
     def _run(self, job: Job) -> None:

@@ -24,6 +24,7 @@ from nakadipy.service.event_loop import EventLoop
 from nakadipy.settings.client import ClientSettings
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.job import Job
+from nakadipy.subscription.plan import StreamPlan
 from nakadipy.subscription.session import StreamSession
 
 NO_SUBSCRIPTION = SubscriptionId("00000000-0000-4000-8000-000000000000")
@@ -116,4 +117,5 @@ class OfflineClient:
             self.hook("on_stop")
 
     def _new_session(self) -> StreamSession:
-        return StreamSession(self._context, NO_SUBSCRIPTION, next(self._stream_ids))
+        plan = StreamPlan(self._context.settings.stream_parameters())
+        return StreamSession(self._context, NO_SUBSCRIPTION, next(self._stream_ids), plan)

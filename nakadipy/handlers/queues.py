@@ -1,7 +1,7 @@
 """The concurrent worker's queues: which batch goes to which thread, and how much may wait."""
 
 import zlib
-from collections import deque
+from collections import Counter, deque
 from typing import TYPE_CHECKING
 
 from nakadipy.subscription.job import Job
@@ -45,7 +45,8 @@ class BatchQueues:
         self._bytes = 0
         self._max_batches = max_batches
         self._max_bytes = max_bytes
-        self._thread_map = ThreadMap(threads)
+        self.thread_map = ThreadMap(threads)
+        self._batches_of: Counter[StreamSession] = Counter()
         self._queue_of_thread: dict[int, int] = {}
         self._queue_of: dict[PartitionKey, int] = {}
         self._newest_session: dict[PartitionKey, StreamSession] = {}
@@ -54,11 +55,20 @@ class BatchQueues:
     def is_full(self) -> bool:
         return self.batches >= self._max_batches or self._bytes >= self._max_bytes
 
+    def is_full_for(self, session: "StreamSession") -> bool:
+        """Whether the stream's reader must wait. Another stream's batches do not starve it."""
+        batches = self._batches_of[session]
+        return batches >= self._max_batches or (batches > 0 and self._bytes >= self._max_bytes)
+
+    def newest_session(self, key: PartitionKey) -> "StreamSession | None":
+        """The stream that delivered the partition last."""
+        return self._newest_session.get(key)
+
     def put(self, job: Job) -> int:
         """Queue the batch, and return the number of its queue."""
         key = job.receipt.progress.key
         if (number := self._queue_of.get(key)) is None:
-            thread = self._thread_map.thread_of(key)
+            thread = self.thread_map.thread_of(key)
             number = self._queue_of_thread.setdefault(thread, len(self._queue_of_thread))
             self._queue_of[key] = number
             if number == len(self.queues):
@@ -73,15 +83,19 @@ class BatchQueues:
         self._count(job, 1)
         return number
 
-    def mark_end(self, session: "StreamSession", served: int) -> int:
+    def mark_end(self, session: "StreamSession", served: int, *, only_its_own: bool) -> int:
         """Mark the stream's end in the first `served` queues, and return how many got a mark.
 
         A queue that already ends in a mark gets no other, or they would pile up behind a thread
-        that is stuck.
+        that is stuck, unless batches of this stream are waiting before that mark. With
+        `only_its_own`, the queues that this stream has never fed are left alone.
         """
         self.drop_obsolete()
+        fed = {self._queue_of.get(key) for key in session.ledger.partitions}
         marked = [
-            queue for queue in self.queues[:served] if not queue or isinstance(queue[-1], Job)
+            queue
+            for number, queue in enumerate(self.queues[:served])
+            if (number in fed or not only_its_own) and _needs_mark(queue, session)
         ]
         for queue in marked:
             queue.append(session)
@@ -105,5 +119,14 @@ class BatchQueues:
 
     def _count(self, job: Job, sign: int) -> None:
         self.batches += sign
+        self._batches_of[job.session] += sign
+        if not self._batches_of[job.session]:
+            del self._batches_of[job.session]
         batch = job.batch
         self._bytes += sign * (batch.size + _OVERHEAD_BYTES_PER_EVENT * len(batch.raw_events))
+
+
+def _needs_mark(queue: "deque[Job | StreamSession]", session: "StreamSession") -> bool:
+    if not queue or isinstance(queue[-1], Job):
+        return True
+    return any(isinstance(item, Job) and item.session is session for item in queue)

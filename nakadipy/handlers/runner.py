@@ -86,7 +86,7 @@ class Runner:
             self._act(action, job)
             return
         attempts = Attempts(self.context, session)
-        attempt = functools.partial(handler.handle, job.batch, info)
+        attempt = functools.partial(attempts.unless_paused, lambda: handler.handle(job.batch, info))
         try:
             self._recover(job, handler, attempts, attempt, first_error)
         except HandlerError as last_error:

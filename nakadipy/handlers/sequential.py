@@ -8,6 +8,7 @@ from nakadipy.errors import UnparsableBatchError
 from nakadipy.handlers.calling import StartedHandler
 from nakadipy.handlers.runner import Runner
 from nakadipy.subscription.job import Job
+from nakadipy.subscription.ledger import PartitionKey
 from nakadipy.subscription.session import StreamSession
 
 
@@ -16,9 +17,14 @@ class SequentialWorker:
 
     _handler: StartedHandler
     decode_line: DecodeLine | None = None
+    threads = 1
+    may_buffer = False  # it matters only with several threads
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
+
+    def thread_of(self, key: PartitionKey) -> int:
+        return 0
 
     def start(self) -> Callable[[], None] | None:
         self._handler = handler = self._runner.start_handler()

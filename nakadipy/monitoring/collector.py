@@ -41,6 +41,7 @@ _COUNTERS: Sequence[tuple[str, str, Callable[[Metrics], float]]] = (
     ("expired_events", "Events that expired before they were read.", lambda m: m.expired_events),
 )
 _GAUGES: Sequence[tuple[str, str, Callable[[Metrics], float]]] = (
+    ("streams", "Streams that are open.", lambda m: m.streams),
     ("queued_batches", "Batches waiting for a thread.", lambda m: m.queued_batches),
     ("uncommitted_events", "Events received and not committed.", lambda m: m.uncommitted_events),
     ("held_events", "Events that the handler holds back.", lambda m: m.held_events),

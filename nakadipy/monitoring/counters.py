@@ -37,7 +37,7 @@ class Counters:
     """The running counts behind `Metrics`."""
 
     def __init__(self) -> None:
-        # Only the thread that reads the stream writes these four, so they need no lock.
+        # Readers add to these four without a lock: Python changes threads only at calls and loops.
         self.events = 0
         self.batches = 0
         self.keep_alives = 0

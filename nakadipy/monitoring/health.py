@@ -33,6 +33,8 @@ class State(StrEnum):
     """Batches that the handler has not committed fill the window, so Nakadi sends no more."""
     STUCK = "stuck"
     """Its streams are cut at the same place again and again. The detail says how to get past."""
+    PAUSED = "paused"
+    """The client's `pause()` was called, and it starts no batch until `resume()`."""
     STOPPING = "stopping"
     """It was asked to stop, and is finishing its work."""
     STOPPED = "stopped"
@@ -63,7 +65,7 @@ class Health:
     detail: str | None = None
     """More about the state, such as the last error, or None."""
     stream_id: str | None = None
-    """The current stream's id, under which Nakadi's statistics list its partitions, or None."""
+    """The main stream's id, under which Nakadi's statistics list its partitions, or None."""
 
 
 class AppState(StrEnum):

@@ -30,6 +30,12 @@ class EndReason(StrEnum):
     """
     STOPPING = "stopping"
     """The client was asked to stop."""
+    HAND_OVER = "hand_over"
+    """The client left the stream, because a partition would have taken too long to hand over."""
+    PAUSED = "paused"
+    """The client was paused for most of the commit timeout, with batches waiting."""
+    WINDOW_TOO_NARROW = "window_too_narrow"
+    """The handler held back all that the client had asked for, so the client asks for more."""
 
     COMMIT_TIMEOUT = "commit_timeout"
     """An event stayed uncommitted for longer than the stream's commit timeout."""
@@ -45,6 +51,11 @@ class EndReason(StrEnum):
     """A commit did not get through."""
     OVERTAKEN = "overtaken"
     """Events expired ahead of the stream, which Nakadi then lets skip others that have not."""
+    COMMIT_MISSED = "commit_missed"
+    """Nakadi stored a commit, but sent no more events because its stream had not heard of it."""
+    HAND_OVER_MISSED = "hand_over_missed"
+    """Nakadi closed the stream, because a partition was not handed over within the commit timeout.
+    """
     BATCH_FAILED = "batch_failed"
     """A batch failed, and the client gave up the stream so that Nakadi sends the batch again."""
     CLIENT_FAILED = "client_failed"
@@ -95,7 +106,7 @@ class Metrics:
     disconnects: Mapping[str, int]
     """The streams that have ended, by the `reason` that the log gives."""
     uncommitted_events: int = 0
-    """The events that were received on the current stream, and are not committed yet."""
+    """The events that were received on the open streams, and are not committed yet."""
     held_events: int = 0
     """Those of `uncommitted_events` for which the handler returned `CONTINUE_NO_CHECKPOINT`."""
     queued_batches: int = 0
@@ -117,6 +128,10 @@ class Metrics:
     # By keyword, so that the fields of `BridgeMetrics` keep their positions.
     expired_events: int = field(default=0, kw_only=True)
     """The events that expired before the subscription had read them. Each loss counts once."""
+    streams: int = field(default=0, compare=False, kw_only=True)
+    """The streams that are open."""
+    paused: bool = field(default=False, kw_only=True)
+    """Whether the client is paused."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -42,6 +42,10 @@ class ServiceContext:
         self._failure_lock = threading.Lock()
         self._throttle = LogThrottle(_REPEAT_SECS)
 
+    def activity(self) -> Activity:
+        """What the health shows, unless a stop, a failure or a trouble says more."""
+        return self.phase
+
     def warn(self, message: str, **fields: object) -> None:
         """Log a condition that lasts, or that many threads meet, at most twice a minute."""
         if self._throttle.due(message):

@@ -40,6 +40,7 @@ class RequestScope:
             of the token provider are tracked, which suits a block that may retry for hours.
         secs: The time for all of the block's requests, with their retries.
         grace_secs: How long a stop waits for the block.
+        retries: Whether the connector may repeat a request that has failed.
     """
 
     def __init__(
@@ -49,10 +50,12 @@ class RequestScope:
         *,
         secs: float = math.inf,
         grace_secs: float = 0,
+        retries: bool = True,
     ) -> None:
         self._context = context
         self._name = name
         self._grace_secs = grace_secs
+        self._retries = retries
         self._began_at = time.monotonic()
         self._deadline = self._began_at + secs
         self._call: Call | None = None
@@ -77,6 +80,12 @@ def secs_left() -> float:
     """The time until the deadline of this thread's scope. Infinite outside any."""
     scope = _current.scope
     return math.inf if scope is None else scope._deadline - time.monotonic()
+
+
+def allows_retry(wait_secs: float) -> bool:
+    """Whether this thread's scope lets a request be repeated after that wait."""
+    scope = _current.scope
+    return scope is None or (scope._retries and wait_secs < secs_left())
 
 
 def raise_if_stopped() -> None:

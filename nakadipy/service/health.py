@@ -29,7 +29,7 @@ def health_of(
         return Health(False, False, False, State.FAILED, str(failure))
     if has_ended:
         return Health(True, False, False, State.STOPPED)
-    state, detail = (State.STOPPING, None) if context.stop.requested else context.phase
+    state, detail = (State.STOPPING, None) if context.stop.requested else context.activity()
     if state is State.CONSUMING:
         troubles = context.troubles.copy().values()
         state, detail = next(iter(troubles), hindrance or (state, detail))

@@ -29,11 +29,14 @@ class StopToken:
         """Have `listener` called at each request, on the thread that makes the request."""
         self._listeners.append(listener)
 
+    def forget(self, listener: Callable[[], object]) -> None:
+        self._listeners.remove(listener)
+
     def request(self) -> None:
         self._requested_at = min(self._requested_at, time.monotonic())
         self.requested = True
         self._event.set()
-        for listener in self._listeners:
+        for listener in self._listeners.copy():
             listener()
 
     def has_waited(self, grace_secs: float, since: float = -math.inf) -> bool:

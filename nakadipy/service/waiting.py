@@ -95,6 +95,7 @@ class Waiter:
         self._idle.wait(STRAGGLER_SECS)
 
     def close(self) -> None:
+        self._stop.forget(self._wake.set)
         if self._thread.is_alive():
             self._calls.put(None)
             self._thread.join(STRAGGLER_SECS)

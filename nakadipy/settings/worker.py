@@ -50,6 +50,11 @@ class WorkerSettings(MonitoringSettings):
     """Whether different partitions are handled at the same time, on threads. Off by default."""
     max_workers: Count = 16
     """The most threads on which the concurrent worker calls the handler. The default is 16."""
+    max_streams: Count | None = Field(default=None, description="a whole number, 1 or more")
+    """The most streams that the concurrent worker opens. By default, as many as help.
+
+    With 1 it reads one stream, whose window does not depend on the handler's pace.
+    """
     worker_buffer_size: Count = 10
     """How many batches the concurrent worker may queue for each thread. The default is 10.
 

@@ -76,6 +76,7 @@ class StreamChecks:
                 self._unfinished_line = piece[start : start + _HEAD_BYTES]
             elif len(self._unfinished_line) < _HEAD_BYTES:
                 self._unfinished_line += piece[:_HEAD_BYTES]
+            self._session.is_mid_line = bool(self._unfinished_line)
             yield piece
 
     def take_line(self, batch: Batch) -> Batch:

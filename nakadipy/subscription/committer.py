@@ -35,12 +35,11 @@ class BackgroundCommitter:
                 context.commit_wanted.clear()
                 if self._closed:
                     return
-                session = min(
-                    context.sessions.current, key=attrgetter("commit_due_at"), default=None
-                )
+                sessions = context.sessions.taking_commits()
+                session = min(sessions, key=attrgetter("commit_due_at"), default=None)
                 wait = session.commit_due_at - time.monotonic() if session else math.inf
                 if session is None or wait > 0:
                     context.commit_wanted.wait(None if wait == math.inf else wait)
                     continue
                 with suppress(StreamGoneError):  # the session has ended its stream for that
-                    session.flush()
+                    session.flush(only_due=True)

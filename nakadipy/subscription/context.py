@@ -2,23 +2,28 @@
 
 import threading
 import time
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from nakadipy.connector import NakadiConnector
 from nakadipy.connector.http.retries import RetryPolicy
 from nakadipy.errors import StreamGoneError
-from nakadipy.model import SubscriptionId
+from nakadipy.model import StreamId, SubscriptionId
 from nakadipy.monitoring.counters import Counters
-from nakadipy.service.context import SLOW_CALL_SECS, ServiceContext
+from nakadipy.monitoring.health import State
+from nakadipy.service.context import SLOW_CALL_SECS, Activity, ServiceContext
 from nakadipy.settings.client import ClientSettings
 from nakadipy.subscription.checks import Checks
+from nakadipy.subscription.plan import StreamPlan
 
 if TYPE_CHECKING:
     from nakadipy.subscription.session import StreamSession
 
 SHARE_BEFORE_WARNING = 0.7
 """How much of the commit timeout may pass before the log warns of it."""
+PAUSE_POLL_SECS = 0.05
+_MOST_RECENT_IDS = 256
 
 running_for: ContextVar["ClientContext | None"] = ContextVar("nakadipy_client", default=None)
 """Set wherever a client's handler runs."""
@@ -28,11 +33,19 @@ class Sessions:
     """A client's streams. Any thread may read them.
 
     Attributes:
-        current: The sessions that are in a slot.
+        current: The sessions that are in a slot. The main stream's is first, if there is one.
+        changed: Set whenever those change.
+        has_had_extras: Whether there has ever been an extra stream.
+        recent_ids: The newest streams' ids. Nakadi may list a stream long after it was left.
+        requests: The plans of the streams that are being asked for, which Nakadi may list already.
     """
 
     def __init__(self) -> None:
         self.current: tuple[StreamSession, ...] = ()
+        self.changed = threading.Event()
+        self.has_had_extras = False
+        self.recent_ids: tuple[StreamId, ...] = ()
+        self.requests: list[StreamPlan] = []
         self._recent: tuple[StreamSession, ...] = ()
         self._lock = threading.Lock()
 
@@ -46,12 +59,18 @@ class Sessions:
 
     def add(self, session: "StreamSession") -> None:
         with self._lock:
-            self.current = (*self.current, session)
+            self.has_had_extras |= session.plan.is_extra
+            self.recent_ids = (*self.recent_ids[-_MOST_RECENT_IDS:], session.stream_id)
+            others = self.current
+            self.current = (*others, session) if session.plan.is_extra else (session, *others)
             self._recent = (*self.taking_commits(), session)
+        self.changed.set()
 
     def remove(self, session: "StreamSession") -> None:
         with self._lock:
             self.current = tuple(other for other in self.current if other is not session)
+            session.left_at = time.monotonic()
+        self.changed.set()
 
 
 class ClientContext(ServiceContext):
@@ -59,6 +78,7 @@ class ClientContext(ServiceContext):
 
     Attributes:
         subscription_id: Known once the subscription has been found or created.
+        is_paused: Whether the user has asked that no batch start.
         commit_wanted: Wakes the committer, to look at what has fallen due.
         cursor_doubts: Grows whenever the stored cursors may have moved unseen: at a reset, and when
             a lost commit may have been stored after all. No earlier work is committed late then.
@@ -72,12 +92,30 @@ class ClientContext(ServiceContext):
         self.subscription_id: SubscriptionId | None = None
         self.sessions = Sessions()
         self.counters = Counters()
+        self.is_paused = False
         self.commit_wanted = threading.Event()
         self.commit_retry_policy = RetryPolicy(
             settings.auth_retry_secs, time.monotonic, proven=True
         )
         self.cursor_doubts = 0
         self.checks = Checks(self)
+
+    def activity(self) -> Activity:
+        """One verdict for all streams: the main stream's phase, unless others are being read."""
+        if self.is_paused and self.phase[0] is not State.STARTING:
+            return State.PAUSED, None
+        if any(session.plan.is_extra for session in self.sessions.current):
+            return State.CONSUMING, None
+        return self.phase
+
+    def wait_while_paused(
+        self, session: "StreamSession | None", sleep: Callable[[float], object]
+    ) -> None:
+        """Returns once the client is resumed or stopped, or `session` starts no more batches."""
+        while self.is_paused and not self.stop.requested:
+            if session is not None and not session.state.starts_batches:
+                return
+            sleep(PAUSE_POLL_SECS)
 
     def fail_if_stopping(self, lost_commit: StreamGoneError | None) -> None:
         """Make a commit that is lost during a stop the client's failure.

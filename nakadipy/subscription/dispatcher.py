@@ -6,15 +6,32 @@ from typing import Protocol
 from nakadipy.connector.stream.decoding import DecodeLine
 from nakadipy.errors import UnparsableBatchError
 from nakadipy.subscription.job import Job
+from nakadipy.subscription.ledger import PartitionKey
 from nakadipy.subscription.session import StreamSession
+
+
+class Handlers(Protocol):
+    """What the planning of streams needs to know about a worker."""
+
+    @property
+    def threads(self) -> int:
+        """How many batches it can run at once."""
+
+    @property
+    def may_buffer(self) -> bool:
+        """Whether the handler has the hooks of one that holds batches back. Read after `start`."""
+
+    def thread_of(self, key: PartitionKey) -> int:
+        """The thread that runs the partition's batches."""
 
 
 class Dispatcher(Protocol):
     """Takes the batches of a client's streams: a sequential or concurrent worker, or the bridge.
 
-    Every method but `inspect` is called on the thread that reads. The dispatcher says what has
-    become of a batch through its job's session, at once or later and from any thread. Whatever it
-    raises ends the client.
+    Every method but `inspect` is called on the thread that reads the stream. Only a dispatcher with
+    several `Handlers.threads` gets several streams at once. It says what has become of a batch
+    through its job's session, at once or later and from any thread. Whatever it raises ends the
+    client.
     """
 
     @property

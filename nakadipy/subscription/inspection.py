@@ -70,7 +70,9 @@ class StreamInspector:
         warning = (deadline, max(0.0, now - deadline) // REPEAT_SECS)
         if any(call.warnings for call in handler_calls):
             self._blamed_on_handler = warning  # which also explains the commit that follows
-        is_explained = bool(handler_calls) or warning == self._blamed_on_handler
+        is_explained = (
+            bool(handler_calls) or warning == self._blamed_on_handler or self._context.is_paused
+        )
         if not is_near or warning == self._last_warning or (is_explained and not ledger.held):
             return
         self._last_warning = warning

@@ -26,6 +26,5 @@ class Job(msgspec.Struct, eq=False):
     def info(self, commit: Callable[[], None]) -> BatchInfo:
         """What the handler is told of the batch. `commit` is behind its `checkpoint()`."""
         session, batch = self.session, self.batch
-        return BatchInfo(
-            session.subscription_id, session.stream_id, batch.cursor, commit, batch.note
-        )
+        ids = session.subscription_id, session.stream_id
+        return BatchInfo(*ids, batch.cursor, commit, batch.note, session.wait_for_stop)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from nakadipy.connector import HttpConnector
 from nakadipy.errors import NakadiError
-from nakadipy.model import StreamInfo
+from nakadipy.model import StreamId, StreamInfo
 from nakadipy.monitoring.metrics import Lag
 from nakadipy.service.waiting import STRAGGLER_SECS
 from nakadipy.subscription.context import ClientContext
@@ -78,16 +78,17 @@ class LagPoller:
             if not self._closed.is_set() and self._warning.due():
                 session.log.warning("the lag could not be read", error=str(error))
         else:
-            self._keep(statistics, session.stream_id)
+            ours = {each.stream_id for each in (session, *self._context.sessions.current)}
+            self._keep(statistics, ours)
 
-    def _keep(self, statistics: StreamInfo, stream_id: str) -> None:
+    def _keep(self, statistics: StreamInfo, ours: set[StreamId]) -> None:
         """A partition stays ours until another stream has it: a stuck client's lag matters most."""
         lags: dict[PartitionKey, Lag] = {}
         owners: dict[PartitionKey, str] = {}
         for info in statistics.event_types:
             for part in info.partitions:
                 last = self._owners.get(key := (info.event_type, part.partition))
-                if (owner := part.stream_id or last) and owner in (stream_id, last):
+                if (owner := part.stream_id or last) and (owner in ours or owner == last):
                     owners[key] = owner
                     lags[key] = Lag(part.unconsumed_events, part.consumer_lag_seconds)
         self._owners, self._latest = owners, (time.monotonic(), lags)

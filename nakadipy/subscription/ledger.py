@@ -21,6 +21,7 @@ _WINDOW_SHARE_PER_COMMIT = 0.25
 _RIGHT_AFTER_SECS = 0.1
 _ARRIVAL_STEP_SECS = 0.1
 _MOST_ARRIVALS = 1000
+_RESERVE_BATCHES = 2
 
 
 @dataclass(slots=True, eq=False)
@@ -102,10 +103,14 @@ class Ledger:
     Attributes:
         deadline: When Nakadi will drop the stream, unless a commit comes first.
         closing: Whether Nakadi is closing the stream, which keeps the deadline from moving.
-        commit_due_at: When the requests that have not been sent should go out.
+        has_held: Whether the handler has held a batch back.
+        batch_secs: How long the handler usually takes for a batch.
+
+    Args:
+        keeps_reserve: Whether the newest requests wait for later ones on a backlog (rule 8).
     """
 
-    def __init__(self, commit_timeout: float, window: int) -> None:
+    def __init__(self, commit_timeout: float, window: int, *, keeps_reserve: bool = False) -> None:
         self.partitions: dict[PartitionKey, PartitionProgress] = {}
         self._stored_before: dict[PartitionKey, str] = {}
         self.received = 0
@@ -116,12 +121,23 @@ class Ledger:
         # starts again whenever a commit moves an offset, unless the stream is closing.
         self.deadline = math.inf
         self.closing = False
-        self.commit_due_at = math.inf
+        self.has_held = False
+        self.batch_secs = 0.0
         self._commit_timeout = commit_timeout
         self._delay_began_at = self._delay_ended_at = -math.inf
+        self._window = window
         self._events_per_commit = window * _WINDOW_SHARE_PER_COMMIT
         self._unsent: dict[PartitionProgress, Receipt] = {}
         self._unsent_events = 0
+        self._unsent_due_at = math.inf
+        self._reserve_from = window if keeps_reserve else math.inf
+        self._reserve: deque[tuple[Receipt, int]] = deque()
+        self._reserve_due_at = math.inf
+
+    @property
+    def commit_due_at(self) -> float:
+        """When the requests that have not been sent should go out."""
+        return min(self._unsent_due_at, self._reserve_due_at)
 
     @property
     def uncommitted(self) -> int:
@@ -169,6 +185,7 @@ class Ledger:
     def hold(self, receipt: Receipt) -> None:
         """The batch was handled, but only a later request on its partition may commit it."""
         progress = receipt.progress
+        self.has_held = True
         self.held -= progress.held_back
         if receipt.through > progress.held:
             progress.held, progress.newest_held = receipt.through, receipt
@@ -184,6 +201,10 @@ class Ledger:
         if unless_requested and progress.requested >= receipt.through:
             first_blocked += 1
         progress.blocked_from = min(progress.blocked_from, first_blocked)
+
+    def block_held(self, progress: PartitionProgress) -> None:
+        """The batches that the handler held back on this partition must come again."""
+        progress.blocked_from = min(progress.blocked_from, progress.requested + 1)
 
     def skip(self, receipt: Receipt, now: float) -> None:
         """The batch was set aside, which is no reason to commit what the handler holds back."""
@@ -204,18 +225,34 @@ class Ledger:
             self.held -= min(events, progress.held_back)
         self.requested += events
         progress.requested = receipt.through
-        progress.request = self._unsent[progress] = receipt
+        progress.request = receipt
+        if self.received >= self._reserve_from:
+            self._reserve.append((receipt, events))
+            self._reserve_due_at = now + _COMMIT_DELAY_SECS
+            if self.requested < self.received and 2 * self.uncommitted > self._window:
+                self._reserve_due_at += min(2 * self.batch_secs, self._commit_timeout / 4)
+            if len(self._reserve) <= _RESERVE_BATCHES:
+                return
+            receipt, events = self._reserve.popleft()
+        self._unsent[receipt.progress] = receipt
         self._unsent_events += events
         is_plenty = self._unsent_events >= self._events_per_commit
-        if (due_at := now if is_plenty else now + _COMMIT_DELAY_SECS) < self.commit_due_at:
-            self.commit_due_at = due_at
+        if (due_at := now if is_plenty else now + _COMMIT_DELAY_SECS) < self._unsent_due_at:
+            self._unsent_due_at = due_at
 
-    def take_unsent(self) -> list[Receipt]:
-        """What the next commit is to send: the newest request of each partition."""
+    def take_unsent(self, now: float = math.inf) -> list[Receipt]:
+        """What the next commit is to send: the newest request of each partition.
+
+        Given the time, it leaves out a reserve that is not due yet.
+        """
+        if now >= self._reserve_due_at:
+            self._unsent |= {receipt.progress: receipt for receipt, _ in self._reserve}
+            self._reserve.clear()
+            self._reserve_due_at = math.inf
         receipts = list(self._unsent.values())
         self._unsent.clear()
         self._unsent_events = 0
-        self.commit_due_at = math.inf
+        self._unsent_due_at = math.inf
         return receipts
 
     def commit(self, receipts: Iterable[Receipt], now: float, *, advanced: bool) -> int:

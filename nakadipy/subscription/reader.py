@@ -1,32 +1,48 @@
 """Reads one stream's lines, and hands its batches to the dispatcher."""
 
+from contextlib import suppress
+
 from nakadipy.connector import Batch, ByteStream
 from nakadipy.connector.stream.batches import read_batches
+from nakadipy.connector.stream.body import HttpByteStream
 from nakadipy.connector.stream.last_lines import LastLines
-from nakadipy.errors import ConnectionFailedError, StreamSilentError, UnparsableBatchError
-from nakadipy.model import SubscriptionId
+from nakadipy.errors import (
+    ConnectionFailedError,
+    StreamGoneError,
+    StreamSilentError,
+    UnparsableBatchError,
+)
 from nakadipy.monitoring.metrics import EndReason
 from nakadipy.service.stop import Stopped
 from nakadipy.service.waiting import Waiter
 from nakadipy.subscription.checks import StreamChecks
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.dispatcher import Dispatcher
+from nakadipy.subscription.hand_overs import explain_missed_hand_over
+from nakadipy.subscription.inquiries import read_assignment
+from nakadipy.subscription.plan import StreamPlan
 from nakadipy.subscription.session import StreamSession
 from nakadipy.subscription.state import Ending
 
+_READ_ON_AT_STOP_SECS = 0.6
+_SECS_TO_EXPLAIN_SILENCE = 1.0
+
 
 class StreamReader:
-    """One stream's connection. Its `session` lives on after the connection is closed."""
+    """One stream's connection, which stays open until its `session` has made its last commit."""
 
     def __init__(
         self,
         context: ClientContext,
         dispatcher: Dispatcher,
         waiter: Waiter,
-        subscription_id: SubscriptionId,
         stream: ByteStream,
+        plan: StreamPlan,
     ) -> None:
-        self.session = StreamSession(context, subscription_id, stream.stream_id, self._on_discard)
+        assert context.subscription_id is not None
+        self.session = StreamSession(
+            context, context.subscription_id, stream.stream_id, plan, self._on_discard, self.close
+        )
         self._context = context
         self._dispatcher = dispatcher
         self._waiter = waiter
@@ -34,6 +50,9 @@ class StreamReader:
         self._checks = StreamChecks(context, self.session)
         self._last_lines = LastLines(stream)
         self._is_waiting_for_a_line = False
+        self._reads_on_at_stop: bool | None = None
+        self._has_hung_up = False
+        context.stop.listen(self._on_stop)
 
     def read(self) -> None:
         """Read until the stream ends.
@@ -47,55 +66,96 @@ class StreamReader:
             None,  # the checks report expired events
             # A tick could use up the moment in which batches may follow the closing line.
             pieces=self._waiter.relay(
-                self._checks.watching(self._stream), lambda: session.ledger.closing
+                self._checks.watching(self._stream),
+                lambda: session.ledger.closing or stop.requested,
             ),
             decode=self._dispatcher.decode_line,
         )
         broken = None
-        while not stop.requested and self._wants_line():
+        while self._wants_line():
             try:
                 line = next(lines)
             except StopIteration:
                 break
             except ConnectionFailedError as error:
-                is_silent = isinstance(error, StreamSilentError)
-                reason = EndReason.SILENCE if is_silent else EndReason.CONNECTION_LOST
-                broken = Ending(reason, str(error))
+                broken = error
                 break
             self._is_waiting_for_a_line = False
             if isinstance(line, Batch):
                 self._take(line)
             else:
                 self._take_unparsable(line)
-        if not stop.requested:  # a stop interrupts the read, which looks like a broken connection
-            session.end_of_lines(broken)
+        # A stop interrupts the read, which looks like a broken connection. So does giving up.
+        if not stop.requested:
+            if session.ending is None:
+                session.end_of_lines(None if broken is None else self._explain(broken))
             self._checks.end()
         if session.ending is None:
             raise Stopped
 
-    def interrupt(self) -> None:
-        """End the wait for a line, from any thread."""
-        self._stream.interrupt()
-
-    def close(self) -> None:
+    def stop_reading(self) -> None:
+        self._context.stop.forget(self._on_stop)
         self._stream.interrupt()
         self._waiter.await_stragglers()  # its thread may be in the middle of a read
         self._last_lines.close()
-        self._stream.close()
+
+    def close(self) -> None:
+        """Send the last commit and hang up. Any thread may call it, after `stop_reading`."""
+        if self._has_hung_up:
+            return
+        with suppress(StreamGoneError):
+            self.session.send_last_commit(self._hang_up, self._has_unread_bytes)
+        self._context.fail_if_stopping(self.session.lost_commit)
+
+    def _has_unread_bytes(self) -> bool:
+        """True also if the stream, being from a connector of the user's own, cannot tell."""
+        return not isinstance(self._stream, HttpByteStream) or self._stream.has_unread_bytes()
+
+    def _hang_up(self) -> None:
+        if not self._has_hung_up:
+            self._has_hung_up = True
+            self._stream.close()
 
     def _wants_line(self) -> bool:
         """A stream that was given up is read on for a moment: its last line may tell of a reset."""
         self._is_waiting_for_a_line = True
+        if self._context.stop.requested:
+            return self._read_on_at_stop()
         return self.session.ending is None or self._last_lines.begin()
+
+    def _read_on_at_stop(self) -> bool:
+        """To part from a stream, the client must have seen that its window is full."""
+        if self._reads_on_at_stop is None:
+            self._reads_on_at_stop = self.session.begin_stop()
+        if not self._reads_on_at_stop or self.session.is_window_full:
+            return False
+        return not self._is_waiting_for_a_line or self._last_lines.begin(_READ_ON_AT_STOP_SECS)
+
+    def _on_stop(self) -> None:
+        if not self._read_on_at_stop():
+            self._stream.interrupt()
+        self._context.commit_wanted.set()
 
     def _on_discard(self) -> None:
         if self._is_waiting_for_a_line:  # otherwise that moment begins when the reader is back
             self._last_lines.begin()
 
+    def _explain(self, error: ConnectionFailedError) -> Ending:
+        if not isinstance(error, StreamSilentError):
+            return Ending(EndReason.CONNECTION_LOST, str(error))
+        session = self.session
+        if session.ledger.received and not session.ledger.closing:
+            assignment = read_assignment(self._context, _SECS_TO_EXPLAIN_SILENCE)
+            if leaving := assignment and assignment.leaving(session.stream_id):
+                return Ending(EndReason.HAND_OVER_MISSED, explain_missed_hand_over(leaving))
+        return Ending(EndReason.SILENCE, str(error))
+
     def _take(self, batch: Batch) -> None:
         context, session, counters = self._context, self.session, self._context.counters
         self._waiter.tick_if_due()
         counters.received_bytes += batch.size
+        if batch.raw_events and session.is_resent(batch):
+            return
         session.take_line(batch)
         batch = self._checks.take_line(batch)
         if session.ending or context.stop.requested:
@@ -103,7 +163,10 @@ class StreamReader:
         if events := len(batch.raw_events):
             counters.batches += 1
             counters.events += events
-            self._dispatcher.dispatch(session.receive(batch))
+            job = session.receive(batch)
+            if context.is_paused:
+                context.wait_while_paused(session, self._waiter.sleep)
+            self._dispatcher.dispatch(job)
         else:
             counters.keep_alives += 1
 

@@ -1,5 +1,6 @@
 """One stream, for the threads that work on its batches: the only place that commits its cursors."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +18,8 @@ from nakadipy.monitoring.metrics import EndReason
 from nakadipy.subscription.commits import CommitSender
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.job import Job
-from nakadipy.subscription.ledger import Ledger, PartitionKey, Receipt
+from nakadipy.subscription.ledger import Ledger, PartitionKey, PartitionProgress, Receipt
+from nakadipy.subscription.plan import StreamPlan
 from nakadipy.subscription.state import Ending, NextStep, StreamMachine, StreamState
 from nakadipy.support.clock import LogThrottle
 
@@ -25,6 +27,8 @@ SLOW_HANDLER_ADVICE = (
     "make the handler faster, lower NAKADION_BATCH_LIMIT, "
     "or raise NAKADION_COMMIT_TIMEOUT_SECS as far as Nakadi allows"
 )
+_SMALLEST_WINDOW_WITH_RESERVE = 8  # in batches
+_POLL_SECS = 0.05
 
 
 class StreamSession:
@@ -35,6 +39,12 @@ class StreamSession:
 
     Args:
         on_discard: Called, on any thread, when the stream is given up.
+        on_finish: Called by the last thread to `release` it, while it still takes commits.
+
+    Attributes:
+        is_mid_line: Whether a part of a line has arrived. Only the reader writes it.
+        partition_count: How many partitions it was last seen to have, or 0 if that is not known.
+        left_at: When the session left its slot.
     """
 
     def __init__(
@@ -42,16 +52,29 @@ class StreamSession:
         context: ClientContext,
         subscription_id: SubscriptionId,
         stream_id: StreamId,
+        plan: StreamPlan,
         on_discard: Callable[[], None] = lambda: None,
+        on_finish: Callable[[], None] = lambda: None,
     ) -> None:
         settings = context.settings
         self.subscription_id = subscription_id
         self.stream_id = stream_id
         self.log = context.log.bind(stream_id=stream_id)
-        self.ledger = Ledger(settings.commit_timeout, settings.window)
-        self._machine = StreamMachine(settings.stream_parameters(), self.ledger, time.monotonic())
+        self.plan = plan
+        self.partition_count = plan.partition_count
+        self.wait_for_stop = context.stop.wait
+        self.opened_at, self.left_at = time.monotonic(), math.inf
+        self.is_mid_line = self._is_committing = False
+        self._keeps_reserve = (
+            settings.commits_in_background
+            and not plan.is_extra
+            and plan.window >= _SMALLEST_WINDOW_WITH_RESERVE * plan.batch_limit
+        )
+        self.ledger = Ledger(plan.commit_timeout, plan.window, keeps_reserve=self._keeps_reserve)
+        self._machine = StreamMachine(plan, self.ledger, self.opened_at)
         self._context = context
         self._on_discard = on_discard
+        self._on_finish = on_finish
         self._cursor_doubts_before = context.cursor_doubts
         self._in_background = settings.commits_in_background
         self._window_warning = LogThrottle()
@@ -88,6 +111,42 @@ class StreamSession:
     def silent_since(self) -> float | None:
         return self._machine.silent_since()
 
+    @property
+    def quiet_since(self) -> float:
+        return math.inf if self.is_mid_line else self._machine.quiet_since
+
+    @property
+    def has_run_dry(self) -> bool:
+        return self._machine.has_run_dry
+
+    @property
+    def last_partition(self) -> PartitionKey | None:
+        return self._machine.last_partition
+
+    @property
+    def is_saturated(self) -> bool:
+        """Whether the window is mostly full. It is never quite full just after a commit."""
+        return 2 * self.ledger.uncommitted > self.plan.window
+
+    @property
+    def is_window_full(self) -> bool:
+        """False while a commit is under way, which may be making room."""
+        return not self._is_committing and self._machine.is_window_full
+
+    @property
+    def is_leaving(self) -> bool:
+        """Whether it is on its way to its end, or has ended."""
+        return self.state is not StreamState.OPEN or self.ledger.closing or self._is_withholding
+
+    @property
+    def _is_withholding(self) -> bool:
+        return time.monotonic() < self._machine.withheld_until
+
+    def partitions_at_work(self) -> list[PartitionKey]:
+        """The partitions that have events outstanding."""
+        partitions = self.ledger.partitions.copy().values()
+        return [each.key for each in partitions if each.received > each.committed]
+
     def has_expired(self, within_secs: float = 0) -> bool:
         """Whether its partitions may be another consumer's, now or that many seconds from now."""
         return self._machine.has_expired(time.monotonic() + within_secs)
@@ -100,10 +159,15 @@ class StreamSession:
 
     def take_line(self, batch: Batch | None) -> None:
         """Note a line, or None for an unreadable one."""
-        if (ending := self._machine.count_line(batch)) is not None:
+        if (ending := self._machine.count_line(batch, time.monotonic())) is not None:
             with self._lock:
                 self._machine.announce(ending)
             self._after(ending)
+        elif self.ledger.closing:
+            self._context.commit_wanted.set()  # what was withheld is urgent now
+
+    def is_resent(self, batch: Batch) -> bool:
+        return self._machine.is_resent(batch)
 
     def receive(self, batch: Batch, error: UnparsableBatchError | None = None) -> Job:
         with self._lock:
@@ -145,7 +209,12 @@ class StreamSession:
             else:
                 ledger.request_commit(receipt, now)
             is_due_sooner = ledger.commit_due_at < was_due_at
-        if not self._in_background or self._machine.commit_is_urgent(now):
+        machine = self._machine
+        if now < machine.withheld_until:
+            self._context.commit_wanted.set()
+            if machine.is_parting and machine.has_enough_to_part:
+                self._finish_parting()
+        elif not self._in_background or machine.commit_is_urgent(now):
             self.flush()
         elif is_due_sooner:
             self._context.commit_wanted.set()
@@ -156,7 +225,9 @@ class StreamSession:
         try:
             if not self._machine.allows_checkpoint(receipt, client_has_failed=has_failed):
                 raise self._gone()
-            self.acknowledge(receipt)
+            if not (receipt.is_committed and self._context.sessions.has_had_extras):
+                self._await_giving_back()
+                self.acknowledge(receipt)
         except StreamGoneError:
             self._machine.refuse_checkpoint()
             raise
@@ -165,7 +236,7 @@ class StreamSession:
         """The batch was handled, but only a later request on its partition may commit it."""
         with self._lock:
             self.ledger.hold(receipt)
-        window = self._context.settings.window
+        window = self._context.settings.window  # a narrower one is widened without a warning
         if self.ledger.held >= window and self._window_warning.due():
             self.log.warning(
                 "batches held back by CONTINUE_NO_CHECKPOINT fill the window, "
@@ -180,16 +251,46 @@ class StreamSession:
         with self._lock:
             self.ledger.block(receipt, unless_requested=unless_requested)
 
-    def flush(self) -> None:
-        """Commit all that has been asked for, in one request."""
+    def forget_held(self, progress: PartitionProgress) -> None:
+        """The handler may have dropped what it held back of the partition, so that comes again."""
+        with self._lock:
+            if not progress.held_back:
+                return
+            self.ledger.block_held(progress)
+        self.discard(EndReason.RECONNECT_REQUESTED, "on_stream_end was called for another stream")
+
+    def expect_batches_every(self, seconds: float) -> None:
+        self.ledger.batch_secs = seconds
+
+    def withheld_commit_is_due(self) -> bool:
+        """For a client without background commits, whose next batch may be long in coming."""
+        machine = self._machine
+        was_withheld = machine.withheld_until > -math.inf or self.ledger.closing
+        return was_withheld and machine.commit_due_at <= time.monotonic()
+
+    def flush(self, *, only_due: bool = False) -> None:
+        """Commit all that has been asked for, in one request. `only_due` spares the reserve."""
         with self._commit_lock:
             if not self._machine.state.takes_commits:
                 raise self._gone()
-            with self._lock:
-                due = self.ledger.take_unsent()
-            if due:
-                results = self._send([receipt.cursor for receipt in due])
-                self.record_commit(due, advanced=not all(result.outdated for result in results))
+            self._is_committing = True
+            try:
+                self._flush(only_due)
+            finally:
+                self._is_committing = False
+
+    def _flush(self, only_due: bool) -> None:
+        machine = self._machine
+        with self._lock:
+            now = time.monotonic()
+            if only_due and now < machine.withheld_until:
+                return
+            spares_reserve = only_due and not machine.commit_is_urgent(now)
+            due = self.ledger.take_unsent(now if spares_reserve else math.inf)
+        if due:
+            results = self._send([receipt.cursor for receipt in due])
+            machine.note_commit(now, time.monotonic())
+            self.record_commit(due, advanced=not all(result.outdated for result in results))
 
     # What has become of the stream.
 
@@ -210,12 +311,67 @@ class StreamSession:
         self.end(Ending(reason, detail))
         self._on_discard()
 
+    def abandon_closing(self) -> None:
+        """`discard` a stream that Nakadi is closing, under Nakadi's reason."""
+        ending = self._machine.explain_end(None)
+        self.discard(ending.reason, ending.detail)
+
+    def give_back(self, why: str) -> None:
+        """Have Nakadi close this releasable stream, with nothing repeated."""
+        self.log.debug("giving the stream back", detail=why)
+        with self._lock:
+            self._machine.give_back(time.monotonic())
+
+    def part(self) -> None:
+        """Leave this stream as soon as two batches are finished, so that its partitions move."""
+        with self._lock:
+            self._machine.part(time.monotonic())
+        if self._machine.has_enough_to_part:
+            self._finish_parting()
+
+    def begin_stop(self) -> bool:
+        """Withhold commits from now on, if that may free the slot sooner. Says whether it does.
+
+        It takes no lock, because a signal handler may call it.
+        """
+        ledger, machine = self.ledger, self._machine
+        machine.withheld_until = -math.inf
+        has_backlog = ledger.received >= self.plan.window and ledger.uncommitted > 0
+        # Parting fails if Nakadi has fetched just one more batch, and this way cannot.
+        is_dropped_anyway = self.plan.is_releasable and self.partition_count == 1
+        may_part = self._keeps_reserve and not is_dropped_anyway and self._context.failure is None
+        if may_part and has_backlog:
+            machine.part(time.monotonic())
+        return self._is_withholding
+
+    def send_last_commit(
+        self, hang_up: Callable[[], None], has_arrived: Callable[[], bool]
+    ) -> None:
+        """Commit what is left and hang up, in the order that frees the slot soonest."""
+        try:
+            with self._commit_lock:  # a commit that is under way would let more events in
+                wait = self._machine.secs_until_parting(time.monotonic())
+                if wait is not None:
+                    time.sleep(wait)
+                    hang_up()
+            self.flush()
+            awaits_refill = self._machine.awaits_refill
+            while wait is None and awaits_refill(time.monotonic(), has_arrived=has_arrived()):
+                time.sleep(_POLL_SECS)
+        finally:
+            hang_up()
+
     def retain(self) -> None:
         """Keep taking commits until the matching `release`."""
         with self._lock:
             self._machine.retain()
 
     def release(self) -> None:
+        with self._lock:
+            if self._machine.holders > 1:
+                self._machine.release()
+                return
+        self._on_finish()
         with self._lock:
             self._machine.release()
 
@@ -255,6 +411,17 @@ class StreamSession:
     def record_stored(self, offsets: Mapping[PartitionKey, str]) -> None:
         with self._lock:
             self._machine.note_stored(offsets, time.monotonic())
+
+    def _finish_parting(self) -> None:
+        if not self._context.stop.requested:
+            detail = "another consumer waits for a partition that has too much outstanding"
+            self.discard(EndReason.HAND_OVER, detail)
+
+    def _await_giving_back(self) -> None:
+        """A commit would keep a stream open that is being given back."""
+        while self._is_withholding and not self._machine.is_parting:
+            if self._context.stop.wait(_POLL_SECS):
+                return
 
     def _after(self, ending: Ending) -> None:
         if ending.reason is EndReason.CURSORS_RESET:

@@ -45,6 +45,25 @@ The commit rules
    stream is ending or most of the commit timeout has passed.
 7. A failed commit is retried until the commit timeout. If it is lost all the same, so is the
    stream.
+8. Commits are withheld for a while where that lets a stream be left sooner (below), but never into
+   the last quarter of the commit timeout.
+
+Leaving a stream
+----------------
+Nakadi cannot be told that a client has left. It finds out when a write to the connection fails.
+After one failed write it keeps the stream, and its partitions, until all is committed or the commit
+timeout has passed. After two in a row it drops the stream at once, and refuses its commits. So the
+connection stays open until the last commit, and there are two ways to leave a backlog quickly:
+
+- A releasable stream (see `sizing`) is *given back*. Its commits are withheld until Nakadi, which
+  has had nothing to send, closes it. The client then finishes the window and commits it. At a stop
+  there is no time for that. But with one partition, the keep-alive that fails and the limit that it
+  reaches count as two, so the client only has to commit and hang up.
+- Any other stream is *parted* from. With the window full, Nakadi has nothing to write. The client
+  hangs up, and then commits more than one batch. Nakadi stores that, fails to write the batches
+  that it lets in, and drops the stream. So that a stop has two batches to commit, background
+  commits on a backlog leave the newest two in *reserve*. Should a server not drop the stream, its
+  partitions are free after the commit timeout, as they would have been anyway.
 
 `ledger` keeps the counts behind the first three rules. Only `session` changes a `StreamMachine`.
 """
@@ -57,9 +76,9 @@ from typing import TYPE_CHECKING
 
 from nakadipy.connector.stream.notes import closing_reason
 from nakadipy.errors import StreamGoneError
-from nakadipy.model import StreamParameters
 from nakadipy.monitoring.metrics import EndReason
 from nakadipy.subscription.ledger import Ledger, PartitionKey, Receipt
+from nakadipy.subscription.plan import StreamPlan
 
 if TYPE_CHECKING:
     from nakadipy.connector.stream.batches import Batch
@@ -68,6 +87,13 @@ _URGENT_SHARE_OF_TIME = 0.25
 _SURVEY_SHARE_OF_TIME = 0.6
 _QUIET_PROOF_SECS = 0.5
 _LONG_LIFE_SECS = 60.0
+_KEEP_ALIVE_SLACK_SECS = 0.5
+_MOST_FIRST_BATCHES = 2000
+_REFILL_SECS = 0.3
+_LATE_REFILL_SECS = 2.5
+_SAFE_MARGIN_SECS = 0.3
+_STEP_SECS = 0.1
+_STEPS_TO_A_SAFE_MOMENT = 8
 
 
 class StreamState(Enum):
@@ -136,7 +162,11 @@ _ROUTINE = _BOUNDS | {
     EndReason.RECONNECT_REQUESTED,
     EndReason.CAUGHT_UP,
     EndReason.STOPPING,
+    EndReason.HAND_OVER,
+    EndReason.PAUSED,
+    EndReason.WINDOW_TOO_NARROW,
 }
+_PARTING = frozenset({EndReason.STOPPING, EndReason.HAND_OVER})
 # After any other end, a commit is worth a try.
 _DROPPED = frozenset(
     {
@@ -187,9 +217,13 @@ class StreamMachine:
         has_timed_out: Whether the commit timeout is known to have passed.
         has_refused_checkpoint: Whether the handler has had a `checkpoint()` refused.
         holders: How many threads may still want to commit. The reader's is the first.
+        withheld_until: Until when commits are withheld, in order to leave the stream.
+        is_parting: Whether that is to part from it, and not to give it back.
+        last_partition: The partition that sent the newest events.
+        has_run_dry: Whether Nakadi closed it for want of events, although its window had room.
     """
 
-    def __init__(self, parameters: StreamParameters, ledger: Ledger, now: float) -> None:
+    def __init__(self, plan: StreamPlan, ledger: Ledger, now: float) -> None:
         self.state = StreamState.OPEN
         self.ledger = ledger
         self.ending: Ending | None = None
@@ -197,35 +231,82 @@ class StreamMachine:
         self.has_timed_out = False
         self.has_refused_checkpoint = False
         self.holders = 1
-        self._parameters = parameters
-        self._opened_at = now
+        self.withheld_until = -math.inf
+        self.is_parting = False
+        self.last_partition: PartitionKey | None = None
+        self.has_run_dry = False
+        self._plan = plan
+        self._parameters = plan.parameters
+        self._opened_at = self._events_came_at = now
+        self._committed_at = -math.inf
+        self._commit_secs = 0.0
+        self._first_batches: set[tuple[str, str, str]] = set()
+        self._line_came_at: dict[PartitionKey, float] = {}
         self._has_sent_a_line = False
         self._events = 0
         self._keep_alives_in_a_row: dict[PartitionKey, int] = {}
         self._announced: Ending | None = None
-        self._has_caught_up = False
+        self._has_caught_up = self._seems_closed = False
         self._surveyed_deadline = 0.0
 
     # What happens to the stream.
 
-    def count_line(self, batch: "Batch | None") -> Ending | None:
+    def count_line(self, batch: "Batch | None", now: float) -> Ending | None:
         """A line has come, or None for an unreadable one. Returns the end that it announces."""
         self._has_sent_a_line = True
         if batch is None:
             return None
         key = (batch.cursor.event_type, batch.cursor.partition)
+        self._line_came_at[key] = now
         if events := len(batch.raw_events):
             self._events += events
             self._keep_alives_in_a_row[key] = 0
+            self.last_partition, self._events_came_at = key, now
+            if self._seems_closed:
+                self._seems_closed = self.has_run_dry = False
+                self.ledger.closing = self._announced is not None
         else:
             self._keep_alives_in_a_row[key] = self._keep_alives_in_a_row.get(key, 0) + 1
-        reason = batch.note and closing_reason(batch.note)
-        return Ending(EndReason(reason), batch.note) if reason else None
+        if reason := batch.note and closing_reason(batch.note):
+            return Ending(EndReason(reason), batch.note)
+        if not events and self._plan.is_releasable and self._is_last_keep_alive(key, now):
+            had_room = 2 * self.ledger.uncommitted <= self._plan.window
+            had_more = self._events < (self._parameters.stream_limit or math.inf)
+            self.has_run_dry |= had_room and had_more and not self.ledger.closing
+            self._seems_closed = self.ledger.closing = True
+            self.withheld_until = -math.inf
+        return None
+
+    def is_resent(self, batch: "Batch") -> bool:
+        """Whether this stream has delivered the batch before.
+
+        A stream that starts during a rebalance can lose a partition and get it back within
+        milliseconds, and then sends its first window of it again.
+        """
+        cursor = batch.cursor
+        progress = self.ledger.partitions.get((cursor.event_type, cursor.partition))
+        if progress is not None and progress.received > self._plan.window:
+            return False
+        if (place := (cursor.event_type, cursor.partition, cursor.offset)) in self._first_batches:
+            return True
+        if len(self._first_batches) < _MOST_FIRST_BATCHES:
+            self._first_batches.add(place)
+        return False
+
+    def _is_last_keep_alive(self, key: PartitionKey, now: float) -> bool:
+        """Whether every partition has now sent one. Nakadi has no closing line for that limit.
+
+        The partition that sent the newest events is the last to send one, unless it has left, or
+        another has just arrived. So this is no proof, and further events take it back.
+        """
+        is_overdue = now - self._events_came_at > self._plan.flush_secs + _KEEP_ALIVE_SLACK_SECS
+        return self.last_partition is not None and (key == self.last_partition or is_overdue)
 
     def announce(self, ending: Ending) -> None:
         """Nakadi has sent its closing line. If it still takes commits, a few batches may follow."""
         self._announced = ending
         self.ledger.closing = True
+        self.withheld_until = -math.inf
         self._move(_Trigger.ANNOUNCE)
         if ending.reason in _DROPPED:
             self.end(ending)
@@ -237,6 +318,8 @@ class StreamMachine:
     def end(self, ending: Ending) -> None:
         """No further line is read. A later call keeps the first reason, but can drop the stream."""
         self.ending = self.ending or ending
+        if not (self.is_parting and ending.reason in _PARTING):
+            self.withheld_until = -math.inf
         self.ledger.closing |= ending.awaits_commits
         self.has_timed_out |= ending.reason is EndReason.COMMIT_TIMEOUT
         self._has_caught_up |= ending.reason is EndReason.CAUGHT_UP
@@ -247,6 +330,24 @@ class StreamMachine:
         self.lost_commit = error
         self.has_timed_out |= now > self.ledger.deadline
         self.end(Ending(reason, str(error)))
+
+    def note_commit(self, began_at: float, now: float) -> None:
+        self._committed_at, self._commit_secs = now, now - began_at
+
+    def give_back(self, now: float) -> None:
+        """Withhold commits until Nakadi closes this releasable stream, unless events trickle in."""
+        self._withhold(2 * self._plan.flush_secs + 1, now)
+
+    def part(self, now: float) -> None:
+        """Withhold commits, to send them after hanging up."""
+        self.is_parting = True
+        self._withhold(self._plan.commit_timeout, now)
+
+    def _withhold(self, secs: float, now: float) -> None:
+        if self.state is StreamState.OPEN:
+            timeout = self._plan.commit_timeout
+            urgent_at = min(self.ledger.deadline, now + timeout) - _URGENT_SHARE_OF_TIME * timeout
+            self.withheld_until = min(now + secs, urgent_at)
 
     def refuse_checkpoint(self) -> None:
         self.has_refused_checkpoint = True
@@ -297,7 +398,51 @@ class StreamMachine:
     def commit_due_at(self) -> float:
         """When the background commit falls due. Infinite if there is nothing to send."""
         due_at = self.ledger.commit_due_at if self.state.takes_commits else math.inf
-        return 0 if self._is_ending and due_at < math.inf else due_at
+        return max(0 if self._is_ending and due_at < math.inf else due_at, self.withheld_until)
+
+    @property
+    def is_window_full(self) -> bool:
+        """Whether Nakadi can send no further event. Batches that were dropped unseen count too."""
+        return self._events - self.ledger.committed >= self._plan.window
+
+    @property
+    def has_enough_to_part(self) -> bool:
+        return self.ledger.requested - self.ledger.committed > self._plan.batch_limit
+
+    @property
+    def quiet_since(self) -> float:
+        """Since when nothing has been outstanding. Infinite while something is."""
+        if self.ledger.uncommitted or self.ledger.closing:
+            return math.inf
+        return max(self._events_came_at, self._committed_at)
+
+    def secs_until_parting(self, now: float) -> float | None:
+        """When to hang up ahead of the last commit, or None if the commit must come first.
+
+        Two keep-alives that met the closed connection would cost that commit, so this looks for a
+        moment at which none is due.
+        """
+        is_ready = self.has_enough_to_part and self.is_window_full
+        if not (is_ready and self._is_connected and now < self.withheld_until):
+            return None
+        period, margin = self._plan.flush_secs, max(_SAFE_MARGIN_SECS, 3 * self._commit_secs)
+        # A partition that has sent no line yet sends its first a period after the start.
+        lines_came_at = [self._opened_at, *self._line_came_at.values()]
+        for wait in (step * _STEP_SECS for step in range(_STEPS_TO_A_SAFE_MOMENT)):
+            phases = ((now + wait - came_at) % period for came_at in lines_came_at)
+            if all(_STEP_SECS < phase < period - margin for phase in phases):
+                return wait
+        return None
+
+    def awaits_refill(self, now: float, *, has_arrived: bool) -> bool:
+        """Whether Nakadi may have yet to write the events that the last commit has let in.
+
+        If that one write failed, it would keep the stream. Left to its keep-alives, it drops it.
+        `has_arrived` says whether anything has come since the reading ended.
+        """
+        has_more = self._plan.backlog > self._events and not self.is_window_full
+        secs = _REFILL_SECS if has_arrived else _LATE_REFILL_SECS
+        return has_more and self._is_connected and now < self._committed_at + secs
 
     def has_expired(self, now: float) -> bool:
         """Whether the stream's partitions may be another consumer's by now."""
@@ -313,6 +458,8 @@ class StreamMachine:
         Nakadi ends a stream after an error of its own just as it does at a limit, so the limits are
         told by counting.
         """
+        if self._seems_closed and self._announced is None:
+            return Ending(EndReason.KEEP_ALIVE_LIMIT)  # a closing stream is silent too
         if known := self._announced or broken:
             return known
         if 0 < (self._parameters.stream_limit or 0) <= self._events:
@@ -340,6 +487,12 @@ class StreamMachine:
         committed = self.ledger.committed > 0 or self._has_caught_up
         idled = not self._events and bool(self._keep_alives_in_a_row) and age >= _QUIET_PROOF_SECS
         return committed or idled or age >= _LONG_LIFE_SECS
+
+    @property
+    def _is_connected(self) -> bool:
+        """Whether Nakadi is still sending on a connection that only the client has given up."""
+        is_ours = self.ending is None or self.ending.reason in _PARTING
+        return is_ours and self.state.takes_commits and not self.ledger.closing
 
     @property
     def _is_ending(self) -> bool:

@@ -77,12 +77,14 @@ class Subscriber(Service):
             totals,
             lag=self._lag.latest(),
             uncommitted_events=sum(session.ledger.uncommitted for session in sessions),
+            streams=len(sessions),
+            paused=self._context.is_paused,
             held_events=sum(session.ledger.held for session in sessions),
             uncommitted_age_secs=max((each.uncommitted_age() for each in sessions), default=0),
         )
 
     def health(self) -> Health:
-        """Whether it is live and ready, what it is doing, and the id of its stream."""
+        """Whether it is live and ready, what it is doing, and the id of its main stream."""
         session = next(iter(self._context.sessions.current), None)
         health = replace(super().health(), stream_id=session.stream_id if session else None)
         # It outlasts the streams, each of which looks well until it is cut.
@@ -96,8 +98,7 @@ class Subscriber(Service):
         return LoopClosed() if failure is None and self._event_loop.has_died else failure
 
     def _hindrance(self) -> Activity | None:
-        found = (hindrance_of(each, self.settings) for each in self._context.sessions.current)
-        return next(filter(None, found), None)
+        return hindrance_of(self._context.sessions.current, self.settings)
 
     def _inspect(self) -> None:
         self._loop.inspector.inspect()

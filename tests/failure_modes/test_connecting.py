@@ -208,15 +208,19 @@ def test_a_rotated_token_is_picked_up_by_the_next_try(server, start, tmp_path, l
 
 
 def test_a_token_provider_may_fail_now_and_then(server, start):
-    answers = iter([OSError("no route"), "one", OSError("no route"), "two"])
+    # The client's checks ask for tokens too, so the answers go by how far it has got.
+    before_the_stream = iter([OSError("no route")] * 2)
+    after_the_batch = iter([OSError("no route")] * 2)
+    handler = Recorder()
 
     def provider():
-        if isinstance(answer := next(answers), Exception):
+        answer = next(after_the_batch, "two") if handler.batches else next(before_the_stream, "one")
+        if isinstance(answer, Exception):
             raise answer
         return answer
 
     server.streams.answer(stream(line(1)))
-    start(Recorder(), token_provider=provider)
+    start(handler, token_provider=provider)
     server.commits.wait_for(1)
     assert server.commits.requests[0].headers["Authorization"] == "Bearer two"
 

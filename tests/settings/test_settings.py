@@ -75,6 +75,7 @@ def test_worker_settings_need_no_host():
         "dead_letter_event_type": None,
         "use_concurrent_worker": False,
         "max_workers": 16,
+        "max_streams": None,
         "worker_buffer_size": 10,
         "worker_buffer_bytes": 64_000_000,
         "commit_strategy": None,

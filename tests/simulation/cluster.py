@@ -19,7 +19,7 @@ from nakadipy.local.problems import ProblemError
 from nakadipy.local.subscriptions.stream_options import StreamOptions
 from nakadipy.local.subscriptions.subscription import StoredSubscription
 
-KEYS = [("orders", str(number)) for number in range(3)]
+KEYS = [("orders", str(number)) for number in range(4)]
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,7 @@ class Cluster:
         self._safe = defaultdict(list)
         self._last_stored = {}
         self.sent_on = {}
+        self.line_numbers = {}
         self.violations = []
 
     def stored(self, key):
@@ -91,8 +92,9 @@ class Cluster:
         self.advance()
         return stream
 
-    def delivered(self, cursor, stream_id):
+    def written(self, cursor, stream_id):
         self.sent_on[cursor.cursor_token] = stream_id
+        self.line_numbers[cursor.cursor_token] = len(self.line_numbers)
 
     def made_safe(self, key, positions, stream_id):
         """The handler has stored these events, or the dead-letter sink has."""
@@ -110,7 +112,7 @@ class Cluster:
         ]
         before = {key: self.stored(key) for key in keys}
         try:
-            moved = self.subscription.commit(stream_id, moves, self.now)
+            moved = self.subscription.commit(stream_id, moves, self.now, lambda: fault == "missed")
         except ProblemError as problem:
             raise CursorUnprocessableError("cannot commit", detail=problem.detail) from None
         for (key, position), cursor in zip(moves, cursors, strict=True):

@@ -5,7 +5,7 @@ from collections import defaultdict
 from nakadipy import AfterBatchAction, Handler, NakadiClient, NakadiError
 from tests.simulation.network import Connector
 
-THREADS = 2
+THREADS = 3
 
 
 class Obedient(Handler):
@@ -24,7 +24,7 @@ class Obedient(Handler):
     def handle(self, events, info):
         key = (info.cursor.event_type, info.cursor.partition)
         positions = [event["n"] for event in events]
-        self.consumer.call_begins(key, positions, info.stream_id)
+        self.consumer.call_begins(key, positions, info)
         self.is_waiting = True
         self.consumer.scheduler.block(lambda: self.answer is not None)
         answer, self.answer, self.is_waiting = self.answer, None, False
@@ -81,12 +81,11 @@ class Consumer:
         self.scheduler = scheduler
         self.connector = Connector(self)
         self.handlers = []
-        self.is_killed = False
+        self.is_killed = self.is_paused = False
         self.reset_lines_read = 0
         self.running = set()
         self.finished = defaultdict(set)
         self.resumed_after = defaultdict(set)
-        self.streams_by_age = []
         self._newest_begun = {}
         self.client = NakadiClient(
             handler_factory=lambda: Obedient(self),
@@ -106,6 +105,16 @@ class Consumer:
         if handler and handler.is_waiting:
             handler.answer = answer
             self.run()
+
+    def pause(self):
+        """A call that was about to begin may still do so."""
+        self.client.pause()
+        self.run()
+        self.is_paused = True
+
+    def resume(self):
+        self.is_paused = False
+        self.client.resume()
 
     def kill(self):
         """No further request gets out."""
@@ -128,19 +137,21 @@ class Consumer:
         assert isinstance(self.client._error, NakadiError | None), self.client._error
         self.kill()
 
-    def call_begins(self, key, positions, stream_id):
+    def call_begins(self, key, positions, info):
         if self.is_killed:
             return
-        age = self.streams_by_age.index(stream_id)
+        stream_id, line_number = info.stream_id, self.cluster.line_numbers[info.cursor.cursor_token]
         before = positions[0] - 1
         if key in self.running:
             self.cluster.violations.append(f"two calls at once for {key}")
-        if age < self._newest_begun.get(key, 0):
-            self.cluster.violations.append(f"an old stream's batch of {key} follows a newer one's")
+        if line_number < self._newest_begun.get(key, 0):
+            self.cluster.violations.append(f"an old batch of {key} follows a newer one")
         if not self._follows_on(key, before, stream_id):
             self.cluster.violations.append(f"event {positions[0]} of {key} is out of order")
+        if self.is_paused:
+            self.cluster.violations.append(f"a call for {key} began during a pause")
         self.running.add(key)
-        self._newest_begun[key] = age
+        self._newest_begun[key] = line_number
 
     def _follows_on(self, key, position, stream_id):
         return (

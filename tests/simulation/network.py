@@ -1,6 +1,7 @@
 """What lies between a simulated client and the cluster: requests that take time, and streams."""
 
 from collections import deque
+from dataclasses import asdict
 
 from nakadipy import ConnectionFailedError
 from nakadipy.connector.stream.batches import parse_line
@@ -21,24 +22,30 @@ class Connector:
     def __init__(self, consumer):
         self.delays = [0]
         self.unanswered = set()
-        self.connection = None
         self._consumer = consumer
         self._cluster = consumer.cluster
         self._scheduler = consumer.scheduler
 
     def read(self, subscription_id, parameters):
+        opened = []
+
         def open_stream():
-            limit = self._scheduler.random.choice([1, 2, 3])
-            stream = self._cluster.open(
-                self._consumer, batch_limit=limit, max_uncommitted_events=8, batch_flush_timeout=0
-            )
-            self.connection = Connection(self._consumer, stream)
-            return self.connection
+            asked = {name: value for name, value in asdict(parameters).items() if value}
+            asked["partitions"] = [
+                {"event_type": name, "partition": part} for name, part in parameters.partitions
+            ]
+            if not parameters.stream_keep_alive_limit:  # then the keep-alives do not matter
+                asked["batch_flush_timeout"] = 0
+            if not parameters.stream_limit:
+                asked["batch_limit"] = self._scheduler.random.choice([1, 2, 3])
+            opened.append(Connection(self._consumer, self._cluster.open(self._consumer, **asked)))
+            return opened[0]
 
         try:
             return self._exchange("read", open_stream, TIMEOUT_SECS)
         except BaseException:
-            self.cut()
+            for connection in opened:
+                connection.cut()
             raise
 
     def checkpoint(self, *arguments):
@@ -51,9 +58,13 @@ class Connector:
     def stream_info(self, subscription_id):
         return self._exchange("stream_info", self._cluster.stream_info, RETRIED_TIMEOUT_SECS)
 
+    @property
+    def connections(self):
+        return [each for each in self._cluster.connections if each.consumer is self._consumer]
+
     def cut(self):
-        if self.connection is not None:
-            self.connection.close()
+        for connection in self.connections:
+            connection.cut()
 
     def _exchange(self, name, request, timeout):
         deadline = self._cluster.now + min(timeout, deadlines.secs_left())
@@ -78,44 +89,52 @@ class Connection:
 
     def __init__(self, consumer, stream):
         self.stream_id = stream.id
-        self._consumer = consumer
+        self.consumer = consumer
+        self.stalled_until = 0
         self._cluster = consumer.cluster
         self._stream = stream
         self._lines = deque()
         self._is_broken = False
-        consumer.streams_by_age.append(stream.id)
         self._cluster.connections.append(self)
         self.fill()
 
     def fill(self):
         for key, slot in self._cluster.subscription.slots.items():
             if slot.owner == self.stream_id:
-                self._consumer.resumed_after[slot.owner, key].add(slot.committed)
+                self.consumer.resumed_after[slot.owner, key].add(slot.committed)
+        counts_keep_alives = self._stream.options.keep_alive_limit
         for line in self._stream.take_lines(self._cluster.now).splitlines(keepends=True):
-            if b'"events"' in line or b'"info"' in line:  # keep-alives would only cost time
+            if b'"events"' in line or b'"info"' in line or counts_keep_alives:
+                self._cluster.written(parse_line(line).cursor, self.stream_id)
                 self._lines.append(line)
 
     def __iter__(self):
         while True:
-            self._consumer.scheduler.block(lambda: self._is_broken or self._lines or self._is_over)
+            self.consumer.scheduler.block(lambda: self._is_broken or self._has_news)
             if self._is_broken:
                 raise ConnectionFailedError("the connection broke")
             if not self._lines:
                 return
             batch = parse_line(line := self._lines.popleft())
-            self._cluster.delivered(batch.cursor, self.stream_id)
-            self._consumer.reset_lines_read += closing_reason(batch.note) == "cursors_reset"
+            self.consumer.reset_lines_read += closing_reason(batch.note) == "cursors_reset"
             yield line
 
     def interrupt(self):
         self._is_broken = True
 
     def close(self):
+        """The client hangs up, which Nakadi learns only by writing."""
         self._is_broken = True
         if self in self._cluster.connections:
             self._cluster.connections.remove(self)
-            self._stream.close_gracefully()
+            self._stream.lose_client(reset=True)
+
+    def cut(self):
+        """The network breaks, and Nakadi's next write is the only one to fail."""
+        self.close()
+        self._stream.close_gracefully()
 
     @property
-    def _is_over(self):
-        return self._stream.state is ServedStreamState.CLOSED
+    def _has_news(self):
+        is_over = self._stream.state is ServedStreamState.CLOSED
+        return self._cluster.now >= self.stalled_until and (self._lines or is_over)

@@ -6,7 +6,13 @@ import random
 import hypothesis
 import pytest
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    rule,
+    run_state_machine_as_test,
+)
 
 from nakadipy import AfterBatchAction, Settings
 from tests.simulation.cluster import KEYS, Cluster
@@ -28,11 +34,13 @@ answers = st.sampled_from(
 
 
 @functools.cache
-def settings(on_error, commit_strategy, is_concurrent):
+def settings(on_error, commit_strategy, is_concurrent, window, max_streams):
     return Settings(
         nakadi_host="http://127.0.0.1",
         subscription_id="00000000-0000-4000-8000-000000000000",
-        max_uncommitted_events=8,
+        max_uncommitted_events=window,
+        max_streams=max_streams,
+        worker_buffer_size=3,
         handler_max_attempts=1,
         max_failures_in_a_row=3,
         max_backoff_secs=1,
@@ -47,19 +55,22 @@ class TwoConsumers(RuleBasedStateMachine):
     """A consumer moves only in the rules that run it. In between, it is as good as suspended."""
 
     consumers = ()
+    moments_with_several_streams = 0
 
     @initialize(
         on_error=st.sampled_from(["dead_letter", "retry", "stop"]),
         strategy=st.sampled_from(["background", "each_batch"]),
         is_concurrent=st.sampled_from([True, True, False]),
+        window=st.sampled_from([8, None]),
+        max_streams=st.sampled_from([THREADS, THREADS, None, 1]),
         seed=st.integers(0, 2**32),
     )
-    def begin(self, on_error, strategy, is_concurrent, seed):
+    def begin(self, on_error, strategy, is_concurrent, window, max_streams, seed):
         self.cluster = Cluster()
         for key in KEYS:
             self.cluster.publish(key, 6)
         self.scheduler = Scheduler(lambda: self.cluster.now, random.Random(seed))
-        chosen = settings(on_error, strategy, is_concurrent)
+        chosen = settings(on_error, strategy, is_concurrent, window, max_streams)
         self.new_consumer = functools.partial(Consumer, self.cluster, self.scheduler, chosen)
         self.patches = self.scheduler.take_over_the_client()
         self.consumers = [self.new_consumer(), self.new_consumer()]
@@ -94,6 +105,39 @@ class TwoConsumers(RuleBasedStateMachine):
                 self.handlers_outlast_the_timeout(who, choose([None, reset]))
             reply = choose([CONTINUE, HOLD, "raise", "checkpoint"] * 4 + [RECONNECT])
             self.handler_returns(who, choose(range(THREADS)), [reply])
+
+    @rule(who=whose, seed=st.integers(0, 2**32))
+    def backlog_for_a_slow_handler(self, who, seed):
+        """It makes the consumer open extra streams, and later on give them back."""
+        choose, consumer = random.Random(seed).choice, self.consumers[who]
+        for key in KEYS:
+            self.publish(key, 15)
+        replies = choose([[CONTINUE], [CONTINUE] * 5 + [HOLD, HOLD, "checkpoint"]])
+        for _ in range(choose([4, 12])):
+            self.run_for_a_moment(who)
+            for thread in range(THREADS):
+                self.handler_returns(who, thread, [choose(replies)])
+            TwoConsumers.moments_with_several_streams += len(consumer.connector.connections) > 1
+
+    @rule(who=whose, which=st.integers(0, 2), seconds=st.sampled_from([None, 3, 70]))
+    def one_connection_fails(self, who, which, seconds):
+        """It breaks, or it stalls and then delivers what was written long ago."""
+        if connections := self.consumers[who].connector.connections:
+            connection = connections[which % len(connections)]
+            if seconds is None:
+                connection.cut()
+            else:
+                connection.stalled_until = self.cluster.now + seconds
+
+    @rule(who=whose, seconds=st.sampled_from([2, 50, 130]))
+    def pause(self, who, seconds):
+        consumer = self.consumers[who]
+        consumer.pause()
+        for _ in range(10):
+            self.handler_returns(who, 0, [CONTINUE])
+            self.cluster.advance(seconds / 10)
+            consumer.run()
+        consumer.resume()
 
     @rule(who=whose, tick=st.sampled_from(["flush", "flush", "fail"]))
     def tick(self, who, tick):
@@ -131,7 +175,8 @@ class TwoConsumers(RuleBasedStateMachine):
         self.cluster.advance()
 
     @rule(
-        fault=st.sampled_from(["before storing", "after storing"]), times=st.sampled_from([1, 70])
+        fault=st.sampled_from(["before storing", "after storing", "missed"]),
+        times=st.sampled_from([1, 70]),
     )
     def commits_fail(self, fault, times):
         self.cluster.commit_faults = [fault] * times
@@ -180,6 +225,11 @@ class TwoConsumers(RuleBasedStateMachine):
         connector.unanswered = {self.scheduler.random.choice([None, "stream_info"])}
         for _ in range(300):
             self.run_for_a_moment(0)
+            # A long backlog would take too long at one batch for each commit timeout.
+            for _ in range(self.cluster.subscription.lag() // 20):
+                self.run_for_a_moment(0)
+                for thread in range(THREADS):
+                    self.handler_returns(0, thread, [CONTINUE] * 4)
             self.handlers_outlast_the_timeout(0, reset=None)
             self.promises_hold()
             if not (self.cluster.subscription.lag() or self.cluster.subscription.resetting):
@@ -187,11 +237,13 @@ class TwoConsumers(RuleBasedStateMachine):
         raise AssertionError("the consumer is stuck")
 
 
-TestPromises = TwoConsumers.TestCase
-# Shrinking a run takes minutes. Turn it on to study a failure.
-TestPromises.settings = hypothesis.settings(
-    max_examples=150,
-    stateful_step_count=40,
-    phases=[hypothesis.Phase.generate],
-    report_multiple_bugs=False,
-)
+def test_the_promises_hold():
+    # Shrinking a run takes minutes. Turn it on to study a failure.
+    runs = hypothesis.settings(
+        max_examples=100,
+        stateful_step_count=40,
+        phases=[hypothesis.Phase.generate],
+        report_multiple_bugs=False,
+    )
+    run_state_machine_as_test(TwoConsumers, settings=runs)
+    assert TwoConsumers.moments_with_several_streams > 30

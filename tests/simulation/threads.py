@@ -45,7 +45,7 @@ class Scheduler:
             "threading": SimpleNamespace(
                 TIMEOUT_MAX=math.inf, **{kind.__name__: partial(kind, self) for kind in kinds}
             ),
-            "time": SimpleNamespace(monotonic=self.clock, sleep=self.sleep),
+            "time": SimpleNamespace(monotonic=self.clock, sleep=self.sleep, process_time=lambda: 0),
             "queue": SimpleNamespace(SimpleQueue=partial(SimpleQueue, self)),
             "_random": self.random,
         }

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from nakadipy import Batch, Cursor, StreamGoneError, StreamParameters
 from nakadipy.monitoring.metrics import EndReason
 from nakadipy.subscription.ledger import Ledger
+from nakadipy.subscription.plan import StreamPlan
 from nakadipy.subscription.state import Ending, NextStep, StreamMachine, StreamState
 
 CURSOR = Cursor("orders", "0", "opaque", "token")
@@ -27,7 +28,11 @@ STEPS = {
 
 
 def new_stream():
-    return StreamMachine(StreamParameters(), Ledger(commit_timeout=60, window=100), now=0)
+    return StreamMachine(
+        StreamPlan(StreamParameters(max_uncommitted_events=100)),
+        Ledger(commit_timeout=60, window=100),
+        now=0,
+    )
 
 
 def states_through(stream, steps):
@@ -88,7 +93,7 @@ def test_a_commit_waits_unless_the_stream_is_ending_or_its_time_is_nearly_up():
 )
 def test_what_follows_the_end(steps, commits, stop_at_end, step):
     stream = new_stream()
-    stream.count_line(Batch(CURSOR, [b"{}"]))
+    stream.count_line(Batch(CURSOR, [b"{}"]), now=0)
     receipt = stream.ledger.receive(CURSOR, 1, now=0)
     stream.ledger.commit([receipt] if commits else [], now=0, advanced=True)
     list(states_through(stream, steps.split(", ")))

@@ -95,7 +95,7 @@ class Api:
             on=lambda error: not isinstance(error, final) and policy.allows_retry(error),
             backoff=Backoff(first=0.2, cap=self.settings.max_backoff_secs),
             sleep=self._sleep,
-            give_up=lambda failed: give_up(failed) or failed.wait_secs >= deadlines.secs_left(),
+            give_up=lambda failed: give_up(failed) or not deadlines.allows_retry(failed.wait_secs),
             before_wait=before_wait,
         )
 

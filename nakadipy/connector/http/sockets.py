@@ -11,6 +11,8 @@ import io
 import math
 import os
 import socket
+import struct
+import sys
 import threading
 import time
 import weakref
@@ -34,6 +36,7 @@ _BUFFERED_BYTES = 16 * 1024
 _LAST_LOOK_SECS = 0.001
 
 _adapters: "weakref.WeakSet[SocketKeepingAdapter]" = weakref.WeakSet()
+_held: "weakref.WeakSet[HeldConnection]" = weakref.WeakSet()
 
 
 class _CurrentRequest(threading.local):
@@ -51,7 +54,7 @@ class _DeadlineReader(io.RawIOBase):
     def __init__(self, sock: Any, file: Any) -> None:
         self._wait_secs: float = sock.gettimeout()
         self.deadline = min(_current.deadline, time.monotonic() + self._wait_secs)
-        self.is_overdue = False
+        self.is_overdue = self.is_interrupted = False
         self._sock = sock
         # It keeps the socket open. It is not read, because it refuses to go on after a timeout.
         self._file = file
@@ -60,7 +63,7 @@ class _DeadlineReader(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        while not self.is_overdue:
+        while not (self.is_overdue or self.is_interrupted):
             raise_if_stopped()
             secs_left = self.deadline - time.monotonic()
             # It gets one last look: the answer may have come while this process was suspended.
@@ -224,9 +227,44 @@ def set_deadline(response: BaseHTTPResponse, seconds: float) -> None:
         reader.is_overdue &= seconds <= 0
 
 
+class HeldConnection:
+    """Keeps a response's connection open until `close`, even after its reading has failed.
+
+    urllib3 closes a connection as soon as a read of it fails, and an interrupted read does. Nakadi
+    would take that for the client's leaving, and refuse the commits that are still to come.
+    """
+
+    def __init__(self, response: BaseHTTPResponse) -> None:
+        self._copy: socket.socket | None = None
+        if (sock := _socket_of(response)) is not None:
+            with suppress(OSError):
+                self._copy = socket.socket(fileno=socket.dup(_beneath_tunnel(sock).fileno()))
+                # A reset in place of an orderly close, also if the process is killed. After an
+                # orderly one, Nakadi's next write would still succeed.
+                linger = struct.pack("hh" if sys.platform == "win32" else "ii", 1, 0)
+                self._copy.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
+            _held.add(self)
+
+    def has_unread_bytes(self) -> bool:
+        if self._copy is not None:
+            with suppress(OSError):
+                self._copy.setblocking(False)
+                return bool(self._copy.recv(1, socket.MSG_PEEK))
+        return False
+
+    def close(self) -> None:
+        if self._copy is not None:
+            self._copy.close()
+
+
 def interrupt(response: BaseHTTPResponse) -> None:
-    """Wake a thread that is blocked reading the response."""
-    _shut_down(_socket_of(response), socket.SHUT_RD)
+    """End a thread's wait for the response, without a sign to the server."""
+    if (reader := getattr(response.connection, "reader", None)) is not None:
+        reader.is_interrupted = True
+    # This spares the rest of a short wait. But TLS would answer it with an alert, and other systems
+    # would reset the connection when more arrives.
+    if sys.platform == "linux" and type(sock := _socket_of(response)) is socket.socket:
+        _shut_down(sock, socket.SHUT_RD)
 
 
 def hang_up(response: BaseHTTPResponse) -> None:
@@ -280,6 +318,8 @@ def _shut_down(sock: Any, how: int) -> None:
 
 
 def _disown_all_connections() -> None:
+    for held in list(_held):
+        held.close()
     for adapter in list(_adapters):
         adapter.disown_connections()
 

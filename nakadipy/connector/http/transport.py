@@ -72,6 +72,7 @@ class Reply:
         self._timeout = timeout
         self._token = token
         self._interrupted = False
+        self._held: sockets.HeldConnection | None = None
         self.max_bytes = _MAX_REPLY_BYTES
 
     def pieces(self) -> Iterator[bytes]:
@@ -88,7 +89,7 @@ class Reply:
             while (piece := read(_READ_BYTES, decode_content=False)) and not self._interrupted:
                 yield piece
         except _NETWORK_ERRORS as error:
-            if isinstance(error, urllib3.exceptions.ReadTimeoutError):
+            if isinstance(error, urllib3.exceptions.ReadTimeoutError) and not self._interrupted:
                 raise StreamSilentError(
                     f"Nakadi sent nothing for {self._timeout:g} s", flow_id=self._flow_id
                 ) from None
@@ -100,6 +101,11 @@ class Reply:
         """Give the following reads that much time, from now on."""
         sockets.set_deadline(self._response.raw, seconds)
 
+    def hold_connection(self) -> sockets.HeldConnection:
+        """Keep the connection open until `close`, whatever becomes of the reading."""
+        self._held = sockets.HeldConnection(self._response.raw)
+        return self._held
+
     def interrupt(self) -> None:
         self._interrupted = True
         sockets.interrupt(self._response.raw)
@@ -107,6 +113,8 @@ class Reply:
     def close(self) -> None:
         sockets.hang_up(self._response.raw)
         self._response.close()
+        if self._held is not None:
+            self._held.close()
 
     def read(self, limit: int) -> bytes:
         """The body, cut off soon after `limit` bytes. Closes the reply."""

@@ -11,20 +11,25 @@ class LastLines:
     """A timer that interrupts a stream's read a moment after it is begun."""
 
     def __init__(self, stream: ByteStream) -> None:
+        self._stream = stream
         self._lock = threading.Lock()
-        self._timer = threading.Timer(_LAST_LINES_SECS, stream.interrupt)
-        self._timer.name, self._timer.daemon = "nakadipy-last-lines", True
+        self._timer: threading.Timer | None = None
+        self._is_closed = False
 
-    def begin(self) -> bool:
+    def begin(self, secs: float = _LAST_LINES_SECS) -> bool:
         """Start the moment, unless it has begun. False once it is over."""
         with self._lock:
-            over = self._timer.finished.is_set()
-            if not over and self._timer.ident is None:
+            if self._is_closed:
+                return False
+            if self._timer is None:
+                self._timer = threading.Timer(secs, self._stream.interrupt)
+                self._timer.name, self._timer.daemon = "nakadipy-last-lines", True
                 self._timer.start()
-        return not over
+            return not self._timer.finished.is_set()
 
     def close(self) -> None:
         with self._lock:
+            self._is_closed = True
+        if self._timer is not None:
             self._timer.cancel()
-        if self._timer.ident is not None:
             self._timer.join()

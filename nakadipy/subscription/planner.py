@@ -1,0 +1,133 @@
+"""Finds out from Nakadi what the plans of a client's streams depend on.
+
+Nothing here is needed to consume. Each question is asked once and briefly, and without an answer
+the stream is opened as the settings say.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from nakadipy.model import SubscriptionId
+from nakadipy.resources import Subscription
+from nakadipy.service.waiting import Waiter
+from nakadipy.subscription.assignment import Assignment
+from nakadipy.subscription.context import ClientContext
+from nakadipy.subscription.dispatcher import Handlers
+from nakadipy.subscription.inquiries import inquire, read_assignment
+from nakadipy.subscription.lookups import Lookups
+from nakadipy.subscription.pace import Pace
+from nakadipy.subscription.plan import StreamPlan
+from nakadipy.subscription.session import StreamSession
+from nakadipy.subscription.sizing import Sizing
+
+T = TypeVar("T")
+
+OPENING_CALL = "the token provider or the request for a stream"
+"""What the log and the health call the requests that open a stream, if they are slow."""
+
+_QUESTION_SECS = 2.0
+_FRESH_SECS = 3.0
+_SECS_BETWEEN_TRIES = 30.0
+
+
+class Planner:
+    """Plans the main stream of one client or bridge. A bridge has no `handlers`."""
+
+    def __init__(self, context: ClientContext, handlers: Handlers | None) -> None:
+        self.pace = Pace()
+        self.sizing = Sizing(context.settings, self.pace, handlers.threads if handlers else 1)
+        self._context = context
+        self._handlers = handlers
+        self._lookups = context.checks.lookups
+        self._heeded: SubscriptionId | None = None
+        self._backlog = self._partitions = 0
+        self._known_at = self._ask_at = -math.inf
+        self._was_in_vain = False
+        self._compacted: dict[str, bool] = {}
+
+    def plan_main(self, subscription_id: SubscriptionId, waiter: Waiter) -> StreamPlan:
+        now = time.monotonic()
+        if (lookups := self._lookups) is not None and now >= self._ask_at:
+            self._ask_at = now + _SECS_BETWEEN_TRIES
+            waiter.call(lambda: self._ask_before_opening(lookups, subscription_id), OPENING_CALL)
+        may_buffer = self._handlers is not None and self._handlers.may_buffer
+        backlog = self._backlog if self.expects_backlog else 0
+        return self.sizing.main(backlog, self._partitions, may_buffer=may_buffer)
+
+    @property
+    def expects_backlog(self) -> bool:
+        """A backlog that the last stream did not get is on the partitions of other consumers."""
+        is_known = time.monotonic() - self._known_at <= _SECS_BETWEEN_TRIES + _QUESTION_SECS
+        return is_known and not self._was_in_vain and self.sizing.is_backlog(self._backlog)
+
+    def stream_ended(self, session: StreamSession) -> None:
+        self.pace.sample_calls(self._context.counters.handler_time.snapshot())
+        self.sizing.has_held |= session.ledger.has_held
+        has_had_partitions = session.silent_since is None
+        self.sizing.awaits_hand_over = not has_had_partitions
+        is_empty = has_had_partitions and not session.ledger.received
+        self._was_in_vain = session.plan.is_releasable and is_empty
+        self._ask_at = -math.inf
+
+    def look(self, secs: float) -> Assignment | None:
+        """The subscription's statistics, or None if they are not to be had within `secs`."""
+        assignment = read_assignment(self._context, secs)
+        if assignment is not None:
+            self._backlog, self._partitions = assignment.shared_lag, len(assignment.partitions)
+            self._known_at = time.monotonic()
+        return assignment
+
+    def is_compacted(self, event_type: str) -> bool:
+        """True also if that cannot be found out."""
+        if (lookups := self._lookups) is not None and event_type not in self._compacted:
+            found = self._try(lambda: lookups.connector.event_types.get(event_type))
+            if found is not None:
+                self._compacted[event_type] = found.cleanup_policy not in (None, "delete")
+        return self._compacted.get(event_type, True)
+
+    def _ask_before_opening(self, lookups: Lookups, subscription_id: SubscriptionId) -> None:
+        subscription = self._try(lambda: lookups.definition(subscription_id))
+        if subscription is None:
+            return
+        if subscription.id != self._heeded:
+            self._heeded = subscription.id
+            self._heed_dead_letter_mode(subscription)
+        is_fresh = time.monotonic() - self._known_at < _FRESH_SECS
+        if is_fresh or not self._context.settings.lag_interval_secs:
+            return
+        assignment = self.look(_QUESTION_SECS)
+        if assignment is not None and not assignment.has_lags and subscription.read_from != "end":
+            self._backlog = self._try(lambda: _events_held(lookups, subscription)) or 0
+
+    def _heed_dead_letter_mode(self, subscription: Subscription) -> None:
+        policy = subscription.unprocessable_event_policy
+        self.sizing.server_counts_failures = policy is not None and self._handlers is not None
+        if policy is None:
+            return
+        narrows = self._handlers is not None and not self._context.settings.max_uncommitted_events
+        effect = (
+            "The client reads only one batch at a time, which is slower, so that healthy events "
+            "are rarely among them"
+            if narrows
+            else "Events that were only read ahead count too, so healthy ones can be lost"
+        )
+        self._context.log.warning(
+            "Nakadi's dead-letter mode is on for this subscription, so Nakadi skips events that "
+            f"are uncommitted when several streams end. {effect}",
+            policy=policy,
+            advice="remove the subscription's annotations, and set NAKADION_ON_ERROR=dead_letter",
+        )
+
+    def _try(self, request: Callable[[], T]) -> T | None:
+        return inquire(self._context, request, _QUESTION_SECS)
+
+
+def _events_held(lookups: Lookups, subscription: Subscription) -> int:
+    spans = {
+        key: ("BEGIN", span.newest_available_offset)
+        for name in subscription.event_types
+        for key, span in lookups.ranges(name).items()
+    }
+    return sum(max(0, count) for count in lookups.distances(spans).values())
