@@ -19,7 +19,7 @@ from nakadipy.monitoring.health import State
 from nakadipy.service.event_loop import EventLoop
 from nakadipy.settings import SettingsGroup
 from nakadipy.settings.client import ClientSettings, HttpClientSettings
-from nakadipy.subscription.catch_up import CATCH_UP_SETTINGS, CatchUp
+from nakadipy.subscription.catch_up.watcher import CATCH_UP_SETTINGS, CatchUp
 from nakadipy.subscription.context import ClientContext, running_for
 from nakadipy.subscription.late_commits import LateCommits
 from nakadipy.subscription.loop import SessionLoop

@@ -10,13 +10,12 @@ One of each belongs to a client:
 - `committer` sends background commits, `inspection` warns of the commit timeout, `lag` polls the
   statistics, and `hindrances` tells the health what holds a stream up.
 - `late_commits` carries work that outlasted the commit timeout from one stream to the next.
-- `checks` look for what Nakadi does not tell a stream: a `deletion` of the subscription, the
-  `expiry` of unread events, and `cuts` at the same place. They ask through `lookups`, on a
-  `check_queue` that keeps their failures away from the streams.
-- `catch_up` ends a client that runs until it has caught up. Its `backlog` knows where that is, for
-  which it may have to look for `tombstones`.
+- The packages `steering`, `checks` and `catch_up` choose the streams, look for what Nakadi does not
+  tell them, and end a run that has caught up.
 
-A `slot` holds one stream at a time. It opens one (`opening`), and when that ends, the next.
+`main_stream` keeps the stream open that takes the client's share of the partitions, and
+`extra_streams` runs those that name one. Either opens a stream (`opening`) by its `plan`, and holds
+it in a `slot`.
 
 One of each belongs to a stream:
 

@@ -14,7 +14,7 @@ from nakadipy.monitoring.counters import Counters
 from nakadipy.monitoring.health import State
 from nakadipy.service.context import SLOW_CALL_SECS, Activity, ServiceContext
 from nakadipy.settings.client import ClientSettings
-from nakadipy.subscription.checks import Checks
+from nakadipy.subscription.checks.watching import Checks
 from nakadipy.subscription.plan import StreamPlan
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from nakadipy.subscription.extra_streams import ExtraStreams
 from nakadipy.subscription.inspection import StreamInspector
 from nakadipy.subscription.main_stream import MainStream
 from nakadipy.subscription.opening import Prepare
-from nakadipy.subscription.planner import Planner
 from nakadipy.subscription.slot import StreamSlot
-from nakadipy.subscription.steering import Steering
+from nakadipy.subscription.steering.planner import Planner
+from nakadipy.subscription.steering.rounds import Steering
 
 
 class SessionLoop:

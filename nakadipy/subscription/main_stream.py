@@ -9,10 +9,10 @@ from nakadipy.service.stop import Stopped
 from nakadipy.service.waiting import Waiter
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.opening import Opener, Prepare
-from nakadipy.subscription.planner import Planner
 from nakadipy.subscription.slot import StreamSlot
 from nakadipy.subscription.state import NextStep
-from nakadipy.subscription.steering import Steering
+from nakadipy.subscription.steering.planner import Planner
+from nakadipy.subscription.steering.rounds import Steering
 
 _FIRST_BACKOFF_SECS = 0.2
 

@@ -16,7 +16,7 @@ from nakadipy.service.retries import Backoff, FailedAttempt, jittered, retry
 from nakadipy.service.waiting import Waiter
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.plan import StreamPlan
-from nakadipy.subscription.planner import OPENING_CALL, Planner
+from nakadipy.subscription.steering.planner import OPENING_CALL, Planner
 from nakadipy.support.clock import LogThrottle
 
 Prepare = Callable[[SubscriptionId, Waiter], None]

@@ -15,14 +15,14 @@ from nakadipy.errors import (
 from nakadipy.monitoring.metrics import EndReason
 from nakadipy.service.stop import Stopped
 from nakadipy.service.waiting import Waiter
-from nakadipy.subscription.checks import StreamChecks
+from nakadipy.subscription.checks.watching import StreamChecks
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.dispatcher import Dispatcher
-from nakadipy.subscription.hand_overs import explain_missed_hand_over
-from nakadipy.subscription.inquiries import read_assignment
 from nakadipy.subscription.plan import StreamPlan
 from nakadipy.subscription.session import StreamSession
 from nakadipy.subscription.state import Ending
+from nakadipy.subscription.steering.hand_overs import explain_missed_hand_over
+from nakadipy.subscription.steering.inquiries import read_assignment
 
 _READ_ON_AT_STOP_SECS = 0.6
 _SECS_TO_EXPLAIN_SILENCE = 1.0

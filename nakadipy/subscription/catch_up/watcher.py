@@ -20,11 +20,11 @@ from nakadipy.service.context import ServiceContext
 from nakadipy.service.deadlines import RequestScope
 from nakadipy.service.stop import Stopped
 from nakadipy.service.waiting import STRAGGLER_SECS, Waiter
-from nakadipy.subscription.backlog import Backlog
-from nakadipy.subscription.checks import end_as_overtaken
+from nakadipy.subscription.catch_up.backlog import Backlog
+from nakadipy.subscription.checks.lookups import partition_name
+from nakadipy.subscription.checks.watching import end_as_overtaken
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.ledger import PartitionKey
-from nakadipy.subscription.lookups import partition_name
 from nakadipy.support.clock import LogThrottle
 
 CATCH_UP_SETTINGS = {

@@ -16,8 +16,8 @@ from nakadipy.connector import ByteStream
 from nakadipy.errors import CursorUnprocessableError, NoSubscriptionError
 from nakadipy.model import StreamId, SubscriptionId
 from nakadipy.service.context import ServiceContext
-from nakadipy.subscription.check_queue import CheckQueue
-from nakadipy.subscription.lookups import Lookups
+from nakadipy.subscription.checks.check_queue import CheckQueue
+from nakadipy.subscription.checks.lookups import Lookups
 
 _WAIT_SECS = 2.0
 _SECOND_LOOK_SECS = 0.1

@@ -15,9 +15,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from nakadipy.monitoring.metrics import EndReason
-from nakadipy.subscription.assignment import Assignment
 from nakadipy.subscription.ledger import PartitionKey
 from nakadipy.subscription.session import StreamSession
+from nakadipy.subscription.steering.assignment import Assignment
 
 _LOOK_SECS = 3.0
 _LOOKS_PER_LULL = 3

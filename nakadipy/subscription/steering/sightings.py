@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from nakadipy.subscription.assignment import Assignment
 from nakadipy.subscription.ledger import PartitionKey
+from nakadipy.subscription.steering.assignment import Assignment
 
 _JUST_NOW_SECS = 6.0
 

@@ -13,11 +13,11 @@ from nakadipy.connector.stream.batches import salvage_cursor
 from nakadipy.connector.stream.notes import reports_expired_events
 from nakadipy.model import StreamId, SubscriptionId
 from nakadipy.monitoring.metrics import EndReason
-from nakadipy.subscription.cuts import Cut, CutCheck
-from nakadipy.subscription.deletion import DeletionCheck
-from nakadipy.subscription.expiry import Arrival, ExpiryCheck
+from nakadipy.subscription.checks.cuts import Cut, CutCheck
+from nakadipy.subscription.checks.deletion import DeletionCheck
+from nakadipy.subscription.checks.expiry import Arrival, ExpiryCheck
+from nakadipy.subscription.checks.lookups import Lookups, partition_name
 from nakadipy.subscription.ledger import PartitionKey
-from nakadipy.subscription.lookups import Lookups, partition_name
 from nakadipy.subscription.state import Ending
 
 if TYPE_CHECKING:

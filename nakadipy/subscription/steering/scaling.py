@@ -22,11 +22,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from nakadipy.settings.client import ClientSettings
-from nakadipy.subscription.assignment import Assignment
 from nakadipy.subscription.ledger import PartitionKey
-from nakadipy.subscription.pace import Pace
-from nakadipy.subscription.sightings import Sightings
-from nakadipy.subscription.sizing import Sizing
+from nakadipy.subscription.steering.assignment import Assignment
+from nakadipy.subscription.steering.pace import Pace
+from nakadipy.subscription.steering.sightings import Sightings
+from nakadipy.subscription.steering.sizing import Sizing
 
 if TYPE_CHECKING:
     from nakadipy.subscription.session import StreamSession

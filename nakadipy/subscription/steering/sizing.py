@@ -25,8 +25,8 @@ from nakadipy.model import EventType, PartitionId
 from nakadipy.settings.client import ClientSettings
 from nakadipy.settings.fields import JAVA_INT_MAX, MEGABYTE
 from nakadipy.subscription.ledger import PartitionKey
-from nakadipy.subscription.pace import Pace
 from nakadipy.subscription.plan import StreamPlan
+from nakadipy.subscription.steering.pace import Pace
 
 # Nakadi learns that a client has hung up only when it writes, which on a full window is a
 # keep-alive. That bounds how soon the client can replace a stream that is stuck.

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from nakadipy.model import Cursor, SubscriptionId
-from nakadipy.subscription.check_queue import CheckQueue
+from nakadipy.subscription.checks.check_queue import CheckQueue
+from nakadipy.subscription.checks.lookups import Lookups, partition_name
 from nakadipy.subscription.ledger import PartitionKey
-from nakadipy.subscription.lookups import Lookups, partition_name
 from nakadipy.support.clock import LogThrottle
 
 if TYPE_CHECKING:

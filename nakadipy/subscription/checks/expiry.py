@@ -24,9 +24,9 @@ from typing import TYPE_CHECKING
 from nakadipy.connector import Batch
 from nakadipy.connector.stream.notes import reports_expired_events
 from nakadipy.model import SubscriptionId
-from nakadipy.subscription.check_queue import CheckQueue
+from nakadipy.subscription.checks.check_queue import CheckQueue
+from nakadipy.subscription.checks.lookups import Lookups, partition_name
 from nakadipy.subscription.ledger import PartitionKey
-from nakadipy.subscription.lookups import Lookups, partition_name
 
 if TYPE_CHECKING:
     from nakadipy.subscription.context import ClientContext

@@ -8,12 +8,12 @@ only sign of a hand-over is in the subscription's statistics.
 import time
 
 from nakadipy.monitoring.metrics import EndReason
-from nakadipy.subscription.assignment import Assignment
+from nakadipy.subscription.checks.lookups import partition_name
 from nakadipy.subscription.ledger import PartitionKey
-from nakadipy.subscription.lookups import partition_name
-from nakadipy.subscription.pace import Pace
 from nakadipy.subscription.plan import StreamPlan
 from nakadipy.subscription.session import StreamSession
+from nakadipy.subscription.steering.assignment import Assignment
+from nakadipy.subscription.steering.pace import Pace
 from nakadipy.support.clock import LogThrottle
 
 _EVENTS_FETCHED_AHEAD = 500  # by Nakadi, from Kafka

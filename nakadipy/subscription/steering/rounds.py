@@ -9,15 +9,15 @@ from nakadipy.errors import StreamGoneError
 from nakadipy.monitoring.metrics import EndReason
 from nakadipy.service.stop import Stopped
 from nakadipy.service.waiting import STRAGGLER_SECS, Waiter
-from nakadipy.subscription.assignment import Assignment
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.dispatcher import Handlers
 from nakadipy.subscription.extra_streams import ExtraStreams
-from nakadipy.subscription.hand_overs import HandOvers, is_overdue
-from nakadipy.subscription.missed_commits import MissedCommits
-from nakadipy.subscription.planner import Planner
-from nakadipy.subscription.scaling import Scaling, Situation, has_settled
 from nakadipy.subscription.session import StreamSession
+from nakadipy.subscription.steering.assignment import Assignment
+from nakadipy.subscription.steering.hand_overs import HandOvers, is_overdue
+from nakadipy.subscription.steering.missed_commits import MissedCommits
+from nakadipy.subscription.steering.planner import Planner
+from nakadipy.subscription.steering.scaling import Scaling, Situation, has_settled
 
 _IDLE_ROUND_SECS = 0.5
 _BUSY_ROUND_SECS = 0.1

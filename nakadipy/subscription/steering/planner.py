@@ -12,15 +12,15 @@ from typing import TypeVar
 from nakadipy.model import SubscriptionId
 from nakadipy.resources import Subscription
 from nakadipy.service.waiting import Waiter
-from nakadipy.subscription.assignment import Assignment
+from nakadipy.subscription.checks.lookups import Lookups
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.dispatcher import Handlers
-from nakadipy.subscription.inquiries import inquire, read_assignment
-from nakadipy.subscription.lookups import Lookups
-from nakadipy.subscription.pace import Pace
 from nakadipy.subscription.plan import StreamPlan
 from nakadipy.subscription.session import StreamSession
-from nakadipy.subscription.sizing import Sizing
+from nakadipy.subscription.steering.assignment import Assignment
+from nakadipy.subscription.steering.inquiries import inquire, read_assignment
+from nakadipy.subscription.steering.pace import Pace
+from nakadipy.subscription.steering.sizing import Sizing
 
 T = TypeVar("T")
 

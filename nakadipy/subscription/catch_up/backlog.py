@@ -5,10 +5,10 @@ from typing import Self
 
 from nakadipy.model import SubscriptionId
 from nakadipy.resources import PartitionRange
+from nakadipy.subscription.catch_up.tombstones import without_events
+from nakadipy.subscription.checks.lookups import Lookups, by_event_type, partition_name
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.ledger import PartitionKey
-from nakadipy.subscription.lookups import Lookups, by_event_type, partition_name
-from nakadipy.subscription.tombstones import without_events
 
 
 class Backlog:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from nakadipy.service.deadlines import RequestScope
-from nakadipy.subscription.assignment import Assignment
 from nakadipy.subscription.context import ClientContext
+from nakadipy.subscription.steering.assignment import Assignment
 
 T = TypeVar("T")
 
