@@ -240,7 +240,7 @@ class StreamMachine:
         self._opened_at = self._events_came_at = now
         self._committed_at = -math.inf
         self._commit_secs = 0.0
-        self._first_batches: set[tuple[str, str, str]] = set()
+        self._first_batches: dict[tuple[str, str, str], int] = {}
         self._line_came_at: dict[PartitionKey, float] = {}
         self._has_sent_a_line = False
         self._events = 0
@@ -287,10 +287,11 @@ class StreamMachine:
         progress = self.ledger.partitions.get((cursor.event_type, cursor.partition))
         if progress is not None and progress.received > self._plan.window:
             return False
-        if (place := (cursor.event_type, cursor.partition, cursor.offset)) in self._first_batches:
-            return True
+        place = (cursor.event_type, cursor.partition, cursor.offset)
+        if (events_before := self._first_batches.get(place)) is not None:
+            return self._events - events_before <= 2 * self._plan.window
         if len(self._first_batches) < _MOST_FIRST_BATCHES:
-            self._first_batches.add(place)
+            self._first_batches[place] = self._events
         return False
 
     def _is_last_keep_alive(self, key: PartitionKey, now: float) -> bool:
