@@ -75,7 +75,7 @@ class ConcurrentWorker:
         checked_against: StreamSession | None = session
         while True:
             with self._lock:
-                previous = queues.newest_session(key)
+                previous = queues.newest_session.get(key)
                 if previous is checked_against or not _overlap(previous, session):
                     self._put(job)
                     return
@@ -104,7 +104,7 @@ class ConcurrentWorker:
         if number == len(self._threads):
             self._add_thread()
         self._arrivals[number].notify()
-        if not (queues.is_full and queues.is_full_for(session)):
+        if not queues.is_full_for(session):
             return
         self._drained.wait(_REFILL_SECS)
         while queues.is_full_for(session) and not (stop.requested or session.ending):

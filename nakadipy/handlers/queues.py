@@ -1,7 +1,7 @@
 """The concurrent worker's queues: which batch goes to which thread, and how much may wait."""
 
 import zlib
-from collections import Counter, deque
+from collections import deque
 from typing import TYPE_CHECKING
 
 from nakadipy.subscription.job import Job
@@ -37,6 +37,9 @@ class BatchQueues:
 
     Queues are numbered in the order in which they were first needed. A session in a queue marks the
     end of its stream.
+
+    Attributes:
+        newest_session: The stream that delivered each partition last.
     """
 
     def __init__(self, threads: int, max_batches: int, max_bytes: int) -> None:
@@ -46,10 +49,10 @@ class BatchQueues:
         self._max_batches = max_batches
         self._max_bytes = max_bytes
         self.thread_map = ThreadMap(threads)
-        self._batches_of: Counter[StreamSession] = Counter()
+        self._batches_of: dict[StreamSession, int] = {}
         self._queue_of_thread: dict[int, int] = {}
         self._queue_of: dict[PartitionKey, int] = {}
-        self._newest_session: dict[PartitionKey, StreamSession] = {}
+        self.newest_session: dict[PartitionKey, StreamSession] = {}
 
     @property
     def is_full(self) -> bool:
@@ -57,12 +60,8 @@ class BatchQueues:
 
     def is_full_for(self, session: "StreamSession") -> bool:
         """Whether the stream's reader must wait. Another stream's batches do not starve it."""
-        batches = self._batches_of[session]
+        batches = self._batches_of.get(session, 0)
         return batches >= self._max_batches or (batches > 0 and self._bytes >= self._max_bytes)
-
-    def newest_session(self, key: PartitionKey) -> "StreamSession | None":
-        """The stream that delivered the partition last."""
-        return self._newest_session.get(key)
 
     def put(self, job: Job) -> int:
         """Queue the batch, and return the number of its queue."""
@@ -73,8 +72,8 @@ class BatchQueues:
             self._queue_of[key] = number
             if number == len(self.queues):
                 self.queues.append(deque())
-        if (older := self._newest_session.get(key)) is not job.session:
-            self._newest_session[key] = job.session
+        if (older := self.newest_session.get(key)) is not job.session:
+            self.newest_session[key] = job.session
             if older is not None and older.ledger.partitions[key].unfinished:
                 # Nakadi would not have passed the partition on if that stream were still alive.
                 older.halt()
@@ -119,9 +118,11 @@ class BatchQueues:
 
     def _count(self, job: Job, sign: int) -> None:
         self.batches += sign
-        self._batches_of[job.session] += sign
-        if not self._batches_of[job.session]:
-            del self._batches_of[job.session]
+        batches_of, session = self._batches_of, job.session
+        if left := batches_of.get(session, 0) + sign:
+            batches_of[session] = left
+        else:
+            del batches_of[session]
         batch = job.batch
         self._bytes += sign * (batch.size + _OVERHEAD_BYTES_PER_EVENT * len(batch.raw_events))
 

@@ -103,6 +103,7 @@ class Ledger:
     Attributes:
         deadline: When Nakadi will drop the stream, unless a commit comes first.
         closing: Whether Nakadi is closing the stream, which keeps the deadline from moving.
+        commit_due_at: When the requests that have not been sent should go out.
         has_held: Whether the handler has held a batch back.
         batch_secs: How long the handler usually takes for a batch.
 
@@ -121,6 +122,7 @@ class Ledger:
         # starts again whenever a commit moves an offset, unless the stream is closing.
         self.deadline = math.inf
         self.closing = False
+        self.commit_due_at = math.inf
         self.has_held = False
         self.batch_secs = 0.0
         self._commit_timeout = commit_timeout
@@ -129,15 +131,9 @@ class Ledger:
         self._events_per_commit = window * _WINDOW_SHARE_PER_COMMIT
         self._unsent: dict[PartitionProgress, Receipt] = {}
         self._unsent_events = 0
-        self._unsent_due_at = math.inf
         self._reserve_from = window if keeps_reserve else math.inf
         self._reserve: deque[tuple[Receipt, int]] = deque()
-        self._reserve_due_at = math.inf
-
-    @property
-    def commit_due_at(self) -> float:
-        """When the requests that have not been sent should go out."""
-        return min(self._unsent_due_at, self._reserve_due_at)
+        self._reserved_at = math.inf
 
     @property
     def uncommitted(self) -> int:
@@ -228,31 +224,32 @@ class Ledger:
         progress.request = receipt
         if self.received >= self._reserve_from:
             self._reserve.append((receipt, events))
-            self._reserve_due_at = now + _COMMIT_DELAY_SECS
-            if self.requested < self.received and 2 * self.uncommitted > self._window:
-                self._reserve_due_at += min(2 * self.batch_secs, self._commit_timeout / 4)
+            self._reserved_at = now
             if len(self._reserve) <= _RESERVE_BATCHES:
+                self.commit_due_at = min(self.commit_due_at, now + _COMMIT_DELAY_SECS)
                 return
             receipt, events = self._reserve.popleft()
         self._unsent[receipt.progress] = receipt
         self._unsent_events += events
         is_plenty = self._unsent_events >= self._events_per_commit
-        if (due_at := now if is_plenty else now + _COMMIT_DELAY_SECS) < self._unsent_due_at:
-            self._unsent_due_at = due_at
+        if (due_at := now if is_plenty else now + _COMMIT_DELAY_SECS) < self.commit_due_at:
+            self.commit_due_at = due_at
 
     def take_unsent(self, now: float = math.inf) -> list[Receipt]:
         """What the next commit is to send: the newest request of each partition.
 
-        Given the time, it leaves out a reserve that is not due yet.
+        Given the time, it leaves out the reserve if later batches will soon take its place.
         """
-        if now >= self._reserve_due_at:
+        self.commit_due_at = self._reserved_at + _COMMIT_DELAY_SECS
+        if self.requested < self.received and 2 * self.uncommitted > self._window:
+            self.commit_due_at += min(2 * self.batch_secs, self._commit_timeout / 4)
+        if now >= self.commit_due_at:
             self._unsent |= {receipt.progress: receipt for receipt, _ in self._reserve}
             self._reserve.clear()
-            self._reserve_due_at = math.inf
+            self.commit_due_at = self._reserved_at = math.inf
         receipts = list(self._unsent.values())
         self._unsent.clear()
         self._unsent_events = 0
-        self._unsent_due_at = math.inf
         return receipts
 
     def commit(self, receipts: Iterable[Receipt], now: float, *, advanced: bool) -> int:

@@ -72,6 +72,7 @@ class StreamSession:
         )
         self.ledger = Ledger(plan.commit_timeout, plan.window, keeps_reserve=self._keeps_reserve)
         self._machine = StreamMachine(plan, self.ledger, self.opened_at)
+        self.is_resent = self._machine.is_resent
         self._context = context
         self._on_discard = on_discard
         self._on_finish = on_finish
@@ -165,9 +166,6 @@ class StreamSession:
             self._after(ending)
         elif self.ledger.closing:
             self._context.commit_wanted.set()  # what was withheld is urgent now
-
-    def is_resent(self, batch: Batch) -> bool:
-        return self._machine.is_resent(batch)
 
     def receive(self, batch: Batch, error: UnparsableBatchError | None = None) -> Job:
         with self._lock:
