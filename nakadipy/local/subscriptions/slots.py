@@ -30,6 +30,8 @@ class Slot:
     sent: int = -1
     read: int = -1
     """The end of the owner's read-ahead buffer, which holds the events after `sent`."""
+    jumped_to: int = -1
+    """Where the owner went on after retention had overtaken it. It sends nothing up to there."""
     expired: int = 0
     """How many uncommitted events retention had taken when the owner began to read."""
     misses_commits: bool = False
@@ -46,7 +48,17 @@ class Slot:
         return self.sent - self.settled
 
     def buffered(self, through: int, count: int) -> Sequence[int]:
-        return self.log.positions_for(self.subscription_id, self.sent, through, count)
+        after = max(self.sent, self.jumped_to, self.log.oldest - 1)
+        return self.log.positions_for(self.subscription_id, after, through, count)
+
+    def jump_if_overtaken(self) -> None:
+        """Go on from the partition's end if the next event to be read has expired.
+
+        That is what Nakadi's Kafka consumer does. It passes over the events that are left too, and
+        nothing shows it until the next batch, since keep-alives have the last offset that was sent.
+        """
+        if self.read < self.log.oldest - 1:
+            self.read = self.jumped_to = self.log.newest
 
     def store(self, position: int) -> bool:
         """Move the stored cursor to a position, if that is forward. Return whether it was."""
@@ -71,7 +83,7 @@ class Slot:
     def give_to(self, stream_id: str | None, now: float) -> None:
         self.owner, self.next_owner, self.hand_over_asked_at = stream_id, None, math.inf
         self.settled = self.sent = self.read = max(self.committed, self.log.oldest - 1)
-        self.expired = self.settled - self.committed
+        self.jumped_to, self.expired = -1, self.settled - self.committed
         self.misses_commits = False
         self.last_line_at, self.keep_alives = now, 0
 

@@ -148,8 +148,6 @@ class ServedStream:
         asked_at = min((slot.hand_over_asked_at for slot in owned), default=math.inf)
         if any(slot.outstanding for slot in owned) and now >= self._commit_deadline:
             self.close_gracefully("Commit timeout reached")
-        elif any(slot.sent < slot.log.oldest - 1 for slot in owned):
-            self.close_gracefully()  # only the start of a stream can report lost events
         elif 0 < options.stream_limit <= self._committed_events:
             self.close_gracefully(f"Stream limit in events reached: {self._committed_events}")
         elif now >= self._ends_at:
@@ -166,6 +164,8 @@ class ServedStream:
         if not self._room(sum(slot.outstanding for slot in owned)):
             return False
         kept = {slot.log: slot for slot in owned if not slot.next_owner}
+        for slot in kept.values():
+            slot.jump_if_overtaken()
         polled = self._fetcher.poll({log: slot.read for log, slot in kept.items()})
         for log, last in polled:
             kept[log].read = last

@@ -293,7 +293,7 @@ class StoredSubscription:
         self, slot: Slot, stream: ServedStream, now: float, *, keep_letter: bool
     ) -> bool:
         upcoming = slot.buffered(slot.log.newest, 1)
-        if not upcoming or upcoming[0] < slot.log.oldest:
+        if not upcoming:
             return False
         try:
             if keep_letter:

@@ -64,12 +64,12 @@ def test_only_the_partition_of_the_first_line_is_told_of_its_lost_events(api, na
     assert [stream.summary(), stream.summary()] == [(4, 5, "Stream started"), (19, 5, None)]
 
 
-def test_a_stream_that_is_overtaken_ends_so_that_the_next_can_report_it(api, nakadi):
-    subscription = api.prepare(0)
-    stream = api.open(subscription)
+def test_a_stream_that_is_overtaken_jumps_to_the_end_without_a_word(api, nakadi):
+    stream = api.open(api.prepare(0), batch_flush_timeout=1)
     nakadi.publish("e", events(range(12)))
-    assert stream.summary() is None
-    assert api.open(subscription).summary()[2].endswith("count: 2")
+    assert stream.summary() == (-1, 0, "Stream started")
+    nakadi.publish("e", events([12]))
+    assert stream.summary() == (12, 1, None)
 
 
 @pytest.mark.parametrize(
