@@ -114,9 +114,11 @@ def origin_of(data: bytes) -> tuple[str | None, str | None]:
     """The event type and the partition that an event was first published to, if it names them."""
     metadata = _metadata_of(_whatever_can_be_read(data))
     name, partition = metadata.get("event_type"), metadata.get("partition")
-    return name if isinstance(name, str) else None, partition if isinstance(
-        partition, str
-    ) else None
+    return _text_or_none(name), _text_or_none(partition)
+
+
+def _text_or_none(value: object) -> str | None:
+    return value if isinstance(value, str) else None
 
 
 def _metadata_of(event: Any) -> dict[str, Any]:
