@@ -1,10 +1,8 @@
-import json
-
 import pytest
 
 from nakadipy import AfterBatchAction, HttpConnector, NakadiClient, Settings
 from tests.helpers.handlers import Recorder
-from tests.helpers.scripted import SUBSCRIPTION, hang, line, problem, stream
+from tests.helpers.scripted import SUBSCRIPTION, hang, line, problem, reply, stream
 from tests.helpers.waiting import wait_until
 
 NOTE = "skipped events due to retention time passed, count: {}"
@@ -85,13 +83,14 @@ def test_a_batch_that_comes_again_has_its_note_again_but_counts_once(orders, sta
 @pytest.mark.slow
 def test_a_partition_that_arrives_by_hand_over_has_its_loss_reported(orders, start, nakadi, logs):
     source, handler = orders([0], []), Recorder()
-    with HttpConnector(Settings(**source.where)) as connector:
+    with HttpConnector(Settings(batch_flush_timeout_secs=1, **source.where)) as connector:
         with connector.batches(partitions=[("orders", "1")]):
             client = start(handler, batch_flush_timeout_secs=1, **source.where)
             wait_until(lambda: client.metrics().keep_alives >= 2)
             nakadi.faults.stall_streams()
-            source.publish([1, 2, 3], 1)
-            source.expire(2, 1)
+            with source.at_once():
+                source.publish([1, 2, 3], 1)
+                source.expire(2, 1)
         nakadi.faults.resume_streams()
         handler.wait_for(2)
     assert (handler.seen, notes(handler), losses(logs)) == (
@@ -121,26 +120,85 @@ def test_a_partition_that_comes_back_has_its_loss_reported(orders, start, logs):
     assert (handler.seen, losses(logs), logs.reasons) == ([0, 3], [("1", 2)], [])
 
 
-def test_a_stream_that_jumps_over_unexpired_events_is_replaced(orders, start, gateway, logs):
-    """Nakadi goes on from a partition's end when events expire ahead of its stream."""
-    source, handler = orders(range(10)), Recorder()
-
-    def jump(text, exchange):
-        numbers = [event["n"] for event in json.loads(text).get("events", ())]
-        if gateway.count("/events") > 1 or numbers in ([], [0], [1]):
-            return text
-        if numbers == [9]:
-            handler.wait_for(2)
-            source.expire(6)
-            return text
-        return None
-
-    gateway.edit = jump
+@pytest.fixture
+def overtaken(orders, start, gateway):
+    """A client that has had 0 and 1. Then 2 to 5 expired, and its stream jumped over 6 to 8 too."""
+    source, handler = orders([0, 1]), Recorder()
     where = source.where | {"nakadi_host": gateway.url}
-    client = start(handler, commit_timeout_secs=2, batch_flush_timeout_secs=1, **where)
+    client = start(handler, commit_timeout_secs=3, batch_flush_timeout_secs=1, **where)
+    source.wait_until_committed()
+    with source.at_once():
+        source.publish(range(2, 9))
+        source.expire(6)
+    keep_alives = client.metrics().keep_alives
+    wait_until(lambda: client.metrics().keep_alives >= keep_alives + 2)
+    return source, handler, client
+
+
+@pytest.mark.slow
+def test_a_stream_that_jumps_over_unexpired_events_is_replaced(overtaken, logs):
+    source, handler, client = overtaken
+    source.publish([9])
     source.wait_until_committed()
     assert (handler.seen, logs.reasons) == ([0, 1, 6, 7, 8, 9], ["overtaken"])
     assert (losses(logs), client.metrics().expired_events) == ([("0", 4)], 4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("answer", [problem(403), hang], ids=["refused", "no answer"])
+def test_a_jump_that_cannot_be_checked_loses_nothing(overtaken, gateway, logs, answer):
+    source, handler, _ = overtaken
+    gateway.answers["/partitions"] = answer
+    source.publish([9])
+    source.wait_until_committed()
+    assert (handler.seen, logs.reasons) == ([0, 1, 6, 7, 8, 9], ["overtaken"])
+
+
+@pytest.mark.slow
+def test_a_keep_alive_that_passes_the_expired_events_does_not_hide_a_jump(overtaken, gateway, logs):
+    """Nakadi's keep-alives move on to the oldest event when their stream's partitions change."""
+    source, handler, client = overtaken
+    gateway.edit = lambda text, exchange: text.replace(b'000000000001"', b'000000000005"')
+    logs.wait_for("events expired")
+    source.publish([9])
+    source.wait_until_committed()
+    assert (handler.seen, client.metrics().expired_events) == ([0, 1, 6, 7, 8, 9], 4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("worked", "reasons"), [(True, ["overtaken"]), (False, [])])
+def test_gaps_that_cannot_be_checked_cost_one_stream_at_most(
+    orders, start, gateway, logs, worked, reasons
+):
+    source, handler = orders([0]), Recorder()
+    gateway.answers["/partitions"] = gateway.forward if worked else problem(403)
+    gateway.edit = lambda text, exchange: None if b'"n":-1' in text.replace(b" ", b"") else text
+    where = source.where | {"nakadi_host": gateway.url}
+    start(handler, commit_timeout_secs=3, batch_flush_timeout_secs=1, **where)
+    source.wait_until_committed()
+    gateway.answers["/partitions"] = problem(403)
+    source.publish([-1, 1, -1, 2, -1, 3])
+    source.wait_until_committed()
+    assert (handler.seen, logs.reasons) == ([0, 1, 2, 3], reasons)
+
+
+@pytest.mark.slow
+def test_what_the_last_owner_committed_after_a_survey_is_no_loss(orders, start, gateway, logs):
+    source, handler = behind(orders, 3, 6), Recorder()
+    stale = []
+
+    def cursors(exchange):
+        """The survey finds partition 1 at its beginning, and it has moved on by its first line."""
+        if exchange.asked.method != "GET" or not stale:
+            stale.append(True)
+            return gateway.forward(exchange)
+        moved = {"event_type": "orders", "partition": "1", "offset": f"001-0001-{1:018d}"}
+        return reply(200, {"items": [moved | {"cursor_token": "t"}]})(exchange)
+
+    gateway.answers["/cursors"] = cursors
+    start(handler, **source.where | {"nakadi_host": gateway.url})
+    source.wait_until_committed()
+    assert losses(logs) == [("0", 3), ("1", 4)]
 
 
 def test_many_partitions_share_one_survey(orders, start, gateway):

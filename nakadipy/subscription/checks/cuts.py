@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from nakadipy.model import Cursor, SubscriptionId
 from nakadipy.subscription.checks.check_queue import CheckQueue
@@ -30,6 +30,8 @@ _MOST_NAMED = 8
 _ONE_AT_A_TIME = "NAKADION_BATCH_LIMIT=1 and NAKADION_MAX_UNCOMMITTED_EVENTS=1"
 _CAUSE = "Nakadi does that at an event that it cannot send, such as a corrupt Avro payload"
 
+_Scope: TypeAlias = PartitionKey | tuple[PartitionKey, ...]
+
 
 @dataclass(frozen=True)
 class Cut:
@@ -38,6 +40,8 @@ class Cut:
     subscription_id: SubscriptionId
     cursor: Cursor | None
     """That of the line which was cut, if enough of it came."""
+    named: tuple[PartitionKey, ...]
+    """The partition of an extra stream. It is empty for the main stream."""
     reached: Mapping[PartitionKey, str]
     """The offset of each partition's last whole line."""
     has_sent_events: bool
@@ -46,6 +50,11 @@ class Cut:
     @property
     def key(self) -> PartitionKey | None:
         return None if self.cursor is None else (self.cursor.event_type, self.cursor.partition)
+
+    @property
+    def scope(self) -> _Scope:
+        """Without a cursor, only the cuts of streams with the same partitions can be compared."""
+        return self.key or self.named
 
     def repeats(self, earlier: "Cut") -> bool:
         if self.cursor is None or earlier.cursor is None or (key := self.key) is None:
@@ -73,7 +82,7 @@ class CutCheck:
         self._context = context
         self._lookups = lookups
         self._queue = CheckQueue(context, "the place at which streams are cut", _WAIT_SECS)
-        self._places: dict[PartitionKey | None, _Place] = {}
+        self._places: dict[_Scope, _Place] = {}
         self._throttle = LogThrottle(_REPEAT_SECS)
         self._lock = threading.Lock()
 
@@ -85,20 +94,21 @@ class CutCheck:
 
     def partition_arrived(self, key: PartitionKey) -> None:
         """If this stream outlives the last one that was cut, the partition is no longer stuck."""
-        for place in filter(None, (self._places.get(key), self._places.get(None))):
+        scopes: tuple[_Scope, ...] = (key, (key,), ())
+        for place in filter(None, map(self._places.get, scopes)):
             outlived_at = time.monotonic() + place.last_cut.life_secs + _MARGIN_SECS
             place.shown_until = min(place.shown_until, outlived_at)
 
-    def stream_ended_otherwise(self) -> None:
+    def stream_ended_otherwise(self, named: tuple[PartitionKey, ...]) -> None:
         """Cuts at no known place count only while they come in a row."""
         with self._lock:
-            self._places.pop(None, None)
+            self._places.pop(named, None)
 
     def count(self, cut: Cut) -> None:
         with self._lock:
-            place = self._places.get(cut.key)
+            place = self._places.get(cut.scope)
             if place is None or not cut.repeats(place.last_cut):
-                place = self._places[cut.key] = _Place(cut)
+                place = self._places[cut.scope] = _Place(cut)
             place.last_cut = cut
             place.cuts += 1
             # Another consumer may get the partition, so only the next cut keeps this on show.
@@ -121,7 +131,7 @@ class CutCheck:
             return
         positions = stored | dict(cut.reached)
         owners = lookups.owners(cut.subscription_id)
-        ours = self._context.settings.partitions
+        ours = [partition_name(key) for key in cut.named] or self._context.settings.partitions
         ranges = {key: span for name in event_types for key, span in lookups.ranges(name).items()}
         spans = {
             key: (positions[key], span.newest_available_offset)

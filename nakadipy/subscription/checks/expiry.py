@@ -10,7 +10,7 @@ Events can also expire under an open stream. Nakadi then jumps to the partition'
 without a word, over all those that have not expired too, and a commit of the next batch would lose
 them. So a batch that does not seem to follow the last one is checked likewise. If it skips events
 that are still there, it is withheld and the stream ends, since a new one goes on from the oldest
-event.
+event. That is always safe, so it is also done when the check fails or does not answer in time.
 """
 
 import functools
@@ -53,6 +53,7 @@ class Arrival:
     at: float
     is_awaited: bool = True
     """Whether the reader still waits for the check, and so can withhold the line."""
+    is_checked: bool = False
     must_be_withheld: bool = False
 
 
@@ -63,6 +64,7 @@ class _Survey:
     began_at: float = -math.inf
     ended_at: float = -math.inf
     was_for_gap: bool = False
+    has_failed: bool = False
     stored: dict[PartitionKey, str] = field(default_factory=dict)
     expired: dict[PartitionKey, int] = field(default_factory=dict)
 
@@ -111,6 +113,8 @@ class ExpiryCheck:
         self._surveys: dict[str, _Survey] = {}
         self._reported: dict[PartitionKey, _Loss] = {}
         self._withheld_for: dict[PartitionKey, _Loss] = {}
+        self._withheld_unchecked: set[PartitionKey] = set()
+        self._surveyed: set[str] = set()
         self._lock = threading.Lock()
 
     def check(self, arrival: Arrival, note: str | None) -> None:
@@ -124,6 +128,7 @@ class ExpiryCheck:
             self._queue.run(functools.partial(self._look, self._lookups, arrival))
             with self._lock:
                 arrival.is_awaited = False
+                self._withhold_if_unchecked(arrival)
 
     def with_note(self, key: PartitionKey, batch: Batch) -> Batch:
         """Keep-alives reach no handler, so a note goes with its partition's next events."""
@@ -138,6 +143,16 @@ class ExpiryCheck:
         """Report a loss that was found by other means than a stream's line."""
         self._report(key, _Loss(events, stored, None), _NOTE.format(events))
 
+    def _withhold_if_unchecked(self, arrival: Arrival) -> None:
+        """Only once until a check works again, or a partition with many gaps would hardly move."""
+        key = arrival.key
+        never_works = self._survey_of(key).has_failed and key[0] not in self._surveyed
+        if arrival.is_checked:
+            self._withheld_unchecked.discard(key)
+        elif arrival.follows_gap and not never_works:
+            arrival.must_be_withheld |= key not in self._withheld_unchecked
+            self._withheld_unchecked.add(key)
+
     def _survey_of(self, key: PartitionKey) -> _Survey:
         return self._surveys.get(key[0]) or _Survey()
 
@@ -147,6 +162,8 @@ class ExpiryCheck:
         known = (survey.stored.get(arrival.key), arrival.previous_offset)
         if not arrival.events and arrival.offset in known:
             return False
+        if arrival.follows_gap and survey.has_failed:
+            return True
         return not survey.serves(arrival) or arrival.key in survey.expired
 
     def _take_note(self, arrival: Arrival, note: str) -> None:
@@ -160,22 +177,32 @@ class ExpiryCheck:
 
     def _look(self, lookups: Lookups, arrival: Arrival) -> None:
         self._renew_survey(lookups, arrival)
-        key, survey = arrival.key, self._survey_of(arrival.key)
-        if not (expired := survey.expired.get(key, 0)):
-            return
-        stored = start = survey.stored[key]
-        if (previous := arrival.previous_offset) is not None:
-            delivered = lookups.distances({key: (stored, previous)})[key]
-            if delivered > 0:
-                start, expired = previous, expired - delivered
+        survey = self._survey_of(arrival.key)
+        if arrival.key in survey.expired:
+            self._measure_loss(lookups, arrival, survey)
+        arrival.is_checked = not survey.has_failed
+
+    def _measure_loss(self, lookups: Lookups, arrival: Arrival, survey: _Survey) -> None:
+        key = arrival.key
+        expired = survey.expired[key]
+        start, reached = survey.stored[key], [arrival.previous_offset]
+        if survey.began_at < arrival.at and arrival.is_awaited:
+            # The partition's last owner may have committed more since the survey.
+            stored = lookups.stored(arrival.subscription_id).get(key)
+            if arrival.is_awaited:  # or else that could be the commit of this very line
+                reached.append(stored)
+        for offset in filter(None, reached):
+            if (delivered := lookups.distances({key: (start, offset)})[key]) > 0:
+                start, expired = offset, max(0, expired - delivered)
         # Events that the stream had fetched before they expired are delivered all the same.
         skipped = lookups.distances({key: (start, arrival.offset)})[key] - arrival.events
-        if (events := min(expired, skipped)) <= 0:
-            return
-        loss = _Loss(events, start, arrival.offset)
+        loss = _Loss(min(expired, skipped), start, arrival.offset)
+        # This comes first, because a keep-alive may have passed the expired events already. Nakadi
+        # moves the offset in those to the oldest event whenever the stream's partitions change.
         if skipped > expired and self._withholds(arrival, loss, skipped - expired):
             return  # the next stream finds the loss
-        self._report(key, loss, _NOTE.format(events))
+        if loss.events > 0:
+            self._report(key, loss, _NOTE.format(loss.events))
 
     def _withholds(self, arrival: Arrival, loss: _Loss, unexpired: int) -> bool:
         key = arrival.key
@@ -183,7 +210,7 @@ class ExpiryCheck:
             # If a new stream skips the same events, they were compacted away.
             if self._withheld_for.get(key) == (same := _Loss(loss.events, loss.stored, None)):
                 return False
-            if arrival.is_awaited:
+            if arrival.is_awaited or arrival.must_be_withheld:
                 self._withheld_for[key], arrival.must_be_withheld = same, True
                 return True
         self._context.log.error(
@@ -203,6 +230,7 @@ class ExpiryCheck:
         event_type, began_at = arrival.key[0], time.monotonic()
         stored: dict[PartitionKey, str] = {}
         expired: dict[PartitionKey, int] = {}
+        has_failed = True
         try:
             # Nakadi can add an event type of its own to a stream, which the client may not view.
             if event_type in lookups.definition(arrival.subscription_id).event_types:
@@ -211,9 +239,11 @@ class ExpiryCheck:
                 stored = offsets
                 if arrival.follows_gap and lookups.cleanup_policy(event_type) == "compact":
                     self.never_expiring.add(event_type)
+            has_failed = False
+            self._surveyed.add(event_type)
         finally:  # a failure serves the other partitions too, or each would wait for its own
             self._surveys[event_type] = _Survey(
-                began_at, time.monotonic(), arrival.follows_gap, stored, expired
+                began_at, time.monotonic(), arrival.follows_gap, has_failed, stored, expired
             )
 
     def _report(self, key: PartitionKey, loss: _Loss, note: str) -> None:

@@ -111,6 +111,7 @@ class StreamChecks:
         if (ending := session.ending) is None:
             return
         now, cursor = time.monotonic(), salvage_cursor(self._unfinished_line)
+        named = tuple(session.plan.parameters.partitions) if session.plan.is_extra else ()
         life_secs = now - self._opened_at
         if cursor is not None:
             # Nakadi drops the session as it cuts the stream, so a refused commit may come first.
@@ -120,9 +121,12 @@ class StreamChecks:
         if is_cut and now < session.ledger.deadline:
             reached = {key: offset for key, (offset, _) in self._last_lines.items()}
             has_sent_events = session.ledger.received > 0
-            cuts.count(Cut(session.subscription_id, cursor, reached, has_sent_events, life_secs))
-        else:
-            cuts.stream_ended_otherwise()
+            cuts.count(
+                Cut(session.subscription_id, cursor, named, reached, has_sent_events, life_secs)
+            )
+        elif session.ledger.received or life_secs >= _SHORT_LIFE_SECS:
+            # A short stream without events may have ended before the stuck partition came to it.
+            cuts.stream_ended_otherwise(named)
 
     def _arrive(
         self, key: PartitionKey, batch: Batch, previous_offset: str | None, *, follows_gap: bool
@@ -145,10 +149,12 @@ class StreamChecks:
         if self._checks.lookups is not None:
             session.note_delay(arrival.at)
         if arrival.must_be_withheld:
-            end_as_overtaken(session, key)
+            end_as_overtaken(session, key, is_sure=arrival.is_checked)
 
 
-def end_as_overtaken(session: "StreamSession", key: PartitionKey) -> None:
+def end_as_overtaken(session: "StreamSession", key: PartitionKey, *, is_sure: bool = True) -> None:
     """Read no further line. The batches that were read are still handled: they exist only here."""
     detail = f"events of {partition_name(key)} expired before the stream had come to them"
+    if not is_sure:
+        detail = f"offsets were skipped, and Nakadi has not said in time whether {detail}"
     session.end(Ending(EndReason.OVERTAKEN, detail))
