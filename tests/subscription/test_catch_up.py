@@ -122,6 +122,24 @@ def test_expired_events_are_reported_and_not_waited_for(orders, run):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("failures", [0, 6])
+def test_a_stream_that_jumps_to_a_quiet_end_is_replaced(orders, run, gateway, logs, failures):
+    source, answers = orders(range(1000)), [problem(503)] * failures
+
+    def count(exchange):
+        is_about_expiry = b'000000000990"' in exchange.wire_body
+        (answers.pop() if is_about_expiry and answers else gateway.forward)(exchange)
+
+    gateway.answers["/cursor-distances"] = count
+    handler = Recorder(lambda info: source.expire(990) or AfterBatchAction.CONTINUE)
+    settings = {"nakadi_host": gateway.url, "max_uncommitted_events": 1, "max_backoff_secs": 0.05}
+    client = run(handler, source.where, **settings)
+    assert client.join(PROMPTLY)
+    assert (handler.seen, client.metrics().expired_events) == ([0, *range(990, 1000)], 989)
+    assert (answers, logs.reasons[0]) == ([], "overtaken")
+
+
+@pytest.mark.slow
 def test_the_run_waits_for_the_partition_of_another_consumer(orders, run):
     source, handler = orders([0], [1]), Recorder()
     with (

@@ -67,15 +67,16 @@ class Backlog:
 
         Returns the others on which events after the offset have expired since the last call.
         """
-        lookups, before = self._lookups, self._ranges.copy()
+        lookups, ranges = self._lookups, self._ranges.copy()
         for event_type, _ in by_event_type(set(offsets)):
-            self._ranges |= lookups.ranges(event_type)
+            ranges |= lookups.ranges(event_type)
         left, overtaken = self.left_after(offsets), set()
-        for key, expired in lookups.expired_after(offsets, self._ranges).items():
+        for key, expired in lookups.expired_after(offsets, ranges).items():
             if expired >= left.get(key, 0):
                 self._end_at(key, offsets[key], expired)
-            elif before[key].oldest_available_offset != self._ranges[key].oldest_available_offset:
+            elif self._ranges[key].oldest_available_offset != ranges[key].oldest_available_offset:
                 overtaken.add(key)
+        self._ranges = ranges  # last, so that a request that fails hides nothing from the next call
         return overtaken
 
     def drop_tombstones(self, offsets: Mapping[PartitionKey, str]) -> None:
