@@ -67,11 +67,11 @@ class _Stream:
             self._sent += end - start
         return self._tape.play(start, end)
 
-    def commit(self, offsets: list[str]) -> None:
+    def commit(self, cursor_tokens: list[str]) -> None:
         with self._changed:
-            for offset in offsets:
+            for cursor_token in cursor_tokens:
                 last = self._sent - 1
-                number = last - (last - tape.index_of(offset)) % self._tape.batches
+                number = last - (last - tape.index_of(cursor_token)) % self._tape.batches
                 rounds, partition = divmod(number, self._load.partitions)
                 self._committed[partition] = max(self._committed[partition], rounds + 1)
             self._changed.notify()
@@ -117,7 +117,7 @@ class _Requests(socketserver.StreamRequestHandler):
         # The answer goes first, or it would wait for the batches that the commit lets through.
         self.wfile.write(b"HTTP/1.1 204 No Content\r\n\r\n")
         if stream := _streams.get(headers["x-nakadi-streamid"]):
-            stream.commit([cursor["offset"] for cursor in json.loads(body)["items"]])
+            stream.commit([cursor["cursor_token"] for cursor in json.loads(body)["items"]])
 
     def _stream(self, load: Load, query: dict[str, str]) -> None:
         stream_id = str(uuid.uuid4())
@@ -137,7 +137,7 @@ class _Requests(socketserver.StreamRequestHandler):
             self.wfile.write(stream.next_bytes())
 
     def _drip(self, load: Load) -> None:
-        self.wfile.write(tape.chunked(tape.line(0, 0, []))[2:])
+        self.wfile.write(tape.chunked(tape.line(0, 1, []))[2:])
         for index in range(10**9):
             events = []
             if load.pace == "trickle":
@@ -146,7 +146,7 @@ class _Requests(socketserver.StreamRequestHandler):
                 events = [b'{"remark":"%b","sent":%d}' % (padding, time.monotonic_ns())]
             elif index % load.partitions == 0:
                 time.sleep(_KEEP_ALIVE_SECS)
-            self.wfile.write(tape.chunked(tape.line(index, index % load.partitions, events)))
+            self.wfile.write(tape.chunked(tape.line(index, load.partitions, events)))
 
 
 def _described(kind: str, name: str, resource: str) -> object:

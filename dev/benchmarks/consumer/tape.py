@@ -8,7 +8,7 @@ from itertools import accumulate
 
 EVENT_TYPE = "order.placed"
 EVENT_BYTES = 500
-# More than can be uncommitted, so that an offset names only one of the outstanding batches.
+# More than can be uncommitted, so that a cursor names only one of the outstanding batches.
 _EVENTS_PER_LAP = 48_000
 _CHUNK_BYTES = 32 * 1024
 _GZIP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"
@@ -39,10 +39,13 @@ def order(number: int, chance: random.Random) -> bytes:
     return _compact(event)
 
 
-def line(index: int, partition: int, events: list[bytes]) -> bytes:
+def line(index: int, partitions: int, events: list[bytes]) -> bytes:
+    """The batch with this number. Its offset follows its partition's last one, as Nakadi's do."""
+    turn, partition = divmod(index, partitions)
+    position = (turn + 1) * len(events)
     cursor = {
         "partition": str(partition),
-        "offset": f"001-0001-{index:018}",
+        "offset": f"001-0001-{position:018}",
         "event_type": EVENT_TYPE,
         "cursor_token": str(uuid.UUID(int=index, version=4)),
     }
@@ -50,8 +53,8 @@ def line(index: int, partition: int, events: list[bytes]) -> bytes:
     return b'{"cursor":%b%b}\n' % (_compact(cursor), listed)
 
 
-def index_of(offset: str) -> int:
-    return int(offset.rpartition("-")[2])
+def index_of(cursor_token: str) -> int:
+    return int(cursor_token.rpartition("-")[2], 16)
 
 
 def chunked(data: bytes) -> bytes:
@@ -67,7 +70,7 @@ def lines(batch_limit: int, partitions: int, events: int = _EVENTS_PER_LAP) -> l
     batches = -(-events // (batch_limit * partitions)) * partitions
     firsts = (index * batch_limit % (len(orders) // 2) for index in range(batches))
     return [
-        line(index, index % partitions, orders[first : first + batch_limit])
+        line(index, partitions, orders[first : first + batch_limit])
         for index, first in enumerate(firsts)
     ]
 
