@@ -139,7 +139,7 @@ class NakadiClient(Subscriber):
         """Start no further call of `handle` until `resume()`. Any thread may call this.
 
         It returns at once. Calls that are running finish and are committed, and hooks go on. The
-        pause can last for any time, and repeats no event. Before Nakadi's commit timeout strikes,
+        pause can last for any time, and repeats no finished batch. Before the commit timeout,
         the client leaves its streams, so that other consumers can take the partitions.
         """
         self._set_paused(True)

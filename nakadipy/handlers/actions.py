@@ -2,7 +2,6 @@
 
 from nakadipy.errors import AbortedError, HandlerError
 from nakadipy.model import AfterBatchAction
-from nakadipy.monitoring.metrics import EndReason
 from nakadipy.subscription.ledger import Receipt
 from nakadipy.subscription.session import StreamSession
 
@@ -28,8 +27,7 @@ def carry_out(action: object, session: StreamSession, receipt: Receipt) -> None:
         session.halt()
         session.acknowledge(receipt)
     elif action is AfterBatchAction.RECONNECT:
-        session.block(receipt)
-        session.discard(EndReason.RECONNECT_REQUESTED)
+        session.reconnect(receipt)
     elif action is AfterBatchAction.ABORT:
         message = f"the handler returned ABORT for the batch at {receipt.cursor}"
         raise AbortedError(message, receipt.cursor)

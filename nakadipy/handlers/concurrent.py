@@ -217,8 +217,7 @@ class ConcurrentWorker:
 
     def _must_wait(self, item: Job | StreamSession) -> bool:
         """Whether a pause holds the item back. It holds only batches that would start."""
-        is_ending = self._closed or self._context.stop.requested
-        return isinstance(item, Job) and item.session.state.starts_batches and not is_ending
+        return isinstance(item, Job) and self._context.holds_back(item.session) and not self._closed
 
 
 def _overlap(one: StreamSession | None, other: StreamSession) -> bool:

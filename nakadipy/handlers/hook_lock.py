@@ -7,6 +7,7 @@ import time
 from nakadipy.handlers.calling import StartedHandler
 from nakadipy.handlers.runner import Runner
 from nakadipy.service.waiting import TICK_SECS
+from nakadipy.subscription.context import PAUSE_POLL_SECS
 from nakadipy.subscription.job import Job
 from nakadipy.subscription.ledger import PartitionProgress
 from nakadipy.subscription.session import StreamSession
@@ -38,15 +39,24 @@ class HookLock:
         if not (self._ticks or self.hears_of_stream_ends):  # `on_stop` follows the last batch
             self._run(job)
             return
-        with self._changed:
-            self._changed.wait_for(lambda: not self._hook_waits)
-            self._running_since[job] = time.monotonic()
+        while not self._begin(job):
+            self._context.stop.wait(PAUSE_POLL_SECS)
+            self.tick_if_due()
         self._run(job)
         with self._changed:
             if self.hears_of_stream_ends and job.receipt.progress.held_back:
                 self._holding[job.receipt.progress] = job.session
             del self._running_since[job]
             self._changed.notify_all()
+
+    def _begin(self, job: Job) -> bool:
+        """False if the client was paused while the batch waited for a hook, as by that hook."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._hook_waits)
+            if self._context.holds_back(job.session):
+                return False
+            self._running_since[job] = time.monotonic()
+            return True
 
     def tick_if_due(self) -> None:
         with self._changed:

@@ -4,6 +4,7 @@ import zlib
 from collections import deque
 from typing import TYPE_CHECKING
 
+from nakadipy.monitoring.metrics import EndReason
 from nakadipy.subscription.job import Job
 from nakadipy.subscription.ledger import PartitionKey
 
@@ -76,7 +77,7 @@ class BatchQueues:
             self.newest_session[key] = job.session
             if older is not None and older.ledger.partitions[key].unfinished:
                 # Nakadi would not have passed the partition on if that stream were still alive.
-                older.halt()
+                older.discard(EndReason.CLOSED_BY_SERVER)
                 self.drop_obsolete()
         self.queues[number].append(job)
         self._count(job, 1)
@@ -87,14 +88,14 @@ class BatchQueues:
 
         A queue that already ends in a mark gets no other, or they would pile up behind a thread
         that is stuck, unless batches of this stream are waiting before that mark. With
-        `only_its_own`, the queues that this stream has never fed are left alone.
+        `only_its_own`, just the queues that this stream has fed get one, whatever they end in.
         """
         self.drop_obsolete()
         fed = {self._queue_of.get(key) for key in session.ledger.partitions}
         marked = [
             queue
             for number, queue in enumerate(self.queues[:served])
-            if (number in fed or not only_its_own) and _needs_mark(queue, session)
+            if (number in fed if only_its_own else _needs_mark(queue, session))
         ]
         for queue in marked:
             queue.append(session)

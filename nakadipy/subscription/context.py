@@ -108,13 +108,15 @@ class ClientContext(ServiceContext):
             return State.CONSUMING, None
         return self.phase
 
+    def holds_back(self, session: "StreamSession | None") -> bool:
+        """Whether a pause keeps the stream's batches from starting, or a new one from opening."""
+        would_start = session is None or session.state.starts_batches
+        return self.is_paused and would_start and not self.stop.requested
+
     def wait_while_paused(
         self, session: "StreamSession | None", sleep: Callable[[float], object]
     ) -> None:
-        """Returns once the client is resumed or stopped, or `session` starts no more batches."""
-        while self.is_paused and not self.stop.requested:
-            if session is not None and not session.state.starts_batches:
-                return
+        while self.holds_back(session):
             sleep(PAUSE_POLL_SECS)
 
     def fail_if_stopping(self, lost_commit: StreamGoneError | None) -> None:

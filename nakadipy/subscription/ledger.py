@@ -243,6 +243,8 @@ class Ledger:
         self.commit_due_at = self._reserved_at + _COMMIT_DELAY_SECS
         if self.requested < self.received and 2 * self.uncommitted > self._window:
             self.commit_due_at += min(2 * self.batch_secs, self._commit_timeout / 4)
+        if self._reserve:
+            self.commit_due_at = min(self.commit_due_at, self.deadline - self._commit_timeout / 2)
         if now >= self.commit_due_at:
             self._unsent |= {receipt.progress: receipt for receipt, _ in self._reserve}
             self._reserve.clear()

@@ -12,7 +12,7 @@ class StreamPlan:
     """What a stream is opened with. `sizing` explains the kinds of stream, and makes their plans.
 
     Attributes:
-        is_releasable: Whether Nakadi closes it once it has sent no events for a flush timeout.
+        is_releasable: Whether Nakadi closes it once it has sent no events for `release_secs`.
         is_extra: Whether it reads one named partition, beside the client's main stream.
         backlog: For a releasable stream, the events that waited for it when it was planned.
         partition_count: How many partitions it will have, or 0 if that is not known.
@@ -36,6 +36,11 @@ class StreamPlan:
     @property
     def flush_secs(self) -> int:
         return self.parameters.batch_flush_timeout or DEFAULT_FLUSH_TIMEOUT_SECS
+
+    @property
+    def release_secs(self) -> int:
+        """After how long without events Nakadi closes it, if it is releasable."""
+        return self.flush_secs * (self.parameters.stream_keep_alive_limit or 1)
 
     @property
     def commit_timeout(self) -> int:

@@ -52,6 +52,7 @@ class StreamReader:
         self._is_waiting_for_a_line = False
         self._reads_on_at_stop: bool | None = None
         self._has_hung_up = False
+        self._end_with_reset(not plan.is_releasable)  # should the process be killed
         context.stop.listen(self._on_stop)
 
     def read(self) -> None:
@@ -109,11 +110,21 @@ class StreamReader:
 
     def _has_unread_bytes(self) -> bool:
         """True also if the stream, being from a connector of the user's own, cannot tell."""
-        return not isinstance(self._stream, HttpByteStream) or self._stream.has_unread_bytes()
+        return (
+            not isinstance(self._stream, HttpByteStream)
+            or self._stream.connection.has_unread_bytes()
+        )
 
-    def _hang_up(self) -> None:
+    def _end_with_reset(self, resets: bool) -> None:
+        if isinstance(self._stream, HttpByteStream):
+            self._stream.connection.end_with_reset(resets)
+
+    def _hang_up(self, resets: bool) -> None:
         if not self._has_hung_up:
             self._has_hung_up = True
+            self._end_with_reset(resets)
+            if not resets and isinstance(self._stream, HttpByteStream):
+                self._stream.connection.discard_unread_bytes()
             self._stream.close()
 
     def _wants_line(self) -> bool:

@@ -130,6 +130,15 @@ class StreamSession:
         return 2 * self.ledger.uncommitted > self.plan.window
 
     @property
+    def drains_soon(self) -> bool:
+        """Whether giving this releasable stream back would be quick."""
+        return self.is_saturated and not self._has_slowed_down
+
+    @property
+    def _has_slowed_down(self) -> bool:
+        return self.uncommitted_age() > 2 * self.plan.release_secs
+
+    @property
     def is_window_full(self) -> bool:
         """False while a commit is under way, which may be making room."""
         return not self._is_committing and self._machine.is_window_full
@@ -309,14 +318,28 @@ class StreamSession:
         self.end(Ending(reason, detail))
         self._on_discard()
 
+    def reconnect(self, receipt: Receipt) -> None:
+        """Give up all of the client's streams, as the handler may have dropped all that it held."""
+        self.block(receipt)
+        self.discard(EndReason.RECONNECT_REQUESTED)
+        for other in self._context.sessions.taking_commits():
+            if other is not self and other.state.starts_batches:
+                other.discard(EndReason.RECONNECT_REQUESTED)
+
     def abandon_closing(self) -> None:
         """`discard` a stream that Nakadi is closing, under Nakadi's reason."""
         ending = self._machine.explain_end(None)
         self.discard(ending.reason, ending.detail)
 
     def give_back(self, why: str) -> None:
-        """Have Nakadi close this releasable stream, with nothing repeated."""
+        """Have Nakadi close this releasable stream, or leave it if its window takes too long."""
         self.log.debug("giving the stream back", detail=why)
+        if self._has_slowed_down and not self.ledger.has_held:
+            if self.partition_count == 1:
+                self.discard(EndReason.HAND_OVER, why)
+            else:
+                self.part()
+            return
         with self._lock:
             self._machine.give_back(time.monotonic())
 
@@ -343,21 +366,24 @@ class StreamSession:
         return self._is_withholding
 
     def send_last_commit(
-        self, hang_up: Callable[[], None], has_arrived: Callable[[], bool]
+        self, hang_up: Callable[[bool], None], has_arrived: Callable[[], bool]
     ) -> None:
-        """Commit what is left and hang up, in the order that frees the slot soonest."""
+        """Commit what is left and hang up, in the way that frees the slot soonest.
+
+        `hang_up` is told whether to reset the connection, and ignores a second call.
+        """
         try:
             with self._commit_lock:  # a commit that is under way would let more events in
                 wait = self._machine.secs_until_parting(time.monotonic())
                 if wait is not None:
                     time.sleep(wait)
-                    hang_up()
+                    hang_up(True)
             self.flush()
             awaits_refill = self._machine.awaits_refill
             while wait is None and awaits_refill(time.monotonic(), has_arrived=has_arrived()):
                 time.sleep(_POLL_SECS)
         finally:
-            hang_up()
+            hang_up(not self._machine.wants_orderly_close(time.monotonic()))
 
     def retain(self) -> None:
         """Keep taking commits until the matching `release`."""

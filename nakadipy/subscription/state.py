@@ -57,8 +57,9 @@ connection stays open until the last commit, and there are two ways to leave a b
 
 - A releasable stream (see `sizing`) is *given back*. Its commits are withheld until Nakadi, which
   has had nothing to send, closes it. The client then finishes the window and commits it. At a stop
-  there is no time for that. But with one partition, the keep-alive that fails and the limit that it
-  reaches count as two, so the client only has to commit and hang up.
+  there is no time for that. But with one partition, a keep-alive that fails and the limit that it
+  reaches count as two. So the client commits, and hangs up such that the last keep-alive is the
+  first write to fail.
 - Any other stream is *parted* from. With the window full, Nakadi has nothing to write. The client
   hangs up, and then commits more than one batch. Nakadi stores that, fails to write the batches
   that it lets in, and drops the stream. So that a stop has two batches to commit, background
@@ -295,12 +296,14 @@ class StreamMachine:
         return False
 
     def _is_last_keep_alive(self, key: PartitionKey, now: float) -> bool:
-        """Whether every partition has now sent one. Nakadi has no closing line for that limit.
+        """Whether every partition has reached the limit, for which Nakadi has no closing line.
 
-        The partition that sent the newest events is the last to send one, unless it has left, or
+        The partition that sent the newest events is the last to reach it, unless it has left, or
         another has just arrived. So this is no proof, and further events take it back.
         """
-        is_overdue = now - self._events_came_at > self._plan.flush_secs + _KEEP_ALIVE_SLACK_SECS
+        if self._keep_alives_in_a_row[key] < (self._parameters.stream_keep_alive_limit or 1):
+            return False
+        is_overdue = now - self._events_came_at > self._plan.release_secs + _KEEP_ALIVE_SLACK_SECS
         return self.last_partition is not None and (key == self.last_partition or is_overdue)
 
     def announce(self, ending: Ending) -> None:
@@ -337,7 +340,7 @@ class StreamMachine:
 
     def give_back(self, now: float) -> None:
         """Withhold commits until Nakadi closes this releasable stream, unless events trickle in."""
-        self._withhold(2 * self._plan.flush_secs + 1, now)
+        self._withhold(2 * self._plan.release_secs + 1, now)
 
     def part(self, now: float) -> None:
         """Withhold commits, to send them after hanging up."""
@@ -434,6 +437,12 @@ class StreamMachine:
             if all(_STEP_SECS < phase < period - margin for phase in phases):
                 return wait
         return None
+
+    def wants_orderly_close(self, now: float) -> bool:
+        """Whether Nakadi's next write is to succeed, as it does unless the connection is reset."""
+        last_sent_at = max(self._events_came_at, self._committed_at)
+        has_two_to_go = now - last_sent_at < self._plan.release_secs - self._plan.flush_secs
+        return self._plan.is_releasable and has_two_to_go
 
     def awaits_refill(self, now: float, *, has_arrived: bool) -> bool:
         """Whether Nakadi may have yet to write the events that the last commit has let in.

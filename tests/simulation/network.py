@@ -127,7 +127,7 @@ class Connection:
         self._is_broken = True
         if self in self._cluster.connections:
             self._cluster.connections.remove(self)
-            self._stream.lose_client(reset=True)
+            self._stream.lose_client(reset=self.consumer.scheduler.random.random() < 0.5)
 
     def cut(self):
         """The network breaks, and Nakadi's next write is the only one to fail."""

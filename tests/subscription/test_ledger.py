@@ -75,3 +75,12 @@ def test_the_deadline_follows_nakadis_one_clock():
     assert ledger.deadline == 110
     commit(ledger, fourth, now=56)
     assert ledger.deadline == math.inf
+
+
+def test_the_reserve_waits_for_later_batches_but_not_past_half_the_commit_timeout():
+    ledger = Ledger(commit_timeout=60, window=8, keeps_reserve=True)
+    ledger.batch_secs = 25
+    first, *_ = (ledger.receive(Cursor("orders", "0", str(n), "t"), 1, now=0) for n in range(8))
+    ledger.request_commit(first, now=25)
+    assert (ledger.take_unsent(now=26), ledger.commit_due_at) == ([], 30)
+    assert ledger.take_unsent(now=30) == [first]

@@ -86,3 +86,22 @@ def test_a_paused_client_stops(orders, start):
     client.stop()
     assert client.join(20)
     assert (handler.calls, made.lag) == (["start", "stop"], 2)
+
+
+def test_no_call_starts_after_a_tick_has_paused_the_client(orders, start):
+    class PausingOnTick(Waiting):
+        calls_while_paused = ticks_while_paused = 0
+
+        def __call__(self, events, info):
+            self.calls_while_paused += self.ticks_while_paused > 0
+            return super().__call__(events, info)
+
+        def on_tick(self):
+            time.sleep(0.1)  # so that the other threads have their next batches in hand
+            wait_until(lambda: started)[0].pause()
+            self.ticks_while_paused += 1
+
+    made, handler, started = orders(*[range(30)] * 4), PausingOnTick(0.1), []
+    started.append(start(handler, **made.where))
+    wait_until(lambda: handler.ticks_while_paused >= 2)
+    assert handler.calls_while_paused == 0

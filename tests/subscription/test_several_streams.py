@@ -82,7 +82,7 @@ def test_what_is_outstanding_fits_the_handlers_pace(orders, start):
     wait_until(
         lambda: outstanding.add(client.metrics().uncommitted_events) or handler.finished[500:]
     )
-    assert 200 <= max(outstanding) <= 1400
+    assert 200 <= max(outstanding) <= 1600
 
 
 def test_a_refused_extra_stream_is_no_trouble(orders, start, nakadi, logs):
@@ -176,3 +176,30 @@ def test_a_handler_without_hooks_gets_the_window_that_it_holds_batches_for(order
     start(handle, **concurrently(made))
     made.wait_until_committed()
     assert (seen, logs.reasons) == ([0, *range(1000)], ["window_too_narrow"])
+
+
+def test_reconnect_brings_back_what_was_held_on_every_stream(orders, start):
+    made, stored, buffer = backlog(orders, 1000, partitions=3), set(), []
+    is_down, lock = threading.Event(), threading.Lock()
+
+    def handle(events, info):
+        """It buffers during an outage, and gives its whole buffer up in the end."""
+        time.sleep(0.02 if len(stored) < 600 else 0)
+        with lock:
+            buffer.extend((info.cursor.partition, event["n"]) for event in events)
+            if not is_down.is_set():
+                stored.update(buffer)
+                buffer.clear()
+                return AfterBatchAction.CONTINUE
+            if len({partition for partition, _ in buffer[:-1]}) < 3:
+                return AfterBatchAction.CONTINUE_NO_CHECKPOINT
+            buffer.clear()
+            return AfterBatchAction.RECONNECT
+
+    client = start(handle, **concurrently(made, commit_timeout_secs=6))
+    wait_until(lambda: client.metrics().streams == 3)
+    is_down.set()
+    wait_until(lambda: client.metrics().disconnects.get("reconnect_requested", 0) == 3)
+    is_down.clear()
+    made.wait_until_committed(60)
+    assert stored == {(str(p), n) for p in range(3) for n in range(1000)}

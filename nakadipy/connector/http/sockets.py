@@ -34,6 +34,8 @@ _POOL_SIZE = 256
 # Up to this size, a request fits into the socket's buffer, so that sending it does not block.
 _BUFFERED_BYTES = 16 * 1024
 _LAST_LOOK_SECS = 0.001
+_DISCARD_BYTES = 256 * 1024
+_MOST_DISCARDS = 256
 
 _adapters: "weakref.WeakSet[SocketKeepingAdapter]" = weakref.WeakSet()
 _held: "weakref.WeakSet[HeldConnection]" = weakref.WeakSet()
@@ -239,22 +241,37 @@ class HeldConnection:
         if (sock := _socket_of(response)) is not None:
             with suppress(OSError):
                 self._copy = socket.socket(fileno=socket.dup(_beneath_tunnel(sock).fileno()))
-                # A reset in place of an orderly close, also if the process is killed. After an
-                # orderly one, Nakadi's next write would still succeed.
-                linger = struct.pack("hh" if sys.platform == "win32" else "ii", 1, 0)
-                self._copy.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
             _held.add(self)
 
-    def has_unread_bytes(self) -> bool:
+    def end_with_reset(self, resets: bool) -> None:
+        """Choose how the connection ends, also if the process is killed.
+
+        After a reset the server's next write fails. After an orderly close only the second does.
+        """
         if self._copy is not None:
+            linger = struct.pack("hh" if sys.platform == "win32" else "ii", resets, 0)
             with suppress(OSError):
-                self._copy.setblocking(False)
-                return bool(self._copy.recv(1, socket.MSG_PEEK))
-        return False
+                self._copy.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
+
+    def has_unread_bytes(self) -> bool:
+        return bool(self._receive(1, socket.MSG_PEEK))
+
+    def discard_unread_bytes(self) -> None:
+        """They would turn an orderly close into a reset."""
+        for _ in range(_MOST_DISCARDS):
+            if not self._receive(_DISCARD_BYTES):
+                return
 
     def close(self) -> None:
         if self._copy is not None:
             self._copy.close()
+
+    def _receive(self, size: int, flags: int = 0) -> bytes:
+        if self._copy is not None:
+            with suppress(OSError):
+                self._copy.setblocking(False)
+                return self._copy.recv(size, flags)
+        return b""
 
 
 def interrupt(response: BaseHTTPResponse) -> None:

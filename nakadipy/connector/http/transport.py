@@ -88,6 +88,9 @@ class Reply:
         try:
             while (piece := read(_READ_BYTES, decode_content=False)) and not self._interrupted:
                 yield piece
+            if not piece and self._held is not None:  # the connection is back in its pool
+                self._held.end_with_reset(False)
+                self._held.close()
         except _NETWORK_ERRORS as error:
             if isinstance(error, urllib3.exceptions.ReadTimeoutError) and not self._interrupted:
                 raise StreamSilentError(

@@ -30,7 +30,7 @@ class HttpByteStream:
     ) -> None:
         self.stream_id = stream_id
         self._reply = reply
-        self._connection = reply.hold_connection()
+        self.connection = reply.hold_connection()
         self._first_silence = first_silence
         self._later_silence = later_silence
         self._longest_line = longest_line
@@ -60,10 +60,6 @@ class HttpByteStream:
                     secs_left, to_win_back = secs_left + won, to_win_back - won
                 is_in_line, sent = is_in_line or has_text, "no whole line"
             yield piece
-
-    def has_unread_bytes(self) -> bool:
-        """Whether anything has arrived on the connection since the reading ended."""
-        return self._connection.has_unread_bytes()
 
     def interrupt(self) -> None:
         self._reply.interrupt()

@@ -37,7 +37,7 @@ def is_overdue(session: StreamSession, now: float) -> bool:
     return (
         session.plan.is_releasable
         and since is not None
-        and now - since > 2 * session.plan.flush_secs
+        and now - since > 2 * session.plan.release_secs
     )
 
 

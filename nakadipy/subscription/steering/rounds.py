@@ -154,8 +154,8 @@ class Steering:
             session.abandon_closing()
         elif plan.window <= ledger.held and plan.window < context.settings.window:
             session.discard(EndReason.WINDOW_TOO_NARROW, "the handler holds batches back")
-        elif not session.is_leaving and self._sizing.is_outgrown(plan):
-            session.give_back("its window no longer suits the handler's pace")
+        elif not session.is_leaving and self._sizing.is_too_narrow(plan):
+            session.give_back("its window has become too narrow for the handler")
 
     def _is_in_a_long_hook(self, now: float) -> bool:
         return any(

@@ -135,16 +135,18 @@ class Scaling:
         else:
             self._free_since, self._full_since = math.inf, min(self._full_since, now)
             is_under_way = any(session.is_leaving for session in situation.sessions)
-            self.is_offering &= is_under_way  # otherwise the slot has been taken
+            listed = assignment.streams & situation.ours
+            is_lingering = listed - {session.stream_id for session in situation.sessions}
+            self.is_offering &= is_under_way or bool(is_lingering)  # or it has been taken
         if now - self._free_since >= _OFFER_SECS:
             self._full_since, self.is_offering = math.inf, False
 
     def to_give_back(self, situation: Situation) -> list["StreamSession"]:
         assignment, main, now = situation.assignment, situation.main, situation.now
-        # A stream with a full window goes quickest, and the least lag is the least loss.
+        # The least lag is the least loss.
         staying = sorted(
             (extra for extra in situation.extras if not extra.is_leaving),
-            key=lambda extra: (not extra.is_saturated, assignment.lag(_key_of(extra))),
+            key=lambda extra: (not extra.drains_soon, assignment.lag(_key_of(extra))),
         )
         if not self.is_on or (self._pace.batch_secs or 0) < _QUICKEST_BATCH_SECS / 2:
             return staying
@@ -159,12 +161,12 @@ class Scaling:
             return []
         if self._consumers > 1:  # each offer disturbs them all, and they are at work already
             offered, secs = staying[0], _SECS_TO_OFFER_AMONG_OTHERS
-        elif main and main.plan.is_releasable and main.is_saturated:
+        elif main and main.plan.is_releasable and main.drains_soon:
             # Its partition is then without an owner, and needs no hand-over.
             offered, secs = main, _SECS_TO_OFFER_THE_MAIN_SLOT
         else:
             offered, secs = staying[0], _SECS_TO_OFFER_AN_EXTRA_SLOT
-        secs = max(secs - offered.plan.flush_secs, _SHORTEST_TIME_BETWEEN_OFFERS_SECS)
+        secs = max(secs - offered.plan.release_secs, _SHORTEST_TIME_BETWEEN_OFFERS_SECS)
         if now - self._full_since < secs:
             return []
         self._full_since, self.is_offering = math.inf, True

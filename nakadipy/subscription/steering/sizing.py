@@ -33,7 +33,7 @@ from nakadipy.subscription.steering.pace import Pace
 _SHORT_FLUSH_SECS = 5
 # Whenever a stream comes or goes, Nakadi's other streams race to store the new assignment, and the
 # losers sleep for up to 5 s. A window must last through that, and the stream must not close for it.
-_SHORTEST_RELEASE_SECS = 7
+_SHORTEST_RELEASE_SECS = 8
 # A trickle of events keeps a releasable stream open, so it needs an end of its own.
 _RELEASABLE_LIFE_SECS = 600
 # A stream that waits for a hand-over can miss it, and then sends nothing for a commit timeout.
@@ -112,24 +112,24 @@ class Sizing:
         named = ((EventType(key[0]), PartitionId(key[1])),)
         return replace(plan, parameters=replace(plan.parameters, partitions=named), is_extra=True)
 
-    def is_outgrown(self, plan: StreamPlan) -> bool:
-        """Whether the handler's pace has changed so much that a releasable stream must make way."""
+    def is_too_narrow(self, plan: StreamPlan) -> bool:
+        """Whether the handler has become so much quicker that a releasable stream starves it.
+
+        A window that has become too wide does no harm until the stream is to be left.
+        """
         if not plan.is_releasable or self._pace.calls < _CALLS_BEFORE_RESIZING:
             return False
         wanted = self._releasable_window()
         if plan.is_extra and not self.has_held:
-            is_too_narrow = plan.window * _MISFIT_FACTOR <= min(
-                wanted, _EXTRA_WINDOW_BATCHES * self._batch
-            )
-        else:
-            is_too_narrow = plan.window * _MISFIT_FACTOR <= wanted
-        return is_too_narrow or plan.window > wanted * _MISFIT_FACTOR
+            wanted = min(wanted, _EXTRA_WINDOW_BATCHES * self._batch)
+        return plan.window * _MISFIT_FACTOR <= wanted
 
     @property
     def release_secs(self) -> int:
         """How long a releasable stream may go without a commit. It must outlast a batch."""
         least = min(_SHORTEST_RELEASE_SECS, self._settings.commit_timeout // 3)
-        return max(least, math.ceil(1.5 * (self._pace.batch_secs or 0) + 0.5))
+        secs = max(least, math.ceil(1.5 * (self._pace.batch_secs or 0) + 0.25))
+        return secs if secs == 1 else 2 * math.ceil(secs / 2)
 
     def _can_release(self) -> bool:
         return self.release_secs <= self._settings.commit_timeout * _RELEASE_SHARE_OF_TIMEOUT
@@ -178,12 +178,14 @@ class Sizing:
         )
         return replace(plan, backlog=backlog)
 
-    def _releasable(self, window: int, flush_secs: int, limit: int, life_secs: int) -> StreamPlan:
+    def _releasable(self, window: int, release_secs: int, limit: int, life_secs: int) -> StreamPlan:
+        # Two keep-alives, because a proxy lets the first write to a closed connection succeed.
+        keep_alives = min(2, release_secs)
         parameters = replace(
             self._given,
             max_uncommitted_events=window,
-            batch_flush_timeout=flush_secs,
-            stream_keep_alive_limit=1,
+            batch_flush_timeout=math.ceil(release_secs / keep_alives),
+            stream_keep_alive_limit=keep_alives,
             stream_limit=limit,
             stream_timeout=min(self._given.stream_timeout or life_secs, life_secs),
         )
