@@ -174,7 +174,7 @@ class StreamSession:
                 self._machine.announce(ending)
             self._after(ending)
         elif self.ledger.closing:
-            self._context.commit_wanted.set()  # what was withheld is urgent now
+            self._context.commit_wanted.set()  # what was withheld is due sooner
 
     def receive(self, batch: Batch, error: UnparsableBatchError | None = None) -> Job:
         with self._lock:

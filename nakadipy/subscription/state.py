@@ -89,6 +89,7 @@ _SURVEY_SHARE_OF_TIME = 0.6
 _QUIET_PROOF_SECS = 0.5
 _LONG_LIFE_SECS = 60.0
 _KEEP_ALIVE_SLACK_SECS = 0.5
+_CLOSING_SECS = 0.5
 _MOST_FIRST_BATCHES = 2000
 _REFILL_SECS = 0.3
 _LATE_REFILL_SECS = 2.5
@@ -275,7 +276,10 @@ class StreamMachine:
             had_more = self._events < (self._parameters.stream_limit or math.inf)
             self.has_run_dry |= had_room and had_more and not self.ledger.closing
             self._seems_closed = self.ledger.closing = True
-            self.withheld_until = -math.inf
+            # Nakadi is just beginning to watch for the last commits. One that arrives at that very
+            # moment makes it miss them all, and keep the slot until the commit timeout.
+            self.is_parting = False
+            self._withhold(_CLOSING_SECS, now)
         return None
 
     def is_resent(self, batch: "Batch") -> bool:

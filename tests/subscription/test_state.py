@@ -98,3 +98,21 @@ def test_what_follows_the_end(steps, commits, stop_at_end, step):
     stream.ledger.commit([receipt] if commits else [], now=0, advanced=True)
     list(states_through(stream, steps.split(", ")))
     assert stream.next_step(now=1, stop_at_stream_end=stop_at_end) is step
+
+
+def test_a_stream_that_is_given_back_commits_a_moment_after_its_last_keep_alive():
+    parameters = StreamParameters(
+        max_uncommitted_events=1, batch_flush_timeout=4, stream_keep_alive_limit=2
+    )
+    ledger = Ledger(commit_timeout=60, window=1)
+    stream = StreamMachine(StreamPlan(parameters, is_releasable=True), ledger, now=0)
+    stream.count_line(Batch(CURSOR, [b"{}"]), now=0)
+    receipt = ledger.receive(CURSOR, 1, now=0)
+    stream.give_back(now=0)
+    ledger.request_commit(receipt, now=1)
+    due_after_keep_alives = []
+    for now in (4, 8):
+        stream.count_line(Batch(CURSOR, []), now)
+        due_after_keep_alives.append(stream.commit_due_at)
+    assert due_after_keep_alives == [17, 8.5]
+    assert stream.explain_end(None).reason == "keep_alive_limit"
