@@ -75,7 +75,7 @@ class OfflineClient:
             raise
 
     def receive(self, batch: Batch) -> Job:
-        return self._session.receive(batch)
+        return self._session.receive(batch, len(batch.raw_events) or 1)
 
     def run(self, job: Job, subscription_id: SubscriptionId = NO_SUBSCRIPTION) -> AfterBatchAction:
         """Call the handler, and carry its answer out. After `RECONNECT`, call `end_stream`."""

@@ -21,7 +21,6 @@ _WINDOW_SHARE_PER_COMMIT = 0.25
 _RIGHT_AFTER_SECS = 0.1
 _ARRIVAL_STEP_SECS = 0.1
 _MOST_ARRIVALS = 1000
-_RESERVE_BATCHES = 2
 
 
 @dataclass(slots=True, eq=False)
@@ -97,6 +96,10 @@ class Receipt(msgspec.Struct, eq=False):
         return twin
 
 
+_Reserved: TypeAlias = tuple[Receipt, int] | None
+"""A request in the reserve, with the number of events that it adds."""
+
+
 class Ledger:
     """One stream's counts of events, by partition and in all, and its commit deadline.
 
@@ -132,7 +135,7 @@ class Ledger:
         self._unsent: dict[PartitionProgress, Receipt] = {}
         self._unsent_events = 0
         self._reserve_from = window if keeps_reserve else math.inf
-        self._reserve: deque[tuple[Receipt, int]] = deque()
+        self._reserve: tuple[_Reserved, _Reserved] = None, None
         self._reserved_at = math.inf
 
     @property
@@ -223,12 +226,12 @@ class Ledger:
         progress.requested = receipt.through
         progress.request = receipt
         if self.received >= self._reserve_from:
-            self._reserve.append((receipt, events))
-            self._reserved_at = now
-            if len(self._reserve) <= _RESERVE_BATCHES:
+            displaced, newer = self._reserve
+            self._reserve, self._reserved_at = (newer, (receipt, events)), now
+            if displaced is None:
                 self.commit_due_at = min(self.commit_due_at, now + _COMMIT_DELAY_SECS)
                 return
-            receipt, events = self._reserve.popleft()
+            receipt, events = displaced
         self._unsent[receipt.progress] = receipt
         self._unsent_events += events
         is_plenty = self._unsent_events >= self._events_per_commit
@@ -243,11 +246,11 @@ class Ledger:
         self.commit_due_at = self._reserved_at + _COMMIT_DELAY_SECS
         if self.requested < self.received and 2 * self.uncommitted > self._window:
             self.commit_due_at += min(2 * self.batch_secs, self._commit_timeout / 4)
-        if self._reserve:
+        if reserve := [receipt for receipt, _ in filter(None, self._reserve)]:
             self.commit_due_at = min(self.commit_due_at, self.deadline - self._commit_timeout / 2)
         if now >= self.commit_due_at:
-            self._unsent |= {receipt.progress: receipt for receipt, _ in self._reserve}
-            self._reserve.clear()
+            self._unsent |= {receipt.progress: receipt for receipt in reserve}
+            self._reserve = None, None
             self.commit_due_at = self._reserved_at = math.inf
         receipts = list(self._unsent.values())
         self._unsent.clear()

@@ -165,16 +165,18 @@ class StreamReader:
         context, session, counters = self._context, self.session, self._context.counters
         self._waiter.tick_if_due()
         counters.received_bytes += batch.size
-        if batch.raw_events and session.is_resent(batch):
+        # Worked out once, because with batches of one event these steps take much of the time.
+        cursor, events = batch.cursor, len(batch.raw_events)
+        key = (cursor.event_type, cursor.partition)
+        if not session.take_line(batch, key, events):
             return
-        session.take_line(batch)
-        batch = self._checks.take_line(batch)
+        batch = self._checks.take_line(batch, key, events)
         if session.ending or context.stop.requested:
             return
-        if events := len(batch.raw_events):
+        if events:
             counters.batches += 1
             counters.events += events
-            job = session.receive(batch)
+            job = session.receive(batch, events)
             if context.is_paused:
                 context.wait_while_paused(session, self._waiter.sleep)
             self._dispatcher.dispatch(job)
@@ -185,11 +187,11 @@ class StreamReader:
         session = self.session
         self._waiter.tick_if_due()
         self._context.counters.received_bytes += len(line.raw)
-        session.take_line(None)
+        session.take_unreadable_line()
         if session.ending or self._context.stop.requested:
             return
         if line.cursor is None:
             self._dispatcher.unparsable(line, session)
         else:
             batch = Batch(line.cursor, (), size=len(line.raw))
-            self._dispatcher.dispatch(session.receive(batch, line))
+            self._dispatcher.dispatch(session.receive(batch, 1, line))

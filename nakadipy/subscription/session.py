@@ -72,7 +72,6 @@ class StreamSession:
         )
         self.ledger = Ledger(plan.commit_timeout, plan.window, keeps_reserve=self._keeps_reserve)
         self._machine = StreamMachine(plan, self.ledger, self.opened_at)
-        self.is_resent = self._machine.is_resent
         self._context = context
         self._on_discard = on_discard
         self._on_finish = on_finish
@@ -167,18 +166,25 @@ class StreamSession:
 
     # For the reader.
 
-    def take_line(self, batch: Batch | None) -> None:
-        """Note a line, or None for an unreadable one."""
-        if (ending := self._machine.count_line(batch, time.monotonic())) is not None:
+    def take_line(self, batch: Batch, key: PartitionKey, events: int) -> bool:
+        """Note a line, given its partition and its number of events. False if it was resent."""
+        machine, now = self._machine, time.monotonic()
+        is_early = now < machine.resends_until or key not in machine.line_came_at
+        if is_early and events and machine.is_resent(batch.cursor, now):
+            return False
+        if (ending := machine.count_line(key, events, batch.note, now)) is not None:
             with self._lock:
-                self._machine.announce(ending)
+                machine.announce(ending)
             self._after(ending)
         elif self.ledger.closing:
             self._context.commit_wanted.set()  # what was withheld is due sooner
+        return True
 
-    def receive(self, batch: Batch, error: UnparsableBatchError | None = None) -> Job:
+    def take_unreadable_line(self) -> None:
+        self._machine.count_unreadable_line()
+
+    def receive(self, batch: Batch, events: int, error: UnparsableBatchError | None = None) -> Job:
         with self._lock:
-            events = len(batch.raw_events) or 1
             receipt = self.ledger.receive(batch.cursor, events, time.monotonic())
         return Job(batch, receipt, self, error)
 

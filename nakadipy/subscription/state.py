@@ -73,16 +73,13 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TYPE_CHECKING
 
 from nakadipy.connector.stream.notes import closing_reason
 from nakadipy.errors import StreamGoneError
+from nakadipy.model import Cursor
 from nakadipy.monitoring.metrics import EndReason
 from nakadipy.subscription.ledger import Ledger, PartitionKey, Receipt
 from nakadipy.subscription.plan import StreamPlan
-
-if TYPE_CHECKING:
-    from nakadipy.connector.stream.batches import Batch
 
 _URGENT_SHARE_OF_TIME = 0.25
 _SURVEY_SHARE_OF_TIME = 0.6
@@ -90,6 +87,7 @@ _QUIET_PROOF_SECS = 0.5
 _LONG_LIFE_SECS = 60.0
 _KEEP_ALIVE_SLACK_SECS = 0.5
 _CLOSING_SECS = 0.5
+_RESEND_SECS = 10.0
 _MOST_FIRST_BATCHES = 2000
 _REFILL_SECS = 0.3
 _LATE_REFILL_SECS = 2.5
@@ -222,6 +220,8 @@ class StreamMachine:
         withheld_until: Until when commits are withheld, in order to leave the stream.
         is_parting: Whether that is to part from it, and not to give it back.
         last_partition: The partition that sent the newest events.
+        line_came_at: When each partition sent its newest line.
+        resends_until: Until when `is_resent` is worth asking about a partition that has sent one.
         has_run_dry: Whether Nakadi closed it for want of events, although its window had room.
     """
 
@@ -243,7 +243,8 @@ class StreamMachine:
         self._committed_at = -math.inf
         self._commit_secs = 0.0
         self._first_batches: dict[tuple[str, str, str], int] = {}
-        self._line_came_at: dict[PartitionKey, float] = {}
+        self.line_came_at: dict[PartitionKey, float] = {}
+        self.resends_until = -math.inf
         self._has_sent_a_line = False
         self._events = 0
         self._keep_alives_in_a_row: dict[PartitionKey, int] = {}
@@ -253,14 +254,16 @@ class StreamMachine:
 
     # What happens to the stream.
 
-    def count_line(self, batch: "Batch | None", now: float) -> Ending | None:
-        """A line has come, or None for an unreadable one. Returns the end that it announces."""
+    def count_unreadable_line(self) -> None:
         self._has_sent_a_line = True
-        if batch is None:
-            return None
-        key = (batch.cursor.event_type, batch.cursor.partition)
-        self._line_came_at[key] = now
-        if events := len(batch.raw_events):
+
+    def count_line(
+        self, key: PartitionKey, events: int, note: str | None, now: float
+    ) -> Ending | None:
+        """A line has come. Returns the end that it announces."""
+        self._has_sent_a_line = True
+        self.line_came_at[key] = now
+        if events:
             self._events += events
             self._keep_alives_in_a_row[key] = 0
             self.last_partition, self._events_came_at = key, now
@@ -269,8 +272,8 @@ class StreamMachine:
                 self.ledger.closing = self._announced is not None
         else:
             self._keep_alives_in_a_row[key] = self._keep_alives_in_a_row.get(key, 0) + 1
-        if reason := batch.note and closing_reason(batch.note):
-            return Ending(EndReason(reason), batch.note)
+        if reason := note and closing_reason(note):
+            return Ending(EndReason(reason), note)
         if not events and self._plan.is_releasable and self._is_last_keep_alive(key, now):
             had_room = 2 * self.ledger.uncommitted <= self._plan.window
             had_more = self._events < (self._parameters.stream_limit or math.inf)
@@ -282,15 +285,16 @@ class StreamMachine:
             self._withhold(_CLOSING_SECS, now)
         return None
 
-    def is_resent(self, batch: "Batch") -> bool:
+    def is_resent(self, cursor: Cursor, now: float) -> bool:
         """Whether this stream has delivered the batch before.
 
         A stream that starts during a rebalance can lose a partition and get it back within
         milliseconds, and then sends its first window of it again.
         """
-        cursor = batch.cursor
         progress = self.ledger.partitions.get((cursor.event_type, cursor.partition))
-        if progress is not None and progress.received > self._plan.window:
+        if progress is None:
+            self.resends_until = now + _RESEND_SECS
+        elif progress.received > self._plan.window:
             return False
         place = (cursor.event_type, cursor.partition, cursor.offset)
         if (events_before := self._first_batches.get(place)) is not None:
@@ -435,7 +439,7 @@ class StreamMachine:
             return None
         period, margin = self._plan.flush_secs, max(_SAFE_MARGIN_SECS, 3 * self._commit_secs)
         # A partition that has sent no line yet sends its first a period after the start.
-        lines_came_at = [self._opened_at, *self._line_came_at.values()]
+        lines_came_at = [self._opened_at, *self.line_came_at.values()]
         for wait in (step * _STEP_SECS for step in range(_STEPS_TO_A_SAFE_MOMENT)):
             phases = ((now + wait - came_at) % period for came_at in lines_came_at)
             if all(_STEP_SECS < phase < period - margin for phase in phases):

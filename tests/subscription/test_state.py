@@ -4,13 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nakadipy import Batch, Cursor, StreamGoneError, StreamParameters
+from nakadipy import Cursor, StreamGoneError, StreamParameters
 from nakadipy.monitoring.metrics import EndReason
 from nakadipy.subscription.ledger import Ledger
 from nakadipy.subscription.plan import StreamPlan
 from nakadipy.subscription.state import Ending, NextStep, StreamMachine, StreamState
 
 CURSOR = Cursor("orders", "0", "opaque", "token")
+KEY = ("orders", "0")
 STEPS = {
     "limit announced": lambda stream: stream.announce(Ending(EndReason.STREAM_LIMIT)),
     "timeout announced": lambda stream: stream.announce(Ending(EndReason.COMMIT_TIMEOUT)),
@@ -93,7 +94,7 @@ def test_a_commit_waits_unless_the_stream_is_ending_or_its_time_is_nearly_up():
 )
 def test_what_follows_the_end(steps, commits, stop_at_end, step):
     stream = new_stream()
-    stream.count_line(Batch(CURSOR, [b"{}"]), now=0)
+    stream.count_line(KEY, 1, None, now=0)
     receipt = stream.ledger.receive(CURSOR, 1, now=0)
     stream.ledger.commit([receipt] if commits else [], now=0, advanced=True)
     list(states_through(stream, steps.split(", ")))
@@ -106,13 +107,13 @@ def test_a_stream_that_is_given_back_commits_a_moment_after_its_last_keep_alive(
     )
     ledger = Ledger(commit_timeout=60, window=1)
     stream = StreamMachine(StreamPlan(parameters, is_releasable=True), ledger, now=0)
-    stream.count_line(Batch(CURSOR, [b"{}"]), now=0)
+    stream.count_line(KEY, 1, None, now=0)
     receipt = ledger.receive(CURSOR, 1, now=0)
     stream.give_back(now=0)
     ledger.request_commit(receipt, now=1)
     due_after_keep_alives = []
     for now in (4, 8):
-        stream.count_line(Batch(CURSOR, []), now)
+        stream.count_line(KEY, 0, None, now)
         due_after_keep_alives.append(stream.commit_due_at)
     assert due_after_keep_alives == [17, 8.5]
     assert stream.explain_end(None).reason == "keep_alive_limit"

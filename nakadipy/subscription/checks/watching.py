@@ -79,14 +79,13 @@ class StreamChecks:
             self._session.is_mid_line = bool(self._unfinished_line)
             yield piece
 
-    def take_line(self, batch: Batch) -> Batch:
+    def take_line(self, batch: Batch, key: PartitionKey, events: int) -> Batch:
         """Take a batch or keep-alive before it is dispatched, and add a note that waits for it.
 
         Now and then this waits for Nakadi, for up to a second. It may end the session, and the
         batch must then be dropped.
         """
-        cursor = batch.cursor
-        key, offset = (cursor.event_type, cursor.partition), cursor.offset
+        offset = batch.cursor.offset
         previous_offset, previous_number = self._last_lines.get(key, _NO_LINE)
         # Offsets are opaque, so this number only says when to ask Nakadi, and decides nothing.
         # Asking about every batch would cost a request each. Offsets of another form show no gaps.
@@ -97,9 +96,7 @@ class StreamChecks:
         self._last_lines[key] = offset, number
         if previous_offset is None or (batch.note and reports_expired_events(batch.note)):
             self._arrive(key, batch, previous_offset, follows_gap=False)
-        elif (
-            number - previous_number > len(batch.raw_events) and key[0] not in self._never_expiring
-        ):
+        elif number - previous_number > events and key[0] not in self._never_expiring:
             self._arrive(key, batch, previous_offset, follows_gap=True)
         if self._notes and self._session.ending is None:
             return self._checks.expiry.with_note(key, batch)
