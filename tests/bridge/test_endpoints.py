@@ -132,6 +132,7 @@ def totals_of(events):
     return report.totals()
 
 
+@pytest.mark.slow
 def test_the_same_topology_runs_in_the_driver():
     with TopologyTestDriver(topology.build(), partitions=2, auto_commit=False) as driver:
         driver.send("airlines", "UA", {"name": "United"})

@@ -50,6 +50,7 @@ def test_45_a_partition_is_handed_over_once_it_is_committed(api):
     assert problem(a.commit(cursor))[0] == 422
 
 
+@pytest.mark.slow
 def test_46_what_a_stream_never_commits_goes_to_the_next(api):
     subscription = api.prepare(1, 0, 0, 0, 0, 0, 0, 1)
     a = subscription.open(commit_timeout=5)

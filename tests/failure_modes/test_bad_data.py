@@ -65,6 +65,7 @@ def test_a_poison_event_can_be_set_aside_and_only_then_is_committed(server, star
     assert commits_at_write == [[]] * letters
 
 
+@pytest.mark.slow
 def test_backoff_grows_although_every_connect_succeeds(server, start):
     server.streams.answer(then=stream(line(1)))
     start(Recorder(then=AfterBatchAction.RECONNECT))

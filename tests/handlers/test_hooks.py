@@ -63,6 +63,7 @@ def test_everything_runs_on_one_thread_in_order(server, start):
     assert [call for call in calls if call != "tick"] == ["start", "handle", "stream_end", "stop"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "script",
     [stream(), stream(flood), problem(503, Retry_After=200)],
@@ -90,6 +91,7 @@ def test_ticks_come_between_batches_that_arrived_together(server, start):
     assert len(handler.batches) < 100
 
 
+@pytest.mark.slow
 def test_a_slow_tick_does_not_cost_the_batches_that_follow_a_closing_line(server, start):
     class SlowTicks(Ticking):
         def on_tick(self):

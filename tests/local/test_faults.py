@@ -52,6 +52,7 @@ def test_a_fault_can_be_kept_to_one_subscription(api, nakadi, fault):
     assert streams[1].summary() == (0, 1, STARTED)
 
 
+@pytest.mark.slow
 def test_a_stalled_stream_is_silent_through_its_own_end_and_a_later_one_works(api, nakadi):
     subscription = api.prepare(0)
     stalled = api.open(subscription, commit_timeout=2, batch_flush_timeout=1)
@@ -249,6 +250,7 @@ def test_a_lone_stream_must_commit_to_get_its_partition_back(api, nakadi):
     assert stream.batch()["cursor"]["offset"].endswith("1")
 
 
+@pytest.mark.slow
 def test_a_lone_stream_that_misses_the_hand_over_is_closed(api, nakadi):
     stream = api.open(api.prepare(1, 1), commit_timeout=3, batch_flush_timeout=1)
     stream.batch(), stream.batch()

@@ -96,6 +96,7 @@ def test_lag_covers_a_clients_own_partitions_and_forgets_those_that_leave(orders
     assert list(first.metrics().lag.values()) == [Lag(0, 0)]
 
 
+@pytest.mark.slow
 def test_lag_is_still_reported_after_a_stuck_client_has_lost_its_stream(orders, start, port):
     source = orders([1])
     release = threading.Event()

@@ -1,7 +1,9 @@
 """One client with several streams, on a backlog that comes one partition at a time."""
 
+import asyncio
 import threading
 import time
+from collections import defaultdict
 
 import pytest
 
@@ -203,3 +205,26 @@ def test_reconnect_brings_back_what_was_held_on_every_stream(orders, start):
     is_down.clear()
     made.wait_until_committed(60)
     assert stored == {(str(p), n) for p in range(3) for n in range(1000)}
+
+
+def test_an_async_handler_gets_streams_for_several_event_types(nakadi, start):
+    names, seen, running, peaks = ("orders", "payments"), defaultdict(list), set(), set()
+    for name in names:
+        nakadi.create_event_type(name, partitions=2)
+        for partition in "01":
+            nakadi.publish(name, [{"n": n} for n in range(200)], partition=partition)
+    subscription = nakadi.subscribe(*names)
+
+    async def handle(events, info):
+        key = (info.cursor.event_type, info.cursor.partition)
+        running.add(key)
+        peaks.add(len(running))
+        await asyncio.sleep(0.02)
+        running.remove(key)
+        seen[key] += [event["n"] for event in events]
+        return AfterBatchAction.CONTINUE
+
+    where = {"nakadi_host": nakadi.url, "subscription_id": subscription, "lag_interval_secs": 15}
+    start(handle, **where, use_concurrent_worker=True)
+    wait_until(lambda: nakadi.lag(subscription) == 0, 60)
+    assert (max(peaks), list(seen.values())) == (4, [list(range(200))] * 4)

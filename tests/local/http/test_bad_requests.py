@@ -88,6 +88,7 @@ def test_no_spoilt_request_is_an_internal_error(api, valid_requests, data):
         assert reply.status_code < 500
 
 
+@pytest.mark.slow
 @shares_the_broker
 @given(first=SCHEMAS, second=SCHEMAS, value=JSON, mode=st.sampled_from(["forward", "compatible"]))
 def test_no_schema_is_an_internal_error(api, first, second, value, mode):

@@ -109,6 +109,7 @@ records = st.lists(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(
     st.lists(st.sampled_from(STEPS), min_size=1, max_size=4),
