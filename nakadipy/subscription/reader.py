@@ -52,7 +52,10 @@ class StreamReader:
         self._is_waiting_for_a_line = False
         self._reads_on_at_stop: bool | None = None
         self._has_hung_up = False
-        self._end_with_reset(not plan.is_releasable)  # should the process be killed
+        # A connector of the user's own does not show its connection.
+        self._connection = stream.connection if isinstance(stream, HttpByteStream) else None
+        if self._connection is not None:
+            self._connection.end_with_reset(not plan.is_releasable)  # should the process be killed
         context.stop.listen(self._on_stop)
 
     def read(self) -> None:
@@ -109,23 +112,18 @@ class StreamReader:
         self._context.fail_if_stopping(self.session.lost_commit)
 
     def _has_unread_bytes(self) -> bool:
-        """True also if the stream, being from a connector of the user's own, cannot tell."""
-        return (
-            not isinstance(self._stream, HttpByteStream)
-            or self._stream.connection.has_unread_bytes()
-        )
-
-    def _end_with_reset(self, resets: bool) -> None:
-        if isinstance(self._stream, HttpByteStream):
-            self._stream.connection.end_with_reset(resets)
+        """Whether anything has come since the reading ended. True also if that cannot be told."""
+        return self._connection is None or self._connection.has_unread_bytes()
 
     def _hang_up(self, resets: bool) -> None:
-        if not self._has_hung_up:
-            self._has_hung_up = True
-            self._end_with_reset(resets)
-            if not resets and isinstance(self._stream, HttpByteStream):
-                self._stream.connection.discard_unread_bytes()
-            self._stream.close()
+        if self._has_hung_up:
+            return
+        self._has_hung_up = True
+        if self._connection is not None:
+            self._connection.end_with_reset(resets)
+            if not resets:
+                self._connection.discard_unread_bytes()
+        self._stream.close()
 
     def _wants_line(self) -> bool:
         """A stream that was given up is read on for a moment: its last line may tell of a reset."""

@@ -139,7 +139,7 @@ class StreamSession:
 
     @property
     def is_window_full(self) -> bool:
-        """False while a commit is under way, which may be making room."""
+        """Whether Nakadi can send no more. A commit that is under way may be making room."""
         return not self._is_committing and self._machine.is_window_full
 
     @property
@@ -276,7 +276,7 @@ class StreamSession:
         self.ledger.batch_secs = seconds
 
     def withheld_commit_is_due(self) -> bool:
-        """For a client without background commits, whose next batch may be long in coming."""
+        """Whether a commit that was withheld may go out now, without waiting for the next batch."""
         machine = self._machine
         was_withheld = machine.withheld_until > -math.inf or self.ledger.closing
         return was_withheld and machine.commit_due_at <= time.monotonic()
@@ -364,7 +364,7 @@ class StreamSession:
         ledger, machine = self.ledger, self._machine
         machine.withheld_until = -math.inf
         has_backlog = ledger.received >= self.plan.window and ledger.uncommitted > 0
-        # Parting fails if Nakadi has fetched just one more batch, and this way cannot.
+        # Its keep-alive limit frees such a stream for certain, whereas parting can fail.
         is_dropped_anyway = self.plan.is_releasable and self.partition_count == 1
         may_part = self._keeps_reserve and not is_dropped_anyway and self._context.failure is None
         if may_part and has_backlog:

@@ -12,6 +12,7 @@ from nakadipy.service.deadlines import RequestScope
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.ledger import PartitionKey
 from nakadipy.subscription.session import StreamSession
+from nakadipy.subscription.steering.assignment import Assignment
 
 _SHARE_FOR_STATISTICS = 0.25  # little, because every caller can do without them
 _LEAST_SECS = 0.4
@@ -39,12 +40,7 @@ def owned_partitions(context: ClientContext, session: StreamSession) -> set[Part
             statistics = context.connector.stream_info(session.subscription_id)
     except NakadiError:
         return None
-    return {
-        (event_type.event_type, partition.partition)
-        for event_type in statistics.event_types
-        for partition in event_type.partitions
-        if partition.stream_id == session.stream_id
-    }
+    return set(Assignment(statistics).owned_by(session.stream_id))
 
 
 def _scope(context: ClientContext, session: StreamSession, name: str, share: float) -> RequestScope:

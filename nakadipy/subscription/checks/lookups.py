@@ -9,6 +9,7 @@ from nakadipy.connector.http.api import path
 from nakadipy.model import SubscriptionId
 from nakadipy.resources import PartitionRange, Subscription
 from nakadipy.subscription.ledger import PartitionKey
+from nakadipy.subscription.steering.assignment import Assignment
 
 
 class Lookups:
@@ -56,11 +57,8 @@ class Lookups:
 
     def owners(self, subscription_id: SubscriptionId) -> dict[PartitionKey, str | None]:
         """The id of the stream that has each partition, if any has."""
-        return {
-            (info.event_type, part.partition): part.stream_id
-            for info in self.connector.subscriptions.stats(subscription_id).event_types
-            for part in info.partitions
-        }
+        partitions = Assignment(self.connector.subscriptions.stats(subscription_id)).partitions
+        return {key: info.stream_id for key, info in partitions.items()}
 
     def distances(self, spans: Mapping[PartitionKey, tuple[str, str]]) -> dict[PartitionKey, int]:
         """For each `(start, end)`, the positions after `start` and through `end`."""

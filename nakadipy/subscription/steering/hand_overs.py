@@ -42,7 +42,7 @@ def is_overdue(session: StreamSession, now: float) -> bool:
 
 
 def _patience_secs(session: StreamSession, leaving: list[PartitionKey]) -> float:
-    """With nothing known to be outstanding, it is probably Nakadi that takes its time."""
+    """How long to let a hand-over wait. It is longer if Nakadi seems to be the slow side."""
     is_held_up_here = any(key in leaving for key in session.partitions_at_work())
     secs = _PATIENCE_SECS if is_held_up_here else _PATIENCE_WITH_NAKADI_SECS
     return min(secs, session.plan.commit_timeout * _SHARE_OF_TIMEOUT_TO_WAIT)

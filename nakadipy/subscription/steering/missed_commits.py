@@ -15,6 +15,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from nakadipy.monitoring.metrics import EndReason
+from nakadipy.subscription.checks.lookups import partition_name
 from nakadipy.subscription.ledger import PartitionKey
 from nakadipy.subscription.session import StreamSession
 from nakadipy.subscription.steering.assignment import Assignment
@@ -52,7 +53,10 @@ class MissedCommits:
         return min((watch.look_at for watch in self._watches.values()), default=math.inf)
 
     def watch(self, sessions: list[StreamSession], *, is_reading: bool) -> None:
-        """Call it often. Unless the client `is_reading`, events may be waiting in the socket."""
+        """Note how long each stream has been quiet, and when to ask for the statistics.
+
+        Quiet counts only while the client `is_reading`. Otherwise events may wait in the socket.
+        """
         now = time.monotonic()
         for session in sessions:
             if session not in self._watches:
@@ -114,5 +118,5 @@ class MissedCommits:
 def _explanation(key: PartitionKey, assignment: Assignment) -> str:
     return (
         f"Nakadi has missed a commit: it sent no more events, although all were committed and "
-        f"{assignment.lag(key):,} more wait on {key[0]}:{key[1]}. {_ADVICE}"
+        f"{assignment.lag(key):,} more wait on {partition_name(key)}. {_ADVICE}"
     )

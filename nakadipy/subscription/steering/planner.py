@@ -45,7 +45,6 @@ class Planner:
         self._backlog = self._partitions = 0
         self._known_at = self._ask_at = -math.inf
         self._was_in_vain = False
-        self._compacted: dict[str, bool] = {}
 
     def plan_main(self, subscription_id: SubscriptionId, waiter: Waiter) -> StreamPlan:
         now = time.monotonic()
@@ -58,7 +57,10 @@ class Planner:
 
     @property
     def expects_backlog(self) -> bool:
-        """A backlog that the last stream did not get is on the partitions of other consumers."""
+        """Whether the next main stream will probably have a backlog to read.
+
+        If the last one got no events, the lag is on the partitions of other consumers.
+        """
         is_known = time.monotonic() - self._known_at <= _SECS_BETWEEN_TRIES + _QUESTION_SECS
         return is_known and not self._was_in_vain and self.sizing.is_backlog(self._backlog)
 
@@ -80,12 +82,9 @@ class Planner:
         return assignment
 
     def is_compacted(self, event_type: str) -> bool:
-        """True also if that cannot be found out."""
-        if (lookups := self._lookups) is not None and event_type not in self._compacted:
-            found = self._try(lambda: lookups.connector.event_types.get(event_type))
-            if found is not None:
-                self._compacted[event_type] = found.cleanup_policy not in (None, "delete")
-        return self._compacted.get(event_type, True)
+        """Whether the event type may have tombstones. True also if that cannot be found out."""
+        lookups = self._lookups
+        return lookups is None or self._try(lambda: lookups.cleanup_policy(event_type)) != "delete"
 
     def _ask_before_opening(self, lookups: Lookups, subscription_id: SubscriptionId) -> None:
         subscription = self._try(lambda: lookups.definition(subscription_id))
