@@ -1,6 +1,7 @@
 """The errors of the client, the connector and the bridges, and the root of all others."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from nakadipy.support.text import printable
@@ -319,3 +320,41 @@ class EventDecodeError(HandlerError):
         super().__init__(message, cursor)
         self.index = index
         self.raw = raw
+
+
+class Retry(NakadiError):  # noqa: N818
+    """Raised by a handler to say that the failure is not the event's fault, as in an outage.
+
+    The client waits and calls the handler again, as often as it takes. The event is never skipped
+    or dead-lettered for it, and the health is `retrying` meanwhile.
+
+    Args:
+        message: What the handler is waiting for. It goes into the log and the health.
+        after: How long to wait, in seconds or as a timedelta. By default the waits grow from
+            `NAKADION_HANDLER_BACKOFF_SECS`.
+
+    Attributes:
+        after: That wait in seconds, or None.
+    """
+
+    def __init__(
+        self, message: str = "try again later", *, after: float | timedelta | None = None
+    ) -> None:
+        super().__init__(str(message))
+        seconds = after.total_seconds() if isinstance(after, timedelta) else after
+        # A time that has passed is no reason to fail, which could dead-letter a good event.
+        self.after = None if seconds is None else max(0.0, float(seconds))
+
+
+class Reject(NakadiError):  # noqa: N818
+    """Raised by a handler to say that the event is bad, so that no further try can help.
+
+    `NAKADION_ON_ERROR` applies at once. Any number of events can be rejected in a row without the
+    client taking that for an outage.
+
+    Args:
+        message: What is wrong with the event. It goes into the log and the dead letter.
+    """
+
+    def __init__(self, message: str = "the handler rejected the event") -> None:
+        super().__init__(str(message))
