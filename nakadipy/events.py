@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 
 T = TypeVar("T", default=dict[str, Any])
 
+# Without a configuration of its own, a dataclass takes that of the pydantic model around it, whose
+# aliases or ban on unknown fields do not apply to what Nakadi writes.
+_OWN_CONFIG = {"extra": "ignore"}
+
 
 @dataclass(frozen=True, slots=True)
 class Metadata:
@@ -49,6 +53,8 @@ class Metadata:
     span_ctx: dict[str, str] | None = None
     """The producer's trace context."""
 
+    __pydantic_config__ = _OWN_CONFIG
+
 
 @dataclass(frozen=True)
 class DataChange(Generic[T]):
@@ -66,6 +72,8 @@ class DataChange(Generic[T]):
     """The name of the entity's kind, such as `shop.customer`."""
     data: T
     """The entity."""
+
+    __pydantic_config__ = _OWN_CONFIG
 
 
 class EventInfo:

@@ -96,6 +96,8 @@ def extends(newer, older):
         old, new = older.split(), newer.split()
         options = [word for word in new if word.startswith("--") and word not in old]
         return [word for word in new if word not in options] == old
+    if (keywords := re.search(r", \*\*\w+\)$", older)) and newer.endswith(keywords[0]):
+        newer, older = (line.removesuffix(keywords[0]) + ")" for line in (newer, older))
     added = newer.removeprefix(older.removesuffix(")"))
     is_signature = older.endswith(")") and added != newer
     return is_signature and re.fullmatch(r"((, )?(\*|\w+=))+\)", added) is not None
@@ -114,6 +116,8 @@ def test_the_public_surface_is_what_is_pinned():
     [
         ("f(a, *, b=, c=)", "f(a, *, b=)", True),
         ("f(*, a=)", "f()", True),
+        ("f(a, *, b=, **more)", "f(a, **more)", True),
+        ("f(a, *, b=)", "f(a, **more)", False),
         ("f(a, b)", "f(a)", False),
         ("f(b=, a=)", "f(a=)", False),
         ("$ run target --fast --quiet", "$ run target --quiet", True),

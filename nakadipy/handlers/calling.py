@@ -10,6 +10,7 @@ from typing import Any
 from structlog.contextvars import bind_contextvars
 
 from nakadipy.connector import Batch
+from nakadipy.connector.publishing.follow_ups import HANDLER_CALL
 from nakadipy.connector.stream.decoding import decode_events
 from nakadipy.errors import HandlerError, SettingsError, StreamGoneError
 from nakadipy.handlers.handler import HandlerSource, handler_parts
@@ -66,6 +67,7 @@ class StartedHandler:
             _EVENT_TYPE.set(cursor.event_type),
             _PARTITION.set(cursor.partition),
             _OFFSET.set(cursor.offset),
+            HANDLER_CALL.set((info.subscription_id, {})),
         )
         try:
             return self._call("the handler", cursor, self._parts.handle, events, info)

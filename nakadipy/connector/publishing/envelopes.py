@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypedDict, Unpack
 
 import msgspec
 
+from nakadipy.connector.publishing.follow_ups import FollowUps
 from nakadipy.monitoring.tracing import current_span_ctx
 from nakadipy.support.text import without_half_pairs
 
@@ -26,18 +27,28 @@ class MetadataOptions(TypedDict, total=False):
     flow_id: str
 
 
-def business_event(payload: object, **metadata: Unpack[MetadataOptions]) -> dict[str, Any]:
+class _DefaultedMetadata(dict[str, Any]):
+    """A helper's metadata whose eid nobody chose, so that `publish(caused_by=)` may derive one."""
+
+    random_eid: str
+
+
+def business_event(
+    payload: object, *, caused_by: object = None, **metadata: Unpack[MetadataOptions]
+) -> dict[str, Any]:
     """Build an event for a `business` event type: the payload's fields and `metadata`.
 
     The event gets its `eid` here, so consumers can recognize it if it is published twice.
 
     Args:
         payload: A dict, dataclass, msgspec Struct or pydantic model.
+        caused_by: The consumed event from which this one follows, as for `Publisher.publish`.
         **metadata: Any of `eid`, `occurred_at`, `partition`, `partition_compaction_key`,
             `parent_eids` and `flow_id`. By default `eid` is random, and `occurred_at` is now.
 
     Raises:
-        ValueError: The payload has `metadata` already, or `occurred_at` has no time zone.
+        ValueError: The payload has `metadata` already, `occurred_at` has no time zone, or the
+            cause has no metadata.
         TypeError: The payload cannot be written as a JSON object, or a keyword is unknown.
 
     Example:
@@ -47,15 +58,17 @@ def business_event(payload: object, **metadata: Unpack[MetadataOptions]) -> dict
         print(event["metadata"]["eid"])
     """
     fields = _fields(payload)
-    if "metadata" in fields:
+    if fields.pop("metadata", None) is not None:
         raise ValueError("the payload has metadata already; publish it as it is")
-    return {"metadata": _metadata(metadata)} | fields
+    return {"metadata": _metadata(metadata, caused_by, fields)} | fields
 
 
 def data_change_event(
     operation: Literal["create", "update", "delete", "snapshot"],
     data_type: str,
     data: object,
+    *,
+    caused_by: object = None,
     **metadata: Unpack[MetadataOptions],
 ) -> dict[str, Any]:
     """Build an event for a `data` event type, which reports a change of one entity.
@@ -64,10 +77,12 @@ def data_change_event(
         operation: What happened to the entity: `create`, `update`, `delete` or `snapshot`.
         data_type: The name of the entity's kind, such as `shop.customer`.
         data: The entity, as a dict, dataclass, msgspec Struct or pydantic model.
+        caused_by: As for `business_event`.
         **metadata: As for `business_event`.
 
     Raises:
-        ValueError: The operation is unknown, or `occurred_at` has no time zone.
+        ValueError: The operation is unknown, `occurred_at` has no time zone, or the cause has no
+            metadata.
         TypeError: The data cannot be written as a JSON object, or a keyword is unknown.
 
     Example:
@@ -78,12 +93,8 @@ def data_change_event(
     """
     if operation not in _OPERATIONS:
         raise ValueError(f"the operation must be one of {', '.join(_OPERATIONS)}")
-    return {
-        "metadata": _metadata(metadata),
-        "data_op": _OPERATIONS[operation],
-        "data_type": data_type,
-        "data": _fields(data),
-    }
+    fields = {"data_op": _OPERATIONS[operation], "data_type": data_type, "data": _fields(data)}
+    return {"metadata": _metadata(metadata, caused_by, fields)} | fields
 
 
 class Sealed(NamedTuple):
@@ -93,29 +104,68 @@ class Sealed(NamedTuple):
     eid: str | None
 
 
-def seal(event: object, *, needs_metadata: bool, compacted: bool) -> Sealed:
+def seal(
+    event: object,
+    *,
+    needs_metadata: bool,
+    compacted: bool,
+    omit_none: bool = False,
+    follow_ups: FollowUps | None = None,
+) -> Sealed:
     """Encode an event for sending. Only its metadata is rewritten.
 
     Args:
         event: The event, as an object or as JSON bytes.
         needs_metadata: Whether the event type's category requires `metadata`.
         compacted: Whether the event type is compacted, and so wants a compaction key.
+        omit_none: Whether to leave out the fields that are None, unless the event is bytes.
+        follow_ups: Ties the event to its cause, for which it gets metadata in any category.
 
     Raises:
         ValueError: The event or its metadata is not a JSON object.
     """
     try:
-        text = bytes(event) if isinstance(event, bytes | bytearray) else _encode(event)
+        if isinstance(event, bytes | bytearray):
+            text = bytes(event)
+        else:
+            text = _without_nulls(_encode(event)) if omit_none else _encode(event)
         # msgspec does not look into raw values, and Nakadi would store U+FFFD for a bad byte.
         text.decode()
         members = members_of(text)
-        if not needs_metadata:
+        if not needs_metadata and follow_ups is None:
             return Sealed(text, None)
         given = metadata_in(members)
     except (TypeError, msgspec.MsgspecError, RecursionError, OverflowError, UnicodeError) as error:
         raise ValueError(f"it is not a JSON object, or its metadata is none: {error}") from None
     metadata = _publishable(given, compacted=compacted)
+    if follow_ups is not None:
+        if "received_at" in given or given.get("eid") == follow_ups.cause_eid:
+            # A consumed event that is passed on becomes a new one, with a descent of its own.
+            for name in ("eid", "parent_eids", "flow_id"):
+                metadata.pop(name, None)
+        elif _has_random_eid(event):
+            del metadata["eid"]
+        follow_ups.mark(metadata, members)
+    if "eid" not in metadata:
+        metadata["eid"] = str(uuid.uuid4())
     return Sealed(_encode(members | {"metadata": metadata}), str(metadata["eid"]))
+
+
+def _has_random_eid(event: object) -> bool:
+    metadata = event.get("metadata") if isinstance(event, dict) else None
+    return isinstance(metadata, _DefaultedMetadata) and metadata.get("eid") == metadata.random_eid
+
+
+def _without_nulls(text: bytes) -> bytes:
+    """The JSON without the members that are null, at any depth. An array keeps its length."""
+    if b"null" not in text or not text.startswith((b"{", b"[")):
+        return text
+    if text.startswith(b"["):
+        return _encode([msgspec.Raw(_without_nulls(bytes(item))) for item in _decode_items(text)])
+    values = ((name, bytes(value)) for name, value in _decode_members(text).items())
+    return _encode(
+        {name: msgspec.Raw(_without_nulls(value)) for name, value in values if value != b"null"}
+    )
 
 
 def members_of(text: bytes) -> dict[str, msgspec.Raw]:
@@ -141,7 +191,7 @@ def metadata_in(members: Mapping[str, msgspec.Raw]) -> dict[str, Any]:
 
 
 def _publishable(given: dict[str, Any], *, compacted: bool) -> dict[str, Any]:
-    """The metadata with what Nakadi requires filled in, and without what only Nakadi may set.
+    """The metadata with `occurred_at` filled in, and without what only Nakadi may set.
 
     Metadata that has `received_at` belongs to an event that was consumed, and is published again.
     """
@@ -153,14 +203,12 @@ def _publishable(given: dict[str, Any], *, compacted: bool) -> dict[str, Any]:
         metadata["span_ctx"] = span
     for name in _SET_BY_NAKADI:
         metadata.pop(name, None)
-    if "eid" not in metadata:
-        metadata["eid"] = str(uuid.uuid4())
     if "occurred_at" not in metadata:
         metadata["occurred_at"] = datetime.now(UTC)
     return metadata
 
 
-def _metadata(options: MetadataOptions) -> dict[str, Any]:
+def _metadata(options: MetadataOptions, cause: object, payload: dict[str, Any]) -> dict[str, Any]:
     given: dict[str, Any] = dict(options)
     if unknown := given.keys() - MetadataOptions.__annotations__.keys():
         raise TypeError(
@@ -172,7 +220,13 @@ def _metadata(options: MetadataOptions) -> dict[str, Any]:
         given["parent_eids"] = list(given["parent_eids"])
     if given.get("partition") is not None:
         given["partition"] = str(given["partition"])
-    return _fields(_publishable(given, compacted=True))
+    metadata = _fields(_publishable(given, compacted=True))
+    if cause is not None:
+        FollowUps(cause).mark(metadata, _decode_members(_encode(payload)))
+    elif "eid" not in metadata:
+        metadata = _DefaultedMetadata(metadata, eid=str(uuid.uuid4()))
+        metadata.random_eid = metadata["eid"]
+    return metadata
 
 
 def _fields(payload: object) -> dict[str, Any]:
@@ -192,4 +246,5 @@ def _plain(value: Any) -> Any:
 
 _encode = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number").encode
 _decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_decode_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _decode_metadata = msgspec.json.Decoder(dict[str, Any] | None).decode

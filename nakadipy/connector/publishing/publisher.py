@@ -1,5 +1,7 @@
 """Publishes any number of events, and accounts for each one."""
 
+import asyncio
+import functools
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -8,9 +10,13 @@ from typing import NamedTuple, Self, TypeAlias
 
 from nakadipy.connector.http_connector import HttpConnector
 from nakadipy.connector.publishing.envelopes import Sealed, seal
+from nakadipy.connector.publishing.follow_ups import FollowUps
+from nakadipy.connector.publishing.off_loop import PublishingThreads
 from nakadipy.errors import NakadiError, PublishError, RequestError, ServerError
 from nakadipy.model import PublishResult, Rejection, require_several
 from nakadipy.resources import EventTypeDefinition
+from nakadipy.service.deadlines import raise_if_stopped
+from nakadipy.service.event_loop import EventLoop
 from nakadipy.service.logs import get_logger
 from nakadipy.service.retries import FailedAttempt
 from nakadipy.support.text import printable
@@ -35,6 +41,9 @@ class _Run:
     """
 
     report: Callable[[Rejection], object]
+    follow_ups: FollowUps | None
+    queued_secs: float
+    """How long the call waited for a thread, which comes off its first request's retries."""
     published: int = 0
     taken: int = 0
     source_error: Exception | None = None
@@ -43,28 +52,30 @@ class _Run:
     """The event that did not fit into the batch that is being sent."""
 
     @property
-    def unconfirmed(self) -> list[bytes]:
+    def unconfirmed(self) -> list[Sealed]:
         requests = (
             entry for entry in (*self.pending[::-1], self.next_up) if isinstance(entry, list)
         )
-        return [event.sealed.text for request in requests for event in request]
+        return [event.sealed for request in requests for event in request]
 
 
 class Publisher:
     """Publishes events to one event type, and accounts for each of them.
 
-    Any number of threads can share a publisher. It buffers nothing between calls, so there is
-    nothing to flush. A retry can store an event twice, with the same `eid`.
+    Any number of threads and tasks can share a publisher. It buffers nothing between calls, so
+    there is nothing to flush. A retry can store an event twice, with the same `eid`.
 
     Args:
         event_type: The event type's name, which the first `publish` looks up, or its definition.
         connector: The way to Nakadi. By default the publisher makes one from the environment, and
-            `close`, or the end of a `with` block, closes that.
+            `close`, or the end of a `with` or `async with` block, closes that.
         max_batch_events: The most events in one request.
         max_batch_bytes: The most bytes in one request, before compression. A larger event goes
             alone.
         compress: Whether to gzip requests of 1 KiB or more.
         retry_for: How long each request is retried.
+        omit_none: Whether to leave out every field that is None, at any depth, for a schema that
+            refuses null. Events that are given as bytes stay as they are.
 
     Raises:
         ValueError: A bound of a request is below 1.
@@ -86,6 +97,7 @@ class Publisher:
         max_batch_bytes: int = 1_000_000,
         compress: bool = True,
         retry_for: timedelta = timedelta(minutes=1),
+        omit_none: bool = False,
     ) -> None:
         if min(max_batch_events, max_batch_bytes) < 1:
             raise ValueError("max_batch_events and max_batch_bytes must be 1 or more")
@@ -97,9 +109,15 @@ class Publisher:
         self._max_bytes = max_batch_bytes
         self._compress = compress
         self._retry_secs = retry_for.total_seconds()
+        self._omit_none = omit_none
+        self._threads = PublishingThreads()
 
     def publish(
-        self, events: Iterable[object], on_rejected: Callable[[Rejection], object] | None = None
+        self,
+        events: Iterable[object],
+        on_rejected: Callable[[Rejection], object] | None = None,
+        *,
+        caused_by: object = None,
     ) -> int:
         """Publish events, wait until Nakadi has stored them, and return how many it has.
 
@@ -111,6 +129,10 @@ class Publisher:
                 goes out when it is full or the iterable ends.
             on_rejected: Called for each event that can never be stored. Without it, such events are
                 raised together at the end, in a `PublishError`.
+            caused_by: The consumed event from which these follow: its `EventInfo`, its `Metadata`,
+                or the event itself if it has `metadata`. They get its flow id, and its eid as their
+                parent. Their own eids are derived from the cause, the subscription, the event type
+                and their content, so a handler that repeats itself repeats the eids.
 
         Raises:
             PublishError: Events were rejected, a request failed for good, or the iterable raised.
@@ -118,23 +140,46 @@ class Publisher:
             ClientError: The event type could not be looked up. If it does not exist, this is a
                 `NoEventTypeError`.
             TypeError: A single event was given in place of an iterable.
+            ValueError: The cause has no metadata.
         """
-        require_several(events)
-        rejected: list[Rejection] = []
-        run = _Run(on_rejected or rejected.append)
-        for entries in self._batches(_until_error(events, run), run):
-            run.pending = entries[::-1]
-            self._work_off(run, rejected)
-        if (error := run.source_error) is not None:
-            message = f"reading the events failed after {run.taken:,} of them: {error}"
-            raise PublishError(message, run.published, rejected, (), run.taken) from error
-        if rejected:
-            message = f"{len(rejected):,} of {run.taken:,} events were rejected. {rejected[0]}"
-            raise PublishError(message, run.published, rejected, (), run.taken)
-        return run.published
+        return self._publish(events, on_rejected, caused_by, time.monotonic())
+
+    async def publish_async(
+        self,
+        events: Iterable[object],
+        on_rejected: Callable[[Rejection], object] | None = None,
+        *,
+        caused_by: object = None,
+    ) -> int:
+        """Publish events as `publish` does, without blocking the event loop.
+
+        The work is done on one of the publisher's own threads, which sees the caller's context
+        variables and iterates over `events`. `on_rejected` runs on the loop, and may be async.
+
+        Cancelling the call ends its request and its retries. Events that were sent by then may or
+        may not be stored, and no others will be.
+
+        Example:
+            import asyncio
+            from nakadipy import Publisher
+
+            async def main():
+                async with Publisher("orders") as publisher:
+                    print(await publisher.publish_async([{"order": "A-17"}]), "stored")
+
+            asyncio.run(main())
+        """
+        if on_rejected is not None:
+            callers_loop = EventLoop()
+            callers_loop.borrowed = asyncio.get_running_loop()
+            on_rejected = functools.partial(callers_loop.run, on_rejected)
+        return await self._threads.run(
+            functools.partial(self._publish, events, on_rejected, caused_by, time.monotonic())
+        )
 
     def close(self) -> None:
         """Close the connector if the publisher made it. A connector that was given stays open."""
+        self._threads.release()
         if self._owns_connector:
             self._connector.close()
 
@@ -143,6 +188,38 @@ class Publisher:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+
+    def _publish(
+        self,
+        events: Iterable[object],
+        on_rejected: Callable[[Rejection], object] | None,
+        cause: object,
+        called_at: float,
+    ) -> int:
+        require_several(events)
+        follow_ups = None if cause is None else FollowUps(cause, self.event_type)
+        rejected: list[Rejection] = []
+        run = _Run(on_rejected or rejected.append, follow_ups, time.monotonic() - called_at)
+        try:
+            for entries in self._batches(_until_error(events, run), run):
+                run.pending = entries[::-1]
+                self._work_off(run, rejected)
+        finally:
+            if follow_ups is not None:
+                follow_ups.give_back(event.eid for event in run.unconfirmed)
+        if (error := run.source_error) is not None:
+            message = f"reading the events failed after {run.taken:,} of them: {error}"
+            raise PublishError(message, run.published, rejected, (), run.taken) from error
+        if rejected:
+            message = f"{len(rejected):,} of {run.taken:,} events were rejected. {rejected[0]}"
+            raise PublishError(message, run.published, rejected, (), run.taken)
+        return run.published
 
     def _batches(self, events: Iterable[object], run: _Run) -> Iterator[list[_Step]]:
         """Yield the input as requests, each followed by the event that failed to encode, if any."""
@@ -155,7 +232,13 @@ class Publisher:
         for position, event in enumerate(events):
             run.taken += 1
             try:
-                sealed = seal(event, needs_metadata=needs_metadata, compacted=compacted)
+                sealed = seal(
+                    event,
+                    needs_metadata=needs_metadata,
+                    compacted=compacted,
+                    omit_none=self._omit_none,
+                    follow_ups=run.follow_ups,
+                )
             except ValueError as error:
                 yield [batch, Rejection(position, None, "encoding", printable(str(error)))]
                 batch, size = [], 0
@@ -187,9 +270,8 @@ class Publisher:
                     *rejected,
                     *(item for item in run.pending[::-1] if isinstance(item, Rejection)),
                 ]
-                raise PublishError(
-                    message, run.published, known, run.unconfirmed, run.taken
-                ) from error
+                unconfirmed = [event.text for event in run.unconfirmed]
+                raise PublishError(message, run.published, known, unconfirmed, run.taken) from error
             run.pending[-1:] = instead[::-1]
 
     def _send(self, request: list[_Event], run: _Run) -> list[_Step]:
@@ -198,7 +280,8 @@ class Publisher:
         There are none if all was stored. If Nakadi refuses the request because of some event, they
         are smaller requests, and that event's rejection once it is known.
         """
-        until = time.monotonic() + self._retry_secs
+        until = time.monotonic() + self._retry_secs - run.queued_secs
+        run.queued_secs = 0
         try:
             return self._connector.api.retry(
                 lambda: self._send_once(request, run),
@@ -215,6 +298,7 @@ class Publisher:
 
     def _send_once(self, request: list[_Event], run: _Run) -> list[_Step]:
         """Try the request once, and remove what was stored from it, so a retry sends the rest."""
+        raise_if_stopped()
         texts = [event.sealed.text for event in request]
         results = self._connector.publish_once(self.event_type, texts, compress=self._compress)
         left = [pair for pair in zip(request, results, strict=True) if not pair[1].is_submitted]
