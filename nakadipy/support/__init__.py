@@ -1,6 +1,7 @@
 """Plumbing that every layer may use, and that imports nothing else of nakadipy.
 
-`text` decodes files and makes text safe to show. `typed_json` reads JSON as a user's type. `clock`
-gives the time and throttles repeated log lines. `lazy` lets a package import its public names when
-they are first used. The modules do not depend on each other.
+`text` decodes files and makes text safe to show. `typed_json` reads JSON as a user's type, with
+`fine_times` and `long_numbers` for the values that the libraries would round. `clock` gives the
+time and throttles repeated log lines. `lazy` lets a package import its public names when they are
+first used.
 """

@@ -1,5 +1,6 @@
 """Reads JSON as a type of the user's: a dataclass, msgspec Struct, TypedDict or pydantic model."""
 
+import functools
 import re
 from collections.abc import Callable, Iterator
 from typing import Any, get_args
@@ -7,6 +8,14 @@ from typing import Any, get_args
 import msgspec
 import msgspec.inspect
 import pydantic
+
+from nakadipy.support.fine_times import cutting_times, types_within
+from nakadipy.support.long_numbers import (
+    exact_validator,
+    may_have_decimals,
+    read_float,
+    write_float,
+)
 
 UNFIT_SHAPE = (TypeError, NameError, pydantic.PydanticUserError)
 """What `json_decoder` raises for a type that it cannot read."""
@@ -17,11 +26,14 @@ _QUOTED_CHOICE = re.compile(r"^(Invalid (?:enum )?value) .*?( - at `\$[^`]*`)?$"
 def json_decoder(shape: Any) -> Callable[[Any], Any]:
     """A function that decodes JSON as `shape`. Raises one of `UNFIT_SHAPE` if there can be none."""
     if mentions_pydantic(shape):
-        validate = pydantic.TypeAdapter(shape).validate_json
-        return lambda data: validate(bytes(data))
-    if isinstance(msgspec.inspect.type_info(shape), msgspec.inspect.CustomType):
+        return exact_validator(pydantic.TypeAdapter(shape))
+    info = msgspec.inspect.type_info(shape)
+    if isinstance(info, msgspec.inspect.CustomType):
         raise TypeError("it does not declare its fields")
-    return msgspec.json.Decoder(shape, dec_hook=nested_model).decode
+    # A nested model gets its part as Python values, by when a plain float has lost its digits.
+    float_hook = read_float if any(map(_is_model_with_decimals, types_within(info))) else None
+    decoder = msgspec.json.Decoder(shape, dec_hook=_nested_model, float_hook=float_hook)
+    return cutting_times(decoder.decode, info)
 
 
 def mentions_pydantic(shape: Any) -> bool:
@@ -29,12 +41,22 @@ def mentions_pydantic(shape: Any) -> bool:
     return hasattr(shape, "__pydantic_validator__") or any(map(mentions_pydantic, get_args(shape)))
 
 
-def nested_model(shape: Any, value: object) -> Any:
+def _is_model_with_decimals(info: msgspec.inspect.Type) -> bool:
+    if not isinstance(info, msgspec.inspect.CustomType) or not mentions_pydantic(info.cls):
+        return False
+    return may_have_decimals(getattr(info.cls, "__pydantic_core_schema__", None))
+
+
+_model_decoder = functools.lru_cache(maxsize=256)(json_decoder)
+_encode_exactly = msgspec.json.Encoder(enc_hook=write_float).encode
+
+
+def _nested_model(shape: Any, value: object) -> Any:
     """Decode a pydantic model that is a field of a type that msgspec reads, as its `dec_hook`."""
     if not mentions_pydantic(shape):
         raise TypeError(f"{name_of(shape)} cannot be read from JSON")
     try:
-        return shape.__pydantic_validator__.validate_json(msgspec.json.encode(value))
+        return _model_decoder(shape)(_encode_exactly(value))
     except pydantic.ValidationError as error:
         # msgspec adds where the model is.
         raise ValueError(

@@ -241,6 +241,8 @@ def _plain(value: Any) -> Any:
         return value.model_dump(mode="json", by_alias=True)
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, float):  # msgspec refuses a subclass, such as a `LongNumber`
+        return float(value)
     raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
 
 

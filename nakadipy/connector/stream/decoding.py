@@ -15,7 +15,6 @@ from nakadipy.support.typed_json import (
     json_decoder,
     mentions_pydantic,
     name_of,
-    nested_model,
 )
 
 Decode: TypeAlias = Callable[[msgspec.Raw], Any]
@@ -84,7 +83,7 @@ def line_decoder_for(event_class: Any) -> DecodeLine | None:
     """A decoder of a line along with its events, or None if they must be cut out of it first."""
     if event_class is bytes or mentions_pydantic(event_class):
         return None
-    return msgspec.json.Decoder(Line[event_class], dec_hook=nested_model).decode
+    return json_decoder(Line[event_class])
 
 
 def decode_events(

@@ -10,6 +10,7 @@ import pydantic
 from typing_extensions import TypeVar
 
 from nakadipy.streams.errors import TopologyError
+from nakadipy.support.long_numbers import LongNumber
 from nakadipy.support.typed_json import UNFIT_SHAPE, json_decoder
 
 T = TypeVar("T", default=Any)
@@ -169,6 +170,8 @@ def is_model(shape: object) -> bool:
 
 
 def _plain_model(value: object) -> Any:
+    if isinstance(value, LongNumber):
+        return float(value)
     if not isinstance(value, pydantic.BaseModel):
         raise TypeError(f"JSON has no form for a {type(value).__name__}")
     return value.model_dump(mode="json", by_alias=True)
