@@ -13,6 +13,7 @@ the commands are built from:
   reads a time, and `cursor_moves` plans a reset.
 - `saved_files` reads cursor exports and schemas, and `letter_files` reads dead letters.
 - `local_run` runs a handler over a file, and `streams` has the parts that run a topology.
+  `local_broker` stands in for Nakadi in both.
 """
 
 from nakadipy.cli.commands import app

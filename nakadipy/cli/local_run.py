@@ -12,11 +12,12 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from nakadipy.cli.exits import service_logs_errors
+from nakadipy.cli.loading import load_handler
+from nakadipy.cli.local_broker import local_broker
 from nakadipy.client import NakadiClient
 from nakadipy.connector import HttpConnector
 from nakadipy.errors import EventDecodeError, EventFileError, HandlerError
 from nakadipy.handlers.handler import defined_hooks
-from nakadipy.local import LocalNakadi
 from nakadipy.local.event_types.event_type import is_valid_name
 from nakadipy.local.files.event_files import EventFile
 from nakadipy.local.files.feed import FileFeed
@@ -31,9 +32,10 @@ _HOLD_SECS_WITHOUT_TICKS = 2.0
 log = structlog.get_logger("nakadipy")
 
 
-def run_local(handler: Any, path: Path) -> None:
+def run_local(target: str, path: Path) -> None:
     """Run the handler until every event is committed, or the handler or a signal asks to stop."""
-    with EventFile(path) as file, LocalNakadi() as nakadi:
+    with local_broker() as nakadi, EventFile(path) as file:
+        handler = load_handler(target)
         settings = _local_settings(nakadi.url)
         names = settings.event_types
         feed = FileFeed(nakadi, file, names[0] if names else _event_type_name(path))

@@ -35,6 +35,7 @@ from nakadipy.model import (
     SubscriptionId,
 )
 from nakadipy.settings import ConnectorSettings, StreamSettings
+from nakadipy.settings.base import is_as_in_a_variable
 from nakadipy.settings.subscription import DEFAULT_COMMIT_TIMEOUT_SECS, DEFAULT_FLUSH_TIMEOUT_SECS
 
 _LONGEST_WRITE_SECS = 35
@@ -109,7 +110,12 @@ class HttpConnector:
             )
         tokens = TokenSource(self.settings, token_provider)
         self._transport = Transport(
-            self.settings.nakadi_host, tokens, verify=verify, cert=cert, proxies=proxies
+            self.settings.nakadi_host,
+            tokens,
+            verify=verify,
+            cert=cert,
+            proxies=proxies,
+            is_from_variable=is_as_in_a_variable(self.settings, "nakadi_host"),
         )
         self.api = Api(self.settings, self._transport)
         self.event_types = EventTypes(self.api)

@@ -3,13 +3,14 @@
 import threading
 import time
 import uuid
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
 from nakadipy.local.access import Access
 from nakadipy.local.event_types import publishing, retention
-from nakadipy.local.event_types.event_type import EventType
+from nakadipy.local.event_types.event_type import EventType, Rules
 from nakadipy.local.event_types.log import NO_READER, PartitionKey, PartitionLog
 from nakadipy.local.event_types.store import Store
 from nakadipy.local.interference import Interference
@@ -37,6 +38,11 @@ class Broker:
         self.changed = threading.Condition()
         self.access = Access()
         self.interference = Interference()
+        self.serves_sandbox = False
+        self.provided: set[str] = set()
+        """The names of the event types that `provide_event_type` has created."""
+        self.published: Counter[str] = Counter()
+        """How many events each event type has got by `publish`."""
         self._open_streams: set[OpenStream] = set()
         self._store = Store(max_bytes)
         self._registry = Registry()
@@ -53,6 +59,25 @@ class Broker:
         event_type = EventType(request, _timestamp())
         with self.changed:
             self._store.add(event_type)
+
+    def provide_event_type(self, name: str) -> None:
+        """Create a missing event type as one that adds metadata, and takes any event."""
+        with self.changed:
+            if name in self._store.event_types:
+                return
+            self.create_event_type(
+                {
+                    "name": name,
+                    "owning_application": "nakadipy",
+                    "category": "business",
+                    "enrichment_strategies": ["metadata_enrichment"],
+                    "schema": {"type": "json_schema", "schema": "{}"},
+                }
+            )
+            # Even an open schema would refuse the metadata of a compacted event type.
+            created = self.event_type(name)
+            created.rules = Rules(created.definition, lambda event: None)
+            self.provided.add(name)
 
     def update_event_type(self, name: str, request: dict[str, Any]) -> None:
         with self.changed:
@@ -92,7 +117,10 @@ class Broker:
     ) -> None:
         """Write a prepared batch. A redrive also joins the streams of its subscription."""
         with self.changed:
-            self.append(((log, item.stored) for log, item in batch), reader)
+            events = [(log, item.stored) for log, item in batch]
+            self.append(events, reader)
+            if events:
+                self.published[name] += len(events)
             if name == dead_letter_mode.REDRIVE and reader in self._registry.existing:
                 self._registry.existing[reader].attach(self._logs_of(name), time.monotonic())
 

@@ -60,6 +60,7 @@ class SettingsGroup(BaseSettings):
         env_prefix=PREFIX, env_file=DEFAULT_ENV_FILE, frozen=True, hide_input_in_errors=True
     )
     _given_in_code: frozenset[str] = PrivateAttr(default=frozenset())
+    _as_in_variables: frozenset[str] = PrivateAttr(default=frozenset())
     _env_file_arguments: Mapping[str, Any] = PrivateAttr(default_factory=dict)
 
     def __init__(self, **values: Any) -> None:
@@ -76,6 +77,7 @@ class SettingsGroup(BaseSettings):
         if problems:
             raise SettingsError(problems)
         self._given_in_code = frozenset(sources.in_code)
+        self._as_in_variables = sources.as_in_variables()
         self._env_file_arguments = sources.env_file_arguments
         for caution in self._cautions():
             _warn_once(caution)
@@ -161,6 +163,11 @@ def merged_values(groups: Sequence[SettingsGroup]) -> dict[str, Any]:
 def env_file_arguments(group: SettingsGroup) -> dict[str, Any]:
     """The arguments that make another group read the same env files. Empty for the default."""
     return dict(group._env_file_arguments)
+
+
+def is_as_in_a_variable(group: SettingsGroup, name: str) -> bool:
+    """Whether a variable gives the setting the value that it has, even if code has copied that."""
+    return name in group._as_in_variables
 
 
 def valid_part(kind: type[G], values: Mapping[str, Any]) -> tuple[G, set[str]]:

@@ -152,6 +152,16 @@ class Sources:
             if name not in self.in_code and name not in self.assembled
         }
 
+    def as_in_variables(self) -> frozenset[str]:
+        """The settings whose value some variable has, apart from a URL's final slash."""
+        given = self.raw_values()
+        found = ((OTHER_SPELLINGS.get(it.setting, it.setting), it.value) for it in self.variables)
+        return frozenset(
+            name
+            for name, value in found
+            if name in given and str(given[name]).rstrip("/") == value.rstrip("/")
+        )
+
     def raw_values(self) -> dict[str, Any]:
         """The value that each setting is given, before validation."""
         found = {name: variable.value for name, variable in self.chosen_variables().items()}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from nakadipy.errors import SettingsError
 from nakadipy.local import LocalNakadi
+from nakadipy.local.sandbox import sandbox_of
 
 if TYPE_CHECKING:
     from nakadipy.connector import HttpConnector
@@ -21,6 +22,10 @@ class NakadiFixture(LocalNakadi):
 
     pytest provides a started one as the fixture `nakadi`. Elsewhere, use it in a `with` block. It
     has all the methods and faults of `LocalNakadi`.
+
+    While it is open, it stands in for the real Nakadi in the whole process. A handler's
+    `Publisher("shipments")` thus publishes here, with no token, whatever `.env` says and whenever
+    it was created. A missing event type is created for it, and `events` shows what it has sent.
 
     Args:
         *args: The host and port, as for `LocalNakadi`.
@@ -49,6 +54,12 @@ class NakadiFixture(LocalNakadi):
         super().__init__(*args, **options)
         self._subscriptions: dict[frozenset[str], tuple[frozenset[str], str]] = {}
         self._connectors: list[HttpConnector] = []
+        self._sandbox = sandbox_of(self, spares_own_servers=True)
+
+    def start(self) -> None:
+        """Start answering requests, including those that are meant for the real Nakadi."""
+        super().start()
+        self._sandbox.open()
 
     def publish(
         self, event_type: str, events: Iterable[Any], *, partition: str | None = None
@@ -76,6 +87,7 @@ class NakadiFixture(LocalNakadi):
         require_several(events)
         if event_type not in self._event_type_names():
             self.create_event_type(event_type)
+        self._broker.provided.discard(event_type)
         needs_metadata = self._broker.event_type(event_type).definition["category"] != "undefined"
         texts = [seal(e, needs_metadata=needs_metadata, compacted=True).text for e in events]
         super().publish(event_type, texts, partition=partition)
@@ -132,7 +144,8 @@ class NakadiFixture(LocalNakadi):
 
         Args:
             handler: Any handler that `NakadiClient` takes. Leave it out to give `handler_factory`.
-            *event_types: The event types to read. By default, all that exist.
+            *event_types: The event types to read. By default, all that exist, except those that
+                were created because the code under test published to them.
             timeout: How many seconds the events may take, and then again the client's stop.
             **options: Settings, as for `settings`, or the client's `handler_factory`, `event_class`
                 and `dead_letter_sink`.
@@ -162,6 +175,7 @@ class NakadiFixture(LocalNakadi):
         """Close the connectors that `connector` has made, and then the broker."""
         for connector in self._connectors:
             connector.close()
+        self._sandbox.close()
         super().close()
 
     def _event_type_names(self) -> list[str]:
@@ -170,7 +184,7 @@ class NakadiFixture(LocalNakadi):
     def _subscription(self, event_types: Iterable[str]) -> str:
         """Return the id of the subscription that `drain` uses for these event types, or for all."""
         asked = frozenset(event_types)
-        if not (names := asked or frozenset(self._event_type_names())):
+        if not (names := asked or frozenset(self._event_type_names()) - self._broker.provided):
             raise SettingsError(["there is nothing to drain; publish some events first"])
         covered, earlier = self._subscriptions.get(asked, (None, None))
         if names != covered:  # a subscription cannot take in new event types, so replace it

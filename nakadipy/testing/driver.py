@@ -14,6 +14,7 @@ from nakadipy.handlers.handler import handler_source
 from nakadipy.handlers.offline import OfflineClient
 from nakadipy.model import AfterBatchAction, Cursor, EventType, PartitionId, require_several
 from nakadipy.subscription.ledger import PartitionKey
+from nakadipy.support.sandbox import Sandbox
 
 _OFFSET_PREFIX = "001-0001-"
 
@@ -52,7 +53,7 @@ class HandlerDriver:
         self._sent: Counter[PartitionKey] = Counter()
         self._committed: Counter[PartitionKey] = Counter()
         source = handler_source(handler, None, event_class)
-        with _own_errors():
+        with _calling_handler():
             self._client = OfflineClient(source, self._store)
 
     @property
@@ -85,7 +86,7 @@ class HandlerDriver:
         cursor = Cursor(EventType(event_type), PartitionId(key[1]), offset, "token")
         self._client.recover()
         job = self._client.receive(Batch(cursor, list(map(msgspec.Raw, texts))))
-        with _own_errors():
+        with _calling_handler():
             try:
                 action = self._client.run(job)
             except AbortedError:
@@ -99,18 +100,18 @@ class HandlerDriver:
 
     def tick(self) -> None:
         """Call the handler's `on_tick`."""
-        with _own_errors():
+        with _calling_handler():
             self._client.hook("on_tick")
 
     def end_stream(self) -> None:
         """Call the handler's `on_stream_end`. Earlier batches can then no longer be committed."""
-        with _own_errors():
+        with _calling_handler():
             self._client.end_stream()
         self._sent = self._committed.copy()
 
     def close(self) -> None:
         """Call the handler's `on_stop`."""
-        with _own_errors():
+        with _calling_handler():
             self._client.close()
 
     def __enter__(self) -> Self:
@@ -153,10 +154,14 @@ def call_handler(
 
 
 @contextmanager
-def _own_errors() -> Iterator[None]:
-    """Raise the handler's own exception in place of the `HandlerError` that wraps it."""
+def _calling_handler() -> Iterator[None]:
+    """Wrap a call into the handler, which must not reach the real Nakadi.
+
+    The handler's own exception is raised in place of the `HandlerError` that wraps it.
+    """
     try:
-        yield
+        with Sandbox():
+            yield
     except HandlerError as error:
         cause = error.__cause__
         if cause is None:

@@ -10,12 +10,18 @@ if TYPE_CHECKING:
 
 
 @pytest.fixture
-def nakadi() -> Iterator["NakadiFixture"]:
+def nakadi(monkeypatch: pytest.MonkeyPatch) -> Iterator["NakadiFixture"]:
     """Provide a started `NakadiFixture`, an embedded Nakadi that only this test uses.
 
-    Call `publish` to give it events, and `drain` to put them through a handler.
+    Call `publish` to give it events, and `drain` to put them through a handler. It also gets
+    whatever the test's code would send to the real Nakadi.
     """
     from nakadipy.testing.broker import NakadiFixture
 
-    with NakadiFixture() as broker:
+    broker = NakadiFixture()
+    # A test may patch these variables too. That is undone after the broker has closed, and would
+    # bring the broker's values back, unless monkeypatch knows the ones from before.
+    for name, value in broker._sandbox.variables().items():
+        monkeypatch.setenv(name, value)
+    with broker:
         yield broker

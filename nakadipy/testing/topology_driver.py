@@ -21,6 +21,7 @@ from nakadipy.streams.state.queries import (
     ReadOnlyWindowStore,
 )
 from nakadipy.streams.topology.topology import Topology
+from nakadipy.support.sandbox import Sandbox
 
 
 class TopologyTestDriver:
@@ -75,14 +76,15 @@ class TopologyTestDriver:
         self._auto_commit = auto_commit
         self._unread: dict[str, list[Message]] = defaultdict(list)
         self._over: str | None = None
-        self._run = InProcessRun(
-            topology.plan(),
-            lambda message: self._unread[message.topic].append(message),
-            lambda: self._wall_clock_ms,
-            partitions=partitions,
-            rocksdb=rocksdb,
-            restartable=True,
-        )
+        with Sandbox():
+            self._run = InProcessRun(
+                topology.plan(),
+                lambda message: self._unread[message.topic].append(message),
+                lambda: self._wall_clock_ms,
+                partitions=partitions,
+                rocksdb=rocksdb,
+                restartable=True,
+            )
 
     @property
     def wall_clock_ms(self) -> int:
@@ -270,7 +272,8 @@ class TopologyTestDriver:
     def close(self) -> None:
         """Closes the processors and the stores, and deletes the stores' files."""
         self._over = "is closed"
-        self._run.close()
+        with Sandbox():
+            self._run.close()
 
     def __enter__(self) -> Self:
         return self
@@ -284,9 +287,10 @@ class TopologyTestDriver:
         if self._over:
             raise StreamsError(f"this driver {self._over}; make a new one")
         self._over = "has failed, as the application would have"
-        yield
-        self._run.process()
-        self._run.tick()
-        if self._auto_commit:
-            self._run.commit()
+        with Sandbox():  # a step may publish
+            yield
+            self._run.process()
+            self._run.tick()
+            if self._auto_commit:
+                self._run.commit()
         self._over = None

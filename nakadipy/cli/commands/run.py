@@ -63,12 +63,11 @@ def run(
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
     with reporting_errors():
-        handler = load_handler(target)
         if local is not None:
             from nakadipy.cli.local_run import run_local
 
-            run_local(handler, local)
+            run_local(target, local)
             return
-        client = NakadiClient(handler, until_caught_up=until_caught_up)
+        client = NakadiClient(load_handler(target), until_caught_up=until_caught_up)
         with service_logs_errors(client):
             client.run()

@@ -119,9 +119,12 @@ def run(
     configure_logging(log_format, log_level)
     with reporting_stream_errors():
         if local:
-            plan = load_topology(target).plan()
-            feeds = choose_feeds(plan, local, key or [], value or [])
-            run_local(plan, feeds, partitions=partitions, close_windows=close_windows)
+            from nakadipy.cli.local_broker import local_broker
+
+            with local_broker():
+                plan = load_topology(target).plan()
+                feeds = choose_feeds(plan, local, key or [], value or [])
+                run_local(plan, feeds, partitions=partitions, close_windows=close_windows)
             return
         if key or value or close_windows or partitions != 1:
             raise SettingsError(

@@ -19,6 +19,7 @@ from requests.structures import CaseInsensitiveDict
 
 from nakadipy.connector.auth.tokens import TokenSource
 from nakadipy.connector.http import sockets
+from nakadipy.connector.http.diversion import Diversion
 from nakadipy.connector.http.problems import error_kind, problem_detail, retry_after, safe_text
 from nakadipy.connector.stream.framing import gunzip
 from nakadipy.errors import (
@@ -42,6 +43,7 @@ _MAX_REPLY_BYTES = 16 * 1024 * 1024
 _SMALLEST_TO_COMPRESS = 1024
 _SHORTEST_TIMEOUT_SECS = 0.01
 _USUAL_HEADERS = {"Accept": "*/*", "Accept-Encoding": "gzip", "User-Agent": "nakadipy"}
+_DIRECT: Mapping[str, Any] = {"stream": True, "proxies": {}}
 _NETWORK_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError, OSError)
 _BAD_URLS = (
     requests.exceptions.InvalidURL,
@@ -160,7 +162,10 @@ class Reply:
 
 
 class Transport:
-    """Sends requests to one host, from any number of threads. It never retries."""
+    """Sends requests to one host, from any number of threads. It never retries.
+
+    `is_from_variable` says whether the environment or an env file names the host.
+    """
 
     def __init__(
         self,
@@ -170,13 +175,17 @@ class Transport:
         verify: bool | str | None,
         cert: str | tuple[str, str] | None,
         proxies: Mapping[str, str] | None,
+        is_from_variable: bool = False,
     ) -> None:
         self.has_succeeded = False
+        may_be_own_server = _is_loopback(host) and not is_from_variable
+        self._diversion = Diversion(host, may_be_own_server=may_be_own_server)
         self._host = host
         self._tokens = tokens
         # A requests.Session would double the cost of a commit. Redirects are not followed:
         # Nakadi never sends one, and a token must not be led to another place.
-        self._adapter = sockets.SocketKeepingAdapter()
+        # An adapter serves one host, so each sandbox that takes the host's place gets its own.
+        self._adapters = {host: sockets.SocketKeepingAdapter()}
         self._cookies = requests.cookies.RequestsCookieJar()
         with requests.Session() as session:
             self._options = session.merge_environment_settings(
@@ -206,11 +215,16 @@ class Transport:
         `RequestScope` may shorten it. `kinds` overrides which error a status of Nakadi's stands
         for, and `action` completes the errors' "cannot ...".
         """
-        token = deadlines.ask_token_provider(self._tokens.get_token) if self._tokens else None
+        host, token = self._host, None
+        if (sandbox_url := self._diversion.target(action)) is not None:
+            host = sandbox_url
+            self._adapters.setdefault(host, sockets.SocketKeepingAdapter())
+        elif self._tokens:
+            token = deadlines.ask_token_provider(self._tokens.get_token)
         if (secs_left := deadlines.secs_left()) < timeout:
             timeout = max(_SHORTEST_TIMEOUT_SECS, round(secs_left, 2))
         flow_id = secrets.token_hex(16)
-        failure = f"cannot {action} at {self._host}"
+        failure = f"cannot {action} at {host}"
         headers = {**(headers or {}), "X-Flow-Id": flow_id}
         if token is not None:
             self._warn_if_exposed("the token")
@@ -223,8 +237,8 @@ class Transport:
                 data = gzip.compress(data, compresslevel=1)
                 headers["Content-Encoding"] = "gzip"
         try:
-            url = self._host + path + (f"?{urlencode(query, doseq=True)}" if query else "")
-            response = self._exchange(method, url, headers, data, timeout)
+            url = host + path + (f"?{urlencode(query, doseq=True)}" if query else "")
+            response = self._exchange(method, url, headers, data, timeout, host)
         except _NETWORK_ERRORS as error:
             raise _unsent(error, failure, flow_id, timeout, lambda s: safe_text(s, token)) from None
         if response.status_code == 401 and self._tokens and token:
@@ -244,17 +258,27 @@ class Transport:
         self._warn_if_exposed("the client secret")
         headers = {**headers, "Content-Type": "application/x-www-form-urlencoded"}
         try:
-            response = self._exchange("POST", self._host, headers, form.encode(), timeout)
+            response = self._exchange(
+                "POST", self._host, headers, form.encode(), timeout, self._host
+            )
             return Reply(response, "no whole reply", "", timeout, None)
         except _NETWORK_ERRORS as error:
             raise _unsent(error, "no reply", "", timeout, safe) from None
 
     def close(self) -> None:
-        self._adapter.close()
+        for adapter in list(self._adapters.values()):
+            adapter.close()
 
     def _exchange(
-        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None, timeout: float
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | None,
+        timeout: float,
+        host: str,
     ) -> requests.Response:
+        options = self._options if host == self._host else _DIRECT
         request = requests.PreparedRequest()
         request.method, request.url, request.body = method, _checked(url), body
         request.headers = CaseInsensitiveDict({**_USUAL_HEADERS, **headers})
@@ -263,10 +287,10 @@ class Transport:
         if self._cookies:
             request.prepare_cookies(self._cookies)
         try:
-            response = self._adapter.send(request, timeout=timeout, **self._options)
+            response = self._adapters[host].send(request, timeout=timeout, **options)
         except requests.ConnectionError:
             if urlsplit(url).scheme == "https":
-                _check_certificate_files(self._options["verify"], self._options["cert"])
+                _check_certificate_files(options["verify"], options["cert"])
             raise
         if "Set-Cookie" in response.headers:  # a gateway's
             requests.cookies.extract_cookies_to_jar(self._cookies, request, response.raw)

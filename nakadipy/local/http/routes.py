@@ -18,17 +18,27 @@ from nakadipy.local.subscriptions.stream_options import StreamOptions, integer
 Answer: TypeAlias = Response | AnyOpenStream
 _Route: TypeAlias = Callable[..., Answer]
 
+SANDBOX_PATH = "/sandbox"
+"""Where a sandbox sends requests that were meant for the real Nakadi."""
+
 _routes: dict[str, dict[str, _Route]] = {}
 
 
 def answer(broker: Broker, request: Request) -> Answer:
     """Check the request's token, and call the route that its method and path select."""
     path = request.target.partition("?")[0]
+    is_diverted = broker.serves_sandbox and path.startswith(f"{SANDBOX_PATH}/")
+    if is_diverted:
+        path = path.removeprefix(SANDBOX_PATH)
     segments = path.removesuffix("/").split("/")[1:]
     # Nakadi's paths alternate between fixed words and names.
     names = [unquote(name) for name in segments[1::2]]
     shape = "/".join("*" if index % 2 else part for index, part in enumerate(segments))
-    if shape != "health":
+    if is_diverted:
+        # Such code has left its token behind, and counts on the real Nakadi's event types.
+        if (request.method, shape) in (("GET", "event-types/*"), ("POST", "event-types/*/events")):
+            broker.provide_event_type(names[0])
+    elif shape != "health":
         broker.access.check(request.headers.get("Authorization", ""))
     if shape not in _routes:
         raise ProblemError(404, f"The embedded Nakadi has nothing at {path}")
