@@ -39,15 +39,41 @@ def read_object(path: Path) -> dict[str, Any]:
         raise SettingsError([f"{path} is over 16 MiB; is it the right file?"])
     if not (text := decode_saved_text(content).rstrip("\x1a")).strip():
         raise SettingsError([f"{path} is empty"])
+    return _object_in(text, str(path))
+
+
+def read_schema(path: Path) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    """Return a file's JSON Schema, and the event type's definition if the file is a whole one.
+
+    JSON Schema ignores what it does not know, so a definition would pass as one that admits all.
+    """
+    value: Any = read_object(path)
+    definition = None
+    is_named = "name" in value and value.keys() & {"schema", "category", "owning_application"}
+    if is_named and not value.keys() & {"type", "properties"}:
+        definition, value = value, value.get("schema")
+    # Nakadi wraps the schema's text in an object that names its language.
+    if isinstance(value, dict) and "schema" in value and value.get("type") != "object":
+        if (language := value.get("type", "json_schema")) != "json_schema":
+            raise SettingsError([f"{path} has a schema of type {language!a}; give a JSON Schema"])
+        value = value["schema"]
+    if isinstance(value, str):
+        value = _object_in(value, f"the schema in {path}")
+    if not isinstance(value, dict):
+        raise SettingsError([f"{path} is an event type's definition without a JSON Schema in it"])
+    return value, definition
+
+
+def _object_in(text: str, origin: str) -> dict[str, Any]:
     try:
         value = json.loads(text)
     except json.JSONDecodeError as error:
         found = text[error.pos : error.pos + 20]
-        raise SettingsError([f"{path} is not valid JSON: {error}, at {found!r}"]) from None
+        raise SettingsError([f"{origin} is not valid JSON: {error}, at {found!r}"]) from None
     except (ValueError, RecursionError) as error:
-        raise SettingsError([f"{path} is not valid JSON: {error}"]) from None
+        raise SettingsError([f"{origin} is not valid JSON: {error}"]) from None
     if not isinstance(value, dict):
-        raise SettingsError([f"{path} must hold one JSON object"])
+        raise SettingsError([f"{origin} must hold one JSON object"])
     return value
 
 

@@ -92,6 +92,28 @@ def minify(text: str) -> str:
     return _STRING_OR_SPACE.sub(r"\1", text)
 
 
+def members(minified: str) -> dict[str, str]:
+    """Return the text of each member of a valid object."""
+    found = {}
+    end = 0
+    while end < len(minified) - 2:
+        key, colon = read_value(minified, end + 1)
+        _, end = read_value(minified, colon + 1)
+        found[key] = minified[colon + 1 : end]
+    return found
+
+
+def split_array(minified: str) -> list[tuple[str, Any]]:
+    """Return each item of a valid array, as its text and as a value."""
+    items = []
+    end = 0
+    while end < len(minified) - 2:
+        value, next_end = read_value(minified, end + 1)
+        items.append((minified[end + 1 : next_end], value))
+        end = next_end
+    return items
+
+
 def replace_member(minified: str, name: str, value: object) -> str:
     """Rewrite one member that the object is known to have, and leave the rest untouched."""
     position = 1

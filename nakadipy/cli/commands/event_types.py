@@ -57,9 +57,15 @@ def show(name: EventTypeArgument, as_json: Json = False) -> None:
 def create(
     name: EventTypeArgument,
     application: ApplicationOption = None,
-    category: Annotated[Category, typer.Option(help="Nakadi's category.")] = Category.BUSINESS,
+    category: Annotated[
+        Category | None,
+        typer.Option(help="By default business, or that of a definition in --schema."),
+    ] = None,
     schema: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A JSON Schema. Without one, any object.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="A JSON Schema, or a definition with one. By default, any object."
+        ),
     ] = None,
     partitions: Annotated[int, typer.Option(min=1, help="Nakadi may cap them.")] = 1,
     key: Annotated[
@@ -70,15 +76,15 @@ def create(
     """Create an event type."""
     from msgspec.structs import asdict
 
-    from nakadipy.cli.saved_files import read_object
     from nakadipy.resources import EventTypeDefinition
 
     with plain_errors():
+        json_schema, saved_category = _schema_in(schema) if schema else (None, None)
         definition = EventTypeDefinition(
             name=name,
             owning_application=application,
-            category=category.value,
-            schema=read_object(schema) if schema else None,
+            category=(category or saved_category or Category.BUSINESS).value,
+            schema=json_schema,
             partition_key_fields=tuple(key) if key else None,
         )
         with connect() as connector:
@@ -123,6 +129,18 @@ def show_partitions(name: EventTypeArgument, as_json: Json = False) -> None:
         print_json(items)
     else:
         print_table(_PARTITION_HEADERS, [list(item.values()) for item in items])
+
+
+def _schema_in(path: Path) -> tuple[dict[str, Any], Category | None]:
+    """Return the file's schema, and any category, which says what part of an event it checks."""
+    from nakadipy.cli.saved_files import read_schema
+
+    schema, definition = read_schema(path)
+    if definition is None:
+        return schema, None
+    say(f"{path} defines a whole event type; only its schema and category are read.", err=True)
+    named = str(definition.get("category")).lower()
+    return schema, next((category for category in Category if category == named), None)
 
 
 def _partitions(connector: "HttpConnector", name: str) -> list[dict[str, Any]]:

@@ -39,7 +39,8 @@ def publish(
     file: Annotated[
         str,
         typer.Argument(
-            metavar="FILE", help="JSON Lines or a JSON array, gzipped or not; - is standard input."
+            metavar="FILE",
+            help="JSON Lines, a JSON array or a saved stream, gzipped or not; - is standard input.",
         ),
     ],
     as_json: Json = False,

@@ -1,7 +1,8 @@
 """Reads events from a file as people save them, in bounded memory.
 
 JSON Lines, a JSON array and pretty-printed objects are all read by one grammar: a file is a
-sequence of objects, or of arrays of objects.
+sequence of objects, or of arrays of objects. An object that is a line of a Nakadi stream, as curl
+saves it, stands for the events in it.
 """
 
 import codecs
@@ -14,10 +15,10 @@ import stat
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from nakadipy.errors import EventFileError, SettingsError
-from nakadipy.local.json_text import MAX_EVENT_BYTES, minify, read_value
+from nakadipy.local.json_text import MAX_EVENT_BYTES, members, minify, read_value, split_array
 from nakadipy.support.text import printable
 
 _READ_BYTES = 256 * 1024
@@ -25,6 +26,8 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _STARTS_OF_LONG_BOMS = (codecs.BOM_UTF8[:2], codecs.BOM_UTF32_LE[:2], codecs.BOM_UTF32_BE[:2])
 # Filler is white space, the BOM that joining files leaves, and old Windows tools' Ctrl-Z.
 _NOT_FILLER = re.compile(r"[^\s\ufeff\x1a]")
+_START_OF_BATCH = re.compile(r'\{\s*"cursor"\s*:')
+_MAX_BATCH_CHARS = 64 * 1024 * 1024
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -48,7 +51,6 @@ class EventFile:
         """Open `path`. If a `descriptor` is given, read that instead, and leave it open after."""
         self.path = path
         self._max_bytes = max_bytes
-        self._max_chars = 4 * max_bytes  # with room for indentation, which is taken out
         taker = "Nakadi takes events" if max_bytes == MAX_EVENT_BYTES else "a record may be"
         self._size_rule = f"{taker} of up to {max_bytes:,} bytes"
         try:
@@ -95,7 +97,7 @@ class EventFile:
             if char == "[":
                 yield from self._array()
             else:
-                yield self._record()
+                yield from self._record()
 
     def despite_faults(self, report: Callable[[EventFileError], None]) -> Iterator[FileEvent]:
         """Yield the events, but `report` a bad one and resume at the next line that starts `{`."""
@@ -117,7 +119,7 @@ class EventFile:
         while more:
             if self._peek() == "]":
                 raise self._fault("a comma follows the array's last event; remove it")
-            yield self._record()
+            yield from self._record()
             if (char := self._peek()) not in (",", "]"):
                 raise self._fault(f"expected ',' or ']' after an event, but found {self._next()}")
             more = char == ","
@@ -125,25 +127,42 @@ class EventFile:
                 self._position += 1
         self._position += 1
 
-    def _record(self) -> FileEvent:
+    def _record(self) -> list[FileEvent]:
+        """Read the next object, and return it, or the events in it if it is a stream's line."""
         if self._peek() != "{":
             raise self._fault(
                 f"expected an event, which is a JSON object, but found {self._next()}. "
                 "The file must be JSON Lines or a JSON array"
             )
         value, end = self._read_value()
-        source = self._text[self._position : end]
+        source = minify(self._text[self._position : end])
+        if _is_stream_line(value):
+            found = split_array(members(source).get("events", "[]"))
+        else:
+            found = [(source, value)]
+        records = [self._checked(*event) for event in found]
+        self._move_to(end)
+        return records
+
+    def _checked(self, source: str, value: object) -> FileEvent:
+        if not isinstance(value, dict):
+            raise self._fault("an event in this line of a stream is not a JSON object")
         try:
-            event = minify(source).encode()
+            event = source.encode()
         except UnicodeEncodeError:
             raise self._fault("the text is not valid UTF-8; save the file as UTF-8") from None
         if _SURROGATE_ESCAPE.search(source) and not _is_unicode(value):
             raise self._fault("a \\u escape is half of a surrogate pair; remove or complete it")
         if len(event) > self._max_bytes:
             raise self._fault(f"the event has {len(event):,} bytes; {self._size_rule}")
-        record = FileEvent(self._line, event)
-        self._move_to(end)
-        return record
+        return FileEvent(self._line, event)
+
+    @property
+    def _max_chars(self) -> int:
+        """How long the record that starts at the position may be."""
+        for_one_event = 4 * self._max_bytes  # with room for indentation, which is taken out
+        is_batch = _START_OF_BATCH.match(self._text, self._position)
+        return max(for_one_event, _MAX_BATCH_CHARS) if is_batch else for_one_event
 
     def _read_value(self) -> tuple[object, int]:
         while True:
@@ -244,6 +263,17 @@ def _decoded(decoder: io.IncrementalNewlineDecoder, piece: bytes) -> Iterator[st
     except UnicodeDecodeError as error:
         yield decoder.decode(piece[: error.start - len(error.object)])
         raise
+
+
+def _is_stream_line(value: Any) -> bool:
+    """Whether an object is a batch or a keep-alive. An event that has other fields too is not."""
+    cursor = value.get("cursor")
+    return (
+        isinstance(cursor, dict)
+        and cursor.keys() >= {"partition", "offset"}
+        and value.keys() <= {"cursor", "events", "info"}
+        and isinstance(value.get("events", []), list)
+    )
 
 
 def _is_unicode(value: object) -> bool:

@@ -4,6 +4,7 @@ import os
 import pytest
 
 from nakadipy.resources import EventTypeDefinition
+from tests.helpers.scripted import line
 from tests.helpers.waiting import wait_until
 
 
@@ -34,6 +35,13 @@ def test_a_file_as_windows_saves_it_shows_progress(command, on_terminal, nakadi,
     process, shown = on_terminal("publish", "orders", "events", **host)
     assert (process.code, process.out) == (0, "Published 2 events to orders; 0 rejected.\n")
     assert "events published" in shown
+
+
+def test_a_saved_stream_gives_its_events_to_publish_and_to_a_local_run(command, nakadi, host):
+    command.write("stream", (line(1, [{"n": 0}, {"n": 1}]) + line(1, []) + line(2)).decode())
+    assert command.run("publish", "orders", "stream", **host).code == 0
+    assert nakadi.events("orders") == [{"n": 0}, {"n": 1}, {"n": 2}]
+    assert command.run("run", "app:show", "--local", "stream").out == "0\n1\n2\n"
 
 
 def test_an_unreadable_record_ends_it_with_an_account(shell, host):

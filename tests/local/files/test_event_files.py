@@ -10,6 +10,7 @@ import pytest
 from nakadipy import EventFileError
 from nakadipy.local.files.event_files import EventFile
 from nakadipy.local.files.feed import FileFeed
+from tests.helpers.scripted import cursor, line
 
 EVENTS = [{"city": "Zürich \u2028", "fare": 1.5}, {"tags": ["a b", {"c": None}]}, {}]
 LINES = "".join(json.dumps(event, ensure_ascii=False) + "\n" for event in EVENTS)
@@ -41,6 +42,8 @@ SAVED = {
     "array": json.dumps(EVENTS).encode(),
     "pretty array": PRETTY.encode(),
     "pretty objects": "\n".join(json.dumps(event, indent=4) for event in EVENTS).encode(),
+    "a saved stream": line(1, EVENTS[:2]) + line(1, [], note="idle") + line(2, EVENTS[2:]),
+    "a pretty stream": json.dumps([json.loads(line(2, EVENTS))], indent=2).encode(),
     "arrays": f"{json.dumps(EVENTS[:2])}\n[]\n{json.dumps(EVENTS[2:])}".encode(),
 }
 
@@ -50,6 +53,33 @@ SAVED = {
 def test_every_form_gives_the_same_events(form, pack):
     records, fault = read(pack(SAVED[form]))
     assert ([json.loads(record.event) for record in records], fault) == (EVENTS, None)
+
+
+def test_a_saved_streams_events_keep_their_spelling_and_its_line_may_be_long():
+    large = {"text": "x" * 900_000}
+    records, fault = read(line(0, []) + line(1, [{"a": 1.25}, *[large] * 6]).replace(b"25", b"50"))
+    assert (records[0], len(records), fault) == ((2, b'{"a":1.50}'), 7, None)
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        {"cursor": cursor(1), "events": [{}], "id": 7},
+        {"cursor": "next-page", "events": [{}]},
+        {"cursor": {"x": 1, "y": 2}},
+    ],
+)
+def test_an_event_that_only_resembles_a_streams_line_stays_whole(event):
+    records, _ = read(json.dumps(event).encode())
+    assert [json.loads(record.event) for record in records] == [event]
+
+
+@pytest.mark.parametrize(
+    "bad", [line(1, [5]), line(1)[:-5], line(1, [{"n": "x" * 999_000}])], ids=len
+)
+def test_a_bad_line_of_a_saved_stream_is_named(bad):
+    records, fault = read(line(0) + bad)
+    assert (records, fault[:15]) == ([(1, b'{"n":0}')], "events, line 2:")
 
 
 def test_events_keep_their_spelling_and_know_their_line():
