@@ -1,4 +1,4 @@
-"""Reads dead letters from a file, and downloads those of an event type into one."""
+"""Reads dead letters for a command: from a file, or from an event type by way of one."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -11,13 +11,45 @@ from nakadipy.connector import HttpConnector
 from nakadipy.dead_letters import DeadLetter
 from nakadipy.dead_letters.download import download
 from nakadipy.dead_letters.letter import Assembler
-from nakadipy.errors import DeadLetterError, NakadiError
+from nakadipy.dead_letters.selection import Selection
+from nakadipy.errors import DeadLetterError, NakadiError, SettingsError
 from nakadipy.local.files.event_files import EventFile
+from nakadipy.settings import WorkerSettings
+from nakadipy.support.text import printable
+
+_MAX_LETTER_BYTES = 256_000_000
 
 log = structlog.get_logger("nakadipy")
 
 
-def download_letters(event_type: str, go_on: Callable[[], bool], stack: ExitStack) -> Path:
+def letter_origin(path: Path | None, event_type: str | None) -> Path | str:
+    """Return where the letters are: a file's path, or the name of an event type."""
+    if path and event_type:
+        raise SettingsError(["give either a file or --event-type, not both"])
+    if given := path or event_type:
+        return given
+    settings = WorkerSettings()
+    if configured := settings.dead_letter_path or settings.dead_letter_event_type:
+        return configured.expanduser() if isinstance(configured, Path) else configured
+    raise SettingsError(["name a file of dead letters, or give --event-type"])
+
+
+def open_letters(origin: Path | str, go_on: Callable[[], bool], stack: ExitStack) -> "LetterReader":
+    """Open the letters for as long as `stack` lasts. `go_on` can end an event type's download."""
+    path = origin if isinstance(origin, Path) else _download(origin, go_on, stack)
+    return LetterReader(stack.enter_context(EventFile(path, _MAX_LETTER_BYTES)))
+
+
+def require_all_eids(selection: Selection) -> None:
+    """Raise unless each eid that was asked for was found, since a slip in one would go unseen."""
+    if selection.missing_eids:
+        eids = printable(", ".join(sorted(selection.missing_eids)))
+        raise DeadLetterError(
+            f"no dead letter matches --eid {eids}; see which there are: nakadipy dead-letters list"
+        )
+
+
+def _download(event_type: str, go_on: Callable[[], bool], stack: ExitStack) -> Path:
     """Save an event type's events to a file that lasts as long as `stack`, and return its path.
 
     Handling them straight from the stream could make a slow handler miss the commit timeout.

@@ -101,4 +101,4 @@ def _until_caught_up(
                 continue
             if connector.stream_info(subscription_id).unconsumed_events == 0:
                 return
-    raise DeadLetterError("reading the dead letters ended early, and none was replayed; try again")
+    raise DeadLetterError("reading the dead letters ended early, and none was used; try again")

@@ -8,10 +8,18 @@ from typing import Annotated, Any, Self
 
 import msgspec
 
-from nakadipy.errors import DeadLetterError
+from nakadipy.errors import DeadLetterError, EventRefusedError
 from nakadipy.model import Cursor
+from nakadipy.monitoring.tracebacks import traceback_field
+from nakadipy.support.text import printable, without_credentials
 
 FORMAT = 1
+# Readers refuse a later `format`, and during a rolling upgrade old ones share a store with new
+# writers. So a field that a reader may ignore raises only the minor version, which none checks.
+_MINOR_WITH_TRACEBACK = 1
+
+_MAX_TRACEBACK_CHARS = 16_000
+_MAX_TRACEBACK_LINE_CHARS = 1_000
 
 # Nakadi takes events of up to 999,000 bytes, and base64 adds a third.
 _MAX_RECORD_BYTES = 900_000
@@ -40,6 +48,8 @@ class DeadLetter:
     """The subscription from which the event was read."""
     failed_at: datetime
     """When the event failed, with a time zone."""
+    traceback: str | None = field(default=None, repr=False)
+    """The traceback of the user's code, cut to about 16,000 characters, or None if none raised."""
 
     def to_json(self) -> bytes:
         """Return the letter as one line of JSON, without a line break, as replay reads it."""
@@ -53,6 +63,21 @@ class DeadLetter:
             DeadLetterError: The text is not a dead letter, or has a format that is not known.
         """
         return cls(**_fields(_decode(text)))
+
+
+def traceback_of(error: BaseException) -> str | None:
+    """The traceback that a letter keeps of the error. A long one loses its middle."""
+    # A bridge refuses an event for which the user's key function raises.
+    raised = error.__cause__ if isinstance(error, EventRefusedError) else error
+    if (whole := traceback_field(raised).get("exception")) is None:
+        return None
+    # Each line first, or one long message would crowd out the frames.
+    lines = without_credentials(whole).split("\n")
+    text = "\n".join(printable(line, _MAX_TRACEBACK_LINE_CHARS) for line in lines)
+    if len(text) <= _MAX_TRACEBACK_CHARS:
+        return text
+    half = _MAX_TRACEBACK_CHARS // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
 
 
 class _Piece(msgspec.Struct, frozen=True):
@@ -81,6 +106,8 @@ class _Record(msgspec.Struct, omit_defaults=True):
     raw_base64: bytes | None = None
     piece: _Piece | None = None
     metadata: Any = None
+    format_minor: int = 0
+    traceback: str | None = None
 
 
 _encode = msgspec.json.encode
@@ -147,6 +174,8 @@ def _record(letter: DeadLetter) -> _Record:
         letter.error_kind,
         letter.error,
     )
+    if letter.traceback is not None:
+        record.format_minor, record.traceback = _MINOR_WITH_TRACEBACK, letter.traceback
     try:
         record.raw = letter.raw.decode()
     except UnicodeDecodeError:
@@ -155,7 +184,7 @@ def _record(letter: DeadLetter) -> _Record:
 
 
 def _fields(record: _Record) -> dict[str, Any]:
-    names = ("cursor", "index", "error", "error_kind", "subscription_id", "failed_at")
+    names = ("cursor", "index", "error", "error_kind", "subscription_id", "failed_at", "traceback")
     raw = record.raw_base64 if record.raw is None else record.raw.encode()
     return {"raw": raw} | {name: getattr(record, name) for name in names}
 

@@ -10,7 +10,7 @@ from typing import Protocol, Self, TypeVar
 from structlog.typing import FilteringBoundLogger
 
 from nakadipy.dead_letters.circuit_breaker import CircuitBreaker
-from nakadipy.dead_letters.letter import DeadLetter
+from nakadipy.dead_letters.letter import DeadLetter, traceback_of
 from nakadipy.dead_letters.sinks import DeadLetterSink
 from nakadipy.errors import DeadLetterError, NakadiError, UnparsableBatchError
 from nakadipy.model import Cursor
@@ -80,6 +80,7 @@ class FailedEvent:
             index=index,
             subscription_id=subscription_id,
             failed_at=datetime.now(UTC),
+            traceback=traceback_of(error),
             **error_fields(error),
         )
         partition = (cursor.event_type, cursor.partition) if cursor else None

@@ -12,6 +12,7 @@ from structlog.typing import FilteringBoundLogger
 
 from nakadipy.connector.stream.batches import Batch, parse_line
 from nakadipy.dead_letters import DeadLetter
+from nakadipy.dead_letters.letter import traceback_of
 from nakadipy.errors import AbortedError, HandlerError, NakadiError, UnparsableBatchError
 from nakadipy.handlers.calling import is_exit
 from nakadipy.handlers.handler import HandlerSource
@@ -103,7 +104,8 @@ class Replay:
 
     def _fail(self, letter: DeadLetter, error: NakadiError) -> None:
         self.failed += 1
-        self._keep_failed([replace(letter, failed_at=datetime.now(UTC), **error_fields(error))])
+        again = replace(letter, failed_at=datetime.now(UTC), traceback=traceback_of(error))
+        self._keep_failed([replace(again, **error_fields(error))])
         self._log.warning(
             "a dead letter failed again",
             cursor=letter.cursor and str(letter.cursor),
@@ -116,6 +118,11 @@ class Replay:
 def _batch_of(letter: DeadLetter) -> Batch:
     if letter.cursor is not None and letter.index is not None:
         return Batch(letter.cursor, [msgspec.Raw(letter.raw)])
+    if letter.index is not None:
+        raise UnparsableBatchError(
+            "it is a Kafka record that Nakadi rejected, and no handler's event. Publish it again: "
+            "nakadipy dead-letters list FILE --events | nakadipy publish EVENT_TYPE -"
+        )
     line = parse_line(letter.raw)
     if isinstance(line, Batch) and line.raw_events:
         return line

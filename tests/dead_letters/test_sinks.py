@@ -35,6 +35,31 @@ def test_format_1_is_read_and_written():
     assert (DeadLetter.from_json(FORMAT_1), LETTER.to_json()) == (LETTER, FORMAT_1)
 
 
+def test_a_traceback_only_adds_fields_that_earlier_readers_ignore():
+    letter = replace(LETTER, traceback="Traceback\nValueError")
+    added = {"format_minor": 1, "traceback": letter.traceback}
+    assert json.loads(letter.to_json()) == json.loads(FORMAT_1) | added
+    assert DeadLetter.from_json(letter.to_json()) == letter
+    later = json.loads(FORMAT_1) | {"format_minor": 9, "unheard_of": 1}
+    assert DeadLetter.from_json(json.dumps(later)) == LETTER
+
+
+def test_a_letter_keeps_both_ends_of_a_long_traceback_and_no_password(server, start):
+    def handle(events, info):
+        password = "hunter" + "2"
+        raise ValueError(f"db://app:{password}@db " + ("x" * 5000 + "\n") * 100 + "\x1bthe end")
+
+    letters = []
+    server.streams.answer(stream(line(0)))
+    start(handle, dead_letter_sink=letters.extend, **FAILING)
+    server.wait_for_commit(0)
+    text = letters[0].traceback
+    assert ", in handle\n" in text
+    assert "ValueError: db://***@db xxx" in text
+    assert text.endswith("\\x1bthe end")
+    assert len(text) < 16_100
+
+
 @given(st.binary() | st.text().map(str.encode))
 def test_any_bytes_survive_on_one_line(raw):
     letter = replace(LETTER, raw=raw, cursor=None, index=None)

@@ -4,9 +4,10 @@ A command's file has its options and its work, and offers them as a Typer `app`.
 command's function is its `--help` text.
 
 Every start imports all of these files, so their top level imports only what loads quickly: the
-standard library, `nakadipy.errors`, and `consent`, `exits`, `finding`, `options` and `output` from
-`nakadipy.cli`. Whatever needs requests, pydantic, structlog, rich or msgspec is imported inside
-the function that uses it, because those take several times as long as all the rest of `--help`.
+standard library, `nakadipy.errors`, and `consent`, `exits`, `finding`, `letter_options`, `options`
+and `output` from `nakadipy.cli`. Whatever needs requests, pydantic, structlog, rich or msgspec is
+imported inside the function that uses it, because those take several times as long as all the rest
+of `--help`.
 """
 
 from typing import Annotated
@@ -17,6 +18,7 @@ from nakadipy.cli.commands import (
     bridge,
     check,
     cursors,
+    dead_letters,
     event_types,
     lag,
     publish,
@@ -38,6 +40,7 @@ app = typer.Typer(
 # `--help` lists the commands in this order.
 app.add_typer(run.app)
 app.add_typer(replay.app)
+app.add_typer(dead_letters.app, name="dead-letters", no_args_is_help=True)
 app.add_typer(serve.app)
 app.add_typer(check.app)
 app.add_typer(lag.app)

@@ -1,0 +1,121 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from nakadipy import DeadLetter, DeadLetterEventType, DeadLetterFile
+from tests.helpers.command import ROOT
+
+RELEASED = ROOT / "tests" / "data" / "dead-letters-format-1.jsonl"
+LETTERS = list(map(DeadLetter.from_json, RELEASED.read_bytes().splitlines()))
+
+
+def eid(n):
+    return f"0000000a-0000-4000-8000-00000000000{n}"
+
+
+def test_letters_are_counted_by_source_and_error(command):
+    counted = command.run("dead-letters", "count", dead_letter_path=RELEASED)
+    assert [line.split() for line in counted.out.splitlines()] == [
+        ["SOURCE", "ERROR", "LETTERS", "FIRST", "LAST"],
+        ["orders", "TimeoutError", "2", "2026-01-01T03:04:05Z", "2026-01-03T03:04:05Z"],
+        ["orders", "KeyError", "1", *["2026-01-02T03:04:05Z"] * 2],
+        ["order-totals", "EventRefusedError", "1", *["2026-01-04T03:04:05Z"] * 2],
+        ["unknown", "UnparsableBatchError", "1", *["2026-01-05T03:04:05Z"] * 2],
+        ["5", "dead", "letters."],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("filters", "expected"),
+    [
+        ((), [1, 2, 3, 4, 5]),
+        (("--eid", eid(2).upper(), "--eid", eid(4), "--eid", eid(5)), [2, 4, 5]),
+        (("--error", "NO ANSWER", "--error", "eventrefused"), [1, 3, 4]),
+        (("--error", "timeout", "--since", "2026-01-02"), [3]),
+    ],
+)
+def test_a_letter_is_listed_if_it_passes_every_filter(command, filters, expected):
+    listed = command.run("dead-letters", "list", RELEASED, *filters)
+    eids = [line.split()[1] for line in listed.out.splitlines()[1:]]
+    assert (listed.code, eids) == (0, list(map(eid, expected)))
+
+
+def test_released_letters_are_written_again_as_they_were(command):
+    assert command.run("dead-letters", "list", RELEASED, "--json").out == RELEASED.read_text()
+
+
+def test_an_event_type_is_read_like_a_file(command, nakadi, admin):
+    nakadi.create_event_type("dead", partitions=2)
+    large = replace(LETTERS[0], raw=b"x" * 1_500_000, traceback="\U0001f600" * 16_100)
+    DeadLetterEventType(admin, "dead").write([large, *LETTERS[1:]])
+    options = ("--event-type", "dead", "--error", "timeout", "--json")
+    listed = command.run("dead-letters", "list", *options, nakadi_host=nakadi.url)
+    assert set(map(DeadLetter.from_json, listed.out.splitlines())) == {large, LETTERS[2]}
+    assert list(admin.subscriptions.list()) == []
+
+
+def test_a_selection_is_replayed_and_an_eid_that_is_not_there_is_named(command):
+    replay = command.run("replay", "app:show", RELEASED, "--error", "timeout")
+    assert (replay.code, replay.out) == (0, "1\n3\n")
+    replay = command.run("replay", "app:show", RELEASED, "--eid", eid(2), "--eid", eid(9))
+    assert (replay.code, replay.out) == (1, "2\n")
+    assert f"no dead letter matches --eid {eid(9)};" in replay.err
+
+
+def test_a_reverse_bridges_letter_is_published_and_not_replayed(command, shell, nakadi):
+    assert "Publish it again" in command.run("replay", "app:show", RELEASED, "--eid", eid(4)).err
+    nakadi.create_event_type("totals")
+    line = "nakadipy dead-letters list --error schema --events | nakadipy publish totals -"
+    assert shell(line, nakadi_host=nakadi.url, dead_letter_path=RELEASED).code == 0
+    assert nakadi.events("totals") == [{"metadata": {"eid": eid(4)}, "n": 4}]
+
+
+def test_what_is_no_event_is_left_out_of_the_events_and_named(command):
+    listed = command.run("dead-letters", "list", RELEASED, "--events")
+    assert [json.loads(line)["n"] for line in listed.out.splitlines()] == [1, 2, 3, 4]
+    assert (listed.code, "not a JSON object: the whole line" in listed.err) == (1, True)
+
+
+def test_the_traceback_is_shown_and_a_replay_that_fails_renews_it(command):
+    command.write("events.jsonl", '{"text": "boom"}')
+    command.run("run", "app:fail", "--local", "events.jsonl", on_error="dead_letter")
+    shown = command.run("dead-letters", "show", "dead-letters.jsonl").out
+    assert 'event       {"text":"boom"}\n    Traceback' in shown
+    assert 'raise ValueError(events[0]["text"])' in shown
+    command.run("replay", "app:show", "dead-letters.jsonl", "--failed", "again.jsonl")
+    assert DeadLetter.from_json(Path("again.jsonl").read_bytes()).traceback.endswith(
+        "KeyError: 'n'"
+    )
+
+
+@pytest.mark.parametrize("form", ["count", "list", "list --json", "list --events", "show"])
+def test_no_text_of_a_letter_can_drive_a_terminal(command, form):
+    text = "[red]\x1b]0;x\x07\x9b\r\u202e"
+    raw = json.dumps({"metadata": {"eid": text}}, ensure_ascii=False).encode()
+    letter = replace(LETTERS[3], raw=raw, error=text, error_kind=text, traceback=text)
+    DeadLetterFile("dead").write([replace(letter, subscription_id=f"{text}:0")])
+    out = command.run("dead-letters", *form.split(), "dead").out
+    assert "[red]" in out
+    assert out.replace("\n", "").isprintable()
+
+
+def test_an_unreadable_record_is_named_and_the_rest_are_counted(command):
+    command.write("dead", '{"format":1,"fail\n' + RELEASED.read_text())
+    counted = command.run("dead-letters", "count", "dead", "--json")
+    assert (counted.code, json.loads(counted.out)["letters"]) == (1, 5)
+    assert "dead, line 1" in counted.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ((), "name a file"),
+        ((RELEASED, "--error", ""), "it is empty"),
+        ((RELEASED, "--json", "--events"), "not both"),
+    ],
+)
+def test_bad_usage_is_explained(command, arguments, complaint):
+    listed = command.run("dead-letters", "list", *arguments)
+    assert (listed.code, listed.out, complaint in listed.err) == (2, "", True)
