@@ -73,7 +73,9 @@ if TYPE_CHECKING:
         UnparsableBatchError,
     )
     from nakadipy.events import DataChange, EventInfo, Metadata
+    from nakadipy.handlers.event_handler import EventHandler
     from nakadipy.handlers.handler import Handler
+    from nakadipy.handlers.router import Router
     from nakadipy.model import (
         AfterBatchAction,
         BatchInfo,
@@ -128,6 +130,8 @@ else:
         "connector.publishing.publisher",
         "dead_letters",
         "handlers.handler",
+        "handlers.event_handler",
+        "handlers.router",
         "client",
     )
 
@@ -156,6 +160,7 @@ __all__ = [
     "DeadLetterSink",
     "EventDecodeError",
     "EventFileError",
+    "EventHandler",
     "EventInfo",
     "EventType",
     "EventTypeDefinition",
@@ -199,6 +204,7 @@ __all__ = [
     "RequestError",
     "Retry",
     "RetryLimitError",
+    "Router",
     "ServerError",
     "Settings",
     "SettingsError",

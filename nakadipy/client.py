@@ -12,11 +12,15 @@ from nakadipy.dead_letters.choosing import SinkLike, choose_sink
 from nakadipy.dead_letters.policy import ErrorPolicy
 from nakadipy.errors import SettingsError
 from nakadipy.handlers.concurrent import ConcurrentWorker
-from nakadipy.handlers.handler import HandlerLike, HandlerSource, defined_hooks, handler_source
+from nakadipy.handlers.rate_limit import RateLimit
+from nakadipy.handlers.routes import Routing
 from nakadipy.handlers.runner import Runner
 from nakadipy.handlers.sequential import SequentialWorker
+from nakadipy.handlers.sources import HandlerLike, HandlerSource, defined_hooks, handler_source
+from nakadipy.model import SubscriptionId
 from nakadipy.monitoring.health import State
 from nakadipy.service.event_loop import EventLoop
+from nakadipy.service.waiting import Waiter
 from nakadipy.settings import SettingsGroup
 from nakadipy.settings.client import ClientSettings, HttpClientSettings
 from nakadipy.subscription.catch_up.watcher import CATCH_UP_SETTINGS, CatchUp
@@ -36,8 +40,9 @@ class NakadiClient(Subscriber):
     it runs only once: with `run()`, with `start()` and `stop()`, or as a context manager.
 
     Args:
-        handler: A `Handler`, a function of `(events, info)`, or a class that takes no arguments.
-            A class is instantiated once on each handler thread.
+        handler: An `EventHandler`, a `Handler`, a `Router`, or a function of `(events, info)`. A
+            function whose `info` is annotated with `EventInfo` gets one event at a time. A class
+            that takes no arguments is instantiated once on each handler thread.
         settings: One settings group or several. What they leave out comes from the `NAKADION_*`
             variables.
         connector: What it reaches Nakadi through. By default it makes an `HttpConnector`, and
@@ -103,14 +108,16 @@ class NakadiClient(Subscriber):
         context = ClientContext(self.settings, connector)
         sink = choose_sink(self.settings, dead_letter_sink, connector, event_loop.run)
         policy = ErrorPolicy(context, self.settings, sink, context.counters)
-        runner = Runner(context, source, event_loop, policy, LateCommits(context))
+        rate = self.settings.max_events_per_sec
+        rate_limit = None if rate is None else RateLimit(rate)
+        runner = Runner(context, event_loop, policy, LateCommits(context), rate_limit)
+        self._routing = routing = Routing(source, context, event_loop)
         is_concurrent = self.settings.use_concurrent_worker
-        worker = ConcurrentWorker(runner) if is_concurrent else SequentialWorker(runner)
+        worker = (ConcurrentWorker if is_concurrent else SequentialWorker)(runner, routing)
         self._catch_up = None
         if until_caught_up:
             self._catch_up = CatchUp(context, _possible_hooks(source), self._holds_the_window)
-        prepare = None if self._catch_up is None else self._catch_up.prepare
-        loop = SessionLoop(context, worker, prepare, handlers=worker)
+        loop = SessionLoop(context, worker, self._before_stream, handlers=worker)
         super().__init__(context, loop, sink, connection, event_loop, registry, name)
 
     @classmethod
@@ -203,6 +210,11 @@ class NakadiClient(Subscriber):
             await asyncio.wrap_future(self._ended)
         self.__exit__(error_type)
 
+    def _before_stream(self, subscription_id: SubscriptionId, waiter: Waiter) -> None:
+        self._routing.check(subscription_id, waiter)
+        if self._catch_up is not None:
+            self._catch_up.prepare(subscription_id, waiter)
+
     def _run_loop(self) -> None:
         with nullcontext() if self._catch_up is None else self._catch_up.watching():
             super()._run_loop()
@@ -220,6 +232,8 @@ class NakadiClient(Subscriber):
 def _possible_hooks(source: HandlerSource) -> Collection[str]:
     if source.parts is not None:
         return source.parts.hooks
+    if source.routes is not None:
+        return {hook for route in source.routes.values() for hook in _possible_hooks(route)}
     kind = get_origin(source.factory) or source.factory
     # What a function will make is not known yet.
     return defined_hooks(kind) if isinstance(kind, type) else ("on_tick", "on_stop")

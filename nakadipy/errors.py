@@ -287,7 +287,11 @@ class HandlerError(NakadiError):
 
     Attributes:
         cursor: The batch's cursor, or None if the failure was not a batch's, as in `on_start`.
+        kind: `retry` or `reject` for what counts as `Retry` or `Reject`, `decode` for an event that
+            does not fit its class or has no key, and `error` for any other failure.
     """
+
+    kind = "error"
 
     def __init__(self, message: str, cursor: "Cursor | None" = None) -> None:
         super().__init__(message)
@@ -309,6 +313,7 @@ class EventDecodeError(HandlerError):
         raw: The event's bytes.
     """
 
+    kind = "decode"
     remedy = (
         "Nothing was committed past it. Change the type so that it admits this event, "
         "or set NAKADION_ON_ERROR=dead_letter."

@@ -5,6 +5,7 @@ import json
 import re
 import sys
 from collections import defaultdict
+from datetime import UTC, datetime
 
 import pytest
 
@@ -14,6 +15,7 @@ import nakadipy.streams
 from nakadipy.monitoring.metrics import EndReason
 from nakadipy.settings import BridgeSettings, StreamsAppSettings
 from nakadipy.settings.sources import OTHER_SPELLINGS
+from nakadipy.testing import HandlerDriver
 from tests.helpers.command import ROOT
 from tests.helpers.manual import PAGES, blocks
 from tests.helpers.scripted import line, stream
@@ -47,6 +49,8 @@ def test_every_block_is_run():
         "README-0",
         "kafka-0",  # in tests/streams/cluster
         "handlers-0",
+        "event-handlers-0",
+        "event-handlers-1",
         "testing-0",
         "testing-1",
     }
@@ -68,6 +72,25 @@ def test_the_readmes_handler_adds_up_the_miles(command, flights):
     process = command.run("run", "app:Miles", "--local", FLIGHTS)
     miles = [int(line.split()[0]) for line in process.out.splitlines()]
     assert (process.code, sum(miles)) == (0, sum(flight["distance"] for flight in flights))
+
+
+def test_the_event_handler_sees_each_flight_once(command, flights):
+    command.write("app.py", BLOCKS["event-handlers-0"])
+    process = command.run("run", "app:Miles", "--local", FLIGHTS, use_concurrent_worker="false")
+    seen = sorted((words[-1], int(words[0])) for words in map(str.split, process.out.splitlines()))
+    assert seen == sorted((flight["metadata"]["eid"], flight["distance"]) for flight in flights)
+
+
+def test_the_router_gives_each_event_type_its_model(capsys):
+    namespace = {}
+    exec(BLOCKS["event-handlers-1"], namespace)
+    moment = datetime(2030, 1, 1, tzinfo=UTC)
+    with HandlerDriver(namespace["router"]) as driver:
+        order = nakadipy.business_event({"customer_id": 7}, occurred_at=moment)
+        driver.send([order], event_type="order.created")
+        change = nakadipy.data_change_event("update", "customer", {"id": 7, "city": "Bonn"})
+        driver.send([change], event_type="customer.changed")
+    assert capsys.readouterr().out == "customer 7 ordered in 2030\ncustomer 7 lives in Bonn\n"
 
 
 def test_the_manuals_tests_pass_on_the_readmes_handler(command):

@@ -17,7 +17,7 @@ from nakadipy.cli.local_broker import local_broker
 from nakadipy.client import NakadiClient
 from nakadipy.connector import HttpConnector
 from nakadipy.errors import EventDecodeError, EventFileError, HandlerError
-from nakadipy.handlers.handler import defined_hooks
+from nakadipy.handlers.sources import defined_hooks
 from nakadipy.local.event_types.event_type import is_valid_name
 from nakadipy.local.files.event_files import EventFile
 from nakadipy.local.files.feed import FileFeed

@@ -2,10 +2,10 @@
 
 import functools
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Protocol, Self, TypeVar
+from typing import Protocol, Self
 
 from structlog.typing import FilteringBoundLogger
 
@@ -25,13 +25,12 @@ from nakadipy.service.stop import GRACE_SECS
 from nakadipy.settings.client import ConsumerSettings
 from nakadipy.support.text import printable
 
-T = TypeVar("T")
-
 TOO_MANY_FAILURES = (
     "more than NAKADION_MAX_FAILURES_IN_A_ROW events have failed, which looks like an outage; "
     "retrying instead of setting them aside"
 )
 _RETRY_CAP_SECS = 10.0
+_FIRST_WAIT_SECS = 0.7
 
 
 class Redeliver(Exception):  # noqa: N818
@@ -108,6 +107,7 @@ class ErrorPolicy:
     Attributes:
         retries_for_ever: Whether it is `retry`.
         sets_aside: Whether it is `skip` or `dead_letter`.
+        backoff: The waits between a handler's attempts.
     """
 
     def __init__(
@@ -123,7 +123,11 @@ class ErrorPolicy:
         self._on_error = settings.on_error
         self._sink = sink
         self._counters = counters
-        self._backoff = Backoff(first=0.5, cap=min(settings.max_backoff_secs, _RETRY_CAP_SECS))
+        cap = min(settings.max_backoff_secs, _RETRY_CAP_SECS)
+        self._sink_backoff = Backoff(first=0.5, cap=cap)
+        chosen_first = settings.handler_backoff_secs
+        cap = settings.handler_max_backoff_secs or max(cap, chosen_first or 0)
+        self.backoff = Backoff(first=chosen_first or _FIRST_WAIT_SECS, cap=cap)
         self._breaker = CircuitBreaker(settings.max_failures_in_a_row)
         self._breaker_lock = threading.Lock()
         self._sink_lock = threading.Lock()  # the sink is promised one call at a time
@@ -170,47 +174,31 @@ class ErrorPolicy:
         for failure in failures:
             origin.log.warning(f"{verb} {failure.noun}", **failure.log_fields)
 
-    def keep_trying(
-        self,
-        attempt: Callable[[], T],
-        origin: Origin,
-        announcement: str,
-        *,
-        on: Callable[[BaseException], bool],
-        first_error: BaseException | None = None,
-    ) -> T:
-        """Retry until the origin expires, and show that in the log and the health.
-
-        Raises the last error then, or `Stopped` if a stop comes between two attempts.
-        """
+    def _write(self, sink: DeadLetterSink, letters: list[DeadLetter], origin: Origin) -> None:
+        """Retry until the origin expires, and show that in the log and the health."""
+        attempt = functools.partial(self._write_once, sink, letters)
 
         def announce(failed: FailedAttempt) -> None:
             # The traceback comes with the first line, since there may never be a last.
             fields = traceback_field(failed.error) if failed.number == 1 else {}
+            announcement = "dead letters could not be written; retrying"
             report_retry(self._context, attempt, origin, announcement, failed, fields)
 
         try:
-            return retry(
+            retry(
                 attempt,
-                on=on,
-                backoff=self._backoff,
+                on=_is_transient,
+                backoff=self._sink_backoff,
                 sleep=self._context.stop.sleep,
                 give_up=lambda _: origin.has_expired(),
                 before_wait=announce,
-                first_error=first_error,
             )
-        finally:
-            self._context.troubles.pop(attempt, None)
-
-    def _write(self, sink: DeadLetterSink, letters: list[DeadLetter], origin: Origin) -> None:
-        attempt = functools.partial(self._write_once, sink, letters)
-        announcement = "dead letters could not be written; retrying"
-        try:
-            self.keep_trying(attempt, origin, announcement, on=_is_transient)
         except Exception as error:
             if not _is_transient(error):
                 raise
             raise Redeliver(f"dead letters could not be written: {error}") from error
+        finally:
+            self._context.troubles.pop(attempt, None)
 
     def _write_once(self, sink: DeadLetterSink, letters: list[DeadLetter]) -> None:
         name = "the dead-letter sink"

@@ -36,14 +36,19 @@ class Bisection:
     """
 
     def __init__(
-        self, context: ClientContext, handler: StartedHandler, policy: ErrorPolicy, job: Job
+        self,
+        context: ClientContext,
+        handler: StartedHandler,
+        policy: ErrorPolicy,
+        attempts: Attempts,
+        job: Job,
     ) -> None:
         self.stop_asked = False
         self._context = context
         self._handler = handler
         self._policy = policy
         self._job = job
-        self._attempts = Attempts(context, job.session)
+        self._attempts = attempts
         self._size = len(job.batch.raw_events)
         self._pending = [range(self._size)]
         self._failures: list[FailedEvent] = []
@@ -61,8 +66,8 @@ class Bisection:
         self._known_error = error
         attempts = self._attempts
         try:
-            interruption = self._policy.keep_trying(
-                self._sift, self._job.session, TOO_MANY_FAILURES, on=attempts.blames_the_events
+            interruption = attempts.until_expiry(
+                self._sift, TOO_MANY_FAILURES, attempts.blames_the_events
             )
         except HandlerError as last:
             if attempts.blames_the_events(last):
@@ -103,7 +108,7 @@ class Bisection:
         if (error := self._known_error) is not None:
             self._known_error = None
             raise error
-        attempt = functools.partial(self._attempts.unless_paused, lambda: self._attempt(events))
+        attempt = functools.partial(self._attempts.one, lambda: self._attempt(events), len(events))
         return self._attempts.of_event(attempt) if len(events) == 1 else attempt()
 
     def _attempt(self, events: range) -> object:
@@ -138,7 +143,7 @@ class Bisection:
         failure = FailedEvent.of_event(
             error, self._job.session.subscription_id, batch.cursor, index, raw
         )
-        if self._policy.admit(failure):
+        if error.kind == "reject" or self._policy.admit(failure):
             self._streak.append(failure)
             return
         # If it is an outage, the events just before this one were probably good too.

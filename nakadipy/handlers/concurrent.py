@@ -1,14 +1,18 @@
 """The concurrent worker: the loop's thread only reads, and other threads call the handler."""
 
+import functools
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 from nakadipy.errors import UnparsableBatchError
+from nakadipy.handlers.calling import StartedHandler
 from nakadipy.handlers.head_of_line import HeadOfLineBlocking
 from nakadipy.handlers.hook_lock import HookLock
+from nakadipy.handlers.per_event.pool import EventPool
 from nakadipy.handlers.queues import BatchQueues
+from nakadipy.handlers.routes import Routing, StartedRoutes, unrouted
 from nakadipy.handlers.runner import Runner
 from nakadipy.monitoring.metrics import EndReason
 from nakadipy.subscription.context import PAUSE_POLL_SECS, running_for
@@ -35,20 +39,26 @@ class ConcurrentWorker:
 
     All of a client's streams feed the same queues, so a partition keeps its thread when it moves
     from one stream to another.
+
+    The batches of event handlers go to an `EventPool` instead. If there are no others, the first
+    thread, which has started the handlers, becomes one of the pool's.
     """
 
     decode_line = None  # decoded events would take several times the room in the queues
 
-    def __init__(self, runner: Runner) -> None:
+    def __init__(self, runner: Runner, routing: Routing) -> None:
         self._runner = runner
+        self._routing = routing
         self._context = context = runner.context
         settings = context.settings
-        self.threads = settings.max_workers
         self.may_buffer = False
         room = settings.max_workers * settings.worker_buffer_size
         self._queues = BatchQueues(settings.max_workers, room, settings.worker_buffer_bytes)
         self._head_of_line = HeadOfLineBlocking(context)
         self._shared: HookLock | None = None
+        self._first: list[StartedRoutes] = []  # the shared handlers, and the first thread's own
+        self._pool: EventPool | None = None
+        self._takes_batches, self._has_only_keys = True, False
         self._lock = threading.Lock()
         self._progress = threading.Condition(self._lock)
         self._drained = threading.Condition(self._lock)
@@ -56,15 +66,23 @@ class ConcurrentWorker:
         self._threads: list[threading.Thread] = []
         self._first_handler_started = threading.Event()
         self._closed = False
-        context.counters.queued_batches = lambda: self._queues.batches
+        context.counters.queued_batches = self._count_waiting
 
-    def thread_of(self, key: PartitionKey) -> int:
+    @property
+    def threads(self) -> int:
+        return 1 if self._has_only_keys else self._context.settings.max_workers
+
+    def thread_of(self, key: PartitionKey) -> Hashable:
+        if not self._takes_batches:
+            return key
         with self._lock:
             return self._queues.thread_map.thread_of(key)
 
     def start(self) -> None:
-        if self._runner.source.factory is None:
-            self._shared = HookLock(self._runner)
+        if self._routing.source.factory is None:
+            shared = self._routing.start(lambda _, is_shared: is_shared)
+            self._first.append(shared)
+            self._shared = HookLock(self._runner, shared) if shared.handlers else None
         # One thread at once, so that a handler that cannot start says so before any event comes.
         with self._lock:
             self._add_thread()
@@ -72,16 +90,37 @@ class ConcurrentWorker:
 
     def dispatch(self, job: Job) -> None:
         queues, session, key = self._queues, job.session, job.receipt.progress.key
+        handler = None if self._pool is None else self._event_handler(key[0])
         checked_against: StreamSession | None = session
         while True:
             with self._lock:
                 previous = queues.newest_session.get(key)
                 if previous is checked_against or not _overlap(previous, session):
-                    self._put(job)
-                    return
+                    if not session.state.starts_batches:
+                        return
+                    if handler is None:
+                        self._put(job)
+                        return
+                    queues.claim(key, session)
+                    break
             if not self._confirm_owner(session, key):
                 return
             checked_against = previous
+        assert self._pool is not None
+        if job.error is None:
+            self._pool.dispatch(job, handler)
+        else:
+            self._runner.run(job, handler)
+
+    def _event_handler(self, event_type: str) -> StartedHandler | None:
+        """The event type's handler, unless that takes batches."""
+        for routes in self._first:
+            if (handler := routes.find(event_type)) is not None:
+                return handler if handler.per_event else None
+        raise unrouted([event_type], self._first[0].names)
+
+    def _count_waiting(self) -> int:
+        return self._queues.batches + (0 if self._pool is None else self._pool.batches)
 
     def _confirm_owner(self, session: StreamSession, key: PartitionKey) -> bool:
         """Two of the client's streams have delivered the partition, and Nakadi says whose it is.
@@ -98,8 +137,6 @@ class ConcurrentWorker:
 
     def _put(self, job: Job) -> None:
         queues, session, stop = self._queues, job.session, self._context.stop
-        if not session.state.starts_batches:
-            return
         number = queues.put(job)
         if number == len(self._threads):
             self._add_thread()
@@ -115,13 +152,14 @@ class ConcurrentWorker:
         self._runner.run_unparsable(error, session)
 
     def inspect(self, session: StreamSession) -> None:
-        self._head_of_line.check(session, queues_full=self._queues.is_full)
+        if not self._has_only_keys:  # with keys, one partition can keep all threads busy
+            self._head_of_line.check(session, queues_full=self._queues.is_full)
 
     def stream_ended(self, session: StreamSession) -> None:
         """Queued batches go on while the stream takes their commits, which frees its slot."""
         is_one_of_several = session.plan.is_extra or len(self._context.sessions.current) > 1
         with self._lock:
-            threads = len(self._threads)
+            threads = len(self._threads) if self._takes_batches else 0
             for _ in range(self._queues.mark_end(session, threads, only_its_own=is_one_of_several)):
                 session.retain()
             self._wake_all()
@@ -129,7 +167,9 @@ class ConcurrentWorker:
             # The hook would also drop what the handler held of the next stream, so that must wait.
             self._await_threads(session, lambda: False)
             self._shared.end_stream(session)
-            return
+        partitions = session.ledger.partitions.values()
+        if self._pool is not None and any(progress.unfinished for progress in partitions):
+            self._pool.stream_ended(session)
         assert session.ending is not None
         # Unless Nakadi waits for the commits, it may have let go of the stream already, and a
         # slow call must not delay the next one.
@@ -141,6 +181,8 @@ class ConcurrentWorker:
         )
 
     def close(self) -> None:
+        if self._pool is not None:
+            self._pool.close()
         with self._lock:
             self._closed = True
             self._wake_all()
@@ -173,20 +215,55 @@ class ConcurrentWorker:
     def _serve(self, number: int) -> None:
         running_for.set(self._context)
         own = None
-        if self._shared is None:
-            with self._context.failing_on_error():
-                own = HookLock(self._runner)
-        hook_lock = self._shared or own
-        if hook_lock is not None:
-            self.may_buffer |= any(map(hook_lock.handler.defines, _HOOKS_OF_A_BUFFER))
+        with self._context.failing_on_error():
+            own = HookLock(self._runner, self._start_own(number))
+            if number == 0:
+                self._plan_for(own.routes)
         self._first_handler_started.set()
-        while (item := self._next_item(number, hook_lock)) is not None:
-            if isinstance(item, StreamSession):
-                self._leave(item, own)
-            elif hook_lock is not None:
-                hook_lock.run(item)
+        if self._takes_batches or self._pool is None:
+            self._run_batches(number, own)
+        else:
+            self._pool.serve(self._first[-1])
         if own is not None:
             own.stop()
+
+    def _start_own(self, number: int) -> StartedRoutes:
+        if number == 0:
+            return self._routing.start(lambda _, is_shared: not is_shared)
+        return self._start_like_first(lambda handler: not handler.per_event)
+
+    def _start_like_first(self, is_needed: Callable[[StartedHandler], bool]) -> StartedRoutes:
+        """Start for a further thread what it needs of the handlers that the first one has made."""
+        first = self._first[-1].handlers
+        return self._routing.start(lambda name, _: name in first and is_needed(first[name]))
+
+    def _plan_for(self, own: StartedRoutes) -> None:
+        """What the handlers are like is known only once the first thread has made them."""
+        self._first.append(own)
+        self.may_buffer = any(
+            routes.defines(hook) for routes in self._first for hook in _HOOKS_OF_A_BUFFER
+        )
+        handlers = [handler for routes in self._first for handler in routes.handlers.values()]
+        if any(handler.per_event for handler in handlers):
+            takes_batches = not all(handler.per_event for handler in handlers)
+            start_own = functools.partial(
+                self._start_like_first, lambda handler: handler.per_event and not handler.is_async
+            )
+            self._pool = EventPool(self._runner, start_own, has_a_thread=not takes_batches)
+            self._takes_batches = takes_batches
+            self._has_only_keys = all(handler.parts.key is not None for handler in handlers)
+
+    def _run_batches(self, number: int, own: HookLock | None) -> None:
+        """`own` is None if the thread's handlers could not start, which has failed the client."""
+        shared = self._shared
+        ticking = [each for each in (shared, own) if each and each.tick_at < math.inf]
+        while (item := self._next_item(number, ticking)) is not None:
+            if isinstance(item, StreamSession):
+                self._leave(item, own)
+            elif shared is not None and shared.routes.find(item.batch.cursor.event_type):
+                shared.run(item)
+            elif own is not None:
+                own.run(item)
 
     def _leave(self, session: StreamSession, own: HookLock | None) -> None:
         if own is not None:
@@ -195,11 +272,12 @@ class ConcurrentWorker:
         with self._lock:
             self._progress.notify_all()
 
-    def _next_item(self, number: int, hook_lock: HookLock | None) -> Job | StreamSession | None:
+    def _next_item(self, number: int, ticking: list[HookLock]) -> Job | StreamSession | None:
         """Wait for the queue's next item, with ticks. None once it is empty and closed."""
         while True:
-            if hook_lock is not None and hook_lock.tick_at <= time.monotonic():
-                hook_lock.tick_if_due()
+            for hook_lock in ticking:
+                if hook_lock.tick_at <= time.monotonic():
+                    hook_lock.tick_if_due()
             with self._lock:
                 queue = self._queues.queues[number]
                 is_paused = self._context.is_paused and bool(queue) and self._must_wait(queue[0])
@@ -211,7 +289,7 @@ class ConcurrentWorker:
                     return self._queues.take(number)
                 if self._closed and not queue:
                     return None
-                wait = hook_lock.tick_at - time.monotonic() if hook_lock else math.inf
+                wait = min((each.tick_at for each in ticking), default=math.inf) - time.monotonic()
                 wait = min(wait, PAUSE_POLL_SECS) if is_paused else wait
                 self._arrivals[number].wait(None if wait == math.inf else wait)
 

@@ -4,7 +4,7 @@ import math
 import threading
 import time
 
-from nakadipy.handlers.calling import StartedHandler
+from nakadipy.handlers.routes import StartedRoutes
 from nakadipy.handlers.runner import Runner
 from nakadipy.service.waiting import TICK_SECS
 from nakadipy.subscription.context import PAUSE_POLL_SECS
@@ -17,17 +17,17 @@ _SLOWEST_CALL_TO_AWAIT_SECS = 0.5
 
 
 class HookLock:
-    """One handler behind a readers-writer lock: batches share it, and a hook has it alone.
+    """Handlers behind a readers-writer lock: batches share them, and a hook has them alone.
 
     An error fails the client before the lock is released. Otherwise another thread's hook could
     commit what has just failed.
     """
 
-    def __init__(self, runner: Runner) -> None:
-        self.handler: StartedHandler = runner.start_handler()
-        self._ticks = self.handler.defines("on_tick")
+    def __init__(self, runner: Runner, routes: StartedRoutes) -> None:
+        self.routes = routes
+        self._ticks = routes.defines("on_tick")
         self.tick_at = time.monotonic() + TICK_SECS if self._ticks else math.inf
-        self.hears_of_stream_ends = self.handler.defines("on_stream_end")
+        self.hears_of_stream_ends = routes.defines("on_stream_end")
         self._holding: dict[PartitionProgress, StreamSession] = {}
         self._runner = runner
         self._context = runner.context
@@ -109,7 +109,7 @@ class HookLock:
 
     def _call(self, hook: str) -> None:
         with self._context.failing_on_error():
-            self.handler.hook(hook)
+            self.routes.hook(hook)
 
     def _end_turn(self) -> None:
         with self._changed:
@@ -118,6 +118,6 @@ class HookLock:
 
     def _run(self, job: Job) -> None:
         try:
-            self._runner.run(job, self.handler)
+            self._runner.run(job, self.routes[job.batch.cursor.event_type])
         except BaseException as error:
             self._context.fail(error)

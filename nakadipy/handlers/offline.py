@@ -10,7 +10,10 @@ from typing import cast
 from nakadipy.connector import Batch, NakadiConnector
 from nakadipy.handlers.actions import carry_out
 from nakadipy.handlers.calling import StartedHandler
-from nakadipy.handlers.handler import HandlerSource
+from nakadipy.handlers.per_event.calls import EventCalls
+from nakadipy.handlers.per_event.intake import Intake
+from nakadipy.handlers.routes import StartedRoutes
+from nakadipy.handlers.sources import HandlerSource
 from nakadipy.model import (
     AfterBatchAction,
     BatchInfo,
@@ -69,7 +72,7 @@ class OfflineClient:
         self._session = self._new_session()
         self._event_loop = EventLoop()
         try:
-            self._handler = StartedHandler(source, self._context, self._event_loop)
+            self._routes = StartedRoutes(source, self._context, self._event_loop)
         except BaseException:
             self._event_loop.close()
             raise
@@ -83,12 +86,25 @@ class OfflineClient:
         checkpoint = functools.partial(session.checkpoint, job.receipt)
         info = BatchInfo(subscription_id, session.stream_id, job.batch.cursor, checkpoint)
         try:
-            action = self._handler.handle(job.batch, info)
+            handler = self._routes[job.batch.cursor.event_type]
+            if handler.per_event:
+                action: object = self._run_events(job, handler)
+            else:
+                action = handler.handle(job.batch, info)
             carry_out(action, session, job.receipt)
         except BaseException as error:
             self._context.failure = error
+            session.hold(job.receipt)  # after `recover`, a later batch's commit may pass it
             raise
         return cast(AfterBatchAction, action)
+
+    def _run_events(self, job: Job, handler: StartedHandler) -> AfterBatchAction:
+        calls = EventCalls(self._context, self._event_loop, lambda *_: True)
+        for run in Intake(self._context, may_pass_unfit=True).runs_of(job, handler):
+            calls.make(run, handler)
+            if run.error is not None:
+                raise run.error
+        return AfterBatchAction.CONTINUE
 
     def recover(self) -> None:
         """Go on after a failure, as a client does that retries the batch or sets it aside."""
@@ -96,7 +112,7 @@ class OfflineClient:
 
     def hook(self, name: str) -> None:
         try:
-            self._handler.hook(name)
+            self._routes.hook(name)
         except BaseException as error:
             self._context.failure = error
             raise

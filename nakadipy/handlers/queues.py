@@ -73,15 +73,19 @@ class BatchQueues:
             self._queue_of[key] = number
             if number == len(self.queues):
                 self.queues.append(deque())
-        if (older := self.newest_session.get(key)) is not job.session:
-            self.newest_session[key] = job.session
-            if older is not None and older.ledger.partitions[key].unfinished:
-                # Nakadi would not have passed the partition on if that stream were still alive.
-                older.discard(EndReason.CLOSED_BY_SERVER)
-                self.drop_obsolete()
+        if self.newest_session.get(key) is not job.session:
+            self.claim(key, job.session)
         self.queues[number].append(job)
         self._count(job, 1)
         return number
+
+    def claim(self, key: PartitionKey, session: "StreamSession") -> None:
+        """Note that the partition is now this stream's."""
+        older, self.newest_session[key] = self.newest_session.get(key), session
+        if older is not None and older is not session and older.ledger.partitions[key].unfinished:
+            # Nakadi would not have passed the partition on if that stream were still alive.
+            older.discard(EndReason.CLOSED_BY_SERVER)
+            self.drop_obsolete()
 
     def mark_end(self, session: "StreamSession", served: int, *, only_its_own: bool) -> int:
         """Mark the stream's end in the first `served` queues, and return how many got a mark.

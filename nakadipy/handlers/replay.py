@@ -1,4 +1,4 @@
-"""Puts dead letters through a handler: one call, and one try, for each."""
+"""Puts dead letters through a handler: one call for each, and more only after `Retry`."""
 
 import time
 from collections import deque
@@ -14,13 +14,18 @@ from nakadipy.connector.stream.batches import Batch, parse_line
 from nakadipy.dead_letters import DeadLetter
 from nakadipy.dead_letters.letter import traceback_of
 from nakadipy.errors import AbortedError, HandlerError, NakadiError, UnparsableBatchError
-from nakadipy.handlers.calling import is_exit
-from nakadipy.handlers.handler import HandlerSource
+from nakadipy.handlers.failures import is_exit
 from nakadipy.handlers.offline import OfflineClient
+from nakadipy.handlers.sources import HandlerSource
 from nakadipy.model import AfterBatchAction, SubscriptionId
 from nakadipy.monitoring.tracebacks import error_fields, traceback_field
+from nakadipy.service.deadlines import POLL_SECS
+from nakadipy.service.retries import Backoff, retry
+from nakadipy.service.stop import Stopped
 from nakadipy.service.waiting import TICK_SECS
 from nakadipy.subscription.ledger import PartitionKey, Receipt
+
+_BACKOFF = Backoff(first=0.7, cap=10)
 
 
 class Replay:
@@ -60,7 +65,9 @@ class Replay:
             if action is AfterBatchAction.STOP or not go_on():
                 return False
             try:
-                action = self._handle(client, letter)
+                action = self._handle_patiently(client, letter, go_on)
+            except Stopped:
+                return False
             except (HandlerError, UnparsableBatchError) as error:
                 if is_exit(error) or isinstance(error, AbortedError):
                     raise
@@ -75,6 +82,29 @@ class Replay:
                 client.hook("on_tick")
                 tick_at = time.monotonic() + TICK_SECS
         return True
+
+    def _handle_patiently(
+        self, client: OfflineClient, letter: DeadLetter, go_on: Callable[[], bool]
+    ) -> AfterBatchAction:
+        """`Retry` is waited out, because in an outage every letter would fail again."""
+
+        def sleep(seconds: float) -> None:
+            until = time.monotonic() + seconds
+            while (left := until - time.monotonic()) > 0:
+                if not go_on():
+                    raise Stopped
+                time.sleep(min(left, POLL_SECS))
+            client.recover()
+
+        return retry(
+            lambda: self._handle(client, letter),
+            on=lambda error: isinstance(error, HandlerError) and error.kind == "retry",
+            backoff=_BACKOFF,
+            sleep=sleep,
+            before_wait=lambda failed: self._log.warning(
+                "the handler asks for a retry", error=str(failed.error), **failed.log_fields
+            ),
+        )
 
     def _handle(self, client: OfflineClient, letter: DeadLetter) -> AfterBatchAction:
         job = client.receive(_batch_of(letter))

@@ -9,8 +9,9 @@ from nakadipy.errors import HandlerError, StreamGoneError, UnparsableBatchError
 from nakadipy.handlers.actions import carry_out
 from nakadipy.handlers.attempts import BATCH_FAILED, Attempts
 from nakadipy.handlers.bisection import ALL_SET_ASIDE, Bisection
-from nakadipy.handlers.calling import StartedHandler, lost_its_stream
-from nakadipy.handlers.handler import HandlerSource
+from nakadipy.handlers.calling import StartedHandler
+from nakadipy.handlers.failures import SETTING_ASIDE_ADVICE, lost_its_stream
+from nakadipy.handlers.rate_limit import RateLimit
 from nakadipy.model import AfterBatchAction
 from nakadipy.monitoring.metrics import EndReason
 from nakadipy.monitoring.tracebacks import traceback_field
@@ -22,9 +23,6 @@ from nakadipy.subscription.job import Job
 from nakadipy.subscription.late_commits import LateCommits
 from nakadipy.subscription.session import StreamSession
 
-_SETTING_ASIDE_ADVICE = (
-    "Nothing was committed past it. NAKADION_ON_ERROR=dead_letter would set bad events aside."
-)
 _UNSETTLED = (Redeliver, Stopped)
 # Looking an enum's member up is slow, and this one is needed for every batch.
 _STOP = AfterBatchAction.STOP
@@ -35,13 +33,10 @@ class Runner:
     """Runs a client's batches. Several threads may use it, each for a different partition."""
 
     context: ClientContext
-    source: HandlerSource
     event_loop: EventLoop
     policy: ErrorPolicy
     late_commits: LateCommits
-
-    def start_handler(self) -> StartedHandler:
-        return StartedHandler(self.source, self.context, self.event_loop)
+    rate_limit: RateLimit | None
 
     def run(self, job: Job, handler: StartedHandler) -> None:
         """Run one batch, unless its stream no longer starts any. What it raises ends the client."""
@@ -49,7 +44,7 @@ class Runner:
         if self.context.stop.requested or not session.state.starts_batches:
             return
         try:
-            if job.receipt.is_first and self.late_commits.takes(job):
+            if job.receipt.is_first and self._begin_partition(job, handler):
                 return
             if is_tracing():
                 with batch_span(session.subscription_id, batch.cursor, batch.raw_events):
@@ -70,12 +65,25 @@ class Runner:
         except _UNSETTLED as unsettled:
             _have_redelivered(session, unsettled)
 
+    def _begin_partition(self, job: Job, handler: StartedHandler) -> bool:
+        """Says whether the batch is taken care of already."""
+        self.context.counters.show_event_type(job.batch.cursor.event_type)
+        # An event handler gets here only for an unreadable line, and has a memory of its own.
+        return not handler.per_event and self.late_commits.takes(job)
+
+    def _attempts_of(self, job: Job) -> Attempts:
+        return Attempts(self.context, job, self.policy.backoff, self.rate_limit)
+
     def _settle(self, job: Job, handler: StartedHandler) -> None:
         session = job.session
         if (error := job.error) is not None:
             self.policy.settle(error, FailedEvent.of_line(error, session.subscription_id), session)
             self._act(ALL_SET_ASIDE, job)
             return
+        if self.rate_limit is not None:
+            self._attempts_of(job).await_turn(len(job.batch.raw_events))
+            if not session.state.starts_batches:
+                return
         info = job.info(functools.partial(session.checkpoint, job.receipt))
         try:
             action = handler.handle(job.batch, info)
@@ -85,8 +93,8 @@ class Runner:
             self.policy.succeeded(job.receipt.progress.key)
             self._act(action, job)
             return
-        attempts = Attempts(self.context, session)
-        attempt = functools.partial(attempts.unless_paused, lambda: handler.handle(job.batch, info))
+        attempts, events = self._attempts_of(job), len(job.batch.raw_events)
+        attempt = functools.partial(attempts.one, lambda: handler.handle(job.batch, info), events)
         try:
             self._recover(job, handler, attempts, attempt, first_error)
         except HandlerError as last_error:
@@ -99,32 +107,33 @@ class Runner:
         job: Job,
         handler: StartedHandler,
         attempts: Attempts,
-        attempt: Callable[[], object],
+        attempt: Callable[..., object],
         first_error: HandlerError,
     ) -> None:
-        policy = self.policy
+        policy, errors = self.policy, [first_error]
+
+        def resume() -> object:  # the first attempt has been made, but may have asked for a retry
+            return attempt(errors.pop() if errors else None)
+
         try:
             if policy.retries_for_ever:
-                retryable = attempts.is_worth_retrying
-                action = policy.keep_trying(
-                    attempt, job.session, BATCH_FAILED, on=retryable, first_error=first_error
-                )
+                action = attempts.until_expiry(resume, BATCH_FAILED, attempts.is_worth_retrying)
             else:
-                action = attempts.of_batch(attempt, first_error)
+                action = attempts.of_batch(resume)
         except HandlerError as error:
             if policy.retries_for_ever and attempts.is_worth_retrying(error):
                 raise Redeliver(str(error)) from error  # its stream has expired
             if not attempts.blames_the_events(error):
                 raise
             if not policy.sets_aside:
-                error.remedy = error.remedy or _SETTING_ASIDE_ADVICE
+                error.remedy = error.remedy or SETTING_ASIDE_ADVICE
                 raise
             last_error = error
         else:
             policy.succeeded(job.receipt.progress.key)
             self._act(action, job)
             return
-        bisection = Bisection(self.context, handler, policy, job)
+        bisection = Bisection(self.context, handler, policy, attempts, job)
         self._act(bisection.run(last_error), job, stop=bisection.stop_asked)
 
     def _act(self, action: object, job: Job, *, stop: bool = False) -> None:

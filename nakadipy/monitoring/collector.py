@@ -154,6 +154,8 @@ def _families(readings: list[_Reading]) -> Iterator[Metric]:
                 family.add_metric(reading.labels, read(reading.metrics))
             yield family
     yield from _outcomes(readings)
+    yield _by_kind("handler_errors", "Failed attempts of the handler.", readings)
+    yield _by_kind("handler_retries", "Failed attempts that another is to follow.", readings)
     yield _histogram("handler", "Time of one call of the handler.", readings, "handler_time")
     yield _histogram("commit", "Time of one commit request.", readings, "commit_time")
     yield from _lags(readings)
@@ -175,6 +177,15 @@ def _outcomes(readings: list[_Reading]) -> Iterator[Metric]:
         for reason in EndReason:
             disconnects.add_metric([*labels, reason.value], metrics.disconnects.get(reason, 0))
     yield from (commits, disconnects)
+
+
+def _by_kind(name: str, meaning: str, readings: list[_Reading]) -> Metric:
+    family = CounterMetricFamily(PREFIX + name, meaning, labels=[*_LABELS, "event_type", "kind"])
+    for labels, metrics in readings:
+        for event_type, counts in getattr(metrics, name).items():
+            for kind in ("error", "retry", "reject", "decode"):
+                family.add_metric([*labels, event_type, kind], counts.get(kind, 0))
+    return family
 
 
 def _histogram(name: str, meaning: str, readings: list[_Reading], field: str) -> Metric:

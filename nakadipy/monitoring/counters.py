@@ -3,7 +3,7 @@
 import bisect
 import math
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from itertools import accumulate
 
@@ -42,7 +42,9 @@ class Counters:
         self.batches = 0
         self.keep_alives = 0
         self.received_bytes = 0
-        self.handler_time = Histogram()
+        self.batch_call_time = Histogram()
+        self.event_call_time = Histogram()
+        self.event_batch_time = Histogram()  # how long a partition takes for a batch of such calls
         self.commit_time = Histogram()
         self.queued_batches: Callable[[], int] = lambda: 0
         self._lock = threading.Lock()
@@ -51,6 +53,28 @@ class Counters:
         self._expired_events = 0
         self._commits: Counter[str] = Counter()
         self._disconnects: Counter[str] = Counter()
+        self._handler_errors: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._handler_retries: defaultdict[str, Counter[str]] = defaultdict(Counter)
+
+    def batch_time(self) -> Timings:
+        """How long batches have taken, whether in one call or in a call for each event."""
+        return _sum(self.batch_call_time.snapshot(), self.event_batch_time.snapshot())
+
+    def show_event_type(self, event_type: str) -> None:
+        """Have an event type's errors shown from zero on."""
+        with self._lock:
+            for counts in (self._handler_errors, self._handler_retries):
+                counts.setdefault(event_type, Counter())
+
+    def count_handler_error(self, event_type: str, kind: str) -> None:
+        """Count a failed attempt, by its `HandlerError.kind`."""
+        with self._lock:
+            self._handler_errors[event_type][kind] += 1
+
+    def count_handler_retry(self, event_type: str, kind: str) -> None:
+        """Count that another attempt follows a failure of this kind."""
+        with self._lock:
+            self._handler_retries[event_type][kind] += 1
 
     def count_commit(self, outcome: str) -> None:
         """Count a cursor as `committed` or `outdated`, or a request as `failed`."""
@@ -88,10 +112,17 @@ class Counters:
                 commits=dict(self._commits),
                 disconnects=dict(self._disconnects),
                 received_bytes=self.received_bytes,
-                handler_time=self.handler_time.snapshot(),
+                handler_time=_sum(self.batch_call_time.snapshot(), self.event_call_time.snapshot()),
                 commit_time=self.commit_time.snapshot(),
                 queued_batches=self.queued_batches(),
                 skipped_events=self._set_aside["skip"],
                 dead_lettered_events=self._set_aside["dead_letter"],
                 expired_events=self._expired_events,
+                handler_errors={name: dict(it) for name, it in self._handler_errors.items()},
+                handler_retries={name: dict(it) for name, it in self._handler_retries.items()},
             )
+
+
+def _sum(one: Timings, other: Timings) -> Timings:
+    buckets = {bound: count + other.buckets[bound] for bound, count in one.buckets.items()}
+    return Timings(one.count + other.count, one.total_secs + other.total_secs, buckets)

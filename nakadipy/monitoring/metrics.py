@@ -110,7 +110,7 @@ class Metrics:
     held_events: int = 0
     """Those of `uncommitted_events` for which the handler returned `CONTINUE_NO_CHECKPOINT`."""
     queued_batches: int = 0
-    """The batches that are waiting for a thread of the concurrent worker."""
+    """The batches that are waiting for the concurrent worker, or for their events to finish."""
     skipped_events: int = 0
     """The events dropped under `NAKADION_ON_ERROR=skip`. A line that is not JSON counts as one."""
     dead_lettered_events: int = 0
@@ -132,6 +132,14 @@ class Metrics:
     """The streams that are open."""
     paused: bool = field(default=False, kw_only=True)
     """Whether the client is paused."""
+    handler_errors: Mapping[str, Mapping[str, int]] = field(
+        default_factory=dict, compare=False, kw_only=True
+    )
+    """The handler's failed attempts, by event type and then by `HandlerError.kind`."""
+    handler_retries: Mapping[str, Mapping[str, int]] = field(
+        default_factory=dict, compare=False, kw_only=True
+    )
+    """Those of `handler_errors` for which another attempt was planned."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -45,6 +45,11 @@ class EventLoop:
             raise error  # `result()` returns None for one that is falsy, by its `__len__` say
         return outcome.result()
 
+    def call_soon(self, function: Callable[..., object], *args: object) -> None:
+        """Have the loop call `function`, and do not wait. If it cannot, `has_died` says so."""
+        with suppress(RuntimeError):
+            self._loop().call_soon_threadsafe(function, *args)
+
     @property
     def has_died(self) -> bool:
         """A task that the handler left running can take the loop down, by `sys.exit()` say."""

@@ -1,19 +1,22 @@
 """The one retry loop: tenacity, with exponential backoff and jitter."""
 
 import random
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
-from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponential
+from tenacity import RetryCallState, Retrying, retry_if_exception
 
-from nakadipy.errors import NakadiError
+from nakadipy.errors import HandlerError, NakadiError
 
 T = TypeVar("T")
 Retryable: TypeAlias = tuple[type[Exception], ...] | Callable[[BaseException], bool]
 
 _LONGEST_RETRY_AFTER_SECS = 300.0
+_SHORTEST_WAIT_SECS = 0.01
+_MOST_DOUBLINGS = 64
 
 # Not the shared generator: an application that seeds it would make all its replicas wait alike.
 _random = random.SystemRandom()
@@ -26,14 +29,22 @@ def jittered(seconds: float) -> float:
 
 @dataclass(frozen=True)
 class Backoff:
-    """Waits that double from `first` to `cap` seconds, or as long as a `Retry-After` asks."""
+    """Waits that double from `first` to `cap` seconds, or as long as a `Retry-After` asks.
+
+    The wait that a handler names with `Retry` is kept to exactly.
+    """
 
     first: float
     cap: float
 
     def __call__(self, state: RetryCallState) -> float:
-        wait = jittered(wait_exponential(multiplier=self.first, max=self.cap)(state))
-        error = _error_of(state)
+        return self.secs(state.attempt_number, _error_of(state))
+
+    def secs(self, failures: int, error: BaseException) -> float:
+        """The wait after that many failed attempts, of which the last has raised `error`."""
+        if isinstance(error, HandlerError) and error.retry_after is not None:
+            return min(max(error.retry_after, _SHORTEST_WAIT_SECS), threading.TIMEOUT_MAX)
+        wait = jittered(min(self.first * 2 ** min(failures - 1, _MOST_DOUBLINGS), self.cap))
         if isinstance(error, NakadiError) and error.retry_after:
             asked = min(error.retry_after, _LONGEST_RETRY_AFTER_SECS)
             return max(wait, asked + jittered(min(asked / 10, 1.0)))

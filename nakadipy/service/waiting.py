@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent import futures
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from nakadipy.service.context import ServiceContext
 from nakadipy.service.deadlines import POLL_SECS, RequestScope
@@ -20,8 +20,18 @@ STRAGGLER_SECS = 0.4
 """How long a thread that was told to end is waited for, before it is left behind."""
 
 
+class Ticker(Protocol):
+    """Work that a loop's thread must do from time to time, also while it waits."""
+
+    @property
+    def tick_at(self) -> float:
+        """When `tick` is due, by `time.monotonic`. Only the loop's own thread changes it."""
+
+    def tick(self) -> None: ...
+
+
 class Waiter:
-    """Does the waiting for one loop, and calls that loop's `tick` about every second meanwhile.
+    """Does the waiting for one loop, and gives that loop's `Ticker` its ticks meanwhile.
 
     A call that blocks is made on a thread beside the loop. A stop interrupts its requests, and if
     it is stuck in something else, such as the user's token provider, leaves it behind.
@@ -32,17 +42,14 @@ class Waiter:
         self._stop = context.stop
         self._wake = threading.Event()
         self._stop.listen(self._wake.set)
-        self._tick: Callable[[], None] | None = None
-        self._next_tick = math.inf
+        self._ticker: Ticker | None = None
         self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._idle = threading.Event()
         self._idle.set()
         self._thread = threading.Thread(target=self._make_calls, name="nakadipy-io", daemon=True)
 
-    def start(self, tick: Callable[[], None] | None = None) -> None:
-        if tick is not None:
-            self._tick = tick
-            self._next_tick = time.monotonic() + TICK_SECS
+    def start(self, ticker: Ticker | None = None) -> None:
+        self._ticker = ticker
         self._thread.start()
 
     def sleep(self, seconds: float) -> None:
@@ -78,16 +85,16 @@ class Waiter:
 
     def relay(self, items: Iterator[T], is_urgent: Callable[[], bool]) -> Iterator[T]:
         """`items`, with ticks while the next is awaited, except for as long as it `is_urgent`."""
-        if self._tick is None:  # then no second thread is needed: a stop interrupts the stream
+        if self._ticker is None:  # then no second thread is needed: a stop interrupts the stream
             return items
         read = functools.partial(next, items, None)
         return iter(lambda: read() if is_urgent() else self.call(read), None)
 
     def tick_if_due(self) -> bool:
-        if self._tick is None or time.monotonic() < self._next_tick or self._stop.requested:
+        ticker = self._ticker
+        if ticker is None or time.monotonic() < ticker.tick_at or self._stop.requested:
             return False
-        self._tick()
-        self._next_tick = time.monotonic() + TICK_SECS
+        ticker.tick()
         return True
 
     def await_stragglers(self) -> None:
@@ -107,13 +114,14 @@ class Waiter:
             self._wake.clear()
             if self._stop.has_waited(grace_secs):
                 raise Stopped
-            if self.tick_if_due():
+            if self.tick_if_due() and self._stop.requested:
                 continue
             now = time.monotonic()
             if done() or now >= until:
                 return
-            wake_at = now + POLL_SECS if self._stop.requested else min(until, self._next_tick)
-            self._wake.wait(min(wake_at - now, threading.TIMEOUT_MAX))
+            tick_at = math.inf if self._ticker is None else self._ticker.tick_at
+            wake_at = now + POLL_SECS if self._stop.requested else min(until, tick_at)
+            self._wake.wait(min(max(0, wake_at - now), threading.TIMEOUT_MAX))
 
     def _make(
         self, function: Callable[[], T], scope: RequestScope, outcome: futures.Future[T]

@@ -1,5 +1,6 @@
 """The settings of the bridges."""
 
+from collections.abc import Iterator
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field
@@ -42,6 +43,14 @@ class BridgeSettings(KafkaSettings, Settings):
     By default the key is made of the event type's partition key fields, or else its compaction key.
     If it has neither, records have no key.
     """
+
+    def _rate(self) -> None:
+        return None
+
+    def _cautions(self) -> Iterator[str]:
+        yield from super()._cautions()
+        if self.max_events_per_sec:
+            yield "NAKADION_MAX_EVENTS_PER_SEC limits handlers, and does not apply to a bridge"
 
     def _derived_window(self) -> int:
         # One transaction takes half of the window, and the other half arrives while it commits.

@@ -1,15 +1,59 @@
 """The combinations of groups that a client runs with."""
 
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
 from pydantic import ValidationInfo, field_validator
 
 from nakadipy.settings.base import ContradictionError
 from nakadipy.settings.connector import ConnectorSettings
-from nakadipy.settings.subscription import StreamSettings
+from nakadipy.settings.subscription import DEFAULT_COMMIT_TIMEOUT_SECS, StreamSettings
 from nakadipy.settings.worker import WorkerSettings
+
+if TYPE_CHECKING:
+    from nakadipy.model import StreamParameters
+
+# A stream that Nakadi is closing must have its whole window committed within one timeout.
+_RATE_SHARE_OF_TIMEOUT = 1 / 3
+_LEAST_EVENTS_PER_TIMEOUT = 1.5
 
 
 class ConsumerSettings(StreamSettings, WorkerSettings):
     """The stream's and the worker's settings together, since the default window depends on both."""
+
+    @field_validator("commit_timeout_secs")
+    @classmethod
+    def _outlasts_the_rate(cls, timeout: int | None, info: ValidationInfo) -> int | None:
+        secs, rate = timeout or DEFAULT_COMMIT_TIMEOUT_SECS, info.data.get("max_events_per_sec")
+        if rate and rate * secs < _LEAST_EVENTS_PER_TIMEOUT:
+            raise ContradictionError(
+                f"at NAKADION_MAX_EVENTS_PER_SEC={rate:g} an event would wait for too much of the "
+                f"commit timeout of {secs} s; raise the rate above "
+                f"{_LEAST_EVENTS_PER_TIMEOUT / secs:.3g}"
+            )
+        return timeout
+
+    @property
+    def window(self) -> int:
+        """The window in force, in events, which `max_events_per_sec` may have narrowed."""
+        if (rate := self._rate()) is None:
+            return super().window
+        return min(super().window, max(1, int(rate * self.commit_timeout * _RATE_SHARE_OF_TIMEOUT)))
+
+    @property
+    def batch_size(self) -> int:
+        """The most events in one batch: `batch_limit`, unless `max_events_per_sec` lowers it."""
+        limit = self.batch_limit or 1
+        # A second batch can then be on its way while the first is handled.
+        return min(limit, max(1, self.window // 2)) if self.window < super().window else limit
+
+    def stream_parameters(self) -> "StreamParameters":
+        """The parameters with which to open a stream, under Nakadi's names."""
+        parameters = super().stream_parameters()
+        return replace(parameters, batch_limit=parameters.batch_limit and self.batch_size)
+
+    def _rate(self) -> float | None:
+        return self.max_events_per_sec
 
     def _derived_window(self) -> int:
         batch_limit = self.batch_limit or 1

@@ -11,6 +11,7 @@ from nakadipy.settings.fields import (
     MEGABYTE,
     Count,
     EventTypeName,
+    Seconds,
     Switch,
     lower_case,
 )
@@ -25,7 +26,22 @@ class WorkerSettings(MonitoringSettings):
     """
 
     handler_max_attempts: Count = 3
-    """How often a failing batch is tried before `on_error` applies. The default is 3."""
+    """How often a failing batch or event is tried before `on_error` applies. The default is 3."""
+    handler_backoff_secs: Seconds | None = Field(default=None, description="seconds, above 0")
+    """The wait after the handler's first failure, in seconds. The default is 0.7.
+
+    Each further wait is twice as long. Up to half of a wait is taken off at random.
+    """
+    handler_max_backoff_secs: Seconds | None = Field(default=None, description="seconds, above 0")
+    """The longest wait between two attempts of the handler. By default it is 10 seconds."""
+    max_events_per_sec: float | None = Field(
+        default=None, gt=0, le=1e9, description="a number above 0"
+    )
+    """The most events that the client gives to the handler in a second. No limit by default.
+
+    Retries count too. The window and the batches are narrowed to what is handled well within the
+    commit timeout at that rate.
+    """
     on_error: Annotated[
         Literal["stop", "retry", "skip", "dead_letter"], BeforeValidator(lower_case)
     ] = Field(default="stop", description="stop, retry, skip or dead_letter")
@@ -47,9 +63,9 @@ class WorkerSettings(MonitoringSettings):
     )
     """The Nakadi event type that gets the dead letters, in place of a file. Unset by default."""
     use_concurrent_worker: Switch = False
-    """Whether different partitions are handled at the same time, on threads. Off by default."""
+    """Whether different partitions, or keys, are handled at the same time. Off by default."""
     max_workers: Count = 16
-    """The most threads on which the concurrent worker calls the handler. The default is 16."""
+    """The most calls of the handler that the concurrent worker makes at once. The default is 16."""
     max_streams: Count | None = Field(default=None, description="a whole number, 1 or more")
     """The most streams that the concurrent worker opens. By default, as many as help.
 
@@ -61,7 +77,7 @@ class WorkerSettings(MonitoringSettings):
     The threads share this room, so one thread's queue can be longer.
     """
     worker_buffer_bytes: Count = 64 * MEGABYTE
-    """How many bytes of batches the concurrent worker or a bridge may queue. 64 MB by default."""
+    """How many bytes of batches may wait for a handler or a bridge. 64 MB by default."""
     commit_strategy: Annotated[
         Literal["each_batch", "background"] | None, BeforeValidator(lower_case)
     ] = Field(default=None, description="each_batch or background")

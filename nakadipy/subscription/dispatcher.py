@@ -1,10 +1,11 @@
 """What the session loop needs from whoever takes its batches."""
 
-from collections.abc import Callable
+from collections.abc import Hashable
 from typing import Protocol
 
 from nakadipy.connector.stream.decoding import DecodeLine
 from nakadipy.errors import UnparsableBatchError
+from nakadipy.service.waiting import Ticker
 from nakadipy.subscription.job import Job
 from nakadipy.subscription.ledger import PartitionKey
 from nakadipy.subscription.session import StreamSession
@@ -15,13 +16,13 @@ class Handlers(Protocol):
 
     @property
     def threads(self) -> int:
-        """How many batches it can run at once."""
+        """How many threads it needs different partitions for. Read after `start`."""
 
     @property
     def may_buffer(self) -> bool:
         """Whether the handler has the hooks of one that holds batches back. Read after `start`."""
 
-    def thread_of(self, key: PartitionKey) -> int:
+    def thread_of(self, key: PartitionKey) -> Hashable:
         """The thread that runs the partition's batches."""
 
 
@@ -41,8 +42,8 @@ class Dispatcher(Protocol):
         It is read after `start`.
         """
 
-    def start(self) -> Callable[[], None] | None:
-        """Get ready. May return a function, which is called about every second between batches."""
+    def start(self) -> Ticker | None:
+        """Get ready. May return a ticker, which gets its ticks between batches."""
 
     def dispatch(self, job: Job) -> None:
         """Take a batch. No further line is read until this returns."""

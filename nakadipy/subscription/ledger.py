@@ -6,7 +6,7 @@ Offsets are opaque, so the ledger counts events instead. It follows the commit r
 
 import math
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -29,6 +29,10 @@ class PartitionProgress:
 
     key: PartitionKey
     received: int = 0
+    finished: int = 0
+    """How far the batches reach that are finished without a gap. No request goes beyond it."""
+    ahead: "dict[int, tuple[_Report, Receipt]]" = field(default_factory=dict)
+    """The reports on batches that have finished before an earlier one, by each batch's start."""
     held: int = 0
     """The end of the newest batch that the handler has held back."""
     requested: int = 0
@@ -74,8 +78,10 @@ class Receipt(msgspec.Struct, eq=False):
 
     cursor: Cursor
     progress: PartitionProgress
+    start: int
+    """Events that its partition had delivered on this stream before the batch."""
     through: int
-    """Events that its partition has delivered on this stream, the batch's own included."""
+    """That number with the batch's own events."""
     is_first: bool
     """Whether it is its partition's first batch on this stream."""
     void: bool = False
@@ -95,6 +101,9 @@ class Receipt(msgspec.Struct, eq=False):
         self.void = True
         return twin
 
+
+_Report: TypeAlias = Callable[[Receipt, float], None]
+"""`hold`, `skip` or `request_commit`, each of which says that a batch is finished."""
 
 _Reserved: TypeAlias = tuple[Receipt, int] | None
 """A request in the reserve, with the number of events that it adds."""
@@ -165,9 +174,10 @@ class Ledger:
         is_later = not arrivals or now - arrivals[-1][1] >= _ARRIVAL_STEP_SECS
         if is_later and len(arrivals) < _MOST_ARRIVALS:
             arrivals.append((progress.received, now))
+        start = progress.received
         progress.received += events
         self.received += events
-        return Receipt(cursor, progress, progress.received, progress.received == events)
+        return Receipt(cursor, progress, start, progress.received, not start)
 
     def note_delay(self, began_at: float, now: float) -> None:
         """The reader has waited for a check, during which Nakadi's clock may have started."""
@@ -181,14 +191,17 @@ class Ledger:
         for key in offsets.keys() & self.partitions.keys():
             self.partitions[key].stored = offsets[key]
 
-    def hold(self, receipt: Receipt) -> None:
+    def hold(self, receipt: Receipt, now: float) -> None:
         """The batch was handled, but only a later request on its partition may commit it."""
         progress = receipt.progress
+        if not _finish_in_turn(self.hold, receipt):
+            return
         self.has_held = True
         self.held -= progress.held_back
         if receipt.through > progress.held:
             progress.held, progress.newest_held = receipt.through, receipt
         self.held += progress.held_back
+        _catch_up(progress, now)
 
     def block(self, receipt: Receipt, *, unless_requested: bool = False) -> None:
         """The batch must come again, so neither it nor a later one can be committed.
@@ -207,16 +220,29 @@ class Ledger:
 
     def skip(self, receipt: Receipt, now: float) -> None:
         """The batch was set aside, which is no reason to commit what the handler holds back."""
+        if not _finish_in_turn(self.skip, receipt):
+            return
         if receipt.progress.held_back:
             receipt.progress.skipped = receipt
+            _catch_up(receipt.progress, now)
         else:
             self.request_commit(receipt, now)
 
     def request_commit(self, receipt: Receipt, now: float) -> None:
-        """Have the next commit cover this batch."""
+        """Have the next commit cover this batch, or the first after all earlier ones finish."""
         progress = receipt.progress
         if receipt.void or receipt.is_blocked or receipt.through <= progress.requested:
             return
+        if receipt.start == progress.finished:  # as nearly always, so it is spared the call
+            progress.finished = receipt.through
+        elif not _finish_in_turn(self.request_commit, receipt):
+            return
+        self._request(receipt, now)
+        if progress.ahead:
+            _catch_up(progress, now)
+
+    def _request(self, receipt: Receipt, now: float) -> None:
+        progress = receipt.progress
         if progress.skipped and progress.held <= receipt.through < progress.skipped.through:
             receipt = progress.skipped
         events = receipt.through - progress.requested
@@ -225,17 +251,18 @@ class Ledger:
         self.requested += events
         progress.requested = receipt.through
         progress.request = receipt
+        due: _Reserved = receipt, events
         if self.received >= self._reserve_from:
-            displaced, newer = self._reserve
-            self._reserve, self._reserved_at = (newer, (receipt, events)), now
-            if displaced is None:
-                self.commit_due_at = min(self.commit_due_at, now + _COMMIT_DELAY_SECS)
-                return
-            receipt, events = displaced
-        self._unsent[receipt.progress] = receipt
-        self._unsent_events += events
-        is_plenty = self._unsent_events >= self._events_per_commit
-        if (due_at := now if is_plenty else now + _COMMIT_DELAY_SECS) < self.commit_due_at:
+            newest, (due, newer) = due, self._reserve
+            self._reserve, self._reserved_at = (newer, newest), now
+        due_at = now + _COMMIT_DELAY_SECS
+        if due is not None:
+            receipt, events = due
+            self._unsent[receipt.progress] = receipt
+            self._unsent_events += events
+            if self._unsent_events >= self._events_per_commit:
+                due_at = now
+        if due_at < self.commit_due_at:
             self.commit_due_at = due_at
 
     def take_unsent(self, now: float = math.inf) -> list[Receipt]:
@@ -277,3 +304,22 @@ class Ledger:
         elif advanced and not self.closing:
             self.deadline = now + self._commit_timeout
         return self.committed - before
+
+
+def _finish_in_turn(report: _Report, receipt: Receipt) -> bool:
+    """Count the batch as finished. False if an earlier one is not, so that the report must wait."""
+    progress = receipt.progress
+    if receipt.start > progress.finished:
+        progress.ahead[receipt.start] = report, receipt
+        return False
+    progress.finished = max(progress.finished, receipt.through)
+    return True
+
+
+def _catch_up(progress: PartitionProgress, now: float) -> None:
+    """Make the reports whose turn has come."""
+    ahead, progress.ahead = progress.ahead, {}  # or each report would make the next, ever deeper
+    while (waiting := ahead.pop(progress.finished, None)) is not None:
+        report, receipt = waiting
+        report(receipt, now)
+    progress.ahead = ahead

@@ -29,7 +29,7 @@ class SessionLoop:
         self._dispatcher = dispatcher
         self._waiter = Waiter(context)
         self._committer = BackgroundCommitter(context)
-        planner = Planner(context, handlers)
+        self._planner = planner = Planner(context, handlers)
         self._slot = StreamSlot(context, dispatcher, self._waiter)
         self._extras = ExtraStreams(context, dispatcher)
         self._steering = Steering(context, planner, handlers, self._extras)
@@ -40,6 +40,7 @@ class SessionLoop:
         context = self._context
         self._committer.start()
         self._waiter.start(self._dispatcher.start())
+        self._planner.start()
         context.phase = State.CONNECTING, None
         self._steering.start()
         with context.failing_on_error():

@@ -104,6 +104,11 @@ class StreamSession:
         return self._machine.holders > 1
 
     @property
+    def is_in_doubt(self) -> bool:
+        """Whether the stored cursors may have moved unseen since the stream was opened."""
+        return self._cursor_doubts_before != self._context.cursor_doubts
+
+    @property
     def commit_due_at(self) -> float:
         return self._machine.commit_due_at
 
@@ -248,7 +253,7 @@ class StreamSession:
     def hold(self, receipt: Receipt) -> None:
         """The batch was handled, but only a later request on its partition may commit it."""
         with self._lock:
-            self.ledger.hold(receipt)
+            self.ledger.hold(receipt, time.monotonic())
         window = self._context.settings.window  # a narrower one is widened without a warning
         if self.ledger.held >= window and self._window_warning.due():
             self.log.warning(
@@ -422,11 +427,10 @@ class StreamSession:
 
     def lost_request(self, key: PartitionKey) -> Receipt | None:
         """The partition's last request for a commit, if only the commit timeout has voided it."""
-        is_in_doubt = self._cursor_doubts_before != self._context.cursor_doubts
         request = self.ledger.partitions[key].request
-        if request is None or request.is_blocked or is_in_doubt or not self._machine.has_timed_out:
+        if request is None or request.is_blocked or self.is_in_doubt:
             return None
-        return request
+        return request if self._machine.has_timed_out else None
 
     def record_commit(self, receipts: Sequence[Receipt], *, advanced: bool) -> None:
         """Nakadi has accepted these batches' cursors, on this stream or a later one."""

@@ -31,7 +31,8 @@ back.
 The commit rules
 ----------------
 1. A cursor is committed only on request, and a request covers all earlier batches of its
-   partition. A dispatcher therefore asks only when those are finished too.
+   partition. So it takes effect only once those are finished too, and waits in the ledger until
+   then.
 2. A batch that must come again blocks its partition on this stream: neither it nor a later batch
    can be committed, whoever asks.
 3. A batch that was set aside does not commit the batches before it that the handler holds back.

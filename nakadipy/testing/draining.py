@@ -7,7 +7,7 @@ from typing import Any
 from nakadipy.client import NakadiClient
 from nakadipy.connector import HttpConnector
 from nakadipy.errors import HandlerError
-from nakadipy.handlers.handler import defined_hooks
+from nakadipy.handlers.sources import defined_hooks
 from nakadipy.local.files.holding import HoldTimeout
 from nakadipy.monitoring.metrics import Metrics
 from nakadipy.service.waiting import TICK_SECS

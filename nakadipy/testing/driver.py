@@ -10,8 +10,8 @@ import msgspec
 from nakadipy.connector import Batch
 from nakadipy.connector.publishing.envelopes import seal
 from nakadipy.errors import AbortedError, HandlerError
-from nakadipy.handlers.handler import handler_source
 from nakadipy.handlers.offline import OfflineClient
+from nakadipy.handlers.sources import handler_source
 from nakadipy.model import AfterBatchAction, Cursor, EventType, PartitionId, require_several
 from nakadipy.subscription.ledger import PartitionKey
 from nakadipy.support.sandbox import Sandbox

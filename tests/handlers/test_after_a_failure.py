@@ -7,8 +7,8 @@ import pytest
 import structlog
 
 from nakadipy import AfterBatchAction, Cursor, DeadLetter, HandlerError
-from nakadipy.handlers.handler import handler_source
 from nakadipy.handlers.replay import Replay
+from nakadipy.handlers.sources import handler_source
 from nakadipy.testing import HandlerDriver
 from tests.helpers.handlers import Recorder
 from tests.helpers.scripted import cursor, line, stream

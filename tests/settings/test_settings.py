@@ -69,6 +69,9 @@ def test_nakadions_variables_become_nakadis_parameters(environment):
 def test_worker_settings_need_no_host():
     assert WorkerSettings().model_dump() == {
         "handler_max_attempts": 3,
+        "handler_backoff_secs": None,
+        "handler_max_backoff_secs": None,
+        "max_events_per_sec": None,
         "on_error": "stop",
         "max_failures_in_a_row": 10,
         "dead_letter_path": None,

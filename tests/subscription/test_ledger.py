@@ -1,4 +1,5 @@
 import math
+from itertools import takewhile
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -30,16 +31,43 @@ def test_its_counts_match_a_list_of_every_batch(steps):
             receipt = ledger.receive(cursor(pick % 3), events, now=0)
             batches.append({"receipt": receipt, "events": events, "state": "new"})
             continue
-        index = pick % len(batches)
-        receipt = batches[index]["receipt"]
-        ledger.hold(receipt) if step == "hold" else commit(ledger, receipt, 0)
-        for batch in batches[: index + 1]:
-            if batch["receipt"].cursor == receipt.cursor and batch["state"] != "commit":
-                batch["state"] = step
-    assert (ledger.held, ledger.committed, ledger.uncommitted) == tuple(
-        sum(batch["events"] for batch in batches if batch["state"] in states)
-        for states in (["hold"], ["commit"], ["new", "hold"])
-    )
+        batch = batches[pick % len(batches)]
+        receipt = batch["receipt"]
+        if step == "hold" and batch["state"] != "new":
+            continue
+        batch["state"] = step
+        ledger.hold(receipt, 0) if step == "hold" else ledger.request_commit(receipt, 0)
+        ledger.commit(ledger.take_unsent(), 0, advanced=True)
+    held = committed = 0
+    for partition in range(3):
+        own = [batch for batch in batches if batch["receipt"].cursor == cursor(partition)]
+        finished = list(takewhile(lambda batch: batch["state"] != "new", own))
+        newest = list(takewhile(lambda batch: batch["state"] == "hold", reversed(finished)))
+        held += sum(batch["events"] for batch in newest)
+        committed += sum(batch["events"] for batch in finished if batch not in newest)
+    total = sum(batch["events"] for batch in batches)
+    assert (ledger.held, ledger.committed, ledger.received) == (held, committed, total)
+
+
+def test_a_batch_is_not_committed_before_an_earlier_one_has_finished():
+    ledger = Ledger(60, 10_000)
+    first, *later = (ledger.receive(cursor(0), 1, now=0) for _ in range(5000))
+    for receipt in later[:-1]:
+        ledger.request_commit(receipt, now=0)
+    ledger.skip(later[-1], now=0)
+    assert (ledger.take_unsent(), ledger.commit_due_at) == ([], math.inf)
+    ledger.request_commit(first, now=0)
+    assert ledger.take_unsent() == [later[-1]]
+
+
+def test_a_batch_that_has_finished_early_is_not_committed_past_one_that_must_come_again():
+    ledger = Ledger(60, 100)
+    first, second, third = (ledger.receive(cursor(0), 1, now=0) for _ in range(3))
+    ledger.request_commit(third, now=0)
+    ledger.block(second)
+    ledger.request_commit(second, now=0)
+    ledger.request_commit(first, now=0)
+    assert ledger.take_unsent() == [first]
 
 
 def test_only_the_newest_receipt_of_each_partition_is_sent():
@@ -47,7 +75,7 @@ def test_only_the_newest_receipt_of_each_partition_is_sent():
     old, other, new = (ledger.receive(cursor(partition), 1, now=0) for partition in (0, 1, 0))
     for receipt in (new, other, old):
         ledger.request_commit(receipt, now=0)
-    assert (ledger.take_unsent(), ledger.take_unsent()) == ([new, other], [])
+    assert (ledger.take_unsent(), ledger.take_unsent()) == ([other, new], [])
 
 
 def test_a_commit_falls_due_after_a_moment_or_a_quarter_of_the_window():

@@ -63,8 +63,8 @@ def _replay_letters(
 
     from nakadipy.cli.letter_files import letter_origin, open_letters, require_all_eids
     from nakadipy.cli.loading import load_handler
-    from nakadipy.handlers.handler import handler_source
     from nakadipy.handlers.replay import Replay
+    from nakadipy.handlers.sources import handler_source
     from nakadipy.service.signals import stop_on_signals
 
     log = structlog.get_logger("nakadipy")

@@ -158,7 +158,7 @@ class CutCheck:
 
     def _report_position(self, place: _Place, key: PartitionKey, offset: str, skipped: int) -> None:
         where = f"before the batch that begins at event type {key[0]}, partition {key[1]}, "
-        is_exact = skipped == 1 and (self._context.settings.batch_limit or 1) == 1
+        is_exact = skipped == 1 and self._context.settings.batch_size == 1
         self._report_place(
             place, f"{where}offset {offset}", key, offset, skipped, is_exact=is_exact
         )

@@ -10,8 +10,8 @@ class Pace:
     """The handler's recent speed. It is sampled, so that measuring costs a batch nothing.
 
     Attributes:
-        batch_secs: A moving average of the time that one call takes, or None before the first.
-        calls: How many calls have ended.
+        batch_secs: A moving average of the time that one batch takes, or None before the first.
+        calls: How many batches have ended.
         cpu_share: How much of one core the whole process has been using.
     """
 

@@ -37,7 +37,7 @@ class Planner:
 
     def __init__(self, context: ClientContext, handlers: Handlers | None) -> None:
         self.pace = Pace()
-        self.sizing = Sizing(context.settings, self.pace, handlers.threads if handlers else 1)
+        self.sizing = Sizing(context.settings, self.pace)
         self._context = context
         self._handlers = handlers
         self._lookups = context.checks.lookups
@@ -45,6 +45,11 @@ class Planner:
         self._backlog = self._partitions = 0
         self._known_at = self._ask_at = -math.inf
         self._was_in_vain = False
+
+    def start(self) -> None:
+        """Call this once the handlers have started."""
+        if self._handlers is not None:
+            self.sizing.threads = self._handlers.threads
 
     def plan_main(self, subscription_id: SubscriptionId, waiter: Waiter) -> StreamPlan:
         now = time.monotonic()
@@ -65,7 +70,7 @@ class Planner:
         return is_known and not self._was_in_vain and self.sizing.is_backlog(self._backlog)
 
     def stream_ended(self, session: StreamSession) -> None:
-        self.pace.sample_calls(self._context.counters.handler_time.snapshot())
+        self.pace.sample_calls(self._context.counters.batch_time())
         self.sizing.has_held |= session.ledger.has_held
         has_had_partitions = session.silent_since is None
         self.sizing.awaits_hand_over = not has_had_partitions

@@ -101,7 +101,7 @@ class Steering:
 
     def _round(self) -> None:
         context, now = self._context, time.monotonic()
-        self._pace.sample_calls(context.counters.handler_time.snapshot())
+        self._pace.sample_calls(context.counters.batch_time())
         self._pace.sample_cpu(time.process_time(), now)
         if (current := context.sessions.current) != self._streams:
             self._streams, self._hurry_until = current, now + _HURRY_SECS

@@ -185,7 +185,7 @@ class Scaling:
         may_be_offered = self.is_offering or (self._consumers > 1 and not situation.main_waits)
         if is_last_slot and may_be_offered and situation.now - self._free_since < _OFFER_SECS:
             return None
-        if streams >= self._most_streams:
+        if streams >= self._most_streams or not self._rate_allows(streams + 1):
             return None
         served = [*map(_key_of, situation.extras), *(main.partitions_at_work() if main else ())]
         busy_threads, least = set(map(self._thread_of, served)), self._least_backlog()
@@ -210,9 +210,15 @@ class Scaling:
         theirs = self._sightings.waiting_with(others, self._sizing.release_secs, situation.now)
         return own + theirs if len(own) > 1 else theirs
 
+    def _rate_allows(self, streams: int) -> bool:
+        """Whether that many streams could each go at the handler's pace under the rate limit."""
+        settings, batch_secs = self._settings, self._pace.batch_secs or 0
+        rate = settings.max_events_per_sec
+        return rate is None or streams * settings.batch_size <= rate * batch_secs
+
     def _least_backlog(self) -> float:
         batches = _LEAST_WORK_SECS / (self._pace.batch_secs or _QUICKEST_BATCH_SECS)
-        return max(_LEAST_BATCHES, batches) * (self._settings.batch_limit or 1)
+        return max(_LEAST_BATCHES, batches) * self._settings.batch_size
 
 
 def _key_of(extra: "StreamSession") -> PartitionKey:

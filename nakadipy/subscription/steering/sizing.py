@@ -52,7 +52,7 @@ class Sizing:
     """Makes the plans of one client's streams.
 
     Attributes:
-        adapts: Whether the settings leave the number and the kinds of stream to the client.
+        threads: How many threads need partitions of their own.
         has_held: Whether the handler has held batches back. It may need the whole window for that.
         awaits_hand_over: Whether the last main stream ended without having got a partition. The
             next must wait longer, since each new stream makes a hand-over begin again.
@@ -60,21 +60,26 @@ class Sizing:
             is uncommitted when a stream closes for a failure, so nothing is to be read ahead.
     """
 
-    def __init__(self, settings: ClientSettings, pace: Pace, threads: int) -> None:
+    def __init__(self, settings: ClientSettings, pace: Pace) -> None:
         has_bounds = (
             settings.stream_limit
             or settings.stream_keep_alive_limit
             or settings.stop_at_stream_end
             or settings.batch_timespan_secs
         )
-        self.adapts = threads > 1 and settings.max_streams != 1 and not has_bounds
+        self._is_free = settings.max_streams != 1 and not has_bounds
+        self.threads = 1
         self.has_held = self.awaits_hand_over = False
         self.server_counts_failures = False
         self._settings = settings
         self._pace = pace
-        self._threads = threads
         self._given = settings.stream_parameters()
-        self._batch = settings.batch_limit or 1
+        self._batch = self._given.batch_limit or 1
+
+    @property
+    def adapts(self) -> bool:
+        """Whether the settings leave the number and the kinds of stream to the client."""
+        return self.threads > 1 and self._is_free
 
     def is_backlog(self, events: int) -> bool:
         return events > _BACKLOG_BATCHES * self._batch
@@ -150,7 +155,7 @@ class Sizing:
         if not self.adapts or self._pace.batch_secs is None:
             return self._settings.window
         # Live traffic is spread over the partitions, and must still keep their threads busy.
-        least = min(partitions or self._threads, self._threads) + 2
+        least = min(partitions or self.threads, self.threads) + 2
         fitting = self._batches_in(self._settings.commit_timeout * _LASTING_SHARE_OF_TIMEOUT)
         return min(max(least, fitting) * self._batch, self._settings.window)
 

@@ -1,0 +1,125 @@
+"""Makes the calls of one run, on a thread or on the event loop."""
+
+import inspect
+import time
+from collections.abc import Callable, Generator
+from contextlib import nullcontext, suppress
+from typing import Any, TypeAlias
+
+from nakadipy.connector.publishing.follow_ups import HANDLER_CALL
+from nakadipy.events import EventInfo
+from nakadipy.handlers.calling import StartedHandler, bind_origin
+from nakadipy.handlers.failures import WrongUse, failure_of
+from nakadipy.handlers.per_event.intake import decode_event
+from nakadipy.handlers.per_event.work import Run
+from nakadipy.model import AfterBatchAction
+from nakadipy.monitoring.tracing import batch_span, is_tracing
+from nakadipy.service.event_loop import EventLoop, LoopClosed
+from nakadipy.subscription.context import ClientContext
+from nakadipy.subscription.session import StreamSession
+
+MayCall: TypeAlias = Callable[[StreamSession, bool], bool]
+"""Asked before each call, with whether it is the first since the run was started."""
+
+_NO_SPAN = nullcontext()
+
+
+class EventCalls:
+    """Calls a handler with a run's events in turn, until one fails or `may_call` says no.
+
+    It raises nothing. The run's `index` says how far it got, and its `error` why it failed.
+    """
+
+    def __init__(self, context: ClientContext, event_loop: EventLoop, may_call: MayCall) -> None:
+        self._calls = context.calls
+        self._call_time = context.counters.event_call_time
+        self._event_loop = event_loop
+        self._may_call = may_call
+
+    def make(self, run: Run, handler: StartedHandler) -> None:
+        """On the caller's thread, which for an async handler only waits."""
+        if handler.is_async:
+            try:
+                self._event_loop.run(self.make_async, run)
+            except LoopClosed as error:
+                run.error = error
+            return
+        steps, handle = self._steps(run), handler.function
+        try:
+            for event, info in steps:
+                if (result := handle(event, info)) is not None:
+                    _check_result(self._awaited(result))
+        except BaseException as error:
+            with suppress(StopIteration):
+                steps.throw(error)
+
+    async def make_async(self, run: Run) -> None:
+        steps, handle = self._steps(run), run.delivery.handler.function
+        try:
+            for event, info in steps:
+                if (result := await handle(event, info)) is not None:
+                    _check_result(result)
+        except BaseException as error:  # even SystemExit, which would take the loop down
+            with suppress(StopIteration):
+                steps.throw(error)
+
+    def _steps(self, run: Run) -> Generator[tuple[object, EventInfo], None, None]:
+        """Yields each call's arguments. What the call raises is to be thrown in."""
+        delivery, job = run.delivery, run.delivery.job
+        session, cursor, raw_events = job.session, job.batch.cursor, job.batch.raw_events
+        calls, may_call, is_traced = self._calls, self._may_call, is_tracing()
+        run.error, run.has_succeeded = None, False
+        bound = bind_origin(session.subscription_id, cursor)
+        try:
+            for index in range(run.index, run.stop):
+                run.index, outcome = index, delivery.outcomes[index]
+                if outcome.is_done:
+                    continue
+                must_wait = outcome.retry_at and outcome.retry_at > time.monotonic()
+                if must_wait or not may_call(session, not run.has_succeeded):
+                    return
+                outcome.attempts += 1
+                if run.unfit is not None:
+                    raise run.unfit.with_traceback(None)
+                HANDLER_CALL.set((session.subscription_id, {}))
+                event, raw = decode_event(delivery, index), raw_events[index]
+                info = EventInfo(cursor.event_type, cursor.partition, raw, outcome.attempts)  # type: ignore[arg-type]
+                with batch_span(session.subscription_id, cursor, [raw]) if is_traced else _NO_SPAN:
+                    call = calls.begin("the handler", cursor)
+                    try:
+                        yield event, info
+                    except BaseException as error:
+                        rules = delivery.handler.rules
+                        failure = failure_of("the handler", error, cursor, rules, index)
+                        raise failure from failure.__cause__
+                    finally:
+                        calls.end(call)
+                        self._call_time.record(time.monotonic() - call.started_at)
+                outcome.is_done = run.has_succeeded = True
+                if outcome.trouble is not None:  # so that the health shows its end at once
+                    run.index += 1
+                    return
+            run.index = run.stop
+        except BaseException as error:
+            run.error = error
+        finally:
+            for token in bound:
+                token.var.reset(token)
+
+    def _awaited(self, result: Any) -> object:
+        return self._event_loop.run(lambda: result) if inspect.isawaitable(result) else result
+
+
+def _check_result(result: object) -> None:
+    """Refuse a result which shows that the event has not been handled as its author meant."""
+    if isinstance(result, AfterBatchAction):
+        raise WrongUse(
+            f"a handler that gets one event at a time returned {result}. Return nothing, or raise "
+            "Retry or Reject. If it is meant to get batches, annotate its info with BatchInfo"
+        )
+    is_unrun = inspect.isgenerator(result) or inspect.isasyncgen(result)
+    if is_unrun or inspect.iscoroutine(result) or isinstance(result, BaseException):
+        raise WrongUse(
+            f"the handler returned a {type(result).__name__}, which would count as success. "
+            "Raise an error, await a coroutine, and do not yield"
+        )

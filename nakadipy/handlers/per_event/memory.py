@@ -1,0 +1,98 @@
+"""Recognises the events that come again because their stream ended before they were committed.
+
+To take a new event for a finished one would lose it, and two events can have the same bytes. So an
+event is recognised only by its position and its bytes together. Offsets are opaque and batches may
+be cut differently, so the position is counted from the subscription's stored cursor, and Nakadi is
+asked whether that has moved. At any doubt the events are simply handled again.
+"""
+
+import threading
+from collections import deque
+from dataclasses import dataclass, field
+
+from nakadipy.handlers.per_event.work import Outcome
+from nakadipy.subscription.context import ClientContext
+from nakadipy.subscription.job import Job
+from nakadipy.subscription.ledger import PartitionKey, PartitionProgress, Receipt
+from nakadipy.subscription.session import StreamSession
+from nakadipy.subscription.stored_cursors import stored_offsets
+
+_SHARE_OF_TIME_TO_ASK = 0.25
+
+
+@dataclass
+class _Trail:
+    """One partition's uncommitted events, on the stream that has delivered it last.
+
+    Attributes:
+        began_after: The stored offset at which that stream began, if Nakadi was asked.
+        awaited: Those of earlier streams that this one has yet to deliver.
+    """
+
+    session: StreamSession
+    progress: PartitionProgress
+    began_after: str | None = None
+    batches: deque[tuple[Receipt, list[Outcome]]] = field(default_factory=deque)
+    awaited: deque[Outcome] = field(default_factory=deque)
+
+    def uncommitted(self) -> list[Outcome]:
+        delivered = (outcomes for receipt, outcomes in self.batches if not receipt.is_committed)
+        return [outcome for outcomes in delivered for outcome in outcomes] + list(self.awaited)
+
+    def needs_proof_for(self, receipt: Receipt) -> bool:
+        """Whether the batch may repeat events that were begun, from a position that is in doubt."""
+        if receipt.progress is not self.progress:
+            return any(outcome.attempts for outcome in self.uncommitted())
+        # With nothing outstanding, the partition may have been with another consumer meanwhile.
+        return bool(self.awaited) and self.progress.committed == receipt.start
+
+    def stands_at(self, stored: str | None) -> bool:
+        known = self.progress.stored or self.began_after
+        return stored is not None and stored == known and not self.session.is_in_doubt
+
+
+class Memory:
+    """The outcomes of a client's uncommitted events. The reader of any stream may use it."""
+
+    def __init__(self, context: ClientContext) -> None:
+        self._context = context
+        self._trails: dict[PartitionKey, _Trail] = {}
+        self._lock = threading.Lock()  # never held during a request
+
+    def outcomes_of(self, job: Job) -> list[Outcome]:
+        """An outcome for each event of the batch: the one that it already has, or a new one."""
+        outcomes = [Outcome(hash(bytes(raw))) for raw in job.batch.raw_events]
+        receipt, progress = job.receipt, job.receipt.progress
+        with self._lock:
+            trail = self._trails.get(progress.key)
+            needs_proof = trail is not None and trail.needs_proof_for(receipt)
+        offsets = (
+            stored_offsets(self._context, job.session, _SHARE_OF_TIME_TO_ASK) if needs_proof else {}
+        )
+        stored = offsets.get(progress.key)
+        with self._lock:
+            if not job.session.state.starts_batches:  # it must not displace its successor's trail
+                return outcomes
+            if trail is None or trail.progress is not progress:
+                is_intact = trail is not None and receipt.is_first and trail.stands_at(stored)
+                awaited = deque(trail.uncommitted() if trail and is_intact else ())
+                trail = _Trail(job.session, progress, stored, awaited=awaited)
+                self._trails[progress.key] = trail
+            elif needs_proof and not trail.stands_at(stored):
+                trail.awaited.clear()
+            _add(trail, receipt, outcomes)
+        return outcomes
+
+
+def _add(trail: _Trail, receipt: Receipt, outcomes: list[Outcome]) -> None:
+    awaited, batches = trail.awaited, trail.batches
+    if batches and batches[-1][0].through != receipt.start:  # an unreadable line lies between
+        awaited.clear()
+    for index, new in enumerate(outcomes if awaited else ()):
+        if not awaited or awaited[0].digest != new.digest:
+            awaited.clear()
+            break
+        outcomes[index] = awaited.popleft()
+    while batches and batches[0][0].is_committed:
+        batches.popleft()
+    batches.append((receipt, outcomes))

@@ -1,0 +1,104 @@
+"""Decides what follows when an event has failed: a wait, setting it aside, or the client's end."""
+
+from dataclasses import replace
+
+from nakadipy.dead_letters.policy import TOO_MANY_FAILURES, ErrorPolicy, FailedEvent
+from nakadipy.errors import HandlerError
+from nakadipy.handlers.failures import SETTING_ASIDE_ADVICE, is_exit
+from nakadipy.handlers.per_event.work import Outcome, Run
+from nakadipy.monitoring.health import State
+from nakadipy.monitoring.tracebacks import traceback_field
+from nakadipy.subscription.context import ClientContext
+from nakadipy.support.clock import LogThrottle
+from nakadipy.support.text import printable
+
+_EVENT_FAILED = "an event failed; retrying"
+_LOG_EVERY_SECS = 5.0
+
+
+class Setbacks:
+    """Judges failed events, and shows those that are being retried in the log and the health."""
+
+    def __init__(self, context: ClientContext, policy: ErrorPolicy) -> None:
+        self._context = context
+        self._policy = policy
+        self._retrying: dict[Run, Outcome] = {}
+        # In an outage every key fails, which could be thousands of lines a second.
+        self._throttle = LogThrottle(_LOG_EVERY_SECS)
+
+    def judge(self, run: Run, error: BaseException, now: float) -> FailedEvent | None:
+        """Return the event if it is to be set aside. Otherwise its retry is timed.
+
+        Raises the error if that is to end the client.
+        """
+        if not isinstance(error, HandlerError) or is_exit(error):
+            raise error
+        context, policy, outcome = self._context, self._policy, run.outcome
+        context.counters.count_handler_error(run.delivery.job.batch.cursor.event_type, error.kind)
+        if error.kind == "error":
+            outcome.failures += 1
+        has_tries = (
+            error.kind == "error" and outcome.failures < context.settings.handler_max_attempts
+        )
+        if has_tries or error.kind == "retry" or policy.retries_for_ever:
+            self._retry(run, error, _EVENT_FAILED, now)
+            return None
+        if not policy.sets_aside:
+            error.remedy = error.remedy or SETTING_ASIDE_ADVICE
+            raise error
+        failure = _failed_event(run, error)
+        if error.kind == "reject" or policy.admit(failure):
+            return failure
+        outcome.failures = 0  # these were the outage's, and say nothing about the event
+        self._retry(run, error, TOO_MANY_FAILURES, now)
+        return None
+
+    def track(self, run: Run) -> None:
+        """Show the run in the health if its next event is being retried, and otherwise not."""
+        outcome = run.outcome if run.index < run.stop else None
+        if outcome is not None and outcome.trouble is not None and not outcome.is_done:
+            self._retrying[run] = outcome
+            self._show()
+        else:
+            self.forget(run)
+
+    def forget(self, run: Run) -> None:
+        if self._retrying and self._retrying.pop(run, None) is not None:
+            self._show()
+
+    def _retry(self, run: Run, error: HandlerError, announcement: str, now: float) -> None:
+        outcome, job = run.outcome, run.delivery.job
+        event_type = job.batch.cursor.event_type
+        wait_secs = self._policy.backoff.secs(outcome.attempts, error)
+        outcome.retry_at = now + wait_secs
+        outcome.trouble = f"{announcement}: {printable(error.message)}"
+        self._retrying[run] = outcome
+        self._context.counters.count_handler_retry(event_type, error.kind)
+        if self._throttle.due((announcement, event_type, type(error.__cause__).__name__)):
+            is_news = outcome.attempts == 1 and error.kind != "retry"
+            job.session.log.warning(
+                announcement,
+                error=printable(error.message),
+                attempt=outcome.attempts,
+                wait_secs=round(wait_secs, 2),
+                retrying_events=len(self._retrying),
+                **(traceback_field(error) if is_news else {}),
+            )
+
+    def _show(self) -> None:
+        if (oldest := next(iter(self._retrying.values()), None)) is None:
+            self._context.troubles.pop(self, None)
+            return
+        others = len(self._retrying) - 1
+        detail = f"{oldest.trouble} (and {others:,} more)" if others else oldest.trouble
+        self._context.troubles[self] = State.RETRYING, detail
+
+
+def _failed_event(run: Run, error: HandlerError) -> FailedEvent:
+    job = run.delivery.job
+    raw = bytes(job.batch.raw_events[run.index])
+    failure = FailedEvent.of_event(
+        error, job.session.subscription_id, job.batch.cursor, run.index, raw
+    )
+    # Its cursor and index can change when it comes again.
+    return replace(failure, identity=run.outcome)

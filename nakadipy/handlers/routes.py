@@ -1,0 +1,131 @@
+"""Finds the handler of each event type. One that is no router is a router's default route."""
+
+import functools
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+
+from nakadipy.errors import SettingsError
+from nakadipy.handlers.calling import StartedHandler, instantiate
+from nakadipy.handlers.router import RouteName
+from nakadipy.handlers.sources import HandlerSource
+from nakadipy.model import SubscriptionId
+from nakadipy.service.event_loop import EventLoop
+from nakadipy.service.waiting import Waiter
+from nakadipy.subscription.context import ClientContext
+from nakadipy.subscription.steering.inquiries import inquire
+from nakadipy.support.text import nearest
+
+Wanted = Callable[[RouteName, bool], bool]
+"""Says whether to start a route, given its name and whether all threads share its handler."""
+
+_SECS_TO_ASK = 5.0
+
+
+class StartedRoutes(dict[str, StartedHandler]):
+    """The handlers that one thread has started, or those that all threads share.
+
+    It maps an event type to its handler, and raises `SettingsError` for one that has no route.
+
+    Attributes:
+        names: The names of all routes, whether they are started here or not.
+        handlers: Those that are started here.
+    """
+
+    def __init__(
+        self,
+        source: HandlerSource,
+        context: ClientContext,
+        event_loop: EventLoop,
+        is_wanted: Wanted = lambda name, is_shared: True,
+    ) -> None:
+        super().__init__()
+        made = instantiate(source, context, event_loop)
+        routes = made.routes or {None: made}
+        self.names = frozenset(routes)
+        self.handlers: dict[RouteName, StartedHandler] = {}
+        self._started: dict[HandlerSource, StartedHandler] = {}
+        with ExitStack() as on_failure:
+            on_failure.callback(self.hook, "on_stop")
+            for name, route in routes.items():
+                if is_wanted(name, source.factory is None and route.factory is None):
+                    if route not in self._started:
+                        self._started[route] = StartedHandler(route, context, event_loop)
+                    self.handlers[name] = self._started[route]
+            on_failure.pop_all()
+
+    def find(self, event_type: str) -> StartedHandler | None:
+        return self.handlers.get(event_type if event_type in self.names else None)
+
+    def __missing__(self, event_type: str) -> StartedHandler:
+        if (handler := self.find(event_type)) is None:
+            raise unrouted([event_type], self.names)
+        self[event_type] = handler
+        return handler
+
+    def defines(self, hook: str) -> bool:
+        """Whether a batch handler among them has the hook."""
+        return any(hook in it.parts.hooks and not it.per_event for it in self._started.values())
+
+    def hook(self, name: str) -> None:
+        """Call the hook of every handler, in the order of the routes, even if one raises."""
+        with ExitStack() as calls:
+            for handler in reversed(self._started.values()):
+                calls.callback(handler.hook, name)
+
+
+class Routing:
+    """Starts a client's handlers, and checks their routes against the subscription."""
+
+    def __init__(
+        self, source: HandlerSource, context: ClientContext, event_loop: EventLoop
+    ) -> None:
+        self.source = source
+        self._context = context
+        self._event_loop = event_loop
+        self._names: Collection[RouteName] = ()
+        self._is_checked = False
+
+    def start(self, is_wanted: Wanted = lambda name, is_shared: True) -> StartedRoutes:
+        routes = StartedRoutes(self.source, self._context, self._event_loop, is_wanted)
+        self._names = routes.names
+        return routes
+
+    def check(self, subscription_id: SubscriptionId, waiter: Waiter) -> None:
+        """Raise `SettingsError` unless each of the subscription's event types has a route.
+
+        If Nakadi does not tell them, an event type without a route shows at its first batch.
+        """
+        context, lookups = self._context, self._context.checks.lookups
+        if self._is_checked or set(self._names) == {None}:
+            return
+        if not context.settings.subscription_id:
+            self._check(context.settings.event_types)
+        elif lookups is not None:
+            ask = functools.partial(lookups.definition, subscription_id)
+            if subscription := waiter.call(lambda: inquire(context, ask, _SECS_TO_ASK)):
+                self._check(subscription.event_types)
+
+    def _check(self, event_types: Collection[str]) -> None:
+        context, names, self._is_checked = self._context, self._names, True
+        unused = sorted(name for name in names if name is not None and name not in event_types)
+        read = {name.split(":")[0] for name in context.settings.partitions} or set(event_types)
+        if None not in names and (missing := sorted(read.difference(names))):
+            raise unrouted(missing, unused)
+        if unused:
+            context.log.warning(
+                "the Router has routes for event types that the subscription does not read",
+                event_types=", ".join(unused),
+            )
+
+
+def unrouted(event_types: Collection[str], names: Collection[RouteName]) -> SettingsError:
+    """The error for event types without a route. One of `names` may be a misspelling."""
+    problems = []
+    for event_type in event_types:
+        guess = nearest(event_type, [name for name in names if name is not None])
+        advice = f"correct the route {guess}, add one" if guess else "add one"
+        problems.append(
+            f"the Router has no route for the event type {event_type}; {advice}, "
+            "or give the Router a default"
+        )
+    return SettingsError(problems)
