@@ -10,6 +10,9 @@ from structlog.typing import EventDict, Processor
 from nakadipy.cli.options import LogFormat, LogLevel
 from nakadipy.support.text import printable
 
+_LINES_OWN = ("event", "level", "logger", "timestamp", "exception", "stack")
+_find_extra = structlog.stdlib.ExtraAdder()
+
 
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
@@ -43,7 +46,7 @@ def configure_logging(log_format: LogFormat, level: LogLevel) -> None:
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
             processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, *render],
-            foreign_pre_chain=common,
+            foreign_pre_chain=[structlog.stdlib.add_logger_name, *common, _add_extra],
         )
     )
     logging.basicConfig(handlers=[handler], level=level.upper(), force=True)
@@ -53,6 +56,14 @@ def configure_logging(log_format: LogFormat, level: LogLevel) -> None:
         logger_factory=structlog.stdlib.LoggerFactory(),
         wrapper_class=structlog.make_filtering_bound_logger(logging.getLogger().level),
     )
+
+
+def _add_extra(logger: logging.Logger, method: str, line: EventDict) -> EventDict:
+    """Add a standard record's `extra=`, without letting an `event` in it replace the message."""
+    extra = _find_extra(logger, method, {"_record": line["_record"]})
+    for name in filter(lambda name: name != "_record", extra):
+        line[f"extra_{name}" if name in _LINES_OWN else name] = extra[name]
+    return line
 
 
 def _disarm(_logger: object, _method: str, line: EventDict) -> EventDict:

@@ -10,7 +10,6 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
-import structlog
 from prometheus_client import REGISTRY
 from prometheus_client.core import Metric
 from prometheus_client.exposition import choose_encoder
@@ -18,11 +17,12 @@ from prometheus_client.exposition import choose_encoder
 from nakadipy.errors import SettingsError
 from nakadipy.monitoring.collector import PREFIX, Collector, subscription_id_of
 from nakadipy.support.clock import LogThrottle
+from nakadipy.support.logs import Logger
 
 _PROBES = {"/health/live": "live", "/health/ready": "ready"}
 _REQUEST_TIMEOUT_SECS = 10
 
-log = structlog.get_logger("nakadipy")
+log = Logger()
 
 
 class MonitoringServer(socketserver.ThreadingTCPServer):

@@ -37,9 +37,10 @@ def current_span_ctx() -> dict[str, str]:
     """The active span, in the form of an event's `metadata.span_ctx`. Empty if there is none."""
     carrier: dict[str, str] = {}
     if is_tracing():
-        from opentelemetry import propagate
+        from opentelemetry import baggage, propagate
 
-        propagate.inject(carrier)
+        # Baggage can hold a user's data, and an event is stored for days and read by other teams.
+        propagate.inject(carrier, baggage.clear())
     return carrier
 
 

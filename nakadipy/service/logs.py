@@ -5,10 +5,10 @@ import os
 from collections.abc import Callable
 from typing import Any, cast
 
-import structlog
 from structlog.typing import FilteringBoundLogger
 
 from nakadipy.service.calls import Call, CallTracker
+from nakadipy.support.logs import Logger
 
 # One for the process, because a log that blocks one thread will block all the others too.
 _writes = CallTracker()
@@ -29,8 +29,8 @@ class _TrackedLogger:
 
 
 def get_logger() -> FilteringBoundLogger:
-    """structlog's logger "nakadipy", with its writes shown by `running_writes`."""
-    return cast(FilteringBoundLogger, _TrackedLogger(structlog.get_logger("nakadipy")))
+    """The logger "nakadipy", with its writes shown by `running_writes`."""
+    return cast(FilteringBoundLogger, _TrackedLogger(Logger()))
 
 
 def running_writes() -> set[Call]:

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-import structlog
 from pydantic import PrivateAttr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
@@ -18,6 +17,7 @@ from nakadipy.settings.sources import (
     Sources,
     Variable,
 )
+from nakadipy.support.logs import Logger
 from nakadipy.support.text import nearest, printable
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ _URL_SECRETS = re.compile(r"(?<=[?#]).+|(?:(?<=://)|^(?!\w+://)).*(?=@)", re.DOT
 
 G = TypeVar("G", bound="SettingsGroup")
 
-log = structlog.get_logger("nakadipy")
+log = Logger()
 
 
 class ContradictionError(ValueError):

@@ -110,3 +110,24 @@ def test_a_handlers_log_lines_say_which_batch_they_are_about(server, start, both
     client.join(20)
     place = {"event_type": "orders", "partition": "3", "offset": "7"}
     assert bound == [{"subscription_id": SUBSCRIPTION} | place, {}]
+
+
+def test_baggage_is_not_stored_in_events(command):
+    command.write(
+        "traced.py",
+        """
+        from opentelemetry import baggage, context, trace
+        from opentelemetry.sdk.trace import TracerProvider
+        from nakadipy import Publisher, business_event
+        from nakadipy.testing import NakadiFixture
+
+        trace.set_tracer_provider(TracerProvider())
+        context.attach(baggage.set_baggage("user", "jane@example.org"))
+        with NakadiFixture() as nakadi, trace.get_tracer("shop").start_as_current_span("checkout"):
+            Publisher("orders").publish([{}, business_event({})])
+            print(*(list(event["metadata"]["span_ctx"]) for event in nakadi.events("orders")))
+            print(baggage.get_baggage("user"))
+        """,
+    )
+    out = command.run("traced.py", program=sys.executable).out
+    assert out == "['traceparent'] ['traceparent']\njane@example.org\n"

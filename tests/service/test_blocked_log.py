@@ -57,12 +57,12 @@ def test_the_health_shows_the_hang_and_sigterm_commits_and_stops(server, command
         os.close(stderr)
 
 
-def test_a_program_whose_log_goes_to_standard_output_stops_too_if_that_is_the_same_pipe(
-    server, command
-):
+@pytest.mark.parametrize("setup", ["", "structlog.configure()", "logging.basicConfig()"])
+def test_a_program_whose_log_goes_to_the_same_pipe_stops_too(server, command, setup):
     server.streams.answer(stream(line(1)))
     command.write("app.py", APP)
-    program = "import os, app, nakadipy; os.dup2(2, 1); nakadipy.NakadiClient(app.failing).run()"
+    program = f"import app, logging, nakadipy, os, structlog\n{setup}\n"
+    program += "os.dup2(2, 1); nakadipy.NakadiClient(app.failing).run()"
     unread, stderr = os.pipe()
     try:
         process = command.start(

@@ -57,9 +57,10 @@ class Store:
 
 
 def _warn_of_overflow(max_bytes: int) -> None:
-    import structlog  # imported late, as it would double the time that a start takes
+    # Imported late, as structlog would double the time that a start takes.
+    from nakadipy.support.logs import Logger
 
-    structlog.get_logger("nakadipy.local").warning(
+    Logger("nakadipy.local").warning(
         "the embedded Nakadi is full, and from now on forgets its oldest events",
         max_bytes=max_bytes,
     )

@@ -221,7 +221,8 @@ def _refusal(problem: ProblemError) -> Response:
 
 
 def _log_failure(error: Exception, flow_id: str) -> None:
-    import structlog  # imported late, as it would double the time that a start takes
+    # Imported late, as structlog would double the time that a start takes.
+    from nakadipy.support.logs import Logger
 
-    log = structlog.get_logger("nakadipy.local")
+    log = Logger("nakadipy.local")
     log.error("the embedded Nakadi failed", error=repr(error), flow_id=flow_id)
