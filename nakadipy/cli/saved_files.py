@@ -53,15 +53,20 @@ def read_schema(path: Path) -> tuple[dict[str, Any], dict[str, Any] | None]:
     if is_named and not value.keys() & {"type", "properties"}:
         definition, value = value, value.get("schema")
     # Nakadi wraps the schema's text in an object that names its language.
-    if isinstance(value, dict) and "schema" in value and value.get("type") != "object":
+    if isinstance(value, dict) and _is_wrapper(value):
         if (language := value.get("type", "json_schema")) != "json_schema":
             raise SettingsError([f"{path} has a schema of type {language!a}; give a JSON Schema"])
-        value = value["schema"]
+        value = value.get("schema")
     if isinstance(value, str):
         value = _object_in(value, f"the schema in {path}")
     if not isinstance(value, dict):
         raise SettingsError([f"{path} is an event type's definition without a JSON Schema in it"])
     return value, definition
+
+
+def _is_wrapper(value: dict[str, Any]) -> bool:
+    kind = value.get("type")
+    return kind == "json_schema" or ("schema" in value and kind != "object")
 
 
 def _object_in(text: str, origin: str) -> dict[str, Any]:

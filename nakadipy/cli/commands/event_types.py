@@ -139,8 +139,12 @@ def _schema_in(path: Path) -> tuple[dict[str, Any], Category | None]:
     if definition is None:
         return schema, None
     say(f"{path} defines a whole event type; only its schema and category are read.", err=True)
-    named = str(definition.get("category")).lower()
-    return schema, next((category for category in Category if category == named), None)
+    named = definition.get("category")
+    try:
+        return schema, None if named is None else Category(str(named).lower())
+    except ValueError:
+        known = ", ".join(Category)
+        raise SettingsError([f"{path} has the category {named!a}; use one of {known}"]) from None
 
 
 def _partitions(connector: "HttpConnector", name: str) -> list[dict[str, Any]]:

@@ -72,7 +72,7 @@ class FollowUps:
         self._flow_id = _member(metadata, "flow_id")
         subscription_id, self._numbers = HANDLER_CALL.get() or ("", {})
         # An event that is published again keeps its eid, so that alone does not name the cause.
-        source = _member(metadata, "event_type")
+        source = _member(cause if isinstance(cause, EventInfo) else metadata, "event_type")
         self._origin = [self.cause_eid, source, subscription_id, target]
         self._issued: dict[str, tuple[_Numbers, int]] = {}
 

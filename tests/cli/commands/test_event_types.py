@@ -35,6 +35,8 @@ def test_a_schema_is_taken_out_of_a_definition(create, admin, saved, category):
     ("saved", "complaint"),
     [
         ({"name": "orders", "category": "data"}, "without a JSON Schema"),
+        ({"name": "orders", "schema": {"type": "json_schema"}}, "without a JSON Schema"),
+        ({"name": "orders", "category": "dta", "schema": WRAPPED}, "category 'dta'; use one of"),
         ({"name": "orders", "schema": WRAPPED | {"type": "avro_schema"}}, "give a JSON Schema"),
         ({"name": "orders", "schema": WRAPPED | {"schema": "{"}}, "schema in saved.json is not"),
     ],
