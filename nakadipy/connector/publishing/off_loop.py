@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from nakadipy.service.context import ServiceContext
 from nakadipy.service.deadlines import POLL_SECS, RequestScope
 
-_MAX_THREADS = 32
+# More would add little but contention for the GIL, which the loop needs too.
+_MAX_THREADS = 16
 _UNWINDING_SECS = 4 * POLL_SECS
 
 

@@ -4,7 +4,14 @@ from pathlib import Path
 
 import pytest
 
-from nakadipy import DeadLetter, DeadLetterEventType, DeadLetterFile
+from nakadipy import (
+    DeadLetter,
+    DeadLetterEventType,
+    DeadLetterFile,
+    EventTypeDefinition,
+    Publisher,
+    data_change_event,
+)
 from tests.helpers.command import ROOT
 
 RELEASED = ROOT / "tests" / "data" / "dead-letters-format-1.jsonl"
@@ -119,3 +126,55 @@ def test_an_unreadable_record_is_named_and_the_rest_are_counted(command):
 def test_bad_usage_is_explained(command, arguments, complaint):
     listed = command.run("dead-letters", "list", *arguments)
     assert (listed.code, listed.out, complaint in listed.err) == (2, "", True)
+
+
+ROUTED = """
+    import os
+    from nakadipy import DataChange, EventInfo, Publisher, Reject, Router
+
+    router = Router()
+    shipments = Publisher("shipments")
+
+    @router.on("orders")
+    async def ordered(order: dict, info: EventInfo) -> None:
+        for _ in range(2):
+            await shipments.publish_async([{"order": order["n"]}], caused_by=info)
+        if "MENDED" not in os.environ:
+            raise Reject("no address")
+
+    @router.on("customers")
+    def changed(change: DataChange, info: EventInfo) -> None:
+        print(change.data["id" if "MENDED" in os.environ else "key"])
+"""
+
+
+def test_a_router_replays_its_letters_and_repeats_their_follow_ups_eids(command, nakadi, admin):
+    for name, category in (
+        ("orders", "business"),
+        ("customers", "data"),
+        ("shipments", "business"),
+    ):
+        admin.event_types.create(
+            EventTypeDefinition(name=name, owning_application="shop", category=category)
+        )
+    Publisher("orders", admin).publish([{"n": 1}])
+    Publisher("customers", admin).publish([data_change_event("create", "customer", {"id": 7})])
+    command.write("routed.py", ROUTED)
+    where = {"nakadi_host": nakadi.url, "dead_letter_path": "dead"}
+    subscription = admin.subscriptions.create("shop", ["orders", "customers"], read_from="begin")
+    policy = {"on_error": "dead_letter", "handler_max_attempts": 1, "batch_flush_timeout_secs": 1}
+    run = ("run", "routed:router", "--until-caught-up")
+    assert command.run(*run, subscription_id=subscription.id, **policy, **where).code == 0
+    letters = map(DeadLetter.from_json, Path("dead").read_bytes().splitlines())
+    assert {it.error_kind: it.traceback.splitlines()[1].split()[-1] for it in letters} == {
+        "Reject": "ordered",
+        "KeyError": "changed",
+    }
+
+    for error, printed in (("no address", ""), ("KeyError", "7\n")):
+        replay = command.run(
+            "replay", "routed:router", "--error", error, env={"MENDED": "1"}, **where
+        )
+        assert (replay.code, replay.out) == (0, printed)
+    eids = [event["metadata"]["eid"] for event in nakadi.events("shipments")]
+    assert (len(set(eids)), eids[:2]) == (2, eids[2:])

@@ -43,7 +43,7 @@ def test_a_thousand_callers_share_a_few_threads_which_end_with_the_block(nakadi,
         async with Publisher("orders") as publisher:
             calls = (publisher.publish_async([{"n": n}]) for n in range(1000))
             assert await asyncio.gather(*calls) == [1] * 1000
-            assert len(publishing_threads()) <= 32
+            assert len(publishing_threads()) <= 16
 
     asyncio.run(main())
     wait_until(lambda: not publishing_threads())
@@ -61,7 +61,7 @@ def test_an_outage_blocks_neither_the_loop_nor_its_executor_and_cancelling_ends_
                 asyncio.create_task(publisher.publish_async([{"n": n}, {"n": -1}]))
                 for n in range(40)
             ]
-            await requested(server, 32)
+            await requested(server, 16)
             for call in calls:
                 call.cancel()
             await asyncio.wait(calls)
@@ -69,7 +69,7 @@ def test_an_outage_blocks_neither_the_loop_nor_its_executor_and_cancelling_ends_
 
     asyncio.run(main())
     wait_until(lambda: not publishing_threads())
-    assert {request.body[0]["n"] for request in server.others.requests} <= set(range(32))
+    assert {request.body[0]["n"] for request in server.others.requests} <= set(range(16))
 
 
 @pytest.mark.slow
@@ -78,7 +78,7 @@ def test_waiting_for_a_thread_counts_towards_the_time_for_retries(server, connec
 
     async def main():
         async with Publisher(ORDERS, connector, retry_for=timedelta(seconds=2)) as publisher:
-            calls = (publisher.publish_async([{}]) for _ in range(320))
+            calls = (publisher.publish_async([{}]) for _ in range(160))
             return await asyncio.gather(*calls, return_exceptions=True)
 
     began = time.monotonic()
