@@ -83,6 +83,7 @@ class OfflineClient:
     def run(self, job: Job, subscription_id: SubscriptionId = NO_SUBSCRIPTION) -> AfterBatchAction:
         """Call the handler, and carry its answer out. After `RECONNECT`, call `end_stream`."""
         session = job.session
+        session.subscription_id = subscription_id  # follow-ups derive their eids from it
         checkpoint = functools.partial(session.checkpoint, job.receipt)
         info = BatchInfo(subscription_id, session.stream_id, job.batch.cursor, checkpoint)
         try:
