@@ -150,7 +150,7 @@ class StreamSilentError(ConnectionFailedError):
 
 
 class CertificateError(ClientError):
-    """The server's certificate is not trusted, or a certificate file is unusable.
+    """One side does not trust the other's certificate, or a certificate file is unusable.
 
     Check the files, and for a private CA point `REQUESTS_CA_BUNDLE` at its certificate.
     """

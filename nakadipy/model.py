@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Literal, NewType
@@ -10,6 +10,7 @@ from typing import Literal, NewType
 import msgspec
 
 from nakadipy.errors import InvalidTokenError
+from nakadipy.support.field_types import Takes, default
 
 SubscriptionId = NewType("SubscriptionId", str)
 """A subscription's id: a UUID as text."""
@@ -61,9 +62,9 @@ class Cursor(msgspec.Struct, frozen=True, gc=False):
     unchanged.
     """
 
-    event_type: EventType
+    event_type: Takes[EventType, str]
     """The event type to which the partition belongs."""
-    partition: PartitionId
+    partition: Takes[PartitionId, str]
     """The partition's name."""
     offset: str
     """The position in the partition. Do not compare offsets, or calculate with them."""
@@ -154,15 +155,15 @@ class BatchInfo:
 
     def __init__(
         self,
-        subscription_id: SubscriptionId,
-        stream_id: StreamId,
+        subscription_id: str,
+        stream_id: str,
         cursor: Cursor,
         commit: Callable[[], None],
         note: str | None = None,
         _wait_for_stop: Callable[[float], bool] = lambda timeout: False,
     ) -> None:
-        self.subscription_id = subscription_id
-        self.stream_id = stream_id
+        self.subscription_id = SubscriptionId(subscription_id)
+        self.stream_id = StreamId(stream_id)
         self.cursor = cursor
         self.note = note
         self._commit = commit
@@ -227,7 +228,9 @@ class StreamParameters:
     """The number of keep-alives in a row after which the stream ends."""
     commit_timeout: int | None = None
     """The seconds that Nakadi waits for a commit before it ends the stream."""
-    partitions: tuple[tuple[EventType, PartitionId], ...] = ()
+    partitions: Takes[tuple[tuple[EventType, PartitionId], ...], Sequence[tuple[str, str]]] = (
+        default(())
+    )
     """The partitions to read, each with its event type. If empty, Nakadi picks a share."""
 
 
@@ -237,11 +240,11 @@ class PartitionInfo(msgspec.Struct, frozen=True):
     A lag of None is unknown, which is not the same as 0.
     """
 
-    partition: PartitionId
+    partition: Takes[PartitionId, str]
     """The partition's name."""
     state: str | None = None
     """`assigned`, `unassigned`, or `reassigning` while it moves to another stream."""
-    stream_id: StreamId | None = None
+    stream_id: Takes[StreamId | None, str | None] = default(None)
     """The stream that owns the partition, or None."""
     assignment_type: str | None = None
     """`direct` if the owner asked for the partition by name, and `auto` if Nakadi chose."""
@@ -258,9 +261,9 @@ class PartitionInfo(msgspec.Struct, frozen=True):
 class EventTypeInfo(msgspec.Struct, frozen=True):
     """The statistics of one event type of a subscription."""
 
-    event_type: EventType
+    event_type: Takes[EventType, str]
     """The event type's name."""
-    partitions: tuple[PartitionInfo, ...] = ()
+    partitions: Takes[tuple[PartitionInfo, ...], Sequence[PartitionInfo]] = default(())
     """The owner and the lag of each partition."""
 
     def num_partitions(self) -> int:
@@ -276,7 +279,9 @@ class EventTypeInfo(msgspec.Struct, frozen=True):
 class StreamInfo(msgspec.Struct, frozen=True):
     """A subscription's statistics: who owns each partition, and how far behind it is."""
 
-    event_types: tuple[EventTypeInfo, ...] = msgspec.field(name="items")
+    event_types: Takes[tuple[EventTypeInfo, ...], Sequence[EventTypeInfo]] = msgspec.field(
+        name="items"
+    )
     """The statistics of each event type that the subscription reads."""
 
     def max_partitions(self) -> int:

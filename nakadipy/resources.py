@@ -1,14 +1,17 @@
 """Subscriptions and event types, as Nakadi's administration API describes them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Literal, TypeAlias
 
 import msgspec
 
 from nakadipy.model import EventType, PartitionId, SubscriptionId
+from nakadipy.support.field_types import Takes, default
 
 Category: TypeAlias = Literal["business", "data", "undefined"]
+_Texts: TypeAlias = list[str] | tuple[str, ...]
+_Fields = Takes[tuple[str, ...] | None, _Texts | None]
 
 _UNPROCESSABLE_EVENT_POLICY = "nakadi.zalando.org/subscription-unprocessable-event-policy"
 
@@ -22,14 +25,17 @@ class Principal(msgspec.Struct, frozen=True):
     """The principal's name or id."""
 
 
+_Principals = Takes[tuple[Principal, ...], Sequence[Principal]]
+
+
 class Authorization(msgspec.Struct, frozen=True, omit_defaults=True):
     """The lists of who may change, read and write an event type or a subscription."""
 
-    admins: tuple[Principal, ...]
+    admins: _Principals
     """Who may update or delete it."""
-    readers: tuple[Principal, ...]
+    readers: _Principals
     """Who may read its events."""
-    writers: tuple[Principal, ...] = ()
+    writers: _Principals = default(())
     """Who may publish to it. A subscription has none."""
 
 
@@ -39,11 +45,11 @@ class Subscription(msgspec.Struct, frozen=True, kw_only=True):
     The application, the event types and the consumer group together identify it.
     """
 
-    id: SubscriptionId
+    id: Takes[SubscriptionId, str]
     """The UUID that Nakadi gave it."""
     owning_application: str
     """The application that owns it."""
-    event_types: tuple[EventType, ...]
+    event_types: Takes[tuple[EventType, ...], _Texts]
     """The event types that it reads."""
     consumer_group: str = "default"
     """The name that tells apart an application's subscriptions to the same event types."""
@@ -95,7 +101,7 @@ class EventTypeDefinition(msgspec.Struct, frozen=True, kw_only=True):
 
     For a new type the default is `hash` if there are key fields, and otherwise `random`.
     """
-    partition_key_fields: tuple[str, ...] | None = None
+    partition_key_fields: _Fields = default(None)
     """The paths of the fields from which the `hash` strategy chooses a partition."""
     compatibility_mode: str | None = None
     """Which changes of the schema Nakadi allows: `compatible`, `forward` or `none`."""
@@ -105,13 +111,13 @@ class EventTypeDefinition(msgspec.Struct, frozen=True, kw_only=True):
     """How long Nakadi keeps an event."""
     audience: str | None = None
     """Whom the events are meant for, such as `company-internal`."""
-    ordering_key_fields: tuple[str, ...] | None = None
+    ordering_key_fields: _Fields = default(None)
     """The paths of the fields that tell consumers the events' order. Nakadi does not sort by them.
     """
-    ordering_instance_ids: tuple[str, ...] | None = None
+    ordering_instance_ids: _Fields = default(None)
     """The paths of the fields that identify the entity within which that order holds."""
     authorization: Authorization | None = None
-    """Who may change it, read it and publish to it."""
+    """Who may change it, read it and publish to it. A new type's default is in the settings."""
     annotations: Mapping[str, str | None] | None = None
     """Free-form notes on it, by key."""
     labels: Mapping[str, str | None] | None = None
@@ -127,7 +133,7 @@ class EventTypeDefinition(msgspec.Struct, frozen=True, kw_only=True):
 class PartitionRange(msgspec.Struct, frozen=True):
     """The range of offsets that Nakadi holds for one partition of an event type."""
 
-    partition: PartitionId
+    partition: Takes[PartitionId, str]
     """The partition's name."""
     oldest_available_offset: str
     """The offset of the oldest event. A cursor that is reset to it skips that event."""

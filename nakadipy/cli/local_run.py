@@ -59,6 +59,8 @@ def _local_settings(url: str) -> Settings:
         "access_token_fixed": None,
         "access_token_path": None,
         "oauth_token_url": None,
+        "client_cert_path": None,
+        "client_key_path": None,
         "max_silence_secs": None,
         "dead_letter_event_type": None,  # its letters would vanish with the embedded broker
         "batch_flush_timeout_secs": 1,  # or the file's last, short batch would be long in coming

@@ -7,11 +7,13 @@ from typing import Literal, Self
 
 import msgspec
 
+from nakadipy.connector.admin.authorization import for_subscription
 from nakadipy.connector.admin.event_types import EventTypes
 from nakadipy.connector.admin.subscriptions import Cursors, Subscriptions, creation_body
 from nakadipy.connector.auth.oauth import OAuthToken
 from nakadipy.connector.auth.tokens import TokenProvider, TokenSource
 from nakadipy.connector.http.api import Api, path
+from nakadipy.connector.http.certificates import Cert, Verify, configured_cert
 from nakadipy.connector.http.transport import Transport
 from nakadipy.connector.protocols import ByteStream, FindsSubscription
 from nakadipy.connector.stream.batches import BatchStream
@@ -72,7 +74,8 @@ class HttpConnector:
             variables.
         token_provider: Where the bearer token comes from, in place of the token settings.
         verify: False, or the path of the CA certificates to trust, as for requests.
-        cert: A client certificate's path, or the paths of it and its key, as for requests.
+        cert: A client certificate's path, or the paths of it and its key, as for requests. By
+            default it is that of the settings.
         proxies: Proxy URLs by scheme, as for requests, whose variables apply too.
 
     Attributes:
@@ -98,11 +101,12 @@ class HttpConnector:
         settings: ConnectorSettings | None = None,
         token_provider: TokenProvider | None = None,
         *,
-        verify: bool | str | None = None,
-        cert: str | tuple[str, str] | None = None,
+        verify: Verify = None,
+        cert: Cert = None,
         proxies: Mapping[str, str] | None = None,
     ) -> None:
         self.settings = settings or ConnectorSettings()
+        cert = cert or configured_cert(self.settings)
         self._own_oauth: OAuthToken | None = None
         if token_provider is None and self.settings.oauth_token_url:
             token_provider = self._own_oauth = OAuthToken.from_settings(
@@ -159,7 +163,7 @@ class HttpConnector:
             lambda cursors: self.api.retry(lambda: commit(cursors)),
         )
 
-    def read(self, subscription_id: SubscriptionId, parameters: StreamParameters) -> ByteStream:
+    def read(self, subscription_id: str, parameters: StreamParameters) -> ByteStream:
         """Try once to open a stream, and return its bytes. `batches` is the convenient form.
 
         Args:
@@ -193,7 +197,7 @@ class HttpConnector:
         return HttpByteStream(StreamId(stream_id), reply, *silences, longest_line=timeout)
 
     def checkpoint(
-        self, stream_id: StreamId, subscription_id: SubscriptionId, cursors: Sequence[Cursor]
+        self, stream_id: str, subscription_id: str, cursors: Sequence[Cursor]
     ) -> list[CommitResult]:
         """Try once to commit cursors, and return Nakadi's result for each.
 
@@ -236,7 +240,7 @@ class HttpConnector:
         """
         return self.subscriptions.stats(subscription_id, time_lag=time_lag)
 
-    def get_cursors(self, subscription_id: SubscriptionId) -> Sequence[Cursor]:
+    def get_cursors(self, subscription_id: str) -> Sequence[Cursor]:
         """The cursors that the subscription has stored, one for each partition.
 
         Raises:
@@ -309,7 +313,13 @@ class HttpConnector:
             "/subscriptions",
             action="find or create the subscription",
             timeout=self.settings.request_timeout_secs,
-            body=creation_body(owning_application, event_types, consumer_group, read_from),
+            body=creation_body(
+                owning_application,
+                event_types,
+                consumer_group,
+                read_from,
+                for_subscription(self.settings),
+            ),
             kinds={404: InvalidResponseError},
         )
         return reply.decode(_Subscription).id

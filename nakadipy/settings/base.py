@@ -9,6 +9,7 @@ from pydantic import PrivateAttr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from nakadipy.errors import SettingsError
+from nakadipy.settings.fields import AnyPath
 from nakadipy.settings.sources import (
     DEFAULT_ENV_FILE,
     ENV_FILE_ARGUMENTS,
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 # Variables that start so are passed on to librdkafka, which judges their names itself.
 _RESERVED_PREFIXES = ("kafka_",)
 _URL_SECRETS = re.compile(r"(?<=[?#]).+|(?:(?<=://)|^(?!\w+://)).*(?=@)", re.DOTALL)
+_SECRETS = ("access_token_fixed", "oauth_client_secret", "oauth_form_fields")
 
 G = TypeVar("G", bound="SettingsGroup")
 
@@ -59,6 +61,9 @@ class SettingsGroup(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix=PREFIX, env_file=DEFAULT_ENV_FILE, frozen=True, hide_input_in_errors=True
     )
+    if TYPE_CHECKING:  # type checkers ignore `__init__`, and derive the arguments from the fields
+        _env_file: AnyPath | Sequence[AnyPath] | None = None
+        _env_file_encoding: str | None = None
     _given_in_code: frozenset[str] = PrivateAttr(default=frozenset())
     _as_in_variables: frozenset[str] = PrivateAttr(default=frozenset())
     _env_file_arguments: Mapping[str, Any] = PrivateAttr(default_factory=dict)
@@ -187,7 +192,7 @@ def valid_part(kind: type[G], values: Mapping[str, Any]) -> tuple[G, set[str]]:
 
 def _shown(name: str, value: object) -> str:
     """The value as an error may quote it: short, printable and without secrets."""
-    if name in ("access_token_fixed", "oauth_client_secret") or name.startswith("kafka"):
+    if name in _SECRETS or name.startswith("kafka"):
         return "***"
     if name in ("nakadi_host", "oauth_token_url"):
         value = _URL_SECRETS.sub("***", str(value))

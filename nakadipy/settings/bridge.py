@@ -7,8 +7,13 @@ from pydantic import BeforeValidator, Field
 
 from nakadipy.errors import SettingsError
 from nakadipy.settings.client import HttpClientSettings, Settings
-from nakadipy.settings.fields import comma_separated
+from nakadipy.settings.fields import (
+    Texts,
+    comma_separated,
+    described,
+)
 from nakadipy.settings.kafka import KafkaSettings
+from nakadipy.support.field_types import Takes
 
 _TopicPair = Annotated[str, Field(pattern=r"^[\w.-]+=[A-Za-z0-9._-]{1,249}$")]
 _KeyField = Annotated[str, Field(pattern=r"^([\w.-]+=)?[^=.]+(\.[^=.]+)*$")]
@@ -22,9 +27,9 @@ class BridgeSettings(KafkaSettings, Settings):
     raises.
     """
 
-    bridge_topics: Annotated[tuple[_TopicPair, ...], BeforeValidator(comma_separated)] = Field(
-        default=(), description="pairs such as EVENT_TYPE=TOPIC, separated by commas"
-    )
+    bridge_topics: Takes[
+        Annotated[tuple[_TopicPair, ...], BeforeValidator(comma_separated)], Texts
+    ] = described((), "pairs such as EVENT_TYPE=TOPIC, separated by commas")
     """The topic of each event type, as `EVENT_TYPE=TOPIC`. None by default."""
     bridge_topic_prefix: str = Field(
         default="", pattern=r"^[A-Za-z0-9._-]*$", description="the start of a topic's name"
@@ -33,10 +38,11 @@ class BridgeSettings(KafkaSettings, Settings):
 
     It applies to the event types that `bridge_topics` leaves out.
     """
-    bridge_key: Annotated[tuple[_KeyField, ...], BeforeValidator(comma_separated)] = Field(
-        default=(),
-        description="field paths such as customer.id or EVENT_TYPE=customer.id, "
-        "separated by commas",
+    bridge_key: Takes[Annotated[tuple[_KeyField, ...], BeforeValidator(comma_separated)], Texts] = (
+        described(
+            (),
+            "field paths such as customer.id or EVENT_TYPE=customer.id, separated by commas",
+        )
     )
     """The fields that make a record's key, each for all event types or as `EVENT_TYPE=FIELD`.
 

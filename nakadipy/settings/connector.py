@@ -1,9 +1,11 @@
 """Where Nakadi is, and where its tokens come from."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import InitVar
 from pathlib import Path
-from typing import Annotated
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING, Annotated
+from urllib.parse import urlencode, urlsplit
 
 from pydantic import BeforeValidator, Field, SecretStr, ValidationInfo, field_validator
 
@@ -11,12 +13,40 @@ from nakadipy.errors import InvalidTokenError
 from nakadipy.settings.base import ContradictionError
 from nakadipy.settings.fields import (
     Name,
+    OptionalPath,
     Seconds,
+    Secret,
     Switch,
+    Texts,
     comma_separated,
+    described,
 )
 from nakadipy.settings.sources import ACCESS_TOKENS, OAUTH, OAUTH_SECRETS, PREFIX
 from nakadipy.settings.subscription import DEFAULT_FLUSH_TIMEOUT_SECS, StreamSettings
+from nakadipy.support.field_types import Takes
+
+_FORM_FIELD = re.compile(r"[\w.%\[\]-]+=(?!.*,\s*\w+=).*")
+_Principals = Annotated[
+    tuple[Annotated[str, Field(pattern=r"^[^:\s]+:\S+$")], ...], BeforeValidator(comma_separated)
+]
+_NEEDS = {
+    "client_key_path": ("client_cert_path",),
+    "authorization_admins": ("authorization_readers",),
+    "authorization_readers": ("authorization_admins",),
+    "authorization_writers": ("authorization_admins", "authorization_readers"),
+}
+_PRINCIPALS = "pairs such as service:shop,user:jane"
+
+
+def _form_text(value: object) -> object:
+    """Form fields as the text of a query, which is checked if the user has written it."""
+    if isinstance(value, Mapping):
+        return urlencode(value, doseq=True) or None
+    text = value.get_secret_value() if isinstance(value, SecretStr) else value
+    # Other settings separate with commas, which here would silently end up in the first value.
+    if isinstance(text, str) and not all(map(_FORM_FIELD.fullmatch, text.split("&"))):
+        raise ValueError("not form fields")
+    return value
 
 
 def check_token_url(text: str | None) -> str | None:
@@ -47,11 +77,13 @@ class ConnectorSettings(StreamSettings):
         "with no password or query in it",
     )
     """Nakadi's base URL, which is required. `nakadi_base_url` is another name for it."""
-    access_token_fixed: SecretStr | None = Field(
-        default=None, description="one word of printable ASCII, with no 'Bearer' before it"
+    if TYPE_CHECKING:
+        nakadi_base_url: InitVar[str] = ""
+    access_token_fixed: Secret = described(
+        None, "one word of printable ASCII, with no 'Bearer' before it"
     )
     """A bearer token to send with every request. Unset by default."""
-    access_token_path: Path | None = Field(default=None, description="the path of a file")
+    access_token_path: OptionalPath = described(None, "the path of a file")
     """A file that holds the token, and is read again for every request. Unset by default."""
     oauth_token_url: str | None = Field(
         default=None, description="the token endpoint's http(s) URL, with no password in it"
@@ -62,12 +94,12 @@ class ConnectorSettings(StreamSettings):
     """
     oauth_client_id: Name = None
     """The OAuth client's id, which `oauth_token_url` requires. Unset by default."""
-    oauth_client_secret: SecretStr | None = Field(default=None, description="text")
+    oauth_client_secret: Secret = described(None, "text")
     """The OAuth client's secret. Unset by default; OAuth needs this or its path."""
-    oauth_client_secret_path: Path | None = Field(default=None, description="the path of a file")
+    oauth_client_secret_path: OptionalPath = described(None, "the path of a file")
     """A file with the OAuth client's secret, read again for every new token. Unset by default."""
-    oauth_scopes: Annotated[tuple[str, ...], BeforeValidator(comma_separated)] = Field(
-        default=(), description="scopes, separated by commas or spaces"
+    oauth_scopes: Takes[Annotated[tuple[str, ...], BeforeValidator(comma_separated)], Texts] = (
+        described((), "scopes, separated by commas or spaces")
     )
     """The OAuth scopes to ask for, separated by commas or spaces. None by default."""
     oauth_credentials_in_body: Switch = False
@@ -75,6 +107,27 @@ class ConnectorSettings(StreamSettings):
 
     When it is off, they are sent by Basic authentication.
     """
+    oauth_form_fields: Takes[
+        Annotated[SecretStr | None, BeforeValidator(_form_text)],
+        str | SecretStr | Mapping[str, str | Sequence[str]] | None,
+    ] = described(None, "fields as in a URL's query, such as audience=nakadi&resource=events")
+    """More fields for the token request, as a dict or as in a URL's query. None by default.
+
+    They are treated as a secret, and replace the usual fields of the same name.
+    """
+    client_cert_path: OptionalPath = described(None, "the path of a file")
+    """A PEM file with the certificate to show to Nakadi and the token server. Unset by default."""
+    client_key_path: OptionalPath = described(None, "the path of a file")
+    """A PEM file with that certificate's key, unencrypted. By default it is in the same file."""
+    authorization_admins: Takes[_Principals, Texts] = described((), _PRINCIPALS)
+    """Who may change a subscription or event type that is created, each as `DATA_TYPE:VALUE`.
+
+    It needs `authorization_readers` too. By default what is created has no authorization.
+    """
+    authorization_readers: Takes[_Principals, Texts] = described((), _PRINCIPALS)
+    """Who may read a subscription or event type that is created. None by default."""
+    authorization_writers: Takes[_Principals, Texts] = described((), _PRINCIPALS)
+    """Who may publish to an event type that is created. None by default."""
     request_timeout_secs: Seconds = 10
     """The seconds for a request, from connecting to the reply's last byte. The default is 10.
 
@@ -130,6 +183,10 @@ class ConnectorSettings(StreamSettings):
     @classmethod
     def _contradictions(cls, given: Mapping[str, object]) -> Iterator[str]:
         yield from super()._contradictions(given)
+        for name, needs in _NEEDS.items():
+            lacking = [PREFIX + other.upper() for other in needs if not given.get(other)]
+            if given.get(name) and lacking:
+                yield f"{PREFIX}{name.upper()} is set, but also needs {' and '.join(lacking)}"
         variable = {name: PREFIX + name.upper() for name in (*OAUTH, *ACCESS_TOKENS)}
         oauth = [variable[name] for name in OAUTH if given.get(name)]
         tokens = [variable[name] for name in ACCESS_TOKENS if given.get(name)]

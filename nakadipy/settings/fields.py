@@ -1,9 +1,14 @@
 """The types that settings share. Each `description` says in an error what was expected."""
 
-from typing import Annotated, Any
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias
 from uuid import UUID
 
-from pydantic import Field
+from pydantic import Field, SecretStr
+
+from nakadipy.support.field_types import Takes, default
 
 JAVA_INT_MAX = 2**31 - 1
 MEGABYTE = 1_000_000
@@ -26,6 +31,11 @@ def uuid_text(value: object) -> str | None:
     return None if value is None else str(UUID(str(value)))
 
 
+def described(value: object, description: str, **constraints: Any) -> Any:
+    """The default and the description of a field whose type is a `Takes`."""
+    return default(Field(value, description=description, **constraints))
+
+
 def _stream_parameter(unit: str) -> Any:
     return Field(ge=0, le=JAVA_INT_MAX, description=f"a whole number of {unit}, 0 or more")
 
@@ -39,3 +49,9 @@ Switch = Annotated[bool, Field(description="true or false")]
 Name = Annotated[str | None, Field(min_length=1, description="a name")]
 EventTypeName = Annotated[str, Field(pattern=r"^[\w.-]+$")]
 PartitionName = Annotated[str, Field(pattern=r"^[\w.-]+:[^:\s]+$")]
+
+AnyPath: TypeAlias = str | os.PathLike[str]
+Texts: TypeAlias = str | Iterable[str]
+"""Several texts, or one in which commas separate them."""
+OptionalPath = Takes[Path | None, AnyPath | None]
+Secret = Takes[SecretStr | None, str | SecretStr | None]

@@ -8,9 +8,15 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, field_validator
 
 from nakadipy.settings.base import ContradictionError, SettingsGroup
-from nakadipy.settings.fields import comma_separated, lower_case
+from nakadipy.settings.fields import (
+    AnyPath,
+    comma_separated,
+    described,
+    lower_case,
+)
 from nakadipy.settings.monitoring import MonitoringSettings
 from nakadipy.settings.sources import PREFIX, Sources, Variable
+from nakadipy.support.field_types import Takes, default
 
 # The settings that hold properties. `kafka` is last, because it is a prefix of the others.
 SCOPES = ("kafka_consumer", "kafka_producer", "kafka_topic", "kafka")
@@ -62,9 +68,10 @@ def _is_properties(value: object) -> Properties:
     return value
 
 
-Scope = Annotated[
+_Properties = Annotated[
     Properties, PlainValidator(_is_properties), Field(description="a dict of properties")
 ]
+Scope = Takes[_Properties, Mapping[str, object]]
 
 
 class KafkaSettings(SettingsGroup):
@@ -82,20 +89,21 @@ class KafkaSettings(SettingsGroup):
         print(settings.kafka["linger.ms"])
     """
 
-    kafka_bootstrap_servers: str = Field(
-        pattern=r"^[\w.\[\]:/%, -]+$", description="brokers as host:port, separated by commas"
+    # It is required, but a type checker must not demand it of those who rely on the variable.
+    kafka_bootstrap_servers: str = described(
+        ..., "brokers as host:port, separated by commas", pattern=r"^[\w.\[\]:/%, -]+$"
     )
     """The brokers to connect to first, as `host:port`, separated by commas. It is required."""
-    kafka: Scope = Properties({})
+    kafka: Scope = default(Properties({}))
     """Properties for every librdkafka client, such as logins. None by default.
 
     A property on which a guarantee rests, such as `acks`, cannot be changed.
     """
-    kafka_consumer: Scope = Properties({})
+    kafka_consumer: Scope = default(Properties({}))
     """Properties for consumers only, which win over `kafka`. None by default."""
-    kafka_producer: Scope = Properties({})
+    kafka_producer: Scope = default(Properties({}))
     """Properties for producers only, which win over `kafka`. None by default."""
-    kafka_topic: Scope = Properties({})
+    kafka_topic: Scope = default(Properties({}))
     """Properties for topics that are created, `replication.factor` included. None by default."""
     processing_guarantee: Annotated[
         Literal["exactly_once", "at_least_once"], BeforeValidator(lower_case)
@@ -117,9 +125,9 @@ class KafkaSettings(SettingsGroup):
 
     The variable names it as `MODULE:FUNCTION`. By default keys go where a Java producer puts them.
     """
-    interceptors: Annotated[tuple[Any, ...], BeforeValidator(comma_separated)] = Field(
-        default=(), description="MODULE:CLASS, separated by commas"
-    )
+    interceptors: Takes[
+        Annotated[tuple[Any, ...], BeforeValidator(comma_separated)], str | Iterable[object]
+    ] = described((), "MODULE:CLASS, separated by commas")
     """Objects with `on_produce`, `on_acknowledge` or `on_consume` methods. None by default.
 
     The variable names their classes as `MODULE:CLASS`, separated by commas.
@@ -184,7 +192,7 @@ class StreamsAppSettings(KafkaSettings, MonitoringSettings):
 
     Instances with the same name share the work. In code, `StreamsApp` takes it as an argument.
     """
-    state_dir: Path = Field(default=Path("nakadipy-state"), description="the path of a folder")
+    state_dir: Takes[Path, AnyPath] = described(Path("nakadipy-state"), "the path of a folder")
     """The folder for the stores, by default `nakadipy-state`. Each instance needs its own."""
     on_state_mismatch: Annotated[Literal["stop", "continue"], BeforeValidator(lower_case)] = Field(
         default="stop", description="stop or continue"

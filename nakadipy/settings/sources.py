@@ -5,17 +5,13 @@ two sources are extended here, because an error must say how and where a variabl
 because an env file may have been saved on Windows, or be shared with other programs.
 """
 
-import io
 import os
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from dotenv import dotenv_values
-from dotenv.parser import parse_stream
 from pydantic_settings import (
     BaseSettings,
     DotEnvSettingsSource,
@@ -26,6 +22,7 @@ from pydantic_settings import (
 )
 
 from nakadipy.errors import SettingsError
+from nakadipy.settings.env_text import read_variables
 from nakadipy.support.text import decode_saved_text
 
 PREFIX = "NAKADION_"
@@ -39,7 +36,7 @@ ENV_FILE_ARGUMENTS = ("_env_file", "_env_file_encoding")
 
 ACCESS_TOKENS = ("access_token_fixed", "access_token_path")
 OAUTH_SECRETS = ("oauth_client_secret", "oauth_client_secret_path")
-OAUTH = ("oauth_token_url", "oauth_client_id", *OAUTH_SECRETS, "oauth_scopes")
+OAUTH = ("oauth_token_url", "oauth_client_id", *OAUTH_SECRETS, "oauth_scopes", "oauth_form_fields")
 # Rivals are two ways to say one thing. A setting that a stronger source gives silences its rivals
 # in the weaker sources, so that a token given in code does not clash with a token file in .env.
 _RIVALS: Mapping[str, tuple[str, ...]] = {
@@ -56,8 +53,6 @@ _RIVALS: Mapping[str, tuple[str, ...]] = {
 }
 
 _MAX_ENV_FILE_BYTES = 1024 * 1024
-_OUR_LINE = re.compile(rf"\s*(?:export\s+|setx?\s+|\$env:)?['\"]?({PREFIX}\w+)", re.IGNORECASE)
-_QUOTED_WINDOWS_PATH = re.compile(r'[^=]*=\s*"(?:[A-Za-z]:|\.{1,2})\\(?!\\)')
 
 
 @dataclass(frozen=True)
@@ -249,26 +244,9 @@ class _EnvFile(_Environment, DotEnvSettingsSource):
             return {}
         encoding = self.env_file_encoding
         text = content.decode(encoding) if encoding else decode_saved_text(content)
-        return dotenv_values(stream=io.StringIO("\n".join(self._readable_lines(text))))
-
-    def _readable_lines(self, text: str) -> Iterator[str]:
-        """The well-formed `NAKADION_*` lines, and the lines that `${NAME}` refers to."""
-        # Line by line, so that another program's open quote cannot swallow a line of ours.
-        for number, line in enumerate(re.split(r"\r\n|\r|\n", text), start=1):
-            line = line.lstrip("\ufeff")
-            ours = _OUR_LINE.match(line)
-            if not ours and "=" not in line:
-                continue
-            if _QUOTED_WINDOWS_PATH.match(line):
-                line = line.replace("\\", "\\\\")  # or the \t of "C:\token" would become a tab
-            binding = next(parse_stream(io.StringIO(line)))
-            if ours and (binding.error or binding.value is None or binding.key != ours[1]):
-                self.problems.append(
-                    f"{self.file} line {number}: write {ours[1]}=value, and close any quote"
-                )
-            # Every further line makes dotenv's expansion slower, so keep only those that matter.
-            elif ours or (binding.key and not binding.error and f"${{{binding.key}" in text):
-                yield line
+        variables, problems = read_variables(text, PREFIX)
+        self.problems += (f"{self.file} {problem}" for problem in problems)
+        return variables
 
 
 def _listed(env_file: Any) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Which subscription to read, and the parameters of its streams."""
 
 from collections.abc import Iterator
+from dataclasses import InitVar
 from typing import TYPE_CHECKING, Annotated, Literal
 from uuid import UUID
 
@@ -17,11 +18,14 @@ from nakadipy.settings.fields import (
     PartitionName,
     Seconds,
     Switch,
+    Texts,
     WholeSeconds,
     comma_separated,
+    described,
     lower_case,
     uuid_text,
 )
+from nakadipy.support.field_types import Takes
 
 if TYPE_CHECKING:
     from nakadipy.model import StreamParameters
@@ -45,9 +49,9 @@ class StreamSettings(SettingsGroup):
 
     Without a `subscription_id`, this and `event_types` find the subscription, or create it.
     """
-    event_types: Annotated[tuple[EventTypeName, ...], BeforeValidator(comma_separated)] = Field(
-        default=(), description="event type names, separated by commas"
-    )
+    event_types: Takes[
+        Annotated[tuple[EventTypeName, ...], BeforeValidator(comma_separated)], Texts
+    ] = described((), "event type names, separated by commas")
     """The event types of the subscription to find or create. None by default.
 
     The variable separates them with commas. They are ignored if there is a `subscription_id`.
@@ -65,9 +69,9 @@ class StreamSettings(SettingsGroup):
         default=None, description="a UUID"
     )
     """The UUID of the subscription to read. If unset, `event_types` finds the subscription."""
-    partitions: Annotated[tuple[PartitionName, ...], BeforeValidator(comma_separated)] = Field(
-        default=(), description="pairs of event type and partition, such as orders:0,orders:1"
-    )
+    partitions: Takes[
+        Annotated[tuple[PartitionName, ...], BeforeValidator(comma_separated)], Texts
+    ] = described((), "pairs of event type and partition, such as orders:0,orders:1")
     """The partitions to read, each as `EVENT_TYPE:PARTITION`. By default Nakadi picks a share."""
 
     batch_limit: Events = None
@@ -78,6 +82,8 @@ class StreamSettings(SettingsGroup):
     It must hold a whole batch. By default it is ten batches and at least 100 events, and wider for
     the concurrent worker, for background commits and for a bridge.
     """
+    if TYPE_CHECKING:
+        max_uncommited_events: InitVar[int | None] = None
     batch_flush_timeout_secs: WholeSeconds = None
     """The seconds after which Nakadi sends a batch that is not full. Nakadi's default is 30.
 

@@ -1,7 +1,6 @@
 """How the handler is called, and what happens when it fails."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
@@ -11,8 +10,10 @@ from nakadipy.settings.fields import (
     MEGABYTE,
     Count,
     EventTypeName,
+    OptionalPath,
     Seconds,
     Switch,
+    described,
     lower_case,
 )
 from nakadipy.settings.monitoring import MonitoringSettings
@@ -56,7 +57,7 @@ class WorkerSettings(MonitoringSettings):
     When more fail, the client assumes an outage rather than bad events, and retries instead. 0
     means no limit.
     """
-    dead_letter_path: Path | None = Field(default=None, description="the path of a file")
+    dead_letter_path: OptionalPath = described(None, "the path of a file")
     """The JSON Lines file to which dead letters are appended. Unset by default."""
     dead_letter_event_type: EventTypeName | None = Field(
         default=None, description="an event type's name"

@@ -23,6 +23,9 @@ HIDDEN_SETTINGS = (
     "oauth_client_secret",
     "oauth_client_secret_path",
     "oauth_scopes",
+    "oauth_form_fields",
+    "client_cert_path",
+    "client_key_path",
 )
 
 _lock = threading.Lock()

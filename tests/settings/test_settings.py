@@ -189,6 +189,7 @@ def test_a_client_needs_a_subscription_or_the_means_to_find_one(environment, giv
         {"ACCESS_TOKEN_FIXED": "hunter2", "ACCESS_TOKEN_PATH": "token"},
         {"NAKADI_HOST": "https://me:hunter2@127.0.0.1"},
         {"NAKADI_HOST": "me:hunter2@127.0.0.1"},
+        {"OAUTH_FORM_FIELDS": "username=me,password=hunter2"},
         {"OAUTH_TOKEN_URL": "https://me:hunter2@127.0.0.1", "OAUTH_CLIENT_SECRET": "hunter2"},
         {"NAKADI_HOST": "https://me:hunter2#x/y@127.0.0.1"},
         {"NAKADI_HOST": "https://127.0.0.1?access_token=hunter2"},
@@ -312,6 +313,52 @@ def test_an_env_file_works_however_it_was_saved(form, logs):
     assert logs.lines == []
 
 
+PEM = "-----BEGIN CERTIFICATE-----\nMIIB+/==\n\nAB#c=\n-----END CERTIFICATE-----"
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [
+        ("'a${b}c'", "a${b}c"),
+        ("'${B:-x} $B # \"' # why", '${B:-x} $B # "'),
+        ('"a${B}c"', "a${literal}c"),
+        ("a${B}c${UNSET:-d}", "a${literal}cd"),
+        (f'"{PEM}"', PEM),
+        (f"'{PEM}\n' # why", PEM),
+        ('"{\n\\"a\\": 1\n}"', '{\n"a": 1\n}'),
+        ("${CA}", PEM),
+    ],
+)
+def test_quotes_in_an_env_file_work_as_in_a_shell(written, value, newline):
+    others = f"B='${{literal}}'\nOPEN='it\nCA=\"{PEM}\"\n# it's a comment\n"
+    text = f"{others}NAKADION_KAFKA_SSL_CA_PEM={written}\nNAKADION_KAFKA_BOOTSTRAP_SERVERS=b:1\n"
+    Path(".env").write_text(text, newline=newline)
+    assert StreamsAppSettings().kafka == {"ssl.ca.pem": value}
+
+
+@pytest.mark.parametrize("following", ['NAKADION_CONSUMER_GROUP="', 'OTHER="value"'])
+def test_an_open_quote_of_ours_does_not_swallow_later_lines(following):
+    Path(".env").write_text(f'A="1\n2"\nNAKADION_OWNING_APPLICATION="open\n{following}\n{CLEAN}')
+    assert problems_of(Settings)[0].startswith(".env line 3: write NAKADION_OWNING_APPLICATION=")
+
+
+@pytest.mark.parametrize(
+    ("given", "problem"),
+    [
+        ({"client_key_path": "key"}, "also needs NAKADION_CLIENT_CERT_PATH"),
+        ({"authorization_admins": "a:b"}, "also needs NAKADION_AUTHORIZATION_READERS"),
+        ({"authorization_readers": "a:b"}, "also needs NAKADION_AUTHORIZATION_ADMINS"),
+        ({"authorization_admins": "a:b", "authorization_readers": "shop"}, "such as service:shop"),
+        ({"oauth_form_fields": "a=b"}, "OAuth also needs NAKADION_OAUTH_TOKEN_URL"),
+        (OAUTH | {"oauth_client_secret": "s", "oauth_form_fields": "audience"}, "a URL's query"),
+    ],
+)
+def test_half_a_setting_is_refused(given, problem):
+    (found,) = problems_of(lambda: Settings(nakadi_host=HOST, **given))
+    assert problem in found
+
+
 def test_a_quoted_windows_path_keeps_its_backslashes():
     Path(".env").write_text(CLEAN + r'NAKADION_ACCESS_TOKEN_PATH="C:\tokens\nakadi"')
     assert str(Settings().access_token_path) == r"C:\tokens\nakadi"
@@ -359,6 +406,10 @@ def test_the_examples_commented_values_are_valid_and_show_the_defaults():
         given = {name.lower(): value}
         if name.startswith("OAUTH_"):
             given = OAUTH | {"oauth_client_secret": None if "SECRET" in name else "s"} | given
+        if name.startswith("AUTHORIZATION_"):
+            given = {"authorization_admins": "a:b", "authorization_readers": "a:b"} | given
+        if name == "CLIENT_KEY_PATH":
+            given |= {"client_cert_path": "client.pem"}
         if name.startswith("ADVERTISED_"):
             given = {"advertised_host": "host", "advertised_port": 1} | given
         group, required = Settings, {"nakadi_host": HOST}

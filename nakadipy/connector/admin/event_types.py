@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from nakadipy.connector.admin.authorization import for_event_type
 from nakadipy.connector.http.api import Api, path
 from nakadipy.errors import ConflictError, InvalidResponseError, NoEventTypeError
 from nakadipy.resources import EventTypeDefinition, PartitionRange
@@ -48,12 +49,13 @@ class EventTypes:
         Raises:
             ConflictError: An event type of that name exists.
             RequestError: Nakadi objects to the definition.
+            SettingsError: The settings give an authorization without writers.
             ValueError: `partitions` is below 1.
         """
         if partitions < 1:
             raise ValueError("an event type needs at least 1 partition")
         load = {"messages_per_minute": 1, "message_size": 1}
-        body = {
+        body: dict[str, Any] = {
             "owning_application": self._api.settings.owning_application,
             "partition_strategy": "hash" if definition.partition_key_fields else "random",
             "category": "business",
@@ -61,6 +63,8 @@ class EventTypes:
             "default_statistic": load
             | {"read_parallelism": partitions, "write_parallelism": partitions},
         }
+        if authorization := definition.authorization or for_event_type(self._api.settings):
+            body["authorization"] = authorization
         try:
             self._api.change(
                 "POST",

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 import msgspec
 
+from nakadipy.connector.admin.authorization import for_subscription
 from nakadipy.connector.admin.cursor_arithmetic import BEGIN
 from nakadipy.connector.admin.event_types import EventTypes
 from nakadipy.connector.admin.time_search import find_offsets, past_moment
@@ -81,15 +82,18 @@ class Subscriptions:
             consumer_group: Its consumer group. Nakadi's default is `default`.
             read_from: Where it starts: `begin`, `end`, which is Nakadi's default, or after the
                 given cursors or `{(event_type, partition): offset}`.
-            authorization: Who may change and read it.
+            authorization: Who may change and read it. By default the settings say.
             annotations: Free-form notes on it, by key.
             labels: Short tags on it, by key.
 
         Raises:
             RequestError: Nakadi objects to it, for instance because an event type does not exist.
         """
-        body = creation_body(owning_application, event_types, consumer_group, read_from)
-        body |= _given(authorization=authorization, annotations=annotations, labels=labels)
+        authorization = authorization or for_subscription(self._api.settings)
+        body = creation_body(
+            owning_application, event_types, consumer_group, read_from, authorization
+        )
+        body |= _given(annotations=annotations, labels=labels)
         return self._api.ask(
             Subscription,
             "POST",
@@ -323,12 +327,14 @@ def creation_body(
     event_types: str | Iterable[str],
     consumer_group: str | None,
     read_from: str | Offsets | None,
+    authorization: Authorization | None,
 ) -> dict[str, Any]:
     """The body of the request that creates a subscription, or finds the one so described."""
     body = _given(
         owning_application=owning_application,
         event_types=_names(event_types),
         consumer_group=consumer_group,
+        authorization=authorization,
     )
     if read_from is None or isinstance(read_from, str):
         return body | _given(read_from=read_from)

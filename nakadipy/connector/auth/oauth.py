@@ -9,11 +9,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import quote, quote_plus, urlencode
+from urllib.parse import parse_qs, quote, quote_plus, urlencode
 
 from pydantic import SecretStr
 
 from nakadipy.connector.auth.tokens import TokenCache
+from nakadipy.connector.http.certificates import Cert, Verify, configured_cert
 from nakadipy.connector.http.problems import retry_after, safe_text
 from nakadipy.connector.http.transport import Transport
 from nakadipy.errors import (
@@ -64,6 +65,8 @@ class OAuthToken:
         verify: Whether to check the server's certificate, or a CA bundle's path, as in requests.
         cert: A client certificate's path, or the paths of it and its key, as in requests.
         proxies: Proxies by URL scheme, as in requests, whose environment variables apply too.
+        form_fields: More fields for the request, such as `audience`, each with one value or
+            several. They are kept as secret, and replace the usual fields of the same name.
 
     Raises:
         SettingsError: The URL is unfit, the id is empty, or there is not exactly one secret.
@@ -87,9 +90,10 @@ class OAuthToken:
         scopes: str | Sequence[str] = (),
         credentials_in_body: bool = False,
         timeout_secs: float = 10,
-        verify: bool | str | None = None,
-        cert: str | tuple[str, str] | None = None,
+        verify: Verify = None,
+        cert: Cert = None,
         proxies: Mapping[str, str] | None = None,
+        form_fields: Mapping[str, str | Sequence[str]] | None = None,
     ) -> None:
         _check_arguments(token_url, client_id, bool(client_secret) != bool(client_secret_path))
         self._shown_url = token_url.partition("?")[0]
@@ -97,6 +101,10 @@ class OAuthToken:
         self._secret = SecretStr(client_secret) if isinstance(client_secret, str) else client_secret
         self._secret_path = Path(client_secret_path).expanduser() if client_secret_path else None
         self._scopes = (scopes if isinstance(scopes, str) else " ".join(scopes)).split()
+        self._form_fields = {
+            name: [value] if isinstance(value, str) else list(value)
+            for name, value in (form_fields or {}).items()
+        }
         self._in_body = credentials_in_body
         self._timeout = timeout_secs
         self._recent_tokens: deque[Token] = deque(maxlen=4)
@@ -109,9 +117,11 @@ class OAuthToken:
         """Create the provider from the `NAKADION_OAUTH_*` settings.
 
         Args:
-            settings: The group that holds them, and the request timeout.
+            settings: The group that holds them, the request timeout and the client certificate.
             **http_options: `verify`, `cert` and `proxies`.
         """
+        http_options["cert"] = http_options.get("cert") or configured_cert(settings)
+        form = settings.oauth_form_fields.get_secret_value() if settings.oauth_form_fields else ""
         return cls(
             settings.oauth_token_url or "",
             settings.oauth_client_id or "",
@@ -120,6 +130,7 @@ class OAuthToken:
             scopes=settings.oauth_scopes,
             credentials_in_body=settings.oauth_credentials_in_body,
             timeout_secs=settings.request_timeout_secs,
+            form_fields=parse_qs(form, keep_blank_values=True),
             **http_options,
         )
 
@@ -182,7 +193,10 @@ class OAuthToken:
             form["scope"] = " ".join(self._scopes)
         try:
             reply = self._transport.post_credentials(
-                urlencode(form), headers, self._timeout, lambda text: self._safe(text, secret)
+                urlencode({**form, **self._form_fields}, doseq=True),
+                headers,
+                self._timeout,
+                lambda text: self._safe(text, secret),
             )
             return reply.status, reply.headers, reply.read(_MAX_BYTES)
         except StreamSilentError:
@@ -218,7 +232,9 @@ class OAuthToken:
     def _safe(self, text: str, secret: str, *others: str) -> str:
         """The server's words, without any form of a secret that it may have echoed."""
         hidden = {_basic(self._client_id, secret).rstrip("=")}
-        for plain in (secret, *others, *(token.reveal() for token in self._recent_tokens)):
+        # Any of them may be a password. Hiding one as short as "1" would only garble the text.
+        extra = (it for values in self._form_fields.values() for it in values if len(it) > 3)
+        for plain in (secret, *others, *extra, *(token.reveal() for token in self._recent_tokens)):
             hidden |= {plain, quote(plain, safe=""), quote_plus(plain)}
             hidden |= {json.dumps(plain)[1:-1], repr(plain)[1:-1]}
         for form in sorted(filter(None, hidden), key=len, reverse=True):

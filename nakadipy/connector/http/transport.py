@@ -7,7 +7,6 @@ import secrets
 import ssl
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
-from pathlib import Path
 from types import UnionType
 from typing import Any, TypeVar, cast
 from urllib.parse import urlencode, urlsplit
@@ -18,7 +17,7 @@ import urllib3
 from requests.structures import CaseInsensitiveDict
 
 from nakadipy.connector.auth.tokens import TokenSource
-from nakadipy.connector.http import sockets
+from nakadipy.connector.http import certificates, sockets
 from nakadipy.connector.http.diversion import Diversion
 from nakadipy.connector.http.problems import error_kind, problem_detail, retry_after, safe_text
 from nakadipy.connector.stream.framing import gunzip
@@ -172,8 +171,8 @@ class Transport:
         host: str,
         tokens: TokenSource | None,
         *,
-        verify: bool | str | None,
-        cert: str | tuple[str, str] | None,
+        verify: certificates.Verify,
+        cert: certificates.Cert,
         proxies: Mapping[str, str] | None,
         is_from_variable: bool = False,
     ) -> None:
@@ -189,7 +188,7 @@ class Transport:
         self._cookies = requests.cookies.RequestsCookieJar()
         with requests.Session() as session:
             self._options = session.merge_environment_settings(
-                host, dict(proxies or {}), True, verify, cert
+                host, dict(proxies or {}), True, *certificates.for_requests(verify, cert)
             )
         proxy = requests.utils.select_proxy(host, self._options["proxies"])
         self._owes_warning = [True] if _is_exposed(host, proxy) else []
@@ -288,9 +287,11 @@ class Transport:
             request.prepare_cookies(self._cookies)
         try:
             response = self._adapters[host].send(request, timeout=timeout, **options)
-        except requests.ConnectionError:
-            if urlsplit(url).scheme == "https":
-                _check_certificate_files(options["verify"], options["cert"])
+        except OSError as error:
+            # requests raises a plain one for a file that is missing, whatever the scheme.
+            is_tls = isinstance(error, requests.ConnectionError) and url.lower().startswith("https")
+            if is_tls or type(error) is OSError:
+                certificates.check_files(options["verify"], options["cert"])
             raise
         if "Set-Cookie" in response.headers:  # a gateway's
             requests.cookies.extract_cookies_to_jar(self._cookies, request, response.raw)
@@ -310,21 +311,6 @@ def _checked(url: str) -> str | None:
     request = requests.PreparedRequest()
     request.prepare_url(url, None)
     return request.url
-
-
-def _check_certificate_files(verify: bool | str, cert: str | tuple[str, str] | None) -> None:
-    """requests reports a file that it cannot load as a broken connection, and does not name it."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    culprit: object = verify
-    try:
-        if isinstance(verify, str) and Path(verify).is_file():
-            context.load_verify_locations(verify)
-        if cert:
-            culprit = cert
-            chain, key = (cert, None) if isinstance(cert, str) else cert
-            context.load_cert_chain(chain, key, password="")  # without one, OpenSSL would prompt
-    except OSError as error:
-        raise OSError(f"{culprit} cannot be loaded: {error}") from None
 
 
 def _is_exposed(url: str, proxy: str | None) -> bool:
@@ -364,6 +350,10 @@ def _unsent(
     reason = safe(without_credentials(str(cause) or type(cause).__name__))
     if isinstance(error, _BAD_URLS):
         return SettingsError([f"{failure}: {reason}. Check the host's and the proxy's URL"])
+    if certificates.blames_the_client(cause):
+        refused = CertificateError(f"{failure}: {reason}", flow_id=flow_id)
+        refused.remedy = certificates.CLIENT_REMEDY
+        return refused
     # A plain OSError stands for a certificate file that is missing or unusable.
     if isinstance(cause, ssl.SSLCertVerificationError) or type(error) is OSError:
         return CertificateError(f"{failure}: {reason}", flow_id=flow_id)
@@ -371,6 +361,9 @@ def _unsent(
         return InvalidResponseError(f"{failure}: it does not speak HTTPS", flow_id=flow_id)
     if isinstance(cause, TimeoutError):
         reason = f"no answer within {timeout:g} s"
+    if isinstance(cause, ssl.SSLEOFError):
+        # With TLS 1.3 a refusal comes after the handshake, and a write can fail before it is read.
+        reason += "; if the server wants a client certificate, check NAKADION_CLIENT_CERT_PATH"
     if isinstance(error, requests.exceptions.ProxyError):
         reason = f"the proxy failed: {reason}"
     return ConnectionFailedError(f"{failure}: {reason}", flow_id=flow_id)

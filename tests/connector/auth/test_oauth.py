@@ -229,6 +229,24 @@ def test_a_secret_over_plain_http_draws_one_warning(issuer, logs):
     assert [line["host"] for line in logs.saying("secret is sent over plain")] == ["login.test"]
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        "audience=https://a.test/x,y&grant_type=password&password=p%26ssword",
+        {"audience": "https://a.test/x,y", "grant_type": "password", "password": ["p&ssword"]},
+    ],
+)
+def test_more_form_fields_are_sent_and_kept_secret(server, issuer, fields):
+    settings = issuer.settings | {"oauth_form_fields": fields}
+    assert ask(server, **settings) == ["Bearer token-1"]
+    sent = {"audience": "https://a.test/x,y", "grant_type": "password", "password": "p&ssword"}
+    assert issuer.requests[0].body == sent
+    assert "ssword" not in repr(Settings(nakadi_host=server.url, **settings))
+    issuer.others.answer(then=reply(400, {"error": "p&ssword is wrong"}))
+    with pytest.raises(TokenUnavailableError, match=r"400: \*\*\* is wrong"):
+        OAuthToken.from_settings(Settings(nakadi_host=server.url, **settings)).get_token()
+
+
 def test_a_given_provider_wins(server, issuer):
     assert ask(server, lambda: "mine", **issuer.settings) == ["Bearer mine"]
     assert issuer.accepted == 0
