@@ -53,6 +53,7 @@ def test_every_block_is_run():
         "event-handlers-1",
         "testing-0",
         "testing-1",
+        "testing-2",
     }
 
 
@@ -63,8 +64,8 @@ def test_a_program_in_the_manual_prints_what_it_should(command, nakadi, name):
     command.write("program.py", BLOCKS[name])
     where = {"nakadi_host": nakadi.url, "subscription_id": nakadi.subscribe("orders")}
     process = command.run("program.py", program=sys.executable, **where)
-    printed = re.sub(r".*\[info +\].*\n", "", process.out)
-    assert (process.code, process.err, printed) == (0, "", PROGRAM_OUTPUT[name])
+    complaints = re.sub(r".* INFO nakadipy: .*\n", "", process.err)
+    assert (process.code, complaints, process.out) == (0, "", PROGRAM_OUTPUT[name])
 
 
 def test_the_readmes_handler_adds_up_the_miles(command, flights):
@@ -95,8 +96,8 @@ def test_the_router_gives_each_event_type_its_model(capsys):
 
 def test_the_manuals_tests_pass_on_the_readmes_handler(command):
     command.write("app.py", BLOCKS["README-0"])
-    command.write("test_app.py", BLOCKS["testing-0"] + BLOCKS["testing-1"])
-    assert "3 passed" in command.run("-m", "pytest", "-q", program=sys.executable).out
+    command.write("test_app.py", "".join(BLOCKS[f"testing-{n}"] for n in range(3)))
+    assert "4 passed" in command.run("-m", "pytest", "-q", program=sys.executable).out
 
 
 def test_the_buffering_handler_stores_everything_once(command):

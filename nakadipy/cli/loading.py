@@ -7,15 +7,23 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple, get_origin
 
 from nakadipy.errors import HandlerError, SettingsError
 from nakadipy.kafka.extra import MissingExtraError
 from nakadipy.support.text import nearest
 
 
-def load_handler(target: str) -> Any:
-    return load(target, "MODULE:HANDLER, such as app:Orders", _is_handler)
+class LoadedHandler(NamedTuple):
+    """A handler, or else a function that makes one. The other is None."""
+
+    handler: Any
+    factory: Callable[[], Any] | None
+
+
+def load_handler(target: str) -> LoadedHandler:
+    found = load(target, "MODULE:HANDLER, such as app:Orders", _is_handler)
+    return LoadedHandler(None, found) if _is_factory(found) else LoadedHandler(found, None)
 
 
 def load(target: str, form: str, fits: Callable[[object], bool]) -> Any:
@@ -43,7 +51,26 @@ def _members(owner: object) -> list[tuple[str, object]]:
     return [(name, value) for name, value in members.items() if not name.startswith("_")]
 
 
+def _is_factory(found: Any) -> bool:
+    """Whether it is a function that needs no arguments, and does not look like a handler either."""
+    if isinstance(get_origin(found) or found, type) or hasattr(found, "handle"):
+        return False
+    try:
+        signature = inspect.signature(found)
+        signature.bind()
+    except (TypeError, ValueError):
+        return False
+    return not any(
+        each.kind is each.VAR_POSITIONAL or each.name in ("events", "info")
+        for each in signature.parameters.values()
+    )
+
+
 def _is_handler(found: object) -> bool:
+    from nakadipy.handlers.router import Router  # late, as a topology needs nothing of Nakadi's
+
+    if issubclass(type(found), Router):
+        return True
     # Looked up statically, because any attribute of a lazy proxy can run code.
     handle = inspect.getattr_static(found, "handle", None)
     if inspect.isfunction(handle):

@@ -1,9 +1,12 @@
-"""Runs a handler over a file, through the embedded broker and a real client: `run --local`."""
+"""Runs a handler over files, through the embedded broker and a real client: `run --local`."""
 
 import math
+import os
 import sys
 import threading
 import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +19,11 @@ from nakadipy.cli.loading import load_handler
 from nakadipy.cli.local_broker import local_broker
 from nakadipy.client import NakadiClient
 from nakadipy.connector import HttpConnector
-from nakadipy.errors import EventDecodeError, EventFileError, HandlerError
+from nakadipy.errors import EventDecodeError, EventFileError, HandlerError, SettingsError
 from nakadipy.handlers.sources import defined_hooks
 from nakadipy.local.event_types.event_type import is_valid_name
 from nakadipy.local.files.event_files import EventFile
-from nakadipy.local.files.feed import FileFeed
+from nakadipy.local.files.feed import FileFeed, feeds_for
 from nakadipy.local.files.holding import HoldTimeout
 from nakadipy.settings import Settings
 
@@ -32,22 +35,28 @@ _HOLD_SECS_WITHOUT_TICKS = 2.0
 log = structlog.get_logger("nakadipy")
 
 
-def run_local(target: str, path: Path) -> None:
-    """Run the handler until every event is committed, or the handler or a signal asks to stop."""
-    with local_broker() as nakadi, EventFile(path) as file:
-        handler = load_handler(target)
+def run_local(target: str, inputs: Sequence[str]) -> None:
+    """Run the handler until every event is committed, or the handler or a signal asks to stop.
+
+    Each of the `inputs` is `TYPE=FILE`, or only `FILE`.
+    """
+    with local_broker() as nakadi, ExitStack() as stack:
+        handler, factory = load_handler(target)
         settings = _local_settings(nakadi.url)
-        names = settings.event_types
-        feed = FileFeed(nakadi, file, names[0] if names else _event_type_name(path))
+        paths = _paths_by_event_type(inputs, settings.event_types)
+        files = {name: stack.enter_context(EventFile(path)) for name, path in paths.items()}
+        subscription_id, feeds = feeds_for(nakadi, files)
         # No token and no proxy, whatever the environment has for the real Nakadi.
-        with HttpConnector(settings, lambda: None, proxies={"no_proxy": "127.0.0.1"}) as connector:
-            client = NakadiClient(
-                handler,
-                settings=settings,
-                connector=connector,
-                subscription_id=feed.subscription_id,
-            )
-            _Feeder(feed, file, client, ticks="on_tick" in defined_hooks(handler)).run_with_client()
+        connector = HttpConnector(settings, lambda: None, proxies={"no_proxy": "127.0.0.1"})
+        client = NakadiClient(
+            handler,
+            handler_factory=factory,
+            settings=settings,
+            connector=stack.enter_context(connector),
+            subscription_id=subscription_id,
+        )
+        may_tick = factory is not None or "on_tick" in defined_hooks(handler)
+        _Feeder(feeds, lambda: nakadi.lag(subscription_id), client, may_tick).run_with_client()
 
 
 def _local_settings(url: str) -> Settings:
@@ -74,90 +83,129 @@ def _local_settings(url: str) -> Settings:
     )
 
 
+def _paths_by_event_type(inputs: Sequence[str], configured: Sequence[str]) -> dict[str, Path]:
+    paths: dict[str, Path] = {}
+    for given in inputs:
+        name, has_name, rest = given.partition("=")
+        # A path can have the sign too, as in date=2025-01-01/orders.jsonl.
+        if has_name and not os.path.lexists(given) and not {"/", os.sep} & set(name):
+            path = Path(rest).expanduser()  # a shell leaves a ~ after the sign as it is
+            if not (rest and is_valid_name(name)):
+                raise SettingsError([f"--local {given!r} is not like order.paid=orders.jsonl"])
+        else:
+            path = Path(given)
+            name = configured[0] if configured and len(inputs) == 1 else _event_type_name(path)
+        if name in paths:
+            raise SettingsError(
+                [f"--local has two files for {name}; join them, or name each with TYPE=FILE"]
+            )
+        paths[name] = path
+    return paths
+
+
 def _event_type_name(path: Path) -> str:
     stem = path.name.partition(".")[0]
     return stem if is_valid_name(stem) else "events"
 
 
 class _Feeder:
-    """Feeds the file on a thread while the client runs, and stops the client at the file's end."""
+    """Feeds the files while the client runs, and stops the client when all of them are done.
 
-    def __init__(self, feed: FileFeed, file: EventFile, client: NakadiClient, ticks: bool) -> None:
-        self._feed = feed
-        self._file = file
+    Each file has a thread, so that a quiet pipe holds up no other.
+    """
+
+    def __init__(
+        self, feeds: Sequence[FileFeed], lag: Callable[[], int], client: NakadiClient, ticks: bool
+    ) -> None:
+        self._feeds = feeds
+        self._lag = lag
         self._client = client
         hold_secs = client.settings.commit_timeout / 2
         if not ticks:
             hold_secs = min(hold_secs, _HOLD_SECS_WITHOUT_TICKS)
         self._holding = HoldTimeout(client.settings.window, hold_secs)
         self._progress = _ProgressBar()
+        self._lock = threading.Lock()
         self._client_ended = False
         self._nothing_more_to_do = False
         self._crash: BaseException | None = None
 
     def run_with_client(self) -> None:
-        # A daemon, because reading from a pipe can block for ever.
-        thread = threading.Thread(target=self._run, name="nakadipy-feed", daemon=True)
-        thread.start()
+        # Daemons, because reading from a pipe can block for ever.
+        threads = [
+            threading.Thread(target=self._run, args=[feed], name="nakadipy-feed", daemon=True)
+            for feed in self._feeds
+        ]
+        for thread in threads:
+            thread.start()
         with service_logs_errors(self._client):
             try:
                 self._client.run()
             except EventDecodeError as error:
-                if line := self._feed.line_of(error.raw):
-                    log.error(f"the event that does not fit is in {self._file.path}, line {line}")
+                self._log_line_of(error)
                 raise
             finally:
                 self._client_ended = True
-                thread.join(3 * _STEP_SECS)
+                for thread in threads:
+                    thread.join(3 * _STEP_SECS)
                 self._progress.close()
         self._raise_if_incomplete()
 
+    def _log_line_of(self, error: EventDecodeError) -> None:
+        for feed in self._feeds:
+            if line := feed.line_of(error.raw):
+                log.error(f"the event that does not fit is in {feed.file.path}, line {line}")
+
     def _raise_if_incomplete(self) -> None:
-        feed = self._feed
         if self._crash is not None:
             raise self._crash
         if not self._nothing_more_to_do:
             return
-        feed.step(max_backlog=0, timeout=0)
-        if feed.committed < feed.published or not feed.exhausted:
+        if self._left():
+            committed = self._client.metrics().committed_events
             raise HandlerError(
-                f"the run ends after {feed.committed:,} committed events, because the handler "
+                f"the run ends after {committed:,} committed events, because the handler "
                 "holds events back without committing them. After CONTINUE_NO_CHECKPOINT, call "
                 "info.checkpoint() from on_tick, or before NAKADION_MAX_UNCOMMITTED_EVENTS "
                 f"({self._client.settings.window:,}) are held and in on_stop"
             )
-        if feed.error is not None:
-            raise EventFileError(f"{feed.error}. Events before it: {feed.published:,}")
-        if not feed.published:
-            log.warning(f"{self._file.path} holds no events")
+        for feed in self._feeds:
+            if feed.error is not None:
+                raise EventFileError(f"{feed.error}. Events before it: {feed.published:,}")
+            if not feed.published:
+                log.warning(f"{feed.file.path} holds no events")
 
-    def _run(self) -> None:
+    def _left(self) -> float:
+        """How many events are still to be committed, which is infinite while a file has more."""
+        return self._lag() if all(feed.exhausted for feed in self._feeds) else math.inf
+
+    def _run(self, feed: FileFeed) -> None:
+        settings = self._client.settings
         try:
-            self._feed_all()
+            while not (self._client_ended or self._nothing_more_to_do):
+                feed.step(settings.window + 2 * (settings.batch_limit or 1), _STEP_SECS)
+                with self._lock:
+                    self._take_stock()
         except BaseException as error:
             self._crash = error
         finally:
             self._progress.close()
             self._client.stop()
 
-    def _feed_all(self) -> None:
-        feed, settings = self._feed, self._client.settings
-        while not (self._client_ended or self._nothing_more_to_do):
-            feed.step(settings.window + 2 * (settings.batch_limit or 1), _STEP_SECS)
-            self._progress.show(feed, self._file.share_read)
-            metrics = self._client.metrics()
-            is_stuck = self._holding.is_stuck(
-                time.monotonic(),
-                committed=metrics.committed_events,
-                held=metrics.held_events,
-                left=feed.published - metrics.committed_events if feed.exhausted else math.inf,
-            )
-            is_done = feed.exhausted and feed.committed == feed.published
-            self._nothing_more_to_do = is_done or is_stuck
+    def _take_stock(self) -> None:
+        metrics, left = self._client.metrics(), self._left()
+        self._progress.show(self._feeds)
+        is_stuck = self._holding.is_stuck(
+            time.monotonic(),
+            committed=metrics.committed_events,
+            held=metrics.held_events,
+            left=left,
+        )
+        self._nothing_more_to_do |= is_stuck or not left
 
 
 class _ProgressBar:
-    """Shows how much of the file is committed, if standard error is a terminal."""
+    """Shows how much of the files is committed, if standard error is a terminal."""
 
     def __init__(self) -> None:
         self._progress = Progress(
@@ -173,12 +221,16 @@ class _ProgressBar:
         if sys.stderr.isatty():
             self._progress.live.start(refresh=True)
 
-    def show(self, feed: FileFeed, share_read: float | None) -> None:
+    def show(self, feeds: Sequence[FileFeed]) -> None:
+        read = [feed.file.share_read for feed in feeds]
         self._progress.update(
             self._task,
-            total=None if share_read is None else 1,
-            completed=(share_read or 0) * feed.committed / max(1, feed.published),
-            events=feed.committed,
+            total=None if None in read else len(feeds),
+            completed=sum(
+                (share or 0) * feed.committed / max(1, feed.published)
+                for feed, share in zip(feeds, read, strict=True)
+            ),
+            events=sum(feed.committed for feed in feeds),
         )
 
     def close(self) -> None:

@@ -82,6 +82,7 @@ HandlerArgument = Annotated[
     str,
     typer.Argument(
         metavar="MODULE:HANDLER",
-        help="A Handler class, an instance or a function, found from the current folder.",
+        help="A handler's class, instance or function, a Router, or a function without "
+        "arguments that returns one. It is found from the current folder.",
     ),
 ]

@@ -1,5 +1,6 @@
 """Runs a handler against a real session and ledger, with no Nakadi behind them."""
 
+import asyncio
 import functools
 import itertools
 import sys
@@ -54,6 +55,7 @@ class OfflineClient:
     Args:
         on_commit: Gets each cursor that is committed.
         stream_id: The id of every stream. By default they are numbered.
+        loop: The loop for async handlers, which another thread runs. By default one is started.
     """
 
     def __init__(
@@ -61,6 +63,7 @@ class OfflineClient:
         source: HandlerSource,
         on_commit: Callable[[Cursor], None] = lambda cursor: None,
         stream_id: str | None = None,
+        loop: asyncio.AbstractEventLoop | None = None,
     ) -> None:
         # Not loaded, so that no variable plays a part. There is no window that could fill.
         settings = ClientSettings.model_construct(
@@ -71,6 +74,7 @@ class OfflineClient:
         self._stream_ids = (StreamId(stream_id or f"stream-{n}") for n in itertools.count(1))
         self._session = self._new_session()
         self._event_loop = EventLoop()
+        self._event_loop.borrowed = loop
         try:
             self._routes = StartedRoutes(source, self._context, self._event_loop)
         except BaseException:

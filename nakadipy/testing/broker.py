@@ -4,7 +4,10 @@ The client and its settings are imported inside the methods that need them, so t
 uses only the broker starts quickly.
 """
 
-from collections.abc import Iterable
+import functools
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from nakadipy.errors import SettingsError
@@ -12,6 +15,7 @@ from nakadipy.local import LocalNakadi
 from nakadipy.local.sandbox import sandbox_of
 
 if TYPE_CHECKING:
+    from nakadipy.client import NakadiClient
     from nakadipy.connector import HttpConnector
     from nakadipy.monitoring.metrics import Metrics
     from nakadipy.settings import Settings
@@ -66,8 +70,9 @@ class NakadiFixture(LocalNakadi):
     ) -> None:
         """Publish events as one batch, first creating the event type if it does not exist.
 
-        An event type that is created here has one partition, and takes any JSON object. If an
-        existing one needs metadata, whatever an event lacks of it is filled in.
+        An event type that is created here has one partition, and takes any JSON object. An event
+        gets whatever it lacks of Nakadi's metadata if it has a `metadata.eid`, if its event type
+        needs metadata, or later if `drain` is given a handler that asks for metadata.
 
         Args:
             event_type: The name of the event type.
@@ -83,6 +88,7 @@ class NakadiFixture(LocalNakadi):
         """
         from nakadipy.connector.publishing.envelopes import seal
         from nakadipy.model import require_several
+        from nakadipy.testing.metadata import with_metadata
 
         require_several(events)
         if event_type not in self._event_type_names():
@@ -90,7 +96,11 @@ class NakadiFixture(LocalNakadi):
         self._broker.provided.discard(event_type)
         needs_metadata = self._broker.event_type(event_type).definition["category"] != "undefined"
         texts = [seal(e, needs_metadata=needs_metadata, compacted=True).text for e in events]
-        super().publish(event_type, texts, partition=partition)
+        body = b"[%b]" % b",".join(texts)
+        batch = self._broker.prepare(event_type, body, uuid.uuid4().hex, partition)
+        for log, item in batch if self._is_placeholder(event_type) else ():
+            item.stored = with_metadata(item.stored, event_type, log.partition)
+        self._broker.publish(event_type, batch, None)
 
     def settings(self, **values: Any) -> "Settings":
         """Return settings that point to this broker, whatever `NAKADION_*` and `.env` say.
@@ -159,17 +169,26 @@ class NakadiFixture(LocalNakadi):
             SettingsError: There is no event type to read, or an option is invalid.
             NakadiError: The client ended with any other error.
         """
-        from nakadipy.testing.draining import drain, split_options
+        with self._draining(handler, event_types, timeout, options) as (client, finish):
+            client.start()
+            return finish()
 
-        arguments, values = split_options(options)
-        subscription_id = values.get("subscription_id") or self._subscription(event_types)
-        connector = self.connector(**values | {"subscription_id": subscription_id})
-        try:
-            return drain(handler, connector, arguments, lambda: self.lag(subscription_id), timeout)
-        finally:
-            connector.close()
-            with self._broker.changed:  # a stream left open would hold up the next run
-                self._broker.subscription(subscription_id).end_streams()
+    async def drain_async(
+        self, handler: Any = None, *event_types: str, timeout: float = 30, **options: Any
+    ) -> "Metrics":
+        """Do what `drain` does, but run an async handler on the caller's event loop.
+
+        The handler can thus use connections that an async test has opened. The arguments, the
+        result and the errors are those of `drain`.
+        """
+        import asyncio
+
+        with self._draining(handler, event_types, timeout, options) as (client, finish):
+            await client.__aenter__()  # not `async with`, whose end would wait past the timeout
+            try:
+                return await asyncio.to_thread(finish)
+            finally:
+                client.stop()
 
     def close(self) -> None:
         """Close the connectors that `connector` has made, and then the broker."""
@@ -177,6 +196,48 @@ class NakadiFixture(LocalNakadi):
             connector.close()
         self._sandbox.close()
         super().close()
+
+    @contextmanager
+    def _draining(
+        self, handler: Any, event_types: Iterable[str], timeout: float, options: dict[str, Any]
+    ) -> Iterator[tuple["NakadiClient", Callable[[], "Metrics"]]]:
+        """Yield a client, and the function that sees it through once it has been started."""
+        from nakadipy.testing.draining import client_for, finish, split_options
+
+        arguments, values = split_options(options)
+        subscription_id = values.get("subscription_id") or self._subscription(event_types)
+        connector = self.connector(**values | {"subscription_id": subscription_id})
+        lag = functools.partial(self.lag, subscription_id)
+        add_metadata = functools.partial(self._add_metadata, subscription_id)
+        try:
+            client = client_for(handler, connector, arguments, add_metadata)
+            yield client, functools.partial(finish, client, handler, lag, timeout)
+        finally:
+            connector.close()
+            with self._broker.changed:  # a stream left open would hold up the next run
+                self._broker.subscription(subscription_id).end_streams()
+
+    def _add_metadata(self, subscription_id: str) -> None:
+        """Store it with the events, so that one which comes again has the same eid."""
+        from nakadipy.testing.metadata import with_metadata
+
+        with self._broker.changed:
+            subscription = self._broker.subscription(subscription_id)
+            for name, partition in subscription.partitions:
+                if self._is_placeholder(name):
+                    subscription.log((name, partition)).rewrite(
+                        functools.partial(
+                            with_metadata, event_type=name, partition=partition, is_asked_for=True
+                        )
+                    )
+
+    def _is_placeholder(self, event_type: str) -> bool:
+        """Whether `create_event_type` has made it, so that its real category is not known."""
+        definition = self._broker.event_type(event_type).definition
+        return (definition["category"], definition["owning_application"]) == (
+            "undefined",
+            "nakadipy",
+        )
 
     def _event_type_names(self) -> list[str]:
         return [event_type.name for event_type in self._broker.event_types()]

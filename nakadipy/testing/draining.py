@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
+from functools import wraps
+from typing import Any, get_origin
 
 from nakadipy.client import NakadiClient
 from nakadipy.connector import HttpConnector
@@ -11,6 +12,7 @@ from nakadipy.handlers.sources import defined_hooks
 from nakadipy.local.files.holding import HoldTimeout
 from nakadipy.monitoring.metrics import Metrics
 from nakadipy.service.waiting import TICK_SECS
+from nakadipy.testing.metadata import asks_for_metadata
 
 _CLIENT_ARGUMENTS = {"handler_factory", "event_class", "dead_letter_sink"}
 _POLL_SECS = 0.005
@@ -22,19 +24,34 @@ def split_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, An
     return arguments, {name: options[name] for name in options.keys() - _CLIENT_ARGUMENTS}
 
 
-def drain(
+def client_for(
     handler: Any,
     connector: HttpConnector,
     arguments: dict[str, Any],
-    lag: Callable[[], int],
-    timeout: float,
-) -> Metrics:
-    """Run a client until `lag` returns 0 or the client ends, and return its final metrics."""
+    add_metadata: Callable[[], None],
+) -> NakadiClient:
+    """Create the client. If its handler asks for metadata, `add_metadata` is called first."""
+
+    def inspect(made: Any) -> Any:
+        if asks_for_metadata(made, arguments.get("event_class")):
+            add_metadata()
+        return made
+
+    factory: Any = arguments.get("handler_factory")
+    # What a function makes is only known once the client has called it.
+    if is_function := callable(factory) and not isinstance(get_origin(factory) or factory, type):
+        arguments = arguments | {"handler_factory": wraps(factory)(lambda: inspect(factory()))}
     client = NakadiClient(handler, settings=connector.settings, connector=connector, **arguments)
+    if not is_function:
+        inspect(factory if handler is None else handler)
+    return client
+
+
+def finish(client: NakadiClient, handler: Any, lag: Callable[[], int], timeout: float) -> Metrics:
+    """Let a started client run until `lag` returns 0 or it ends, and return its final metrics."""
     may_tick = handler is None or "on_tick" in defined_hooks(handler)
     # `on_tick` may yet commit what the handler holds, so it is given time for two ticks.
     hold_secs = 2.5 * TICK_SECS if may_tick else 0
-    client.start()
     try:
         stopped_by_itself = _wait(client, lag, timeout, hold_secs)
     finally:

@@ -1,5 +1,6 @@
 """Calls a handler as a client would, on the test's own thread and with no broker."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from nakadipy.handlers.sources import handler_source
 from nakadipy.model import AfterBatchAction, Cursor, EventType, PartitionId, require_several
 from nakadipy.subscription.ledger import PartitionKey
 from nakadipy.support.sandbox import Sandbox
+from nakadipy.testing.metadata import asks_for_metadata, with_metadata
 
 _OFFSET_PREFIX = "001-0001-"
 
@@ -23,14 +25,14 @@ class HandlerDriver:
     """Drives one handler in a test, with the client's own commit rules but with no broker.
 
     Creating it calls `on_start`, and `close()` or the end of a `with` block calls `on_stop`. Events
-    go through JSON, so a typed handler gets what it would get from Nakadi. Nothing is retried or
-    sent again, and the handler's own exceptions come through as they are.
+    go through JSON and get their metadata, so a handler gets what it would get from Nakadi. Nothing
+    is retried or sent again, and the handler's own exceptions come through as they are.
 
     After an exception or `ABORT`, the handler's `checkpoint()` is refused, as it is by a client
     that has failed. The next `send` stands for a retry, and lifts that.
 
     Args:
-        handler: A `Handler`, its class, or a function of `(events, info)`.
+        handler: Any handler that `NakadiClient` takes.
         event_class: What the events are decoded as, if the handler does not declare that.
 
     Raises:
@@ -48,13 +50,16 @@ class HandlerDriver:
         assert driver.committed == 2
     """
 
+    _loop: asyncio.AbstractEventLoop | None = None
+
     def __init__(self, handler: Any, *, event_class: Any = None) -> None:
         # Both count events from the start of a partition, as offsets do.
         self._sent: Counter[PartitionKey] = Counter()
         self._committed: Counter[PartitionKey] = Counter()
         source = handler_source(handler, None, event_class)
+        self._asks_for_metadata = asks_for_metadata(handler, event_class)
         with _calling_handler():
-            self._client = OfflineClient(source, self._store)
+            self._client = OfflineClient(source, self._store, loop=self._loop)
 
     @property
     def committed(self) -> int:
@@ -68,7 +73,7 @@ class HandlerDriver:
 
         Args:
             events: Dicts, models, or JSON as `bytes`.
-            event_type: The event type in the batch's cursor.
+            event_type: The batch's event type, by which a `Router` picks the handler.
             partition: The partition in the batch's cursor.
 
         Raises:
@@ -81,6 +86,7 @@ class HandlerDriver:
         if not texts:
             raise ValueError("a batch is never empty; give at least one event")
         key = (event_type, str(partition))
+        texts = [with_metadata(text, *key, is_asked_for=self._asks_for_metadata) for text in texts]
         through = self._sent[key] + len(texts)
         offset = f"{_OFFSET_PREFIX}{through - 1:018}"
         cursor = Cursor(EventType(event_type), PartitionId(key[1]), offset, "token")
@@ -132,7 +138,7 @@ def call_handler(
     """Start a handler, give it one batch, stop it, and return its answer.
 
     Args:
-        handler: A `Handler`, its class, or a function of `(events, info)`.
+        handler: Any handler that `NakadiClient` takes.
         events: Dicts, models, or JSON as `bytes`.
         event_class: What the events are decoded as, if the handler does not declare that.
         place: The batch's `event_type` and `partition`.

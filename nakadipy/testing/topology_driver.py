@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
 from nakadipy.kafka.messages import HeadersLike, Message, as_headers
@@ -143,6 +143,8 @@ class TopologyTestDriver:
     def publish(self, event_type: str, events: Iterable[Any]) -> None:
         """Feeds events to a `NakadiSource`, which gives each its key, time and headers.
 
+        An event with a `metadata.eid` gets the rest of Nakadi's metadata, at the wall clock's time.
+
         Args:
             event_type: The event type of one of the topology's sources.
             events: The events, each as an object that can be written as JSON, or as bytes.
@@ -156,9 +158,14 @@ class TopologyTestDriver:
         sources = {name: it for name, it in endpoints.items() if isinstance(it, SourceEndpoint)}
         if event_type not in sources:
             raise unknown(event_type, sources, "NakadiSource")
+        # Imported late, because a topology without a `NakadiSource` loads nothing of Nakadi's.
+        from nakadipy.testing.metadata import with_metadata
+
         require_several(events)
+        now = datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=self._wall_clock_ms)
         for event in events:
             data = event if isinstance(event, bytes) else JSON.serialize(event)
+            data = with_metadata(data, event_type, "0", now=now)
             made = sources[event_type].as_message(data, self._wall_clock_ms)
             with self._running():
                 self._run.send(event_type, None, made.key, data, made.timestamp_ms, made.headers)

@@ -92,3 +92,99 @@ def test_progress_shows_on_a_terminal_and_stays_out_of_the_output(on_terminal):
     process, shown = on_terminal("run", "app:show", "--local", "events.jsonl")
     assert "500 events committed" in shown
     assert process.out.split() == [str(n) for n in range(500)]
+
+
+ROUTED = """
+    import threading
+    from nakadipy import Publisher, Router
+
+    def show(event, info):
+        print(f"{info.event_type}:{event['n']}\\n", end="")
+
+    def pass_on(event, info):
+        Publisher("order.sent").publish([{"n": -event["n"]}])
+
+    def make(greeting="made", other=None):
+        print(f"{greeting}:{threading.current_thread() is threading.main_thread()}")
+        return Router(show)
+
+    def make_nothing():
+        pass
+
+    router = Router(show)
+    chain = Router()
+    chain.add("order.paid", pass_on)
+    chain.add("order.sent", show)
+"""
+
+
+def seen(process, event_type):
+    pairs = (line.split(":") for line in process.out.split())
+    return [value for name, value in pairs if name == event_type]
+
+
+@pytest.mark.parametrize("concurrent", [False, True])
+def test_several_event_types_are_fed_each_in_its_order(command, concurrent):
+    command.write("routed.py", ROUTED)
+    write_events(2500)
+    Path("day=1").mkdir()
+    Path("day=1/refunds.jsonl").write_text('{"n": 7}')
+    inputs = ["order.paid=events.jsonl", "order.sent=events.jsonl", "day=1/refunds.jsonl"]
+    process = command.run(
+        *("run", "routed:router", *(f"--local={each}" for each in inputs)),
+        event_types="other",
+        use_concurrent_worker=concurrent,
+    )
+    assert (process.code, seen(process, "refunds")) == (0, ["7"])
+    assert seen(process, "order.paid") == seen(process, "order.sent") == list(map(str, range(2500)))
+
+
+def test_what_the_handler_publishes_to_a_fed_event_type_is_handled_too(command):
+    command.write("routed.py", ROUTED)
+    write_events(3)
+    inputs = ("--local", "order.paid=events.jsonl", "--local", "order.sent=events.jsonl")
+    process = command.run("run", "routed:chain", *inputs)
+    numbers = sorted(map(int, seen(process, "order.sent")))
+    assert (process.code, numbers) == (0, [-2, -1, 0, 0, 1, 2])
+
+
+def test_a_quiet_pipe_holds_up_no_other_file(command):
+    command.write("routed.py", ROUTED)
+    write_events(1500)
+    os.mkfifo("pipe")
+    process = command.start("run", "routed:router", "--local=a=pipe", "--local=b=events.jsonl")
+    with Path("pipe").open("wb", buffering=0) as pipe:
+        pipe.write(b'{"n": 1}\n')
+        wait_until(lambda: process.out.count("\n") == 1501)
+    assert process.code == 0
+
+
+@pytest.mark.parametrize(
+    ("target", "inputs", "complaint"),
+    [
+        ("router", ["a=events.jsonl", "a=events.jsonl"], "two files for a"),
+        ("router", ["1 a=events.jsonl"], "is not like order.paid=orders.jsonl"),
+        ("router", ["a="], "is not like"),
+        ("router", ["a=missing.jsonl"], "cannot open missing.jsonl"),
+        ("chain", ["order.payd=events.jsonl"], "order.payd"),
+        ("routr", ["events.jsonl"], "did you mean router?"),
+        ("make_nothing", ["events.jsonl"], "NoneType"),
+    ],
+)
+def test_a_wrong_input_or_factory_is_bad_usage(command, target, inputs, complaint):
+    command.write("routed.py", ROUTED)
+    write_events(1)
+    process = command.run("run", f"routed:{target}", *(f"--local={each}" for each in inputs))
+    assert (process.code, complaint in process.err) == (2, True), process.err
+
+
+def test_a_factory_is_called_on_the_handlers_thread(command, nakadi):
+    command.write("routed.py", ROUTED)
+    write_events(1)
+    assert command.run("run", "routed:make", "--local", "a=events.jsonl").out == "made:False\na:0\n"
+    nakadi.create_event_type("b")
+    nakadi.publish("b", [{"n": 1}])
+    where = {"nakadi_host": nakadi.url, "subscription_id": nakadi.subscribe("b")}
+    assert (
+        command.run("run", "routed:make", "--until-caught-up", **where).out == "made:False\nb:1\n"
+    )

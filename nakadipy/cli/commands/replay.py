@@ -68,7 +68,7 @@ def _replay_letters(
     from nakadipy.service.signals import stop_on_signals
 
     log = structlog.get_logger("nakadipy")
-    source = handler_source(load_handler(target))
+    source = handler_source(*load_handler(target))
     origin = letter_origin(path, event_type)
     write_failed = _failed_letter_writer(failed, origin)
     signals: queue.SimpleQueue[str] = queue.SimpleQueue()

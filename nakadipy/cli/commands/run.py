@@ -1,8 +1,7 @@
-"""`nakadipy run`: consumes a subscription, or a file of events, with a handler."""
+"""`nakadipy run`: consumes a subscription, or files of events, with a handler."""
 
 import io
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -23,6 +22,7 @@ app = typer.Typer()
 @app.command(
     epilog=examples(
         "nakadipy run app:Orders --local orders.jsonl",
+        "nakadipy run app:router --local order.paid=paid.jsonl --local order.sent=sent.jsonl",
         "nakadipy run app:Orders --until-caught-up",
         "NAKADION_USE_CONCURRENT_WORKER=true nakadipy run app:Orders",
         "NAKADION_ON_ERROR=dead_letter NAKADION_DEAD_LETTER_PATH=dead.jsonl \\",
@@ -32,11 +32,11 @@ app = typer.Typer()
 def run(
     target: HandlerArgument,
     local: Annotated[
-        Path | None,
+        list[str] | None,
         typer.Option(
-            metavar="EVENTS",
+            metavar="[TYPE=]FILE",
             help="Feed this file through the embedded broker, and end when all is committed. "
-            "JSON Lines or a JSON array, gzipped or not.",
+            "JSON Lines or a JSON array, gzipped or not. Repeatable, once for each event type.",
         ),
     ] = None,
     until_caught_up: Annotated[
@@ -63,11 +63,12 @@ def run(
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
     with reporting_errors():
-        if local is not None:
+        if local:
             from nakadipy.cli.local_run import run_local
 
             run_local(target, local)
             return
-        client = NakadiClient(load_handler(target), until_caught_up=until_caught_up)
+        handler, factory = load_handler(target)
+        client = NakadiClient(handler, handler_factory=factory, until_caught_up=until_caught_up)
         with service_logs_errors(client):
             client.run()

@@ -3,7 +3,7 @@
 import bisect
 import re
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import TypeAlias
 
@@ -61,6 +61,11 @@ class PartitionLog:
         self.size_bytes += len(event)
         if reader is not None:
             self._readers[self.newest] = reader
+
+    def rewrite(self, change: Callable[[bytes], bytes]) -> None:
+        """Replace each event in its place, which only a test has reason to do."""
+        self._events = list(map(change, self._events))
+        self.size_bytes = sum(map(len, self._events))
 
     def entries(self) -> Iterator[tuple[int, bytes]]:
         return zip(self._serials, self._events, strict=True)

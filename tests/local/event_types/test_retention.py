@@ -7,7 +7,7 @@ from nakadipy import SettingsError
 from nakadipy.local import LocalNakadi
 from nakadipy.local.event_types import retention
 from nakadipy.local.files.event_files import EventFile
-from nakadipy.local.files.feed import FileFeed
+from nakadipy.local.files.feed import feeds_for
 
 HOUR = 3600
 
@@ -94,7 +94,8 @@ def test_events_expire_with_their_types_retention_time(api, nakadi, policy, hour
 def test_a_fed_file_loses_nothing_to_either_bound(nakadi):
     Path("events").write_text(f'{{"pad":"{"x" * 10_000}"}}\n' * 50)
     with EventFile(Path("events")) as file:
-        FileFeed(nakadi, file, "e").step(max_backlog=100, timeout=0)
+        _, (feed,) = feeds_for(nakadi, {"e": file})
+        feed.step(max_backlog=100, timeout=0)
     retention.expire(nakadi._broker.event_types(), time.monotonic() + 1000 * HOUR)
     assert len(nakadi.events("e")) == 50
 

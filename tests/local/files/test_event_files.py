@@ -9,7 +9,7 @@ import pytest
 
 from nakadipy import EventFileError
 from nakadipy.local.files.event_files import EventFile
-from nakadipy.local.files.feed import FileFeed
+from nakadipy.local.files.feed import feeds_for
 from tests.helpers.scripted import cursor, line
 
 EVENTS = [{"city": "Zürich \u2028", "fare": 1.5}, {"tags": ["a b", {"c": None}]}, {}]
@@ -145,7 +145,7 @@ def test_memory_does_not_grow_with_a_one_line_array():
 def test_a_feed_runs_no_further_ahead_than_the_commits(api, nakadi):
     Path("events").write_text("{}\n" * 1000)
     with EventFile(Path("events")) as file:
-        feed = FileFeed(nakadi, file, "e")
+        subscription_id, (feed,) = feeds_for(nakadi, {"e": file})
 
         def settle():
             for _ in range(5):
@@ -153,7 +153,7 @@ def test_a_feed_runs_no_further_ahead_than_the_commits(api, nakadi):
             return feed.committed, feed.published
 
         assert settle() == (0, 20)
-        api.open(feed.subscription_id).commit(6)
+        api.open(subscription_id).commit(6)
         assert settle() == (7, 27)
     oldest = api.call("GET", "/event-types/e/partitions/0").json()["oldest_available_offset"]
     assert oldest == "001-0001-000000000000000007"

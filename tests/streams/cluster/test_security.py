@@ -103,7 +103,9 @@ def test_sasl_over_tls_and_acls_work_and_a_refusal_ends_it_with_its_cause(comman
         return command.start(*arguments, kafka_sasl_password=password, **variables)
 
     with secured_broker(tmp_path, port) as broker, NakadiFixture() as nakadi:
-        without_acls = command.start("check", kafka_sasl_password=PASSWORD, **variables)
+        without_acls = command.start(
+            "check", nakadi_host="", kafka_sasl_password=PASSWORD, **variables
+        )
         assert (without_acls.code, "answers" in without_acls.out) == (0, True), without_acls.out
         variables["nakadi_host"] = nakadi.url
         for name in ("orders", "copies"):
