@@ -116,7 +116,7 @@ def test_the_service_serves_what_it_consumes_and_stops_cleanly(nakadi, command, 
     assert re.search(r"^nakadipy_events_total\S* 5000\.0$", get("/metrics").text, re.MULTILINE)
     process.popen.terminate()
     assert process.code in (0, -signal.SIGTERM)  # uvicorn raises the signal again at its end
-    assert "client stopped" in process.out
+    assert "client stopped" in process.err
     assert "Application shutdown complete" in process.err
 
 

@@ -27,7 +27,7 @@ def local_broker() -> Iterator[LocalNakadi]:
 
 def _report(nakadi: LocalNakadi) -> None:
     for name, count in nakadi._broker.published.copy().items():
-        if log.is_enabled_for(logging.DEBUG):
+        if logging.getLogger().isEnabledFor(logging.DEBUG):
             for event in nakadi._broker.events(name):
                 log.debug("published", event_type=name, json=event.decode())
         log.info(

@@ -5,9 +5,11 @@ import contextvars
 import functools
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from typing import Any, Self, TypeVar
 
 from nakadipy.model import AfterBatchAction
+from nakadipy.support.sandbox import Sandbox
 from nakadipy.testing.driver import HandlerDriver
 
 T = TypeVar("T")
@@ -50,6 +52,7 @@ class AsyncHandlerDriver:
     def __init__(self, handler: Any, *, event_class: Any = None) -> None:
         self._create = functools.partial(_OnGivenLoop, handler, event_class)
         self._driver: HandlerDriver | None = None
+        self._sandbox = Sandbox()  # for the handler's tasks, which run between calls
         # The driver blocks while the loop runs the handler, so it needs a thread. It keeps to
         # one, because a router's plain handlers may hold what belongs to their thread.
         self._thread = ThreadPoolExecutor(1, "nakadipy-driver")
@@ -76,19 +79,22 @@ class AsyncHandlerDriver:
 
     async def __aenter__(self) -> Self:
         loop = asyncio.get_running_loop()
+        self._sandbox.open()
         try:
             self._driver = await self._call(lambda: self._create(loop))
         except BaseException:
             self._thread.shutdown(wait=False)
+            self._sandbox.close()
             raise
         return self
 
     async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        closing = self._call(self._started.close)
-        self._thread.shutdown(wait=False)
-        # A test that is cancelled for its timeout must not wait for the handler that hangs.
-        if error_type is not asyncio.CancelledError:
-            await closing
+        with closing(self._sandbox):
+            stopped = self._call(self._started.close)
+            self._thread.shutdown(wait=False)
+            # A test that is cancelled for its timeout must not wait for the handler that hangs.
+            if error_type is not asyncio.CancelledError:
+                await stopped
 
     @property
     def _started(self) -> HandlerDriver:

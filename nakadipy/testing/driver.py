@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any, Self
 
 import msgspec
@@ -56,6 +56,7 @@ class HandlerDriver:
         # Both count events from the start of a partition, as offsets do.
         self._sent: Counter[PartitionKey] = Counter()
         self._committed: Counter[PartitionKey] = Counter()
+        self._sandbox = Sandbox()  # for the handler's tasks and threads, which run between calls
         source = handler_source(handler, None, event_class)
         self._asks_for_metadata = asks_for_metadata(handler, event_class)
         with _calling_handler():
@@ -121,10 +122,12 @@ class HandlerDriver:
             self._client.close()
 
     def __enter__(self) -> Self:
+        self._sandbox.open()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
+        with closing(self._sandbox):
+            self.close()
 
     def _store(self, cursor: Cursor) -> None:
         key = (cursor.event_type, cursor.partition)

@@ -178,6 +178,16 @@ def test_a_wrong_input_or_factory_is_bad_usage(command, target, inputs, complain
     assert (process.code, complaint in process.err) == (2, True), process.err
 
 
+def test_replay_takes_a_factory_too(command):
+    command.write("routed.py", ROUTED)
+    command.write("failing.py", "def handle(events, info):\n    raise ValueError")
+    write_events(1)
+    options = {"on_error": "dead_letter", "handler_max_attempts": 1}
+    command.run("run", "failing:handle", "--local", "a=events.jsonl", **options)
+    process = command.run("replay", "routed:make", "dead-letters.jsonl")
+    assert (process.code, seen(process, "a")) == (0, ["0"])
+
+
 def test_a_factory_is_called_on_the_handlers_thread(command, nakadi):
     command.write("routed.py", ROUTED)
     write_events(1)

@@ -14,6 +14,7 @@ from nakadipy import (
     NakadiError,
     NoEventTypeError,
     Publisher,
+    Router,
     Settings,
     SettingsError,
     business_event,
@@ -22,7 +23,7 @@ from nakadipy.local import LocalNakadi
 from nakadipy.settings.sources import ACCESS_TOKENS, OAUTH
 from nakadipy.streams import StreamsBuilder, StreamsError
 from nakadipy.support.sandbox import HIDDEN_SETTINGS
-from nakadipy.testing import NakadiFixture, TopologyTestDriver, call_handler
+from nakadipy.testing import HandlerDriver, NakadiFixture, TopologyTestDriver, call_handler
 
 APP = """
     import atexit, subprocess, sys
@@ -162,6 +163,23 @@ def test_a_driver_refuses_requests_unless_a_fixture_takes_them():
     with NakadiFixture() as nakadi:
         call_handler(Starting, [{"n": 1}])
         assert [event["n"] for event in nakadi.events("shipments")] == [0, 1]
+
+
+def test_a_drivers_block_covers_what_runs_between_its_calls():
+    with HandlerDriver(shipping()), pytest.raises(SettingsError, match="add the pytest fixture"):
+        Publisher("shipments").publish([{"n": 1}])
+
+
+def test_publishing_from_an_event_loop_is_diverted_too():
+    publisher = Publisher("shipments")
+
+    async def ship(event, info):
+        await publisher.publish_async([{"n": event["n"]}], caused_by=info)
+
+    with publisher, NakadiFixture() as nakadi:
+        nakadi.publish("orders", [{"n": 1}])
+        nakadi.drain(Router(ship))
+        assert [event["n"] for event in nakadi.events("shipments")] == [1]
 
 
 def test_the_topology_driver_refuses_requests_too():

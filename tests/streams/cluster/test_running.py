@@ -238,7 +238,4 @@ def test_the_manuals_program_prints_its_count(kafka, command):
         "app.py", program.replace('"text"', repr(source)).replace("word-count", kafka.name)
     )
     process = command.run("app.py", program=sys.executable, kafka_bootstrap_servers=kafka.address)
-    assert (process.code, [line for line in process.out.splitlines() if "[" not in line]) == (
-        0,
-        ["1"],
-    )
+    assert (process.code, process.out) == (0, "1\n")
