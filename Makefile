@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: kafka demo test test-quick lint fuzz soak soak-consumer soak-streams soak-bridge pipeline bench record-streams clean
+.PHONY: kafka demo test test-quick lint fuzz soak soak-consumer soak-keys soak-streams soak-bridge pipeline bench record-streams clean
 
 demo: $(VENV)/.runtime
 	@$(BIN)/nakadipy run examples.flight_delays:FlightDelays --local examples/data/flights.jsonl.gz
@@ -26,10 +26,13 @@ lint: $(VENV)/.dev
 fuzz: $(VENV)/.dev
 	$(BIN)/python -m dev.fuzz $(ARGS)
 
-soak: soak-consumer soak-streams soak-bridge
+soak: soak-consumer soak-keys soak-streams soak-bridge
 
 soak-consumer: $(VENV)/.runtime
 	$(BIN)/python -m dev.soak $(ARGS)
+
+soak-keys: $(VENV)/.runtime
+	$(BIN)/python -m dev.soak --keys --events 1000000 $(ARGS)
 
 soak-streams: $(VENV)/.kafka
 	$(BIN)/python -m dev.soak.streams $(ARGS)

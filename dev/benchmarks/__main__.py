@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from dev import maven
-from dev.benchmarks import threads
+from dev.benchmarks import keys, threads
 from dev.benchmarks.consumer import chart, jvm
 from dev.benchmarks.consumer.cases import CASES
 from dev.benchmarks.consumer.report import report
@@ -18,6 +18,7 @@ def main() -> None:
     suites = {
         "consumer": _consumer,
         "threads": lambda options: threads.run(options.rounds),
+        "keys": lambda options: keys.run(options.rounds, options.only),
         "streams": _streams,
         "bridge": _bridge,
     }

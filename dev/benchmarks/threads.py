@@ -1,27 +1,17 @@
-"""How much faster the concurrent worker is than one thread, on a backlog of eight partitions.
-
-It runs on the embedded broker, or on the Nakadi at `NAKADI_CONTRACT_URL`, which must take requests
-without a token. The event types and subscriptions that it creates there are deleted afterwards.
-"""
+"""How much faster the concurrent worker is than one thread, on a backlog of eight partitions."""
 
 import functools
 import logging
-import os
 import time
-import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from multiprocessing.connection import Connection
 
+from dev.benchmarks.backlogs import backlog, broker
 from dev.benchmarks.harness import (
     PythonContender,
     Spread,
     entered,
     print_table,
-    server_process,
     verdict,
-    without_local_settings,
 )
 from dev.benchmarks.meter import Meter, Sample
 
@@ -32,7 +22,6 @@ WAIT_SECS = 0.1
 MOST_ROUNDS = 3
 TARGET = 7
 MEMORY_LIMIT_MB = 15
-PADDING = "x" * 250  # Nakadi's metadata brings an event to about 500 bytes
 
 ONE_THREAD = "one thread"
 ONE_STREAM = "concurrent, one stream"
@@ -47,12 +36,10 @@ VARIANTS = {
 
 
 def run(rounds: int) -> None:
-    given_url = os.environ.get("NAKADI_CONTRACT_URL")
     samples: dict[tuple[int, str], list[Sample]] = defaultdict(list)
-    with without_local_settings(), ExitStack() as stack:
-        url = given_url or stack.enter_context(server_process(_serve)).recv()
+    with broker() as url:
         for batch_limit in BATCH_LIMITS:
-            with _backlog(url, batch_limit) as subscribe:
+            with backlog(url, PARTITIONS, BATCHES_PER_PARTITION * batch_limit) as subscribe:
                 for name in list(VARIANTS) * min(rounds, MOST_ROUNDS):
                     consume = functools.partial(_consume, url, subscribe(), batch_limit, name)
                     with entered(PythonContender(consume)) as contender:
@@ -77,35 +64,6 @@ def _row(batch_limit: int, samples: dict[tuple[int, str], list[Sample]]) -> list
     ]
 
 
-@contextmanager
-def _backlog(url: str, batch_limit: int) -> Iterator[Callable[[], str]]:
-    """Yields a function that makes a new subscription to the backlog, and returns its id."""
-    from nakadipy import EventTypeDefinition, HttpConnector, Publisher, Settings
-
-    definition = EventTypeDefinition(
-        name=f"bench.threads.{uuid.uuid4().hex}",
-        owning_application="bench",
-        partition_strategy="user_defined",
-    )
-    with HttpConnector(Settings(nakadi_host=url)) as connector, ExitStack() as created:
-        event_type = connector.event_types.create(definition, partitions=PARTITIONS)
-        created.callback(connector.event_types.delete, event_type.name)
-        Publisher(event_type, connector).publish(
-            {"n": n, "padding": PADDING, "metadata": {"partition": str(partition)}}
-            for partition in range(PARTITIONS)
-            for n in range(BATCHES_PER_PARTITION * batch_limit)
-        )
-
-        def subscribe() -> str:
-            subscription = connector.subscriptions.create(
-                "bench", event_type.name, consumer_group=uuid.uuid4().hex, read_from="begin"
-            )
-            created.callback(connector.subscriptions.delete, subscription.id)
-            return subscription.id
-
-        yield subscribe
-
-
 def _consume(url: str, subscription_id: str, batch_limit: int, variant: str, meter: Meter) -> None:
     import structlog
 
@@ -121,12 +79,3 @@ def _consume(url: str, subscription_id: str, batch_limit: int, variant: str, met
     settings = Settings(**where, batch_limit=batch_limit, **VARIANTS[variant][0])
     with NakadiClient(handle, settings=settings):
         meter.finished.wait()
-
-
-def _serve(parent: Connection) -> None:
-    """Run the embedded broker until the pipe is closed."""
-    from nakadipy.local import LocalNakadi
-
-    with LocalNakadi() as nakadi, suppress(EOFError, KeyboardInterrupt):
-        parent.send(nakadi.url)
-        parent.recv()

@@ -36,6 +36,7 @@ def _parse_plan() -> Plan:
     parser.add_argument("--faults", type=int, default=Plan.faults)
     parser.add_argument("--round-secs", type=float, default=Plan.round_secs, help="between faults")
     parser.add_argument("--seed", type=int, default=Plan.seed, help="for the faults")
+    parser.add_argument("--keys", action="store_true", help="event handlers with keys and retries")
     plan = Plan(**vars(parser.parse_args()))
     if plan.faults < 1 or not 0 < plan.round_secs <= 60:
         parser.error("--faults must be 1 or more, and --round-secs above 0 and up to 60")
@@ -51,6 +52,7 @@ def _report(outcome: Outcome) -> Iterator[str]:
     yield f"events      {verdict.handled:,} of {outcome.events:,} handled"
     yield f"time        {outcome.seconds:.0f} s; longest standstill {outcome.standstill_secs:.1f} s"
     yield f"duplicates  {verdict.duplicates:,} ({verdict.duplicates / outcome.events:.2%})"
+    yield f"retries     {verdict.retries:,}"
     yield f"faults      {_counted(outcome.injected)}"
     yield f"exits       {_counted(outcome.exits)}"
     yield f"streams     {outcome.extra_streams} extra ones were opened"

@@ -21,14 +21,14 @@ ROLES = {
     GUEST: {},
 }
 
-_COMMAND = (sys.executable, "-m", "nakadipy", "run", "dev.soak.handler:Recorder")
+_COMMAND = (sys.executable, "-m", "nakadipy", "run")
 _STOP_SECS = 20
 
 
 class Consumer:
     """One `nakadipy run` process, and what the soak has done to it."""
 
-    def __init__(self, role: str, log: Path, variables: Mapping[str, str]) -> None:
+    def __init__(self, role: str, handler: str, log: Path, variables: Mapping[str, str]) -> None:
         self.role = role
         self.log = log
         self.paused = False
@@ -36,7 +36,7 @@ class Consumer:
         self.asked_to_stop_at: float | None = None
         with log.open("w") as output:
             self.process = subprocess.Popen(
-                _COMMAND,
+                (*_COMMAND, f"dev.soak.handler:{handler}"),
                 cwd=log.parent,
                 env=variables,
                 stdin=subprocess.DEVNULL,
@@ -93,18 +93,25 @@ class Consumer:
 class Consumers:
     """All consumer processes of a run, with a count of how they ended."""
 
-    def __init__(self, folder: Path, settings: Mapping[str, object]) -> None:
+    def __init__(
+        self, folder: Path, settings: Mapping[str, object], per_partition: int, *, keys: bool
+    ) -> None:
         self.running: list[Consumer] = []
         self.exits: Counter[str] = Counter()
         self.violations: list[str] = []
         self._folder = folder
         self._settings = settings
+        self._per_partition = per_partition
+        self._keys = keys
         self._started = 0
 
     def start(self, role: str) -> Consumer:
         self._started += 1
         log = self._folder / f"{self._started:03}-{role}.log"
-        self.running.append(Consumer(role, log, _variables({**self._settings, **ROLES[role]})))
+        variables = _variables({**self._settings, **ROLES[role]})
+        variables["SOAK_EVENTS_PER_PARTITION"] = str(self._per_partition)
+        keyed = "AsyncKeyedRecorder" if role == "each-batch" else "KeyedRecorder"
+        self.running.append(Consumer(role, keyed if self._keys else "Recorder", log, variables))
         return self.running[-1]
 
     def watch(self) -> None:

@@ -1,6 +1,7 @@
 """What the handlers write down, and what must be true of it.
 
-All consumers append to one file, so the order of its lines is the order of what happened.
+All consumers append to one file, so the order of its lines is the order of what happened. A handler
+with keys writes each key of each partition down as a partition of its own, for the same checks.
 """
 
 from collections.abc import Iterable, Iterator
@@ -11,6 +12,7 @@ from typing import NamedTuple
 RECORDS_FILE = "records"
 SLOW_CALL_FILE = "slow-call"
 SLOW_SPELL_FILE = "slow-spell"
+KEYS_PER_PARTITION = 20
 
 # Divides the page size: SIGKILL can cut a write short only where it crosses into another page.
 _LINE_BYTES = 128
@@ -20,7 +22,7 @@ class Record(NamedTuple):
     """One end of a handler call. Partition `p` holds the numbers from `p * per_partition` on."""
 
     kind: str
-    """`begin` or `end`."""
+    """`begin`, `end`, or `retry` for the end of a call that has raised `Retry`."""
     process: str
     partition: int
     first: int
@@ -47,6 +49,7 @@ class Verdict:
 
     handled: int = 0
     duplicates: int = 0
+    retries: int = 0
     violations: list[str] = field(default_factory=list)
 
 
@@ -81,6 +84,9 @@ class _Checker:
                 self._violation(f"out of order: {where}: the batch is not a run of its events")
         elif record.kind == "begin":
             self._begin(record, where, due=base + self._handled_below[record.partition])
+        elif record.kind == "retry":
+            self._running.discard((record.process, record.partition))
+            self.verdict.retries += 1
         else:
             self._end(record, start, stop)
 

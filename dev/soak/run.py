@@ -28,6 +28,7 @@ class Plan:
     faults: int = 200
     round_secs: float = 1.4
     seed: int = 1
+    keys: bool = False
 
 
 @dataclass
@@ -64,7 +65,7 @@ def soak(plan: Plan, folder: Path) -> Outcome:
             "MAX_SILENCE_SECS": 3,
             "MAX_BACKOFF_SECS": 1,
         }
-        with closing(Consumers(folder, settings)) as consumers:
+        with closing(Consumers(folder, settings, feed.per_partition, keys=plan.keys)) as consumers:
             return _Run(plan, folder, nakadi, feed, consumers).to_the_end()
 
 
@@ -181,8 +182,9 @@ class _Run:
         self._consumers.close()
         outcome.extra_streams = self._consumers.count_extra_streams()
         written = records.read_records(self._folder / records.RECORDS_FILE)
+        keys = records.KEYS_PER_PARTITION if self._plan.keys else 1
         outcome.verdict = records.check(
-            written, PARTITIONS, self._feed.per_partition, complete=complete
+            written, PARTITIONS * keys, self._feed.per_partition // keys, complete=complete
         )
         outcome.violations += self._consumers.violations + outcome.verdict.violations
         if len(self._samples) >= _MIN_SAMPLES:

@@ -47,6 +47,15 @@ def bind_origin(
     )
 
 
+def keep_origin(subscription_id: SubscriptionId, cursor: Cursor) -> None:
+    """`bind_origin` for good. Setting a variable is costly, so only those that differ are set."""
+    if _OFFSET.get(None) != cursor.offset:
+        _OFFSET.set(cursor.offset)
+    place = _SUBSCRIPTION.get(None), _EVENT_TYPE.get(None), _PARTITION.get(None)
+    if place != (subscription_id, cursor.event_type, cursor.partition):
+        bind_origin(subscription_id, cursor)
+
+
 class UserCode:
     """Calls the user's code, tracks that call, and turns what it raises into a `HandlerError`.
 

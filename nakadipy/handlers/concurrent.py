@@ -80,9 +80,9 @@ class ConcurrentWorker:
 
     def start(self) -> None:
         if self._routing.source.factory is None:
-            shared = self._routing.start(lambda _, is_shared: is_shared)
+            shared = self._routing.start(own=lambda name: False)
             self._first.append(shared)
-            self._shared = HookLock(self._runner, shared) if shared.handlers else None
+            self._shared = HookLock(self._runner, shared)
         # One thread at once, so that a handler that cannot start says so before any event comes.
         with self._lock:
             self._add_thread()
@@ -229,13 +229,15 @@ class ConcurrentWorker:
 
     def _start_own(self, number: int) -> StartedRoutes:
         if number == 0:
-            return self._routing.start(lambda _, is_shared: not is_shared)
+            return self._routing.start(shared=False)
         return self._start_like_first(lambda handler: not handler.per_event)
 
     def _start_like_first(self, is_needed: Callable[[StartedHandler], bool]) -> StartedRoutes:
         """Start for a further thread what it needs of the handlers that the first one has made."""
         first = self._first[-1].handlers
-        return self._routing.start(lambda name, _: name in first and is_needed(first[name]))
+        return self._routing.start(
+            shared=False, own=lambda name: name in first and is_needed(first[name])
+        )
 
     def _plan_for(self, own: StartedRoutes) -> None:
         """What the handlers are like is known only once the first thread has made them."""

@@ -20,7 +20,7 @@ class HeadOfLineBlocking:
 
     def check(self, session: StreamSession, *, queues_full: bool) -> None:
         plan, now = session.plan, time.monotonic()
-        if session.partition_count == 1:
+        if session.partition_count == 1 or self._context.settings.max_events_per_sec:
             return
         if plan.is_releasable or len(self._context.sessions.current) > 1:
             return  # the partitions that wait are given streams of their own

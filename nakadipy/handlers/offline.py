@@ -1,6 +1,7 @@
 """Runs a handler against a real session and ledger, with no Nakadi behind them."""
 
 import asyncio
+import contextvars
 import functools
 import itertools
 import sys
@@ -106,7 +107,7 @@ class OfflineClient:
     def _run_events(self, job: Job, handler: StartedHandler) -> AfterBatchAction:
         calls = EventCalls(self._context, self._event_loop, lambda *_: True)
         for run in Intake(self._context, may_pass_unfit=True).runs_of(job, handler):
-            calls.make(run, handler)
+            contextvars.copy_context().run(calls.make, run, handler)
             if run.error is not None:
                 raise run.error
         return AfterBatchAction.CONTINUE

@@ -53,6 +53,9 @@ class Router:
             lists, the class that is nearest to its own decides.
         around: A function that gets each call's `info`, and returns a context manager inside which
             the call is made, such as a transaction. It may be an async one if all handlers are.
+        on_start: A plain or async function that is called once, before any handler starts. Open
+            there what the handlers share, such as a connection pool.
+        on_stop: The same for the end, after all handlers have stopped.
 
     Raises:
         SettingsError: An argument is not of the kind that is described here.
@@ -74,7 +77,13 @@ class Router:
         retry_on: ExceptionClasses = (),
         reject_on: ExceptionClasses = (),
         around: Around | None = None,
+        on_start: Callable[[], object] | None = None,
+        on_stop: Callable[[], object] | None = None,
     ) -> None:
+        if on_start is not None:
+            self.on_start = on_start
+        if on_stop is not None:
+            self.on_stop = on_stop
         self._routes: dict[RouteName, Route] = {} if default is None else {None: Route(default)}
         self._rules = rules = CallRules(
             _exception_classes("retry_on", retry_on),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from contextlib import ExitStack
 
 from nakadipy.errors import SettingsError
-from nakadipy.handlers.calling import StartedHandler, instantiate
+from nakadipy.handlers.calling import StartedHandler, UserCode, instantiate
 from nakadipy.handlers.router import RouteName
 from nakadipy.handlers.sources import HandlerSource
 from nakadipy.model import SubscriptionId
@@ -14,9 +14,6 @@ from nakadipy.service.waiting import Waiter
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.steering.inquiries import inquire
 from nakadipy.support.text import nearest
-
-Wanted = Callable[[RouteName, bool], bool]
-"""Says whether to start a route, given its name and whether all threads share its handler."""
 
 _SECS_TO_ASK = 5.0
 
@@ -29,6 +26,10 @@ class StartedRoutes(dict[str, StartedHandler]):
     Attributes:
         names: The names of all routes, whether they are started here or not.
         handlers: Those that are started here.
+
+    Args:
+        shared: Whether to start the handlers that were given as instances, which threads share.
+        own: Says by a route's name whether to start its handler, if each thread makes its own.
     """
 
     def __init__(
@@ -36,18 +37,23 @@ class StartedRoutes(dict[str, StartedHandler]):
         source: HandlerSource,
         context: ClientContext,
         event_loop: EventLoop,
-        is_wanted: Wanted = lambda name, is_shared: True,
+        *,
+        shared: bool = True,
+        own: Callable[[RouteName], bool] = lambda name: True,
     ) -> None:
         super().__init__()
-        made = instantiate(source, context, event_loop)
+        made, is_own = instantiate(source, context, event_loop), source.factory is not None
         routes = made.routes or {None: made}
         self.names = frozenset(routes)
         self.handlers: dict[RouteName, StartedHandler] = {}
         self._started: dict[HandlerSource, StartedHandler] = {}
+        self._router_hooks = made.hooks if is_own or shared else {}
+        self._code = UserCode(context, event_loop, on_loop=False)
+        self._call_router("on_start")
         with ExitStack() as on_failure:
             on_failure.callback(self.hook, "on_stop")
             for name, route in routes.items():
-                if is_wanted(name, source.factory is None and route.factory is None):
+                if own(name) if is_own or route.factory is not None else shared:
                     if route not in self._started:
                         self._started[route] = StartedHandler(route, context, event_loop)
                     self.handlers[name] = self._started[route]
@@ -69,8 +75,13 @@ class StartedRoutes(dict[str, StartedHandler]):
     def hook(self, name: str) -> None:
         """Call the hook of every handler, in the order of the routes, even if one raises."""
         with ExitStack() as calls:
+            calls.callback(self._call_router, name)
             for handler in reversed(self._started.values()):
                 calls.callback(handler.hook, name)
+
+    def _call_router(self, name: str) -> None:
+        if (hook := self._router_hooks.get(name)) is not None:
+            self._code.call(name, None, hook)
 
 
 class Routing:
@@ -85,8 +96,10 @@ class Routing:
         self._names: Collection[RouteName] = ()
         self._is_checked = False
 
-    def start(self, is_wanted: Wanted = lambda name, is_shared: True) -> StartedRoutes:
-        routes = StartedRoutes(self.source, self._context, self._event_loop, is_wanted)
+    def start(
+        self, *, shared: bool = True, own: Callable[[RouteName], bool] = lambda name: True
+    ) -> StartedRoutes:
+        routes = StartedRoutes(self.source, self._context, self._event_loop, shared=shared, own=own)
         self._names = routes.names
         return routes
 

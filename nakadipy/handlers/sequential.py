@@ -36,6 +36,7 @@ class SequentialWorker:
 
     def start(self) -> Ticker | None:
         self._routes = routes = self._routing.start()
+        self._events.start()
         if routes.names == {None}:
             self.decode_line = routes.handlers[None].parts.decode_line
         if routes.defines("on_tick"):

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, cast, get_origin
 
 from typing_extensions import is_typeddict
@@ -54,12 +54,14 @@ class HandlerSource:
         parts: One instance, which all threads share.
         factory: Makes an instance, or a router, for each thread.
         routes: A router's sources. One handler has one source, however many routes lead to it.
+        hooks: A router's own.
         rules: The router's, if this is the source of a route.
     """
 
     parts: HandlerParts | None = None
     factory: Callable[[], object] | None = None
     routes: "Mapping[RouteName, HandlerSource] | None" = None
+    hooks: Hooks = field(default_factory=dict)
     event_class: Any = None
     key: Key | None = None
     rules: CallRules | None = None
@@ -77,7 +79,7 @@ class HandlerSource:
             raise SettingsError(["a Router cannot be a route; add its handlers to the outer one"])
         if self.event_class is not None:
             raise SettingsError(["give event_class to the routes of a Router, not to the whole"])
-        return HandlerSource(routes=_routes_of(handler))
+        return HandlerSource(routes=_routes_of(handler), hooks=_hooks_of(handler))
 
 
 def handler_source(
@@ -124,7 +126,7 @@ def _fill(source: HandlerSource, handler: object) -> HandlerSource:
 def _routes_of(router: Router) -> dict[RouteName, HandlerSource]:
     if not router._routes:
         raise SettingsError(["the Router has no routes; import the modules that add them first"])
-    if hook := next((name for name in _HOOKS if hasattr(router, name)), None):
+    if hook := next((name for name in _BUFFER_HOOKS if hasattr(router, name)), None):
         raise SettingsError([f"a Router's {hook} is never called; define it on a route's handler"])
     if router._rules.around is not None:
         _check_call(router._rules.around, "info")
@@ -157,9 +159,7 @@ def _parts_of(handler: object, source: HandlerSource) -> HandlerParts:
     is_routed = source.rules is not None
     per_event = _is_per_event(handler, handle, by_default=is_routed and handle is handler)
     _check_call(handle, "event" if per_event else "events", "info")
-    hooks = defined_hooks(handler)
-    for hook in hooks.values():
-        _check_call(hook)
+    hooks = _hooks_of(handler)
     key = source.key or (_own_method(handler, "key") if per_event else None)
     if per_event:
         _check_event_handler(handler, hooks, key)
@@ -176,6 +176,15 @@ def _parts_of(handler: object, source: HandlerSource) -> HandlerParts:
     decode = decoder_for(event_class)
     decode_line = None if per_event else line_decoder_for(event_class)
     return HandlerParts(handle, decode, decode_line, hooks, per_event, key, caution)
+
+
+def _hooks_of(owner: object) -> Hooks:
+    hooks = {name: hook for name in _HOOKS if (hook := _own_method(owner, name)) is not None}
+    for name, hook in hooks.items():
+        if not callable(hook):
+            raise SettingsError([f"{name} must be a function, not a {type(hook).__name__}"])
+        _check_call(hook)
+    return hooks
 
 
 def _is_per_event(handler: object, handle: Callable[..., object], *, by_default: bool) -> bool:

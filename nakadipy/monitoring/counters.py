@@ -4,7 +4,7 @@ import bisect
 import math
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import accumulate
 
 from nakadipy.monitoring.metrics import Metrics, Timings
@@ -25,6 +25,13 @@ class Histogram:
         with self._lock:
             self._counts[bisect.bisect_left(_BOUNDS_SECS, seconds)] += 1
             self._total_secs += seconds
+
+    def record_all(self, durations: Iterable[float]) -> None:
+        """Count several durations, at less cost than one by one."""
+        with self._lock:
+            for seconds in durations:
+                self._counts[bisect.bisect_left(_BOUNDS_SECS, seconds)] += 1
+                self._total_secs += seconds
 
     def snapshot(self) -> Timings:
         """Return the counts so far."""

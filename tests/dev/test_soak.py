@@ -18,8 +18,9 @@ needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 @pytest.fixture
-def short_soak(command, tmp_path):
+def short_soak(command, tmp_path, request):
     arguments = ("--events", 100_000, "--faults", len(KINDS), "--round-secs", 0.8)
+    arguments += getattr(request, "param", ())
     variables = {"PYTHONPATH": str(ROOT), "TMPDIR": str(tmp_path)}
     return command.start("-m", "dev.soak", *arguments, program=sys.executable, env=variables)
 
@@ -40,6 +41,7 @@ def is_running(pid):
 
 
 @needs_proc
+@pytest.mark.parametrize("short_soak", [(), ("--keys",)], indirect=True, ids=["batches", "keys"])
 def test_a_short_soak_passes_with_every_kind_of_fault(short_soak):
     assert (short_soak.code, short_soak.err) == (0, ""), short_soak.out
     assert "100,000 of 100,000 handled" in short_soak.out
@@ -77,6 +79,15 @@ def test_a_lost_batch_fails():
 
 def test_a_batch_is_lost_if_its_only_call_never_ended():
     assert violations([*call(0, 3), call(4, 5)[0]]) == ["lost: partition 0: 2 events, from 4"]
+
+
+def test_a_call_that_asks_for_a_retry_has_not_handled_its_event():
+    asked = [Record(kind, "a", 0, 0, 0) for kind in ("begin", "retry")]
+    assert violations([*asked, *call(0, 5)]) == []
+    assert violations([*asked, *call(1, 5)]) == [
+        "out of order: line 3, partition 0: 1 came before 0 was handled",
+        "lost: partition 0: 1 events, from 0",
+    ]
 
 
 def test_first_deliveries_out_of_order_fail_across_processes():

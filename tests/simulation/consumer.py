@@ -76,6 +76,8 @@ class Obedient(Handler):
 class Consumer:
     """One process. It notes a violation whenever a call of its handlers is out of order."""
 
+    handler_class = Obedient
+
     def __init__(self, cluster, scheduler, settings):
         self.cluster = cluster
         self.scheduler = scheduler
@@ -88,7 +90,7 @@ class Consumer:
         self.resumed_after = defaultdict(set)
         self._newest_begun = {}
         self.client = NakadiClient(
-            handler_factory=lambda: Obedient(self),
+            handler_factory=lambda: self.handler_class(self),
             settings=settings,
             connector=self.connector,
             dead_letter_sink=self._dead_letter if settings.on_error == "dead_letter" else None,

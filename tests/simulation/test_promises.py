@@ -1,4 +1,4 @@
-"""No event is lost, and a partition's batches are handled one at a time and in order."""
+"""No event is lost, and a partition's batches, or a key's events, come singly and in order."""
 
 import functools
 import random
@@ -17,6 +17,7 @@ from hypothesis.stateful import (
 from nakadipy import AfterBatchAction, Settings
 from tests.simulation.cluster import KEYS, Cluster
 from tests.simulation.consumer import THREADS, Consumer
+from tests.simulation.keyed_consumer import EVENT_KEYS, SEEN, KeyedConsumer
 from tests.simulation.threads import Scheduler
 
 pytestmark = pytest.mark.slow
@@ -54,6 +55,7 @@ def settings(on_error, commit_strategy, is_concurrent, window, max_streams):
 class TwoConsumers(RuleBasedStateMachine):
     """A consumer moves only in the rules that run it. In between, it is as good as suspended."""
 
+    consumer_class = Consumer
     consumers = ()
     moments_with_several_streams = 0
 
@@ -71,7 +73,9 @@ class TwoConsumers(RuleBasedStateMachine):
             self.cluster.publish(key, 6)
         self.scheduler = Scheduler(lambda: self.cluster.now, random.Random(seed))
         chosen = settings(on_error, strategy, is_concurrent, window, max_streams)
-        self.new_consumer = functools.partial(Consumer, self.cluster, self.scheduler, chosen)
+        self.new_consumer = functools.partial(
+            self.consumer_class, self.cluster, self.scheduler, chosen
+        )
         self.patches = self.scheduler.take_over_the_client()
         self.consumers = [self.new_consumer(), self.new_consumer()]
         self.run_for_a_moment(0)
@@ -237,13 +241,38 @@ class TwoConsumers(RuleBasedStateMachine):
         raise AssertionError("the consumer is stuck")
 
 
-def test_the_promises_hold():
+class TwoConsumersWithKeys(TwoConsumers):
+    consumer_class = KeyedConsumer
+
+    @rule(who=whose, seed=st.integers(0, 2**32))
+    def one_key_is_retried_past_the_timeout(self, who, seed):
+        choose, consumer = random.Random(seed).choice, self.consumers[who]
+        consumer.failing_key = choose(range(EVENT_KEYS))
+        for key in KEYS:
+            self.publish(key, 4)
+        for _ in range(30):
+            self.cluster.advance(choose([0, 1, 9]))
+            consumer.run()
+            self.handler_returns(who, choose(range(THREADS)), [CONTINUE] * 2)
+        consumer.failing_key = None
+
+
+def simulate(machine, examples):
     # Shrinking a run takes minutes. Turn it on to study a failure.
     runs = hypothesis.settings(
-        max_examples=100,
+        max_examples=examples,
         stateful_step_count=40,
         phases=[hypothesis.Phase.generate],
         report_multiple_bugs=False,
     )
-    run_state_machine_as_test(TwoConsumers, settings=runs)
+    run_state_machine_as_test(machine, settings=runs)
+
+
+def test_the_promises_hold():
+    simulate(TwoConsumers, 100)
     assert TwoConsumers.moments_with_several_streams > 30
+
+
+def test_the_promises_hold_for_each_key():
+    simulate(TwoConsumersWithKeys, 60)
+    assert min(SEEN[what] for what in ("overlap", "retry", "spared")) > 30

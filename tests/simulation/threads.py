@@ -5,6 +5,7 @@ where it would block. The clock moves only when the test moves it.
 """
 
 import math
+import queue
 import sys
 import threading
 from collections import deque
@@ -46,7 +47,7 @@ class Scheduler:
                 TIMEOUT_MAX=math.inf, **{kind.__name__: partial(kind, self) for kind in kinds}
             ),
             "time": SimpleNamespace(monotonic=self.clock, sleep=self.sleep, process_time=lambda: 0),
-            "queue": SimpleNamespace(SimpleQueue=partial(SimpleQueue, self)),
+            "queue": SimpleNamespace(SimpleQueue=partial(SimpleQueue, self), Empty=queue.Empty),
             "_random": self.random,
         }
         patches = ExitStack()
@@ -214,6 +215,10 @@ class SimpleQueue:
         self._items = deque()
         self.put = self._items.append
 
-    def get(self):
-        self._scheduler.block(lambda: self._items)
+    def qsize(self):
+        return len(self._items)
+
+    def get(self, timeout=None):
+        if not self._scheduler.block(lambda: self._items, timeout):
+            raise queue.Empty
         return self._items.popleft()

@@ -46,6 +46,8 @@ def _cases() -> dict[str, Case]:
             "decoding": Case("decoding", load),
             "nakadipy": Case("nakadipy", load),
             "concurrent": Case("nakadipy", load, {"use_concurrent_worker": True}),
+            "event handler": Case("nakadipy", load, {"handler": "event"}),
+            "event handler with keys": Case("nakadipy", load, {"handler": "keyed"}),
             "each batch": Case("nakadipy", load, _EACH),
             "pynakadi": Case("pynakadi", load),
             "hand-written": Case("hand_written", load),
@@ -121,6 +123,13 @@ TARGETS = (
     ),
     Target("Two computing processes to one", "computing, 2 processes", "computing"),
 )
+
+EXTRA_COSTS = tuple(
+    Target(f"{name.capitalize()}, batch {n}", f"{name} @{n}", f"nakadipy @{n}", limit)
+    for name, limit in (("event handler", 5), ("event handler with keys", None))
+    for n in BATCH_LIMITS
+)
+"""Here the figure is the difference in CPU microseconds for an event, and `floor` is its limit."""
 
 LONGER_RUN = Target("10 million events to 1 million", "10 million", "1 million")
 GROWTH = (

@@ -30,7 +30,15 @@ def nakadipy(
     import structlog
     from prometheus_client import CollectorRegistry
 
-    from nakadipy import AfterBatchAction, BatchInfo, HttpConnector, NakadiClient, Settings
+    from nakadipy import (
+        AfterBatchAction,
+        BatchInfo,
+        EventHandler,
+        EventInfo,
+        HttpConnector,
+        NakadiClient,
+        Settings,
+    )
 
     go_on = AfterBatchAction.CONTINUE
 
@@ -48,12 +56,21 @@ def nakadipy(
         meter.delays_ns.append(time.monotonic_ns() - events[0]["sent"])
         return count(events, info)
 
+    def one(event: Any, info: EventInfo) -> None:
+        meter.events += 1
+
+    class Keyed(EventHandler):
+        handle = staticmethod(one)
+        key = staticmethod(lambda event: event["metadata"]["eid"])
+
     class Ticking:
         handle = staticmethod(count)
 
         def on_tick(self) -> None:
             pass
 
+    handlers = {"count": count, "compute": compute, "stamp": stamp, "tick": Ticking()}
+    handlers |= {"event": one, "keyed": Keyed()}
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
     chosen = Settings(
         nakadi_host=address.url,
@@ -64,7 +81,7 @@ def nakadipy(
     )
     with HttpConnector(chosen, verify=address.ca_file) as connector:
         client = NakadiClient(
-            {"count": count, "compute": compute, "stamp": stamp, "tick": Ticking()}[handler],
+            handlers[handler],
             settings=chosen,
             connector=connector,
             event_class=event_class(shape),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from dev.benchmarks.consumer.cases import GROWTH, LONGER_RUN, TARGETS, Target
+from dev.benchmarks.consumer.cases import EXTRA_COSTS, GROWTH, LONGER_RUN, TARGETS, Target
 from dev.benchmarks.harness import Spread, print_table, sample_columns, verdict
 from dev.benchmarks.meter import Sample
 
@@ -69,6 +69,16 @@ def _limits(samples: Samples) -> Iterator[tuple[str, ...]]:
     for name in ("1 million", "10 million"):
         if name in samples:
             yield row(f"Peak MB over {name}", (run.peak_mb for run in samples[name]), _MOST_MB)
+    for target in EXTRA_COSTS:
+        if target.case in samples and target.base in samples:
+            pairs = list(zip(samples[target.case], samples[target.base], strict=True))
+            title = f"{target.title}: CPU µs an event more than a batch handler"
+            extra = Spread.of(ours.cpu_us - base.cpu_us for ours, base in pairs)
+            yield (
+                _below(title, extra, target.floor)
+                if target.floor
+                else (title, f"{extra:.2f}", "", "")
+            )
     if "idle" in samples:
         shares = (100 * run.cpu_secs / run.seconds for run in samples["idle"])
         yield row("Idle, % of a core", shares, _MOST_IDLE_PERCENT)

@@ -18,5 +18,5 @@ which its runs wait their turn. From that follow the promises:
 `scheduler` keeps the runs in `lanes` and acts on what becomes of them, which `setbacks` decides
 after a failure and `streams` at a stream's end. `calls` makes one run's calls. The sequential
 worker does all that on its own thread, through `inline`. The concurrent worker has a `pool`, with a
-thread for the scheduler, and threads or tasks for the calls.
+thread for the scheduler, and threads or `tasks` for the calls.
 """

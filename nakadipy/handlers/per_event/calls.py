@@ -3,12 +3,12 @@
 import inspect
 import time
 from collections.abc import Callable, Generator
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 from nakadipy.connector.publishing.follow_ups import HANDLER_CALL
 from nakadipy.events import EventInfo
-from nakadipy.handlers.calling import StartedHandler, bind_origin
+from nakadipy.handlers.calling import StartedHandler, keep_origin
 from nakadipy.handlers.failures import WrongUse, failure_of
 from nakadipy.handlers.per_event.intake import decode_event
 from nakadipy.handlers.per_event.work import Run
@@ -18,16 +18,16 @@ from nakadipy.service.event_loop import EventLoop, LoopClosed
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.session import StreamSession
 
-MayCall: TypeAlias = Callable[[StreamSession, bool], bool]
-"""Asked before each call, with whether it is the first since the run was started."""
-
-_NO_SPAN = nullcontext()
+MayCall: TypeAlias = Callable[[StreamSession, bool, float], bool]
+"""Asked before each call, with whether it is the first since the run was started, and the time."""
 
 
 class EventCalls:
     """Calls a handler with a run's events in turn, until one fails or `may_call` says no.
 
     It raises nothing. The run's `index` says how far it got, and its `error` why it failed.
+
+    It leaves context variables set, so it is to be run in a context that serves nothing else.
     """
 
     def __init__(self, context: ClientContext, event_loop: EventLoop, may_call: MayCall) -> None:
@@ -64,47 +64,54 @@ class EventCalls:
                 steps.throw(error)
 
     def _steps(self, run: Run) -> Generator[tuple[object, EventInfo], None, None]:
-        """Yields each call's arguments. What the call raises is to be thrown in."""
+        """Yields each call's arguments. What the call raises is to be thrown in.
+
+        This runs for every event, so what can be is done once for the run.
+        """
         delivery, job = run.delivery, run.delivery.job
         session, cursor, raw_events = job.session, job.batch.cursor, job.batch.raw_events
-        calls, may_call, is_traced = self._calls, self._may_call, is_tracing()
+        subscription_id, outcomes = session.subscription_id, delivery.outcomes
+        may_call, is_traced, durations = self._may_call, is_tracing(), []
         run.error, run.has_succeeded = None, False
-        bound = bind_origin(session.subscription_id, cursor)
+        keep_origin(subscription_id, cursor)
+        call = self._calls.begin("the handler", cursor)
+        now = call.started_at
         try:
             for index in range(run.index, run.stop):
-                run.index, outcome = index, delivery.outcomes[index]
+                run.index, outcome = index, outcomes[index]
                 if outcome.is_done:
                     continue
-                must_wait = outcome.retry_at and outcome.retry_at > time.monotonic()
-                if must_wait or not may_call(session, not run.has_succeeded):
+                if outcome.retry_at > now or not may_call(session, not run.has_succeeded, now):
                     return
                 outcome.attempts += 1
-                if run.unfit is not None:
-                    raise run.unfit.with_traceback(None)
-                HANDLER_CALL.set((session.subscription_id, {}))
-                event, raw = decode_event(delivery, index), raw_events[index]
+                call.started_at, call.warnings = now, 0
+                if (earlier := HANDLER_CALL.get()) is None or earlier[1]:  # it has published
+                    HANDLER_CALL.set((subscription_id, {}))
+                event, raw = decode_event(delivery, index, run.unfit), raw_events[index]
                 info = EventInfo(cursor.event_type, cursor.partition, raw, outcome.attempts)  # type: ignore[arg-type]
-                with batch_span(session.subscription_id, cursor, [raw]) if is_traced else _NO_SPAN:
-                    call = calls.begin("the handler", cursor)
-                    try:
+                try:
+                    if is_traced:
+                        with batch_span(subscription_id, cursor, [raw]):
+                            yield event, info
+                    else:
                         yield event, info
-                    except BaseException as error:
-                        rules = delivery.handler.rules
-                        failure = failure_of("the handler", error, cursor, rules, index)
-                        raise failure from failure.__cause__
-                    finally:
-                        calls.end(call)
-                        self._call_time.record(time.monotonic() - call.started_at)
+                except BaseException as error:
+                    failure = failure_of(
+                        "the handler", error, cursor, delivery.handler.rules, index
+                    )
+                    raise failure from failure.__cause__
+                finally:
+                    now = time.monotonic()
+                    durations.append(now - call.started_at)
                 outcome.is_done = run.has_succeeded = True
                 if outcome.trouble is not None:  # so that the health shows its end at once
-                    run.index += 1
-                    return
-            run.index = run.stop
+                    break
+            run.index += 1
         except BaseException as error:
             run.error = error
         finally:
-            for token in bound:
-                token.var.reset(token)
+            self._calls.end(call)
+            self._call_time.record_all(durations)
 
     def _awaited(self, result: Any) -> object:
         return self._event_loop.run(lambda: result) if inspect.isawaitable(result) else result

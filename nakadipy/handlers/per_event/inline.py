@@ -1,5 +1,6 @@
 """Runs events on the caller's own thread, one at a time, for the sequential worker."""
 
+import contextvars
 import math
 import time
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from nakadipy.handlers.calling import StartedHandler
 from nakadipy.handlers.per_event.calls import EventCalls
 from nakadipy.handlers.per_event.intake import Intake
 from nakadipy.handlers.per_event.scheduler import Scheduler
+from nakadipy.handlers.per_event.work import Run
 from nakadipy.handlers.runner import Runner
 from nakadipy.subscription.job import Job
 from nakadipy.subscription.session import StreamSession
@@ -23,25 +25,51 @@ class InlineEvents:
     def __init__(self, runner: Runner) -> None:
         self.wake_at = math.inf
         self._context = context = runner.context
+        self._policy = runner.policy
         self._intake = Intake(context, may_pass_unfit=runner.policy.sets_aside)
         self._scheduler = Scheduler(context, runner.policy, runner.rate_limit)
         self._calls = EventCalls(context, runner.event_loop, self._scheduler.may_call)
         self._taken_bytes = 0
+        self._variables = contextvars.Context()
+
+    def start(self) -> None:
+        """Call this after `on_start`, whose context variables the calls are to see."""
+        self._variables = contextvars.copy_context()
 
     def dispatch(self, job: Job, handler: StartedHandler) -> None:
-        runs = self._intake.runs_of(job, handler)
+        runs, scheduler = self._intake.runs_of(job, handler), self._scheduler
+        if scheduler.batches or not scheduler.may_call(
+            job.session, False, runs[0].delivery.taken_at
+        ):
+            scheduler.add(runs)
+        elif self._run_directly(runs):
+            return
         self._taken_bytes += runs[0].delivery.size
-        self._scheduler.add(runs)
-        self.work()
-        if self._scheduler.batches:
-            self._work_while(self._is_full)
+        self._work_while(self._is_full)
+
+    def _run_directly(self, runs: list[Run]) -> bool:
+        """Spare a batch the lanes while all goes well, and say whether that has finished it."""
+        scheduler, delivery = self._scheduler, runs[0].delivery
+        for number, run in enumerate(runs, 1):
+            self._variables.run(self._calls.make, run, delivery.handler)
+            is_last = number == len(runs)
+            if run.index < run.stop or not (
+                is_last or scheduler.may_call(delivery.job.session, False, time.monotonic())
+            ):
+                scheduler.adopt(run, runs[number:])
+                return False
+            delivery.runs_left -= 1
+            if run.has_succeeded:
+                self._policy.succeeded(delivery.job.receipt.progress.key)
+        scheduler.acknowledge(delivery)
+        return True
 
     def work(self) -> None:
         """Make all calls that are due, and wait only for the rate limit."""
         scheduler = self._scheduler
         while scheduler.batches:
             if runs := scheduler.take(1):
-                self._calls.make(runs[0], runs[0].delivery.handler)
+                self._variables.run(self._calls.make, runs[0], runs[0].delivery.handler)
                 scheduler.settle(runs)
             elif scheduler.is_held_up:
                 self._sleep()

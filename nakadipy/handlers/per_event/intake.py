@@ -78,8 +78,10 @@ class Intake:
         return runs
 
 
-def decode_event(delivery: Delivery, index: int) -> object:
-    """The event as its handler's class. Raises `EventDecodeError`."""
+def decode_event(delivery: Delivery, index: int, unfit: Exception | None = None) -> object:
+    """The event as its handler's class. Raises `EventDecodeError`, or `unfit` if that is given."""
+    if unfit is not None:
+        raise unfit.with_traceback(None)
     batch, decode = delivery.job.batch, delivery.handler.parts.decode
     try:
         return decode(batch.raw_events[index])

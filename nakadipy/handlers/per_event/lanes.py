@@ -37,6 +37,12 @@ class Lanes:
         else:
             lane.append(run)
 
+    def add_taken(self, run: Run) -> None:
+        """Add a run that has been started already, to a lane that is empty."""
+        run.rank = self._arrivals = self._arrivals + 1
+        self._lanes[run.lane] = deque((run,))
+        self._taken.add(run)
+
     def wake(self, now: float) -> None:
         """Make the runs ready whose retry is due."""
         while self._waiting and self._waiting[0][0] <= now:

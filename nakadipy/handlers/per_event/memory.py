@@ -65,6 +65,9 @@ class Memory:
         receipt, progress = job.receipt, job.receipt.progress
         with self._lock:
             trail = self._trails.get(progress.key)
+            if trail is not None and trail.progress is progress and not trail.awaited:
+                _add(trail, receipt, outcomes)
+                return outcomes
             needs_proof = trail is not None and trail.needs_proof_for(receipt)
         offsets = (
             stored_offsets(self._context, job.session, _SHARE_OF_TIME_TO_ASK) if needs_proof else {}
@@ -80,19 +83,26 @@ class Memory:
                 self._trails[progress.key] = trail
             elif needs_proof and not trail.stands_at(stored):
                 trail.awaited.clear()
+            _recognise(trail, receipt, outcomes)
             _add(trail, receipt, outcomes)
         return outcomes
 
 
-def _add(trail: _Trail, receipt: Receipt, outcomes: list[Outcome]) -> None:
+def _recognise(trail: _Trail, receipt: Receipt, outcomes: list[Outcome]) -> None:
+    """Put the awaited outcomes in place of the new ones, for as long as their events match."""
     awaited, batches = trail.awaited, trail.batches
     if batches and batches[-1][0].through != receipt.start:  # an unreadable line lies between
         awaited.clear()
-    for index, new in enumerate(outcomes if awaited else ()):
+    for index, new in enumerate(outcomes):
         if not awaited or awaited[0].digest != new.digest:
             awaited.clear()
-            break
+            return
         outcomes[index] = awaited.popleft()
-    while batches and batches[0][0].is_committed:
+
+
+def _add(trail: _Trail, receipt: Receipt, outcomes: list[Outcome]) -> None:
+    batches = trail.batches
+    committed = trail.progress.committed
+    while batches and batches[0][0].through <= committed:
         batches.popleft()
     batches.append((receipt, outcomes))

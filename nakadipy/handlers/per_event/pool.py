@@ -1,7 +1,6 @@
 """Runs the events of different lanes at the same time, for the concurrent worker."""
 
-import asyncio
-import functools
+import contextvars
 import math
 import queue
 import threading
@@ -13,6 +12,7 @@ from nakadipy.handlers.calling import StartedHandler
 from nakadipy.handlers.per_event.calls import EventCalls
 from nakadipy.handlers.per_event.intake import Intake
 from nakadipy.handlers.per_event.scheduler import POLL_SECS, Scheduler
+from nakadipy.handlers.per_event.tasks import TaskPool
 from nakadipy.handlers.per_event.work import Run
 from nakadipy.handlers.routes import StartedRoutes
 from nakadipy.handlers.runner import Runner
@@ -49,7 +49,7 @@ class EventPool:
         self._for_threads: queue.SimpleQueue[Run | None] = queue.SimpleQueue()
         self._on_threads = 0
         self._on_loop: set[Run] = set()
-        self._tasks: set[asyncio.Task[None]] = set()  # the loop itself keeps no reference
+        self._tasks: TaskPool | None = None
         self._threads: list[threading.Thread] = []
         self._serving = 1 if has_a_thread else 0
         self._taken_bytes = 0
@@ -85,10 +85,11 @@ class EventPool:
 
     def serve(self, own: StartedRoutes | None) -> None:
         """Make plain calls on this thread until the pool is closed."""
+        variables = contextvars.copy_context()
         for run in iter(self._for_threads.get, None):
             delivery = run.delivery
             handler = None if own is None else own.find(delivery.job.batch.cursor.event_type)
-            self._calls.make(run, handler or delivery.handler)
+            variables.run(self._calls.make, run, handler or delivery.handler)
             self._inbox.put(run)
             del run, delivery  # an idle thread must not keep a batch
 
@@ -104,6 +105,8 @@ class EventPool:
                 self._round()
         for _ in range(self._serving):
             self._for_threads.put(None)
+        if self._tasks is not None:
+            self._event_loop.call_soon(self._tasks.close)
 
     def _round(self) -> None:
         scheduler, back, was_full = self._scheduler, [], self._is_full
@@ -153,19 +156,8 @@ class EventPool:
             self._for_threads.put(run)
         if for_loop:
             self._on_loop.update(for_loop)
-            self._event_loop.call_soon(self._create_tasks, for_loop)
-
-    def _create_tasks(self, runs: list[Run]) -> None:
-        for run in runs:
-            task = asyncio.create_task(self._calls.make_async(run))
-            self._tasks.add(task)
-            task.add_done_callback(functools.partial(self._task_ended, run))
-
-    def _task_ended(self, run: Run, task: asyncio.Task[None]) -> None:
-        self._tasks.remove(task)
-        if task.cancelled():  # before it began, as when its loop shuts down
-            run.error = LoopClosed()
-        self._inbox.put(run)
+            self._tasks = self._tasks or TaskPool(self._calls, self._inbox.put)
+            self._event_loop.call_soon(self._tasks.start, for_loop)
 
     def _add_thread(self) -> None:
         name = f"nakadipy-event-handler-{self._serving}"

@@ -48,10 +48,10 @@ class Scheduler:
         self._streams: dict[StreamSession, StreamWork] = {}
         self._last_finish: dict[PartitionKey, float] = {}
 
-    def may_call(self, session: StreamSession, is_first: bool) -> bool:
+    def may_call(self, session: StreamSession, is_first: bool, now: float) -> bool:
         """Whether a run may make its next call. If not, it comes back to be decided on here."""
         context, state = self._context, session.state
-        if context.is_paused or time.monotonic() > session.ledger.deadline:
+        if context.is_paused or now > session.ledger.deadline:
             return False
         if is_first:
             return context.failure is None and state.takes_commits
@@ -62,16 +62,20 @@ class Scheduler:
 
     def add(self, runs: list[Run]) -> None:
         """Take the runs of one batch."""
-        session = runs[0].delivery.job.session
-        if (work := self._streams.get(session)) is None:
-            work = self._streams[session] = StreamWork(session)
-        work.deliveries += 1
-        work.may_have_obsolete |= work.phase is not _WORKING
-        self.batches += 1
+        self._count_in(runs[0].delivery)
         for run in runs:
             self._lanes.add(run)
             if run.delivery.outcomes[run.index].retry_at:
                 self._setbacks.track(run)
+
+    def adopt(self, started: Run, later: list[Run]) -> None:
+        """Take the rest of a batch that was begun while there was no other, and settle its run."""
+        self._count_in(started.delivery)
+        self._lanes.add_taken(started)
+        for run in later:
+            self._lanes.add(run)
+        self._note_begun(started)
+        self.settle([started])
 
     def release_when_done(self, session: StreamSession) -> None:
         """Release a retained session, as soon as none of its batches is left."""
@@ -93,9 +97,7 @@ class Scheduler:
             if self._rate_limit is not None and not self._has_turn(self._rate_limit, now):
                 break
             runs.append(run := lanes.take())
-            job = run.delivery.job
-            begun, receipt = self._streams[job.session].begun, job.receipt
-            begun[receipt.progress] = max(begun.get(receipt.progress, 0), receipt.through)
+            self._note_begun(run)
         return runs
 
     @property
@@ -131,7 +133,24 @@ class Scheduler:
         # Newest first: the ledger keeps those, and the oldest then commits all in one request.
         finished.sort(key=_end_of, reverse=True)
         for delivery in finished:
-            self._acknowledge(delivery)
+            try:
+                self.acknowledge(delivery)
+            finally:
+                self._let_go(delivery)
+
+    def _count_in(self, delivery: Delivery) -> None:
+        session = delivery.job.session
+        if (work := self._streams.get(session)) is None:
+            work = self._streams[session] = StreamWork(session)
+        work.deliveries += 1
+        work.may_have_obsolete |= work.phase is not _WORKING
+        self.batches += 1
+
+    def _note_begun(self, run: Run) -> None:
+        job = run.delivery.job
+        begun, receipt = self._streams[job.session].begun, job.receipt
+        if receipt.through > begun.get(receipt.progress, 0):
+            begun[receipt.progress] = receipt.through
 
     def _has_turn(self, rate_limit: RateLimit, now: float) -> bool:
         run = self._lanes.ready[0][1]
@@ -183,7 +202,8 @@ class Scheduler:
         if not delivery.runs_left:
             finished.append(delivery)
 
-    def _acknowledge(self, delivery: Delivery) -> None:
+    def acknowledge(self, delivery: Delivery) -> None:
+        """Have a finished batch committed, also one that was never added."""
         session, receipt, now = delivery.job.session, delivery.job.receipt, time.monotonic()
         key = receipt.progress.key
         began_at = max(delivery.taken_at, self._last_finish.get(key, 0))
@@ -193,8 +213,6 @@ class Scheduler:
             session.acknowledge_soon(receipt)
         except StreamGoneError as error:
             self._context.fail_if_stopping(session.lost_commit or error)
-        finally:
-            self._let_go(delivery)
 
     def _drop_obsolete(self, work: StreamWork, now: float) -> None:
         session = work.session
