@@ -251,7 +251,12 @@ class ConcurrentWorker:
             start_own = functools.partial(
                 self._start_like_first, lambda handler: handler.per_event and not handler.is_async
             )
-            self._pool = EventPool(self._runner, start_own, has_a_thread=not takes_batches)
+            self._pool = EventPool(
+                self._runner,
+                start_own,
+                has_a_thread=not takes_batches,
+                is_all_async=all(it.is_async for it in handlers if it.per_event),
+            )
             self._takes_batches = takes_batches
             self._has_only_keys = all(handler.parts.key is not None for handler in handlers)
 

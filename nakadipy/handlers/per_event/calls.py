@@ -16,10 +16,9 @@ from nakadipy.model import AfterBatchAction
 from nakadipy.monitoring.tracing import batch_span, is_tracing
 from nakadipy.service.event_loop import EventLoop, LoopClosed
 from nakadipy.subscription.context import ClientContext
-from nakadipy.subscription.session import StreamSession
 
-MayCall: TypeAlias = Callable[[StreamSession, bool, float], bool]
-"""Asked before each call, with whether it is the first since the run was started, and the time."""
+MayCall: TypeAlias = Callable[[Run, float], bool]
+"""Asked before each call, with the time."""
 
 
 class EventCalls:
@@ -69,10 +68,10 @@ class EventCalls:
         This runs for every event, so what can be is done once for the run.
         """
         delivery, job = run.delivery, run.delivery.job
-        session, cursor, raw_events = job.session, job.batch.cursor, job.batch.raw_events
-        subscription_id, outcomes = session.subscription_id, delivery.outcomes
+        cursor, raw_events = job.batch.cursor, job.batch.raw_events
+        subscription_id, outcomes = job.session.subscription_id, delivery.outcomes
         may_call, is_traced, durations = self._may_call, is_tracing(), []
-        run.error, run.has_succeeded = None, False
+        run.error, run.has_succeeded, delivery.has_begun = None, False, True
         keep_origin(subscription_id, cursor)
         call = self._calls.begin("the handler", cursor)
         now = call.started_at
@@ -81,7 +80,7 @@ class EventCalls:
                 run.index, outcome = index, outcomes[index]
                 if outcome.is_done:
                     continue
-                if outcome.retry_at > now or not may_call(session, not run.has_succeeded, now):
+                if outcome.retry_at > now or not may_call(run, now):
                     return
                 outcome.attempts += 1
                 call.started_at, call.warnings = now, 0

@@ -26,6 +26,7 @@ class InlineEvents:
         self.wake_at = math.inf
         self._context = context = runner.context
         self._policy = runner.policy
+        self._has_rate_limit = runner.rate_limit is not None
         self._intake = Intake(context, may_pass_unfit=runner.policy.sets_aside)
         self._scheduler = Scheduler(context, runner.policy, runner.rate_limit)
         self._calls = EventCalls(context, runner.event_loop, self._scheduler.may_call)
@@ -38,9 +39,7 @@ class InlineEvents:
 
     def dispatch(self, job: Job, handler: StartedHandler) -> None:
         runs, scheduler = self._intake.runs_of(job, handler), self._scheduler
-        if scheduler.batches or not scheduler.may_call(
-            job.session, False, runs[0].delivery.taken_at
-        ):
+        if scheduler.batches or self._has_rate_limit:
             scheduler.add(runs)
         elif self._run_directly(runs):
             return
@@ -52,10 +51,7 @@ class InlineEvents:
         scheduler, delivery = self._scheduler, runs[0].delivery
         for number, run in enumerate(runs, 1):
             self._variables.run(self._calls.make, run, delivery.handler)
-            is_last = number == len(runs)
-            if run.index < run.stop or not (
-                is_last or scheduler.may_call(delivery.job.session, False, time.monotonic())
-            ):
+            if run.index < run.stop:
                 scheduler.adopt(run, runs[number:])
                 return False
             delivery.runs_left -= 1

@@ -34,10 +34,16 @@ class EventPool:
     Args:
         start_own: Starts the handlers that a new thread is to have for itself.
         has_a_thread: Whether the caller will give one thread to `serve`.
+        is_all_async: Whether all event handlers are async.
     """
 
     def __init__(
-        self, runner: Runner, start_own: Callable[[], StartedRoutes], *, has_a_thread: bool
+        self,
+        runner: Runner,
+        start_own: Callable[[], StartedRoutes],
+        *,
+        has_a_thread: bool,
+        is_all_async: bool,
     ) -> None:
         self._context = context = runner.context
         self._event_loop = runner.event_loop
@@ -47,6 +53,10 @@ class EventPool:
         self._calls = EventCalls(context, runner.event_loop, self._scheduler.may_call)
         self._inbox: queue.SimpleQueue[_Message] = queue.SimpleQueue()
         self._for_threads: queue.SimpleQueue[Run | None] = queue.SimpleQueue()
+        self._workers = workers = context.settings.max_workers
+        # A task that finds its next run waiting costs far less than one that must be woken.
+        reads_ahead = is_all_async and runner.rate_limit is None
+        self._most_under_way = 3 * workers if reads_ahead else workers
         self._on_threads = 0
         self._on_loop: set[Run] = set()
         self._tasks: TaskPool | None = None
@@ -120,7 +130,7 @@ class EventPool:
             else:
                 scheduler.release_when_done(message)
         scheduler.settle(self._count_back(back))
-        free = self._context.settings.max_workers - self._on_threads - len(self._on_loop)
+        free = self._most_under_way - self._on_threads - len(self._on_loop)
         self._start(scheduler.take(free))
         if was_full and not self._is_full:
             self._has_room.set()
@@ -156,7 +166,7 @@ class EventPool:
             self._for_threads.put(run)
         if for_loop:
             self._on_loop.update(for_loop)
-            self._tasks = self._tasks or TaskPool(self._calls, self._inbox.put)
+            self._tasks = self._tasks or TaskPool(self._calls, self._workers, self._inbox.put)
             self._event_loop.call_soon(self._tasks.start, for_loop)
 
     def _add_thread(self) -> None:

@@ -48,14 +48,15 @@ class Scheduler:
         self._streams: dict[StreamSession, StreamWork] = {}
         self._last_finish: dict[PartitionKey, float] = {}
 
-    def may_call(self, session: StreamSession, is_first: bool, now: float) -> bool:
+    def may_call(self, run: Run, now: float) -> bool:
         """Whether a run may make its next call. If not, it comes back to be decided on here."""
-        context, state = self._context, session.state
+        context, session = self._context, run.delivery.job.session
         if context.is_paused or now > session.ledger.deadline:
             return False
-        if is_first:
-            return context.failure is None and state.takes_commits
-        return state.starts_batches and not context.stop.requested and self._rate_limit is None
+        if session.state.starts_batches and not context.stop.requested:
+            return self._rate_limit is None or not run.has_succeeded
+        is_wanted = run.finishes_a_batch and not run.has_succeeded
+        return is_wanted and context.failure is None and session.state.takes_commits
 
     def has_work_of(self, session: StreamSession) -> bool:
         return session in self._streams
@@ -74,7 +75,6 @@ class Scheduler:
         self._lanes.add_taken(started)
         for run in later:
             self._lanes.add(run)
-        self._note_begun(started)
         self.settle([started])
 
     def release_when_done(self, session: StreamSession) -> None:
@@ -97,7 +97,7 @@ class Scheduler:
             if self._rate_limit is not None and not self._has_turn(self._rate_limit, now):
                 break
             runs.append(run := lanes.take())
-            self._note_begun(run)
+            run.finishes_a_batch = self._streams[run.delivery.job.session].phase is not _WORKING
         return runs
 
     @property
@@ -142,15 +142,9 @@ class Scheduler:
         session = delivery.job.session
         if (work := self._streams.get(session)) is None:
             work = self._streams[session] = StreamWork(session)
-        work.deliveries += 1
+        work.deliveries.add(delivery)
         work.may_have_obsolete |= work.phase is not _WORKING
         self.batches += 1
-
-    def _note_begun(self, run: Run) -> None:
-        job = run.delivery.job
-        begun, receipt = self._streams[job.session].begun, job.receipt
-        if receipt.through > begun.get(receipt.progress, 0):
-            begun[receipt.progress] = receipt.through
 
     def _has_turn(self, rate_limit: RateLimit, now: float) -> bool:
         run = self._lanes.ready[0][1]
@@ -236,7 +230,7 @@ class Scheduler:
 
     def _let_go(self, delivery: Delivery) -> None:
         work = self._streams[delivery.job.session]
-        work.deliveries -= 1
+        work.remove(delivery)
         self.batches -= 1
         self.finished_bytes += delivery.size
         if not work.deliveries:

@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from nakadipy.handlers.per_event.work import Run
+from nakadipy.handlers.per_event.work import Delivery, Run
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.ledger import PartitionProgress
 from nakadipy.subscription.session import StreamSession
@@ -31,18 +31,24 @@ class StreamWork:
     """The unfinished batches of one stream.
 
     Attributes:
-        begun: For each partition, the end of the newest batch of which a run has started.
+        begun: For each partition, the end of the newest batch that has begun. It is complete
+            once the work winds down.
         is_retained: Whether the session is to be released when no batch is left.
         may_have_obsolete: Whether its runs are to be looked through for `is_obsolete`.
     """
 
     session: StreamSession
-    deliveries: int = 0
+    deliveries: set[Delivery] = field(default_factory=set)
     phase: Phase = Phase.WORKING
     begun: dict[PartitionProgress, int] = field(default_factory=dict)
     is_retained: bool = False
     may_have_obsolete: bool = False
     _over_at: float = math.inf
+
+    def remove(self, delivery: Delivery) -> None:
+        self.deliveries.remove(delivery)
+        if self.phase is Phase.WORKING:
+            self._note_if_begun(delivery)
 
     def review(self, context: ClientContext, now: float) -> None:
         """Move on to the phase that the client and the stream now call for."""
@@ -50,6 +56,8 @@ class StreamWork:
         is_ending = context.stop.requested or not session.state.starts_batches
         if is_ending and self.phase is Phase.WORKING:
             self.phase, self._over_at = Phase.WINDING_DOWN, now + _WIND_DOWN_SECS
+            for delivery in self.deliveries:
+                self._note_if_begun(delivery)
         is_futile = context.failure is not None or session.has_expired()
         if is_futile or now >= self._over_at or (is_ending and context.is_paused):
             self.phase = Phase.OVER
@@ -62,3 +70,8 @@ class StreamWork:
         is_needed = receipt.through <= self.begun.get(receipt.progress, 0)
         must_wait = run.outcome.retry_at > now and not run.outcome.is_done
         return receipt.is_blocked or must_wait or not is_needed
+
+    def _note_if_begun(self, delivery: Delivery) -> None:
+        receipt = delivery.job.receipt
+        if delivery.has_begun and receipt.through > self.begun.get(receipt.progress, 0):
+            self.begun[receipt.progress] = receipt.through

@@ -8,12 +8,14 @@ from nakadipy.handlers.per_event.work import Run
 
 
 class TaskPool:
-    """Runs each run that it is given at once, and gives it back. Only the loop's thread may use it.
+    """Runs the runs that it is given, `most` at once, and gives them back.
 
     Its tasks last and take run after run, because a new task for each would halve the throughput.
+    Only the loop's thread may use it.
     """
 
-    def __init__(self, calls: EventCalls, give_back: Callable[[Run], None]) -> None:
+    def __init__(self, calls: EventCalls, most: int, give_back: Callable[[Run], None]) -> None:
+        self._most = most
         self._calls = calls
         self._give_back = give_back
         self._runs: asyncio.Queue[Run] = asyncio.Queue()
@@ -23,7 +25,7 @@ class TaskPool:
     def start(self, runs: list[Run]) -> None:
         for run in runs:
             self._runs.put_nowait(run)
-        for _ in range(self._busy + self._runs.qsize() - len(self._tasks)):
+        for _ in range(min(self._most, self._busy + self._runs.qsize()) - len(self._tasks)):
             task = asyncio.create_task(self._work(), name="nakadipy-event-handler")
             self._tasks.add(task)
             task.add_done_callback(self._forget)
@@ -44,7 +46,7 @@ class TaskPool:
             del run  # an idle task must not keep a batch
 
     def _forget(self, task: asyncio.Task[None]) -> None:
-        """A task has been cancelled. The runs that were meant for it go back unstarted."""
+        """A task has been cancelled. The runs that it might have taken go back unstarted."""
         self._tasks.remove(task)
-        while self._runs.qsize() > len(self._tasks) - self._busy and not self._runs.empty():
+        while not self._runs.empty():
             self._give_back(self._runs.get_nowait())

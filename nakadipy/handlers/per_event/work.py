@@ -35,6 +35,7 @@ class Delivery(msgspec.Struct, eq=False):
     """About how many bytes it takes up while it waits."""
     taken_at: float
     runs_left: int = 0
+    has_begun: bool = False
 
 
 class Run(msgspec.Struct, eq=False):
@@ -50,6 +51,8 @@ class Run(msgspec.Struct, eq=False):
     """What the last call has raised, for the event at `index`."""
     has_succeeded: bool = False
     """Whether a call has returned since the run was last started."""
+    finishes_a_batch: bool = False
+    """Whether it was started although its stream or the client is ending."""
     rank: int = 0
     """Its place in the order of arrival."""
 
