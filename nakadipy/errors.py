@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from nakadipy.support.text import printable
+from nakadipy.support.text import printable, without_credentials
 
 if TYPE_CHECKING:
     from nakadipy.model import Cursor, Rejection
@@ -35,8 +35,9 @@ class NakadiError(Exception):
         flow_id: str | None = None,
         retry_after: float | None = None,
     ) -> None:
-        super().__init__(message)
-        self.message = message
+        # It may quote an error of the user's code, and goes into logs, health and dead letters.
+        self.message = without_credentials(str(message))
+        super().__init__(self.message)
         self.status = status
         self.detail = detail
         self.flow_id = flow_id
@@ -64,7 +65,7 @@ class SettingsError(NakadiError):
 
     def __init__(self, problems: Sequence[str]) -> None:
         super().__init__("invalid configuration")
-        self.problems = tuple(map(printable, problems))
+        self.problems = tuple(printable(without_credentials(line)) for line in problems)
         self.args = (self.problems,)
 
     def __str__(self) -> str:

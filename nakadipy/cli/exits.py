@@ -39,6 +39,7 @@ def reporting_errors() -> Iterator[None]:
     import structlog
 
     from nakadipy.monitoring.tracebacks import traceback_field
+    from nakadipy.support.text import without_credentials
 
     log = structlog.get_logger("nakadipy")
     try:
@@ -47,7 +48,8 @@ def reporting_errors() -> Iterator[None]:
         typer.echo(f"nakadipy: {error}", err=True)
         raise typer.Exit(BAD_USAGE) from None
     except NakadiError as error:
-        log.error("failed", error=str(error), kind=type(error).__name__, **traceback_field(error))
+        text = without_credentials(str(error))
+        log.error("failed", error=text, kind=type(error).__name__, **traceback_field(error))
         raise typer.Exit(FAILURE) from None
 
 

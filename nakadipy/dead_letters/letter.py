@@ -11,7 +11,7 @@ import msgspec
 from nakadipy.errors import DeadLetterError, EventRefusedError
 from nakadipy.model import Cursor
 from nakadipy.monitoring.tracebacks import traceback_field
-from nakadipy.support.text import printable, without_credentials
+from nakadipy.support.text import printable
 
 FORMAT = 1
 # Readers refuse a later `format`, and during a rolling upgrade old ones share a store with new
@@ -72,7 +72,7 @@ def traceback_of(error: BaseException) -> str | None:
     if (whole := traceback_field(raised).get("exception")) is None:
         return None
     # Each line first, or one long message would crowd out the frames.
-    lines = without_credentials(whole).split("\n")
+    lines = whole.split("\n")
     text = "\n".join(printable(line, _MAX_TRACEBACK_LINE_CHARS) for line in lines)
     if len(text) <= _MAX_TRACEBACK_CHARS:
         return text

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from nakadipy.errors import HandlerError, NakadiError
-from nakadipy.support.text import printable
+from nakadipy.support.text import printable, without_credentials
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -50,7 +50,7 @@ def traceback_field(error: BaseException | None) -> dict[str, str]:
     while frames and _is_ours(frames.tb_frame.f_code.co_filename):
         frames = frames.tb_next
     text = "".join(traceback.format_exception(type(error), error, frames or error.__traceback__))
-    return {"exception": "\n".join(map(printable, text.rstrip().split("\n")))}
+    return {"exception": "\n".join(map(printable, without_credentials(text).rstrip().split("\n")))}
 
 
 def _is_ours(filename: str) -> bool:

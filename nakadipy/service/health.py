@@ -6,6 +6,7 @@ from nakadipy.monitoring.health import Health, State
 from nakadipy.service.calls import Call
 from nakadipy.service.context import Activity, ServiceContext
 from nakadipy.service.logs import running_writes
+from nakadipy.support.text import without_credentials
 
 _NOT_READY = (State.STARTING, State.STOPPING, State.STOPPED, State.FAILED)
 
@@ -26,7 +27,7 @@ def health_of(
     `hindrance`, which is whatever else the service knows to keep it from consuming.
     """
     if failure is not None:
-        return Health(False, False, False, State.FAILED, str(failure))
+        return Health(False, False, False, State.FAILED, without_credentials(str(failure)))
     if has_ended:
         return Health(True, False, False, State.STOPPED)
     state, detail = (State.STOPPING, None) if context.stop.requested else context.activity()
@@ -42,6 +43,7 @@ def health_of(
             detail = f"{call.name} has been running{place} for {seconds:.0f} s"
             state = state if state in _NOT_READY else State.SLOW_CALL
             break
+    detail = detail and without_credentials(detail)
     return Health(is_live, state not in _NOT_READY, state is State.CONSUMING, state, detail)
 
 

@@ -7,10 +7,11 @@ from collections.abc import Callable, Mapping
 
 import structlog
 
-from nakadipy.support.text import printable
+from nakadipy.support.text import printable, without_credentials
 
 _LEVELS = logging.getLevelNamesMapping()
 _RECORDS_OWN = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+_QUOTING_ERRORS = {"error", "reason"}
 _PLAIN_LINE = logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s")
 
 
@@ -35,6 +36,9 @@ class Logger:
 
     def _write(self, level: str, event: str, /, **own: object) -> None:
         fields = self._fields | own
+        for name in fields.keys() & _QUOTING_ERRORS:
+            if isinstance(text := fields[name], str):
+                fields[name] = without_credentials(text)
         if structlog.is_configured():
             getattr(structlog.get_logger(self._name), level)(event, **fields)
             return

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 import structlog
 
-from nakadipy import AfterBatchAction, HandlerError, Publisher
+from nakadipy import AfterBatchAction, HandlerError, NakadiClient, Publisher, Reject, Router
 from nakadipy.testing import NakadiFixture
+from tests.helpers.waiting import wait_until
 
 PROGRAM = """
     import logging, logging.config, sys
@@ -107,3 +108,30 @@ def test_under_the_command_a_standard_record_keeps_its_name_and_extra(command):
     line = command.run("run", "app:handle", "--local", "orders.jsonl").wait_for_log("got 1")
     wanted = {"logger": "shop", "order": 7, "extra_event": {"n": 1}, "event_type": "orders"}
     assert {name: line[name] for name in wanted} == wanted
+
+
+@pytest.mark.parametrize("raised", [RuntimeError, Reject])
+def test_no_password_of_a_url_reaches_the_log_the_health_or_a_letter(caplog, raised):
+    url = "postgres://shop:" + "hunter2@db/orders"
+    letters = []
+
+    def handle(event, info):
+        raise raised(f"cannot reach {url}")
+
+    def write(more):
+        letters.extend(more)
+        if len(letters) == 1:
+            raise OSError(f"cannot reach {url}")
+
+    with NakadiFixture() as nakadi:
+        nakadi.publish("orders", [{}])
+        settings = nakadi.settings(
+            subscription_id=nakadi.subscribe("orders"), on_error="dead_letter"
+        )
+        with NakadiClient(Router(handle), settings=settings, dead_letter_sink=write) as client:
+            detail = wait_until(
+                lambda: "reach" in (client.health().detail or "") and client.health().detail
+            )
+            wait_until(lambda: "dead-lettered" in caplog.text)
+    for text in (detail, caplog.text, letters[0].error, letters[0].traceback):
+        assert ("postgres://***@db/orders" in text, "hunter2" in text) == (True, False)
