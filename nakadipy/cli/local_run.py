@@ -1,5 +1,6 @@
 """Runs a handler over files, through the embedded broker and a real client: `run --local`."""
 
+import functools
 import math
 import os
 import sys
@@ -26,6 +27,7 @@ from nakadipy.local.files.event_files import EventFile
 from nakadipy.local.files.feed import FileFeed, feeds_for
 from nakadipy.local.files.holding import HoldTimeout
 from nakadipy.settings import Settings
+from nakadipy.testing.metadata import asks_for_metadata, with_metadata
 
 _DEFAULT_BATCH_LIMIT = 100
 _DEFAULT_DEAD_LETTERS = "dead-letters.jsonl"
@@ -45,7 +47,11 @@ def run_local(target: str, inputs: Sequence[str]) -> None:
         settings = _local_settings(nakadi.url)
         paths = _paths_by_event_type(inputs, settings.event_types)
         files = {name: stack.enter_context(EventFile(path)) for name, path in paths.items()}
-        subscription_id, feeds = feeds_for(nakadi, files)
+        enrich = None
+        # What a factory makes is known only once events flow.
+        if factory is not None or asks_for_metadata(handler, None):
+            enrich = functools.partial(with_metadata, is_asked_for=True)
+        subscription_id, feeds = feeds_for(nakadi, files, enrich)
         # No token and no proxy, whatever the environment has for the real Nakadi.
         connector = HttpConnector(settings, lambda: None, proxies={"no_proxy": "127.0.0.1"})
         client = NakadiClient(

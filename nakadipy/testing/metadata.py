@@ -1,4 +1,4 @@
-"""Gives a test's events the metadata that they would have, had they come through Nakadi.
+"""Gives the events of a test or a local run the metadata that Nakadi would have given them.
 
 An event with a `metadata.eid` is one of the category `business` or `data`, and always gets the
 rest. Any other may be of the category `undefined`, which Nakadi delivers unchanged. It gets

@@ -198,3 +198,59 @@ def test_a_factory_is_called_on_the_handlers_thread(command, nakadi):
     assert (
         command.run("run", "routed:make", "--until-caught-up", **where).out == "made:False\nb:1\n"
     )
+
+
+NEEDING_METADATA = """
+    import json
+    from dataclasses import dataclass
+    from nakadipy import AfterBatchAction, EventInfo, Handler, Metadata, Publisher, Router
+
+    def ship(event: dict, info: EventInfo):
+        Publisher("shipments").publish([{"n": event["n"]}], caused_by=info)
+        print(info.metadata.eid, info.metadata.event_type)
+
+    router = Router(ship)
+
+    def make():
+        return router
+
+    @dataclass
+    class Order:
+        n: int
+        metadata: Metadata
+
+    class Batches(Handler[Order]):
+        def handle(self, events, info):
+            for order in events:
+                print(order.metadata.eid, order.metadata.event_type)
+            return AfterBatchAction.CONTINUE
+
+    def plain(events, info):
+        for event in events:
+            print(json.dumps(event))
+        return AfterBatchAction.CONTINUE
+"""
+SAMPLES = '{"n": 1}\n{"n": 1}\n{"n": 2, "metadata": {"eid": "mine"}}\n'
+
+
+@pytest.mark.parametrize("target", ["ship", "router", "make", "Batches"])
+def test_plain_samples_get_metadata_for_a_handler_that_asks_for_it(command, target):
+    command.write("needing.py", NEEDING_METADATA)
+    Path("events.jsonl").write_text(SAMPLES)
+    process = command.run("run", f"needing:{target}", "--local", "order.paid=events.jsonl")
+    eids, event_types = zip(*map(str.split, process.out.splitlines()), strict=True)
+    assert (process.code, len(set(eids)), eids[2]) == (0, 3, "mine")
+    assert event_types == ("order.paid",) * 3
+
+
+def test_other_batch_handlers_get_events_as_written(command):
+    command.write("needing.py", NEEDING_METADATA)
+    Path("events.jsonl").write_text(SAMPLES)
+    assert command.run("run", "needing:plain", "--local", "events.jsonl").out == SAMPLES
+
+
+def test_an_unfit_event_is_found_in_its_file_although_metadata_was_added(command):
+    command.write("needing.py", NEEDING_METADATA)
+    write_events(2, then='{"n": "x"}')
+    process = command.run("run", "needing:Batches", "--local", "events.jsonl")
+    assert (process.code, "events.jsonl, line 3" in process.err) == (1, True)

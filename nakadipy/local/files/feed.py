@@ -1,7 +1,8 @@
 """Feeds a file into the broker as fast as a consumer commits, and forgets what is committed."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import TypeAlias
 
 from nakadipy.errors import EventFileError
 from nakadipy.local.files.event_files import EventFile, FileEvent
@@ -11,14 +12,21 @@ _MAX_BACKLOG_BYTES = 64 * 1024 * 1024
 _EVENTS_PER_STEP = 500
 
 
-def feeds_for(nakadi: LocalNakadi, files: Mapping[str, EventFile]) -> tuple[str, list["FileFeed"]]:
+Enrich: TypeAlias = Callable[[bytes, str, str], bytes]
+"""Given an event, its event type and its partition, returns the event as it is to be stored."""
+
+
+def feeds_for(
+    nakadi: LocalNakadi, files: Mapping[str, EventFile], enrich: Enrich | None = None
+) -> tuple[str, list["FileFeed"]]:
     """Return the id of a subscription to the files' event types, and a feed for each of those."""
     # The user's module may have created an event type, or published to it, when it was imported.
     existing = {event_type.name for event_type in nakadi._broker.event_types()}
     for name in files.keys() - existing:
         nakadi.create_event_type(name)
     subscription_id = nakadi.subscribe(*files)
-    return subscription_id, [FileFeed(nakadi, subscription_id, *pair) for pair in files.items()]
+    feeds = [FileFeed(nakadi, subscription_id, *pair, enrich) for pair in files.items()]
+    return subscription_id, feeds
 
 
 class FileFeed:
@@ -29,7 +37,12 @@ class FileFeed:
     """
 
     def __init__(
-        self, nakadi: LocalNakadi, subscription_id: str, event_type: str, file: EventFile
+        self,
+        nakadi: LocalNakadi,
+        subscription_id: str,
+        event_type: str,
+        file: EventFile,
+        enrich: Enrich | None = None,
     ) -> None:
         self.file = file
         self.published = 0
@@ -38,6 +51,7 @@ class FileFeed:
         self.error: EventFileError | None = None
         """The bad record at which reading stopped."""
         self._broker = nakadi._broker
+        self._enrich = enrich
         self._key = (event_type, "0")
         self._subscription = self._broker.subscription(subscription_id)
         self._log = self._subscription.log(self._key)
@@ -90,6 +104,8 @@ class FileFeed:
             if record is None:
                 is_at_end = True
                 break
+            if self._enrich is not None:
+                record = FileEvent(record.line, self._enrich(record.event, *self._key))
             records.append(record)
             size += len(record.event)
         with self._broker.changed:
