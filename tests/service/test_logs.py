@@ -111,7 +111,7 @@ def test_under_the_command_a_standard_record_keeps_its_name_and_extra(command):
 
 
 @pytest.mark.parametrize("raised", [RuntimeError, Reject])
-def test_no_password_of_a_url_reaches_the_log_the_health_or_a_letter(caplog, raised):
+def test_no_password_of_a_url_reaches_the_log_the_health_or_a_letter(logs, raised):
     url = "postgres://shop:" + "hunter2@db/orders"
     letters = []
 
@@ -132,6 +132,6 @@ def test_no_password_of_a_url_reaches_the_log_the_health_or_a_letter(caplog, rai
             detail = wait_until(
                 lambda: "reach" in (client.health().detail or "") and client.health().detail
             )
-            wait_until(lambda: "dead-lettered" in caplog.text)
-    for text in (detail, caplog.text, letters[0].error, letters[0].traceback):
+            wait_until(lambda: "dead-lettered" in repr(logs.lines))
+    for text in (detail, repr(logs.lines), letters[0].error, letters[0].traceback):
         assert ("postgres://***@db/orders" in text, "hunter2" in text) == (True, False)
