@@ -13,6 +13,7 @@ from nakadipy.local.event_types.retention import DEFAULT_MAX_BYTES
 from nakadipy.local.faults import Faults
 from nakadipy.local.http.server import Server
 from nakadipy.local.subscriptions.dead_letter_mode import REDRIVE
+from nakadipy.support.sandbox import running_brokers
 
 
 class LocalNakadi:
@@ -71,10 +72,12 @@ class LocalNakadi:
     def start(self) -> None:
         """Start answering requests, on a background thread. A broker can be started only once."""
         self._thread.start()
+        running_brokers.add(self.url)
 
     def close(self) -> None:
         """End all streams, close all connections and free the port. A second call does nothing."""
         if self._thread.is_alive():
+            running_brokers.discard(self.url)
             self._server.stop()
             self._thread.join()
         self._server.server_close()

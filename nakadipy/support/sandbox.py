@@ -28,6 +28,12 @@ HIDDEN_SETTINGS = (
     "client_key_path",
 )
 
+running_brokers: set[str] = set()
+"""The addresses of the embedded brokers that run in this process."""
+
+is_collecting_tests = False
+"""Whether pytest is importing test modules, which is before any fixture can name a host."""
+
 _lock = threading.Lock()
 _open: tuple["Sandbox", ...] = ()
 _outer_variables: dict[str, str | None] = {}

@@ -1,12 +1,25 @@
-"""The pytest plugin. Every pytest run loads it, so it imports nothing until it is used."""
+"""The pytest plugin. Every pytest run loads it, so it imports little until it is used."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import pytest
 
+from nakadipy.support import sandbox
+
 if TYPE_CHECKING:
     from nakadipy.testing.broker import NakadiFixture
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests() -> None:
+    """Let the modules that are imported from here on create a `Publisher` with no host set."""
+    sandbox.is_collecting_tests = True
+
+
+def pytest_collection_finish() -> None:
+    """Make a missing host an error again, as it is outside of pytest."""
+    sandbox.is_collecting_tests = False
 
 
 @pytest.fixture

@@ -25,7 +25,7 @@ def test_loading_the_plugin_imports_nothing_heavy(command):
         def test_it(pytestconfig):
             assert pytestconfig.pluginmanager.has_plugin("nakadipy")
             assert {name for name in sys.modules if name.startswith("nakadipy")} == {
-                "nakadipy", "nakadipy.support", "nakadipy.support.lazy",
+                "nakadipy", "nakadipy.support", "nakadipy.support.lazy", "nakadipy.support.sandbox",
                 "nakadipy.testing", "nakadipy.testing.plugin"
             }
             assert not sys.modules.keys() & {"requests", "pydantic", "msgspec", "structlog"}

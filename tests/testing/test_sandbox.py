@@ -231,3 +231,39 @@ def test_a_local_run_keeps_and_shows_what_is_published(command, production, argu
     process = command.run(*arguments, "--local", "orders.jsonl", "--log-level", "debug")
     assert (process.code, published(process)) == (0, expected)
     assert f'"event_type": "shipments", "events": {len(expected)}' in process.err
+
+
+def test_a_driver_reaches_a_plain_broker_that_the_test_has_named_in_a_variable(monkeypatch):
+    monkeypatch.delenv("HTTP_PROXY")
+    Path(".env").unlink()
+    with LocalNakadi() as broker:
+        broker.create_event_type("shipments")
+        monkeypatch.setenv("NAKADION_NAKADI_HOST", broker.url)
+        call_handler(shipping(), [{"n": 1}])
+        assert broker.events("shipments") == [{"n": 1}]
+
+
+@pytest.mark.parametrize("conftest", ["", "import app"])
+def test_a_modules_publisher_needs_no_host_under_pytest(command, conftest):
+    Path(".env").unlink()
+    command.write("app.py", APP)
+    command.write("conftest.py", conftest)
+    command.write(
+        "test_app.py",
+        """
+        import pytest
+        from app import at_import
+        from nakadipy import Publisher, SettingsError
+
+        def test_without_the_fixture_a_host_is_still_needed():
+            for use in (lambda: at_import.publish([{}]), lambda: Publisher("shipments")):
+                with pytest.raises(SettingsError, match="NAKADION_NAKADI_HOST"):
+                    use()
+
+        @pytest.mark.parametrize("n", [1, 2])
+        def test_each_fixture_gets_its_own_events(nakadi, n):
+            at_import.publish([{"n": n}])
+            assert [event["n"] for event in nakadi.events("shipments")] == [n]
+        """,
+    )
+    assert "3 passed" in command.run("-m", "pytest", "-q", program=sys.executable).out

@@ -39,6 +39,8 @@ class Diversion:
             return None
         if self._may_be_own_server and current.spares_own_servers:
             return None
+        if current.url is None and self._host in sandbox.running_brokers:
+            return None  # a test has paired a driver with a plain `LocalNakadi`
         self._was_diverted = True
         if current.url is None:
             raise SettingsError(

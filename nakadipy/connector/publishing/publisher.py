@@ -12,13 +12,14 @@ from nakadipy.connector.http_connector import HttpConnector
 from nakadipy.connector.publishing.envelopes import Sealed, seal
 from nakadipy.connector.publishing.follow_ups import FollowUps
 from nakadipy.connector.publishing.off_loop import PublishingThreads
-from nakadipy.errors import NakadiError, PublishError, RequestError, ServerError
+from nakadipy.errors import NakadiError, PublishError, RequestError, ServerError, SettingsError
 from nakadipy.model import PublishResult, Rejection, require_several
 from nakadipy.resources import EventTypeDefinition
 from nakadipy.service.deadlines import raise_if_stopped
 from nakadipy.service.event_loop import EventLoop
 from nakadipy.service.logs import get_logger
 from nakadipy.service.retries import FailedAttempt
+from nakadipy.support import sandbox
 from nakadipy.support.text import printable
 
 log = get_logger()
@@ -104,7 +105,13 @@ class Publisher:
         self.event_type = event_type if isinstance(event_type, str) else event_type.name
         self._definition = None if isinstance(event_type, str) else event_type
         self._owns_connector = connector is None
-        self._connector = connector or HttpConnector()
+        self._made_connector: HttpConnector | None = None
+        try:
+            self._made_connector = connector or HttpConnector()
+        except SettingsError:
+            # A module's own publisher is created before the fixture that will give it a host.
+            if not sandbox.is_collecting_tests:
+                raise
         self._max_events = max_batch_events
         self._max_bytes = max_batch_bytes
         self._compress = compress
@@ -180,8 +187,8 @@ class Publisher:
     def close(self) -> None:
         """Close the connector if the publisher made it. A connector that was given stays open."""
         self._threads.release()
-        if self._owns_connector:
-            self._connector.close()
+        if self._owns_connector and self._made_connector is not None:
+            self._made_connector.close()
 
     def __enter__(self) -> Self:
         return self
@@ -194,6 +201,12 @@ class Publisher:
 
     async def __aexit__(self, *_: object) -> None:
         self.close()
+
+    @property
+    def _connector(self) -> HttpConnector:
+        if self._made_connector is None:
+            self._made_connector = HttpConnector()
+        return self._made_connector
 
     def _publish(
         self,
