@@ -12,7 +12,7 @@ from nakadipy import DataChange, EventInfo, Publisher, PublishError, Reject, Ret
 
 pool = ConnectionPool(os.environ["DATABASE_URL"], max_size=16, open=False)
 shipments = Publisher("shipment.requested")
-outages = [OperationalError, requests.RequestException, PublishError]
+outages = [OperationalError, requests.ConnectionError, requests.Timeout, PublishError]
 router = Router(retry_on=outages, on_start=pool.open, on_stop=pool.close)
 
 
@@ -22,8 +22,8 @@ def created(order: Order, info: EventInfo) -> None:
         raise Reject("the total is not positive")
     url = f"{os.environ['WAREHOUSE_URL']}/reservations/{order.number}"  # a repeat changes nothing
     answer = requests.put(url, json={"articles": order.articles}, timeout=5)
-    if answer.status_code == 429:
-        raise Retry("the warehouse is busy", after=1)
+    if answer.status_code == 429 or answer.status_code >= 500:
+        raise Retry(f"the warehouse answers {answer.status_code}")
     if answer.status_code == 422:
         raise Reject("the warehouse does not know an article")
     answer.raise_for_status()
@@ -42,7 +42,7 @@ def changed(change: DataChange[Customer], info: EventInfo) -> None:
         db.execute(
             "INSERT INTO customers (id, name) VALUES (%s, %s) "
             "ON CONFLICT (id) DO UPDATE SET name = excluded.name",
-            (change.data.id, change.data.name),
+            (change.data.id, None if change.data_op == "D" else change.data.name),
         )
 
 

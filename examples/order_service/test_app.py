@@ -63,8 +63,9 @@ def test_an_impossible_order_is_rejected(nakadi, router, warehouse):
     assert warehouse.reservations == {}
 
 
-def test_an_order_that_the_warehouse_refuses_is_not_charged(nakadi, router, warehouse, query):
-    warehouse.status = 422
+@pytest.mark.parametrize("status", [400, 422])
+def test_an_order_that_is_refused_is_not_charged(nakadi, router, warehouse, query, status):
+    warehouse.status = status
     nakadi.publish("order.created", [order(1, 7, 20)])
     assert nakadi.drain(router, on_error="skip").skipped_events == 1
     assert query("SELECT * FROM customers") == []

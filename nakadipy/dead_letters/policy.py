@@ -142,14 +142,14 @@ class ErrorPolicy:
             raise Redeliver(str(error))
         if not self.sets_aside:
             raise error
-        if not self.admit(failure):
+        if not self.admit(failure.partition, failure.identity):
             raise Redeliver(f"{TOO_MANY_FAILURES}: {error.message}")
         self.set_aside([failure], origin)
 
-    def admit(self, failure: FailedEvent) -> bool:
+    def admit(self, partition: Hashable, identity: Hashable) -> bool:
         """Count a failure in the circuit breaker, and say whether it may be set aside."""
         with self._breaker_lock:
-            return self._breaker.admit(failure.partition, failure.identity)
+            return self._breaker.admit(partition, identity)
 
     def withdraw(self, partition: Hashable, failures: Sequence[FailedEvent]) -> None:
         """These were admitted, but will be tried again after all."""

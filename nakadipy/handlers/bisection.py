@@ -143,7 +143,7 @@ class Bisection:
         failure = FailedEvent.of_event(
             error, self._job.session.subscription_id, batch.cursor, index, raw
         )
-        if error.kind == "reject" or self._policy.admit(failure):
+        if error.kind == "reject" or self._policy.admit(failure.partition, failure.identity):
             self._streak.append(failure)
             return
         # If it is an outage, the events just before this one were probably good too.

@@ -152,7 +152,8 @@ class ConcurrentWorker:
         self._runner.run_unparsable(error, session)
 
     def inspect(self, session: StreamSession) -> None:
-        if not self._has_only_keys:  # with keys, one partition can keep all threads busy
+        # With keys, one partition can keep all threads busy, unless its events wait for retries.
+        if not self._has_only_keys or self._context.troubles:
             self._head_of_line.check(session, queues_full=self._queues.is_full)
 
     def stream_ended(self, session: StreamSession) -> None:

@@ -13,6 +13,7 @@ class RateLimit:
     """One client's rate limit. Any thread may use it, and each does its own waiting."""
 
     def __init__(self, events_per_sec: float) -> None:
+        self.events_per_sec = events_per_sec
         self._burst = max(1, int(events_per_sec * _INTERVAL_SECS))
         interval_ms = math.ceil(1000 * self._burst / events_per_sec)
         self._bucket = InMemoryBucket([Rate(self._burst, interval_ms)])

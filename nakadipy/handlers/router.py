@@ -53,8 +53,10 @@ class Router:
             lists, the class that is nearest to its own decides.
         around: A function that gets each call's `info`, and returns a context manager inside which
             the call is made, such as a transaction. It may be an async one if all handlers are.
-        on_start: A plain or async function that is called once, before any handler starts. Open
-            there what the handlers share, such as a connection pool.
+            The calls of async handlers share a thread, so theirs must not be tied to one.
+        on_start: A plain or async function that is called before any handler starts. Open there
+            what the handlers share, such as a connection pool. It is called once for each router,
+            and a factory makes a router for each thread.
         on_stop: The same for the end, after all handlers have stopped.
 
     Raises:

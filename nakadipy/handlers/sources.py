@@ -211,14 +211,10 @@ def _check_event_handler(handler: object, hooks: Hooks, key: Key | None) -> None
 
 def _ignored_annotation(handle: Callable[..., object]) -> str | None:
     """Outside a router a batch handler's annotation decides nothing, and programs rely on that."""
-    with suppress(SettingsError):
+    with suppress(Exception):  # an annotation can be anything, and must not end such a program
         named = annotated_event_class(handle, per_event=False)
-        kind = get_origin(named) or named
-        if (
-            named is None
-            or is_typeddict(kind)
-            or (isinstance(kind, type) and issubclass(dict, kind))
-        ):
+        is_class = isinstance(named, type) and not getattr(named, "_is_protocol", False)
+        if not is_class or is_typeddict(named) or issubclass(dict, named):
             return None
         return (
             f"{name_of(handle)} is annotated with a list of {name_of(named)}, but gets dicts. To "

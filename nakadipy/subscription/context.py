@@ -1,8 +1,9 @@
 """What belongs to a client as a whole, and not to one of its streams."""
 
+import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
@@ -38,6 +39,8 @@ class Sessions:
         has_had_extras: Whether there has ever been an extra stream.
         recent_ids: The newest streams' ids. Nakadi may list a stream long after it was left.
         requests: The plans of the streams that are being asked for, which Nakadi may list already.
+        others_seen_at: When the statistics last showed a stream of another consumer.
+        watches_for_others: Whether the client remembers work that another consumer would outdate.
     """
 
     def __init__(self) -> None:
@@ -46,6 +49,8 @@ class Sessions:
         self.has_had_extras = False
         self.recent_ids: tuple[StreamId, ...] = ()
         self.requests: list[StreamPlan] = []
+        self.others_seen_at = -math.inf
+        self.watches_for_others = False
         self._recent: tuple[StreamSession, ...] = ()
         self._lock = threading.Lock()
 
@@ -56,6 +61,11 @@ class Sessions:
     def taking_commits(self) -> list["StreamSession"]:
         """Also those that have left their slot, for as long as a thread still works on them."""
         return [session for session in self._recent if session.state.takes_commits]
+
+    def note_listed(self, stream_ids: Set[str]) -> None:
+        """The subscription's statistics show these streams."""
+        if not stream_ids <= set(self.recent_ids):
+            self.others_seen_at, self.watches_for_others = time.monotonic(), False
 
     def add(self, session: "StreamSession") -> None:
         with self._lock:

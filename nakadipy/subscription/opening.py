@@ -16,12 +16,14 @@ from nakadipy.service.retries import Backoff, FailedAttempt, jittered, retry
 from nakadipy.service.waiting import Waiter
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.plan import StreamPlan
+from nakadipy.subscription.steering.inquiries import read_assignment
 from nakadipy.subscription.steering.planner import OPENING_CALL, Planner
 from nakadipy.support.clock import LogThrottle
 
 Prepare = Callable[[SubscriptionId, Waiter], None]
 """Called before each request for a stream. Its errors are judged as that request's are."""
 
+_QUESTION_SECS = 2.0
 _STANDBY_CAP_SECS = 3.0
 _EAGER_CAP_SECS = 1.0
 _EAGER_SECS = 120.0
@@ -95,7 +97,14 @@ class Opener:
             state, wanted = State.WAITING_FOR_SUBSCRIPTION, "the subscription"
         else:
             state, wanted = State.WAITING_FOR_SLOT, "a free slot"
+            self._see_who_has_the_slots()
         context.phase = state, detail
         if throttle.due():
             seconds = round(time.monotonic() - failed.first_began_at)
             context.log.info(f"waiting for {wanted}", detail=detail, seconds=seconds)
+
+    def _see_who_has_the_slots(self) -> None:
+        """It may be this client's own last stream, or a consumer that is repeating its events."""
+        context = self._context
+        if context.sessions.watches_for_others:
+            self._waiter.call(lambda: read_assignment(context, _QUESTION_SECS), OPENING_CALL)

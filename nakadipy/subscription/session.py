@@ -104,6 +104,10 @@ class StreamSession:
         return self._machine.holders > 1
 
     @property
+    def has_timed_out(self) -> bool:
+        return self._machine.has_timed_out
+
+    @property
     def is_in_doubt(self) -> bool:
         """Whether the stored cursors may have moved unseen since the stream was opened."""
         return self._cursor_doubts_before != self._context.cursor_doubts
@@ -430,7 +434,7 @@ class StreamSession:
         request = self.ledger.partitions[key].request
         if request is None or request.is_blocked or self.is_in_doubt:
             return None
-        return request if self._machine.has_timed_out else None
+        return request if self.has_timed_out else None
 
     def record_commit(self, receipts: Sequence[Receipt], *, advanced: bool) -> None:
         """Nakadi has accepted these batches' cursors, on this stream or a later one."""

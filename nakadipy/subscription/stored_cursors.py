@@ -40,7 +40,9 @@ def owned_partitions(context: ClientContext, session: StreamSession) -> set[Part
             statistics = context.connector.stream_info(session.subscription_id)
     except NakadiError:
         return None
-    return set(Assignment(statistics).owned_by(session.stream_id))
+    assignment = Assignment(statistics)
+    context.sessions.note_listed(assignment.streams)
+    return set(assignment.owned_by(session.stream_id))
 
 
 def _scope(context: ClientContext, session: StreamSession, name: str, share: float) -> RequestScope:

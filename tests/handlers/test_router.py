@@ -4,7 +4,7 @@ import threading
 from collections import Counter
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import Annotated, Protocol, TypedDict
 
 import pytest
 
@@ -276,6 +276,10 @@ def test_a_router_that_could_not_work_is_refused(start, make, says):
     assert says in str(caught.value)
 
 
+class HasNumber(Protocol):
+    n: int
+
+
 class Fields(TypedDict):
     n: int
 
@@ -289,6 +293,10 @@ class Fields(TypedDict):
         (list[Fields], False),
         (list[dict[str, int]], False),
         (list, False),
+        (list[dict | None], False),
+        (list[Annotated[dict, "raw"]], False),
+        (list[HasNumber], False),
+        ("list[{}[0]]", False),
         ("list[Nowhere]", False),
     ],
 )

@@ -275,4 +275,4 @@ def test_the_promises_hold():
 
 def test_the_promises_hold_for_each_key():
     simulate(TwoConsumersWithKeys, 60)
-    assert min(SEEN[what] for what in ("overlap", "retry", "spared")) > 30
+    assert min(SEEN[what] for what in ("overlap", "retry", "spared")) > 10

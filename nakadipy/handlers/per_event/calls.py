@@ -2,8 +2,10 @@
 
 import inspect
 import time
-from collections.abc import Callable, Generator
+import types
+from collections.abc import Callable, Coroutine, Generator
 from contextlib import suppress
+from contextvars import copy_context
 from typing import Any, TypeAlias
 
 from nakadipy.connector.publishing.follow_ups import HANDLER_CALL
@@ -27,6 +29,7 @@ class EventCalls:
     It raises nothing. The run's `index` says how far it got, and its `error` why it failed.
 
     It leaves context variables set, so it is to be run in a context that serves nothing else.
+    Each call gets a copy of that, so that what it sets does not reach another event.
     """
 
     def __init__(self, context: ClientContext, event_loop: EventLoop, may_call: MayCall) -> None:
@@ -46,7 +49,7 @@ class EventCalls:
         steps, handle = self._steps(run), handler.function
         try:
             for event, info in steps:
-                if (result := handle(event, info)) is not None:
+                if (result := copy_context().run(handle, event, info)) is not None:
                     _check_result(self._awaited(result))
         except BaseException as error:
             with suppress(StopIteration):
@@ -56,8 +59,8 @@ class EventCalls:
         steps, handle = self._steps(run), run.delivery.handler.function
         try:
             for event, info in steps:
-                if (result := await handle(event, info)) is not None:
-                    _check_result(result)
+                if (result := await _in_own_context(handle(event, info))) is not None:
+                    _check_result(await result if inspect.isawaitable(result) else result)
         except BaseException as error:  # even SystemExit, which would take the loop down
             with suppress(StopIteration):
                 steps.throw(error)
@@ -74,7 +77,7 @@ class EventCalls:
         run.error, run.has_succeeded, delivery.has_begun = None, False, True
         keep_origin(subscription_id, cursor)
         call = self._calls.begin("the handler", cursor)
-        now = call.started_at
+        run.started_at = now = call.started_at
         try:
             for index in range(run.index, run.stop):
                 run.index, outcome = index, outcomes[index]
@@ -116,6 +119,23 @@ class EventCalls:
         return self._event_loop.run(lambda: result) if inspect.isawaitable(result) else result
 
 
+@types.coroutine
+def _in_own_context(call: Coroutine[Any, Any, Any]) -> Generator[Any, Any, Any]:
+    """Await a coroutine in a copy of the context, as a task of its own would at far more cost."""
+    run = copy_context().run
+    resume: Callable[[Any], Any] = call.send
+    given: Any = None
+    while True:
+        try:
+            awaited = run(resume, given)
+        except StopIteration as end:
+            return end.value
+        try:
+            resume, given = call.send, (yield awaited)
+        except BaseException as error:
+            resume, given = call.throw, error
+
+
 def _check_result(result: object) -> None:
     """Refuse a result which shows that the event has not been handled as its author meant."""
     if isinstance(result, AfterBatchAction):
@@ -124,8 +144,9 @@ def _check_result(result: object) -> None:
             "Retry or Reject. If it is meant to get batches, annotate its info with BatchInfo"
         )
     is_unrun = inspect.isgenerator(result) or inspect.isasyncgen(result)
-    if is_unrun or inspect.iscoroutine(result) or isinstance(result, BaseException):
+    kind = result if isinstance(result, type) else type(result)
+    if is_unrun or inspect.iscoroutine(result) or issubclass(kind, BaseException):
         raise WrongUse(
-            f"the handler returned a {type(result).__name__}, which would count as success. "
+            f"the handler returned a {kind.__name__}, which would count as success. "
             "Raise an error, await a coroutine, and do not yield"
         )

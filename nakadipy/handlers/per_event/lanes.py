@@ -11,23 +11,21 @@ from nakadipy.handlers.per_event.work import Run
 class Lanes:
     """A queue of runs for each key that has any.
 
-    The head of a lane is ready, waiting for its retry, or taken. Of those that are ready, the
-    oldest goes first, because it is the one that the next commit needs.
-
-    Attributes:
-        ready: The heads that may start, as a heap by rank.
+    The head of a lane is ready, waiting for its retry, or taken. A retry that is due goes
+    first, and then the oldest that is ready, because those are what the next commit needs.
     """
 
     def __init__(self) -> None:
-        self.ready: list[tuple[int, Run]] = []
+        self._ready: list[tuple[int, Run]] = []
         self._waiting: list[tuple[float, int, Run]] = []
         self._taken: set[Run] = set()
         self._lanes: dict[Hashable, deque[Run]] = {}
         self._arrivals = 0
+        self._retries_from = -math.inf
 
     @property
     def next_retry_at(self) -> float:
-        return self._waiting[0][0] if self._waiting else math.inf
+        return max(self._waiting[0][0], self._retries_from) if self._waiting else math.inf
 
     def add(self, run: Run) -> None:
         run.rank = self._arrivals = self._arrivals + 1
@@ -43,16 +41,22 @@ class Lanes:
         self._lanes[run.lane] = deque((run,))
         self._taken.add(run)
 
-    def wake(self, now: float) -> None:
-        """Make the runs ready whose retry is due."""
-        while self._waiting and self._waiting[0][0] <= now:
-            heappush(self.ready, heappop(self._waiting)[1:])
+    def peek(self, now: float) -> Run | None:
+        """The run that `take` would give."""
+        if self.next_retry_at <= now:
+            return self._waiting[0][-1]
+        return self._ready[0][-1] if self._ready else None
 
-    def take(self) -> Run:
-        """The next ready run. Its lane is closed until it is put back or finished."""
-        run = heappop(self.ready)[1]
+    def take(self, now: float) -> Run:
+        """The next run. Its lane is closed until it is put back or finished."""
+        is_retry = self.next_retry_at <= now
+        run = heappop(self._waiting)[-1] if is_retry else heappop(self._ready)[-1]
         self._taken.add(run)
         return run
+
+    def rest_retries(self, now: float, seconds: float) -> None:
+        """Start no retry for that much longer."""
+        self._retries_from = max(self._retries_from, now) + seconds
 
     def put_back(self, run: Run) -> None:
         self._taken.remove(run)
@@ -78,9 +82,9 @@ class Lanes:
         if not removed:
             return removed
         gone = set(removed)
-        self.ready = [entry for entry in self.ready if entry[-1] not in gone]
+        self._ready = [entry for entry in self._ready if entry[-1] not in gone]
         self._waiting = [entry for entry in self._waiting if entry[-1] not in gone]
-        heapify(self.ready)
+        heapify(self._ready)
         heapify(self._waiting)
         for key in dict.fromkeys(run.lane for run in removed):
             before = self._lanes.pop(key)
@@ -95,4 +99,4 @@ class Lanes:
         if outcome.retry_at and not outcome.is_done:
             heappush(self._waiting, (outcome.retry_at, run.rank, run))
         else:
-            heappush(self.ready, (run.rank, run))
+            heappush(self._ready, (run.rank, run))

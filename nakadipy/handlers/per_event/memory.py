@@ -4,18 +4,25 @@ To take a new event for a finished one would lose it, and two events can have th
 event is recognised only by its position and its bytes together. Offsets are opaque and batches may
 be cut differently, so the position is counted from the subscription's stored cursor, and Nakadi is
 asked whether that has moved. At any doubt the events are simply handled again.
+
+Another consumer may have had the partition meanwhile, and have repeated only the first of the
+finished events. To skip the later ones would then leave an old event as a key's last. So if any
+other consumer has been seen, finished events are handled again, and only the waits are kept. The
+exception is a batch that simply takes longer than the commit timeout, which would then never end.
 """
 
 import threading
 from collections import deque
 from dataclasses import dataclass, field
 
+import msgspec
+
 from nakadipy.handlers.per_event.work import Outcome
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.job import Job
 from nakadipy.subscription.ledger import PartitionKey, PartitionProgress, Receipt
 from nakadipy.subscription.session import StreamSession
-from nakadipy.subscription.stored_cursors import stored_offsets
+from nakadipy.subscription.stored_cursors import owned_partitions, stored_offsets
 
 _SHARE_OF_TIME_TO_ASK = 0.25
 
@@ -38,6 +45,15 @@ class _Trail:
     def uncommitted(self) -> list[Outcome]:
         delivered = (outcomes for receipt, outcomes in self.batches if not receipt.is_committed)
         return [outcome for outcomes in delivered for outcome in outcomes] + list(self.awaited)
+
+    def to_await(self, context: ClientContext) -> list[Outcome]:
+        """The outcomes that the next stream's events are to get."""
+        outcomes = self.uncommitted()
+        is_only_slow = self.session.has_timed_out and not any(
+            outcome.trouble and not outcome.is_done for outcome in outcomes
+        )
+        has_company = context.sessions.others_seen_at >= self.session.opened_at
+        return list(map(_undone, outcomes)) if has_company and not is_only_slow else outcomes
 
     def needs_proof_for(self, receipt: Receipt) -> bool:
         """Whether the batch may repeat events that were begun, from a position that is in doubt."""
@@ -63,6 +79,7 @@ class Memory:
         """An outcome for each event of the batch: the one that it already has, or a new one."""
         outcomes = [Outcome(hash(bytes(raw))) for raw in job.batch.raw_events]
         receipt, progress = job.receipt, job.receipt.progress
+        self._context.sessions.watches_for_others = True
         with self._lock:
             trail = self._trails.get(progress.key)
             if trail is not None and trail.progress is progress and not trail.awaited:
@@ -72,13 +89,14 @@ class Memory:
         offsets = (
             stored_offsets(self._context, job.session, _SHARE_OF_TIME_TO_ASK) if needs_proof else {}
         )
-        stored = offsets.get(progress.key)
+        if (stored := offsets.get(progress.key)) is not None and receipt.is_first:
+            owned_partitions(self._context, job.session)  # which shows any other consumer
         with self._lock:
             if not job.session.state.starts_batches:  # it must not displace its successor's trail
                 return outcomes
             if trail is None or trail.progress is not progress:
                 is_intact = trail is not None and receipt.is_first and trail.stands_at(stored)
-                awaited = deque(trail.uncommitted() if trail and is_intact else ())
+                awaited = deque(trail.to_await(self._context) if trail and is_intact else ())
                 trail = _Trail(job.session, progress, stored, awaited=awaited)
                 self._trails[progress.key] = trail
             elif needs_proof and not trail.stands_at(stored):
@@ -86,6 +104,11 @@ class Memory:
             _recognise(trail, receipt, outcomes)
             _add(trail, receipt, outcomes)
         return outcomes
+
+
+def _undone(outcome: Outcome) -> Outcome:
+    """A copy, so that a call which is still running cannot mark it as done."""
+    return Outcome(outcome.digest) if outcome.is_done else msgspec.structs.replace(outcome)
 
 
 def _recognise(trail: _Trail, receipt: Receipt, outcomes: list[Outcome]) -> None:

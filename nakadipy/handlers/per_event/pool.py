@@ -53,7 +53,7 @@ class EventPool:
         self._calls = EventCalls(context, runner.event_loop, self._scheduler.may_call)
         self._inbox: queue.SimpleQueue[_Message] = queue.SimpleQueue()
         self._for_threads: queue.SimpleQueue[Run | None] = queue.SimpleQueue()
-        self._workers = workers = context.settings.max_workers
+        self._workers = self._scheduler.workers = workers = context.settings.max_workers
         # A task that finds its next run waiting costs far less than one that must be woken.
         reads_ahead = is_all_async and runner.rate_limit is None
         self._most_under_way = 3 * workers if reads_ahead else workers

@@ -33,12 +33,17 @@ class Scheduler:
     Attributes:
         batches: How many batches are unfinished.
         finished_bytes: The size of all batches that it has been given and no longer holds.
+        is_held_up: Whether the last `take` has left a run that waits only for the rate limit.
+        workers: How many calls can be made at once.
     """
 
     def __init__(
         self, context: ClientContext, policy: ErrorPolicy, rate_limit: RateLimit | None
     ) -> None:
         self.batches = self.finished_bytes = 0
+        self.is_held_up = False
+        self.workers = 1
+        self._has_room = True
         self._context = context
         self._policy = policy
         self._rate_limit = rate_limit
@@ -91,19 +96,16 @@ class Scheduler:
             work.review(self._context, now)
             if work.may_have_obsolete:
                 self._drop_obsolete(work, now)
-        lanes.wake(now)
         runs: list[Run] = []
-        while lanes.ready and len(runs) < most and not self._context.is_paused:
-            if self._rate_limit is not None and not self._has_turn(self._rate_limit, now):
+        self.is_held_up = False
+        while len(runs) < most and not self._context.is_paused and (run := lanes.peek(now)):
+            if self._rate_limit is not None and not self._has_turn(self._rate_limit, run, now):
+                self.is_held_up = True
                 break
-            runs.append(run := lanes.take())
+            runs.append(lanes.take(now))
             run.finishes_a_batch = self._streams[run.delivery.job.session].phase is not _WORKING
+        self._has_room = len(runs) < most and not self._context.is_paused and not self.is_held_up
         return runs
-
-    @property
-    def is_held_up(self) -> bool:
-        """After `take` has given nothing: whether runs are ready, but must wait for their turn."""
-        return bool(self._lanes.ready) and not self._context.is_paused
 
     @property
     def wake_at(self) -> float:
@@ -111,8 +113,9 @@ class Scheduler:
         if not self.batches:
             return math.inf
         now = time.monotonic()
+        retry_at = self._lanes.next_retry_at if self._has_room else math.inf
         turn_at = self._booked_at if self._booked_at and self._booked_at > now else math.inf
-        return min(now + POLL_SECS, self._lanes.next_retry_at, turn_at)
+        return min(now + POLL_SECS, retry_at, turn_at)
 
     def settle(self, runs: Iterable[Run]) -> None:
         """Take back runs that have been started."""
@@ -121,7 +124,7 @@ class Scheduler:
         for run in runs:
             job = run.delivery.job
             if run.has_succeeded:
-                self._policy.succeeded(job.receipt.progress.key)
+                self._setbacks.succeeded(run)
             if run.error is not None and (failure := self._judge(run, run.error)) is not None:
                 bad.setdefault(job.session, []).append((run, failure))
             else:
@@ -146,8 +149,7 @@ class Scheduler:
         work.may_have_obsolete |= work.phase is not _WORKING
         self.batches += 1
 
-    def _has_turn(self, rate_limit: RateLimit, now: float) -> bool:
-        run = self._lanes.ready[0][1]
+    def _has_turn(self, rate_limit: RateLimit, run: Run, now: float) -> bool:
         if all(outcome.is_done for outcome in run.delivery.outcomes[run.index : run.stop]):
             return True
         if self._booked_at is None:
@@ -155,12 +157,18 @@ class Scheduler:
         if now < self._booked_at:
             return False
         self._booked_at = None
+        if run.outcome.retry_at:  # the next turn is another event's, if there is any
+            self._lanes.rest_retries(now, 2 / rate_limit.events_per_sec)
         return True
 
     def _judge(self, run: Run, error: BaseException) -> FailedEvent | None:
         run.error = None  # its frames hold the decoded event
+        now = time.monotonic()
+        if run.outcome.attempts > 1:
+            # Retries that fail slowly, as timeouts do, leave at least half the time to the others.
+            self._lanes.rest_retries(now, (now - run.started_at) / self.workers)
         try:
-            return self._setbacks.judge(run, error, time.monotonic())
+            return self._setbacks.judge(run, error, now)
         except BaseException as fatal:
             if self._context.failure is None:  # many calls may be failing alike
                 self._context.fail(fatal)

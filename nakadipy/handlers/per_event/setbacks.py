@@ -1,6 +1,7 @@
 """Decides what follows when an event has failed: a wait, setting it aside, or the client's end."""
 
-from dataclasses import replace
+import math
+from collections import defaultdict, deque
 
 from nakadipy.dead_letters.policy import TOO_MANY_FAILURES, ErrorPolicy, FailedEvent
 from nakadipy.errors import HandlerError
@@ -9,11 +10,13 @@ from nakadipy.handlers.per_event.work import Outcome, Run
 from nakadipy.monitoring.health import State
 from nakadipy.monitoring.tracebacks import traceback_field
 from nakadipy.subscription.context import ClientContext
+from nakadipy.subscription.ledger import PartitionKey
 from nakadipy.support.clock import LogThrottle
 from nakadipy.support.text import printable
 
 _EVENT_FAILED = "an event failed; retrying"
 _LOG_EVERY_SECS = 5.0
+_MOST_SUCCESSES = 256
 
 
 class Setbacks:
@@ -22,9 +25,16 @@ class Setbacks:
     def __init__(self, context: ClientContext, policy: ErrorPolicy) -> None:
         self._context = context
         self._policy = policy
+        self._successes: defaultdict[PartitionKey, deque[float]]  # when each of the last began
+        self._successes = defaultdict(lambda: deque(maxlen=_MOST_SUCCESSES))
         self._retrying: dict[Run, Outcome] = {}
         # In an outage every key fails, which could be thousands of lines a second.
         self._throttle = LogThrottle(_LOG_EVERY_SECS)
+
+    def succeeded(self, run: Run) -> None:
+        partition = run.delivery.job.receipt.progress.key
+        self._policy.succeeded(partition)
+        self._successes[partition].append(run.started_at)
 
     def judge(self, run: Run, error: BaseException, now: float) -> FailedEvent | None:
         """Return the event if it is to be set aside. Otherwise its retry is timed.
@@ -33,10 +43,14 @@ class Setbacks:
         """
         if not isinstance(error, HandlerError) or is_exit(error):
             raise error
-        context, policy, outcome = self._context, self._policy, run.outcome
-        context.counters.count_handler_error(run.delivery.job.batch.cursor.event_type, error.kind)
+        context, policy, outcome, job = self._context, self._policy, run.outcome, run.delivery.job
+        context.counters.count_handler_error(job.batch.cursor.event_type, error.kind)
         if error.kind == "error":
             outcome.failures += 1
+        if outcome.failures == 1 and error.kind == "error":
+            outcome.failing_since = now
+        elif error.kind == "decode" and outcome.attempts == 1:
+            outcome.failing_since = run.delivery.taken_at  # it was bound to fail from then on
         has_tries = (
             error.kind == "error" and outcome.failures < context.settings.handler_max_attempts
         )
@@ -46,10 +60,11 @@ class Setbacks:
         if not policy.sets_aside:
             error.remedy = error.remedy or SETTING_ASIDE_ADVICE
             raise error
-        failure = _failed_event(run, error)
-        if error.kind == "reject" or policy.admit(failure):
-            return failure
-        outcome.failures = 0  # these were the outage's, and say nothing about the event
+        # The outcome stands for the event, whose cursor and index can change when it comes again.
+        partition = job.receipt.progress.key
+        if error.kind == "reject" or self._fails_alone(run) or policy.admit(partition, outcome):
+            return _failed_event(run, error)
+        outcome.failures, outcome.failing_since = 0, now  # those say nothing about the event
         self._retry(run, error, TOO_MANY_FAILURES, now)
         return None
 
@@ -65,6 +80,17 @@ class Setbacks:
     def forget(self, run: Run) -> None:
         if self._retrying and self._retrying.pop(run, None) is not None:
             self._show()
+
+    def _fails_alone(self, run: Run) -> bool:
+        """Whether others of its partition have been begun and have succeeded while it was failing.
+
+        Good events overtake bad ones, whose last attempts then come in a row although there is no
+        outage. Each success vouches for only so many, or a moment's recovery would clear them all.
+        """
+        successes = self._successes[run.delivery.job.receipt.progress.key]
+        each = self._context.settings.max_failures_in_a_row or 1
+        needed = min(max(1, math.ceil(len(self._retrying) / each)), _MOST_SUCCESSES)
+        return len(successes) >= needed and successes[-needed] >= run.outcome.failing_since
 
     def _retry(self, run: Run, error: HandlerError, announcement: str, now: float) -> None:
         outcome, job = run.outcome, run.delivery.job
@@ -97,8 +123,6 @@ class Setbacks:
 def _failed_event(run: Run, error: HandlerError) -> FailedEvent:
     job = run.delivery.job
     raw = bytes(job.batch.raw_events[run.index])
-    failure = FailedEvent.of_event(
+    return FailedEvent.of_event(
         error, job.session.subscription_id, job.batch.cursor, run.index, raw
     )
-    # Its cursor and index can change when it comes again.
-    return replace(failure, identity=run.outcome)

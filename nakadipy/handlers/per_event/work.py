@@ -20,6 +20,8 @@ class Outcome(msgspec.Struct, eq=False, gc=False):
     attempts: int = 0
     failures: int = 0
     """Those of the attempts that count towards `HANDLER_MAX_ATTEMPTS`."""
+    failing_since: float = 0
+    """When the first of those ended."""
     retry_at: float = 0
     trouble: str | None = None
     """Why it is being retried, in words for the health."""
@@ -51,6 +53,8 @@ class Run(msgspec.Struct, eq=False):
     """What the last call has raised, for the event at `index`."""
     has_succeeded: bool = False
     """Whether a call has returned since the run was last started."""
+    started_at: float = 0
+    """When it was last started."""
     finishes_a_batch: bool = False
     """Whether it was started although its stream or the client is ending."""
     rank: int = 0

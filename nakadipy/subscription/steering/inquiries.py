@@ -24,4 +24,7 @@ def read_assignment(context: ClientContext, secs: float) -> Assignment | None:
     if (subscription_id := context.subscription_id) is None:
         return None
     connector = context.connector
-    return inquire(context, lambda: Assignment(connector.stream_info(subscription_id)), secs)
+    assignment = inquire(context, lambda: Assignment(connector.stream_info(subscription_id)), secs)
+    if assignment is not None:
+        context.sessions.note_listed(assignment.streams)
+    return assignment

@@ -15,6 +15,7 @@ from nakadipy import (
     EventInfo,
     HandlerError,
     NakadiClient,
+    Retry,
     Settings,
     SettingsError,
     business_event,
@@ -169,6 +170,7 @@ def test_an_unreadable_line_is_committed_only_after_the_events_before_it(server,
     [
         (AfterBatchAction.RECONNECT, "annotate its info with BatchInfo"),
         (ValueError("meant to be raised"), "returned a ValueError"),
+        (Retry, "returned a Retry"),
         ((n for n in range(1)), "returned a generator"),
     ],
 )
@@ -194,6 +196,17 @@ def test_a_coroutine_that_a_plain_function_returns_is_awaited(orders, start):
     start(handle, **backlog.where)
     backlog.wait_until_committed()
     assert done == [{"n": 1}]
+
+
+def test_a_future_that_an_async_handler_returns_is_awaited():
+    async def fail():
+        raise LookupError
+
+    async def handle(event, info: EventInfo):
+        return asyncio.gather(fail())
+
+    with HandlerDriver(handle) as driver, pytest.raises(LookupError):
+        driver.send([{}])
 
 
 def test_an_exit_is_not_set_aside(orders, start, keyed):

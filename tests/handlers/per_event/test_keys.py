@@ -1,6 +1,8 @@
 """Different keys overlap, one key's events stay in order, and commits have no gaps."""
 
+import contextvars
 import threading
+import time
 
 import pytest
 
@@ -123,3 +125,50 @@ def test_without_a_key_a_backlog_gets_extra_streams(orders, start):
     client = start(handler, **backlog.where, **CONCURRENT, lag_interval_secs=15)
     wait_until(lambda: client.metrics().streams > 2 and handler.most_at_once > 2)
     assert handler.overlaps == []
+
+
+class OwnKeys(Keyed):
+    def key(self, event):
+        return event["n"], 1 // event["n"]
+
+
+@pytest.mark.parametrize("bad", [-1, 0], ids=["raises", "has no key"])
+def test_scattered_bad_events_are_not_taken_for_an_outage(orders, start, bad):
+    numbers = [n if n % 10 else n * bad for n in range(1, 500)]
+    backlog, handler = orders(numbers), OwnKeys(raising(ValueError, lambda n: n < 0))
+    settings = {"batch_limit": 499, "on_error": "skip", "handler_backoff_secs": 0.3}
+    client = start(handler, **backlog.where, **settings)
+    backlog.wait_until_committed()
+    assert (len(handler.done), client.metrics().skipped_events) == (450, 49)
+
+
+def test_an_outage_still_costs_no_more_than_ten_events(orders, start):
+    is_down, backlog = True, orders(range(1, 201))
+    handler = OwnKeys(raising(OSError, lambda n: is_down and n > 50))
+    settings = {"batch_limit": 50, "on_error": "skip", "handler_max_backoff_secs": 0.1}
+    client = start(handler, **backlog.where, **settings, max_workers=1)
+    wait_until(lambda: len(handler.calls) > 1500)
+    assert client.metrics().skipped_events == 10
+    is_down = False
+    backlog.wait_until_committed()
+
+
+def test_retries_that_fail_slowly_leave_time_for_other_keys(orders, start):
+    def act(n, info):
+        if n < 5:
+            time.sleep(0.05)
+            raise Retry(after=0)
+
+    backlog, handler = orders(range(1, 5)), OwnKeys(act)
+    start(handler, **backlog.where, max_workers=2)
+    wait_until(lambda: len(handler.calls) > 8)
+    backlog.publish(range(5, 25))
+    handler.wait_for(20)
+
+
+def test_what_a_call_sets_in_its_context_does_not_reach_another(orders, start, keyed):
+    tenant, found = contextvars.ContextVar("tenant", default=None), set()
+    backlog = orders(range(50))
+    start(keyed(lambda n, info: (found.add(tenant.get()), tenant.set(n))), **backlog.where)
+    backlog.wait_until_committed()
+    assert found == {None}

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from nakadipy import Retry
+from nakadipy import Retry, State
 from tests.helpers.keyed import Keyed, Noting, raising
 from tests.helpers.scripted import cursor, end, line, problem, reply, stream, until
 from tests.helpers.waiting import wait_until
@@ -73,6 +73,37 @@ def test_a_reset_is_replayed(orders, start, nakadi):
     is_down = False
     backlog.wait_until_committed()
     assert sorted(handler.done) == sorted([*range(10), *range(3), *range(4, 10)])
+
+
+def test_finished_events_are_handled_again_after_another_consumer_has_had_them(orders, start):
+    """The other one repeats only the first few, which must not be the key's last writes."""
+    is_down, written, may_end = True, [], threading.Event()
+
+    def act(n, info):
+        raising(Retry(), lambda n: n == 0 and is_down)(n, info)
+        written.append(n)
+
+    def repeat_a_few(n, info):
+        act(n, info)
+        if n == 41:
+            may_end.wait(20)
+
+    numbers = [0, *range(1, 200, 10)]
+    backlog, settings = orders(numbers), QUICK | {"lag_interval_secs": 15, "commit_timeout_secs": 2}
+    first = start(Keyed(act), **backlog.where, **settings)
+    wait_until(lambda: len(written) == 20)
+    first.pause()
+    other = start(Keyed(repeat_a_few), **backlog.where, **settings)
+    wait_until(lambda: len(written) == 25)
+    first.resume()
+    wait_until(lambda: first.health().state is State.WAITING_FOR_SLOT)
+    other.pause()
+    other.stop()
+    may_end.set()
+    assert other.join(20)
+    is_down = False
+    backlog.wait_until_committed()
+    assert [n for n in written if n][-1] == 191
 
 
 def stored(server, before_any_commit):
