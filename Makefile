@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: kafka demo test test-quick lint fuzz soak soak-consumer soak-keys soak-streams soak-bridge pipeline bench record-streams clean
+.PHONY: kafka demo test test-quick lint fuzz soak soak-consumer soak-keys soak-streams soak-bridge soak-backlog pipeline bench record-streams clean
 
 demo: $(VENV)/.runtime
 	@$(BIN)/nakadipy run examples.flight_delays:FlightDelays --local examples/data/flights.jsonl.gz
@@ -26,7 +26,7 @@ lint: $(VENV)/.dev
 fuzz: $(VENV)/.dev
 	$(BIN)/python -m dev.fuzz $(ARGS)
 
-soak: soak-consumer soak-keys soak-streams soak-bridge
+soak: soak-consumer soak-keys soak-streams soak-bridge soak-backlog
 
 soak-consumer: $(VENV)/.runtime
 	$(BIN)/python -m dev.soak $(ARGS)
@@ -39,6 +39,9 @@ soak-streams: $(VENV)/.kafka
 
 soak-bridge: $(VENV)/.kafka
 	$(BIN)/python -m dev.soak.bridge $(ARGS)
+
+soak-backlog: $(VENV)/.kafka
+	$(BIN)/python -m dev.soak.backlog $(ARGS)
 
 # It gets a broker of its own, unless ARGS names one with --kafka.
 pipeline: $(VENV)/.kafka

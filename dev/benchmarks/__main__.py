@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from dev import maven
-from dev.benchmarks import keys, threads
+from dev.benchmarks import keys, threads, watermarks
 from dev.benchmarks.consumer import chart, jvm
 from dev.benchmarks.consumer.cases import CASES
 from dev.benchmarks.consumer.report import report
@@ -21,6 +21,7 @@ def main() -> None:
         "keys": lambda options: keys.run(options.rounds, options.only),
         "streams": _streams,
         "bridge": _bridge,
+        "watermarks": _watermarks,
     }
     parser = argparse.ArgumentParser("python -m dev.benchmarks", description=__doc__)
     parser.add_argument("--suite", action="append", choices=suites, help="default: all")
@@ -54,19 +55,27 @@ def _consumer(options: argparse.Namespace) -> None:
 
 
 def _streams(options: argparse.Namespace) -> None:
-    if not maven.is_available():
-        raise SystemExit("the streams suite needs java and mvn on the PATH, for a Kafka broker")
+    _require_java("streams")
     from dev.benchmarks.streams.run import run_suite
 
     run_suite(options.rounds, options.only, with_jvm=options.jvm)
 
 
 def _bridge(options: argparse.Namespace) -> None:
-    if not maven.is_available():
-        raise SystemExit("the bridge suite needs java and mvn on the PATH, for a Kafka broker")
+    _require_java("bridge")
     from dev.benchmarks.bridge.run import run_suite
 
     run_suite(options.rounds, options.only)
+
+
+def _watermarks(options: argparse.Namespace) -> None:
+    _require_java("watermarks")
+    watermarks.run(options.rounds)
+
+
+def _require_java(suite: str) -> None:
+    if not maven.is_available():
+        raise SystemExit(f"the {suite} suite needs java and mvn on the PATH, for a Kafka broker")
 
 
 def _pattern(text: str) -> re.Pattern[str]:

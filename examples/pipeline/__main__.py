@@ -50,7 +50,9 @@ def main() -> None:
 def run(nakadi: LocalNakadi, address: str, name: str) -> None:
     with HttpConnector() as connector:
         data.create_event_types(connector)
-        count = Publisher("flights", connector).publish(data.flights())
+        publisher = Publisher("flights", connector)
+        count = publisher.publish(data.flights())
+        publisher.publish(data.later_flights())
     airlines = f"{name}-airlines"
     data.load_airlines(address, airlines)
     print(f"Published {count:,} flights to Nakadi")

@@ -3,6 +3,7 @@
 import gzip
 import json
 from pathlib import Path
+from uuid import UUID
 
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewTopic
@@ -15,6 +16,22 @@ AIRLINES = FLIGHTS.with_name("airlines.jsonl")
 
 def flights() -> list[bytes]:
     return gzip.decompress(FLIGHTS.read_bytes()).splitlines()
+
+
+def later_flights() -> list[bytes]:
+    """A made-up February flight for each carrier, since results come only once time moves on."""
+    carriers = [json.loads(line)["carrier"] for line in AIRLINES.read_text().splitlines()]
+    flight = {"flight": 1, "distance": 0, "dep_delay": 0}
+    return [
+        json.dumps(
+            {
+                "metadata": {"eid": str(UUID(int=number)), "occurred_at": "2013-02-10T00:00:00Z"},
+                "carrier": carrier,
+                **flight,
+            }
+        ).encode()
+        for number, carrier in enumerate(carriers)
+    ]
 
 
 def create_event_types(connector) -> None:

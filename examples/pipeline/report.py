@@ -10,19 +10,15 @@ FIGURES = ("flights", "distance", "dep_delay_sum")
 class Report(Handler):
     """Keeps the totals of each carrier and day.
 
-    An event has a day's totals so far, and can come twice, so the one with most flights counts.
+    An event has a day's final totals. It can come twice, which then changes nothing.
     """
 
     def __init__(self):
         self.days = {}
 
     def handle(self, events, info):
-        days = dict(self.days)  # another thread reads them
-        for event in events:
-            key = event["carrier"], event["day"]
-            known = days.get(key, event)
-            days[key] = max(known, event, key=lambda each: each["flights"])
-        self.days = days
+        # A new dict, because another thread reads the old one.
+        self.days = self.days | {(event["carrier"], event["day"]): event for event in events}
         return AfterBatchAction.CONTINUE
 
     def totals(self):

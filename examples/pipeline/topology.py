@@ -6,9 +6,8 @@ from datetime import UTC, datetime, timedelta
 from nakadipy.bridge import NakadiSink, NakadiSource
 from nakadipy.streams import StreamsBuilder, Topology, Tumbling
 
-# Nakadi may deliver all of one partition before the next, so a backfill's first day can arrive
-# after its last. The grace must cover all the data.
-DAYS = Tumbling(timedelta(days=1), grace=timedelta(days=35))
+# Flights come in the order of their actual departures, up to 1,300 minutes after the scheduled one.
+DAYS = Tumbling(timedelta(days=1), grace=timedelta(days=1))
 
 
 @dataclass
@@ -57,8 +56,8 @@ def build(airlines_topic: str = "airlines") -> Topology:
         builder.stream(NakadiSource("flights", key="carrier"), value_serde=Flight)
         .left_join(airlines, with_airline, key=lambda flight: flight.carrier)
         .group_by_key(value_serde=Flight)
-        .windowed_by(DAYS)
-        .aggregate(Totals, add, name="days", cache=True)
+        .windowed_by(DAYS, emit="final")
+        .aggregate(Totals, add, name="days")
         .to_stream()
         .map(as_event)
         .to(NakadiSink("carrier-days"))

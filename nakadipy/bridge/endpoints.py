@@ -5,14 +5,14 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 from uuid import UUID
 
-from nakadipy.bridge.to_kafka.conversion import Converter
+from nakadipy.bridge.to_kafka.conversion import PARTITION_HEADER, Converter
 from nakadipy.bridge.to_kafka.keys import KeyChoice, key_rule
 from nakadipy.errors import SettingsError
 from nakadipy.kafka.messages import Message, as_headers
 from nakadipy.settings import BridgeSettings, KafkaSettings, SettingsGroup, StreamSettings
 from nakadipy.settings.base import env_file_arguments
 from nakadipy.streams.checks import checked_name
-from nakadipy.streams.endpoints import SinkEndpoint, SourceEndpoint
+from nakadipy.streams.endpoints import CopyProgress, SinkEndpoint, SourceEndpoint
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.records import LAST_TIME
 
@@ -77,6 +77,7 @@ class NakadiSource(_Connected, SourceEndpoint):
     kafka_topic: str | None = None
     subscription_id: str | UUID | None = None
     _converter: Converter = field(init=False, compare=False, repr=False)
+    origin_header = PARTITION_HEADER
 
     def __post_init__(self) -> None:
         if not self.event_type:
@@ -95,9 +96,9 @@ class NakadiSource(_Connected, SourceEndpoint):
         # Not the event type's bare name: two applications would each write every event to it.
         return self.kafka_topic or _prefix(application_id) + self.event_type
 
-    def as_message(self, data: bytes, now_ms: int) -> Message:
+    def as_message(self, data: bytes, now_ms: int, origin: str = "0") -> Message:
         """The record that the bridge would write for this event."""
-        made = self._converter.convert([data], "0", range(LAST_TIME // 2), now_ms)
+        made = self._converter.convert([data], origin, range(LAST_TIME // 2), now_ms)
         if made.refused:
             raise made.refused[0]
         headers = as_headers(made.headers[0])
@@ -113,6 +114,15 @@ class NakadiSource(_Connected, SourceEndpoint):
             named = source._subscription(kafka).subscription_id
             groups.setdefault(named or source.event_type, []).append(source)
         return [group[0]._bridge(group, application_id, kafka) for group in groups.values()]
+
+    def copy_progress(self, services: Sequence["Service"]) -> CopyProgress:
+        """The means to find out how far its bridge, which is among these, has got."""
+        from nakadipy.bridge.to_kafka.bridge import Bridge
+        from nakadipy.bridge.to_kafka.copied import Copied
+
+        bridges = (service for service in services if isinstance(service, Bridge))
+        own = next(it for it in bridges if self.event_type in it.settings.mapped_topics)
+        return Copied(own._context, self.event_type).look
 
     def _bridge(
         self, group: Sequence[Self], application_id: str, kafka: KafkaSettings

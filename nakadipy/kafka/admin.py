@@ -6,7 +6,12 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
-from confluent_kafka import IsolationLevel, KafkaException, TopicCollection
+from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaException,
+    TopicCollection,
+)
 from confluent_kafka import KafkaError as Code
 from confluent_kafka import TopicPartition as RawPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec, ResourceType
@@ -14,6 +19,7 @@ from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetS
 from nakadipy.kafka.clients import Clients
 from nakadipy.kafka.errors import KafkaUnavailableError
 from nakadipy.kafka.messages import TopicPartition
+from nakadipy.kafka.readers import Committed
 from nakadipy.service.logs import get_logger
 from nakadipy.service.retries import Backoff, retry
 
@@ -141,6 +147,23 @@ class Admin:
             for description in found.values()
             for member in description.members
         ]
+
+    def committed(
+        self, group: str, partitions: Iterable[TopicPartition]
+    ) -> dict[TopicPartition, Committed]:
+        """What a group has committed on those of the partitions that have an offset.
+
+        It does not wait for a transaction that is open, whose offsets it leaves out.
+        """
+        wanted = ConsumerGroupTopicPartitions(group, [RawPartition(*tp) for tp in partitions])
+        asked = self._client.list_consumer_group_offsets([wanted], request_timeout=_TIMEOUT_SECS)
+        found = self._results("read the offsets of group", asked, Code.GROUP_ID_NOT_FOUND)
+        return {
+            (it.topic, it.partition): Committed(it.offset, it.metadata)
+            for answer in found.values()
+            for it in answer.topic_partitions
+            if it.offset >= 0
+        }
 
     def delete_group(self, group: str) -> None:
         asked = self._client.delete_consumer_groups([group], request_timeout=_CHANGE_TIMEOUT_SECS)

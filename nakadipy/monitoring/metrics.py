@@ -184,6 +184,18 @@ class ReverseMetrics:
     """The offsets not published yet at the last fetch, by topic and partition."""
 
 
+@dataclass(frozen=True, slots=True)
+class ClockReading:
+    """The clock of a windowed step in one task, or that task's stream time."""
+
+    time_ms: int | None
+    """Its time in milliseconds since 1970, or None while its first watermark is not known."""
+    latest_ms: int
+    """The latest timestamp that has reached it, which is its time unless it is held back."""
+    held_by: str | None
+    """What holds it back: a source's partition such as `orders:3`, or a task such as `task 0_3`."""
+
+
 @dataclass(frozen=True)
 class StreamsMetrics:
     """A snapshot of what one instance of a stream application has done since it started.
@@ -224,6 +236,8 @@ class StreamsMetrics:
     """The metrics of the application's bridges from Nakadi, by their event types."""
     sinks: Mapping[str, ReverseMetrics] = field(default_factory=dict)
     """The metrics of the application's bridges to Nakadi, by their event types."""
+    clocks: Mapping[tuple[str, str], ClockReading] = field(default_factory=dict)
+    """The clocks that have seen a record, by their task's id and their step's name."""
 
 
 AnyMetrics: TypeAlias = Metrics | ReverseMetrics | StreamsMetrics

@@ -60,6 +60,24 @@ def streams_families(apps: Mapping[str, StreamsMetrics]) -> Iterator[Metric]:
             lag.add_metric([client, topic, str(partition)], behind)
         add_timings(commits, [client], metrics.commit_time)
     yield from (dropped, states, lag, commits)
+    yield from _clocks(apps)
+
+
+def _clocks(apps: Mapping[str, StreamsMetrics]) -> Iterator[Metric]:
+    labels = ["client", "task", "step"]
+    times = GaugeMetricFamily(f"{_PREFIX}clock_seconds", "A clock's event time.", labels=labels)
+    held = GaugeMetricFamily(
+        f"{_PREFIX}clock_held",
+        "1 for the partition or task that holds a clock back.",
+        labels=[*labels, "held_by"],
+    )
+    for client, metrics in apps.items():
+        for place, reading in metrics.clocks.items():
+            if reading.time_ms is not None:
+                times.add_metric([client, *place], reading.time_ms / 1000)
+            if reading.held_by is not None:
+                held.add_metric([client, *place, reading.held_by], 1)
+    yield from (times, held)
 
 
 def add_timings(family: HistogramMetricFamily, labels: list[str], timings: Timings) -> None:

@@ -21,7 +21,7 @@ from nakadipy.kafka.errors import KafkaError, TopicError
 from nakadipy.kafka.extra import require_extra
 from nakadipy.kafka.messages import Message
 from nakadipy.monitoring.health import AppState
-from nakadipy.monitoring.metrics import StreamsMetrics
+from nakadipy.monitoring.metrics import ClockReading, StreamsMetrics
 from nakadipy.settings.kafka import KafkaSettings, StreamsAppSettings
 from nakadipy.streams import transducers
 from nakadipy.streams.dsl.builder import StreamsBuilder
@@ -36,6 +36,7 @@ from nakadipy.streams.dsl.stream import Stream
 from nakadipy.streams.dsl.table import GlobalTable, Table
 from nakadipy.streams.errors import (
     DeserializationError,
+    LateRecordError,
     ProcessingError,
     QueryError,
     SerdeError,
@@ -75,6 +76,7 @@ else:  # these need the `kafka` extra, which a test of a topology does not
 __all__ = [
     "AppState",
     "Backend",
+    "ClockReading",
     "CogroupedStream",
     "DeadLetterTopic",
     "DeserializationError",
@@ -90,6 +92,7 @@ __all__ = [
     "KafkaError",
     "KafkaSettings",
     "KeyValueStore",
+    "LateRecordError",
     "Message",
     "ProcessingError",
     "Processor",

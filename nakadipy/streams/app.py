@@ -276,6 +276,7 @@ class StreamsApp(Service):
                 self._topics,
                 self._folder,
                 self._status,
+                self._endpoint_services.copy_progress,
                 cleanup,
             )
             super()._prepare()

@@ -1,14 +1,19 @@
 """How a system outside Kafka plugs into a topology: through a topic, and a service beside it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, ClassVar, Self, TypeAlias
 
 from nakadipy.kafka.messages import Message
 
 if TYPE_CHECKING:
     from nakadipy.service.lifecycle import Service
     from nakadipy.settings import KafkaSettings
+
+CopyProgress: TypeAlias = Callable[[int], Mapping[str, int]]
+"""Takes a survey's number. For each partition of a source outside Kafka, it returns the number of
+the newest survey before which all that had been published there is in Kafka. Raises `NakadiError`.
+"""
 
 
 class Endpoint(ABC):
@@ -34,8 +39,15 @@ class Endpoint(ABC):
 class SourceEndpoint(Endpoint):
     """An endpoint whose service writes the topic, for the topology to read."""
 
+    origin_header: ClassVar[str]
+    """The name of each record's second header, which says from which partition it has come."""
+
     @abstractmethod
-    def as_message(self, data: bytes, now_ms: int) -> Message:
+    def copy_progress(self, services: Sequence["Service"]) -> CopyProgress:
+        """Returns the means to follow its service, which is among those that `services` gave."""
+
+    @abstractmethod
+    def as_message(self, data: bytes, now_ms: int, origin: str = "0") -> Message:
         """Returns the record that the service would write for an event, for a run without Kafka.
 
         Raises:

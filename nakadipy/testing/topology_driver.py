@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
+import msgspec
+
 from nakadipy.kafka.messages import HeadersLike, Message, as_headers
 from nakadipy.model import require_several
 from nakadipy.streams.checks import millis, unknown
@@ -136,11 +138,13 @@ class TopologyTestDriver:
             )
         keys, values = self._run.plan.serdes_of(topic, key_serde, value_serde)
         time_ms = self._wall_clock_ms if timestamp_ms is None else as_millis(timestamp_ms)
-        message = keys.dump(key), values.dump(value), time_ms, as_headers(headers)
-        with self._running():
-            self._run.send(topic, partition, *message)
+        data = keys.dump(key), values.dump(value)
+        number = self._run.default_partition(topic, data[0]) if partition is None else partition
+        self._feed(Message(*data, time_ms, as_headers(headers), topic, number, -1), str(number))
 
-    def publish(self, event_type: str, events: Iterable[Any]) -> None:
+    def publish(
+        self, event_type: str, events: Iterable[Any], *, partition: str | int = "0"
+    ) -> None:
         """Feeds events to a `NakadiSource`, which gives each its key, time and headers.
 
         An event with a `metadata.eid` gets the rest of Nakadi's metadata, at the wall clock's time.
@@ -148,6 +152,7 @@ class TopologyTestDriver:
         Args:
             event_type: The event type of one of the topology's sources.
             events: The events, each as an object that can be written as JSON, or as bytes.
+            partition: The partition in Nakadi, which matters to `deliver`.
 
         Raises:
             TopologyError: The topology has no source for this event type.
@@ -165,10 +170,56 @@ class TopologyTestDriver:
         now = datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=self._wall_clock_ms)
         for event in events:
             data = event if isinstance(event, bytes) else JSON.serialize(event)
-            data = with_metadata(data, event_type, "0", now=now)
-            made = sources[event_type].as_message(data, self._wall_clock_ms)
+            data = with_metadata(data, event_type, str(partition), now=now)
+            made = sources[event_type].as_message(data, self._wall_clock_ms, str(partition))
+            number = self._run.default_partition(event_type, made.key)
+            self._feed(msgspec.structs.replace(made, partition=number), str(partition))
+
+    def hold(self, topic: str) -> None:
+        """Lets a backlog build up: what is sent or published to the topic waits for `deliver`.
+
+        Args:
+            topic: A topic that the topology reads, or the event type of a `NakadiSource`.
+
+        Raises:
+            TopologyError: The topology does not read this topic.
+        """
+        plan = self._run.plan
+        if topic not in plan.input_topics:
+            raise unknown(topic, plan.input_topics, "input topic")
+        with self._running():
+            self._run.backlog.hold(topic, is_in_kafka=topic not in plan.endpoints)
+            self._run.follow_backlog()
+
+    def deliver(
+        self, topic: str, partition: str | int | None = None, count: int | None = None
+    ) -> None:
+        """Processes what `hold` has kept waiting, unevenly, as Nakadi and Kafka deliver a backlog.
+
+        Without a partition it delivers all, one whole partition after another, and ends the hold.
+
+        Args:
+            topic: The topic or event type that is held.
+            partition: The partition to deliver. For a `NakadiSource` it is Nakadi's.
+            count: How many of that partition's records to deliver. By default all.
+
+        Raises:
+            ValueError: The topic is not held, or `count` is given without a partition.
+        """
+        backlog = self._run.backlog
+        if topic not in backlog.topics:
+            raise ValueError(f"nothing of {topic!r} waits; call hold({topic!r}) before you send")
+        if partition is None and count is not None:
+            raise ValueError("count needs a partition")
+        for origin in backlog.origins(topic) if partition is None else [str(partition)]:
             with self._running():
-                self._run.send(event_type, None, made.key, data, made.timestamp_ms, made.headers)
+                for message in backlog.take(topic, origin, count):
+                    self._write(message)
+                self._run.follow_backlog()
+        if partition is None:
+            with self._running():
+                backlog.release(topic)
+                self._run.follow_backlog()
 
     def read(
         self,
@@ -288,6 +339,16 @@ class TopologyTestDriver:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _feed(self, message: Message, origin: str) -> None:
+        if message.topic in self._run.backlog.topics:
+            self._run.backlog.add(message, origin)
+            return
+        with self._running():
+            self._write(message)
+
+    def _write(self, it: Message) -> None:
+        self._run.send(it.topic, it.partition, it.key, it.value, it.timestamp_ms, it.headers)
+
     @contextmanager
     def _running(self) -> Iterator[None]:
         """Wraps a call, and then processes all that follows. An error in either ends the driver."""
@@ -295,6 +356,8 @@ class TopologyTestDriver:
             raise StreamsError(f"this driver {self._over}; make a new one")
         self._over = "has failed, as the application would have"
         with Sandbox():  # a step may publish
+            if self._run.backlog.topics:
+                self._run.follow_backlog()
             yield
             self._run.process()
             self._run.tick()

@@ -137,7 +137,7 @@ def test_the_same_topology_runs_in_the_driver():
     with TopologyTestDriver(topology.build(), partitions=2, auto_commit=False) as driver:
         driver.send("airlines", "UA", {"name": "United"})
         driver.publish("flights", data.flights())
-        driver.commit()
+        driver.close_windows()
         results = [record.value for record in driver.read("carrier-days")]
     assert totals_of(results) == EXPECTED
     assert {day["airline"] for day in results} == {"United", None}
@@ -147,7 +147,7 @@ def test_and_over_files(command):
     files = f"flights={data.FLIGHTS}", f"airlines={AIRLINES}"
     process = command.run(
         *("streams", "run", "examples.pipeline.topology:build", "--key", "airlines=carrier"),
-        *("--local", files[0], "--local", files[1]),
+        *("--local", files[0], "--local", files[1], "--close-windows"),
         env={"PYTHONPATH": str(ROOT)},
     )
     assert totals_of([json.loads(line)["value"] for line in process.out.splitlines()]) == EXPECTED

@@ -2,6 +2,7 @@
 
 import pytest
 
+from dev.soak.backlog import run as backlog
 from dev.soak.streams.expected import OUTPUTS, STORES, Verdict, expected_outputs
 from dev.soak.streams.faults import KINDS, schedule
 from dev.soak.streams.fleet import Fleet, ViolationError
@@ -24,6 +25,13 @@ def test_at_least_once_shows_duplicates_after_sigkill_and_loses_nothing(needs_ja
     outcome = soak(plan, tmp_path)
     assert outcome.violations == []
     assert outcome.verdict.duplicated
+
+
+@pytest.mark.timeout(300)
+def test_a_backlog_gives_the_results_of_a_local_run_through_a_kill(broker_address, tmp_path):
+    outcome = backlog.soak(backlog.Plan(flights=3000, kills=1), broker_address, tmp_path)
+    assert (outcome.violations, outcome.kills) == ([], 1)
+    assert min(outcome.expected.values()) > 500
 
 
 def test_an_instance_that_fails_is_a_violation(tmp_path):

@@ -35,7 +35,7 @@ class Rig:
         self.nakadi = nakadi
         self.kafka = kafka
         self.chance = random.Random(seed)
-        self.unpublished = data.flights()
+        self.unpublished = data.flights() + data.later_flights()
         self.processes: list[subprocess.Popen[bytes]] = []
         self._folder = folder
         self._guarantee = guarantee

@@ -119,7 +119,8 @@ def _has_stopped(process: subprocess.Popen[bytes]) -> bool:
 
 def _faults_of_the_copy(rig: Rig) -> Iterator[str]:
     """Yield what is wrong with the bridged topic, as a read_committed reader sees it."""
-    position = {json.loads(text)["metadata"]["eid"]: n for n, text in enumerate(data.flights())}
+    flights = data.flights() + data.later_flights()
+    position = {json.loads(text)["metadata"]["eid"]: n for n, text in enumerate(flights)}
     seen: Counter[str] = Counter()
     orders = defaultdict(list)
     for message in _committed(rig.kafka, f"{rig.name}-from-nakadi-flights"):

@@ -33,16 +33,18 @@ class ViolationError(Exception):
 class Instance:
     """One process of the stream application, with its log, its report and its state folder."""
 
-    def __init__(self, files: Path, state_dir: Path, settings: Mapping[str, object]) -> None:
+    def __init__(
+        self, files: Path, state_dir: Path, module: str, variables: Mapping[str, str]
+    ) -> None:
         self.name = files.name
         self.state_dir = state_dir
         self.log = files.with_suffix(".log")
         self._files = files
         inherited = {k: v for k, v in os.environ.items() if not k.upper().startswith("NAKADION_")}
-        ours = {f"NAKADION_{k}": str(v) for k, v in {**settings, "STATE_DIR": state_dir}.items()}
+        ours = {**variables, "NAKADION_STATE_DIR": str(state_dir)}
         with self.log.open("w") as output:
             self.process = subprocess.Popen(
-                [sys.executable, "-um", "dev.soak.streams.instance", files, str(os.getpid())],
+                [sys.executable, "-um", module, files, str(os.getpid())],
                 cwd=files.parent,
                 env=inherited | ours | {"PYTHONPATH": str(ROOT)},
                 stdin=subprocess.DEVNULL,
@@ -74,16 +76,26 @@ class Instance:
 class Fleet:
     """All instances of a run, both those that are running and those that have ended."""
 
-    def __init__(self, folder: Path, address: str, **settings: object) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        address: str,
+        module: str = "dev.soak.streams.instance",
+        variables: Mapping[str, str] | None = None,
+        **settings: object,
+    ) -> None:
         self.running: list[Instance] = []
         self.all: list[Instance] = []
         self._folder = folder
         given = {name.upper(): value for name, value in settings.items()}
-        self._settings = {"KAFKA_BOOTSTRAP_SERVERS": address, **_QUICK_FAILOVER, **given}
+        chosen = {"KAFKA_BOOTSTRAP_SERVERS": address, **_QUICK_FAILOVER, **given}
+        self._module = module
+        self._variables = {f"NAKADION_{k}": str(v) for k, v in chosen.items()} | (variables or {})
 
     def start(self, state_dir: Path | None = None) -> Instance:
         files = self._folder / f"instance-{len(self.all)}"
-        instance = Instance(files, state_dir or files.with_suffix(".state"), self._settings)
+        state_dir = state_dir or files.with_suffix(".state")
+        instance = Instance(files, state_dir, self._module, self._variables)
         self.running.append(instance)
         self.all.append(instance)
         return instance

@@ -81,12 +81,11 @@ def _serve(app: StreamsApp, files: Path, parent: int) -> None:
     os._exit(1)
 
 
-def main() -> None:
-    app = StreamsApp(APPLICATION, topology())
+def run_with_reports(app: StreamsApp) -> None:
     arguments = app, Path(sys.argv[1]), int(sys.argv[2])
     threading.Thread(target=_serve, args=arguments, daemon=True).start()
     app.run()
 
 
 if __name__ == "__main__":
-    main()
+    run_with_reports(StreamsApp(APPLICATION, topology()))

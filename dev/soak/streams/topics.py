@@ -20,6 +20,13 @@ from dev.soak.streams.expected import APPLICATION, INPUTS, OUTPUTS, records_of
 
 PARTITIONS = 4
 _TIMEOUT_SECS = 60
+_READING = {
+    "group.id": "reader",
+    "isolation.level": "read_committed",
+    "enable.auto.commit": False,
+    "fetch.wait.max.ms": 20,
+    "fetch.queue.backoff.ms": 10,
+}
 
 
 class Topics:
@@ -38,10 +45,7 @@ class Topics:
         self._failures: list[object] = []
         self._enough = threading.Event()
         self._feeder: threading.Thread | None = None
-        admin = AdminClient(self._config)
-        wanted = [NewTopic(name, PARTITIONS) for name in (*INPUTS, *OUTPUTS)]
-        for created in admin.create_topics(wanted).values():
-            created.result()
+        _create(self._config, [*INPUTS, *OUTPUTS])
 
     def send(self, orders: int) -> None:
         for n in range(self.orders, self.orders + orders):
@@ -86,15 +90,7 @@ class Topics:
     def read(self, topic: str) -> Iterator[tuple[str, Any]]:
         """All that is committed. An open transaction could hide some, so it is waited out."""
         ends, deadline = self._ends(topic), time.monotonic() + _TIMEOUT_SECS
-        own = {
-            "group.id": "reader",
-            "isolation.level": "read_committed",
-            "enable.partition.eof": True,
-            "enable.auto.commit": False,
-            "fetch.wait.max.ms": 20,
-            "fetch.queue.backoff.ms": 10,
-        }
-        consumer = Consumer(self._config | own)
+        consumer = Consumer(self._config | _READING | {"enable.partition.eof": True})
         try:
             consumer.assign([TopicPartition(topic, number, 0) for number in ends])
             while ends:
@@ -121,6 +117,35 @@ class Topics:
     def _on_delivery(self, error: object, _: object) -> None:
         if error is not None:
             self._failures.append(error)
+
+
+class Output:
+    """Output topics, which are created with this object, and read as they are being written."""
+
+    def __init__(self, address: str, topics: Collection[str]) -> None:
+        config = {"bootstrap.servers": address, "log_level": 0}
+        _create(config, topics)
+        self._consumer = Consumer(config | _READING)
+        self._consumer.assign(
+            [TopicPartition(it.topic, it.partition, 0) for it in _partitions(topics)]
+        )
+
+    def news(self) -> Iterator[tuple[str, str, Any]]:
+        """The topic, key and value of each record that has been committed since the last call."""
+        while messages := self._consumer.consume(10_000, 0.1):
+            for message in messages:
+                if error := message.error():
+                    raise KafkaException(error)
+                yield message.topic(), message.key().decode(), json.loads(message.value())
+
+    def close(self) -> None:
+        self._consumer.close()
+
+
+def _create(config: dict[str, Any], topics: Collection[str]) -> None:
+    admin = AdminClient(config)
+    for created in admin.create_topics([NewTopic(name, PARTITIONS) for name in topics]).values():
+        created.result()
 
 
 def _partitions(topics: Collection[str]) -> list[TopicPartition]:

@@ -9,4 +9,6 @@ Exactly once rests on storing the batch's cursor in the same Kafka transaction a
 `protocol` has what is stored and what follows from it, and `cursor_log` reads and writes that
 topic. A writer's `fence` keeps track of the stored cursor, and `claims` makes sure with Nakadi that
 a stream starts after it. `replay` moves the cursors of both sides together.
+
+`copied` tells the watermarks of a stream application how far the bridges have got.
 """

@@ -13,7 +13,9 @@ import msgspec
 from nakadipy.bridge.to_kafka.keys import KeyRule, NoKeyError
 from nakadipy.support.text import without_half_pairs
 
-_EVENT_TYPE, _PARTITION = "nakadi-event-type", "nakadi-partition"
+_EVENT_TYPE = "nakadi-event-type"
+PARTITION_HEADER = "nakadi-partition"
+"""It must stay the second header, which is where watermarks look for it."""
 _EID, _FLOW_ID = "nakadi-eid", "nakadi-flow-id"
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MILLISECOND = timedelta(milliseconds=1)
@@ -79,7 +81,7 @@ class Converter:
             return None
         name = self._event_type
         headers = [
-            {_EVENT_TYPE: name, _PARTITION: partition, _EID: it.eid, _FLOW_ID: it.flow_id}
+            {_EVENT_TYPE: name, PARTITION_HEADER: partition, _EID: it.eid, _FLOW_ID: it.flow_id}
             for it in found
         ]
         if any(contexts := [it.span_ctx for it in found]):
@@ -94,7 +96,7 @@ class Converter:
     ) -> None:
         metadata = _metadata_of(event)
         ids = {_EID: metadata.get("eid"), _FLOW_ID: metadata.get("flow_id")}
-        headers = {_EVENT_TYPE: self._event_type, _PARTITION: partition}
+        headers = {_EVENT_TYPE: self._event_type, PARTITION_HEADER: partition}
         headers |= {name: value for name, value in ids.items() if isinstance(value, str)}
         if isinstance(context := metadata.get("span_ctx"), dict):
             headers |= _trace_headers(context)

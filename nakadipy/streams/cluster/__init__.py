@@ -11,7 +11,8 @@ outside the group. After each turn, the `reporter` updates the `status`, from wh
 metrics are read.
 
 A second thread does the `housekeeping`: it purges repartition topics, and works out the standby
-tasks by the rules in `assignment`. Any thread may make `queries`. All of them ask Kafka through
+tasks by the rules in `assignment`. Under watermarks, a third is the `surveyor`. Any thread may make
+`queries`. All of them ask Kafka through
 `admin`, know topics by `topics`, and keep their files in the `folder`.
 
 `endpoint_services` run beside the instance for sources and sinks outside Kafka, and `reset` deletes

@@ -26,7 +26,7 @@ class InstanceAdmin:
         self._client_id = client_id
         self._status = status
         self._has_connected = False
-        self._for_members: list[Admin] = []
+        self._spare: list[Admin] = []
 
     def retry(self, request: Callable[[], T]) -> T:
         """Repeat `request` on the processing thread until Kafka answers it.
@@ -47,23 +47,26 @@ class InstanceAdmin:
         return answer
 
     def members(self, group: str) -> list[Member]:
-        """The members of a group. Any thread may ask, and it tries once.
+        """The members of a group. Any thread may ask, and it tries once."""
+        return self.ask_once(lambda admin: admin.members(group))
 
-        If this request times out, librdkafka keeps a part of it, and aborts the process once the
-        coordinator is back. So each request has a client to itself, which is used again only if
-        the request succeeds.
+    def ask_once(self, request: Callable[[Admin], T]) -> T:
+        """Make a request on any thread, with a client that is used again only if that succeeds.
+
+        If a request to a group's coordinator times out, librdkafka keeps a part of it, and aborts
+        the process once the coordinator is back. So each request has a client to itself.
         """
         try:
-            admin = self._for_members.pop()
+            admin = self._spare.pop()
         except IndexError:
             admin = Admin(self._clients, self._client_id)
         try:
-            members = admin.members(group)
+            answer = request(admin)
         except KafkaError:
             admin.close()
             raise
-        self._for_members.append(admin)
-        return members
+        self._spare.append(admin)
+        return answer
 
     def explained(self, error: KafkaError) -> str:
         """Describe the error together with librdkafka's last complaint."""
@@ -71,7 +74,7 @@ class InstanceAdmin:
 
     def close(self) -> None:
         self.current.close()
-        self._for_members.clear()
+        self._spare.clear()
 
     def _on_wait(self, reason: str) -> None:
         self._status.waiting(State.CONNECTING, reason)

@@ -12,6 +12,8 @@ from nakadipy.streams.cluster.topics import Topics
 TaskKey: TypeAlias = tuple[int, int]
 """A sub-topology's number and a partition."""
 
+_KNOWS_WATERMARKS = "+2"
+
 
 @dataclass(frozen=True)
 class Instance:
@@ -37,17 +39,23 @@ class Instance:
 
 
 def client_id_of(instance_id: str, host: str | None, port: int | None) -> str:
-    """The Kafka client id of an instance, which carries its id and its advertised address.
+    """The Kafka client id of an instance, which carries its id, its generation and its address.
 
     librdkafka lets a member tell the group nothing else about itself. The client id also fixes the
     order in which the members are dealt partitions.
     """
-    return f"nakadipy-{instance_id}" + (f"@{host}:{port}" if host else "")
+    return f"nakadipy-{instance_id}{_KNOWS_WATERMARKS}" + (f"@{host}:{port}" if host else "")
+
+
+def knows_watermarks(member: Member) -> bool:
+    """Whether a member runs a version of nakadipy that can take over a clock that is held back."""
+    return _KNOWS_WATERMARKS in member.client_id.partition("@")[0]
 
 
 def instance_of(member: Member, topics: Topics) -> Instance:
     """Describe a member of the group, by reading what `client_id_of` wrote."""
     name, _, address = member.client_id.removeprefix("nakadipy-").partition("@")
+    name = name.partition("+")[0]
     host, _, port = address.rpartition(":")
     read = {topic for topic, _ in member.partitions}
     running = [

@@ -8,7 +8,7 @@ from typing import Self
 from nakadipy.monitoring.health import Health
 from nakadipy.service.lifecycle import Service, stop_all, when_ended
 from nakadipy.settings.kafka import KafkaSettings
-from nakadipy.streams.endpoints import Endpoint, SourceEndpoint
+from nakadipy.streams.endpoints import CopyProgress, Endpoint, SourceEndpoint
 from nakadipy.streams.runtime.plan import Plan
 
 
@@ -18,6 +18,8 @@ class EndpointServices:
 
     sources: list[Service] = field(default_factory=list)
     sinks: list[Service] = field(default_factory=list)
+    copy_progress: dict[str, CopyProgress] = field(default_factory=dict)
+    """By the topology's name for each source's topic."""
 
     @classmethod
     def of(cls, plan: Plan, application_id: str, settings: KafkaSettings) -> Self:
@@ -29,6 +31,9 @@ class EndpointServices:
         for kind, endpoints in by_kind.items():
             side = made.sources if issubclass(kind, SourceEndpoint) else made.sinks
             side += kind.services(endpoints, application_id, settings)
+        for topic, endpoint in plan.endpoints.items():
+            if isinstance(endpoint, SourceEndpoint):
+                made.copy_progress[topic] = endpoint.copy_progress(made.sources)
         return made
 
     def start(self, on_end: Callable[[], None]) -> ExitStack:

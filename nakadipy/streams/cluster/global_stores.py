@@ -18,6 +18,7 @@ from nakadipy.streams.cluster.topics import Topics
 from nakadipy.streams.errors import StateError
 from nakadipy.streams.runtime.plan import Subtopology
 from nakadipy.streams.runtime.task import RuntimeContext, Task
+from nakadipy.streams.runtime.watermarks.surveys import GlobalTableSurveys
 from nakadipy.streams.state.task_state import TaskState
 from nakadipy.support import clock
 
@@ -59,6 +60,7 @@ class GlobalStores:
         """The next offsets of the reader, which all the stores share."""
         self._tasks: dict[str, list[tuple[Task, dict[TopicPartition, int]]]] = {}
         """For each topic, the task of each store that it feeds, and that store's next offsets."""
+        self._loading: dict[str, GlobalTableSurveys] = {}
         self._reader: LogReader | None = None
         self._opened = ExitStack()
 
@@ -103,10 +105,21 @@ class GlobalStores:
             for task, own in readers:
                 topic_id = self._topics.found[topic].id
                 self._apply(task, _SourcePosition(topic_id, list(own.values()), clock.now_ms()))
+        self._tell_surveys()
         return bool(items)
 
     def close(self) -> None:
         self._opened.close()
+
+    def _tell_surveys(self) -> None:
+        """Tell the tasks how far the tables are loaded that endpoints fill."""
+        if (surveys := self._runtime.surveys) is None:
+            return
+        for topic in {source for it in self._topics.plan.global_stores for source in it.sources}:
+            if topic in surveys.latest:
+                partitions = self._topics.partitions_of([self._topics.in_kafka(topic)])
+                loading = self._loading.setdefault(topic, GlobalTableSurveys(surveys, topic))
+                loading.reach([self._offsets[tp] for tp in partitions])
 
     def _apply(self, task: Task, position: _SourcePosition) -> None:
         """Process a task's queue, and save its store together with the position."""

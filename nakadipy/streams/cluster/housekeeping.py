@@ -27,6 +27,8 @@ class Housekeeping:
     Attributes:
         standbys: The tasks whose stores this instance should keep up to date, or None from a
             rebalance until they have been worked out.
+        standby_progress: What those tasks had committed at the last look. It is replaced, never
+            changed.
     """
 
     def __init__(
@@ -38,6 +40,7 @@ class Housekeeping:
         standby_replicas: int,
     ) -> None:
         self.standbys: set[TaskKey] | None = None if standby_replicas else set()
+        self.standby_progress: Mapping[TaskKey, str | None] = {}
         self._topics = topics
         self._admin = admin
         self._status = status
@@ -105,6 +108,15 @@ class Housekeeping:
             if subtopology.stores
         }
         self.standbys = standby_tasks(members, self._client_id, counts, self._standby_replicas)
+        if self.standbys:
+            self.standby_progress = self._progress_of(self.standbys)
+
+    def _progress_of(self, tasks: set[TaskKey]) -> dict[TaskKey, str | None]:
+        topics = self._topics
+        firsts = {it.number: next(iter(it.sources)) for it in topics.plan.subtopologies}
+        wanted = {(topics.in_kafka(firsts[key[0]]), key[1]): key for key in tasks}
+        found = self._admin.ask_once(lambda admin: admin.committed(topics.application_id, wanted))
+        return {wanted[tp]: committed.metadata for tp, committed in found.items()}
 
     def _purge(self) -> None:
         self._purged_at = time.monotonic()

@@ -1,6 +1,7 @@
 """The instance that runs in this process: how its parts are wired, started and closed."""
 
 import socket
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from functools import partial
 
@@ -22,9 +23,12 @@ from nakadipy.streams.cluster.record_collector import KafkaRecordCollector
 from nakadipy.streams.cluster.reporter import Reporter
 from nakadipy.streams.cluster.restoring import Restorer
 from nakadipy.streams.cluster.status import Status
+from nakadipy.streams.cluster.surveyor import Surveyor
 from nakadipy.streams.cluster.tasks import Tasks
 from nakadipy.streams.cluster.topics import Topics
+from nakadipy.streams.endpoints import CopyProgress
 from nakadipy.streams.runtime.task import RuntimeContext
+from nakadipy.streams.runtime.watermarks.flow import Flow
 from nakadipy.support import clock
 
 
@@ -47,6 +51,7 @@ class LocalInstance:
         topics: Topics,
         folder: StateFolder,
         status: Status,
+        copy_progress: Mapping[str, CopyProgress],
         cleanup: ExitStack,
     ) -> None:
         group = topics.application_id
@@ -75,6 +80,12 @@ class LocalInstance:
         self._runtime = RuntimeContext(
             topics.plan, self._collector, clock.now_ms, dropped=status.dropped
         )
+        self._surveyor = None
+        if topics.plan.has_watermarks:
+            self._runtime.flow = flow = Flow(topics.plan)
+            self._surveyor = Surveyor(flow, topics, admin, status, copy_progress)
+            self._runtime.surveys = self._surveyor.surveys
+            cleanup.callback(self._surveyor.close)
 
         open_global_reader = partial(LogReader, clients, f"{group}-global")
         self.global_stores = GlobalStores(
@@ -124,6 +135,8 @@ class LocalInstance:
         admin.retry(lambda: topics.prepare(admin.current))
         self._runtime.changelog_ids = topics.changelog_ids
         self._housekeeping.start()
+        if self._surveyor is not None:
+            self._surveyor.start()
         # This comes before any offset is read, because it ends a transaction that a crash left
         # open, and Kafka gives no offsets while a transaction's are pending.
         self._collector.start()

@@ -19,6 +19,7 @@ from nakadipy.streams.cluster.record_collector import KafkaRecordCollector
 from nakadipy.streams.cluster.reporter import Reporter
 from nakadipy.streams.cluster.status import Status
 from nakadipy.streams.cluster.tasks import Tasks
+from nakadipy.streams.records import LAST_TIME
 
 _READ_RECORDS = 2000
 _WAIT_SECS = 0.05
@@ -116,6 +117,7 @@ class Loop:
         self._deliver(items)
         self._is_restoring = self._global_stores.step()
         self._is_restoring |= self._tasks.advance(self.reader, self._housekeeping.standbys)
+        self._tasks.age_standbys(self._housekeeping.standby_progress)
         self._process()
         self._regulate_inputs()
         self._collector.writer.serve_reports()
@@ -160,6 +162,8 @@ class Loop:
         """Pause a partition whose queue is full, as it gets while its task waits for another."""
         for tp, source in self._tasks.inputs.items():
             queue = source.queue
+            if queue and source.open_until != LAST_TIME:  # so that one wait serves a whole backlog
+                source.log_end = self.reader.known_end(tp) or 0
             size = len(queue) * (len(queue[-1].value or b"") + _BYTES_PER_MESSAGE) if queue else 0
             if size > _MOST_QUEUED_BYTES and tp not in self._paused:
                 self._paused.add(tp)
@@ -192,6 +196,8 @@ class Loop:
             return
         self._status.move_to(AppState.REBALANCING)
         try:
+            with suppress(KafkaUnavailableError):
+                self._tasks.heed_versions()
             self._committer.commit(self.reader)
         except TransactionLostError as error:
             self._go_back(str(error))
@@ -212,7 +218,7 @@ class Loop:
 
     def _release(self) -> None:
         self._paused.clear()
-        self._status.active_tasks, self._status.lag = (), {}
+        self._status.active_tasks, self._status.lag, self._status.clocks = (), {}, {}
         self._tasks.release()
 
 

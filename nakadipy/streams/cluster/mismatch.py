@@ -12,7 +12,7 @@ from nakadipy.streams.cluster.admin import InstanceAdmin
 from nakadipy.streams.cluster.status import Status
 from nakadipy.streams.cluster.topics import Topics
 from nakadipy.streams.errors import StateError
-from nakadipy.streams.runtime.task import replaced_changelogs
+from nakadipy.streams.runtime.progress import replaced_changelogs
 
 _PEEK_SECS = 5
 

@@ -4,10 +4,14 @@ import time
 
 from nakadipy.kafka.readers import GroupReader
 from nakadipy.monitoring.health import AppState, State
+from nakadipy.service.logs import get_logger
 from nakadipy.streams.cluster.status import Status
 from nakadipy.streams.cluster.tasks import Tasks
+from nakadipy.support.clock import LogThrottle
 
 _REFRESH_SECS = 0.5
+_QUIET_SECS = 10.0
+_REPEAT_SECS = 60.0
 
 
 class Reporter:
@@ -17,6 +21,8 @@ class Reporter:
         self._tasks = tasks
         self._status = status
         self._refresh_at = 0.0
+        self._waiting_since: dict[object, float] = {}
+        self._throttle = LogThrottle(_REPEAT_SECS)
 
     def report(self, reader: GroupReader, *, is_restoring: bool) -> None:
         """Report on a turn. `is_restoring` says whether it found records to restore.
@@ -48,9 +54,45 @@ class Reporter:
             f"{number}_{partition}" for number, partition in sorted(standbys)
         )
         status.restore_remaining = 0 if tasks.are_all_running else tasks.restore_remaining
+        status.clocks = {
+            place: reading
+            for task in tasks.running.values()
+            for place, reading in task.clocks().items()
+        }
+        self._report_waits()
         ends = {tp: reader.known_end(tp) for tp in tasks.inputs}
         status.lag = {
             tp: max(0, end - (tasks.inputs[tp].position or 0))
             for tp, end in ends.items()
             if end is not None
         }
+
+    def _report_waits(self) -> None:
+        """Say so when clocks or lookups have stood still for a while, and whom they wait for."""
+        clocks = {
+            (place, reading.time_ms): reading.held_by
+            for place, reading in self._status.clocks.items()
+            if reading.held_by is not None
+        }
+        tables = {
+            (task.id, source.position): task.awaited_table
+            for task in self._tasks.running.values()
+            for source in task.inputs.values()
+            if task.awaited_table is not None and source.queue
+        }
+        now, since = time.monotonic(), self._waiting_since
+        self._waiting_since = since = {wait: since.get(wait, now) for wait in (*clocks, *tables)}
+        for_clocks, for_tables = (
+            ", ".join(
+                sorted({who for wait, who in waits.items() if now - since[wait] > _QUIET_SECS})
+            )
+            for waits in (clocks, tables)
+        )
+        if for_clocks and self._throttle.due("clocks"):
+            get_logger().info("clocks wait for what is behind", held_by=for_clocks)
+        detail = (
+            f"records wait until their table is loaded from {for_tables}" if for_tables else None
+        )
+        self._status.show_trouble("tables", State.RESTORING, detail)
+        if detail and self._throttle.due("tables"):
+            get_logger().info(detail)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from nakadipy.kafka.messages import TopicPartition
 from nakadipy.monitoring.counters import Histogram
 from nakadipy.monitoring.health import AppState, State
-from nakadipy.monitoring.metrics import StreamsMetrics
+from nakadipy.monitoring.metrics import ClockReading, StreamsMetrics
 from nakadipy.service.calls import Call
 from nakadipy.service.context import ServiceContext
 from nakadipy.service.stop import GRACE_SECS, Stopped
@@ -40,6 +40,7 @@ class Status:
         on_state_change: Callable[[AppState, AppState], object] | None,
     ) -> None:
         self.stop = context.stop
+        self.failing_on_error = context.failing_on_error
         self.state = AppState.CREATED
         self.counts: Counter[str] = Counter()
         self.dropped: Counter[str] = Counter()
@@ -48,6 +49,7 @@ class Status:
         self.standby_tasks: tuple[str, ...] = ()
         self.restore_remaining = 0
         self.lag: Mapping[TopicPartition, int] = {}
+        self.clocks: Mapping[tuple[str, str], ClockReading] = {}
         self._context = context
         self._on_state_change = on_state_change
         self._state_lock = threading.RLock()
@@ -115,10 +117,14 @@ class Status:
 
     @outage.setter
     def outage(self, reason: str | None) -> None:
-        if reason is None:
-            self._context.troubles.pop(_OUTAGE, None)
+        self.show_trouble(_OUTAGE, State.CONNECTING, reason)
+
+    def show_trouble(self, key: str, state: State, detail: str | None) -> None:
+        """Have the health show what hinders an application that runs, until `detail` is None."""
+        if detail is None:
+            self._context.troubles.pop(key, None)
         else:
-            self._context.troubles[_OUTAGE] = State.CONNECTING, reason
+            self._context.troubles[key] = state, detail
 
     def metrics(self) -> StreamsMetrics:
         counts = self.counts
@@ -136,6 +142,7 @@ class Status:
             counts["incomplete_restores"],
             self.lag,
             self.commit_time.snapshot(),
+            clocks=self.clocks,
         )
 
     def _show(self, state: State, detail: str | None) -> None:

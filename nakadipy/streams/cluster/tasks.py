@@ -1,7 +1,7 @@
 """This instance's share of the tasks: those that run, those being restored, and standbys."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 
 from nakadipy.kafka.errors import TopicError
@@ -9,12 +9,13 @@ from nakadipy.kafka.messages import TopicPartition
 from nakadipy.kafka.readers import Committed, GroupReader
 from nakadipy.service.logs import get_logger
 from nakadipy.streams.cluster.admin import InstanceAdmin
-from nakadipy.streams.cluster.assignment import TaskKey
+from nakadipy.streams.cluster.assignment import TaskKey, knows_watermarks
 from nakadipy.streams.cluster.folder import StateFolder
 from nakadipy.streams.cluster.mismatch import MismatchCheck
 from nakadipy.streams.cluster.restoring import Restorer
 from nakadipy.streams.cluster.topics import Topics
 from nakadipy.streams.runtime.inputs import Input
+from nakadipy.streams.runtime.progress import read_progress, resume_time
 from nakadipy.streams.runtime.task import RuntimeContext, Task
 from nakadipy.streams.state.task_state import TaskState
 
@@ -50,6 +51,7 @@ class Tasks:
         self._topics = topics
         self._folder = folder
         self._runtime = runtime
+        self._surveys = runtime.surveys
         self._restorer = restorer
         self._mismatch = mismatch
         self._admin = admin
@@ -63,6 +65,7 @@ class Tasks:
         """Where the assigned partitions resume, once Kafka has said."""
         self._followed: set[TaskKey] | None = None
         """The tasks that the restorer was given, or None if it must be given them anew."""
+        self._standby_progress: Mapping[TaskKey, str | None] = {}
         self._sweep_at = 0.0
 
     @property
@@ -113,6 +116,7 @@ class Tasks:
         if self.assigned is None:
             return False
         if self._starts is None:
+            self.heed_versions()
             # The offsets are read before the changelogs' ends, because Kafka withholds them until
             # the former owner's last transaction is over. Only then are the ends final.
             self._starts = self._starting_offsets(reader)
@@ -124,7 +128,10 @@ class Tasks:
         wanted = waiting or (standbys or set()) - self.assigned
         if wanted != self._followed or self._restorer.is_cut_off:
             self._followed = None
-            self._restorer.follow([self._state_of(key) for key in wanted])
+            states = [self._state_of(key) for key in wanted]
+            for key in waiting:
+                self._resume_time(key, self._progress_of(key))
+            self._restorer.follow(states)
             self._followed = set(wanted)
         is_busy = self._restorer.step()
         if waiting:
@@ -133,6 +140,34 @@ class Tasks:
                 if (state := self.states[key]) in complete or not state.logged:
                     self._start(key, reader)
         return is_busy
+
+    def heed_versions(self) -> None:
+        """Hold no clock back while a member of the group is of a version without watermarks.
+
+        Such a member would take the windows that a held clock keeps open for expired, and so lose
+        their results. Call it before tasks start, and before their last commit in a rebalance.
+        """
+        if self._surveys is None:
+            return
+        members = self._admin.members(self._topics.application_id)
+        surveys = self._surveys if all(map(knows_watermarks, members)) else None
+        if surveys is self._runtime.surveys:
+            return
+        if surveys is None:
+            get_logger().warning("watermarks are off until all instances have been upgraded")
+        else:
+            get_logger().info("watermarks are on")
+        self._runtime.surveys = surveys
+        for task in self.running.values():
+            task.heed_surveys()
+            task.follow_watermarks()
+
+    def age_standbys(self, progress: Mapping[TaskKey, str | None]) -> None:
+        """Let standby stores expire what their tasks have, as far as those had committed it."""
+        if progress is not self._standby_progress and self.assigned is not None:
+            self._standby_progress = progress
+            for key in progress.keys() & self.states.keys() - self.assigned:
+                self._resume_time(key, progress[key])
 
     def drop_unused_copies(self) -> None:
         """Now and then, let the folder delete the stores of tasks that have long been elsewhere."""
@@ -164,6 +199,15 @@ class Tasks:
             starts[tp] = Committed(max(offset, first), metadata)
         return starts
 
+    def _progress_of(self, key: TaskKey) -> str | None:
+        assert self._starts is not None
+        texts = (self._starts[tp].metadata for tp in self._inputs_of(key).values())
+        return next(filter(None, texts), None)
+
+    def _resume_time(self, key: TaskKey, progress: str | None) -> None:
+        has_watermarks = self._runtime.flow is not None
+        resume_time(self.states[key].time, read_progress(progress), has_watermarks=has_watermarks)
+
     def _state_of(self, key: TaskKey) -> TaskState:
         if key not in self.states:
             opened = TaskState(self._subtopologies[key[0]].stores, key[1], self._folder.for_tasks)
@@ -181,7 +225,7 @@ class Tasks:
         assert self._starts is not None
         assert self._followed is not None
         partitions, starts = self._inputs_of(key), self._starts
-        progress = next(filter(None, (starts[tp].metadata for tp in partitions.values())), None)
+        progress = self._progress_of(key)
         task = Task(self._subtopologies[key[0]], key[1], self.states[key], self._runtime, progress)
         if progress is None and task.state.has_logged_entries:
             self._mismatch.report_lost_offsets(f"task {task.id}")

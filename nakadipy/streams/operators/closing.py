@@ -1,49 +1,110 @@
 """What windowed steps remember between restarts: their windows' shape, and which have closed."""
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from nakadipy.streams.errors import StateError
-from nakadipy.streams.records import NO_TIME
+from nakadipy.streams.records import NO_TIME, Record
 from nakadipy.streams.runtime.operator import NodeContext
+from nakadipy.streams.runtime.progress import checksum
 from nakadipy.streams.state.timestamped import (
     ClosedWindow,
     TimestampedSessionStore,
     TimestampedWindowStore,
+    closed_mark,
 )
-from nakadipy.streams.windows import Window
+from nakadipy.streams.windows import Hopping, Session, Window
 
 
-def pin_window(context: NodeContext, window: Window, *, awaits_closing: bool) -> None:
+class WindowClock:
+    """A windowed step's clock, and which of its windows are closed.
+
+    A window that has closed stays closed, also if a later version of the program has more grace.
+
+    Args:
+        awaits_closing: Whether the step emits its windows as they close.
+
+    Raises:
+        StateError: The step's store was written with windows of another shape.
+    """
+
+    def __init__(
+        self, context: NodeContext, clock_name: str, window: Window, *, awaits_closing: bool
+    ) -> None:
+        self.clock = context.clock(clock_name)
+        self.window = window
+        self._context = context
+        self._metadata = metadata = context.task.metadata
+        self._awaits_closing = awaits_closing
+        store = context.stores[0]
+        _pin_shape(metadata, store, window, awaits_closing=awaits_closing)
+        self._mark = closed_mark(store) if awaits_closing else f"{checksum(clock_name)} refuses"
+        self._closed_before_ms = metadata.setdefault(self._mark, NO_TIME)
+
+    def last_closed(self, now_ms: int) -> int:
+        """The window's `last_closed`, or what an earlier version has closed if that is later."""
+        last_ms = self.window.last_closed(now_ms)
+        return last_ms if last_ms > self._closed_before_ms else self._closed_before_ms
+
+    def newly_closed(
+        self, store: TimestampedWindowStore | TimestampedSessionStore, now_ms: int
+    ) -> Iterable[ClosedWindow]:
+        """The windows that have closed since the last call, in the order in which to emit them."""
+        through_ms = self.window.last_closed(now_ms)
+        return self._closed(store, through_ms) if through_ms > self._metadata[self._mark] else ()
+
+    def drop_late(self, record: Record, window_ms: int, *, is_first: bool = True) -> None:
+        """Drops a record for the closed window that `last_closed` would name `window_ms`.
+
+        It is counted for each of its windows, but goes to `on_late_record` only for the first.
+        """
+        if not is_first:
+            self._context.task.failures.count("late")
+            return
+        now_ms, window = self.clock.now_ms, self.window
+        lag_ms = window.gap_ms if isinstance(window, Session) else window.size_ms
+        beyond_end_ms = 1 if isinstance(window, Hopping) else 0
+        self._context.drop_late(record, now_ms, now_ms - lag_ms - window_ms + beyond_end_ms)
+
+    def earliest_result_ms(self) -> int | None:
+        is_waiting = self._awaits_closing and self.clock.seen_ms != NO_TIME
+        return self._metadata[self._mark] + 1 if is_waiting else None
+
+    def save(self) -> None:
+        """Notes what has closed, before a commit."""
+        if not self._awaits_closing:
+            self._metadata[self._mark] = self.last_closed(self.clock.now_ms)
+
+    def _closed(
+        self, store: TimestampedWindowStore | TimestampedSessionStore, through_ms: int
+    ) -> Iterator[ClosedWindow]:
+        yield from store.closed(self._metadata[self._mark] + 1, through_ms)
+        self._metadata[self._mark] = through_ms  # only now may the store let them expire
+
+
+def _pin_shape(
+    metadata: dict[str, int], store: str, window: Window, *, awaits_closing: bool
+) -> None:
     """Notes the shape of a store's windows, and raises `StateError` if it had another before.
 
-    `awaits_closing` is for a step that emits as windows close. Its grace period is a part of the
-    shape, because a change of that would lose or repeat results.
+    The mark `window` is that of the first release, which still checks it during an upgrade. It
+    includes the grace of a step that awaits closing, and so is used only if `shape` is missing.
     """
-    names = ["size_ms", "advance_ms", "gap_ms"]
-    if awaits_closing:
-        names.append("grace_ms")
-    shape = zlib.crc32(repr([getattr(window, name, None) for name in names]).encode())
-    if context.task.metadata.setdefault(f"{context.stores[0]} window", shape) != shape:
+    sizes = [getattr(window, name, None) for name in ("size_ms", "advance_ms", "gap_ms")]
+    with_grace = _as_number([*sizes, window.grace_ms] if awaits_closing else sizes)
+    found = metadata.get(f"{store} window", with_grace)
+    shape = _as_number([*sizes, "final"]) if awaits_closing else with_grace
+    shape_mark = f"{checksum(store)} shape"
+    if found != with_grace and metadata.get(shape_mark) != shape:
         raise StateError(
-            f"store {context.stores[0]!r} holds windows of another size, grace or way to emit. Put "
-            "the earlier ones back, or give the step a new name to start empty"
+            f"store {store!r} holds windows of another size or way to emit. Put the earlier ones "
+            "back, or give the step a new name to start empty. If only the grace has changed, run "
+            "this version of nakadipy once with the earlier grace"
         )
+    metadata[f"{store} window"] = with_grace
+    if awaits_closing:
+        metadata[shape_mark] = shape
 
 
-def newly_closed(
-    context: NodeContext,
-    store: TimestampedWindowStore | TimestampedSessionStore,
-    window: Window,
-    now_ms: int,
-) -> Iterable[ClosedWindow]:
-    """Returns the windows that have closed since the last call, in the order in which to emit them.
-
-    Call it before storing a newer window, which could push these out of the store's retention.
-    """
-    label, metadata = f"{context.stores[0]} closed", context.task.metadata
-    done_ms, through_ms = metadata.get(label, NO_TIME), window.last_closed(now_ms)
-    if through_ms <= done_ms:
-        return ()
-    metadata[label] = through_ms
-    return store.closed(done_ms + 1, through_ms)
+def _as_number(values: list[object]) -> int:
+    return zlib.crc32(repr(values).encode())

@@ -25,7 +25,7 @@ class SlidingAggregateOperator(WindowAggregateOperator[Sliding, TimestampedWindo
 
     def take(self, record: Record, key: bytes, last_closed_ms: int) -> None:
         if record.timestamp_ms <= last_closed_ms:
-            self.context.drop("late")
+            self.closing.drop_late(record, max(0, record.timestamp_ms - self.window.size_ms))
             return
         time_ms, size_ms = record.timestamp_ms, self.window.size_ms
         nearby = self.store.fetch(key, time_ms - 2 * size_ms, time_ms + 1)
@@ -54,6 +54,7 @@ class _Update:
         self._time_ms = record.timestamp_ms
         self._size_ms = owner.window.size_ms
         self._stored = nearby
+        self._was_late = False
         self._starts = [start_ms for start_ms in self._stored if start_ms <= self._time_ms]
 
     def newest_first(self) -> None:
@@ -112,7 +113,9 @@ class _Update:
         """Writes the window with this start as the stored aggregate `seed` plus the record."""
         owner, record = self._owner, self._record
         if start_ms <= self._last_closed_ms:
-            owner.context.drop("late")
+            own_ms = max(0, self._time_ms - self._size_ms)  # the first of its windows to close
+            owner.closing.drop_late(record, own_ms, is_first=not self._was_late)
+            self._was_late = True
             return
         aggregate, time_ms, _ = owner.store.codec.load(seed)
         time_ms = max(time_ms, self._time_ms)

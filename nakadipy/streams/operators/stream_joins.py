@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from nakadipy.kafka.messages import Headers
 from nakadipy.streams.operators.tables import Lookup
-from nakadipy.streams.records import Record, detached
+from nakadipy.streams.records import NO_TIME, Record, detached
 from nakadipy.streams.runtime.operator import NodeContext, Operator
 from nakadipy.streams.signatures import UserFunction
 from nakadipy.streams.state.timestamped import JoinRecord, JoinStore
@@ -47,7 +47,10 @@ class StreamJoinOperator(Operator):
         super().__init__(context)
         self._own, self._other = own, other
         self._grace_ms = grace_ms
-        self._clock_name = clock_name
+        self._clock = context.clock(clock_name)
+        # Kafka Streams gives a record no grace if the clock is past its window when it comes. The
+        # result then depends on the order of arrival, which watermarks are to rule out.
+        self._patience_ms = own.ahead_ms + (0 if context.task.flow is None else grace_ms)
         self._store = JoinStore(context.store(own.store))
         self._others = JoinStore(context.store(other.store))
         self._waiting = {
@@ -59,7 +62,7 @@ class StreamJoinOperator(Operator):
 
     def process(self, record: Record) -> None:
         time_ms = record.timestamp_ms
-        now_ms = self.context.observe_time(self._clock_name, time_ms)
+        now_ms = self._clock.observe(time_ms)
         if record.value is None or (record.key is None and not self._own.unmatched):
             self.context.drop("null_value" if record.value is None else "null_key")
             return
@@ -69,18 +72,25 @@ class StreamJoinOperator(Operator):
             return
         key = self._store.codec.dump_key(record.key)
         stored = self._store.codec.dump(record.value, time_ms)
-        if time_ms == now_ms:
+        if time_ms >= now_ms:
             self._emit_unmatched(now_ms, record.headers)
         sequence = self._store.append(key, time_ms, stored)
+        if (needed_ms := now_ms - time_ms - self._own.ahead_ms) > self._grace_ms:
+            self.context.drop_late(record, now_ms, needed_ms)  # it still meets what has not expired
         if self._emit_matches(record, key) or not self._own.unmatched:
             return
-        if time_ms + self._own.ahead_ms < now_ms:
+        if time_ms + self._patience_ms < now_ms:
             self.forward(alone)
         else:
             self._waiting[self._own].put(key, time_ms, sequence, stored)
 
     def advance(self, now_ms: int) -> None:
-        self._emit_unmatched(self.context.observe_time(self._clock_name, now_ms), ())
+        self._emit_unmatched(self._clock.observe(now_ms), ())
+
+    def earliest_result_ms(self) -> int | None:
+        if not self._own.unmatched or self._clock.seen_ms == NO_TIME:
+            return None
+        return self._clock.now_ms - self._own.ahead_ms - self._grace_ms
 
     def _emit_matches(self, record: Record, key: bytes) -> bool:
         """Forwards a pair for each match, and returns whether there was any."""

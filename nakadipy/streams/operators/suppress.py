@@ -15,6 +15,8 @@ from nakadipy.streams.serdes.plain import Serde
 from nakadipy.streams.state.codec import load_state
 from nakadipy.streams.state.timestamped import Row, TimestampedKeyValueStore
 
+_ON_A_BACKLOG = ". Its clock waits for a partition that is behind, so it must hold more than usual"
+
 
 @dataclass(frozen=True)
 class Suppression:
@@ -60,6 +62,7 @@ class SuppressOperator(Operator):
         self._store = TimestampedKeyValueStore(context.store(rule.store))
         self._sizes: SortedDict[tuple[int, bytes], int] = SortedDict()
         self._bytes = 0
+        self._clock = context.clock(rule.store)
 
     def start(self) -> None:
         for key, data in self._store.all_bytes():
@@ -84,13 +87,20 @@ class SuppressOperator(Operator):
                 raise StateError(
                     f"{self._rule.store!r} is full, with {len(self._sizes):,} keys and "
                     f"{self._bytes:,} bytes held back; raise its max_records or max_bytes"
+                    + (_ON_A_BACKLOG if self._clock.seen_ms > self._clock.now_ms else "")
                 )
             self._release_oldest()
 
     def advance(self, now_ms: int) -> None:
-        due_ms = self.context.observe_time(self._rule.store, now_ms) - self._rule.wait_ms
+        due_ms = self._clock.observe(now_ms) - self._rule.wait_ms
         while self._sizes and self._sizes.peekitem(0)[0][0] <= due_ms:
             self._release_oldest()
+
+    def earliest_result_ms(self) -> int | None:
+        if not self._sizes:
+            return None
+        (since_ms, key), _ = self._sizes.peekitem(0)
+        return self._store.codec.load_key(key).start_ms if self._rule.from_window_end else since_ms
 
     def _count(self, since_ms: int, key: bytes, data: bytes) -> None:
         size = self._store.size_of(key, data)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from nakadipy.kafka.messages import Headers
-from nakadipy.streams.operators.closing import newly_closed, pin_window
+from nakadipy.streams.operators.closing import WindowClock
 from nakadipy.streams.operators.tables import optional_store
 from nakadipy.streams.records import Record, Windowed, detached
 from nakadipy.streams.runtime.operator import Forward, NodeContext, Operator, forward_each
@@ -45,7 +45,7 @@ class TransduceInWindowsOperator(Operator):
         super().__init__(context)
         self._stack = stack
         self._window = window
-        pin_window(context, window, awaits_closing=True)
+        self._closing = WindowClock(context, context.stores[0], window, awaits_closing=True)
         self._store = TimestampedWindowStore(context.store(context.stores[0]))
         # Each window on its own, so that a failure in one costs the others nothing.
         self._take = context.task.failures.guard(context.name, self._take_into_window)
@@ -54,12 +54,13 @@ class TransduceInWindowsOperator(Operator):
         if record.key is None:
             self.context.drop("null_key")
             return
-        last_closed_ms = self._window.last_closed(
+        last_closed_ms = self._closing.last_closed(
             self._close_windows(record.timestamp_ms, record.headers)
         )
-        for start_ms in self._window.starts(record.timestamp_ms):
+        starts = self._window.starts(record.timestamp_ms)
+        for start_ms in starts:
             if start_ms <= last_closed_ms:
-                self.context.drop("late")
+                self._closing.drop_late(record, start_ms, is_first=start_ms == starts[0])
             else:
                 window = Windowed(record.key, start_ms, start_ms + self._window.size_ms)
                 self._take(
@@ -68,6 +69,9 @@ class TransduceInWindowsOperator(Operator):
 
     def advance(self, now_ms: int) -> None:
         self._close_windows(now_ms, ())
+
+    def earliest_result_ms(self) -> int | None:
+        return self._closing.earliest_result_ms()
 
     def _take_into_window(self, record: Record) -> None:
         key, start_ms = self._store.codec.dump_key(record.key.key), record.key.start_ms
@@ -79,10 +83,8 @@ class TransduceInWindowsOperator(Operator):
 
     def _close_windows(self, timestamp_ms: int, headers: Headers) -> int:
         """Moves the clock on, flushes the windows that close, and returns the clock's time."""
-        now_ms = self.context.observe_time(self.context.stores[0], timestamp_ms)
-        for key, window, state, latest_ms in newly_closed(
-            self.context, self._store, self._window, now_ms
-        ):
+        now_ms = self._closing.clock.observe(timestamp_ms)
+        for key, window, state, latest_ms in self._closing.newly_closed(self._store, now_ms):
             self._store.delete(key, window.start_ms)
             closing = Record(window, state, latest_ms, headers)
             try:

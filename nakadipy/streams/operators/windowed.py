@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from nakadipy.kafka.messages import Headers
 from nakadipy.streams.operators.aggregates import FoldFunctions
-from nakadipy.streams.operators.closing import newly_closed, pin_window
+from nakadipy.streams.operators.closing import WindowClock
 from nakadipy.streams.records import Change, Record, Windowed, detached
 from nakadipy.streams.runtime.operator import NodeContext, Operator
 from nakadipy.streams.state.timestamped import TimestampedSessionStore, TimestampedWindowStore
@@ -18,7 +18,7 @@ S = TypeVar("S", TimestampedWindowStore, TimestampedSessionStore)
 class WindowAggregateOperator(Operator, Generic[W, S]):
     """What the aggregates in all kinds of window share: the clock, and when to emit.
 
-    The clock named `clock_name` is the latest timestamp that has reached the step, of whatever key.
+    The clock named `clock_name` follows the timestamps that reach the step, of whatever key.
     With `final`, updates are only stored, and each window is forwarded once, as it closes.
     """
 
@@ -38,27 +38,33 @@ class WindowAggregateOperator(Operator, Generic[W, S]):
         self.sends_old = sends_old
         self.window = window
         self.final = final
-        self._clock_name = clock_name
-        pin_window(context, window, awaits_closing=final)
+        self.closing = WindowClock(context, clock_name, window, awaits_closing=final)
+        self._observe = self.closing.clock.observe
 
     def process(self, record: Record) -> None:
         if record.key is None:
             self.context.drop("null_key")
             return
         key = self.store.codec.dump_key(record.key)
-        now_ms = self.context.observe_time(self._clock_name, record.timestamp_ms)
+        now_ms = self._observe(record.timestamp_ms)
         if self.final:
             self._emit_closed(now_ms, record.headers)
-        self.take(record, key, self.window.last_closed(now_ms))
+        self.take(record, key, self.closing.last_closed(now_ms))
 
     @abstractmethod
     def take(self, record: Record, key: bytes, last_closed_ms: int) -> None:
         """Adds a record to its windows. `last_closed_ms` is from the window's `last_closed`."""
 
     def advance(self, now_ms: int) -> None:
-        now_ms = self.context.observe_time(self._clock_name, now_ms)
+        now_ms = self._observe(now_ms)
         if self.final:
             self._emit_closed(now_ms, ())
+
+    def earliest_result_ms(self) -> int | None:
+        return self.closing.earliest_result_ms()
+
+    def flush(self) -> None:
+        self.closing.save()
 
     def emit(
         self, record: Record, start_ms: int, end_ms: int, change: Change, time_ms: int
@@ -74,7 +80,7 @@ class WindowAggregateOperator(Operator, Generic[W, S]):
         return Change(new, self.store.codec.value(stored) if self.sends_old else None)
 
     def _emit_closed(self, now_ms: int, headers: Headers) -> None:
-        for closed in newly_closed(self.context, self.store, self.window, now_ms):
+        for closed in self.closing.newly_closed(self.store, now_ms):
             self.forward(Record(closed.window, Change(closed.value), closed.timestamp_ms, headers))
 
 
@@ -85,7 +91,7 @@ class HoppingAggregateOperator(WindowAggregateOperator[Hopping, TimestampedWindo
         store, starts = self.store, self.window.starts(record.timestamp_ms)
         for start_ms in starts:
             if start_ms <= last_closed_ms:
-                self.context.drop("late")
+                self.closing.drop_late(record, start_ms, is_first=start_ms == starts[0])
                 continue
             aggregate, time_ms, stored = store.get(key, start_ms)
             if time_ms < record.timestamp_ms:
@@ -109,7 +115,7 @@ class SessionAggregateOperator(WindowAggregateOperator[Session, TimestampedSessi
         start_ms = min([time_ms, *(start for start, _, _ in touched)])
         end_ms = max([time_ms, *(end for _, end, _ in touched)])
         if end_ms <= last_closed_ms:
-            self.context.drop("late")
+            self.closing.drop_late(record, end_ms)
             return
         # All of the user's code runs first, so that its failure cannot cost the old sessions.
         aggregate = self._merged(record, [store.codec.value(old) for _, _, old in touched])

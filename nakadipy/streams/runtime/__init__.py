@@ -5,6 +5,9 @@ connects them by plain calls. It takes records from its `inputs`, and each goes 
 the operators to the `sinks`, which write to a `record_collector`. `processor` runs the user's own
 steps, `punctuation` their schedules, and `failures` applies the error policies.
 
+Steps have `clocks`, which the `timekeeper` moves on as far as the `watermarks` allow. They are part
+of the `progress` that a task commits.
+
 A task knows nothing of Kafka. Its owner fills its input queues and commits for it: `in_process`
 over a log in memory, and the package `cluster` over Kafka.
 """

@@ -14,6 +14,7 @@ from nakadipy.service.logs import get_logger
 from nakadipy.streams.checks import checked_name
 from nakadipy.streams.errors import (
     DeserializationError,
+    LateRecordError,
     ProcessingError,
     SerdeError,
     StreamsError,
@@ -22,10 +23,12 @@ from nakadipy.streams.errors import (
 from nakadipy.streams.records import Record
 from nakadipy.streams.runtime.record_collector import RecordCollector
 from nakadipy.streams.signatures import taking
+from nakadipy.support.clock import now_ms, span_text, time_text
 from nakadipy.support.text import printable
 
 _DEAD_LETTER_FORMAT = b"1"
 _MAX_SUMMARY_CHARS = 500
+_DAY_MS = 24 * 60 * 60 * 1000
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,10 @@ class Failure:
     """What went wrong with a record. An error policy that is a function is given one."""
 
     error: Exception
-    """The exception that the step, the serde or the timestamp function raised."""
+    """The exception that the step, the serde or the timestamp function raised.
+
+    For a late record it is a `LateRecordError`.
+    """
     node: str
     """The name of the node at which it was raised, as `Topology.describe` shows it."""
     record: Record | None
@@ -67,15 +73,16 @@ class Failure:
 
 
 Verdict: TypeAlias = Literal["fail", "skip"] | DeadLetterTopic
-Policy: TypeAlias = Verdict | Callable[[Failure], Verdict]
+Policy: TypeAlias = Verdict | Callable[[Failure], Verdict | None]
 
 
 @dataclass(frozen=True)
 class Policies:
-    """The two error policies of a topology, checked."""
+    """The error policies of a topology, checked."""
 
     on_deserialization_error: Policy = "fail"
     on_processing_error: Policy = "fail"
+    on_late_record: Policy = "skip"
 
     def __post_init__(self) -> None:
         for name, policy in vars(self).items():
@@ -145,7 +152,33 @@ class FailureHandler:
         failure = Failure(error, node, None, message)
         self._settle(failure, "on_deserialization_error", DeserializationError)
 
-    def dropped(self, node: str, reason: str, message: Message | None = None, **more: str) -> None:
+    def late(self, error: LateRecordError, node: str, record: Record) -> None:
+        """Counts a late record, and applies `on_late_record`. It returns unless that is to fail."""
+        policy = self._policies.on_late_record
+        if policy != "skip":
+            failure, summary = Failure(error, node, record, self.message), _summary(error)
+            verdict = self._verdict(policy, failure, "on_late_record", or_else="skip")
+            if verdict == "fail":
+                raise ProcessingError(
+                    f"{node} got a late record on {_location(self.message)}: {summary}. "
+                    "To go on past such records, set on_late_record"
+                ) from error
+            if isinstance(verdict, DeadLetterTopic):
+                self._send_letter(verdict, failure, summary)
+        self.dropped(node, "late", late=error)
+
+    def count(self, reason: str) -> None:
+        """Counts a drop that is not to be logged."""
+        self._counts[reason] += 1
+
+    def dropped(
+        self,
+        node: str,
+        reason: str,
+        message: Message | None = None,
+        late: LateRecordError | None = None,
+        **more: str,
+    ) -> None:
         """Counts a dropped record, and logs it unless many like it have been logged."""
         self._counts[reason] += 1
         self._logged[node, reason] += 1
@@ -160,6 +193,7 @@ class FailureHandler:
                 input=_location(message or self.message),
                 so_far=count,
                 **more,
+                **({} if late is None else _facts_of(late)),
             )
 
     def _settle(self, failure: Failure, setting: str, kind: type[StreamsError]) -> None:
@@ -180,9 +214,12 @@ class FailureHandler:
         reason = "skipped" if verdict == "skip" else "dead_lettered"
         self.dropped(failure.node, reason, failure.message, error=summary)
 
-    def _verdict(self, policy: Policy, failure: Failure, setting: str) -> Verdict:
+    def _verdict(
+        self, policy: Policy, failure: Failure, setting: str, or_else: Verdict | None = None
+    ) -> Verdict:
         try:
-            return _checked(policy(failure) if callable(policy) else policy)
+            verdict = policy(failure) if callable(policy) else policy
+            return _checked(or_else if verdict is None else verdict)
         except Exception as error:  # unwrapped, it would count as an error of the step before
             raise TopologyError(f"{setting} failed: {_summary(error)}") from error
 
@@ -218,6 +255,18 @@ def _checked(verdict: object) -> Verdict:
             f"{verdict!r} is no policy; use 'fail', 'skip' or DeadLetterTopic(name)"
         )
     return verdict
+
+
+def _facts_of(late: LateRecordError) -> dict[str, str]:
+    facts = {
+        "key": printable(repr(late.key), _MAX_SUMMARY_CHARS),
+        "time": time_text(late.timestamp_ms),
+        "clock": time_text(late.clock_ms),
+        "enough_grace": span_text(late.enough_grace_ms),
+    }
+    if late.clock_ms > now_ms() + _DAY_MS:
+        facts["advice"] = "a timestamp has put the clock into the future; set max_ahead"
+    return facts
 
 
 def _as_json(record: Record) -> bytes:

@@ -4,7 +4,7 @@ import itertools
 import shutil
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,16 @@ from nakadipy.kafka.messages import Headers, Message, TopicPartition
 from nakadipy.streams.checks import at_least, unknown
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.records import LAST_TIME
+from nakadipy.streams.runtime.backlog import Backlog
 from nakadipy.streams.runtime.commit import Checkpoint, commit_tasks
 from nakadipy.streams.runtime.inputs import Input
 from nakadipy.streams.runtime.plan import Plan, Subtopology
+from nakadipy.streams.runtime.progress import read_progress, resume_time
 from nakadipy.streams.runtime.record_collector import partition_of
 from nakadipy.streams.runtime.task import RuntimeContext, Task
+from nakadipy.streams.runtime.watermarks.flow import Flow
+from nakadipy.streams.runtime.watermarks.observer import Observer
+from nakadipy.streams.runtime.watermarks.surveys import GlobalTableSurveys, Surveys
 from nakadipy.streams.state.queries import READ_ONLY_CLASSES
 from nakadipy.streams.state.specs import Kind
 from nakadipy.streams.state.task_state import Folders, TaskState
@@ -29,6 +34,7 @@ class InProcessRun:
     """All tasks of a plan, and the log in memory that stands in for Kafka between them.
 
     It is the tasks' `RecordCollector`, and callers feed it input through the same `send`.
+    Input that waits in `backlog` is behind, and for that it is also the observer's `ObservedLog`.
 
     Args:
         listener: Gets every message that is sent, to any topic.
@@ -55,11 +61,15 @@ class InProcessRun:
         self._round_robin = itertools.count()
         self._changelogs: dict[TopicPartition, list[tuple[Any, bytes | None]]] = defaultdict(list)
         self._progress: dict[TopicPartition, str] = {}
+        self._offsets: dict[TopicPartition, int] = {}
         self._tasks: dict[tuple[int, int], Task] = {}
         self._global_tasks: set[Task] = set()
         self._busy: dict[Task, None] = {}
         """The tasks that have input queued, in the order in which they got it."""
         self._readers: dict[TopicPartition, list[Task]] = defaultdict(list)
+        self.backlog = Backlog(self._ends, lambda topic: self._counts[topic])
+        self._observer: Observer | None = None
+        self._global_surveys: dict[str, GlobalTableSurveys] = {}
         self._runtime = RuntimeContext(plan, self, wall_clock)
         self.dropped = self._runtime.dropped
         self._adopt(plan)
@@ -99,11 +109,7 @@ class InProcessRun:
         headers: Headers,
     ) -> None:
         if partition is None:
-            count = self._counts[topic]
-            if key is None or count == 1:
-                partition = next(self._round_robin) % count if count > 1 else 0
-            else:
-                partition = partition_of(key, count)
+            partition = self.default_partition(topic, key)
         tp = topic, partition
         message = Message(key, value, timestamp_ms, headers, topic, partition, self._ends[tp])
         self._ends[tp] += 1
@@ -114,6 +120,44 @@ class InProcessRun:
             self._busy[task] = None
         self._listener(message)
 
+    def default_partition(self, topic: str, key: bytes | None) -> int:
+        if (count := self._counts[topic]) == 1:
+            return 0
+        return next(self._round_robin) % count if key is None else partition_of(key, count)
+
+    def follow_backlog(self) -> None:
+        """Tell the tasks of a change in `backlog`. While that holds a topic, surveys are taken."""
+        runtime, backlog = self._runtime, self.backlog
+        for (topic, partition), tasks in self._readers.items():
+            for task in tasks:
+                task.inputs[topic].caught_up = not backlog.waits_in_kafka(topic, partition)
+        if runtime.flow is None or not (backlog.topics or runtime.surveys):
+            return
+        if backlog.topics and self._observer is not None:
+            self._take_survey()  # the backlog may have origins that the tasks have not heard of
+            return
+        self.process()
+        while self._observer is not None and self._take_survey():
+            pass  # all has come, but must still be let through in its order
+        runtime.surveys, self._observer, self._global_surveys = None, None, {}
+        if backlog.topics:
+            runtime.surveys = surveys = Surveys()
+            self._observer = Observer(runtime.flow, self._task_counts, self, surveys)
+            globals_ = {topic for part in self.plan.global_stores for topic in part.sources}
+            self._global_surveys = {it: GlobalTableSurveys(surveys, it) for it in globals_}
+        for task in self._tasks.values():
+            task.heed_surveys()
+
+    def committed(self, topics: Collection[str]) -> dict[TopicPartition, tuple[int, str | None]]:
+        offsets = self._offsets.items()
+        return {tp: (offset, self._progress[tp]) for tp, offset in offsets if tp[0] in topics}
+
+    def ends(self, topics: Collection[str]) -> dict[str, list[int]]:
+        return {topic: self.backlog.ends(topic) for topic in topics}
+
+    def copied(self, topic: str, survey: int) -> Mapping[str, int]:
+        return self.backlog.copied(topic, survey)
+
     def process(self) -> None:
         """Process all that has been sent, and all that follows from it, oldest record first."""
         while self._busy:
@@ -123,9 +167,10 @@ class InProcessRun:
                     ready.append((head.timestamp_ms, task, chosen))
                 elif not any(source.queue for source in task.inputs.values()):
                     del self._busy[task]
-            if ready:
-                _, task, chosen = min(ready, key=lambda option: option[0])
-                task.process(chosen)
+            if not ready:  # what is queued waits for a backlog
+                return
+            _, task, chosen = min(ready, key=lambda option: option[0])
+            task.process(chosen)
 
     def tick(self) -> None:
         """Do what the wall clock has made due."""
@@ -146,25 +191,34 @@ class InProcessRun:
 
     def commit(self) -> None:
         """Commit each task that has done anything, until no commit gives another task work."""
-        self.process()
-        while due := [task for task in self._tasks.values() if task.needs_commit]:
-            for task in due:
-                commit_tasks([task], self._commit_log)
-                self.process()
+        self._commit_all()
+        while self._observer is not None and self._take_survey():
+            pass
 
     def restart(self, plan: Plan, *, keep_folder: bool) -> None:
         """Commit, drop the tasks, and restore those of `plan`. Global stores stay as they are."""
         self.commit()
+        waiting = {}
         for subtopology in self.plan.subtopologies:
             for partition in range(self._task_counts[subtopology.number]):
                 task = self._tasks.pop((subtopology.number, partition))
-                for topic in task.inputs:
+                for topic, source in task.inputs.items():
                     self._readers[topic, partition].remove(task)
+                    waiting[topic, partition] = source.queue
+                self._busy.pop(task, None)
                 _close(task)
             for spec in () if keep_folder else subtopology.stores:
                 shutil.rmtree(self._folders.root / spec.name, ignore_errors=True)
         self._adopt(plan)
+        self._runtime.surveys = self._observer = None
         self._open_tasks()
+        self.follow_backlog()
+        for tp, queue in waiting.items():
+            for task in self._readers[tp] if queue else ():
+                if task not in self._global_tasks:
+                    task.inputs[tp[0]].queue += queue
+                    task.inputs[tp[0]].position = queue[0].offset
+                    self._busy[task] = None
 
     def store(self, name: str, kind: Kind) -> Any:
         """A read-only view of all partitions of a store, with its uncommitted writes."""
@@ -187,15 +241,42 @@ class InProcessRun:
             for task in tasks.values():
                 stack.callback(_close, task)
 
+    def _commit_all(self) -> bool:
+        """Returns whether there was anything to commit."""
+        self.process()
+        has_worked = False
+        while due := [task for task in self._tasks.values() if task.needs_commit]:
+            has_worked = True
+            for task in due:
+                commit_tasks([task], self._commit_log)
+                self.process()
+        return has_worked
+
+    def _take_survey(self) -> bool:
+        """Returns whether it has let anything go on, so that another is worth taking."""
+        assert self._observer is not None
+        has_worked = self._follow_watermarks()
+        self._observer.survey()
+        for topic, loading in self._global_surveys.items():
+            loading.reach([self._ends[topic, number] for number in range(self._counts[topic])])
+        return self._follow_watermarks() or has_worked
+
+    def _follow_watermarks(self) -> bool:
+        for task in self._tasks.values():
+            task.follow_watermarks()
+        return self._commit_all()
+
     def _commit_log(self, checkpoints: Sequence[Checkpoint]) -> Mapping[TopicPartition, int]:
-        """A message counts as soon as it is sent, so only the clocks are left to keep."""
-        for task, _, progress in checkpoints:
+        """A message counts as soon as it is sent, so only the checkpoints are left to keep."""
+        for task, offsets, progress in checkpoints:
             if task not in self._global_tasks:  # those are never restarted
                 self._progress |= {(topic, task.state.partition): progress for topic in task.inputs}
+                self._offsets |= {(it, task.state.partition): at for it, at in offsets.items()}
         return self._ends
 
     def _adopt(self, plan: Plan) -> None:
         self.plan = self._runtime.plan = plan
+        self._runtime.flow = Flow(plan) if plan.has_watermarks else None
         self._counts, self._task_counts = _partition_counts(plan, self._partitions)
         self._changelog_topics = {spec.changelog_topic for spec in plan.stores.values()}
 
@@ -212,13 +293,15 @@ class InProcessRun:
         """Restore and make a task, which reads the partitions `reads` of its input topics."""
         state = TaskState(subtopology.stores, partition, self._folders)
         try:
+            committed = (self._progress.get((topic, partition)) for topic in subtopology.sources)
+            progress = next(filter(None, committed), None)
+            has_watermarks = self.plan.has_watermarks
+            resume_time(state.time, read_progress(progress), has_watermarks=has_watermarks)
             for spec in state.logged:
                 changelog = self._changelogs[spec.changelog_topic, partition]
                 state.restore(
                     spec.name, changelog[state.restored_until(spec.name) :], len(changelog)
                 )
-            committed = (self._progress.get((topic, partition)) for topic in subtopology.sources)
-            progress = next(filter(None, committed), None)
             task = self._tasks[subtopology.number, partition] = Task(
                 subtopology, partition, state, self._runtime, progress
             )
@@ -227,6 +310,7 @@ class InProcessRun:
             raise
         for topic, source in task.inputs.items():
             source.caught_up = True
+            source.position = self._ends[topic, partition]
             for read in reads:
                 self._readers[topic, read].append(task)
         return task

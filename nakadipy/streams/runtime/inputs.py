@@ -1,6 +1,7 @@
 """One partition of a source topic, as a task sees it."""
 
 from collections import deque
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -20,10 +21,18 @@ class Input:
     """The queue of one partition of a source topic, and how far the task has got in it.
 
     The task's owner appends messages to `queue`. They are deserialized only as their turn comes.
+
+    Args:
+        horizon_ms: Gives the latest timestamp to accept, if there is a limit.
     """
 
     def __init__(
-        self, topic: str, source: Source, forward: Forward, failures: FailureHandler
+        self,
+        topic: str,
+        source: Source,
+        forward: Forward,
+        failures: FailureHandler,
+        horizon_ms: Callable[[], int] | None = None,
     ) -> None:
         self.forward = forward
         self.queue: deque[Message] = deque()
@@ -33,6 +42,16 @@ class Input:
         """The offset to commit, once a record has been dealt with."""
         self.has_shrunk = False
         """Whether the log has shrunk and taken `position` back, which calls for a commit."""
+        self.log_end = 0
+        """An offset that the log is known to have reached. The owner may keep it up to date."""
+        self.open_until = LAST_TIME
+        """Records from this offset on must wait, because a table is not loaded for them."""
+        self.goes_first = False
+        """Whether it fills a table that is to be loaded before it is looked up."""
+        self.latest_by_origin: dict[bytes | None, int] | None = None
+        """The latest timestamp that was read of each origin, if watermarks need that."""
+        self._origin_header = source.endpoint.origin_header if source.endpoint else None
+        self._horizon_ms = horizon_ms
         self._source = source
         self._extract_timestamp = source.timestamp.as_callable() if source.timestamp else None
         self._failures = failures
@@ -82,13 +101,24 @@ class Input:
             timestamp_ms = as_millis(extract(key, value)) if extract else message.timestamp_ms
             if timestamp_ms < 0 and not extract:
                 raise SerdeError("it has no timestamp; give its source a `timestamp` function")
+            if self._horizon_ms is not None and timestamp_ms > self._horizon_ms():
+                raise SerdeError(
+                    f"its timestamp, {timestamp_ms} ms, is further in the future than max_ahead"
+                )
         except Exception as error:
             self._failures.unreadable(error, self._source.name, message)
             return None
         if timestamp_ms < 0:
             self._failures.dropped(self._source.name, "no_timestamp", message)
             return None
-        return Record(key, value, timestamp_ms, message.headers)
+        headers = message.headers
+        if (latest := self.latest_by_origin) is not None:
+            # A search would cost more. Without its header, a record only helps no clock on.
+            is_named = len(headers) > 1 and headers[1][0] == self._origin_header
+            origin = headers[1][1] if is_named else None
+            if timestamp_ms > latest.get(origin, -1):
+                latest[origin] = timestamp_ms
+        return Record(key, value, timestamp_ms, headers)
 
 
 def as_millis(time: Any) -> int:

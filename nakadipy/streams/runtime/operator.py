@@ -7,13 +7,18 @@ which does the work and reaches the rest of the task through its `NodeContext`.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from nakadipy.streams.records import NO_TIME, Record, detached
+from nakadipy.streams.errors import LateRecordError
+from nakadipy.streams.records import Record, detached
+from nakadipy.streams.runtime.clocks import Clock, Clocks
 from nakadipy.streams.runtime.failures import FailureHandler
 from nakadipy.streams.runtime.punctuation import Schedules
 from nakadipy.streams.signatures import UserFunction
 from nakadipy.streams.state.task_state import TaskState
+
+if TYPE_CHECKING:
+    from nakadipy.streams.runtime.watermarks.flow import Flow
 
 Forward: TypeAlias = Callable[[Record], None]
 
@@ -28,13 +33,16 @@ class TaskContext:
     global_stores: Mapping[str, Any]
     failures: FailureHandler
     metadata: dict[str, int]
-    """Numbers that operators keep beside their stores, by name, such as their clocks.
+    """Numbers that operators keep beside their stores, by name, such as what has closed.
 
     They are committed with the offsets, and so survive a restart. The names are a stored format.
     """
     stream_schedules: Schedules
     wall_schedules: Schedules
     wall_clock: Callable[[], int]
+    clocks: Clocks
+    flow: "Flow | None"
+    """None if the plan has no watermarks."""
 
 
 @dataclass(frozen=True)
@@ -61,12 +69,15 @@ class NodeContext:
         """Hands this node's error to the error policy. It returns if the record is skipped."""
         self.task.failures.in_step(error, self.name, record)
 
-    def observe_time(self, clock_name: str, timestamp_ms: int) -> int:
-        """Moves a named clock on to this timestamp if that is later, and returns its time."""
-        metadata = self.task.metadata
-        if (now_ms := metadata.get(clock_name, NO_TIME)) < timestamp_ms:
-            now_ms = metadata[clock_name] = timestamp_ms
-        return now_ms
+    def drop_late(self, record: Record, clock_ms: int, enough_grace_ms: int) -> None:
+        """Counts and logs that a record has come too late, and hands it to `on_late_record`."""
+        error = LateRecordError(record.key, record.timestamp_ms, clock_ms, enough_grace_ms)
+        self.task.failures.late(error, self.name, record)
+
+    def clock(self, name: str) -> Clock:
+        """Returns the task's clock of this name. Ask for it while the operator is being made."""
+        flow = self.task.flow
+        return self.task.clocks.of(name, self.name, flow.inputs_of[self.name] if flow else ())
 
 
 class Operator(ABC):
@@ -94,7 +105,11 @@ class Operator(ABC):
         """Called once the stores are restored and all nodes exist."""
 
     def advance(self, now_ms: int) -> None:  # noqa: B027
-        """Called when stream time has moved on without a record."""
+        """Called when its clock may have moved on without a record. It is to observe `now_ms`."""
+
+    def earliest_result_ms(self) -> int | None:
+        """The earliest timestamp of a result that waits for its clock, or None if none does."""
+        return None
 
     def flush(self) -> None:  # noqa: B027
         """Called before a commit, to forward whatever is held only in memory."""

@@ -101,6 +101,15 @@ class Plan:
     """The topics between sub-topologies, each with its number of partitions if that was set."""
     policies: Policies
     advance_on_idle_ms: int | None
+    max_ahead_ms: int | None = None
+    watermarks: bool | None = None
+    """The user's choice, if there is one. See `has_watermarks`."""
+
+    @property
+    def has_watermarks(self) -> bool:
+        if self.watermarks is not None:
+            return self.watermarks
+        return any(isinstance(each, SourceEndpoint) for each in self.endpoints.values())
 
     @property
     def stores(self) -> dict[str, StoreSpec]:

@@ -65,8 +65,12 @@ class ProcessorContext:
 
     @property
     def stream_time_ms(self) -> int | None:
-        """Stream time: the latest timestamp that the task has seen, or None before the first."""
-        return None if (now_ms := self._node.task.state.time.stream_ms) == NO_TIME else now_ms
+        """Stream time: the latest timestamp that the task has seen, or None before the first.
+
+        Watermarks hold it back while older records may still come. It is 0 until they are known.
+        """
+        time = self._node.task.state.time
+        return None if time.latest_ms == NO_TIME else max(0, time.stream_ms)
 
     @property
     def wall_clock_ms(self) -> int:

@@ -1,41 +1,37 @@
 """A task: one partition of one sub-topology. It has no thread, socket or clock of its own."""
 
 import math
-import zlib
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-import msgspec
-
-from nakadipy.streams.errors import StateError
-from nakadipy.streams.records import NO_TIME
+from nakadipy.monitoring.metrics import ClockReading
+from nakadipy.service.logs import get_logger
+from nakadipy.streams.records import LAST_TIME, NO_TIME
+from nakadipy.streams.runtime.clocks import Clocks
 from nakadipy.streams.runtime.failures import FailureHandler
 from nakadipy.streams.runtime.inputs import Input
 from nakadipy.streams.runtime.operator import Forward, NodeContext, Operator, TaskContext, fan_out
 from nakadipy.streams.runtime.plan import Plan, Sink, Step, Subtopology
+from nakadipy.streams.runtime.progress import (
+    FORMAT,
+    SHAPE_MARKS,
+    Progress,
+    checksum,
+    encoded,
+    read_progress,
+    resume_time,
+)
 from nakadipy.streams.runtime.punctuation import Schedules
 from nakadipy.streams.runtime.record_collector import RecordCollector
 from nakadipy.streams.runtime.sinks import SinkWriter
+from nakadipy.streams.runtime.timekeeper import Timekeeper
+from nakadipy.streams.runtime.watermarks.flow import Flow
+from nakadipy.streams.runtime.watermarks.limits import Limits
+from nakadipy.streams.runtime.watermarks.surveys import Surveys
 from nakadipy.streams.state.stores import Store
 from nakadipy.streams.state.task_state import TaskState
-
-_PROGRESS_FORMAT = 1
-
-
-class _Progress(msgspec.Struct, omit_defaults=True):
-    """What a task needs to resume, besides its stores. It is committed as the offsets' metadata."""
-
-    format: int
-    stream_ms: int = NO_TIME
-    marks: dict[str, int] = {}
-    """`TaskContext.metadata`, under the name that the stored format gives it."""
-    changelogs: dict[str, str] = {}
-    """The id of each store's changelog topic, by the store's name.
-
-    Both are checksums, because Kafka takes only 4,096 bytes of metadata.
-    """
 
 
 @dataclass
@@ -49,6 +45,10 @@ class RuntimeContext:
     dropped: Counter[str] = field(default_factory=Counter)
     changelog_ids: dict[str, str] = field(default_factory=dict)
     """The id of each store's changelog topic, by the store's name. Only Kafka has such ids."""
+    flow: Flow | None = None
+    """None if the plan has no watermarks."""
+    surveys: Surveys | None = None
+    """None while nothing can be behind, as in a run without Kafka."""
 
 
 class Task:
@@ -74,8 +74,11 @@ class Task:
         self.processed = 0
         self.needs_commit = False
         self._runtime = runtime
-        resumed = _read_progress(progress)
-        state.time.stream_ms = resumed.stream_ms
+        self._subtopology = subtopology
+        # Global stores follow all partitions at once, and have no steps with a clock.
+        self._flow = runtime.flow if subtopology.number >= 0 else None
+        resumed = self._resume(read_progress(progress))
+        self._was_set_back = resumed.was_set_back
         self._failures = FailureHandler(
             runtime.plan.policies, runtime.collector, runtime.dropped, self.id
         )
@@ -89,13 +92,20 @@ class Task:
             Schedules(),
             Schedules(),
             runtime.wall_clock,
+            Clocks(resumed),
+            self._flow,
         )
         self._operators: list[Operator] = []
         self._started = ExitStack()
         self.inputs = self._create_nodes(subtopology)
         self._inputs = list(self.inputs.values())
+        outputs = self._flow.watched_outputs(subtopology) if self._flow else {}
+        self._timekeeper = Timekeeper(self._context, self._operators, self.inputs, outputs)
+        self._is_watched = bool(outputs)
+        self._last_told: object = None
+        self.heed_surveys()
         # The record count, the wall clock and stream time when the task was last seen busy.
-        self._quiet_since = (self.processed, runtime.wall_clock(), resumed.stream_ms)
+        self._quiet_since = (self.processed, runtime.wall_clock(), resumed.latest_ms)
 
     def start(self) -> None:
         """Starts the operators, which calls each processor's `init`."""
@@ -104,22 +114,38 @@ class Task:
             operator.start()
             self._started.callback(operator.close)
 
+    def heed_surveys(self) -> None:
+        """Waits for the runtime's `surveys` from now on, or no longer if it has none."""
+        flow, surveys, part, limits = self._flow, self._runtime.surveys, self._subtopology, None
+        self._timekeeper.lift_limits()
+        if flow is not None and surveys is not None and flow.is_limited(part):
+            partition = self._context.partition
+            limits = Limits(flow, surveys, partition, self.inputs, keeps_time=flow.keeps_time(part))
+        self._timekeeper.set_limits(limits)
+
     def next_input(self) -> Input | None:
         """Returns the input whose next record is oldest.
 
         Returns None if there are no records, and also while an empty input is behind its log, since
         that may yet bring an older record. So a backlog is processed in the same order as live
-        input.
+        input. Under watermarks, a table that is looked up goes before all else, and a stream that
+        waits for one is passed over.
         """
         chosen, oldest_ms = None, 0
         for candidate in self._inputs:
             if candidate.queue:
-                self.needs_commit = True  # a record may be skipped on the way to its head
+                if candidate.queue[0].offset >= candidate.open_until:
+                    continue
+                if candidate.ready is None:
+                    self.needs_commit = True  # a record may be skipped on the way to its head
             if (head := candidate.head()) is None:
                 if not candidate.caught_up:
                     return None
-            elif chosen is None or head.timestamp_ms < oldest_ms:
-                chosen, oldest_ms = candidate, head.timestamp_ms
+                continue
+            time_ms = NO_TIME if candidate.goes_first else head.timestamp_ms
+            is_open = candidate.queue[0].offset < candidate.open_until
+            if is_open and (chosen is None or time_ms < oldest_ms):
+                chosen, oldest_ms = candidate, time_ms
         return chosen
 
     # `float()` is 0.0, so the default clock is always past the default deadline.
@@ -136,25 +162,29 @@ class Task:
         """
         time, schedules, failures = self.state.time, self._context.stream_schedules, self._failures
         queue, read, forward = source.queue, source.read, source.forward
-        self.needs_commit |= bool(queue)
+        open_until, limit_ms = source.open_until, time.limit_ms
+        if not queue or queue[0].offset >= open_until:
+            return False
+        self.needs_commit = True
         ready, source.ready = source.ready, None
-        message, is_time_up = None, False
-        while queue and not is_time_up:
+        is_time_up = False
+        while queue and not is_time_up and queue[0].offset < open_until:
             message = queue.popleft()
             record = read(message) if ready is None else ready
             ready = None
             if record is not None:
                 failures.message = message
                 self.processed += 1
-                if record.timestamp_ms > time.stream_ms:
-                    time.stream_ms = record.timestamp_ms
+                if (time_ms := record.timestamp_ms) > time.latest_ms:
+                    time.latest_ms = time_ms
+                    if time_ms <= limit_ms:
+                        time.stream_ms = time_ms
                 forward(record)
                 failures.message = None
                 if time.stream_ms >= schedules.next_due_ms:
                     schedules.run_due(time.stream_ms)
             is_time_up = clock() >= deadline
-        if message is not None:
-            source.passed(message)
+        source.passed(message)
         return is_time_up
 
     def process_until(self, deadline: float, clock: Callable[[], float]) -> bool:
@@ -168,11 +198,12 @@ class Task:
         return False
 
     def tick(self) -> None:
-        """Does what falls due without a record: wall-clock schedules, and `advance_on_idle`."""
+        """Does what falls due without a record: watermarks, wall-clock schedules, idleness."""
         for source in self._inputs:
             if source.has_shrunk:  # the old offset would hide records once the log had grown again
                 source.has_shrunk, self.needs_commit = False, True
-        now_ms, stream_ms = self._runtime.wall_clock(), self.state.time.stream_ms
+        self.follow_watermarks()
+        now_ms, stream_ms = self._runtime.wall_clock(), self.state.time.latest_ms
         if now_ms >= self._context.wall_schedules.next_due_ms:
             self.needs_commit = True
             self._context.wall_schedules.run_due(now_ms)
@@ -186,13 +217,26 @@ class Task:
 
     def advance(self, stream_ms: int) -> None:
         """Moves every clock on, as if a record of this time had reached every node."""
-        if stream_ms <= self.state.time.stream_ms:
-            return
-        self.needs_commit = True
-        self.state.time.stream_ms = stream_ms
-        for operator in self._operators:
-            operator.advance(stream_ms)
-        self._context.stream_schedules.run_due(stream_ms)
+        if stream_ms > self.state.time.latest_ms:
+            self.needs_commit = True
+            self._timekeeper.advance(stream_ms)
+
+    def follow_watermarks(self) -> None:
+        """Moves the clocks on as far as the surveys allow, and has later tasks told of that."""
+        if self._timekeeper.follow_watermarks(self._horizon_ms()):
+            self.needs_commit = True
+        # Later tasks wait for the offsets too, even if only a transaction's marker has moved them.
+        if self._is_watched and self._last_told != (self.positions(), self._timekeeper.promises()):
+            self.needs_commit = True
+
+    def clocks(self) -> dict[tuple[str, str], ClockReading]:
+        """Returns stream time and each step's clock, by the task's id and the clock's name."""
+        return {(self.id, name): reading for name, reading in self._timekeeper.readings()}
+
+    @property
+    def awaited_table(self) -> str | None:
+        """The origin of a table's rows for which records are waiting, if any are."""
+        return None if (limits := self._timekeeper.limits) is None else limits.awaited_table
 
     def flush(self) -> None:
         """Sends all that the next commit must cover: cached updates, and the stores' changes.
@@ -216,15 +260,41 @@ class Task:
     def progress(self) -> str:
         """Returns the text to commit with the offsets, from which a later task resumes."""
         ids = self._runtime.changelog_ids
-        logs = {_checksum(name): _checksum(ids[name]) for name in self.state.specs if name in ids}
-        progress = _Progress(
-            _PROGRESS_FORMAT, self.state.time.stream_ms, self._context.metadata, logs
-        )
-        return msgspec.json.encode(progress).decode()
+        logs = {checksum(name): checksum(ids[name]) for name in self.state.specs if name in ids}
+        time, promises = self.state.time, self._timekeeper.promises()
+        self._last_told = self.positions(), promises
+        progress = Progress(FORMAT, time.stream_ms, dict(self._context.metadata), logs)
+        self._context.clocks.save(progress)
+        if self._flow is not None or self._was_set_back:
+            progress.minor, progress.latest_ms, progress.outputs = 1, time.latest_ms, promises
+            progress.was_set_back = self._was_set_back
+        return encoded(progress)
 
     def close(self) -> None:
         """Closes the operators that were started. The stores stay open."""
         self._started.close()
+
+    def _horizon_ms(self) -> int:
+        """The latest timestamp that `max_ahead` allows now."""
+        ahead_ms = self._runtime.plan.max_ahead_ms
+        return LAST_TIME if ahead_ms is None else self._runtime.wall_clock() + ahead_ms
+
+    def _resume(self, resumed: Progress) -> Progress:
+        """Sets the stores' time. Clocks that a faulty timestamp has carried off are set back."""
+        state, has_watermarks = self.state, self._flow is not None
+        resume_time(state.time, resumed, has_watermarks=has_watermarks)
+        if resumed.latest_ms <= self._horizon_ms():
+            return resumed
+        get_logger().warning(
+            "the task's clocks were beyond max_ahead, and start again from its next record",
+            task=self.id,
+            clock_ms=resumed.latest_ms,
+        )
+        state.drop_expired()  # these windows were emitted, and must not be again
+        shapes = {name: it for name, it in resumed.marks.items() if name.endswith(SHAPE_MARKS)}
+        resumed = Progress(FORMAT, marks=shapes, was_set_back=True)
+        resume_time(state.time, resumed, has_watermarks=has_watermarks)
+        return resumed
 
     def _create_nodes(self, subtopology: Subtopology) -> dict[str, Input]:
         """Creates and connects the operators and sinks, and returns the inputs by topic.
@@ -249,37 +319,15 @@ class Task:
                 if not operator.guards_itself:
                     forward = self._failures.guard(node.name, forward)
             entries[node.name] = forward
+        has_horizon = self._runtime.plan.max_ahead_ms is not None
         tables_first = sorted(subtopology.sources.items(), key=lambda item: not item[1].feeds_table)
         return {
-            topic: Input(topic, source, entries[source.name], self._failures)
+            topic: Input(
+                topic,
+                source,
+                entries[source.name],
+                self._failures,
+                self._horizon_ms if has_horizon else None,
+            )
             for topic, source in tables_first
         }
-
-
-def replaced_changelogs(progress: str | None, ids: Mapping[str, str]) -> list[str]:
-    """Returns the stores whose changelog topic was deleted and made again since this commit."""
-    known = _read_progress(progress).changelogs
-    return [
-        name
-        for name, now in ids.items()
-        if known.get(_checksum(name)) not in (None, _checksum(now))
-    ]
-
-
-def _checksum(text: str) -> str:
-    return f"{zlib.crc32(text.encode()):x}"
-
-
-def _read_progress(text: str | None) -> _Progress:
-    if not text:
-        return _Progress(_PROGRESS_FORMAT)
-    try:
-        progress = msgspec.json.decode(text, type=_Progress)
-    except msgspec.DecodeError:
-        progress = None
-    if progress is None or progress.format != _PROGRESS_FORMAT:
-        raise StateError(
-            f"the committed offsets were not written in progress format {_PROGRESS_FORMAT}. If a "
-            "later nakadipy wrote them, upgrade; otherwise give this application an id of its own"
-        )
-    return progress

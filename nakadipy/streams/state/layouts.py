@@ -7,8 +7,8 @@ Arguments named `stored` are stamped values: a format byte, a timestamp, and the
 """
 
 import struct
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import starmap
 from typing import NamedTuple, TypeAlias
 
@@ -32,7 +32,20 @@ class TaskTime:
     record_ms: int = 0
     """The timestamp of the record that a processor is working on. Its writes get this time."""
     stream_ms: int = NO_TIME
-    """Stream time: the latest timestamp that the task has seen. TTLs run by it."""
+    """Stream time: `latest_ms`, as far as the watermarks allow. TTLs run by it."""
+    latest_ms: int = NO_TIME
+    """The latest timestamp that the task has seen."""
+    limit_ms: int = LAST_TIME
+    """The task's lowest watermark."""
+    bounds_retention: bool = False
+    """Whether windows expire no faster than stream time, whatever is put into their store."""
+    marks: Mapping[str, int] = field(default_factory=dict)
+    """The task's metadata, for the `closed_mark` of each store."""
+
+
+def closed_mark(store: str) -> str:
+    """The name under which a task notes up to which window a store's results have been emitted."""
+    return f"{store} closed"
 
 
 def stamped(value: bytes | None, timestamp_ms: int) -> bytes | None:
@@ -125,7 +138,7 @@ class KeyValueLayout:
 
         They include those deletions, or the changelog would keep what the store has dropped.
         """
-        if self._ttl_ms and (through := self._time.stream_ms - self._ttl_ms) > self._swept_ms:
+        if self._ttl_ms and (through := self._time.stream_ms - self._ttl_ms) != self._swept_ms:
             for index_key, _ in self._write_buffer.scan(*_index_range(self._swept_ms + 1, through)):
                 self._write_buffer.put(index_key, None)
                 key = index_key[1 + _TIME.size :]
@@ -167,10 +180,15 @@ class WindowLayout:
 
     Each entry is written twice: by key and then time, and without its value in an index by time.
     The layout's clock is the latest time put into it. An entry `retention_ms` or more behind the
-    clock is hidden at once, and deleted at the next commit.
+    clock is hidden at once, and deleted at the next commit. But it stays for as long as `time` says
+    that records for it may still come, or that its final result has yet to be emitted.
     """
 
-    def __init__(self, write_buffer: WriteBuffer, retention_ms: int) -> None:
+    def __init__(
+        self, write_buffer: WriteBuffer, retention_ms: int, time: TaskTime | None = None
+    ) -> None:
+        self._time = time or TaskTime()
+        self._closed_mark = closed_mark(write_buffer.name)
         self._write_buffer = write_buffer
         self._retention_ms = retention_ms
         self._swept_ms = NO_TIME
@@ -183,7 +201,8 @@ class WindowLayout:
             raise _damaged(write_buffer.name)
 
     def get(self, key: bytes, time_ms: int, rank: int = 0) -> bytes | None:
-        if time_ms <= self._clock_ms - self._retention_ms or time_ms < 0:
+        is_old = time_ms <= self._clock_ms - self._retention_ms
+        if time_ms < 0 or (is_old and time_ms <= self._expired_through()):
             return None
         return self._write_buffer.get(b"D" + _delimited(key) + _TIME_AND_RANK.pack(time_ms, rank))
 
@@ -230,7 +249,7 @@ class WindowLayout:
 
         They leave out those deletions, because the changelog topic has a retention of its own.
         """
-        if (through := self._clock_ms - self._retention_ms) > self._swept_ms:
+        if (through := self._expired_through()) != self._swept_ms:  # it can have been set back
             for index_key, _ in self._write_buffer.scan(*_index_range(self._swept_ms + 1, through)):
                 self._write_buffer.put(index_key, None)
                 self._write_buffer.put(_data_key(index_key), None)
@@ -247,14 +266,19 @@ class WindowLayout:
             self._clock_ms = time_ms
         if rank >= self.next_rank:
             self.next_rank = rank + 1
-        if time_ms <= self._clock_ms - self._retention_ms:
+        if time_ms <= self._clock_ms - self._retention_ms and time_ms <= self._expired_through():
             return False
         self._write_buffer.put(b"D" + delimited + time + order, stored)
         self._write_buffer.put(b"T" + time + delimited + order, None if stored is None else b"")
         return True
 
     def _visible_from(self, time_ms: int) -> int:
-        return max(time_ms, self._clock_ms - self._retention_ms + 1)
+        return max(time_ms, self._expired_through() + 1)
+
+    def _expired_through(self) -> int:
+        time = self._time
+        clock_ms = min(self._clock_ms, time.stream_ms) if time.bounds_retention else self._clock_ms
+        return min(clock_ms - self._retention_ms, time.marks.get(self._closed_mark, LAST_TIME))
 
 
 def time_in_changelog_key(key: bytes) -> int:

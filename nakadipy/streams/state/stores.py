@@ -97,7 +97,7 @@ class WindowStore(Generic[K, V]):
 
     def __init__(self, spec: StoreSpec, write_buffer: WriteBuffer, time: TaskTime) -> None:
         self.codec = Codec(spec)
-        self.layout = WindowLayout(write_buffer, spec.retention_ms or LAST_TIME)
+        self.layout = WindowLayout(write_buffer, spec.retention_ms or LAST_TIME, time)
         self._spec = spec
         self._time = time
 
@@ -170,7 +170,7 @@ class SessionStore(Generic[K, V]):
 
     def __init__(self, spec: StoreSpec, write_buffer: WriteBuffer, time: TaskTime) -> None:
         self.codec = Codec(spec)
-        self.layout = WindowLayout(write_buffer, spec.retention_ms or LAST_TIME)
+        self.layout = WindowLayout(write_buffer, spec.retention_ms or LAST_TIME, time)
 
     def get(self, key: K, start_ms: int, end_ms: int) -> V | None:
         """Returns the value of the key's session with exactly this start and end, or None."""

@@ -115,6 +115,12 @@ class TaskState:
             if changes and spec.changelog is not None:
                 yield spec, _for_changelog(spec, changes)
 
+    def drop_expired(self) -> None:
+        """Deletes the windows that are past their retention, as their changelogs do themselves."""
+        for name, spec in self.specs.items():
+            if spec.kind != "key-value":
+                self.stores[name].layout.take_changes()
+
     def save_unlogged(self) -> None:
         """Saves the stores that have no changelog. Call it before the commit.
 
@@ -134,7 +140,7 @@ class TaskState:
 
     def roll_back(self) -> None:
         """Drops the unsaved writes. The stores are new objects afterwards, and need a new task."""
-        self.time = TaskTime()
+        self.time = TaskTime(bounds_retention=True)  # nothing expires until its time is known
         for name in self.specs:
             self._start_write_buffer(name)
 

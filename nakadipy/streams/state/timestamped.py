@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 from nakadipy.streams.records import LAST_TIME, NO_TIME, Windowed
 from nakadipy.streams.state.codec import Loaded
 from nakadipy.streams.state.layouts import STAMP_BYTES, WindowEntry, stamped, unstamped
+from nakadipy.streams.state.layouts import closed_mark as closed_mark
 from nakadipy.streams.state.stores import KeyValueStore, SessionStore, WindowStore
 
 Row: TypeAlias = tuple[Any, int]

@@ -89,8 +89,8 @@ class Graph:
         sources = (node for node in self.nodes.values() if isinstance(node, Source))
         return next((source for source in sources if topic in source.topics), None)
 
-    def plan(self, policies: Policies, advance_on_idle_ms: int | None) -> Plan:
-        """Checks the whole graph, and cuts it into sub-topologies."""
+    def plan(self, policies: Policies, **time: Any) -> Plan:
+        """Checks the whole graph, and cuts it into sub-topologies. `time` is for the plan."""
         if not (self.nodes or self._globals):
             raise TopologyError("the topology reads no topic; add a stream, a table or a source")
         parts = tuple(
@@ -101,7 +101,7 @@ class Graph:
             Subtopology(-number, nodes, (self.stores[name],))
             for number, (name, nodes) in enumerate(self._globals.items(), 1)
         )
-        plan = Plan(parts, global_parts, dict(self.internal_topics), policies, advance_on_idle_ms)
+        plan = Plan(parts, global_parts, dict(self.internal_topics), policies, **time)
         plan.task_counts({})  # partition counts that were set may already disagree
         _check_own_topics(plan)
         _check_endpoints(plan)

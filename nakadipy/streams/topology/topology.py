@@ -37,10 +37,18 @@ class Topology:
             time follows the wall clock, so that its last windows close. By default only records
             move stream time. With it, a record that comes after a pause can be dropped as late
             although a replay would count it.
+        on_late_record: What to do with a record that comes after its window has closed. The choices
+            are those of the other policies, and a function may also return None for `"skip"`, which
+            is the default. Such a record is always counted and logged.
+        watermarks: Whether clocks wait for the partitions that are behind, and tables are loaded
+            before they are joined. It is on by default if the topology has a `NakadiSource`.
+        max_ahead: How far in the future a record's time may be. A later one goes to
+            `on_deserialization_error`. A task whose clocks are further ahead than this has them set
+            back when it starts. By default there is no limit.
 
     Raises:
-        TopologyError: A policy is none of those, or `advance_on_idle` is not a positive whole
-            number of milliseconds.
+        TopologyError: A policy is none of those, or a duration is not a positive whole number of
+            milliseconds.
 
     Example:
         from nakadipy.streams import Processor, Topology
@@ -64,9 +72,16 @@ class Topology:
         on_deserialization_error: Policy = "fail",
         on_processing_error: Policy = "fail",
         advance_on_idle: timedelta | None = None,
+        on_late_record: Policy = "skip",
+        watermarks: bool | None = None,
+        max_ahead: timedelta | None = None,
     ) -> None:
         self.graph = Graph()
-        self._policies = Policies(on_deserialization_error, on_processing_error)
+        self._policies = Policies(on_deserialization_error, on_processing_error, on_late_record)
+        if not isinstance(watermarks, bool | None):
+            raise TopologyError("watermarks must be True or False")
+        self._watermarks = watermarks
+        self._ahead_ms = None if max_ahead is None else millis(max_ahead, "max_ahead")
         self._idle_ms = (
             None if advance_on_idle is None else millis(advance_on_idle, "advance_on_idle")
         )
@@ -225,7 +240,12 @@ class Topology:
         Raises:
             TopologyError: The topology cannot run.
         """
-        return self.graph.plan(self._policies, self._idle_ms)
+        return self.graph.plan(
+            self._policies,
+            advance_on_idle_ms=self._idle_ms,
+            max_ahead_ms=self._ahead_ms,
+            watermarks=self._watermarks,
+        )
 
     def _parents(self, names: Names) -> tuple[str, ...]:
         parents = _several(names)

@@ -3,6 +3,7 @@ import threading
 import pytest
 
 from nakadipy.streams import AppState, QueryError, StreamsBuilder
+from nakadipy.streams.cluster import local_instance
 from tests.helpers.waiting import wait_until
 
 KEYS = [f"key-{n}" for n in range(40)]
@@ -152,3 +153,20 @@ def test_standbys_cover_what_the_group_really_deals_after_a_loss(kafka, launch, 
         app.close()
     settled(*gone[failures:], heir, tasks=7)
     assert set(heir.metrics().active_tasks) == before
+
+
+def test_watermarks_are_off_while_an_instance_of_the_first_release_runs(
+    kafka, launch, logs, monkeypatch
+):
+    builder = StreamsBuilder(watermarks=True)
+    builder.stream(kafka.topic("in", 2)).group_by(str).count()
+    with monkeypatch.context() as patch:  # the client id is all that tells the versions apart
+        patch.setattr(local_instance, "client_id_of", lambda name, *_: f"nakadipy-{name}")
+        old = launch(builder)
+    logs.lines.clear()
+    new = launch(builder)
+    assert logs.saying("watermarks are off until all instances have been upgraded")
+    assert {it.id for it in new.remote_instances()} <= {old.instance_id, new.instance_id}
+    assert not logs.saying("watermarks are on")
+    assert old.close(30)
+    logs.wait_for("watermarks are on")

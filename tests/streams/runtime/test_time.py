@@ -146,9 +146,11 @@ def test_closing_the_windows_goes_through_every_stage(builder, drive):
     assert pairs(driver) == [(Windowed("all", 0, 100), 5)]
 
 
-@pytest.mark.parametrize("changed", [Tumbling(ms(20), grace=ms(5)), Tumbling(ms(10), grace=ms(0))])
+@pytest.mark.parametrize(
+    "changed", [finals(Tumbling(ms(20), grace=ms(5))), finals(Hopping(ms(10), ms(5), grace=ms(0)))]
+)
 def test_a_restart_with_other_windows_is_refused(drive, changed):
     driver = drive(finals(TENS))
     driver.send("in", "k", 1)
     with pytest.raises(StateError, match="new name"):
-        driver.restart(finals(changed).build())
+        driver.restart(changed.build())
