@@ -12,6 +12,7 @@ from nakadipy.dead_letters.letter import DeadLetter
 from nakadipy.dead_letters.sinks import DeadLetterEventType, DeadLetterFile, DeadLetterSink
 from nakadipy.errors import DeadLetterError, NakadiError, SettingsError
 from nakadipy.settings import WorkerSettings
+from nakadipy.support.unrun import require_run
 
 SinkLike: TypeAlias = DeadLetterSink | Callable[[Sequence[DeadLetter]], object]
 
@@ -24,7 +25,9 @@ class _UsersSink:
     def write(self, letters: Sequence[DeadLetter]) -> None:
         result = self.function(list(letters))
         if inspect.isawaitable(result):
-            self.run_on_loop(lambda: result)
+            awaitable = result
+            result = self.run_on_loop(lambda: awaitable)
+        require_run(DeadLetterError, "the dead_letter_sink", self.function, result)
 
 
 def choose_sink(

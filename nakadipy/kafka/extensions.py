@@ -11,6 +11,7 @@ from nakadipy.kafka.errors import KafkaError
 from nakadipy.kafka.messages import Message, as_headers
 from nakadipy.settings.kafka import KafkaSettings
 from nakadipy.support.text import printable
+from nakadipy.support.unrun import require_run
 
 _HOOKS = ("on_produce", "on_acknowledge", "on_consume")
 
@@ -59,14 +60,16 @@ def _chained(hooks: list[Callable[[Message], Message | None]]) -> Callable[[Mess
     def intercept(message: Message) -> Message:
         for hook in hooks:
             if (changed := _call(hook, message)) is not None and changed is not message:
-                message = _checked(changed, hook.__qualname__)
+                message = _checked(changed, hook)
         return message
 
     return intercept
 
 
-def _checked(changed: object, hook_name: str) -> Message:
+def _checked(changed: object, hook: Callable[..., object]) -> Message:
+    hook_name = hook.__qualname__
     if not isinstance(changed, Message):
+        require_run(KafkaError, "an interceptor", hook, changed)
         raise KafkaError(f"{hook_name} must return a Message, or None to keep it")
     try:
         return replace(changed, headers=as_headers(changed.headers or ()))
@@ -79,7 +82,8 @@ def _broadcast(
 ) -> Callable[[Message, str | None], None]:
     def tell(message: Message, error: str | None) -> None:
         for hook in hooks:
-            _call(hook, message, error)
+            if (result := _call(hook, message, error)) is not None:
+                require_run(KafkaError, "an interceptor", hook, result)
 
     return tell
 

@@ -31,6 +31,7 @@ from nakadipy.streams.state.queries import (
     ReadOnlyWindowStore,
 )
 from nakadipy.streams.topology.topology import Topology
+from nakadipy.support.unrun import require_run
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
@@ -311,7 +312,8 @@ class StreamsApp(Service):
         self._context.log.error("application failed", **failure_fields(error, error.__cause__))
         try:
             if self._on_exception is not None:
-                self._on_exception(error, threading.current_thread())
+                result = self._on_exception(error, threading.current_thread())
+                require_run(TypeError, "the hook", self._on_exception, result)
         except Exception as second:
             self._context.log.error("on_exception failed", error=repr(second))
         self._status.move_to(AppState.ERROR)

@@ -1,4 +1,4 @@
-"""Checks the signatures of the user's functions, and tells from them whether they take the key."""
+"""Checks the user's functions: their signatures, which say if they take the key, and results."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -7,6 +7,7 @@ from typing import Any
 
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.records import detached
+from nakadipy.support.unrun import ResultCheck, Use
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -19,18 +20,41 @@ class UserFunction:
     takes_key: bool = False
     arity: int = 1
     """How many arguments it takes besides the key."""
+    step: str = field(default="a step", compare=False)
+    """What an error calls the step that it was given to."""
 
-    def as_callable(self) -> Callable[..., Any]:
-        """Returns a function that always takes the key, followed by one or two arguments."""
-        function = self.function
-        if not self.takes_key:
-            if self.arity == 1:
-                return lambda _, value: function(value)
-            return lambda _, first, second: function(first, second)
+    def result_check(self, use: Use) -> ResultCheck:
+        """Returns a new check of its results, for a caller that puts them to this use."""
+        return result_check(self.function, self.step, use)
+
+    def as_callable(self, check: ResultCheck | None = None) -> Callable[..., Any]:
+        """Returns a function that always takes the key, followed by one or two arguments.
+
+        Its results go through `check`, which by default takes them for values.
+        """
+        function, takes_key = self.function, self.takes_key
+        look_at = check or self.result_check(Use.VALUE)
+        passed = look_at.passed
+
         # The key goes on to other windows, stores and results, so the function gets a copy.
-        if self.arity == 1:
-            return lambda key, value: function(detached(key), value)
-        return lambda key, first, second: function(detached(key), first, second)
+        def of_one(key: Any, value: Any) -> Any:
+            result = function(detached(key), value) if takes_key else function(value)
+            return result if type(result) in passed else look_at(result)
+
+        def of_two(key: Any, one: Any, other: Any) -> Any:
+            result = function(detached(key), one, other) if takes_key else function(one, other)
+            return result if type(result) in passed else look_at(result)
+
+        return of_one if self.arity == 1 else of_two
+
+    def as_predicate(self) -> Callable[..., Any]:
+        """`as_callable`, for a function whose results are taken as true or false."""
+        return self.as_callable(self.result_check(Use.VERDICT))
+
+
+def result_check(function: object, step: str, use: Use) -> ResultCheck:
+    """Returns a check that raises `TopologyError`, since a policy would skip every record."""
+    return ResultCheck(TopologyError, f"the function of {step}", function, use)
 
 
 def user_function(function: Callable[..., Any], step: str, *names: str) -> UserFunction:
@@ -44,7 +68,7 @@ def user_function(function: Callable[..., Any], step: str, *names: str) -> UserF
     signature = _signature(function, step, forms)
     takes_key = signature is not None and _required(signature) == len(names) + 1
     _check(function, signature, ("key", *names) if takes_key else names, step, forms)
-    return UserFunction(function, takes_key, len(names))
+    return UserFunction(function, takes_key, len(names), step)
 
 
 def taking(function: Callable[..., Any], step: str, *names: str) -> Callable[..., Any]:
@@ -54,11 +78,17 @@ def taking(function: Callable[..., Any], step: str, *names: str) -> Callable[...
     return function
 
 
+def refuse_async(function: object, step: str) -> None:
+    """Raises if it shows, without a call, that the function is async."""
+    for each in (function, type(function).__call__):
+        if inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each):
+            raise TopologyError(f"{step} cannot await {_name(function)}; give it a plain function")
+
+
 def _signature(function: object, step: str, forms: str) -> inspect.Signature | None:
     if not callable(function):
         raise TopologyError(f"{step} needs a function of {forms}, not a {type(function).__name__}")
-    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
-        raise TopologyError(f"{step} cannot await {_name(function)}; give it a plain function")
+    refuse_async(function, step)
     try:
         return inspect.signature(function)
     except (ValueError, TypeError):

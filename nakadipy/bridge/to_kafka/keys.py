@@ -9,6 +9,7 @@ import msgspec
 from nakadipy.errors import SettingsError
 from nakadipy.resources import EventTypeDefinition
 from nakadipy.support.text import printable
+from nakadipy.support.unrun import require_run
 
 KeyChoice: TypeAlias = str | Sequence[str] | Callable[[dict[str, Any]], str | bytes | int | None]
 """A field's path, several of them, or a function of the event."""
@@ -100,4 +101,6 @@ def _computed(function: Callable[[Any], object], event: Any) -> bytes | None:
         raise
     except Exception as error:
         raise NoKeyError(f"the key function failed: {printable(repr(error), 300)}") from error
+    # No fault of the event either: ON_ERROR would set every one aside.
+    require_run(lambda fault: SettingsError([fault]), "the key function", function, key)
     raise NoKeyError(f"the key function gave a {type(key).__name__}, not a str, bytes or an int")

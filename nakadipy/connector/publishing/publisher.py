@@ -21,6 +21,7 @@ from nakadipy.service.logs import get_logger
 from nakadipy.service.retries import FailedAttempt
 from nakadipy.support import sandbox
 from nakadipy.support.text import printable
+from nakadipy.support.unrun import require_run
 
 log = get_logger()
 
@@ -272,7 +273,7 @@ class Publisher:
         """Send the pending requests and report the pending rejections, in the input's order."""
         while run.pending:
             if isinstance(entry := run.pending[-1], Rejection):
-                run.report(entry)
+                require_run(TypeError, "on_rejected", run.report, run.report(entry))
                 run.pending.pop()
                 continue
             try:

@@ -13,6 +13,7 @@ from nakadipy.service.calls import Call
 from nakadipy.service.context import ServiceContext
 from nakadipy.service.stop import GRACE_SECS, Stopped
 from nakadipy.support.clock import LogThrottle
+from nakadipy.support.unrun import require_run
 
 STEP = "a step"
 """What health and the log call the work of the processing thread."""
@@ -69,8 +70,9 @@ class Status:
             old, self.state = self.state, state
             self._context.log.info("state changed", old=old.value, new=state.value)
             try:
-                if self._on_state_change is not None:
-                    self._context.calls.make("on_state_change", self._on_state_change, old, state)
+                if (hook := self._on_state_change) is not None:
+                    result = self._context.calls.make("on_state_change", hook, old, state)
+                    require_run(TypeError, "the hook", hook, result)
             except Exception as error:
                 self._context.log.error("on_state_change failed", error=repr(error))
 

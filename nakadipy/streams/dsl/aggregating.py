@@ -91,7 +91,7 @@ class Aggregation:
         Only a cogroup has more than one input.
         """
         check_options(options, WindowOptions if self.window else TableOptions, kind)
-        if isinstance(self.window, Session) and inputs[0][1].as_callables().merge is None:
+        if isinstance(self.window, Session) and inputs[0][1].as_callables(kind).merge is None:
             raise TopologyError("sessions can grow together, so give merger=(first, second) -> one")
         name = self.builder.state_name(kind, options.get("name"))
         serdes = Serdes(self.key_serde, value_serde).with_options(options)

@@ -3,12 +3,17 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
+from nakadipy.service.logs import get_logger
+from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.records import Change, Record, detached
 from nakadipy.streams.runtime.operator import NodeContext, Operator, PlanData
-from nakadipy.streams.signatures import UserFunction
+from nakadipy.streams.signatures import UserFunction, result_check
 from nakadipy.streams.state.timestamped import TimestampedKeyValueStore
+from nakadipy.support.unrun import ResultCheck, Use, described
+
+T = TypeVar("T")
 
 Aggregator: TypeAlias = Callable[[Any, Any, Any], Any]
 """A function of the key, a value and the aggregate so far, which returns the new aggregate."""
@@ -41,11 +46,35 @@ class FoldFunctions:
         return aggregate if change.new is None else self.added(key, change.new, aggregate)
 
 
+class _AggregateCheck(ResultCheck):
+    """Also warns of the first None, which is more often a missing `return` than a deletion."""
+
+    def __init__(self, function: UserFunction, store: str) -> None:
+        super().__init__(TopologyError, f"a function of {store}", function.function, Use.VALUE)
+        self._store = store
+
+    def __call__(self, result: T) -> T:
+        if result is not None:
+            return super().__call__(result)
+        self.passed.add(type(None))
+        get_logger().warning(
+            "an aggregate's function returned None, which deletes the aggregate",
+            store=self._store,
+            function=described(self._function),
+            advice="unless that is meant, return the aggregate; append and update return None",
+        )
+        return result
+
+
+def _checked(function: UserFunction, store: str) -> Aggregator:
+    return function.as_callable(_AggregateCheck(function, store))
+
+
 @dataclass(frozen=True)
 class CountFold(PlanData):
     """The fold of `count`."""
 
-    def as_callables(self) -> FoldFunctions:
+    def as_callables(self, store: str) -> FoldFunctions:
         return FoldFunctions(
             add=lambda key, value, count: count + 1,
             initial=int,
@@ -61,16 +90,23 @@ class ReduceFold(PlanData):
     reducer: UserFunction
     subtractor: UserFunction | None = None
 
-    def as_callables(self) -> FoldFunctions:
+    def as_callables(self, store: str) -> FoldFunctions:
         return FoldFunctions(
-            add=_aggregate_first(self.reducer.function),
-            subtract=_aggregate_first(self.subtractor.function) if self.subtractor else None,
-            merge=self.reducer.as_callable(),
+            add=_aggregate_first(self.reducer, store),
+            subtract=_aggregate_first(self.subtractor, store) if self.subtractor else None,
+            merge=_checked(self.reducer, store),
         )
 
 
-def _aggregate_first(reducer: Callable[[Any, Any], Any]) -> Aggregator:
-    return lambda key, value, so_far: reducer(so_far, value)
+def _aggregate_first(reducer: UserFunction, store: str) -> Aggregator:
+    function, check = reducer.function, _AggregateCheck(reducer, store)
+    passed = check.passed
+
+    def reduce(key: Any, value: Any, so_far: Any) -> Any:
+        result = function(so_far, value)
+        return result if type(result) in passed else check(result)
+
+    return reduce
 
 
 @dataclass(frozen=True)
@@ -86,20 +122,22 @@ class AggregateFold(PlanData):
     def initial(self) -> Callable[[], Any]:
         """Returns the function that makes a key's first aggregate."""
         if isinstance(self.initializer, UserFunction):
-            return self.initializer.function
+            function = self.initializer.function
+            check = result_check(function, "aggregate's initializer", Use.VALUE)
+            return lambda: check(function())
         return functools.partial(detached, self.initializer)
 
-    def as_callables(self) -> FoldFunctions:
+    def as_callables(self, store: str) -> FoldFunctions:
         return FoldFunctions(
-            add=self.adder.as_callable(),
+            add=_checked(self.adder, store),
             initial=self.initial(),
-            subtract=self.subtractor.as_callable() if self.subtractor else None,
-            merge=self.merger.as_callable() if self.merger else None,
+            subtract=_checked(self.subtractor, store) if self.subtractor else None,
+            merge=_checked(self.merger, store) if self.merger else None,
         )
 
 
 Fold: TypeAlias = CountFold | ReduceFold | AggregateFold
-"""How values become an aggregate, as a plan holds it."""
+"""How values become an aggregate, as a plan holds it. `as_callables` takes the store's name."""
 
 
 class AggregateOperator(Operator):

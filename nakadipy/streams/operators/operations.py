@@ -220,7 +220,7 @@ class Aggregate(Operation):
     sends_old: bool = False
 
     def create(self, context: NodeContext) -> Operator:
-        folding = self.fold.as_callables()
+        folding = self.fold.as_callables(context.stores[0])
         update = folding.changed if self.of_table else folding.added
         return AggregateOperator(context, update, self.sends_old)
 
@@ -238,7 +238,8 @@ class WindowAggregate(Operation):
 
     def create(self, context: NodeContext) -> Operator:
         store, window = context.store(context.stores[0]), self.window
-        how = self.fold.as_callables(), self.clock_name, self.final, self.sends_old
+        folding = self.fold.as_callables(context.stores[0])
+        how = folding, self.clock_name, self.final, self.sends_old
         if isinstance(window, Session):
             return SessionAggregateOperator(context, TimestampedSessionStore(store), window, *how)
         if isinstance(window, Hopping):

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 from nakadipy.streams.records import Record, as_items, detached
 from nakadipy.streams.runtime.operator import NodeContext, Operator
 from nakadipy.streams.signatures import UserFunction
+from nakadipy.support.unrun import Use
 
 OfRecord: TypeAlias = Callable[[Any, Any], Any]
 """A function of a record's key and value."""
@@ -21,22 +22,32 @@ class PassOperator(Operator):
 class FunctionOperator(Operator):
     """An operator that calls one function of the user's."""
 
+    use = Use.VALUE
+    """What it does with the function's results."""
+
     def __init__(self, context: NodeContext, function: UserFunction) -> None:
         super().__init__(context)
-        self.function = function.as_callable()
+        self.check = function.result_check(self.use)
+        self.passed = self.check.passed
+        self.function = function.as_callable(self.check)
         self.of_value = None if function.takes_key else function.function
-        """The user's own function if it takes no key. Calling it directly saves a call."""
+        """The user's own function if it takes no key. Calling it directly saves a call.
+
+        The caller must then `check` the result.
+        """
 
 
 class FilterOperator(FunctionOperator):
     """Forwards the records for which the function is true."""
 
     guards_itself = True
+    use = Use.VERDICT
 
     def process(self, record: Record) -> None:
         of_value = self.of_value
         try:
-            if of_value(record.value) if of_value else self.function(record.key, record.value):
+            keep = of_value(record.value) if of_value else self.function(record.key, record.value)
+            if keep is True or (keep and (type(keep) in self.passed or self.check(keep))):
                 self.forward(record)
         except Exception as error:
             self.context.fail(error, record)
@@ -44,6 +55,8 @@ class FilterOperator(FunctionOperator):
 
 class FilterNotOperator(FunctionOperator):
     """Forwards the records for which the function is false."""
+
+    use = Use.VERDICT
 
     def process(self, record: Record) -> None:
         if not self.function(record.key, record.value):
@@ -54,14 +67,14 @@ class PeekOperator(FunctionOperator):
     """Calls the function, ignores its result, and forwards the record."""
 
     guards_itself = True
+    use = Use.NOTHING
 
     def process(self, record: Record) -> None:
         of_value = self.of_value
         try:
-            if of_value:
-                of_value(record.value)
-            else:
-                self.function(record.key, record.value)
+            result = of_value(record.value) if of_value else self.function(record.key, record.value)
+            if result is not None and type(result) not in self.passed:
+                self.check(result)
             self.forward(record)
         except Exception as error:
             self.context.fail(error, record)
@@ -76,6 +89,8 @@ class MapValuesOperator(FunctionOperator):
         of_value = self.of_value
         try:
             value = of_value(record.value) if of_value else self.function(record.key, record.value)
+            if type(value) not in self.passed:
+                self.check(value)
             self.forward(Record(record.key, value, record.timestamp_ms, record.headers))
         except Exception as error:
             self.context.fail(error, record)
@@ -126,7 +141,7 @@ class SplitOperator(Operator):
         super().__init__(context)
         branches = list(context.children.values())
         self._default = branches.pop() if has_default else None
-        tests = (predicate.as_callable() for predicate in predicates)
+        tests = (predicate.as_predicate() for predicate in predicates)
         self._branches = list(zip(tests, branches, strict=True))
 
     def process(self, record: Record) -> None:

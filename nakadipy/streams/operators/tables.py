@@ -37,7 +37,7 @@ class FilterRows(PlanData):
     negated: bool = False
 
     def as_callable(self) -> OfRecord:
-        test, wanted = self.predicate.as_callable(), not self.negated
+        test, wanted = self.predicate.as_predicate(), not self.negated
         return lambda key, value: value if bool(test(key, detached(value))) is wanted else None
 
 

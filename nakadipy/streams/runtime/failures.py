@@ -25,6 +25,7 @@ from nakadipy.streams.runtime.record_collector import RecordCollector
 from nakadipy.streams.signatures import taking
 from nakadipy.support.clock import now_ms, span_text, time_text
 from nakadipy.support.text import printable
+from nakadipy.support.unrun import require_run
 
 _DEAD_LETTER_FORMAT = b"1"
 _MAX_SUMMARY_CHARS = 500
@@ -219,6 +220,7 @@ class FailureHandler:
     ) -> Verdict:
         try:
             verdict = policy(failure) if callable(policy) else policy
+            require_run(TopologyError, "its function", policy, verdict)
             return _checked(or_else if verdict is None else verdict)
         except Exception as error:  # unwrapped, it would count as an error of the step before
             raise TopologyError(f"{setting} failed: {_summary(error)}") from error

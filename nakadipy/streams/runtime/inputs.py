@@ -6,12 +6,14 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from nakadipy.kafka.messages import Message
-from nakadipy.streams.errors import SerdeError
+from nakadipy.streams.errors import SerdeError, TopologyError
 from nakadipy.streams.records import LAST_TIME, Record
 from nakadipy.streams.runtime.failures import FailureHandler
 from nakadipy.streams.runtime.operator import Forward
 from nakadipy.streams.runtime.plan import Source
 from nakadipy.streams.serdes.bound import BoundSerde
+from nakadipy.streams.serdes.plain import Bytes, Json, Number, Serde, String
+from nakadipy.support.unrun import ResultCheck, Use
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MILLISECOND = timedelta(milliseconds=1)
@@ -55,8 +57,8 @@ class Input:
         self._source = source
         self._extract_timestamp = source.timestamp.as_callable() if source.timestamp else None
         self._failures = failures
-        self._keys = BoundSerde(source.key_serde, "key", f"topic {topic!r}")
-        self._values = BoundSerde(source.value_serde, "value", f"topic {topic!r}")
+        self._load_key = _loader(source.key_serde, "key", topic)
+        self._load_value = _loader(source.value_serde, "value", topic)
         self.ready: Record | None = None
         """The first message of the queue as a record, once `head` has deserialized it."""
         self._end: int | None = None
@@ -97,7 +99,7 @@ class Input:
         """
         extract = self._extract_timestamp
         try:
-            key, value = self._keys.load(message.key), self._values.load(message.value)
+            key, value = self._load_key(message.key), self._load_value(message.value)
             timestamp_ms = as_millis(extract(key, value)) if extract else message.timestamp_ms
             if timestamp_ms < 0 and not extract:
                 raise SerdeError("it has no timestamp; give its source a `timestamp` function")
@@ -105,6 +107,8 @@ class Input:
                 raise SerdeError(
                     f"its timestamp, {timestamp_ms} ms, is further in the future than max_ahead"
                 )
+        except TopologyError:  # no fault of the record
+            raise
         except Exception as error:
             self._failures.unreadable(error, self._source.name, message)
             return None
@@ -119,6 +123,22 @@ class Input:
             if timestamp_ms > latest.get(origin, -1):
                 latest[origin] = timestamp_ms
         return Record(key, value, timestamp_ms, headers)
+
+
+def _loader(serde: Serde, role: str, topic: str) -> Callable[[bytes | None], Any]:
+    """Returns a function that deserializes keys or values, and checks a user's serde's results."""
+    load = BoundSerde(serde, role, f"topic {topic!r}").load
+    if isinstance(serde, String | Json | Bytes | Number):
+        return load
+    whose = f"the {role}_serde of topic {topic!r}"
+    check = ResultCheck(TopologyError, whose, serde.deserialize, Use.VALUE)
+    passed = check.passed
+
+    def load_and_check(data: bytes | None) -> Any:
+        result = load(data)
+        return result if type(result) in passed else check(result)
+
+    return load_and_check
 
 
 def as_millis(time: Any) -> int:

@@ -14,10 +14,11 @@ from nakadipy.streams.records import NO_TIME, K, Record, V, detached
 from nakadipy.streams.runtime.inputs import as_millis
 from nakadipy.streams.runtime.operator import NodeContext, Operation, Operator
 from nakadipy.streams.runtime.punctuation import Schedule
-from nakadipy.streams.signatures import UserFunction, taking
+from nakadipy.streams.signatures import UserFunction, refuse_async, taking
 from nakadipy.streams.state.queries import read_only
 from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.support.text import printable
+from nakadipy.support.unrun import require_run
 
 _NO_RECORD: Record = Record(None, None, 0)
 
@@ -188,10 +189,16 @@ class ProcessorContext:
             result = function(*arguments)
         finally:
             self._record, self._is_busy = _NO_RECORD, False
+        if result is None:
+            return
         if isinstance(result, tuple | Generator):
             raise TopologyError(
                 f"{self._node.name} returned or yielded its output; call context.forward"
             )
+        self._check(function, result)
+
+    def _check(self, function: object, result: object) -> None:
+        require_run(TopologyError, f"a function of {self._node.name}", function, result)
 
 
 class Processor(ABC, Generic[K, V]):
@@ -271,8 +278,9 @@ class ProcessorOperator(Operator):
             self._processor = processor = self._supplier()
             if not isinstance(processor, Processor) or hasattr(processor, "context"):
                 raise TopologyError(f"{self.context.name} needs a new Processor from each call")
+            refuse_async(processor.close, self.context.name)  # or it would show only at the end
             processor.context = self._processor_context
-            processor.init(self._processor_context)
+            self._call_hook(processor.init, self._processor_context)
 
     def process(self, record: Record) -> None:
         """Calls the processor with the record's key and value."""
@@ -281,7 +289,10 @@ class ProcessorOperator(Operator):
     def close(self) -> None:
         """Calls the processor's `close`."""
         with self._outside_records("to close"):
-            self._processor.close()
+            self._call_hook(self._processor.close)
+
+    def _call_hook(self, hook: Callable[..., object], *arguments: object) -> None:
+        self._processor_context._check(hook, hook(*arguments))
 
     @contextmanager
     def _outside_records(self, purpose: str) -> Iterator[None]:

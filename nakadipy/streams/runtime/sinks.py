@@ -1,11 +1,13 @@
 """Writes records to a topic."""
 
 from nakadipy.streams.checks import is_name
+from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.records import Record
 from nakadipy.streams.runtime.plan import Sink
 from nakadipy.streams.runtime.record_collector import RecordCollector
 from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.serdes.windowed import WindowedKeys
+from nakadipy.support.unrun import require_run
 
 
 class SinkWriter:
@@ -31,6 +33,8 @@ class SinkWriter:
             count = self._collector.partition_count(topic)
             partition = choose(record.key, record.value, count)
             if type(partition) is not int or not 0 <= partition < count:
+                role = f"the partitioner of {self._sink.name}"
+                require_run(TopologyError, role, choose, partition)
                 raise ValueError(f"the partitioner chose {partition!r}, of {count} partitions")
         elif self._windowed and key is not None:  # so that a key's windows stay together
             partition = self._collector.partition_for(topic, self._windowed.without_window(key))

@@ -8,6 +8,7 @@ from nakadipy.streams.checks import checked_name, unknown
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.runtime.failures import Policies
 from nakadipy.streams.runtime.plan import Node, Plan, Sink, Source, Step, Subtopology
+from nakadipy.streams.signatures import refuse_async
 from nakadipy.streams.state.specs import StoreSpec
 
 
@@ -105,6 +106,7 @@ class Graph:
         plan.task_counts({})  # partition counts that were set may already disagree
         _check_own_topics(plan)
         _check_endpoints(plan)
+        _check_serdes(plan)
         return plan
 
     def _linked_groups(self) -> list[tuple[Node, ...]]:
@@ -155,6 +157,17 @@ class Graph:
 
 def _folded(name: str) -> str:
     return name.lower().replace(".", "_")
+
+
+def _check_serdes(plan: Plan) -> None:
+    """Refuses a serde that is async."""
+    parts = (*plan.subtopologies, *plan.global_stores)
+    nodes = (node for part in parts for node in part.nodes if not isinstance(node, Step))
+    users: list[Source | Sink | StoreSpec] = [*nodes, *plan.stores.values()]
+    for user in users:
+        for serde in (user.key_serde, user.value_serde):
+            for method in (serde.serialize, serde.deserialize):
+                refuse_async(method, f"the serde of {user.name}")
 
 
 def _check_endpoints(plan: Plan) -> None:

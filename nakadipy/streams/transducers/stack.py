@@ -9,8 +9,9 @@ from typing import Any, Final
 from nakadipy.streams.errors import SerdeError, StateError, TopologyError
 from nakadipy.streams.records import detached
 from nakadipy.streams.serdes.exact import Exact
-from nakadipy.streams.signatures import taking
+from nakadipy.streams.signatures import refuse_async, taking
 from nakadipy.support.text import printable
+from nakadipy.support.unrun import Use, require_run
 
 _FINGERPRINT_BYTES = 8
 
@@ -95,6 +96,7 @@ class Stack:
                 )
             taking(step.step, f"{step.identity}.step", "state", "value")
             taking(step.initial, f"{step.identity}.initial", "key")
+            refuse_async(step.complete, f"{step.identity}.complete")
         self.steps = tuple(steps)
         self._serde = serde
         self._shape = ", ".join(step.identity for step in steps)
@@ -139,6 +141,7 @@ class Stack:
                 or len(result) != 2
                 or isinstance(result[1], str | bytes | dict)
             ):
+                require_run(TopologyError, step.identity, step.step, result, Use.VALUE)
                 raise TypeError(f"{step.identity}.step must return (state, [outputs])")
             states[index], passed = result
             if step.is_stateful:  # they may be parts of its state
@@ -151,7 +154,9 @@ class Stack:
         """Pushes what each step holds through the later ones, unless it or one of them is done."""
         for index, step in enumerate(self.steps):
             if not any(state is DONE for state in states[index:]):
-                self._push(states, index + 1, step.complete(states[index]), outputs)
+                held = step.complete(states[index])
+                require_run(TopologyError, step.identity, step.complete, held, Use.VALUE)
+                self._push(states, index + 1, held, outputs)
 
     def _dump(self, states: list[Any] | None) -> bytes:
         try:

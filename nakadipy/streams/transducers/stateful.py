@@ -11,9 +11,9 @@ import pydantic
 from nakadipy.streams.checks import at_least
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.records import detached
-from nakadipy.streams.signatures import taking
 from nakadipy.streams.transducers.stack import DONE, Transducer
-from nakadipy.streams.transducers.stateless import unless_none
+from nakadipy.streams.transducers.stateless import checking, unless_none
+from nakadipy.support.unrun import Use
 
 _Result = tuple[Any, Iterable[Any]]
 _DIGEST_BYTES = 16
@@ -62,9 +62,9 @@ def take_while(predicate: Callable[[Any], object]) -> Transducer:
 
     The first value that fails is not passed on, and ends the key for good.
     """
-    taking(predicate, "take_while", "value")
+    check = checking(predicate, "take_while", Use.VERDICT, "value")
     return _Stateful(
-        "take_while", _nothing, lambda _, v: (None, [v]) if predicate(v) else (DONE, [])
+        "take_while", _nothing, lambda _, v: (None, [v]) if check(predicate(v)) else (DONE, [])
     )
 
 
@@ -101,9 +101,9 @@ def drop_while(predicate: Callable[[Any], object]) -> Transducer:
     """
 
     def step(is_open: bool | None, value: Any) -> _Result:
-        return (True, [value]) if is_open or not predicate(value) else (None, [])
+        return (True, [value]) if is_open or not check(predicate(value)) else (None, [])
 
-    taking(predicate, "drop_while", "value")
+    check = checking(predicate, "drop_while", Use.VERDICT, "value")
     return _Stateful("drop_while", _nothing, step)
 
 
@@ -119,10 +119,13 @@ def halt_when(
     """
 
     def step(_: None, value: Any) -> _Result:
-        return (DONE, [last(value)] if last else []) if predicate(value) else (None, [value])
+        if not check(predicate(value)):
+            return None, [value]
+        return DONE, [check_last(last(value))] if last else []
 
-    for function in filter(None, (predicate, last)):
-        taking(function, "halt_when", "value")
+    check = checking(predicate, "halt_when", Use.VERDICT, "value")
+    if last:
+        check_last = checking(last, "halt_when", Use.VALUE, "value")
     return _Stateful("halt_when", _nothing, step)
 
 
@@ -167,8 +170,10 @@ def map_indexed(function: Callable[[int, Any], Any]) -> Transducer:
 
     The index counts each key's values from 0.
     """
-    taking(function, "map_indexed", "index", "value")
-    return _Stateful("map_indexed", _zero, lambda index, v: (index + 1, [function(index, v)]))
+    check = checking(function, "map_indexed", Use.VALUE, "index", "value")
+    return _Stateful(
+        "map_indexed", _zero, lambda index, v: (index + 1, [check(function(index, v))])
+    )
 
 
 def keep_indexed(function: Callable[[int, Any], Any]) -> Transducer:
@@ -176,9 +181,9 @@ def keep_indexed(function: Callable[[int, Any], Any]) -> Transducer:
 
     The index counts each key's values from 0, including those that give no output.
     """
-    taking(function, "keep_indexed", "index", "value")
+    check = checking(function, "keep_indexed", Use.VALUE, "index", "value")
     return _Stateful(
-        "keep_indexed", _zero, lambda index, v: (index + 1, unless_none(function(index, v)))
+        "keep_indexed", _zero, lambda index, v: (index + 1, unless_none(check(function(index, v))))
     )
 
 
@@ -190,7 +195,7 @@ def partition_by(function: Callable[[Any], Any]) -> Transducer:
     """
 
     def step(state: tuple[bytes, list[Any]] | None, value: Any) -> _Result:
-        digest = _digest(function(value))
+        digest = _digest(check(function(value)))
         if state is None or state[0] != digest:
             return (digest, [value]), held(state)
         state[1].append(value)
@@ -199,7 +204,7 @@ def partition_by(function: Callable[[Any], Any]) -> Transducer:
     def held(state: tuple[bytes, list[Any]] | None) -> list[Any]:
         return [state[1]] if state else []
 
-    taking(function, "partition_by", "value")
+    check = checking(function, "partition_by", Use.VALUE, "value")
     return _Stateful("partition_by", _nothing, step, held)
 
 

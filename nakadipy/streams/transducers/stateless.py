@@ -5,8 +5,9 @@ from typing import Any
 
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.records import as_items, detached
-from nakadipy.streams.signatures import taking
+from nakadipy.streams.signatures import result_check, taking
 from nakadipy.streams.transducers.stack import Transducer
+from nakadipy.support.unrun import ResultCheck, Use
 
 
 class _Stateless(Transducer):
@@ -26,26 +27,26 @@ class _Stateless(Transducer):
 
 def map(function: Callable[[Any], Any]) -> Transducer:
     """Returns a transducer that replaces each value with `function(value)`."""
-    taking(function, "map", "value")
-    return _Stateless("map", lambda value: [function(value)])
+    check = checking(function, "map", Use.VALUE, "value")
+    return _Stateless("map", lambda value: [check(function(value))])
 
 
 def filter(predicate: Callable[[Any], object]) -> Transducer:
     """Returns a transducer that keeps the values for which `predicate(value)` is true."""
-    taking(predicate, "filter", "value")
-    return _Stateless("filter", lambda value: [value] if predicate(value) else [])
+    check = checking(predicate, "filter", Use.VERDICT, "value")
+    return _Stateless("filter", lambda value: [value] if check(predicate(value)) else [])
 
 
 def remove(predicate: Callable[[Any], object]) -> Transducer:
     """Returns a transducer that keeps the values for which `predicate(value)` is false."""
-    taking(predicate, "remove", "value")
-    return _Stateless("remove", lambda value: [] if predicate(value) else [value])
+    check = checking(predicate, "remove", Use.VERDICT, "value")
+    return _Stateless("remove", lambda value: [] if check(predicate(value)) else [value])
 
 
 def keep(function: Callable[[Any], Any]) -> Transducer:
     """Returns a transducer that passes on `function(value)`, unless that is None."""
-    taking(function, "keep", "value")
-    return _Stateless("keep", lambda value: unless_none(function(value)))
+    check = checking(function, "keep", Use.VALUE, "value")
+    return _Stateless("keep", lambda value: unless_none(check(function(value))))
 
 
 def mapcat(function: Callable[[Any], Iterable[Any] | None]) -> Transducer:
@@ -53,8 +54,8 @@ def mapcat(function: Callable[[Any], Iterable[Any] | None]) -> Transducer:
 
     A result of None has no items. A str, bytes or a dict is an error of the step.
     """
-    taking(function, "mapcat", "value")
-    return _Stateless("mapcat", lambda value: _items(function(value)))
+    check = checking(function, "mapcat", Use.VALUE, "value")
+    return _Stateless("mapcat", lambda value: _items(check(function(value))))
 
 
 def cat() -> Transducer:
@@ -83,6 +84,11 @@ def replace(replacements: Mapping[Any, Any]) -> Transducer:
             return [value]
 
     return _Stateless("replace", replaced)
+
+
+def checking(function: Callable[..., Any], name: str, use: Use, *names: str) -> ResultCheck:
+    """Checks that a transducer's function takes `names`, and returns the check of its results."""
+    return result_check(taking(function, name, *names), name, use)
 
 
 def unless_none(result: Any) -> list[Any]:
