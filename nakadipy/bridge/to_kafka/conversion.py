@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from math import floor
 from operator import attrgetter
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 
@@ -21,7 +20,7 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _UNREADABLE = (msgspec.MsgspecError, RecursionError, UnicodeError)
 _USUAL_METADATA: Mapping[tuple[str, ...], Any] = {
-    ("metadata", "occurred_at"): Annotated[datetime, msgspec.Meta(tz=True)],
+    ("metadata", "occurred_at"): str,  # as a datetime, msgspec would round nanoseconds up
     ("metadata", "eid"): str,
     ("metadata", "flow_id"): str,
     ("metadata", "span_ctx"): dict | None,
@@ -75,8 +74,7 @@ class Converter:
         except _UNREADABLE:
             return None
         found = [event.metadata for event in decoded]
-        # Half a microsecond more, or a float just below a whole millisecond would lose it.
-        times = [floor(it.occurred_at.timestamp() * 1000 + 0.0005) for it in found]
+        times = [_millis(it.occurred_at) for it in found]
         if min(times) not in accepted_ms or max(times) not in accepted_ms:
             return None
         name = self._event_type

@@ -111,7 +111,7 @@ class TopicFeed:
             return None
         # Only text: a number could be seconds as well as milliseconds.
         with suppress(TypeError, ValueError):
-            if isinstance(given, str) and (time_ms := as_millis(given.strip().upper())) >= 0:
+            if isinstance(given, str) and (time_ms := as_millis(given.strip())) >= 0:
                 return time_ms
         raise ValueError(
             f"{_TIME_FIELD} is {printable(json.dumps(given), 40)}; write a time since 1970 with "

@@ -3,16 +3,17 @@
 from collections import deque
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, Self
 
 from nakadipy.kafka.messages import Message
 from nakadipy.streams.errors import SerdeError, TopologyError
 from nakadipy.streams.records import LAST_TIME, Record
 from nakadipy.streams.runtime.failures import FailureHandler
 from nakadipy.streams.runtime.operator import Forward
-from nakadipy.streams.runtime.plan import Source
+from nakadipy.streams.runtime.plan import Source, Step, Subtopology
 from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.serdes.plain import Bytes, Json, Number, Serde, String
+from nakadipy.streams.state.layouts import TaskTime
 from nakadipy.support.unrun import ResultCheck, Use
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -26,6 +27,7 @@ class Input:
 
     Args:
         horizon_ms: Gives the latest timestamp to accept, if there is a limit.
+        table_times: Calls the `timestamp` function, if the source is a table's and has one.
     """
 
     def __init__(
@@ -35,6 +37,7 @@ class Input:
         forward: Forward,
         failures: FailureHandler,
         horizon_ms: Callable[[], int] | None = None,
+        table_times: "TableTimes | None" = None,
     ) -> None:
         self.forward = forward
         self.queue: deque[Message] = deque()
@@ -56,6 +59,7 @@ class Input:
         self._horizon_ms = horizon_ms
         self._source = source
         self._extract_timestamp = source.timestamp.as_callable() if source.timestamp else None
+        self._table_times = table_times
         self._failures = failures
         self._load_key = _loader(source.key_serde, "key", topic)
         self._load_value = _loader(source.value_serde, "value", topic)
@@ -100,9 +104,13 @@ class Input:
         extract = self._extract_timestamp
         try:
             key, value = self._load_key(message.key), self._load_value(message.value)
-            timestamp_ms = as_millis(extract(key, value)) if extract else message.timestamp_ms
-            if timestamp_ms < 0 and not extract:
-                raise SerdeError("it has no timestamp; give its source a `timestamp` function")
+            if extract is None:
+                if (timestamp_ms := message.timestamp_ms) < 0:
+                    raise SerdeError("it has no timestamp; give its source a `timestamp` function")
+            elif self._table_times is not None:
+                timestamp_ms = self._table_times.time_of(message, key, value, extract)
+            else:
+                timestamp_ms = as_millis(extract(key, value))
             if self._horizon_ms is not None and timestamp_ms > self._horizon_ms():
                 raise SerdeError(
                     f"its timestamp, {timestamp_ms} ms, is further in the future than max_ahead"
@@ -125,6 +133,52 @@ class Input:
         return Record(key, value, timestamp_ms, headers)
 
 
+class TableTimes:
+    """Times a table's records by its `timestamp` function, and the deletions that it cannot time.
+
+    Kafka's timestamp will not do: among old rows it would carry the clocks off to the present.
+    Nor will the previous row's alone: in a backlog, the row would go before the lookups that found
+    it live. So a deletion is as much later than the previous row as it is in Kafka.
+    """
+
+    def __init__(self, time: TaskTime, horizon_ms: Callable[[], int]) -> None:
+        self._previous: tuple[int, int] | None = None
+        """The time of the partition's previous row, and its timestamp in Kafka."""
+        self._time = time
+        self._horizon_ms = horizon_ms
+
+    @classmethod
+    def of(
+        cls, source: Source, part: Subtopology, time: TaskTime, horizon_ms: Callable[[], int]
+    ) -> Self | None:
+        """None unless the source has such a function, and goes nowhere but into tables."""
+        names = part.children(source.name)
+        kinds = {isinstance(it, Step) and it.kind for it in part.nodes if it.name in names}
+        is_table = source.feeds_table or kinds == {"table"}
+        return cls(time, horizon_ms) if is_table and source.timestamp else None
+
+    def time_of(self, message: Message, key: Any, row: Any, extract: Callable[..., Any]) -> int:
+        if row is None:
+            return self._of_deletion(message, key, extract)
+        if (time_ms := as_millis(extract(key, row))) >= 0:
+            self._previous = time_ms, message.timestamp_ms
+        return time_ms
+
+    def _of_deletion(self, message: Message, key: Any, extract: Callable[..., Any]) -> int:
+        try:
+            if (own_ms := as_millis(extract(key, None))) >= 0:  # it may be in the key
+                return own_ms
+        except (TopologyError, MemoryError):
+            raise
+        except Exception:  # it was written for rows
+            pass
+        if self._previous is None:
+            return max(0, self._time.latest_ms)
+        time_ms, in_kafka_ms = self._previous
+        later_ms = time_ms + max(0, message.timestamp_ms - max(in_kafka_ms, time_ms))
+        return min(later_ms, self._horizon_ms())
+
+
 def _loader(serde: Serde, role: str, topic: str) -> Callable[[bytes | None], Any]:
     """Returns a function that deserializes keys or values, and checks a user's serde's results."""
     load = BoundSerde(serde, role, f"topic {topic!r}").load
@@ -142,12 +196,15 @@ def _loader(serde: Serde, role: str, topic: str) -> Callable[[bytes | None], Any
 
 
 def as_millis(time: Any) -> int:
-    """Converts milliseconds, an aware datetime or its ISO text to milliseconds. None gives -1."""
+    """Converts milliseconds, an aware datetime or its ISO text to milliseconds. None gives -1.
+
+    What is finer than a millisecond is cut off. RFC 3339 allows the letters in lower case.
+    """
     if type(time) is int and time <= LAST_TIME // 2:
         return time
     if time is None:
         return -1
-    moment = datetime.fromisoformat(time) if isinstance(time, str) else time
+    moment = datetime.fromisoformat(time.upper()) if isinstance(time, str) else time
     if not isinstance(moment, datetime) or moment.tzinfo is None:
         raise TypeError(
             "a timestamp must be whole milliseconds since 1970, or a datetime or ISO text "

@@ -11,7 +11,7 @@ from nakadipy.service.logs import get_logger
 from nakadipy.streams.records import LAST_TIME, NO_TIME
 from nakadipy.streams.runtime.clocks import Clocks
 from nakadipy.streams.runtime.failures import FailureHandler
-from nakadipy.streams.runtime.inputs import Input
+from nakadipy.streams.runtime.inputs import Input, TableTimes
 from nakadipy.streams.runtime.operator import Forward, NodeContext, Operator, TaskContext, fan_out
 from nakadipy.streams.runtime.plan import Plan, Sink, Step, Subtopology
 from nakadipy.streams.runtime.progress import (
@@ -328,6 +328,7 @@ class Task:
                 entries[source.name],
                 self._failures,
                 self._horizon_ms if has_horizon else None,
+                TableTimes.of(source, subtopology, self.state.time, self._horizon_ms),
             )
             for topic, source in tables_first
         }

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any, Literal, Self
 
@@ -216,6 +217,7 @@ class Topology:
         as_stored = JSON if store.value_serde is STATE_JSON else store.value_serde
         serdes = key_serde or store.key_serde, value_serde or as_stored
         source = source_node(f"{store.name}-source", topic, *serdes, timestamp)
+        source = replace(source, feeds_table=supplier is None)
         make = _checked_supplier(supplier or functools.partial(_Mirror, store.name))
         process = Process(UserFunction(make, arity=0))
         step = Step(store.name, "process", (source.name,), process, (store.name,))
