@@ -232,7 +232,8 @@ class TopologyTestDriver:
 
         Args:
             topic: Any topic that the topology uses. Internal topics go without the application's
-                id.
+                id. A computed topic named like one of those, or like an event type, is
+                `"kafka:<name>"`.
             key_serde: How to read the keys. By default it is the serde of the topic's source or
                 sink, and bytes for a dead-letter topic or a changelog.
             value_serde: The same for the values.

@@ -64,6 +64,9 @@ class KafkaRecordCollector:
         self._replace_writer()
         self.start()
 
+    def computed_topic(self, name: str) -> str:
+        return self._topics.computed.resolve(name)
+
     def partition_count(self, topic: str) -> int:
         return self._topics.found[self._name_of(topic)].partitions
 

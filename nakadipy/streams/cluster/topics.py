@@ -10,6 +10,7 @@ from nakadipy.kafka.messages import TopicPartition
 from nakadipy.service.logs import get_logger
 from nakadipy.streams.checks import checked_name
 from nakadipy.streams.records import LAST_TIME
+from nakadipy.streams.runtime.computed_topics import IN_KAFKA, ComputedTopics, own_topics
 from nakadipy.streams.runtime.plan import Plan
 from nakadipy.streams.state.specs import StoreSpec
 
@@ -41,6 +42,7 @@ class Topics:
 
     Attributes:
         internal: Kafka's name for each repartition topic and changelog, by the plan's name.
+        computed: Keeps the names that the user's functions compute apart from those.
         logged_stores: The stores that have a changelog.
         task_counts: The number of tasks of each sub-topology. `prepare` fills in this and the rest.
         found: What Kafka says of each topic, by Kafka's name.
@@ -55,19 +57,18 @@ class Topics:
         self.found: dict[str, TopicInfo] = {}
         self.configs: dict[str, dict[str, str]] = {}
         self._app_wide = app_wide
-        changelogs = (spec.changelog_topic for spec in self.logged_stores)
+        own = own_topics(plan, application_id)
+        self.computed = ComputedTopics(plan, own)
+        self._of_endpoints = {name: checked_name(own[name], "a topic") for name in plan.endpoints}
         self.internal = {
-            name: checked_name(f"{application_id}-{name}", "an internal topic")
-            for name in (*plan.internal_topics, *changelogs)
-        }
-        self._of_endpoints = {
-            name: checked_name(endpoint.in_kafka(application_id), "a topic")
-            for name, endpoint in plan.endpoints.items()
+            name: checked_name(in_kafka, "an internal topic")
+            for name, in_kafka in own.items()
+            if name not in self._of_endpoints
         }
 
     def in_kafka(self, name: str) -> str:
-        """Kafka's name for a topic that the plan names."""
-        return self.internal.get(name) or self._of_endpoints.get(name, name)
+        """Kafka's name for a topic that the plan names, or that `computed` has resolved."""
+        return self.internal.get(name) or self._of_endpoints.get(name, name.removeprefix(IN_KAFKA))
 
     @property
     def changelog_ids(self) -> dict[str, str]:

@@ -246,8 +246,12 @@ class FailureHandler:
             facts |= {name: str(value).encode() for name, value in origin.items()}
         added: Headers = tuple((f"nakadipy-{name}", value) for name, value in facts.items())
         timestamp_ms = max(0, message.timestamp_ms)
+        try:
+            topic = self._collector.computed_topic(to.topic)
+        except ValueError as error:  # as it is, it would count as an error of the step before
+            raise TopologyError(f"a dead letter cannot be written: {error}") from None
         self._collector.send(
-            to.topic, None, message.key, message.value, timestamp_ms, message.headers + added
+            topic, None, message.key, message.value, timestamp_ms, message.headers + added
         )
 
 

@@ -15,6 +15,7 @@ from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.records import LAST_TIME
 from nakadipy.streams.runtime.backlog import Backlog
 from nakadipy.streams.runtime.commit import Checkpoint, commit_tasks
+from nakadipy.streams.runtime.computed_topics import ComputedTopics, own_topics
 from nakadipy.streams.runtime.inputs import Input
 from nakadipy.streams.runtime.plan import Plan, Subtopology
 from nakadipy.streams.runtime.progress import read_progress, resume_time
@@ -86,6 +87,9 @@ class InProcessRun:
         except BaseException:
             self.close()
             raise
+
+    def computed_topic(self, name: str) -> str:
+        return self._computed.resolve(name)
 
     def partition_count(self, topic: str) -> int:
         return self._counts[topic]
@@ -276,6 +280,7 @@ class InProcessRun:
 
     def _adopt(self, plan: Plan) -> None:
         self.plan = self._runtime.plan = plan
+        self._computed = ComputedTopics(plan, own_topics(plan, "<id>"))
         self._runtime.flow = Flow(plan) if plan.has_watermarks else None
         self._counts, self._task_counts = _partition_counts(plan, self._partitions)
         self._changelog_topics = {spec.changelog_topic for spec in plan.stores.values()}

@@ -16,6 +16,13 @@ class RecordCollector(Protocol):
     It raises its own failures as a `StreamsError` or `KafkaError`, which no error policy skips.
     """
 
+    def computed_topic(self, name: str) -> str:
+        """Returns what the other methods call the topic that a function of the user's has named.
+
+        Raises:
+            ValueError: It is one of the application's own.
+        """
+
     def partition_count(self, topic: str) -> int: ...
 
     def send(

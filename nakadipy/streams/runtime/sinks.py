@@ -26,8 +26,10 @@ class SinkWriter:
         key, value = self._keys.dump(record.key), self._values.dump(record.value)
         named = self._topic
         topic = named if isinstance(named, str) else named(record.key, record.value)
-        if topic is not named and not is_name(topic):
-            raise ValueError(f"{topic!r} cannot name a topic")
+        if topic is not named:
+            if not is_name(topic):
+                raise ValueError(f"{topic!r} cannot name a topic")
+            topic = self._collector.computed_topic(topic)
         partition = None
         if choose := self._sink.partitioner:
             count = self._collector.partition_count(topic)

@@ -185,9 +185,10 @@ def _check_endpoints(plan: Plan) -> None:
 
 
 def _check_own_topics(plan: Plan) -> None:
-    """Refuses a source or sink of the user's on a repartition topic or a changelog."""
+    """Refuses a source, sink or dead letter of the user's on a repartition topic or a changelog."""
     parts = (*plan.subtopologies, *plan.global_stores)
     written = [sink.topic for part in parts for sink in part.sinks]
+    written += plan.policies.dead_letter_topics
     used = [*written, *(topic for part in parts for topic in part.sources)]
     taken = [topic for topic in plan.internal_topics if used.count(topic) > 2]
     taken += [spec.changelog_topic for spec in plan.stores.values() if spec.changelog_topic in used]
