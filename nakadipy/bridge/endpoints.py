@@ -1,12 +1,14 @@
 """Nakadi as a topology's input and output."""
 
-from collections.abc import Sequence
+import copy
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 from uuid import UUID
 
 from nakadipy.bridge.to_kafka.conversion import PARTITION_HEADER, Converter
-from nakadipy.bridge.to_kafka.keys import KeyChoice, key_rule
+from nakadipy.bridge.to_kafka.keys import KeyChoice, compaction_key_if_any, key_rule
 from nakadipy.errors import SettingsError
 from nakadipy.kafka.messages import Message, as_headers
 from nakadipy.settings import BridgeSettings, KafkaSettings, SettingsGroup, StreamSettings
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from nakadipy.connector.auth.tokens import TokenProvider
     from nakadipy.dead_letters.choosing import SinkLike
     from nakadipy.service.lifecycle import Service
+    from nakadipy.streams.serdes.plain import Serde
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,8 @@ class NakadiSource(_Connected, SourceEndpoint):
     Attributes:
         event_type: The event type's name. By default it is the only one in `NAKADION_EVENT_TYPES`.
         key: What a record's key is: a field's path, a list of paths, or a function of the event. By
-            default it is the event type's own partition key or compaction key.
+            default it is the event type's partition key, or else its compaction key. For a table,
+            the compaction key comes first.
         kafka_topic: The topic to copy into, in place of the application's own.
         subscription_id: The subscription to read. By default one is found or created for the
             application, which starts at the oldest event.
@@ -77,6 +81,7 @@ class NakadiSource(_Connected, SourceEndpoint):
     kafka_topic: str | None = None
     subscription_id: str | UUID | None = None
     _converter: Converter = field(init=False, compare=False, repr=False)
+    _feeds_table: bool = field(default=False, init=False, compare=False, repr=False)
     origin_header = PARTITION_HEADER
 
     def __post_init__(self) -> None:
@@ -95,6 +100,19 @@ class NakadiSource(_Connected, SourceEndpoint):
         """The Kafka topic that stands for it in this application."""
         # Not the event type's bare name: two applications would each write every event to it.
         return self.kafka_topic or _prefix(application_id) + self.event_type
+
+    def for_table(self) -> Self:
+        """The same source, with the compaction key as its default key."""
+        return self._for_table
+
+    @functools.cached_property
+    def _for_table(self) -> Self:
+        twin = copy.copy(self)
+        object.__setattr__(twin, "_feeds_table", True)
+        if self.key is None:
+            converter = Converter(self.event_type, key_rule(compaction_key_if_any))
+            object.__setattr__(twin, "_converter", converter)
+        return twin
 
     def as_message(self, data: bytes, now_ms: int, origin: str = "0") -> Message:
         """The record that the bridge would write for this event."""
@@ -127,7 +145,7 @@ class NakadiSource(_Connected, SourceEndpoint):
     def _bridge(
         self, group: Sequence[Self], application_id: str, kafka: KafkaSettings
     ) -> "Service":
-        from nakadipy.bridge.to_kafka.bridge import Bridge
+        from nakadipy.bridge.to_kafka.bridge import SourceBridge
 
         wanted = self._subscription(kafka)
         described = {
@@ -141,7 +159,8 @@ class NakadiSource(_Connected, SourceEndpoint):
         own |= {} if wanted.subscription_id else described
         own |= {"bridge_topic_prefix": _prefix(application_id), "bridge_key": ()}
         own |= {"stop_at_stream_end": False}  # the application would still have work to do
-        return Bridge(
+        return SourceBridge(
+            [source.event_type for source in group if source._feeds_table],
             topics={source.event_type: source.in_kafka(application_id) for source in group},
             key={source.event_type: source.key for source in group if source.key is not None},
             settings=BridgeSettings.of(self._values(kafka) | own),
@@ -169,7 +188,8 @@ class NakadiSink(_Connected, SinkEndpoint):
     """A Nakadi event type as a topology's output, for `to`.
 
     The records go to a Kafka topic of the application's. Once they are committed, a reverse bridge
-    that the application runs publishes them, at least once.
+    that the application runs publishes them, at least once. A value must be written as a JSON
+    object, or it is an error of the step.
 
     Attributes:
         event_type: The event type's name.
@@ -201,6 +221,12 @@ class NakadiSink(_Connected, SinkEndpoint):
     def in_kafka(self, application_id: str) -> str:
         """The Kafka topic that stands for it in this application."""
         return f"{application_id}-to-nakadi-{self.event_type}"
+
+    def value_writer(self, serde: "Serde") -> Callable[[Any], bytes | None]:
+        """A function that writes a value as `Publisher` would, and refuses what is no event."""
+        from nakadipy.bridge.to_nakadi.values import event_writer
+
+        return event_writer(serde, self.event_type)
 
     @classmethod
     def services(

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, ClassVar, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 from nakadipy.kafka.messages import Message
 
 if TYPE_CHECKING:
     from nakadipy.service.lifecycle import Service
     from nakadipy.settings import KafkaSettings
+    from nakadipy.streams.serdes.plain import Serde
 
 CopyProgress: TypeAlias = Callable[[int], Mapping[str, int]]
 """Takes a survey's number. For each partition of a source outside Kafka, it returns the number of
@@ -43,6 +44,10 @@ class SourceEndpoint(Endpoint):
     """The name of each record's second header, which says from which partition it has come."""
 
     @abstractmethod
+    def for_table(self) -> "SourceEndpoint":
+        """Returns an equal endpoint that knows that a table keeps one row for each of its keys."""
+
+    @abstractmethod
     def copy_progress(self, services: Sequence["Service"]) -> CopyProgress:
         """Returns the means to follow its service, which is among those that `services` gave."""
 
@@ -57,3 +62,10 @@ class SourceEndpoint(Endpoint):
 
 class SinkEndpoint(Endpoint):
     """An endpoint whose service reads the topic that the topology writes."""
+
+    @abstractmethod
+    def value_writer(self, serde: "Serde") -> Callable[[Any], bytes | None]:
+        """Returns the function that serializes values, given the stream's serde.
+
+        That raises `SerdeError` for a value which the service could not pass on.
+        """

@@ -2,6 +2,7 @@ import pytest
 
 from nakadipy import EventTypeDefinition
 from nakadipy.bridge import Bridge, BridgeSettings
+from nakadipy.streams import StreamsApp
 from nakadipy.testing import NakadiFixture
 from tests.helpers.waiting import wait_until
 
@@ -48,9 +49,12 @@ class Site:
             "commit_timeout_secs": 6,
         } | settings
 
+    def settings(self, **settings):
+        return BridgeSettings(**self.values(**settings))
+
     def start(self, kind=Bridge, **settings):
         arguments = {name: settings.pop(name) for name in ARGUMENTS & settings.keys()}
-        service = kind(settings=BridgeSettings(**self.values(**settings)), **arguments)
+        service = kind(settings=self.settings(**settings), **arguments)
         self.services.append(service)
         service.start()
         return service
@@ -87,3 +91,20 @@ def site(nakadi, kafka):
     for service in made.services:
         service.stop()
     wait_until(lambda: not any(service.is_running for service in made.services), 40)
+
+
+@pytest.fixture
+def launch(site, monkeypatch):
+    def start(builder, suffix="", registry=None, **settings):
+        for name, value in (
+            site.create().values(subscription_id="", **settings).items()
+            if not site.services
+            else ()
+        ):
+            monkeypatch.setenv(f"NAKADION_{name.upper()}", str(value))
+        app = StreamsApp(site.kafka.name + suffix, builder.build(), registry=registry)
+        site.services.append(app)
+        app.start()
+        return app
+
+    return start

@@ -13,30 +13,13 @@ from nakadipy import AfterBatchAction, NoSubscriptionError, State
 from nakadipy.bridge import EventRefusedError, NakadiSink, NakadiSource
 from nakadipy.local import LocalNakadi
 from nakadipy.monitoring.bridges import bridge_families, reverse_families
-from nakadipy.streams import AppState, StreamsApp, StreamsBuilder, TopologyError
+from nakadipy.streams import AppState, ProcessingError, StreamsBuilder, TopologyError
 from nakadipy.testing import TopologyTestDriver
 from tests.helpers.command import ROOT
 from tests.helpers.waiting import failure_of, wait_until
 
 EXPECTED = json.loads((ROOT / "tests/data/flights-expected.json").read_text())["per_carrier"]
 AIRLINES = ROOT / "examples/data/airlines.jsonl"
-
-
-@pytest.fixture
-def launch(site, monkeypatch):
-    def start(builder, suffix="", registry=None, **settings):
-        for name, value in (
-            site.create().values(subscription_id="", **settings).items()
-            if not site.services
-            else ()
-        ):
-            monkeypatch.setenv(f"NAKADION_{name.upper()}", str(value))
-        app = StreamsApp(site.kafka.name + suffix, builder.build(), registry=registry)
-        site.services.append(app)
-        app.start()
-        return app
-
-    return start
 
 
 def counting(site):
@@ -114,6 +97,27 @@ def test_results_of_one_event_get_eids_of_their_own_and_their_topic_is_purged(si
     wait_until(
         lambda: not site.kafka.messages(f"{app.application_id}-to-nakadi-carrier-days"), 40, 0.5
     )
+
+
+def test_an_event_routed_by_its_type_goes_to_that_kafka_topic_once(site, launch):
+    builder = StreamsBuilder()
+    builder.stream(NakadiSource(site.name)).to(lambda event: event["metadata"]["event_type"])
+    app = launch(builder)
+    site.number(1)
+    site.kafka.await_records(site.name, 1)
+    assert app.close(30)
+    assert site.numbers() == [1]
+    assert len(site.kafka.messages(f"{app.application_id}-from-nakadi-{site.name}")) == 1
+
+
+def test_a_computed_name_cannot_be_that_of_a_changelog_in_kafka(site, launch):
+    builder = counting(site)
+    builder.stream(NakadiSource(site.name, key="n")).to(
+        lambda _: f"{site.kafka.name}-counts-changelog"
+    )
+    app = launch(builder)
+    site.number(1)
+    assert "for its own use" in str(failure_of(app, ProcessingError))
 
 
 @pytest.mark.timeout(240)

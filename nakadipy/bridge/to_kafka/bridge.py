@@ -1,9 +1,9 @@
 """The bridge from Nakadi to Kafka: puts its parts together."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import fields
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 from nakadipy.bridge.arguments import connect, topic_pairs
@@ -35,7 +35,8 @@ class Bridge(Subscriber):
         topics: The topic for each event type. By default the settings name them.
         key: What a record's key is: a field's path such as `"customer.id"`, a list of paths, a
             function of the event, or a dict of those by event type. By default it is the event
-            type's own partition key or compaction key.
+            type's partition key, or else its compaction key. For a compacted topic, the
+            compaction key comes first.
         settings: One settings group or several. What they leave out comes from the `NAKADION_*`
             variables.
         connector: What it reaches Nakadi through. By default it makes its own.
@@ -98,3 +99,11 @@ class Bridge(Subscriber):
     def _prepare(self) -> None:
         self._context.clients.check_producer()
         super()._prepare()
+
+
+class SourceBridge(Bridge):
+    """The bridge behind `NakadiSource`s. `tables` are the event types that are read as tables."""
+
+    def __init__(self, tables: Collection[str], **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._routes.tables = tables

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from nakadipy.bridge.to_kafka.keys import KeyRule, NoKeyError
+from nakadipy.kafka.messages import Message
 from nakadipy.support.text import without_half_pairs
 
 _EVENT_TYPE = "nakadi-event-type"
@@ -46,7 +47,7 @@ class Converter:
         self._event_type = event_type
         self._rule = rule
         self._decode_usual = None
-        if rule.function is None and len(rule.paths) <= 1 and not _overlap_metadata(rule.paths):
+        if not rule.needs_whole_event and not _overlap_metadata(rule.paths):
             fields = dict.fromkeys(rule.paths, str | int) | dict(_USUAL_METADATA)
             self._decode_usual = msgspec.json.Decoder(_shape(fields)).decode
             self._key_field = (
@@ -115,6 +116,12 @@ def origin_of(data: bytes) -> tuple[str | None, str | None]:
     metadata = _metadata_of(_whatever_can_be_read(data))
     name, partition = metadata.get("event_type"), metadata.get("partition")
     return _text_or_none(name), _text_or_none(partition)
+
+
+def event_of(message: Message, event_type: str) -> Any:
+    """The event in a record, or None unless a bridge made it of an event of this type."""
+    is_ours = (_EVENT_TYPE, event_type.encode()) in message.headers
+    return _whatever_can_be_read(message.value) if is_ours and message.value else None
 
 
 def _text_or_none(value: object) -> str | None:

@@ -29,6 +29,11 @@ class KeyRule:
     paths: tuple[tuple[str, ...], ...] = ()
     function: Callable[[Any], object] | None = None
 
+    @property
+    def needs_whole_event(self) -> bool:
+        """Whether the key is anything but one field's text, or none."""
+        return self.function is not None or len(self.paths) > 1
+
     def key_of(self, event: Any) -> bytes | None:
         if self.function is not None:
             return _computed(self.function, event)
@@ -38,6 +43,9 @@ class KeyRule:
         if self.paths:
             return msgspec.json.encode([_field(event, path) for path in self.paths])
         return None
+
+
+COMPACTION_KEY = KeyRule((("metadata", "partition_compaction_key"),))
 
 
 def key_rule(choice: KeyChoice) -> KeyRule:
@@ -74,8 +82,19 @@ def own_key_rule(definition: EventTypeDefinition) -> KeyRule:
     if definition.partition_key_fields:
         root = "data." if definition.category == "data" else ""
         return key_rule([root + path for path in definition.partition_key_fields])
-    is_compacted = "compact" in (definition.cleanup_policy or "")
-    return key_rule(["metadata.partition_compaction_key"] if is_compacted else [])
+    return COMPACTION_KEY if is_compacted(definition) else KeyRule()
+
+
+def is_compacted(definition: EventTypeDefinition) -> bool:
+    return "compact" in (definition.cleanup_policy or "")
+
+
+def compaction_key_if_any(event: Any) -> bytes | None:
+    """For a run without Nakadi, where only an event shows that its event type is compacted."""
+    try:
+        return COMPACTION_KEY.key_of(event)
+    except NoKeyError:
+        return None
 
 
 def _field(event: Any, path: tuple[str, ...]) -> Any:

@@ -1,13 +1,14 @@
 """Which topic each event type goes to, and what that topic accepts."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Self
 
 from nakadipy.bridge.to_kafka.context import BridgeContext
 from nakadipy.bridge.to_kafka.conversion import Converter
 from nakadipy.bridge.to_kafka.cursor_log import CursorLog
-from nakadipy.bridge.to_kafka.keys import KeyRule, own_key_rule
+from nakadipy.bridge.to_kafka.keys import COMPACTION_KEY, KeyRule, is_compacted, own_key_rule
+from nakadipy.bridge.to_kafka.row_keys import RowTopic, row_key_rule
 from nakadipy.errors import SettingsError
 from nakadipy.kafka.admin import Admin
 from nakadipy.kafka.retries import until_answered
@@ -73,15 +74,28 @@ class Route:
     target: Target
 
 
+@dataclass(frozen=True)
+class _EventType:
+    key: KeyRule
+    partitions: int
+    has_other_row_key: bool
+    """Whether `key` is only its partition key, and it has a compaction key besides."""
+
+
 class Routes:
-    """Each event type's route. No stream is opened until Kafka has answered for them."""
+    """Each event type's route. No stream is opened until Kafka has answered for them.
+
+    Attributes:
+        tables: The event types whose topics an application reads as tables.
+    """
 
     def __init__(self, bridge: BridgeContext, keys: Mapping[str | None, KeyRule]) -> None:
         self.by_event_type: dict[str, Route] = {}
+        self.tables: Collection[str] = ()
         self._bridge = bridge
         self._connector = bridge.connector
         self._keys = keys
-        self._types: dict[str, tuple[Converter, int]] = {}
+        self._types: dict[str, _EventType] = {}
 
     def prepare(self, subscription_id: SubscriptionId, waiter: Waiter) -> None:
         """Look the routes up, creating topics as needed. It waits for as long as Kafka is down."""
@@ -114,10 +128,10 @@ class Routes:
 
     @property
     def replaced_timestamps(self) -> int:
-        return sum(converter.replaced_timestamps for converter, _ in self._types.values())
+        return sum(route.converter.replaced_timestamps for route in self.by_event_type.values())
 
-    def _event_types(self, subscription_id: SubscriptionId) -> dict[str, tuple[Converter, int]]:
-        settings, event_types = self._bridge.settings, self._connector.event_types
+    def _event_types(self, subscription_id: SubscriptionId) -> dict[str, _EventType]:
+        settings = self._bridge.settings
         names = self._connector.subscriptions.get(subscription_id).event_types
         named = {*settings.mapped_topics, *filter(None, self._keys)}
         problems = [
@@ -131,16 +145,28 @@ class Routes:
         )
         if problems:
             raise SettingsError(problems)
-        rules = {
-            name: self._keys.get(name)
-            or self._keys.get(None)
-            or own_key_rule(event_types.get(name))
-            for name in names
-        }
-        return {
-            name: (Converter(name, rule), len(event_types.partitions(name)))
-            for name, rule in rules.items()
-        }
+        return {name: self._event_type(name) for name in names}
+
+    def _event_type(self, name: str) -> _EventType:
+        event_types = self._connector.event_types
+        if given := self._keys.get(name) or self._keys.get(None):
+            return _EventType(given, len(event_types.partitions(name)), has_other_row_key=False)
+        own = own_key_rule(definition := event_types.get(name))
+        has_other_row_key = is_compacted(definition) and own != COMPACTION_KEY
+        return _EventType(own, len(event_types.partitions(name)), has_other_row_key)
+
+    def _converter(
+        self, name: str, target: Target, admin: Admin, subscription_id: str
+    ) -> Converter:
+        if route := self.by_event_type.get(name):  # the key never changes while it runs
+            return route.converter
+        event_type, feeds_table = self._types[name], name in self.tables
+        if not (event_type.has_other_row_key and (feeds_table or target.is_compacted)):
+            return Converter(name, event_type.key)
+        topic = RowTopic(
+            target.topic, target.partitions, name, event_type.key, subscription_id, feeds_table
+        )
+        return Converter(name, row_key_rule(self._bridge, admin, topic))
 
     def _look_up(self, subscription_id: SubscriptionId) -> dict[str, Route]:
         clients, settings = self._bridge.clients, self._bridge.settings
@@ -149,15 +175,14 @@ class Routes:
         admin = Admin(clients, "nakadipy-bridge")
         try:
             routes = {}
-            for name, (converter, partitions) in self._types.items():
+            for name, event_type in self._types.items():
                 topic, config = (
                     settings.topic_of(name),
                     KEEPS_OLD_RECORDS | {**settings.kafka_topic},
                 )
-                count = admin.ensure(topic, partitions, config).partitions
-                routes[name] = Route(
-                    converter, Target.of(topic, count, admin.configs([topic])[topic], client_limit)
-                )
+                count = admin.ensure(topic, event_type.partitions, config).partitions
+                target = Target.of(topic, count, admin.configs([topic])[topic], client_limit)
+                routes[name] = Route(self._converter(name, target, admin, subscription_id), target)
             if settings.is_exactly_once:
                 CursorLog(clients, subscription_id).prepare(admin)
             return routes

@@ -20,6 +20,10 @@ from nakadipy.service.retries import Backoff, FailedAttempt, retry
 
 _FOR_EVER = timedelta(days=36_500)
 _BACKOFF = Backoff(first=0.5, cap=2.0)
+_STAYS_IN_TOPIC = (
+    ". Neither new code nor a reset takes it out of that topic; to get past it, run with "
+    "NAKADION_ON_ERROR=dead_letter or skip"
+)
 
 
 class TopicPublisher:
@@ -48,6 +52,7 @@ class TopicPublisher:
         self._as_event: Callable[[Message], bytes] = lambda message: as_event(
             message, topic_id, definition, is_derived=is_derived
         )
+        self._advice = _STAYS_IN_TOPIC if is_derived else ""
         self._topic_id = topic_id
         self._counts = counts
 
@@ -106,6 +111,7 @@ class TopicPublisher:
         place = f"topic {message.topic}, partition {message.partition}, offset {message.offset}"
         error = EventRefusedError(
             f"{self._publisher.event_type} rejects the record at {place}: {rejection.reason}"
+            + ("" if self._policy.sets_aside else self._advice)
         )
         letter = DeadLetter(
             raw=message.value or b"",

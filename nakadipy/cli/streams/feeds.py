@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from nakadipy.kafka.messages import Headers
 from nakadipy.local.files.event_files import EventFile
 from nakadipy.streams import Json, Serde
 from nakadipy.streams.checks import is_name, unknown
+from nakadipy.streams.endpoints import SourceEndpoint
 from nakadipy.streams.runtime.inputs import as_millis
 from nakadipy.streams.runtime.plan import Plan, Source
 from nakadipy.streams.serdes.naming import BYTES, STRING
@@ -192,7 +193,10 @@ def choose_feeds(
         topic = topic or _only_topic(plan)
         is_table = sources[topic].feeds_table or topic in global_topics
         key, value = (given.get(topic, given.get(None)) for given in (key_fields, value_fields))
-        feeds.append(TopicFeed(topic, path, sources[topic], is_table, key, value))
+        source, endpoint = sources[topic], plan.endpoints.get(topic)
+        if isinstance(endpoint, SourceEndpoint):  # the plan's knows whether it feeds a table
+            source = replace(source, endpoint=endpoint)
+        feeds.append(TopicFeed(topic, path, source, is_table, key, value))
     if sum(feed.path == _STANDARD_INPUT for feed in feeds) > 1:
         raise SettingsError(["only one --local can be standard input"])
     return feeds

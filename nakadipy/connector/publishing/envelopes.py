@@ -1,7 +1,7 @@
 """Gives an event the metadata that Nakadi asks for, and takes away what it refuses."""
 
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple, TypedDict, Unpack
@@ -246,7 +246,12 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
 
 
-_encode = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number").encode
+def event_encoder(order: Literal["deterministic"] | None = None) -> Callable[[Any], bytes]:
+    """A function that writes JSON as events are sent, with a Decimal as a number."""
+    return msgspec.json.Encoder(enc_hook=_plain, decimal_format="number", order=order).encode
+
+
+_encode = event_encoder()
 _decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _decode_metadata = msgspec.json.Decoder(dict[str, Any] | None).decode

@@ -126,9 +126,11 @@ class Plan:
     @property
     def endpoints(self) -> dict[str, Endpoint]:
         """The endpoints, by the topology's name for their topic."""
-        nodes = (node for part in (*self.subtopologies, *self.global_stores) for node in part.nodes)
+        nodes = [node for part in (*self.subtopologies, *self.global_stores) for node in part.nodes]
         found = (node.endpoint for node in nodes if not isinstance(node, Step))
-        return {endpoint.topic: endpoint for endpoint in found if endpoint is not None}
+        of_tables = (it.endpoint for it in nodes if isinstance(it, Source) and it.feeds_table)
+        # A stream may share its topic with a global table, whose needs then decide.
+        return {it.topic: it for it in (*found, *(it and it.for_table() for it in of_tables)) if it}
 
     def serdes_of(
         self, topic: str, key_serde: SerdeLike | None = None, value_serde: SerdeLike | None = None

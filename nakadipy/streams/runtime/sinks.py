@@ -19,17 +19,21 @@ class SinkWriter:
         self._topic = sink.topic if isinstance(sink.topic, str) else sink.topic.as_callable()
         self._collector = collector
         self._keys = BoundSerde(sink.key_serde, "key", location)
-        self._values = BoundSerde(sink.value_serde, "value", location)
+        self._dump_value = (
+            BoundSerde(sink.value_serde, "value", location).dump
+            if sink.endpoint is None
+            else sink.endpoint.value_writer(sink.value_serde)
+        )
         self._windowed = sink.key_serde if isinstance(sink.key_serde, WindowedKeys) else None
 
     def write(self, record: Record) -> None:
-        key, value = self._keys.dump(record.key), self._values.dump(record.value)
-        named = self._topic
-        topic = named if isinstance(named, str) else named(record.key, record.value)
-        if topic is not named:
-            if not is_name(topic):
-                raise ValueError(f"{topic!r} cannot name a topic")
-            topic = self._collector.computed_topic(topic)
+        key, value = self._keys.dump(record.key), self._dump_value(record.value)
+        topic = self._topic
+        if not isinstance(topic, str):
+            name = topic(record.key, record.value)
+            if not is_name(name):
+                raise ValueError(f"{name!r} cannot name a topic")
+            topic = self._collector.computed_topic(name)
         partition = None
         if choose := self._sink.partitioner:
             count = self._collector.partition_count(topic)

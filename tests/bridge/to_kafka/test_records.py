@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from nakadipy import DeadLetter, SettingsError
+from nakadipy import DeadLetter, DeadLetterError, SettingsError
 from nakadipy.bridge import Bridge, BridgeSettings, EventRefusedError
 from nakadipy.local import LocalNakadi
 from tests.helpers.waiting import failure_of, wait_until
@@ -254,4 +254,24 @@ def test_running_out_of_memory_for_a_key_skips_no_event(site):
 
     site.create().number(1)
     failure_of(site.start(key=greedy, on_error="skip"), MemoryError)
+    assert site.nakadi.lag(site.subscription_id) == 1
+
+
+def test_an_async_key_function_ends_the_bridge_whatever_the_policy(site):
+    async def look_up(event):
+        return "k"
+
+    site.create().number(1)
+    error = failure_of(site.start(key=lambda e: look_up(e), on_error="skip"), SettingsError)
+    assert "nothing here awaits" in str(error)
+    assert site.nakadi.lag(site.subscription_id) == 1
+
+
+def test_an_event_is_not_committed_if_its_dead_letter_sink_only_yields(site):
+    async def write(letters):
+        yield letters
+
+    site.create().number(1)
+    bridge = site.start(key="missing", on_error="dead_letter", dead_letter_sink=write)
+    assert "nothing here iterates" in str(failure_of(bridge, DeadLetterError))
     assert site.nakadi.lag(site.subscription_id) == 1

@@ -239,3 +239,11 @@ def test_a_name_is_not_taken_for_a_value_beside_half_a_surrogate_pair(server, co
     assert publisher.publish([rb'{"\ufffd":"\ud83d","metadata":{"flow_id":"\ud83d"}}']) == 1
     (event,) = server.others.requests[0].body
     assert (event["\ufffd"], event["metadata"]["flow_id"]) == ("\ud83d", "\ufffd")
+
+
+def test_a_rejection_is_not_lost_to_an_async_callback(connector):
+    async def keep(rejection):
+        pass
+
+    with pytest.raises(TypeError, match=r"on_rejected, keep at .* nothing here awaits"):
+        Publisher(ORDERS, connector).publish([7], keep)

@@ -69,6 +69,11 @@ class Deaf:
         raise ValueError("not listening")
 
 
+class Async:
+    async def on_acknowledge(self, message, error):
+        pass
+
+
 class CutsAnEmoji:
     def on_produce(self, message):
         return replace(message, headers=[("cut \ud83d", b"")])
@@ -79,6 +84,7 @@ class CutsAnEmoji:
     [
         ({"partitioner": lambda topic, key, partitions: partitions}, "chose 1 of the 1"),
         ({"interceptors": [Deaf]}, "Deaf.on_acknowledge failed"),
+        ({"interceptors": [Async]}, "returned a coroutine, which nothing here awaits"),
         ({"interceptors": [CutsAnEmoji]}, "CutsAnEmoji.on_produce returned unfit headers"),
     ],
 )
@@ -88,6 +94,17 @@ def test_a_failing_extension_ends_the_application(kafka, builder, launch, settin
     kafka.send(topic, [("k", 1)])
     assert reason in str(failure_of(launch(builder, wait=False, **settings), KafkaError))
     assert kafka.read(out) == []
+
+
+def test_async_hooks_are_logged_as_failed(kafka, builder, launch, logs):
+    async def hook(first, second):
+        pass
+
+    builder.stream(f"{kafka.name}-missing").to("out")
+    hooks = {"on_state_change": hook, "on_exception": hook}
+    failure_of(launch(builder, wait=False, hooks=hooks), KafkaError)
+    for name in hooks:
+        assert "nothing here awaits" in logs.wait_for(f"{name} failed")["error"]
 
 
 def test_batches_are_compressed(kafka, builder, launch):

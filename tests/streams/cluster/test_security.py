@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives import serialization
 
 from dev.kafka_broker import Broker, reserve_port
 from nakadipy import EventTypeDefinition
+from nakadipy.bridge import Bridge, BridgeSettings
 from nakadipy.testing import NakadiFixture
 from tests.helpers.kafka import Kafka
 from tests.helpers.waiting import wait_until
@@ -140,3 +141,29 @@ def test_sasl_over_tls_and_acls_work_and_a_refusal_ends_it_with_its_cause(comman
 
 def errors_of(process):
     return [line["error"] for line in process.logs if line["level"] == "error"]
+
+
+@pytest.mark.timeout(240)
+@pytest.mark.usefixtures("needs_java")
+def test_a_bridge_that_may_not_read_its_compacted_topic_keeps_the_partition_key(tmp_path, logs):
+    port = reserve_port()
+    with secured_broker(tmp_path, port) as broker, NakadiFixture() as nakadi:
+        kafka = Kafka(broker.address)
+        topic = kafka.topic("orders", config={"cleanup.policy": "compact"})
+        allow(kafka, [*ACLS_OF_THE_MANUAL, ("TOPIC", topic, "WRITE DESCRIBE_CONFIGS")])
+        kafka.warm_up()
+        keys = {"partition_key_fields": ("customer",), "cleanup_policy": "compact"}
+        definition = EventTypeDefinition(name=topic, owning_application="shop", **keys)
+        nakadi.connector().event_types.create(definition)
+        nakadi.publish(topic, [{"customer": "ada", "metadata": {"partition_compaction_key": "1"}}])
+        login = {"security.protocol": "SASL_SSL", "ssl.ca.location": str(tmp_path / "ca.pem")}
+        login |= {"sasl.mechanism": "PLAIN", "sasl.username": "shop", "sasl.password": PASSWORD}
+        settings = BridgeSettings(
+            nakadi_host=nakadi.url,
+            subscription_id=nakadi.subscribe(topic),
+            kafka_bootstrap_servers=f"127.0.0.1:{port}",
+            kafka=login,
+        )
+        with Bridge(settings=settings):
+            assert [key for key, _ in kafka.await_records(topic, 1)] == ["ada"]
+    assert len(logs.saying("its records could not be checked")) == 1

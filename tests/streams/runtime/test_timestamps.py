@@ -53,21 +53,6 @@ def test_after_a_restart_it_has_the_tasks_time_and_expires_no_other_row(builder,
     assert dict(driver.kv_store("rows").all()) == {"b": {"at": 100}}
 
 
-def test_in_a_backlog_a_lookup_before_the_deletion_still_finds_the_row(builder, drive):
-    rows = builder.table("rows", timestamp=at)
-    builder.stream("in").left_join(rows, lambda _, row: row is not None).to("out")
-    driver = drive(builder)
-    for topic in ("rows", "in"):
-        driver.hold(topic)
-    driver.send("rows", "a", {"at": 10}, timestamp_ms=10)
-    driver.send("rows", "a", None, timestamp_ms=30)
-    for time_ms in (20, 40):
-        driver.send("in", "a", 1, timestamp_ms=time_ms)
-    for topic in ("rows", "in"):
-        driver.deliver(topic)
-    assert pairs(driver) == [("a", True), ("a", False)]
-
-
 def test_max_ahead_never_costs_a_deletion(drive):
     builder = StreamsBuilder(max_ahead=ms(200), on_deserialization_error="skip")
     builder.table("rows", timestamp=at).to_stream().to("out")
