@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from math import floor
 from operator import attrgetter
 from typing import Any
 
@@ -19,6 +20,7 @@ PARTITION_HEADER = "nakadi-partition"
 _EID, _FLOW_ID = "nakadi-eid", "nakadi-flow-id"
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MILLISECOND = timedelta(milliseconds=1)
+_OCCURRED_AT = attrgetter("occurred_at")
 _UNREADABLE = (msgspec.MsgspecError, RecursionError, UnicodeError)
 _USUAL_METADATA: Mapping[tuple[str, ...], Any] = {
     ("metadata", "occurred_at"): str,  # as a datetime, msgspec would round nanoseconds up
@@ -75,7 +77,7 @@ class Converter:
         except _UNREADABLE:
             return None
         found = [event.metadata for event in decoded]
-        times = [_millis(it.occurred_at) for it in found]
+        times = _all_millis(list(map(_OCCURRED_AT, found)))
         if min(times) not in accepted_ms or max(times) not in accepted_ms:
             return None
         name = self._event_type
@@ -139,6 +141,16 @@ def _millis(text: Any) -> int:
         return (datetime.fromisoformat(text.upper()) - _EPOCH) // _MILLISECOND
     except (AttributeError, TypeError, ValueError):
         return -1
+
+
+def _all_millis(texts: list[str]) -> list[int]:
+    """`_millis` of each, but quicker if all are as usual."""
+    try:
+        moments = map(datetime.fromisoformat, texts)
+        # Half a microsecond more, or a float just below a whole millisecond would lose it.
+        return [floor((it - _EPOCH).total_seconds() * 1000 + 0.0005) for it in moments]
+    except (TypeError, ValueError):
+        return list(map(_millis, texts))
 
 
 def _trace_headers(context: dict[str, Any]) -> dict[str, str]:

@@ -10,6 +10,8 @@ from nakadipy.streams.errors import SerdeError
 from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.serdes.plain import Json, Serde, UnnamedJson
 
+_OPENING_BRACE = ord("{")
+
 
 class _EventJson(Json[Any]):
     """JSON in which a Decimal is a number. It sorts what the serde that it replaces would."""
@@ -35,12 +37,15 @@ def event_writer(serde: Serde, event_type: str) -> Callable[[Any], bytes | None]
         serde = _EventJson(sort_keys=serde.sort_keys or serde.shape is not None)
     dump = BoundSerde(serde, "value", f"NakadiSink {event_type!r}").dump
 
+    is_well_formed = isinstance(serde, _EventJson)
+
     def write(value: Any) -> bytes | None:
         data: bytes | None = dump(value)
+        if data is None or (is_well_formed and data[0] == _OPENING_BRACE):
+            return data
         try:
-            if data is not None:
-                data.decode()  # msgspec does not look into the members
-                members_of(data)
+            data.decode()  # msgspec does not look into the members
+            members_of(data)
         except (msgspec.MsgspecError, RecursionError, UnicodeError) as error:
             raise SerdeError(
                 f"NakadiSink {event_type!r} takes only JSON objects, and this "

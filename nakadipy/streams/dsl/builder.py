@@ -133,8 +133,9 @@ class StreamsBuilder:
     ) -> Table[K, V]:
         """Reads a topic as a table, in which each record replaces the row of its key.
 
-        A null value deletes the row, and a record with a null key is dropped. The table has a store
-        only if a later step needs one, or if `name` or another option for the store is given.
+        A null value deletes the row, even if `timestamp` has no time for it, and a record with a
+        null key is dropped. The table has a store only if a later step needs one, or if `name` or
+        another option for the store is given.
 
         Args:
             topic: A topic's name, or a `NakadiSource`.

@@ -99,9 +99,17 @@ class MapValuesOperator(FunctionOperator):
 class SelectKeyOperator(FunctionOperator):
     """Forwards each record with the function's result as its key."""
 
+    guards_itself = True
+
     def process(self, record: Record) -> None:
-        key = self.function(record.key, record.value)
-        self.forward(Record(key, record.value, record.timestamp_ms, record.headers))
+        of_value = self.of_value
+        try:
+            key = of_value(record.value) if of_value else self.function(record.key, record.value)
+            if type(key) not in self.passed:
+                self.check(key)
+            self.forward(Record(key, record.value, record.timestamp_ms, record.headers))
+        except Exception as error:
+            self.context.fail(error, record)
 
 
 class MapOperator(FunctionOperator):

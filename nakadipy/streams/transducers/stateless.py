@@ -13,7 +13,7 @@ from nakadipy.support.unrun import ResultCheck, Use
 class _Stateless(Transducer):
     is_stateful = False
 
-    def __init__(self, name: str, outputs: Callable[[Any], Iterable[Any]]) -> None:
+    def __init__(self, name: str, outputs: Callable[..., Iterable[Any]]) -> None:
         self._name = name
         self._outputs = outputs
 
@@ -25,28 +25,46 @@ class _Stateless(Transducer):
         return None, self._outputs(value)
 
 
+class _OfFunction(_Stateless):
+    """Calls a function of the user's. `outputs` takes the value and that function's result."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[[Any], Any],
+        use: Use,
+        outputs: Callable[[Any, Any], Iterable[Any]],
+    ) -> None:
+        super().__init__(name, outputs)
+        self._function = function
+        self._check = checking(function, name, use, "value")
+        self._passed = self._check.passed
+
+    def step(self, state: None, value: Any) -> tuple[None, Iterable[Any]]:
+        result = self._function(value)
+        if type(result) not in self._passed:
+            self._check(result)
+        return None, self._outputs(value, result)
+
+
 def map(function: Callable[[Any], Any]) -> Transducer:
     """Returns a transducer that replaces each value with `function(value)`."""
-    check = checking(function, "map", Use.VALUE, "value")
-    return _Stateless("map", lambda value: [check(function(value))])
+    return _OfFunction("map", function, Use.VALUE, lambda _, result: [result])
 
 
 def filter(predicate: Callable[[Any], object]) -> Transducer:
     """Returns a transducer that keeps the values for which `predicate(value)` is true."""
-    check = checking(predicate, "filter", Use.VERDICT, "value")
-    return _Stateless("filter", lambda value: [value] if check(predicate(value)) else [])
+    return _OfFunction("filter", predicate, Use.VERDICT, lambda value, yes: [value] if yes else [])
 
 
 def remove(predicate: Callable[[Any], object]) -> Transducer:
     """Returns a transducer that keeps the values for which `predicate(value)` is false."""
-    check = checking(predicate, "remove", Use.VERDICT, "value")
-    return _Stateless("remove", lambda value: [] if check(predicate(value)) else [value])
+    return _OfFunction("remove", predicate, Use.VERDICT, lambda value, yes: [] if yes else [value])
 
 
 def keep(function: Callable[[Any], Any]) -> Transducer:
     """Returns a transducer that passes on `function(value)`, unless that is None."""
-    check = checking(function, "keep", Use.VALUE, "value")
-    return _Stateless("keep", lambda value: unless_none(check(function(value))))
+    return _OfFunction("keep", function, Use.VALUE, lambda _, result: unless_none(result))
 
 
 def mapcat(function: Callable[[Any], Iterable[Any] | None]) -> Transducer:
@@ -54,8 +72,7 @@ def mapcat(function: Callable[[Any], Iterable[Any] | None]) -> Transducer:
 
     A result of None has no items. A str, bytes or a dict is an error of the step.
     """
-    check = checking(function, "mapcat", Use.VALUE, "value")
-    return _Stateless("mapcat", lambda value: _items(check(function(value))))
+    return _OfFunction("mapcat", function, Use.VALUE, lambda _, result: _items(result))
 
 
 def cat() -> Transducer:
