@@ -14,6 +14,7 @@ from nakadipy.support.text import printable
 from nakadipy.support.unrun import Use, require_run
 
 _FINGERPRINT_BYTES = 8
+_NOT_OUTPUTS = (str, bytes, dict)
 
 
 class _Done(Enum):
@@ -136,11 +137,7 @@ class Stack:
         step = self.steps[index]
         for value in values:
             result = step.step(states[index], value)
-            if (
-                type(result) is not tuple
-                or len(result) != 2
-                or isinstance(result[1], str | bytes | dict)
-            ):
+            if type(result) is not tuple or len(result) != 2 or isinstance(result[1], _NOT_OUTPUTS):
                 require_run(TopologyError, step.identity, step.step, result, Use.VALUE)
                 raise TypeError(f"{step.identity}.step must return (state, [outputs])")
             states[index], passed = result
