@@ -119,6 +119,20 @@ def test_a_table_is_loaded_before_it_is_joined(builder, drive, table, orders):
     assert dict(pairs(driver)) == {"a": {"id": "a"}, "b": {"id": "b"}, "c": None}
 
 
+def test_two_topics_that_are_in_order_are_still_merged_by_time(drive):
+    builder = StreamsBuilder(watermarks=True)
+    builder.stream("orders").left_join(builder.table("prices"), lambda _, price: price).to("out")
+    driver = drive(builder)
+    for topic in ("orders", "prices"):
+        driver.hold(topic)
+    for time_ms, price in [(10, 5), (30, 7), (50, None)]:
+        driver.send("prices", "pen", price, timestamp_ms=time_ms)
+        driver.send("orders", "pen", 1, timestamp_ms=time_ms + 10)
+    for topic in ("prices", "orders"):
+        driver.deliver(topic)
+    assert values(driver) == [5, 7, None]
+
+
 def test_a_table_that_is_made_from_the_stream_does_not_block_it(builder, drive):
     orders = builder.stream(NakadiSource("orders", key="id"))
     counts = orders.group_by(lambda order: order["id"]).count()

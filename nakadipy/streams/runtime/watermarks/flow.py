@@ -89,11 +89,12 @@ class Flow:
             ]
             tables = sorted({topic for other in filling for topic in self.inputs_of[other.name]})
             for stream in sorted(self.inputs_of[step.name]):
-                # A table that is made from the stream itself cannot be loaded before it.
-                for table in (
-                    it for it in tables if stream not in self._upstream([it], waits=True)
-                ):
-                    self.tables_of.setdefault(stream, set()).add(table)
+                for table in tables:
+                    # Two topics that are each in order are merged by time, which is more exact.
+                    is_mixed = stream in self.mixed or table in self.mixed
+                    # A table that is made from the stream itself cannot be loaded before it.
+                    if is_mixed and stream not in self._upstream([table], waits=True):
+                        self.tables_of.setdefault(stream, set()).add(table)
 
     def _written_from(self, topic: str) -> frozenset[str]:
         return self.writers[topic].inputs if topic in self.writers else frozenset()
