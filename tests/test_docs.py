@@ -27,6 +27,7 @@ PROGRAM_OUTPUT = {
     "connector-0": "0 [{'id': 7}]\nbehind by 0\n",
     "connector-1": "",
     "embedded-broker-0": "[{'id': 1}]\n",
+    "event-time-0": "",
     "handlers-1": "[{'id': 7}]\n",
     "moving-0": "7 from partition 0\n",
     "publishing-0": "1\n1 stored\n",

@@ -19,6 +19,7 @@ from nakadipy.streams.errors import StateError
 from nakadipy.streams.runtime.plan import Subtopology
 from nakadipy.streams.runtime.task import RuntimeContext, Task
 from nakadipy.streams.runtime.watermarks.surveys import GlobalTableSurveys
+from nakadipy.streams.state import provenance
 from nakadipy.streams.state.task_state import TaskState
 from nakadipy.support import clock
 
@@ -144,6 +145,7 @@ class GlobalStores:
         state = TaskState(subtopology.stores, 0, self._folder.for_tasks)
         self._opened.callback(state.close)
         own = self._starting_offsets(state, topic)
+        state.set_note(subtopology.stores[0].name, provenance.NOTE, _provenance_of(state))
         task = Task(subtopology, 0, state, self._runtime)
         task.inputs[source].caught_up = True
         self._runtime.global_stores.update(state.stores)
@@ -166,7 +168,14 @@ class GlobalStores:
             is_held = all(starts[tp] <= at <= ends[tp] for tp, at in saved.items())
             is_behind = any(at < ends[tp] - 1 for tp, at in saved.items())
             is_stale = is_behind and self._may_miss_deletions(topic, position.saved_ms)
+            # Even an added field calls for loading anew: the topic may have had it all along.
+            is_stale |= state.note(name, provenance.NOTE) not in (None, _provenance_of(state))
             if position.topic_id == self._topics.found[topic].id and is_held and not is_stale:
                 return offsets | saved
             state.wipe(name)
         return offsets
+
+
+def _provenance_of(state: TaskState) -> str:
+    (spec,) = state.specs.values()
+    return str(provenance.Provenance.of(spec.key_serde, spec.value_serde).as_number())

@@ -80,6 +80,7 @@ class LocalInstance:
         self._runtime = RuntimeContext(
             topics.plan, self._collector, clock.now_ms, dropped=status.dropped
         )
+        self._runtime.is_atomic = settings.is_exactly_once
         self._surveyor = None
         if topics.plan.has_watermarks:
             self._runtime.flow = flow = Flow(topics.plan)

@@ -1,18 +1,19 @@
 """Notices state and offsets that no longer belong together."""
 
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import closing
 
 from nakadipy.kafka.errors import KafkaUnavailableError
-from nakadipy.kafka.messages import End
+from nakadipy.kafka.messages import End, TopicPartition
 from nakadipy.kafka.readers import Committed, GroupReader, LogReader
 from nakadipy.service.logs import get_logger
 from nakadipy.streams.cluster.admin import InstanceAdmin
 from nakadipy.streams.cluster.status import Status
 from nakadipy.streams.cluster.topics import Topics
 from nakadipy.streams.errors import StateError
-from nakadipy.streams.runtime.progress import replaced_changelogs
+from nakadipy.streams.runtime.progress import HAS_FORMS, read_progress, replaced_changelogs
+from nakadipy.streams.runtime.upgrades import followed_topics
 
 _PEEK_SECS = 5
 
@@ -54,6 +55,7 @@ class MismatchCheck:
         inputs = self._topics.partitions_of(source_topics)
         if starts := reader.committed(inputs):
             self.check_changelogs(starts.values())
+            self._check_followers(starts)
         # The offsets are read again, because another instance may have made its first commit.
         elif self._has_state() and not reader.committed(inputs):
             self.report_lost_offsets("the application")
@@ -71,6 +73,29 @@ class MismatchCheck:
     def report_lost_offsets(self, owner: str) -> None:
         problem = f"{owner} has state but no offsets; Kafka expires those of a stopped application"
         self._report(problem, "and count all its input on top of that state")
+
+    def _check_followers(self, starts: Mapping[TopicPartition, Committed]) -> None:
+        """Refuse a regrouping that comes in one step with the upgrade from the first release.
+
+        That release left no marks, so a task cannot tell that the step is new. Here it shows in a
+        topic that nobody has written or committed.
+        """
+        topics = self._topics
+        for part in topics.plan.subtopologies:
+            inputs = topics.partitions_of(map(topics.in_kafka, part.sources))
+            commits = [starts[tp] for tp in inputs if tp in starts and starts[tp].offset]
+            if all(HAS_FORMS in read_progress(commit.metadata).marks for commit in commits):
+                continue
+            for topic in sorted(followed_topics(part)):
+                fed = topics.partitions_of([topics.in_kafka(topic)])
+                if starts.keys().isdisjoint(fed) and not any(
+                    self._admin.current.ends(fed).values()
+                ):
+                    raise StateError(
+                        f"the step that writes topic {topic!r} is new, and would miss the earlier "
+                        "rows of its table. Run this version of nakadipy once without that step, "
+                        "or run `nakadipy streams reset` to rebuild the state from the input"
+                    )
 
     def _report(self, problem: str, consequence: str) -> None:
         if self._stops:

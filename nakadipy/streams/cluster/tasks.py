@@ -15,7 +15,7 @@ from nakadipy.streams.cluster.mismatch import MismatchCheck
 from nakadipy.streams.cluster.restoring import Restorer
 from nakadipy.streams.cluster.topics import Topics
 from nakadipy.streams.runtime.inputs import Input
-from nakadipy.streams.runtime.progress import read_progress, resume_time
+from nakadipy.streams.runtime.progress import combined, read_progress, resume_time
 from nakadipy.streams.runtime.task import RuntimeContext, Task
 from nakadipy.streams.state.task_state import TaskState
 
@@ -202,7 +202,7 @@ class Tasks:
     def _progress_of(self, key: TaskKey) -> str | None:
         assert self._starts is not None
         texts = (self._starts[tp].metadata for tp in self._inputs_of(key).values())
-        return next(filter(None, texts), None)
+        return combined(texts)
 
     def _resume_time(self, key: TaskKey, progress: str | None) -> None:
         has_watermarks = self._runtime.flow is not None

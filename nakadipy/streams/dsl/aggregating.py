@@ -17,14 +17,14 @@ from nakadipy.streams.operators.aggregates import (
     ReduceFold,
 )
 from nakadipy.streams.runtime.operator import Operation
+from nakadipy.streams.serdes.checked import keeping_order
 from nakadipy.streams.serdes.exact import Exact
 from nakadipy.streams.serdes.inferred import inferred_from
-from nakadipy.streams.serdes.naming import BYTES
 from nakadipy.streams.serdes.plain import Serde, is_model
 from nakadipy.streams.serdes.windowed import WindowedKeys
 from nakadipy.streams.signatures import UserFunction, taking, user_function
 from nakadipy.streams.state.specs import StoreSpec
-from nakadipy.streams.transducers.stack import Stack, Transducer
+from nakadipy.streams.transducers.stack import Stack, StoredStates, Transducer
 from nakadipy.streams.windows import Hopping, Session, Window
 
 InputNode = Callable[[str, Serde | None], str]
@@ -128,13 +128,14 @@ class Aggregation:
             )
         if is_model(shape):
             types = [*types, shape]
-        stack = Stack(steps, Exact(*dict.fromkeys(types)))
+        states = keeping_order(Exact(*dict.fromkeys(types)))
+        stack = Stack(steps, states)
         operation = operations.Transduce(stack, window)
         if window is None and not stack.is_stateful:
             node = self.builder.step("transduce", [stream.node], operation)
             return StreamRef(self.builder, node, Serdes(self.key_serde), stream.is_rekeyed)
         name = self.builder.state_name("transduce", options.get("name"))
-        self._store(name, Serdes(self.key_serde, BYTES), options)
+        self._store(name, Serdes(self.key_serde, StoredStates(states)), options)
         node = self.builder.step("transduce", [source(name, self.key_serde)], operation, [name])
         keys = WindowedKeys(window, Serdes(self.key_serde).of_keys) if window else self.key_serde
         return StreamRef(self.builder, node, Serdes(keys))

@@ -99,7 +99,8 @@ class GraphBuilder:
         """Adds an internal topic that the parents write, and returns the source that reads it."""
         self.graph.add_internal_topic(topic, partitions)
         serdes = key_serde, value_serde
-        self.graph.add(Sink(self.node_name("send"), tuple(parents), topic, *serdes, partitioner))
+        name = self.node_name("send")
+        self.graph.add(Sink(name, tuple(parents), topic, *serdes, partitioner, is_internal=True))
         return self.graph.add(Source(self.node_name("receive"), (topic,), *serdes))
 
     def without_null_keys(self, parent: str) -> str:

@@ -27,6 +27,7 @@ from nakadipy.streams.operators.table_joins import JoinRule
 from nakadipy.streams.operators.tables import KeepRows
 from nakadipy.streams.operators.views import View
 from nakadipy.streams.serdes.bound import BoundSerde
+from nakadipy.streams.serdes.checked import checked_serde
 from nakadipy.streams.serdes.naming import BYTES
 from nakadipy.streams.signatures import UserFunction, user_function
 from nakadipy.streams.windows import JoinWindow
@@ -153,7 +154,7 @@ class JoinRequest:
             BoundSerde(left.serdes.of_keys, "key", location),
             BoundSerde(left.serdes.of_state, "value", location),
             BoundSerde(right.serdes.of_keys, "key", location),
-            BoundSerde(right.serdes.of_state, "value", location),
+            checked_serde(right.serdes.of_state, "value", location),
         )
         store_options = {
             option: self.options[option]

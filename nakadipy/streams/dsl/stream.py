@@ -28,7 +28,7 @@ from nakadipy.streams.operators import operations
 from nakadipy.streams.records import K, V
 from nakadipy.streams.runtime.plan import Partitioner
 from nakadipy.streams.runtime.processor import Processor
-from nakadipy.streams.serdes.inferred import InferredExact
+from nakadipy.streams.serdes.inferred import for_output
 from nakadipy.streams.serdes.naming import SerdeLike
 from nakadipy.streams.signatures import taking, user_function
 from nakadipy.streams.state.specs import StoreSpec
@@ -369,7 +369,7 @@ class Stream(Generic[K, V]):
                 default the key's bytes decide, and all windows of a key go to one partition.
         """
         serdes = self._ref.serdes.overridden(key_serde, value_serde)
-        values = None if isinstance(serdes.value, InferredExact) else serdes.value
+        values = for_output(serdes.value)
         name = self._builder.node_name("sink")
         self._builder.graph.add(
             sink_node(name, (self.node_name,), topic, serdes.key, values, partitioner)

@@ -141,9 +141,8 @@ class Table(Generic[K, V]):
             Serdes().overridden(key_serde, value_serde),
         )
         self._ref.materialization.enable_old_values(force=True)
-        node = self._builder.step(
-            "group-by", [self._ref.node], operations.Regroup(select), is_internal=True
-        )
+        regroup = operations.Regroup(select, self._ref.materialization.view())
+        node = self._builder.step("group-by", [self._ref.node], regroup, is_internal=True)
         aggregation = Aggregation(self._builder, serdes.key, of_table=True)
         return GroupedTable(
             StreamRef(self._builder, node, serdes, is_rekeyed=True), serdes, name, aggregation

@@ -18,12 +18,11 @@ from nakadipy.streams.dsl.materialization import (
 from nakadipy.streams.dsl.options import TableOptions, check_options
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.operators import operations
-from nakadipy.streams.operators.suppress import Suppression
+from nakadipy.streams.operators.suppress import BufferedUpdates, Suppression
 from nakadipy.streams.operators.tables import (
     FilterRows,
     RowTransform,
 )
-from nakadipy.streams.serdes.naming import BYTES
 from nakadipy.streams.windows import Window, open_after_end_ms
 
 _SERDE_OPTIONS = {"key_serde", "value_serde"}
@@ -90,9 +89,8 @@ class TableRef:
             math.inf if n is None else at_least(n, 0, "a buffer's bound") for n in bounds
         )
         name = self.builder.state_name("suppress", options.get("name"))
-        self.builder.graph.add_store(
-            store_spec("key-value", name, Serdes(self.serdes.key, BYTES), options)
-        )
+        held = Serdes(self.serdes.key, BufferedUpdates(self.serdes.of_state))
+        self.builder.graph.add_store(store_spec("key-value", name, held, options))
         rule = Suppression(
             name,
             self.serdes.of_state,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from nakadipy.streams.errors import StateError
 from nakadipy.streams.records import NO_TIME, Record
 from nakadipy.streams.runtime.operator import NodeContext
-from nakadipy.streams.runtime.progress import checksum
+from nakadipy.streams.runtime.progress import REFUSAL_MARK, SHAPE_MARK, checksum
 from nakadipy.streams.state.timestamped import (
     ClosedWindow,
     TimestampedSessionStore,
@@ -38,7 +38,7 @@ class WindowClock:
         self._awaits_closing = awaits_closing
         store = context.stores[0]
         _pin_shape(metadata, store, window, awaits_closing=awaits_closing)
-        self._mark = closed_mark(store) if awaits_closing else f"{checksum(clock_name)} refuses"
+        self._mark = closed_mark(store) if awaits_closing else checksum(clock_name) + REFUSAL_MARK
         self._closed_before_ms = metadata.setdefault(self._mark, NO_TIME)
 
     def last_closed(self, now_ms: int) -> int:
@@ -94,7 +94,7 @@ def _pin_shape(
     with_grace = _as_number([*sizes, window.grace_ms] if awaits_closing else sizes)
     found = metadata.get(f"{store} window", with_grace)
     shape = _as_number([*sizes, "final"]) if awaits_closing else with_grace
-    shape_mark = f"{checksum(store)} shape"
+    shape_mark = checksum(store) + SHAPE_MARK
     if found != with_grace and metadata.get(shape_mark) != shape:
         raise StateError(
             f"store {store!r} holds windows of another size or way to emit. Put the earlier ones "

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from nakadipy.streams.records import Change
-from nakadipy.streams.serdes.plain import Serde
+from nakadipy.streams.serdes.plain import Serde, Wrapping
 
 _FORMAT = 1
 
@@ -62,17 +62,17 @@ _PAIRS = MessagePackSerde(_Pair)
 
 
 @dataclass(frozen=True)
-class ChangeSerde:
+class ChangeSerde(Wrapping):
     """The serde of a regrouped table's repartition topic: a `Change`, with both of its values."""
 
-    _inner: Serde
+    inner: Serde
 
     def serialize(self, change: Change) -> bytes:
-        parts = (None if v is None else self._inner.serialize(v) for v in (change.new, change.old))
+        parts = (None if v is None else self.inner.serialize(v) for v in (change.new, change.old))
         return _PAIRS.serialize(_Pair(*parts))
 
     def deserialize(self, data: bytes) -> Change:
         pair = _PAIRS.deserialize(data)
         return Change(
-            *(None if d is None else self._inner.deserialize(d) for d in (pair.new, pair.old))
+            *(None if d is None else self.inner.deserialize(d) for d in (pair.new, pair.old))
         )

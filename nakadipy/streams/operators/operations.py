@@ -105,8 +105,15 @@ class ApplyJoiner(FunctionOperation):
         return stream_joins.JoinerOperator(context, self.function)
 
 
+@dataclass(frozen=True)
 class Regroup(FunctionOperation):
     """Turns a change of a table's row into changes of the groups that the function names."""
+
+    table: View
+
+    @property
+    def followed_table(self) -> View:
+        return self.table
 
     def create(self, context: NodeContext) -> Operator:
         return tables.RegroupOperator(context, self.function)
@@ -219,6 +226,10 @@ class Aggregate(Operation):
     of_table: bool
     sends_old: bool = False
 
+    @property
+    def needs_all_changes(self) -> bool:
+        return self.of_table
+
     def create(self, context: NodeContext) -> Operator:
         folding = self.fold.as_callables(context.stores[0])
         update = folding.changed if self.of_table else folding.added
@@ -304,6 +315,14 @@ class ForeignKeyOperation(Operation):
 
 class Subscribe(ForeignKeyOperation):
     """Turns a change of a left row into subscriptions to its foreign key."""
+
+    @property
+    def followed_table(self) -> View:
+        return self.table
+
+    @property
+    def depends_on_row_bytes(self) -> bool:
+        return True  # a subscription has their digest, and gets no more responses if that is old
 
     def create(self, context: NodeContext) -> Operator:
         return foreign_key.SubscribeOperator(context, self.join, self.table.open(context))

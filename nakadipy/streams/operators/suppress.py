@@ -1,5 +1,6 @@
 """Holds a table's updates back, and lets only the last of each key through."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import msgspec
@@ -11,7 +12,8 @@ from nakadipy.streams.operators.tables import Lookup
 from nakadipy.streams.records import NO_TIME, Change, Record
 from nakadipy.streams.runtime.operator import NodeContext, Operator
 from nakadipy.streams.serdes.bound import BoundSerde
-from nakadipy.streams.serdes.plain import Serde
+from nakadipy.streams.serdes.checked import checked_serde
+from nakadipy.streams.serdes.plain import Envelopes, Serde
 from nakadipy.streams.state.codec import load_state
 from nakadipy.streams.state.timestamped import Row, TimestampedKeyValueStore
 
@@ -33,7 +35,7 @@ class Suppression:
 
     @property
     def values(self) -> BoundSerde:
-        return BoundSerde(self.value_serde, "value", f"store {self.store!r}")
+        return checked_serde(self.value_serde, "value", f"store {self.store!r}")
 
 
 class _BufferedUpdate(msgspec.Struct, array_like=True, gc=False):
@@ -46,6 +48,18 @@ class _BufferedUpdate(msgspec.Struct, array_like=True, gc=False):
 
 
 _decode = msgspec.msgpack.Decoder(_BufferedUpdate).decode
+
+
+@dataclass(frozen=True)
+class BufferedUpdates(Envelopes):
+    """The value serde of a `suppress` step's store."""
+
+    inner: Serde
+
+    def with_contents(self, data: bytes, change: Callable[[bytes], bytes]) -> bytes:
+        held = _decode(data)
+        new, last = (None if it is None else change(it) for it in (held.new, held.last_emitted))
+        return msgspec.msgpack.encode(msgspec.structs.replace(held, new=new, last_emitted=last))
 
 
 class SuppressOperator(Operator):

@@ -6,7 +6,8 @@ the operators to the `sinks`, which write to a `record_collector`. `processor` r
 steps, `punctuation` their schedules, and `failures` applies the error policies.
 
 Steps have `clocks`, which the `timekeeper` moves on as far as the `watermarks` allow. They are part
-of the `progress` that a task commits.
+of the `progress` that a task commits. So are the marks by which `upgrades` notices that another
+version of the program wrote the state. `placement` notices keys on the wrong partitions.
 
 A task knows nothing of Kafka. Its owner fills its input queues and commits for it: `in_process`
 over a log in memory, and the package `cluster` over Kafka.

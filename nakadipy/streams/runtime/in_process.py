@@ -17,8 +17,9 @@ from nakadipy.streams.runtime.backlog import Backlog
 from nakadipy.streams.runtime.commit import Checkpoint, commit_tasks
 from nakadipy.streams.runtime.computed_topics import ComputedTopics, own_topics
 from nakadipy.streams.runtime.inputs import Input
+from nakadipy.streams.runtime.placement import Placement
 from nakadipy.streams.runtime.plan import Plan, Subtopology
-from nakadipy.streams.runtime.progress import read_progress, resume_time
+from nakadipy.streams.runtime.progress import combined, read_progress, resume_time
 from nakadipy.streams.runtime.record_collector import partition_of
 from nakadipy.streams.runtime.task import RuntimeContext, Task
 from nakadipy.streams.runtime.watermarks.flow import Flow
@@ -281,6 +282,7 @@ class InProcessRun:
     def _adopt(self, plan: Plan) -> None:
         self.plan = self._runtime.plan = plan
         self._computed = ComputedTopics(plan, own_topics(plan, "<id>"))
+        self._runtime.placement = Placement(plan, self)
         self._runtime.flow = Flow(plan) if plan.has_watermarks else None
         self._counts, self._task_counts = _partition_counts(plan, self._partitions)
         self._changelog_topics = {spec.changelog_topic for spec in plan.stores.values()}
@@ -299,7 +301,7 @@ class InProcessRun:
         state = TaskState(subtopology.stores, partition, self._folders)
         try:
             committed = (self._progress.get((topic, partition)) for topic in subtopology.sources)
-            progress = next(filter(None, committed), None)
+            progress = combined(committed)
             has_watermarks = self.plan.has_watermarks
             resume_time(state.time, read_progress(progress), has_watermarks=has_watermarks)
             for spec in state.logged:

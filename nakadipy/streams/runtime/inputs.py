@@ -39,6 +39,7 @@ class Input:
         horizon_ms: Callable[[], int] | None = None,
         table_times: "TableTimes | None" = None,
     ) -> None:
+        self.topic = topic
         self.forward = forward
         self.queue: deque[Message] = deque()
         self.caught_up = False
@@ -51,6 +52,8 @@ class Input:
         """An offset that the log is known to have reached. The owner may keep it up to date."""
         self.open_until = LAST_TIME
         """Records from this offset on must wait, because a table is not loaded for them."""
+        self.sample_at = 0
+        """The offset from which on `Placement` wants to see the queue again."""
         self.goes_first = False
         """Whether it fills a table that is to be loaded before it is looked up."""
         self.latest_by_origin: dict[bytes | None, int] | None = None

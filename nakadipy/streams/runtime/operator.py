@@ -7,7 +7,7 @@ which does the work and reaches the rest of the task through its `NodeContext`.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from nakadipy.streams.errors import LateRecordError
 from nakadipy.streams.records import Record, detached
@@ -137,8 +137,32 @@ def _functions_in(values: tuple[object, ...]) -> Iterator[UserFunction]:
             yield from _functions_in(value)
 
 
+class TableRows(Protocol):
+    """A way to look up a table's rows, whose keys are among those of `stores`."""
+
+    @property
+    def stores(self) -> tuple[str, ...]: ...
+
+    def open(self, context: NodeContext) -> Callable[[Any], tuple[Any, int] | None]: ...
+
+
 class Operation(PlanData, ABC):
     """What a step does, as data. A plan has one for each step, and all tasks share it."""
+
+    @property
+    def followed_table(self) -> TableRows | None:
+        """The table whose every row it must pass on, also those from before the step was added."""
+        return None
+
+    @property
+    def depends_on_row_bytes(self) -> bool:
+        """Whether it needs the rows of `followed_table` again once they are written differently."""
+        return False
+
+    @property
+    def needs_all_changes(self) -> bool:
+        """Whether its store is wrong unless it has had its input from the beginning."""
+        return False
 
     @abstractmethod
     def create(self, context: NodeContext) -> Operator:

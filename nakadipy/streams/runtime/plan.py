@@ -1,7 +1,7 @@
 """A checked topology, in the form that tasks are made from."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from nakadipy.streams.checks import unknown
@@ -13,6 +13,7 @@ from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.serdes.naming import BYTES, SerdeLike, for_keys, for_values
 from nakadipy.streams.serdes.plain import Serde
 from nakadipy.streams.signatures import UserFunction
+from nakadipy.streams.state.migration import Migration
 from nakadipy.streams.state.specs import StoreSpec
 
 Partitioner: TypeAlias = Callable[[Any, Any, int], int]
@@ -57,6 +58,8 @@ class Sink:
     value_serde: Serde
     partitioner: Partitioner | None = None
     endpoint: SinkEndpoint | None = None
+    is_internal: bool = False
+    """Whether the topology reads the records again, so that they must come back as they were."""
 
 
 Node: TypeAlias = Source | Step | Sink
@@ -104,6 +107,8 @@ class Plan:
     max_ahead_ms: int | None = None
     watermarks: bool | None = None
     """The user's choice, if there is one. See `has_watermarks`."""
+    migrations: Mapping[str, tuple[Migration, ...]] = field(default_factory=dict)
+    """Those of each store, by its name and in the order of their versions."""
 
     @property
     def has_watermarks(self) -> bool:

@@ -1,17 +1,27 @@
 """What a task commits beside its offsets. This is progress format 1."""
 
+import functools
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
+from nakadipy.service.logs import get_logger
 from nakadipy.streams.errors import StateError
 from nakadipy.streams.records import NO_TIME
 from nakadipy.streams.state.layouts import TaskTime
+from nakadipy.streams.state.provenance import Provenance
 
 FORMAT = 1
-SHAPE_MARKS = (" window", " shape")
+FORM_MARK, FEED_MARK = " form", " feed"
+"""The endings of the names of the marks that `upgrades` explains."""
+HAS_FORMS = f"all{FORM_MARK}"
+SHAPE_MARK, REFUSAL_MARK = " shape", " refuses"
+"""The endings of the names of the marks that let a window's grace change."""
+TIMELESS_MARKS = (" window", SHAPE_MARK, FORM_MARK, FEED_MARK)
 """The endings of the names of those marks that are no times."""
+_MOST_BYTES_WITH_FORMS = 3600
+"""Less than Kafka takes, since the first release carries them on and may add marks of its own."""
 
 
 class Progress(msgspec.Struct, omit_defaults=True):
@@ -39,7 +49,50 @@ class Progress(msgspec.Struct, omit_defaults=True):
 
 
 def encoded(progress: Progress) -> str:
-    return msgspec.json.encode(progress).decode()
+    data = msgspec.json.encode(progress)
+    if len(data) > _MOST_BYTES_WITH_FORMS:
+        # A task with that many stores ran without these marks before, and must go on running.
+        marks = {name: mark for name, mark in progress.marks.items() if _is_vital(name, mark)}
+        _warn_of_size(len(progress.changelogs))
+        data = msgspec.json.encode(msgspec.structs.replace(progress, marks=marks, seen={}))
+    return data.decode()
+
+
+def _is_vital(name: str, mark: int) -> bool:
+    if name.endswith(FORM_MARK):
+        return Provenance.from_number(mark).version > 0  # or it would be migrated again
+    return not name.endswith((FEED_MARK, SHAPE_MARK, REFUSAL_MARK))
+
+
+@functools.cache  # so that it is said once, and not at each commit
+def _warn_of_size(stores: int) -> None:
+    get_logger().warning(
+        "a task has too many stores to record their serdes and graces, so a change would go unnoticed",
+        stores=stores,
+        advice="give its steps shorter names, or divide it with repartition()",
+    )
+
+
+def combined(texts: Iterable[str | None]) -> str | None:
+    """Returns the progress from which a task resumes, given that of each of its inputs.
+
+    They differ if a new version has joined two tasks into one. Each knows what wrote its stores.
+    """
+    found = list(dict.fromkeys(filter(None, texts)))
+    if len(found) <= 1:
+        return next(iter(found), None)
+    first, *others = map(read_progress, found)
+    have_forms = all(HAS_FORMS in each.marks for each in (first, *others))
+    for name, mark in (item for other in others for item in other.marks.items()):
+        if name.endswith((FORM_MARK, FEED_MARK)):
+            # The later migration counts, and so does any gap in a feed.
+            choose = max if name.endswith(FORM_MARK) else min
+            first.marks[name] = choose(mark, first.marks.get(name, mark))
+        else:
+            first.marks.setdefault(name, mark)
+    if not have_forms:
+        first.marks.pop(HAS_FORMS, None)
+    return msgspec.json.encode(first).decode()
 
 
 def read_progress(text: str | None) -> Progress:

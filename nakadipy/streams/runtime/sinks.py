@@ -6,6 +6,7 @@ from nakadipy.streams.records import Record
 from nakadipy.streams.runtime.plan import Sink
 from nakadipy.streams.runtime.record_collector import RecordCollector
 from nakadipy.streams.serdes.bound import BoundSerde
+from nakadipy.streams.serdes.checked import checked_serde
 from nakadipy.streams.serdes.windowed import WindowedKeys
 from nakadipy.support.unrun import require_run
 
@@ -18,9 +19,10 @@ class SinkWriter:
         self._sink = sink
         self._topic = sink.topic if isinstance(sink.topic, str) else sink.topic.as_callable()
         self._collector = collector
-        self._keys = BoundSerde(sink.key_serde, "key", location)
+        bind = checked_serde if sink.is_internal else BoundSerde
+        self._keys = bind(sink.key_serde, "key", location)
         self._dump_value = (
-            BoundSerde(sink.value_serde, "value", location).dump
+            bind(sink.value_serde, "value", location).dump
             if sink.endpoint is None
             else sink.endpoint.value_writer(sink.value_serde)
         )

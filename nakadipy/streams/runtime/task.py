@@ -13,10 +13,11 @@ from nakadipy.streams.runtime.clocks import Clocks
 from nakadipy.streams.runtime.failures import FailureHandler
 from nakadipy.streams.runtime.inputs import Input, TableTimes
 from nakadipy.streams.runtime.operator import Forward, NodeContext, Operator, TaskContext, fan_out
+from nakadipy.streams.runtime.placement import Placement
 from nakadipy.streams.runtime.plan import Plan, Sink, Step, Subtopology
 from nakadipy.streams.runtime.progress import (
     FORMAT,
-    SHAPE_MARKS,
+    TIMELESS_MARKS,
     Progress,
     checksum,
     encoded,
@@ -27,6 +28,7 @@ from nakadipy.streams.runtime.punctuation import Schedules
 from nakadipy.streams.runtime.record_collector import RecordCollector
 from nakadipy.streams.runtime.sinks import SinkWriter
 from nakadipy.streams.runtime.timekeeper import Timekeeper
+from nakadipy.streams.runtime.upgrades import Upgrade
 from nakadipy.streams.runtime.watermarks.flow import Flow
 from nakadipy.streams.runtime.watermarks.limits import Limits
 from nakadipy.streams.runtime.watermarks.surveys import Surveys
@@ -49,6 +51,12 @@ class RuntimeContext:
     """None if the plan has no watermarks."""
     surveys: Surveys | None = None
     """None while nothing can be behind, as in a run without Kafka."""
+    is_atomic: bool = True
+    """Whether a commit is one transaction."""
+    placement: Placement = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.placement = Placement(self.plan, self.collector)
 
 
 class Task:
@@ -78,6 +86,7 @@ class Task:
         # Global stores follow all partitions at once, and have no steps with a clock.
         self._flow = runtime.flow if subtopology.number >= 0 else None
         resumed = self._resume(read_progress(progress))
+        self._has_offsets = bool(progress)
         self._was_set_back = resumed.was_set_back
         self._failures = FailureHandler(
             runtime.plan.policies, runtime.collector, runtime.dropped, self.id
@@ -100,6 +109,8 @@ class Task:
         self.inputs = self._create_nodes(subtopology)
         self._inputs = list(self.inputs.values())
         outputs = self._flow.watched_outputs(subtopology) if self._flow else {}
+        for source in self._inputs if subtopology.number < 0 else ():
+            source.sample_at = LAST_TIME  # it gets all partitions
         self._timekeeper = Timekeeper(self._context, self._operators, self.inputs, outputs)
         self._is_watched = bool(outputs)
         self._last_told: object = None
@@ -110,6 +121,8 @@ class Task:
     def start(self) -> None:
         """Starts the operators, which calls each processor's `init`."""
         self.needs_commit = True
+        if self._subtopology.number >= 0:  # a global store is loaded anew instead
+            self._upgrade()
         for operator in self._operators:
             operator.start()
             self._started.callback(operator.close)
@@ -166,6 +179,8 @@ class Task:
         if not queue or queue[0].offset >= open_until:
             return False
         self.needs_commit = True
+        if queue[0].offset >= source.sample_at:
+            source.sample_at = self._runtime.placement.sample(source.topic, queue)
         ready, source.ready = source.ready, None
         is_time_up = False
         while queue and not is_time_up and queue[0].offset < open_until:
@@ -274,6 +289,18 @@ class Task:
         """Closes the operators that were started. The stores stay open."""
         self._started.close()
 
+    def _upgrade(self) -> None:
+        runtime = self._runtime
+        Upgrade(
+            runtime.plan,
+            self._subtopology,
+            self._context,
+            has_offsets=self._has_offsets,
+            is_atomic=runtime.is_atomic,
+            partitions=runtime.collector.partition_count(next(iter(self.inputs))),
+            consumed={topic for topic, offset in self.positions().items() if offset},
+        ).run(self._operators)
+
     def _horizon_ms(self) -> int:
         """The latest timestamp that `max_ahead` allows now."""
         ahead_ms = self._runtime.plan.max_ahead_ms
@@ -291,7 +318,7 @@ class Task:
             clock_ms=resumed.latest_ms,
         )
         state.drop_expired()  # these windows were emitted, and must not be again
-        shapes = {name: it for name, it in resumed.marks.items() if name.endswith(SHAPE_MARKS)}
+        shapes = {name: it for name, it in resumed.marks.items() if name.endswith(TIMELESS_MARKS)}
         resumed = Progress(FORMAT, marks=shapes, was_set_back=True)
         resume_time(state.time, resumed, has_watermarks=has_watermarks)
         return resumed

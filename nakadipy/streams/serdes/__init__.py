@@ -2,8 +2,12 @@
 
 `plain` has the `Serde` protocol, with text, numbers and JSON. `exact` keeps Python's types, and
 `windowed` adds a window to a key. `naming` finds the serde for a name or type that a user gives,
-and `inferred` one for an aggregate that names none. At run time every serde is used through
+and `inferred` one for state that names none. At run time every serde is used through
 `bound`, which handles nulls and says in its errors where the value was going.
+
+What goes into a store or an internal topic must come back as it was. `differences` compares the
+two, `checked` decides what follows, and `templates` restores the types of an initial value.
+`forms` tells whether a serde would misread what an earlier one wrote.
 """
 
 from nakadipy.streams.serdes.exact import Exact

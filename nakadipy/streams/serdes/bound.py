@@ -1,9 +1,11 @@
 """Binds a serde to the topic or store in which it is used, so that its errors can name that."""
 
+from collections.abc import Callable
 from typing import Any
 
 from nakadipy.streams.errors import SerdeError
-from nakadipy.streams.serdes.plain import Json, Serde, String, UnnamedJson
+from nakadipy.streams.serdes.inferred import UnnamedJson
+from nakadipy.streams.serdes.plain import Json, Serde, String
 from nakadipy.support.text import printable, without_half_pairs
 from nakadipy.support.typed_json import fault_of
 
@@ -16,9 +18,20 @@ class BoundSerde:
     None stays None in both directions, and every failure but a `MemoryError` is raised as a
     `SerdeError`. For the error's text, `role` is "key" or "value", and `location` is the like of
     "topic 'orders'".
+
+    `check` gets a value and its bytes, and returns how many writes may pass before it is called
+    again. It raises to refuse the value.
     """
 
-    def __init__(self, serde: Serde, role: str, location: str) -> None:
+    def __init__(
+        self,
+        serde: Serde,
+        role: str,
+        location: str,
+        check: Callable[[Any, bytes], int] | None = None,
+    ) -> None:
+        self._check = check
+        self._to_skip = 0
         self._serialize = serde.serialize
         self._deserialize = serde.deserialize
         # The usual cases go straight to C, since each record passes here several times.
@@ -38,6 +51,10 @@ class BoundSerde:
             data = self._serialize(value)
             if type(data) is not bytes:
                 raise TypeError(f"its serde returned a {type(data).__name__}, not bytes")
+            if self._to_skip:
+                self._to_skip -= 1
+            elif self._check is not None:
+                self._to_skip = self._check(value, data)
         except MemoryError:
             raise
         except Exception as error:

@@ -1,18 +1,18 @@
 """A serde that brings a value back with the types that it had, or refuses it."""
 
-import dataclasses
+import copy
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 from itertools import chain
-from typing import Any
+from typing import Any, Self
 from uuid import UUID
 
 import msgspec
-import pydantic
 
 from nakadipy.streams.errors import TopologyError
+from nakadipy.streams.serdes.differences import differences
 from nakadipy.streams.serdes.plain import Json
 
 _NATIVE = frozenset({type(None), bool, float, str, bytes})
@@ -102,6 +102,14 @@ class Exact:
             raise _not_exact() from None
         return self._unpack(packed)
 
+    def _keeping_order(self) -> Self:
+        twin = copy.copy(self)
+        twin._types = {kind: json._keeping_order() for kind, json in self._types.items()}
+        return twin
+
+    def _json_of(self, name: str) -> Json | None:
+        return self._by_name.get(name)
+
     def _pack(self, value: Any) -> Any:
         kind = type(value)
         if kind in _NATIVE or (kind is int and value in _NATIVE_INTS):
@@ -113,7 +121,7 @@ class Exact:
             return [kind.__name__, *parts]
         if (json := self._types.get(kind)) is None:
             raise TypeError(f"it holds a {kind.__name__}, which is not among the declared types")
-        if not _is_same(value, json.deserialize(data := json.serialize(value))):
+        if differences(value, json.deserialize(data := json.serialize(value))):
             raise TypeError(f"a {kind.__name__} would come back changed; declare its fields' types")
         return ["class", kind.__name__, data]
 
@@ -134,7 +142,7 @@ class Exact:
     def _instance(self, packed: list[Any]) -> Any:
         match packed:
             case [_, str(name), bytes(data)]:
-                if (json := self._by_name.get(name)) is None:
+                if (json := self._json_of(name)) is None:
                     raise TypeError(f"it holds a {name}, which is not among the declared types")
                 return json.deserialize(data)
         raise _not_exact()
@@ -142,39 +150,3 @@ class Exact:
 
 def _not_exact() -> ValueError:
     return ValueError("it is damaged, or was not written by the exact serde")
-
-
-def _is_same(value: Any, back: Any) -> bool:
-    """Returns whether a value came back from JSON unchanged, in its types too.
-
-    This is stricter than `==`, to which a Counter is a dict, 1 is 1.0, and a time zone is its
-    offset.
-    """
-    if type(value) is not type(back):
-        return False
-    if isinstance(value, datetime) and value.tzinfo and value.tzinfo.utcoffset(None) is None:
-        return False
-    if isinstance(value, set | frozenset | dict):
-        twins = {member: member for member in back}
-        return len(value) == len(back) and all(
-            member in twins
-            and _is_same(member, twins[member])
-            and (not isinstance(value, dict) or _is_same(value[member], back[member]))
-            for member in value
-        )
-    if (parts := _parts(value)) is None:
-        return bool(value == back)
-    others = _parts(back) or ()
-    return len(parts) == len(others) and all(map(_is_same, parts, others))
-
-
-def _parts(value: Any) -> Sequence[Any] | None:
-    if isinstance(value, list | tuple | deque):
-        return value
-    if isinstance(value, msgspec.Struct):
-        return msgspec.structs.astuple(value)
-    if isinstance(value, pydantic.BaseModel):
-        return dict(value), value.__pydantic_private__
-    if dataclasses.is_dataclass(value):
-        return [getattr(value, field.name) for field in dataclasses.fields(value)]
-    return None

@@ -7,7 +7,8 @@ from typing_extensions import TypeVar
 from nakadipy.streams.checks import unknown
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.serdes.exact import Exact
-from nakadipy.streams.serdes.plain import Bytes, Json, Number, Serde, String, UnnamedJson
+from nakadipy.streams.serdes.inferred import UnnamedJson
+from nakadipy.streams.serdes.plain import Bytes, Json, Number, Serde, String
 
 T = TypeVar("T", default=Any)
 

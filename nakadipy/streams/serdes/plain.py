@@ -1,9 +1,12 @@
 """The `Serde` protocol, and the serdes of text, bytes, numbers and JSON."""
 
+import copy
 import dataclasses
 import struct
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, runtime_checkable
 
 import msgspec
 import pydantic
@@ -14,8 +17,6 @@ from nakadipy.support.long_numbers import LongNumber
 from nakadipy.support.typed_json import UNFIT_SHAPE, json_decoder
 
 T = TypeVar("T", default=Any)
-
-_JSON_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 @runtime_checkable
@@ -32,6 +33,29 @@ class Serde(Protocol[T]):
 
     def deserialize(self, data: bytes, /) -> T:
         """Returns the value of these bytes. Raise any exception to refuse them."""
+
+
+class Wrapping:
+    """A serde that adds something of its own to the bytes of another."""
+
+    if TYPE_CHECKING:  # or it would count as a public field of `WindowedKeys`
+        inner: Serde
+
+
+class Envelopes(Wrapping, ABC):
+    """The serde of a store whose operator makes the bytes itself, with users' values inside."""
+
+    def serialize(self, value: bytes) -> bytes:
+        """Returns the operator's bytes unchanged."""
+        return value
+
+    def deserialize(self, data: bytes) -> bytes:
+        """Returns the data unchanged."""
+        return data
+
+    @abstractmethod
+    def with_contents(self, data: bytes, change: Callable[[bytes], bytes]) -> bytes:
+        """Returns an entry in which the bytes of each value have gone through `change`."""
 
 
 class String:
@@ -66,6 +90,7 @@ class Number:
     """A number of one `struct` format code, big-endian as Java's serdes write it."""
 
     def __init__(self, code: str) -> None:
+        self.code = code
         self._form = struct.Struct(f">{code}")
 
     def serialize(self, value: float) -> bytes:
@@ -132,34 +157,11 @@ class Json(Generic[T]):
         """
         return self.decode(data)  # type: ignore[no-any-return]
 
-
-class UnnamedJson(Json[Any]):
-    """JSON for state whose serde nobody named.
-
-    It refuses a value that would come back as another type, except that a tuple may become a list.
-    """
-
-    def serialize(self, value: Any) -> bytes:
-        """Returns a value as JSON, or raises `TypeError` if that would change its types."""
-        if type(value) in _JSON_SCALARS:
-            return self._encode(value)
-        if type(value) not in (dict, list, tuple):
-            raise TypeError("JSON would bring it back as another type")
-        if self.decode(data := self._encode(value)) != value:  # quicker than the search
-            _refuse_foreign_parts(value)
-        return data
-
-
-def _refuse_foreign_parts(value: object) -> None:
-    if isinstance(value, dict):
-        if not all(isinstance(name, str) for name in value):
-            raise TypeError("JSON would bring its dict's keys back as strings")
-        value = list(value.values())
-    if isinstance(value, list | tuple):
-        for part in value:
-            _refuse_foreign_parts(part)
-    elif not isinstance(value, str | int | float | None):
-        raise TypeError(f"JSON would bring the {type(value).__name__} in it back as another type")
+    def _keeping_order(self) -> Self:
+        twin = copy.copy(self)
+        if not self.sort_keys:
+            twin._encode = msgspec.json.Encoder(enc_hook=_plain_model).encode
+        return twin
 
 
 def is_model(shape: object) -> bool:

@@ -6,13 +6,14 @@ from typing import Any
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.records import Windowed
 from nakadipy.streams.serdes.naming import SerdeLike, for_keys
+from nakadipy.streams.serdes.plain import Wrapping
 from nakadipy.streams.windows import Session, Window
 
 _START = struct.Struct(">q")
 _END_AND_START = struct.Struct(">qq")
 
 
-class WindowedKeys:
+class WindowedKeys(Wrapping):
     """A serde for `Windowed` keys, with the same bytes as Kafka Streams' windowed serdes.
 
     A windowed aggregate's result has it already. Name it to read such a result from a topic. The

@@ -5,8 +5,9 @@ from typing import Any, TypeAlias
 from nakadipy.streams.errors import SerdeError, StateError
 from nakadipy.streams.records import NO_TIME
 from nakadipy.streams.serdes.bound import BoundSerde
-from nakadipy.streams.serdes.plain import Json
-from nakadipy.streams.state.layouts import stamped, unstamped
+from nakadipy.streams.serdes.checked import checked_serde
+from nakadipy.streams.serdes.inferred import is_unchecked_shape
+from nakadipy.streams.state.layouts import FORMAT, STAMP, STAMP_BYTES, other_format, unstamped
 from nakadipy.streams.state.specs import StoreSpec
 
 Loaded: TypeAlias = tuple[Any, int, bytes | None]
@@ -19,13 +20,18 @@ _ABSENT: Loaded = (None, NO_TIME, None)
 
 
 class Codec:
-    """The serdes of one store. Each value is stored together with a timestamp."""
+    """The serdes of one store. Each value is stored together with a timestamp.
+
+    `dump` and `load` spell out `stamped`, `unstamped` and `load_state`, whose calls would each be a
+    measurable part of a record's cost.
+    """
 
     def __init__(self, spec: StoreSpec) -> None:
         self._name = spec.name
-        self._keys = BoundSerde(spec.key_serde, "key", f"store {spec.name!r}")
-        self._values = BoundSerde(spec.value_serde, "value", f"store {spec.name!r}")
-        self._is_typed = isinstance(spec.value_serde, Json) and spec.value_serde.shape is not None
+        location = f"store {spec.name!r}"
+        self._keys = checked_serde(spec.key_serde, "key", location)
+        self._values = checked_serde(spec.value_serde, "value", location, must_be_readable=True)
+        self._must_read_back = is_unchecked_shape(spec.value_serde)
 
     def dump_key(self, key: Any) -> bytes:
         if key is None:
@@ -35,9 +41,11 @@ class Codec:
     def dump(self, value: Any, timestamp_ms: int) -> bytes | None:
         """Encodes a value with its timestamp. None stays None, which deletes."""
         data = self._values.dump(value)
-        if self._is_typed:  # only reading checks the type, and by then the state would be lost
+        if (
+            self._must_read_back
+        ):  # only reading checks the type, and by then the state would be lost
             self._values.load(data)
-        return stamped(data, timestamp_ms)
+        return None if data is None else STAMP.pack(FORMAT, timestamp_ms) + data
 
     def load_key(self, data: bytes) -> Any:
         return load_state(self._keys, data)
@@ -46,8 +54,12 @@ class Codec:
         """Decodes what `dump` gave. A missing entry is `(None, NO_TIME, None)`."""
         if stored is None:
             return _ABSENT
-        data, timestamp_ms = unstamped(stored)
-        return load_state(self._values, data), timestamp_ms, stored
+        if len(stored) < STAMP_BYTES or stored[0] != FORMAT:
+            raise other_format()
+        try:
+            return self._values.load(stored[STAMP_BYTES:]), STAMP.unpack_from(stored)[1], stored
+        except SerdeError as error:
+            raise _unreadable(error) from None
 
     def value(self, stored: bytes | None) -> Any:
         """Decodes the value alone."""
@@ -67,6 +79,11 @@ def load_state(serde: BoundSerde, data: bytes | None) -> Any:
     try:
         return serde.load(data)
     except SerdeError as error:
-        raise StateError(
-            f"{error}. Go back to the serde that wrote it, or rename the store to start empty"
-        ) from None
+        raise _unreadable(error) from None
+
+
+def _unreadable(error: SerdeError) -> StateError:
+    return StateError(
+        f"{error}. Go back to the serde that wrote it, convert the store with `Topology.migrate`, "
+        "or rename it to start empty"
+    )

@@ -19,8 +19,8 @@ from nakadipy.streams.state.write_buffer import WriteBuffer
 ChangelogEntries: TypeAlias = Sequence[tuple[bytes, bytes | None]]
 
 FORMAT = 1
-_STAMP = struct.Struct(">Bq")
-STAMP_BYTES = _STAMP.size
+STAMP = struct.Struct(">Bq")
+STAMP_BYTES = STAMP.size
 _TIME = struct.Struct(">Q")
 _TIME_AND_RANK = struct.Struct(">QQ")
 
@@ -50,14 +50,14 @@ def closed_mark(store: str) -> str:
 
 def stamped(value: bytes | None, timestamp_ms: int) -> bytes | None:
     """Puts the format and a timestamp in front of a value. None, a deletion, stays None."""
-    return None if value is None else _STAMP.pack(FORMAT, timestamp_ms) + value
+    return None if value is None else STAMP.pack(FORMAT, timestamp_ms) + value
 
 
 def unstamped(stored: bytes) -> tuple[bytes, int]:
     """Splits a stamped value into the serde's bytes and the timestamp."""
     if len(stored) < STAMP_BYTES or stored[0] != FORMAT:
         raise other_format()
-    return stored[STAMP_BYTES:], _STAMP.unpack_from(stored)[1]
+    return stored[STAMP_BYTES:], STAMP.unpack_from(stored)[1]
 
 
 def other_format() -> StateError:

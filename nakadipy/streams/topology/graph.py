@@ -9,6 +9,7 @@ from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.runtime.failures import Policies
 from nakadipy.streams.runtime.plan import Node, Plan, Sink, Source, Step, Subtopology
 from nakadipy.streams.signatures import refuse_async
+from nakadipy.streams.state.migration import Migration
 from nakadipy.streams.state.specs import StoreSpec
 
 
@@ -23,6 +24,7 @@ class Graph:
         self.nodes: dict[str, Node] = {}
         self.stores: dict[str, StoreSpec] = {}
         self.internal_topics: dict[str, int | None] = {}
+        self.migrations: dict[str, tuple[Migration, ...]] = {}
         self._globals: dict[str, tuple[Source, Step]] = {}
 
     def add(self, node: Node) -> str:
@@ -53,6 +55,14 @@ class Graph:
         """Adds a global store and the nodes that fill it. Its topic serves as its changelog."""
         checked_name(source.topics[0], "a topic")
         self._globals[self.add_store(replace(spec, changelog=None))] = source, step
+
+    def add_migration(self, store: str, migration: Migration) -> None:
+        if store in self._globals:
+            raise TopologyError(f"{store!r} needs no migration: it is loaded anew from its topic")
+        earlier = self.migrations.get(store, ())
+        if earlier and earlier[-1].version >= migration.version:
+            raise TopologyError(f"add the migrations of {store!r} with rising versions")
+        self.migrations[store] = (*earlier, migration)
 
     def add_internal_topic(self, name: str, partitions: int | None) -> str:
         if checked_name(name, "a topic") in self.internal_topics:
@@ -103,6 +113,7 @@ class Graph:
             for number, (name, nodes) in enumerate(self._globals.items(), 1)
         )
         plan = Plan(parts, global_parts, dict(self.internal_topics), policies, **time)
+        plan = replace(plan, migrations=dict(self.migrations))
         plan.task_counts({})  # partition counts that were set may already disagree
         _check_own_topics(plan)
         _check_endpoints(plan)

@@ -7,14 +7,17 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any, Literal, Self
 
-from nakadipy.streams.checks import checked_name, millis, one_of
+from nakadipy.streams.checks import at_least, checked_name, millis, one_of, unknown
 from nakadipy.streams.endpoints import Endpoint, SinkEndpoint, SourceEndpoint
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.runtime.failures import Policies, Policy
 from nakadipy.streams.runtime.plan import Partitioner, Plan, Sink, Source, Step
 from nakadipy.streams.runtime.processor import Process, Processor
 from nakadipy.streams.serdes.naming import JSON, STATE_JSON, SerdeLike, for_keys, for_values
+from nakadipy.streams.serdes.plain import Json
 from nakadipy.streams.signatures import UserFunction, taking, user_function
+from nakadipy.streams.state.migration import Migration
+from nakadipy.streams.state.provenance import LAST_VERSION, contents_serde
 from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.streams.topology.describing import as_mermaid, as_text
 from nakadipy.streams.topology.graph import Graph
@@ -222,6 +225,50 @@ class Topology:
         process = Process(UserFunction(make, arity=0))
         step = Step(store.name, "process", (source.name,), process, (store.name,))
         self.graph.add_global(store, source, step)
+        return self
+
+    def migrate(
+        self,
+        store: str,
+        function: Callable[..., Any],
+        *,
+        version: int,
+        value_serde: SerdeLike | None = None,
+        key_serde: SerdeLike | None = None,
+        key: Callable[[Any], Any] | None = None,
+    ) -> Self:
+        """Converts what an earlier version of the program has left in a store.
+
+        Each task converts its partition when it starts, exactly once, and commits the result with
+        its offsets. Nothing is sent to later steps. The call can stay in the program afterwards.
+
+        Args:
+            store: The store's name, as `describe` shows it.
+            function: A function of the old `(value)` or `(key, value)` that returns the new value.
+            version: A number from 1 to 1023, higher than that of the store's earlier migrations.
+                The store remembers it, and gets only the migrations with a higher one.
+            value_serde: How to read the old values. By default JSON is read as dicts and lists, and
+                anything else with the store's present serde.
+            key_serde: How to read the old keys. By default it is the store's present serde.
+            key: A function of the old key that returns the new one. The bytes of a key can change
+                only in a processor's store, or if there is a single partition.
+
+        Raises:
+            TopologyError: There is no such store, it is global, or an argument is unfit.
+        """
+        if (spec := self.graph.stores.get(store)) is None:
+            raise unknown(store, self.graph.stores, "store", "`describe()` shows their names.")
+        if at_least(version, 1, "a migration's version") > LAST_VERSION:
+            raise TopologyError(f"a migration's version can be at most {LAST_VERSION}")
+        present = contents_serde(spec.value_serde)
+        migration = Migration(
+            version,
+            user_function(function, "migrate"),
+            None if key is None else taking(key, "migrate's key", "key"),
+            spec.key_serde if key_serde is None else for_keys(key_serde),
+            for_values(value_serde, JSON if isinstance(present, Json) else present),
+        )
+        self.graph.add_migration(store, migration)
         return self
 
     def describe(self, form: Literal["text", "mermaid"] = "text") -> str:

@@ -2,13 +2,15 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Final
 
 from nakadipy.streams.errors import SerdeError, StateError, TopologyError
 from nakadipy.streams.records import detached
 from nakadipy.streams.serdes.exact import Exact
+from nakadipy.streams.serdes.plain import Envelopes, Serde
 from nakadipy.streams.signatures import refuse_async, taking
 from nakadipy.support.text import printable
 from nakadipy.support.unrun import Use, require_run
@@ -77,6 +79,17 @@ class Transducer(ABC):
         It is called when a window closes, or when an earlier transducer ends the key.
         """
         return ()
+
+
+@dataclass(frozen=True)
+class StoredStates(Envelopes):
+    """The value serde of a stack's store."""
+
+    inner: Serde
+
+    def with_contents(self, data: bytes, change: Callable[[bytes], bytes]) -> bytes:
+        """Changes the list of states. A stack without state has stored nothing."""
+        return data and data[:_FINGERPRINT_BYTES] + change(data[_FINGERPRINT_BYTES:])
 
 
 class Stack:

@@ -2,7 +2,6 @@ import functools
 import itertools
 import re
 import traceback
-from collections import defaultdict
 
 import pytest
 
@@ -129,7 +128,7 @@ MISTAKES = [
         lambda b, s: s.group_by_key().cogroup(max).cogroup(s.group_by(len, key_serde="int"), max),
         "same",
     ),
-    (lambda b, s: s.group_by_key().aggregate(lambda: defaultdict(int), max), "give a value_serde"),
+    (lambda b, s: s.group_by_key().aggregate(bytearray, max), "give a value_serde"),
     (lambda b, s: StreamsBuilder().build(), "reads no topic"),
     (lambda b, s: StreamsBuilder(on_processing_error="ignore"), "no policy"),
     (lambda b, s: Topology().add_sink("sink", "out", "nowhere"), "Add parents before"),

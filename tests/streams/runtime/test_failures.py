@@ -169,9 +169,8 @@ def test_state_that_no_longer_fits_its_serde_is_never_skipped(drive):
 
     driver = drive(summing("json"))
     driver.send("in", "k", 1)
-    driver.restart(summing("long"))
     with pytest.raises(StateError, match="Go back to the serde that wrote it"):
-        driver.send("in", "k", 1)
+        driver.restart(summing("long"))
 
 
 def test_an_errors_text_cannot_forge_a_line(builder, drive):

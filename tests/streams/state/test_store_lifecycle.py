@@ -126,10 +126,11 @@ def test_a_later_format_is_refused(drive, database, key, value):
         Bench(drive, key_value_store("s", backend=database.open)).get("k")
 
 
-def test_state_that_the_new_serde_cannot_read_is_a_state_error(drive):
-    bench = Bench(drive, key_value_store("s"))
-    bench.put(("k", "text"))
-    bench.driver.restart(bench.topology(key_value_store("s", value_serde="long")))
+def test_state_that_the_new_serde_cannot_read_is_a_state_error(drive, database, logs):
+    """The store has no record of its serdes, like those of the first release, and so it opens."""
+    database.open("s", 0).write({b"Dk": b"\x01" + eight(0) + b'"text"'})
+    bench = Bench(drive, key_value_store("s", value_serde="long", backend=database.open))
+    assert len(logs.saying("a store may have been written with other serdes")) == 1
     with pytest.raises(StateError, match="Go back to the serde that wrote it"):
         bench.get("k")
 
@@ -143,9 +144,9 @@ def test_a_value_that_could_not_be_read_back_is_refused_at_the_put(drive):
         Bench(drive, key_value_store("s", value_serde=Total)).put(("k", Total(0.5)))
 
 
-def test_a_value_that_reads_as_null_can_be_deleted(drive):
-    bench = Bench(drive, key_value_store("s"))
-    bench.put(("k", float("nan")))
+def test_a_value_that_reads_as_null_can_be_deleted(drive, database):
+    database.open("s", 0).write({b"Dk": b"\x01" + eight(0) + b"null"})
+    bench = Bench(drive, key_value_store("s", backend=database.open))
     bench.do(lambda store: store.delete("k"))
     assert bench.scan() == []
 
