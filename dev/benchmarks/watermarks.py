@@ -19,26 +19,28 @@ from dev.benchmarks.meter import Meter, Sample
 from dev.kafka_broker import Broker
 
 PARTITIONS = 4
-EVENTS_PER_PARTITION = 75_000
+EVENTS_PER_PARTITION = 50_000
 LIVE_EVENTS_PER_SEC = 50
-MOST_ROUNDS = 3
+MOST_LIVE_ROUNDS = 3
 LEAST_SHARE = 0.9
 MOST_DELAY_MS = 1000
 _WINDOW_MS = 200
+# Nearly the whole backlog, because the stages take turns and their rates vary meanwhile.
+_MEASURED = PARTITIONS * EVENTS_PER_PARTITION * 95 // 100
 
 
 def run(rounds: int) -> None:
     pairs: dict[str, list[list[Sample]]] = defaultdict(list)
     with Broker() as kafka, broker() as url:
         with backlog(url, PARTITIONS, EVENTS_PER_PARTITION) as subscribe:
-            for _ in range(min(rounds, MOST_ROUNDS)):
+            for _ in range(rounds):
                 print("backlog", file=sys.stderr)
                 consume = functools.partial(_work_off, url, kafka.address)
                 pairs["backlog"].append(
-                    [_measure((consume, subscribe(), on), 2, 5) for on in (True, False)]
+                    [_measure((consume, subscribe(), on), 0, 0, _MEASURED) for on in (True, False)]
                 )
         with _live_traffic(url) as event_type:
-            for step in ("final results", "table join") * min(rounds, MOST_ROUNDS):
+            for step in ("final results", "table join") * min(rounds, MOST_LIVE_ROUNDS):
                 print(step, file=sys.stderr)
                 consume = functools.partial(_follow, url, kafka.address, event_type)
                 pairs[step].append([_measure((consume, step, on), 6, 15) for on in (True, False)])
@@ -60,9 +62,9 @@ def _delay_row(name: str, pairs: list[list[Sample]]) -> list[str]:
     return [name, f"{delay:.0f}", f"{later:.0f}", verdict(MOST_DELAY_MS, later.median)]
 
 
-def _measure(call: tuple, warm_up_secs: float, seconds: float) -> Sample:
+def _measure(call: tuple, *question: float) -> Sample:
     with entered(PythonContender(functools.partial(*call))) as contender:
-        contender.ask(warm_up_secs, seconds)
+        contender.ask(*question)
         return contender.answer()
 
 

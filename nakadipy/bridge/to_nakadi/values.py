@@ -8,7 +8,7 @@ import msgspec
 from nakadipy.connector.publishing.envelopes import event_encoder, members_of
 from nakadipy.streams.errors import SerdeError
 from nakadipy.streams.serdes.bound import BoundSerde
-from nakadipy.streams.serdes.plain import Json, Serde, UnnamedJson
+from nakadipy.streams.serdes.plain import Json, Serde
 
 _OPENING_BRACE = ord("{")
 
@@ -33,7 +33,8 @@ def event_writer(serde: Serde, event_type: str) -> Callable[[Any], bytes | None]
     A value that got into the sink's topic would stop its bridge, and no fix of the code or reset
     of the application would take it out.
     """
-    if isinstance(serde, Json) and type(serde) in (Json, UnnamedJson):
+    # A subclass of the user's may write other bytes on purpose.
+    if isinstance(serde, Json) and type(serde).__module__.startswith("nakadipy."):
         serde = _EventJson(sort_keys=serde.sort_keys or serde.shape is not None)
     dump = BoundSerde(serde, "value", f"NakadiSink {event_type!r}").dump
 

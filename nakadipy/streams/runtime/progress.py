@@ -67,7 +67,8 @@ def _is_vital(name: str, mark: int) -> bool:
 @functools.cache  # so that it is said once, and not at each commit
 def _warn_of_size(stores: int) -> None:
     get_logger().warning(
-        "a task has too many stores to record their serdes and graces, so a change would go unnoticed",
+        "a task has too many stores to record their serdes and graces, "
+        "so a change would go unnoticed",
         stores=stores,
         advice="give its steps shorter names, or divide it with repartition()",
     )
