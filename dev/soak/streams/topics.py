@@ -144,7 +144,9 @@ class Output:
 
 def _create(config: dict[str, Any], topics: Collection[str]) -> None:
     admin = AdminClient(config)
-    for created in admin.create_topics([NewTopic(name, PARTITIONS) for name in topics]).values():
+    # Kafka expires records by their timestamps, and would delete old flights before they are read.
+    wanted = [NewTopic(name, PARTITIONS, config={"retention.ms": "-1"}) for name in topics]
+    for created in admin.create_topics(wanted).values():
         created.result()
 
 
