@@ -51,6 +51,8 @@ class ResultCheck:
             return result
         if self._use is Use.NOTHING and isinstance(result, list | tuple):
             self._check_items(result)
+        elif _is_submitted(result):
+            pass
         elif fault := self._fault(kind):
             if isinstance(result, CoroutineType):
                 result.close()  # or Python would warn of it too, at some later time
@@ -81,6 +83,12 @@ class ResultCheck:
                 "Use a loop or a return, and do not yield"
             )
         return None
+
+
+def _is_submitted(result: object) -> bool:
+    """An executor's `map` gives a generator of the results of work that is running already."""
+    frame = getattr(result, "gi_frame", None) if isinstance(result, Generator) else None
+    return bool(frame and frame.f_globals.get("__name__", "").startswith("concurrent.futures"))
 
 
 def require_run(

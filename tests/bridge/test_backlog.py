@@ -102,3 +102,11 @@ def test_a_repartition_on_kafka_alone_drops_nothing(site, run):
     app = run(count_by_tens(StreamsBuilder(watermarks=True), events, out))
     assert site.kafka.await_records(out, 500) == [(str(n), 40) for n in range(0, 5000, 10)]
     assert app.metrics().dropped == {}
+
+
+def test_a_partition_that_the_settings_leave_out_holds_nothing_back(site, run, monkeypatch):
+    monkeypatch.setenv("NAKADION_PARTITIONS", f"{site.name}:0")
+    site.number(1, 11, partition="0")
+    site.number(2, partition="1")
+    run(count_by_tens(StreamsBuilder(), NakadiSource(site.name), out := site.kafka.topic("out")))
+    assert site.kafka.await_records(out, 1) == [("0", 1)]

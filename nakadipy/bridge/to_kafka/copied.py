@@ -13,7 +13,7 @@ from nakadipy.errors import NakadiError
 from nakadipy.model import SubscriptionId
 from nakadipy.service.deadlines import RequestScope
 from nakadipy.subscription.catch_up.backlog import Backlog
-from nakadipy.subscription.checks.lookups import Lookups
+from nakadipy.subscription.checks.lookups import Lookups, partition_name
 from nakadipy.subscription.ledger import PartitionKey
 
 _BETWEEN_LOOKS_SECS = 0.18
@@ -43,6 +43,7 @@ class Copied:
         self._resting: dict[PartitionKey, tuple[str, float]] = {}
         self._without_events: dict[PartitionKey, tuple[str, str]] = {}
         self._look_at = 0.0
+        self._has_looked = False
         self._failure: NakadiError | None = None
 
     def look(self, survey: int) -> Mapping[str, int]:
@@ -58,6 +59,8 @@ class Copied:
                 self._look_at, self._failure = time.monotonic() + _AFTER_A_FAILURE_SECS, error
         if self._failure is not None:
             raise self._failure.with_traceback(None)
+        if self._has_looked and not self._reached:  # the settings name none of its partitions
+            return {"none": survey}
         return dict(self._reached)
 
     def _set_goal(self, subscription_id: SubscriptionId, survey: int) -> None:
@@ -65,10 +68,17 @@ class Copied:
         if self._reached and len(pending) == len(self._reached):
             return
         ranges = self._lookups.ranges(self._event_type)
-        ranges = {key: span for key, span in ranges.items() if key not in pending}
+        # Perhaps nobody reads the partitions that the settings leave out.
+        chosen = self._bridge.settings.partitions
+        ranges = {
+            key: span
+            for key, span in ranges.items()
+            if key not in pending and (not chosen or partition_name(key) in chosen)
+        }
         self._reached = {key[1]: 0 for key in ranges} | self._reached
         backlog = Backlog(self._bridge, self._lookups, subscription_id, ranges)
         ends = {key: span.newest_available_offset for key, span in ranges.items()}
+        self._has_looked = True
         self._goals.append(_Goal(survey, backlog, ends))
 
     def _check_goals(self, stored: Mapping[PartitionKey, str]) -> None:

@@ -12,6 +12,7 @@ from nakadipy.support.clock import LogThrottle
 _REFRESH_SECS = 0.5
 _QUIET_SECS = 10.0
 _REPEAT_SECS = 60.0
+_STUCK_SECS = 300.0
 
 
 class Reporter:
@@ -89,7 +90,9 @@ class Reporter:
             for waits in (clocks, tables)
         )
         if for_clocks and self._throttle.due("clocks"):
-            get_logger().info("clocks wait for what is behind", held_by=for_clocks)
+            is_stuck = now - min(since[wait] for wait in clocks) > _STUCK_SECS
+            log = get_logger().warning if is_stuck else get_logger().info
+            log("clocks wait for what is behind", held_by=for_clocks)
         detail = (
             f"records wait until their table is loaded from {for_tables}" if for_tables else None
         )

@@ -117,6 +117,8 @@ class MapOperator(FunctionOperator):
 
     def process(self, record: Record) -> None:
         key, value = as_pair(self.function(record.key, record.value))
+        if type(value) not in self.passed:
+            self.check(value)
         self.forward(Record(key, value, record.timestamp_ms, record.headers))
 
 
@@ -125,8 +127,8 @@ class FlatMapOperator(FunctionOperator):
 
     def process(self, record: Record) -> None:
         pairs = map(as_pair, as_items(self.function(record.key, record.value)))
-        time_ms, headers = record.timestamp_ms, record.headers
-        for each in [detached(Record(key, value, time_ms, headers)) for key, value in pairs]:
+        time_ms, headers, check = record.timestamp_ms, record.headers, self.check
+        for each in [detached(Record(key, check(it), time_ms, headers)) for key, it in pairs]:
             self.forward(each)
 
 
@@ -136,7 +138,7 @@ class FlatMapValuesOperator(FunctionOperator):
     def process(self, record: Record) -> None:
         values = as_items(self.function(record.key, record.value))
         key, time_ms, headers = record.key, record.timestamp_ms, record.headers
-        for each in [detached(Record(key, value, time_ms, headers)) for value in values]:
+        for each in [detached(Record(key, self.check(it), time_ms, headers)) for it in values]:
             self.forward(each)
 
 

@@ -9,7 +9,7 @@ from sortedcontainers import SortedDict
 from nakadipy.kafka.messages import Headers
 from nakadipy.streams.errors import StateError
 from nakadipy.streams.operators.tables import Lookup
-from nakadipy.streams.records import NO_TIME, Change, Record
+from nakadipy.streams.records import LAST_TIME, NO_TIME, Change, Record
 from nakadipy.streams.runtime.operator import NodeContext, Operator
 from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.serdes.checked import checked_serde
@@ -79,8 +79,13 @@ class SuppressOperator(Operator):
         self._clock = context.clock(rule.store)
 
     def start(self) -> None:
+        horizon_ms = LAST_TIME if self._rule.from_window_end else self.context.task.horizon_ms()
         for key, data in self._store.all_bytes():
-            self._count(_decode(data).since_ms, key, data)
+            held, stored = _decode(data), data
+            if held.since_ms > horizon_ms:  # or a faulty timestamp would silence the key for good
+                held.since_ms = 0
+                self._store.put_bytes(key, stored := msgspec.msgpack.encode(held), 0)
+            self._count(held.since_ms, key, stored)
 
     def process(self, record: Record) -> None:
         key, new = self._store.codec.dump_key(record.key), self._values.dump(record.value.new)

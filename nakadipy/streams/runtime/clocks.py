@@ -16,9 +16,10 @@ class Clock:
         inputs: The topics whose records can reach its steps.
     """
 
-    __slots__ = ("inputs", "limit_ms", "now_ms", "seen_ms")
+    __slots__ = ("inputs", "limit_ms", "name", "now_ms", "seen_ms")
 
-    def __init__(self, now_ms: int, seen_ms: int) -> None:
+    def __init__(self, name: str, now_ms: int, seen_ms: int) -> None:
+        self.name = name
         self.now_ms = now_ms
         self.seen_ms = seen_ms
         self.limit_ms = LAST_TIME
@@ -46,12 +47,21 @@ class Clocks:
         if name not in self.by_name:
             now_ms = self._resumed.marks.get(name, NO_TIME)
             seen_ms = max(now_ms, self._resumed.seen.get(checksum(name), NO_TIME))
-            self.by_name[name] = Clock(now_ms, seen_ms)
+            self.by_name[name] = Clock(name, now_ms, seen_ms)
         clock = self.by_node[node] = self.by_name[name]
         clock.inputs.update(inputs)
         return clock
 
+    def held_ms(self) -> int:
+        """The time of the earliest clock that is held back, or the end of time."""
+        earliest_ms = LAST_TIME
+        for clock in self.by_name.values():
+            if clock.seen_ms > clock.now_ms < earliest_ms:
+                earliest_ms = clock.now_ms
+        return earliest_ms
+
     def save(self, progress: Progress) -> None:
+        progress.held_ms = self.held_ms()
         for name, clock in self.by_name.items():
             if clock.now_ms != NO_TIME:
                 progress.marks[name] = clock.now_ms

@@ -7,10 +7,10 @@ from typing import Any, Self
 
 from nakadipy.kafka.messages import Message
 from nakadipy.streams.errors import SerdeError, TopologyError
-from nakadipy.streams.records import LAST_TIME, Record
+from nakadipy.streams.records import LAST_TIME, NO_TIME, Record
 from nakadipy.streams.runtime.failures import FailureHandler
 from nakadipy.streams.runtime.operator import Forward
-from nakadipy.streams.runtime.plan import Source, Step, Subtopology
+from nakadipy.streams.runtime.plan import Plan, Sink, Source, Step, Subtopology
 from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.serdes.plain import Bytes, Json, Number, Serde, String
 from nakadipy.streams.state.layouts import TaskTime
@@ -28,6 +28,8 @@ class Input:
     Args:
         horizon_ms: Gives the latest timestamp to accept, if there is a limit.
         table_times: Calls the `timestamp` function, if the source is a table's and has one.
+        own_time: The task's, if the topic is internal. Its records have had their effects upstream,
+            so one from beyond the horizon gets the task's time and is not refused.
     """
 
     def __init__(
@@ -38,6 +40,7 @@ class Input:
         failures: FailureHandler,
         horizon_ms: Callable[[], int] | None = None,
         table_times: "TableTimes | None" = None,
+        own_time: TaskTime | None = None,
     ) -> None:
         self.topic = topic
         self.forward = forward
@@ -56,6 +59,8 @@ class Input:
         """The offset from which on `Placement` wants to see the queue again."""
         self.goes_first = False
         """Whether it fills a table that is to be loaded before it is looked up."""
+        self.never_waits = False
+        """Whether some table needs it, so that it may overtake a stream that waits for a table."""
         self.latest_by_origin: dict[bytes | None, int] | None = None
         """The latest timestamp that was read of each origin, if watermarks need that."""
         self._origin_header = source.endpoint.origin_header if source.endpoint else None
@@ -63,12 +68,22 @@ class Input:
         self._source = source
         self._extract_timestamp = source.timestamp.as_callable() if source.timestamp else None
         self._table_times = table_times
+        self._own_time = own_time
         self._failures = failures
         self._load_key = _loader(source.key_serde, "key", topic)
         self._load_value = _loader(source.value_serde, "value", topic)
         self.ready: Record | None = None
         """The first message of the queue as a record, once `head` has deserialized it."""
         self._end: int | None = None
+
+    @property
+    def is_behind(self) -> bool:
+        return bool(self.queue) or not self.caught_up
+
+    @property
+    def latest_ms(self) -> int:
+        """The latest timestamp of any origin, if `latest_by_origin` is being kept."""
+        return max((self.latest_by_origin or {}).values(), default=NO_TIME)
 
     def head(self) -> Record | None:
         """Returns the next record without taking it, or None if the queue is empty.
@@ -115,9 +130,7 @@ class Input:
             else:
                 timestamp_ms = as_millis(extract(key, value))
             if self._horizon_ms is not None and timestamp_ms > self._horizon_ms():
-                raise SerdeError(
-                    f"its timestamp, {timestamp_ms} ms, is further in the future than max_ahead"
-                )
+                timestamp_ms = self._in_place_of(timestamp_ms)
         except TopologyError:  # no fault of the record
             raise
         except Exception as error:
@@ -134,6 +147,13 @@ class Input:
             if timestamp_ms > latest.get(origin, -1):
                 latest[origin] = timestamp_ms
         return Record(key, value, timestamp_ms, headers)
+
+    def _in_place_of(self, faulty_ms: int) -> int:
+        if self._own_time is None:
+            raise SerdeError(
+                f"its timestamp, {faulty_ms} ms, is further in the future than max_ahead"
+            )
+        return max(0, self._own_time.latest_ms)
 
 
 class TableTimes:
@@ -152,12 +172,15 @@ class TableTimes:
 
     @classmethod
     def of(
-        cls, source: Source, part: Subtopology, time: TaskTime, horizon_ms: Callable[[], int]
+        cls,
+        source: Source,
+        part: Subtopology,
+        plan: Plan,
+        time: TaskTime,
+        horizon_ms: Callable[[], int],
     ) -> Self | None:
         """None unless the source has such a function, and goes nowhere but into tables."""
-        names = part.children(source.name)
-        kinds = {isinstance(it, Step) and it.kind for it in part.nodes if it.name in names}
-        is_table = source.feeds_table or kinds == {"table"}
+        is_table = source.feeds_table or _only_fills_tables(source.name, part, plan)
         return cls(time, horizon_ms) if is_table and source.timestamp else None
 
     def time_of(self, message: Message, key: Any, row: Any, extract: Callable[..., Any]) -> int:
@@ -180,6 +203,23 @@ class TableTimes:
         time_ms, in_kafka_ms = self._previous
         later_ms = time_ms + max(0, message.timestamp_ms - max(in_kafka_ms, time_ms))
         return min(later_ms, self._horizon_ms())
+
+
+def _only_fills_tables(name: str, part: Subtopology, plan: Plan) -> bool:
+    """Whether all that a node passes on goes into tables, at most through repartition topics."""
+
+    def fills(node: Source | Step | Sink) -> bool:
+        if isinstance(node, Step):
+            is_on_the_way = node.kind == "drop-null-keys"
+            return (
+                _only_fills_tables(node.name, part, plan) if is_on_the_way else node.kind == "table"
+            )
+        topic = str(node.topic) if isinstance(node, Sink) and node.is_internal else ""
+        readers = [(it.sources[topic], it) for it in plan.subtopologies if topic in it.sources]
+        return bool(readers) and _only_fills_tables(readers[0][0].name, readers[0][1], plan)
+
+    children = [node for node in part.nodes if node.name in part.children(name)]
+    return bool(children) and all(map(fills, children))
 
 
 def _loader(serde: Serde, role: str, topic: str) -> Callable[[bytes | None], Any]:

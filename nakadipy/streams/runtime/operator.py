@@ -43,6 +43,8 @@ class TaskContext:
     clocks: Clocks
     flow: "Flow | None"
     """None if the plan has no watermarks."""
+    horizon_ms: Callable[[], int]
+    """Gives the latest timestamp that `max_ahead` allows now."""
 
 
 @dataclass(frozen=True)

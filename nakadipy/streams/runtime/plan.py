@@ -179,11 +179,20 @@ class Plan:
         counts = {
             part.number: n for part in self.subtopologies if (n := _shared_count(part, known))
         }
-        for _ in self.subtopologies:
-            for part in self.subtopologies:
-                writers = [w.number for w in self.subtopologies if _writes_to(w, part)]
-                if part.number not in counts and writers and all(w in counts for w in writers):
-                    counts[part.number] = max(counts[writer] for writer in writers)
+        writers = {
+            part.number: [it.number for it in self.subtopologies if _writes_to(it, part)]
+            for part in self.subtopologies
+        }
+        read = {topic for part in self.subtopologies for topic in part.sources}
+        has_all_inputs = read <= {*partitions, *self.internal_topics}
+        while open_ := [number for number in writers if number not in counts]:
+            ready = [it for it in open_ if writers[it] and counts.keys() >= set(writers[it])]
+            if not ready and has_all_inputs:  # two write to each other, as in a foreign-key join
+                ready = [it for it in open_ if counts.keys() & writers[it]][:1]
+            if not ready:
+                break
+            for number in ready:
+                counts[number] = max(counts.get(writer, 0) for writer in writers[number])
         return counts
 
 

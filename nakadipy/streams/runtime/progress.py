@@ -8,7 +8,7 @@ import msgspec
 
 from nakadipy.service.logs import get_logger
 from nakadipy.streams.errors import StateError
-from nakadipy.streams.records import NO_TIME
+from nakadipy.streams.records import LAST_TIME, NO_TIME
 from nakadipy.streams.state.layouts import TaskTime
 from nakadipy.streams.state.provenance import Provenance
 
@@ -43,7 +43,10 @@ class Progress(msgspec.Struct, omit_defaults=True):
     seen: dict[str, int] = {}
     """The same for each clock that is held back, by its name."""
     outputs: dict[str, tuple[int, int]] = {}
-    """For each watched topic that it writes: its promise, and how far its clocks may go."""
+    """For each watched topic that it writes: its promise, and the sum of the input offsets up to
+    which its clocks have caught up."""
+    held_ms: int = LAST_TIME
+    """The time of its earliest clock that is held back."""
     was_set_back: bool = False
     """Whether its clocks were set back, so that its stores may hold entries from the future."""
 
@@ -115,9 +118,10 @@ def read_progress(text: str | None) -> Progress:
 def resume_time(time: TaskTime, progress: Progress, *, has_watermarks: bool) -> None:
     """Gives a task's stores the times by which they expire. A restore needs them too."""
     time.stream_ms, time.latest_ms = progress.stream_ms, progress.latest_ms
-    is_held = progress.latest_ms > progress.stream_ms  # by watermarks that are now turned off
+    # Watermarks that are now turned off may have left clocks behind.
+    is_held = progress.latest_ms > progress.stream_ms or progress.held_ms < LAST_TIME
     time.bounds_retention = has_watermarks or is_held or progress.was_set_back
-    time.marks = progress.marks
+    time.marks, time.held_ms = progress.marks, lambda: progress.held_ms
 
 
 def replaced_changelogs(progress: str | None, ids: Mapping[str, str]) -> list[str]:

@@ -103,11 +103,13 @@ class Task:
             runtime.wall_clock,
             Clocks(resumed),
             self._flow,
+            self._horizon_ms,
         )
         self._operators: list[Operator] = []
         self._started = ExitStack()
         self.inputs = self._create_nodes(subtopology)
         self._inputs = list(self.inputs.values())
+        state.time.held_ms = self._context.clocks.held_ms
         outputs = self._flow.watched_outputs(subtopology) if self._flow else {}
         for source in self._inputs if subtopology.number < 0 else ():
             source.sample_at = LAST_TIME  # it gets all partitions
@@ -141,25 +143,26 @@ class Task:
 
         Returns None if there are no records, and also while an empty input is behind its log, since
         that may yet bring an older record. So a backlog is processed in the same order as live
-        input. Under watermarks, a table that is looked up goes before all else, and a stream that
-        waits for one is passed over.
+        input. Under watermarks, a table that is looked up goes before all else. While a stream
+        waits for one, only older records go on, and those that some table needs.
         """
-        chosen, oldest_ms = None, 0
+        chosen, oldest_ms, waiting_ms = None, 0, LAST_TIME
         for candidate in self._inputs:
-            if candidate.queue:
-                if candidate.queue[0].offset >= candidate.open_until:
-                    continue
-                if candidate.ready is None:
-                    self.needs_commit = True  # a record may be skipped on the way to its head
+            if candidate.queue and candidate.ready is None:
+                self.needs_commit = True  # a record may be skipped on the way to its head
             if (head := candidate.head()) is None:
                 if not candidate.caught_up:
                     return None
                 continue
             time_ms = NO_TIME if candidate.goes_first else head.timestamp_ms
-            is_open = candidate.queue[0].offset < candidate.open_until
-            if is_open and (chosen is None or time_ms < oldest_ms):
+            if candidate.queue[0].offset >= candidate.open_until:
+                waiting_ms = min(waiting_ms, head.timestamp_ms)
+            elif chosen is None or time_ms < oldest_ms:
                 chosen, oldest_ms = candidate, time_ms
-        return chosen
+        if chosen is None or oldest_ms <= waiting_ms or chosen.never_waits:
+            return chosen
+        needed = (it for it in self._inputs if it.never_waits and it.queue)
+        return next((it for it in needed if it.queue[0].offset < it.open_until), None)
 
     # `float()` is 0.0, so the default clock is always past the default deadline.
     def process(
@@ -276,6 +279,7 @@ class Task:
         """Returns the text to commit with the offsets, from which a later task resumes."""
         ids = self._runtime.changelog_ids
         logs = {checksum(name): checksum(ids[name]) for name in self.state.specs if name in ids}
+        self._timekeeper.note_commit()
         time, promises = self.state.time, self._timekeeper.promises()
         self._last_told = self.positions(), promises
         progress = Progress(FORMAT, time.stream_ms, dict(self._context.metadata), logs)
@@ -321,6 +325,7 @@ class Task:
         shapes = {name: it for name, it in resumed.marks.items() if name.endswith(TIMELESS_MARKS)}
         resumed = Progress(FORMAT, marks=shapes, was_set_back=True)
         resume_time(state.time, resumed, has_watermarks=has_watermarks)
+        state.restamp_after(self._horizon_ms(), self._runtime.wall_clock())
         return resumed
 
     def _create_nodes(self, subtopology: Subtopology) -> dict[str, Input]:
@@ -346,7 +351,8 @@ class Task:
                 if not operator.guards_itself:
                     forward = self._failures.guard(node.name, forward)
             entries[node.name] = forward
-        has_horizon = self._runtime.plan.max_ahead_ms is not None
+        plan = self._runtime.plan
+        has_horizon = plan.max_ahead_ms is not None
         tables_first = sorted(subtopology.sources.items(), key=lambda item: not item[1].feeds_table)
         return {
             topic: Input(
@@ -355,7 +361,8 @@ class Task:
                 entries[source.name],
                 self._failures,
                 self._horizon_ms if has_horizon else None,
-                TableTimes.of(source, subtopology, self.state.time, self._horizon_ms),
+                TableTimes.of(source, subtopology, plan, self.state.time, self._horizon_ms),
+                self.state.time if topic in plan.internal_topics else None,
             )
             for topic, source in tables_first
         }

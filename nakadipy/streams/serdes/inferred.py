@@ -1,5 +1,6 @@
 """The serdes of state for which none was named. An aggregate's goes by its initial value."""
 
+import marshal
 import math
 from typing import Any
 
@@ -27,9 +28,9 @@ class UnnamedJson(Json[Any]):
             return self._encode(value)
         if kind not in (dict, list, tuple, float):
             raise TypeError("JSON would bring it back as another type")
-        # Each of the three tests is slower than the one before.
-        if self.decode(data := self._encode(value)) != value and not _is_plain(value):
-            _refuse_changes(value, self.decode(data))
+        back = self.decode(data := self._encode(value))
+        if not _is_built_in(value) or (back != value and not _is_plain(value)):
+            _refuse_changes(value, back)
         return data
 
 
@@ -134,6 +135,15 @@ def is_conversion(difference: Difference) -> bool:
     return (
         type(part) in (dict, list, *_JSON_SCALARS) and back is not None and not difference.is_lost
     )
+
+
+def _is_built_in(value: Any) -> bool:
+    """Whether it holds no subclass, such as a `Counter`. A search in Python would cost far more."""
+    try:
+        marshal.dumps(value, 2)
+    except ValueError:
+        return False
+    return True
 
 
 def _is_plain(value: Any) -> bool:

@@ -7,7 +7,7 @@ Arguments named `stored` are stamped values: a format byte, a timestamp, and the
 """
 
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import starmap
 from typing import NamedTuple, TypeAlias
@@ -38,7 +38,9 @@ class TaskTime:
     limit_ms: int = LAST_TIME
     """The task's lowest watermark."""
     bounds_retention: bool = False
-    """Whether windows expire no faster than stream time, whatever is put into their store."""
+    """Whether windows expire no faster than stream time and `held_ms`, whatever a store holds."""
+    held_ms: Callable[[], int] = lambda: LAST_TIME
+    """Gives the time of the task's earliest clock that is held back."""
     marks: Mapping[str, int] = field(default_factory=dict)
     """The task's metadata, for the `closed_mark` of each store."""
 
@@ -147,6 +149,13 @@ class KeyValueLayout:
             self._swept_ms = through
         changes, self._changes = self._changes, {}
         return changes
+
+    def restamp_after(self, horizon_ms: int, now_ms: int) -> None:
+        """Gives the entries from beyond the horizon a time that moves no clock, if they can."""
+        for key, stored in self.scan(b"", None, reverse=False):
+            value, time_ms = unstamped(stored)
+            if time_ms > horizon_ms:
+                self.put(key, stamped(value, now_ms if self._ttl_ms else 0))
 
     def _index_anew(self) -> None:
         """Builds or removes the index, for a store that has gained or lost its TTL."""
@@ -276,8 +285,9 @@ class WindowLayout:
         return max(time_ms, self._expired_through() + 1)
 
     def _expired_through(self) -> int:
-        time = self._time
-        clock_ms = min(self._clock_ms, time.stream_ms) if time.bounds_retention else self._clock_ms
+        time, clock_ms = self._time, self._clock_ms
+        if time.bounds_retention:
+            clock_ms = min(clock_ms, time.stream_ms, time.held_ms())
         return min(clock_ms - self._retention_ms, time.marks.get(self._closed_mark, LAST_TIME))
 
 

@@ -115,6 +115,12 @@ class TaskState:
             if changes and spec.changelog is not None:
                 yield spec, _for_changelog(spec, changes)
 
+    def restamp_after(self, horizon_ms: int, now_ms: int) -> None:
+        """Takes faulty timestamps off the rows, which would pass them on with each update."""
+        for store in self.stores.values():
+            if isinstance(store.layout, KeyValueLayout):
+                store.layout.restamp_after(horizon_ms, now_ms)
+
     def drop_expired(self) -> None:
         """Deletes the windows that are past their retention, as their changelogs do themselves."""
         for name, spec in self.specs.items():

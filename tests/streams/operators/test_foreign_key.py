@@ -73,3 +73,12 @@ def test_it_settles_on_the_relational_join(
             assert len(subscriptions) == sum(bool(r and r["ref"]) for r in tables["left"].values())
             if restarts:
                 driver.restart()
+
+
+def test_two_regrouped_tables_can_be_joined(builder, drive):
+    left, right = (builder.stream(it).group_by(lambda name: name).count() for it in "ab")
+    left.join(right, lambda one, other: [one, other], foreign_key=str).to_stream().to("out")
+    driver = drive(builder, partitions=2)
+    driver.send("b", None, "1")
+    driver.send("a", None, "x")
+    assert [(it.key, it.value) for it in driver.read("out")] == [("x", [1, 1])]

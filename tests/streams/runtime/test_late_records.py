@@ -119,6 +119,26 @@ def test_max_ahead_brings_a_clock_back_from_the_future(drive, logs, kind, how, w
     assert (max(count for _, count in found), driver.dropped) == (2, dropped)
 
 
+@pytest.mark.parametrize("suppressed", [False, True])
+def test_and_the_rows_that_carry_the_faulty_timestamp(drive, suppressed):
+    def totals(**options):
+        builder = StreamsBuilder(**options)
+        counts = builder.stream("in").group_by_key().count()
+        counts = counts.suppress(ms(1)) if suppressed else counts
+        grouped = counts.group_by(lambda count: ("all", count))
+        grouped.reduce(lambda a, b: a + b, lambda a, b: a - b).to_stream().to("out")
+        return builder.build()
+
+    driver = drive(totals(), wall_clock_ms=NOW_MS)
+    send(driver, NOW_MS - 9, NOW_MS * 1000)
+    driver.restart(totals(max_ahead=ms(1000)))
+    send(driver, NOW_MS - 8, NOW_MS - 6)
+    send(driver, NOW_MS - 4, key="other")
+    last = driver.read("out")[-1]
+    assert (last.value, driver.dropped) == (4 if suppressed else 5, {})
+    assert last.timestamp_ms < NOW_MS
+
+
 def test_and_a_join_too(drive):
     driver = drive(counting("join"), wall_clock_ms=NOW_MS)
     send(driver, NOW_MS * 1000)

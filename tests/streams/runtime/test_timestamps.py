@@ -97,3 +97,11 @@ def test_every_way_to_a_time_cuts_nanoseconds_off_and_takes_lower_case(builder, 
     read(builder).to("out")
     (driver := drive(builder)).publish("in", [{"metadata": {"eid": "1", "occurred_at": text}}])
     assert [record.timestamp_ms for record in driver.read("out")] == [59_999]
+
+
+def test_a_deletion_reaches_a_table_behind_a_repartition(builder, drive):
+    builder.stream("rows", timestamp=lambda row: row["at"]).repartition().to_table(name="rows")
+    driver = drive(builder)
+    for key, row in [("a", {"at": 5}), ("b", {"at": 6}), ("a", None)]:
+        driver.send("rows", key, row)
+    assert dict(driver.kv_store("rows").all()) == {"b": {"at": 6}}

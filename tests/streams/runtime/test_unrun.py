@@ -180,3 +180,26 @@ def test_a_policy_that_has_not_run_skips_nothing(drive, policy, work):
     (driver := drive(builder)).send("in", "k", 1, timestamp_ms=100)
     with pytest.raises(TopologyError, match=f"{policy} failed.*nothing here"):
         driver.send("in", "k", int(policy == "on_late_record"))
+
+
+@pytest.mark.parametrize(
+    ("step", "function"),
+    [
+        ("map", lambda value: ("k", save())),
+        ("flat_map", lambda value: [("k", save())]),
+        ("flat_map_values", lambda value: [save()]),
+    ],
+)
+def test_a_coroutine_within_a_result_is_refused_too(drive, step, function):
+    builder = StreamsBuilder(on_processing_error="skip")
+    getattr(builder.stream("in"), step)(function)
+    with pytest.raises(TopologyError, match="coroutine"):
+        drive(builder).send("in", "k", 1)
+
+
+def test_an_executors_map_is_running_already(builder, drive):
+    saved = []
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        builder.stream("in").foreach(lambda items: pool.map(saved.append, items))
+        drive(builder).send("in", "k", [1, 2])
+    assert saved == [1, 2]

@@ -294,3 +294,15 @@ def test_a_transducer_s_state_keeps_the_order_of_its_dicts(builder, drive):
     batches.map_values(lambda boxes: ["".join(box.counts) for box in boxes]).to("out")
     send(driver := drive(builder), 2)
     assert values(driver) == [["za", "za"]]
+
+
+def test_a_counter_that_comes_only_after_many_writes_is_refused_too(builder, drive):
+    def add(is_rare, totals):
+        return {"items": Counter(socks=2)} if is_rare else totals
+
+    builder.stream("in").group_by_key().aggregate(dict, add, name="totals")
+    driver = drive(builder, auto_commit=False)
+    for _ in range(1500):
+        driver.send("in", "k", False)
+    with pytest.raises(ProcessingError, match=r"totals.*Counter"):
+        driver.send("in", "k", True)

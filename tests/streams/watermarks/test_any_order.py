@@ -54,6 +54,10 @@ def not_regrouped(a, b):
     return a.group_by_key().windowed_by(TENS, emit="final").count().to_stream()
 
 
+def suppressed_in_place(a, b):
+    return a.group_by_key().windowed_by(TENS).count().suppress().to_stream()
+
+
 def merged(a, b):
     return final(TENS)(a.merge(b), None)
 
@@ -119,6 +123,7 @@ STEPS = {
     "inner join": joined("join"),
     "outer join": joined("outer_join"),
     "not regrouped": not_regrouped,
+    "suppressed in place": suppressed_in_place,
     "merged": merged,
     "through three topics": through_three_topics,
     "windows of windows": windows_of_windows,
@@ -131,14 +136,20 @@ STEPS = {
 class Run:
     """A topology on the inputs `a` and `b`, which are event types or Kafka's own topics."""
 
-    def __init__(self, name, on_kafka, **options):
+    def __init__(self, name, on_kafka, has_table=False, **options):
         builder = StreamsBuilder(**{"watermarks": True if on_kafka else None} | options)
+        shops = has_table and builder.table(
+            NakadiSource("shops", key="id"), timestamp=lambda _: 10**9
+        )
         sources = (it if on_kafka else NakadiSource(it, key="customer") for it in "ab")
         inputs = (builder.stream(it, timestamp=lambda event: event["at"]) for it in sources)
+        inputs = [it.left_join(shops, lambda event, _: event) for it in inputs] if shops else inputs
         self.results = []
         STEPS[name](*inputs).foreach(lambda key, value: self.results.append(repr((key, value))))
         self.driver = TopologyTestDriver(builder.build(), partitions=PARTITIONS)
         self._on_kafka = on_kafka
+        if has_table:
+            self.driver.publish("shops", [{"id": number} for number in range(20)])
 
     def send(self, topic, partition, event):
         if self._on_kafka:
@@ -206,15 +217,24 @@ def test_the_results_are_those_of_perfect_order(name, on_kafka):
     assert [seed for seed in range(6) if differs(name, seed, on_kafka)] == []
 
 
+@pytest.mark.parametrize("on_kafka", [False, True], ids=["from Nakadi", "on Kafka alone"])
+@pytest.mark.parametrize("name", ["tumbling", "not regrouped", "suppressed in place", "outer join"])
+def test_a_table_with_newer_rows_changes_nothing(name, on_kafka):
+    assert [seed for seed in range(6) if differs(name, seed, on_kafka, has_table=True)] == []
+
+
 @pytest.mark.parametrize("name", STEPS)
 def test_without_watermarks_they_are_not(name):
     assert any(differs(name, seed, watermarks=False) for seed in range(10))
 
 
 def follow_the_fastest_input(monkeypatch):
-    monkeypatch.setattr(
-        Limits, "lowest", lambda self, topics: max(map(self._watermarks.get, topics))
-    )
+    lowest = Limits.lowest
+
+    def highest(self, clock, topics):
+        return max(lowest(self, clock, [topic]) for topic in topics)
+
+    monkeypatch.setattr(Limits, "lowest", highest)
 
 
 def trust_stale_surveys(monkeypatch):

@@ -144,6 +144,32 @@ def test_a_table_that_is_made_from_the_stream_does_not_block_it(builder, drive):
     assert values(driver) == ["a"]
 
 
+def test_nor_is_it_loaded_first_behind_a_repartition(builder, drive):
+    orders = builder.stream(NakadiSource("orders"))
+    counts = orders.group_by(lambda order: "ada").count()
+    orders.select_key(lambda order: "ada").left_join(counts, lambda _, count: count).to("out")
+    driver = drive(builder)
+    driver.hold("orders")
+    driver.publish(
+        "orders", [{"metadata": {"occurred_at": f"202{n}-01-01T00:00:00Z"}} for n in "123"]
+    )
+    driver.deliver("orders")
+    assert values(driver) == [1, 2, 3]
+
+
+def test_a_stream_that_waits_for_one_table_is_not_overtaken_by_another(builder, drive):
+    priced = builder.stream("orders").join(builder.table("prices"), lambda _, price: price)
+    priced.left_join(builder.table(NakadiSource("rows", key="id")), lambda it, _: it).to("out")
+    driver = drive(builder)
+    driver.hold("rows")
+    driver.publish("rows", [{"id": "pen"}])
+    for price in (10, 20, 30):
+        driver.send("prices", "pen", price, timestamp_ms=price)
+        driver.send("orders", "pen", 1, timestamp_ms=price + 1)
+    driver.deliver("rows")
+    assert values(driver) == [10, 20, 30]
+
+
 def test_wrong_use_is_refused(drive):
     driver = drive(tens())
     with pytest.raises(TopologyError, match="input topic"):

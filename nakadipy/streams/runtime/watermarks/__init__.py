@@ -18,7 +18,7 @@ whose records can reach its step. An origin's watermark is the highest of three 
   their origin in a header.
 - The *promise* that an upstream task has committed: its own watermark, lowered to the oldest result
   that its steps still hold back.
-- The latest timestamp that the task had seen, from any origin, at a moment since which the origin
+- The latest timestamp that the step had seen, from any origin, at a moment since which the origin
   has *caught up*: all that had been published by then has come through it. What it sends next is
   live traffic, as it would have been without a backlog. So a quiet origin holds nothing back.
 
@@ -33,7 +33,7 @@ The invariants
 --------------
 1. What a survey says of an origin is used only from an offset on that was read *after* the survey
    learnt it. So all that the origin had written by then has been processed.
-2. An origin that has caught up with survey n lets a clock move only to a time that the task had
+2. An origin that has caught up with survey n lets a clock move only to a time that its step had
    seen *before* survey n began. Stale news can therefore hold a clock back, but never push it on.
 3. A task has caught up with a survey only when its inputs have, and its own clocks have gone on as
    far as that allows. Otherwise it could still emit old results.

@@ -26,6 +26,7 @@ class Flow:
         mixed: The topics whose partitions each have several origins.
         tables_of: For each topic whose records are looked up, the topics of those tables.
         global_tables_of: The same for the global tables that endpoints fill.
+        awaited: All the topics for which a lookup waits, directly or not.
         watched: The topics that surveys cover, in groups of which each needs only earlier ones.
     """
 
@@ -41,7 +42,9 @@ class Flow:
             self._find_tables(part, plan)
         timed = (topic for part in plan.subtopologies if _uses_time(part) for topic in part.sources)
         tables = (*self.tables_of.values(), *self.global_tables_of.values())
-        wanted = self._upstream(self.mixed & {*timed, *(each for some in tables for each in some)})
+        loaded = {each for some in tables for each in some}
+        self.awaited = self._upstream(loaded, waits=True)
+        wanted = self._upstream(self.mixed & {*timed, *loaded})
         self.watched = _in_groups({topic: self._written_from(topic) for topic in wanted})
         self._timed = {part.number for part in plan.subtopologies if _uses_time(part)}
         self._timed |= {self.writers[topic].number for topic in wanted & self.writers.keys()}
@@ -81,20 +84,24 @@ class Flow:
             for stream in self.inputs_of[step.name]:
                 for table in {filled[store] for store in read} & self.mixed:
                     self.global_tables_of.setdefault(stream, set()).add(table)
-        for step in (step for step in steps if step.kind == "look-up"):
-            filling = [
-                other
-                for other in steps
-                if other.kind != "look-up" and set(other.stores) & set(step.stores)
-            ]
-            tables = sorted({topic for other in filling for topic in self.inputs_of[other.name]})
-            for stream in sorted(self.inputs_of[step.name]):
-                for table in tables:
-                    # Two topics that are each in order are merged by time, which is more exact.
-                    is_mixed = stream in self.mixed or table in self.mixed
-                    # A table that is made from the stream itself cannot be loaded before it.
-                    if is_mixed and stream not in self._upstream([table], waits=True):
-                        self.tables_of.setdefault(stream, set()).add(table)
+        pairs = {
+            (stream, table)
+            for step in steps
+            for other in steps
+            if step.kind == "look-up" != other.kind and set(other.stores) & set(step.stores)
+            for stream in self.inputs_of[step.name]
+            for table in self.inputs_of[other.name]
+        }
+        # Two topics that are each in order are merged by time, which is more exact.
+        merged = {table for stream, table in pairs if self.mixed.isdisjoint((stream, table))}
+        for stream, table in sorted(pairs):
+            # A table that is made from the stream's own records is not loaded before it.
+            is_own = self._roots(table) <= self._roots(stream)
+            if not (table in merged or is_own or stream in self._upstream([table], waits=True)):
+                self.tables_of.setdefault(stream, set()).add(table)
+
+    def _roots(self, topic: str) -> set[str]:
+        return self._upstream([topic]) - self.writers.keys()
 
     def _written_from(self, topic: str) -> frozenset[str]:
         return self.writers[topic].inputs if topic in self.writers else frozenset()

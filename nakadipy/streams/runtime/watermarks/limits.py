@@ -1,5 +1,6 @@
 """Finds how far one task's clocks may go, and which of its records may be looked up."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -21,6 +22,13 @@ class Watermark(NamedTuple):
 
     time_ms: int
     origin: str
+
+
+class _OriginNews(NamedTuple):
+    own_ms: int
+    """Its watermark by its own records or its promise."""
+    caught_up_with: int
+    name: str
 
 
 class Limits:
@@ -53,26 +61,32 @@ class Limits:
             topic: PartitionSurveys(surveys, topic, partition)
             for topic in inputs.keys() & flow.mixed & watched
         }
-        self._watermarks = {topic: Watermark(NO_TIME, f"{topic}:*") for topic in inputs}
-        self._latest_by_survey = StepFunction(NO_TIME)
+        self._origins = {topic: [_OriginNews(NO_TIME, NO_SURVEY, "*")] for topic in inputs}
+        self._seen_by_survey: defaultdict[str, StepFunction[int]]
+        self._seen_by_survey = defaultdict(lambda: StepFunction(NO_TIME))
         self._ends_by_survey = {
             topic: StepFunction(0)
             for topic in inputs.keys() & {*flow.tables_of, *flow.global_tables_of}
         }
         tables = {table for topic in inputs for table in flow.tables_of.get(topic, ())}
         for topic, source in inputs.items():
-            source.goes_first = topic in tables
+            source.goes_first, source.never_waits = topic in tables, topic in flow.awaited
             source.open_until = 0 if topic in self._ends_by_survey else LAST_TIME
-            source.latest_by_origin = {} if keeps_time and topic not in flow.writers else None
 
-    def lowest(self, topics: Iterable[str]) -> Watermark:
-        return min(self._watermarks[topic] for topic in topics)
+    def lowest(self, clock: str, topics: Iterable[str]) -> Watermark:
+        """The watermark of one of the clocks that `update` is told of, which these topics feed."""
+        seen, lowest = self._seen_by_survey[clock], Watermark(LAST_TIME, "")
+        for topic in topics:
+            for own_ms, survey, name in self._origins[topic]:
+                if own_ms < lowest.time_ms > (time_ms := max(own_ms, seen.at(survey))):
+                    lowest = Watermark(time_ms, self._describe(topic, name))
+        return lowest
 
-    def update(self, latest_ms: int, horizon_ms: int) -> bool:
+    def update(self, seen: Mapping[str, int], horizon_ms: int) -> bool:
         """Take in the surveys, and return whether more records may now be looked up.
 
         Args:
-            latest_ms: The latest timestamp that the task has seen.
+            seen: For each clock, the latest timestamp that can have reached it.
             horizon_ms: A promise beyond this stems from a faulty timestamp, and is ignored.
         """
         origins = {
@@ -80,53 +94,52 @@ class Limits:
             for topic, surveys in self._of_partitions.items()
         }
         following = self._surveys.number + 1  # invariant 2
-        is_held = False
         if self.keeps_time:
-            self._latest_by_survey.add(following, latest_ms)
+            slowest = min(map(caught_up_with, origins.values()), default=following)
+            for clock, seen_ms in seen.items():
+                self._seen_by_survey[clock].add(following, seen_ms)
+                self._seen_by_survey[clock].advance_to(slowest)
             for topic in self._inputs:
-                self._watermarks[topic] = self._watermark(topic, origins, latest_ms, horizon_ms)
-            self._latest_by_survey.advance_to(
-                min(map(caught_up_with, origins.values()), default=following)
-            )
-            is_held = any(self._watermarks[topic].time_ms < latest_ms for topic in origins)
+                self._origins[topic] = self._news_of(topic, origins, following, horizon_ms)
         self.awaited_table = None
         opened = [self._open(topic, origins, following) for topic in self._ends_by_survey]
-        if is_held or self.awaited_table is not None:
+        if self.awaited_table is not None:
             self._surveys.ask()
         return any(opened)
+
+    def ask_for_survey(self) -> None:
+        self._surveys.ask()
 
     def lift(self) -> None:
         """Let the inputs be read as if there were no limits."""
         for source in self._inputs.values():
-            source.goes_first, source.open_until, source.latest_by_origin = False, LAST_TIME, None
+            source.goes_first, source.never_waits, source.open_until = False, False, LAST_TIME
 
-    def _watermark(
+    def _news_of(
         self,
         topic: str,
         origins: Mapping[str, Mapping[str, Origin]],
-        latest_ms: int,
+        following: int,
         horizon_ms: int,
-    ) -> Watermark:
+    ) -> list[_OriginNews]:
         source = self._inputs[topic]
-        read = source.latest_by_origin or {}
         if topic not in self._flow.mixed:
-            is_idle = source.caught_up and not source.queue
-            time_ms = latest_ms if is_idle else max(read.values(), default=NO_TIME)
-            return Watermark(time_ms, f"{topic}:{self._partition}")
+            survey = NO_SURVEY if source.is_behind else following
+            return [_OriginNews(source.latest_ms, survey, str(self._partition))]
         if topic not in origins:  # it leads to no step with a clock, here or later
-            return Watermark(LAST_TIME, topic)
-        time_ms, name = min(
-            (
+            return [_OriginNews(LAST_TIME, NO_SURVEY, "*")]
+        read = source.latest_by_origin or {}
+        return [
+            _OriginNews(
                 max(
                     read.get(name.encode(), NO_TIME),
                     origin.promise_ms if origin.promise_ms <= horizon_ms else NO_TIME,
-                    self._latest_by_survey.at(origin.caught_up_with),
                 ),
+                origin.caught_up_with,
                 name,
             )
             for name, origin in origins[topic].items()
-        )
-        return Watermark(time_ms, self._describe(topic, name))
+        ]
 
     def _open(
         self, topic: str, origins: Mapping[str, Mapping[str, Origin]], following: int

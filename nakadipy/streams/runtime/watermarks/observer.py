@@ -49,8 +49,8 @@ class Observer:
         }
         self._by_offset: defaultdict[TopicPartition, StepFunction[int]]
         self._by_offset = defaultdict(lambda: StepFunction(NO_SURVEY))
-        self._by_time: defaultdict[TopicPartition, StepFunction[int]]
-        self._by_time = defaultdict(lambda: StepFunction(NO_SURVEY))
+        self._by_release: defaultdict[TopicPartition, StepFunction[int]]
+        self._by_release = defaultdict(lambda: StepFunction(NO_SURVEY))
 
     def survey(self) -> None:
         """Take one survey. Raises whatever the log does, and can then be called again."""
@@ -88,7 +88,7 @@ class Observer:
         progresses = [read_progress(commits[place][1]) for place in places]
         # A task of a version without watermarks promises nothing, and holds no clock back.
         outputs = [it.outputs.get(checksum(output), (NO_TIME, LAST_TIME)) for it in progresses]
-        by_time = self._by_time[output, partition]  # invariant 3
-        by_time.add(max(progress.latest_ms for progress in progresses), has_read)
-        released_ms = min(released_ms for _, released_ms in outputs)
-        return Origin(by_time.advance_to(released_ms), min(promise_ms for promise_ms, _ in outputs))
+        by_release = self._by_release[output, partition]  # invariant 3
+        by_release.add(sum(commits[place][0] for place in places), has_read)
+        released = min(released for _, released in outputs)
+        return Origin(by_release.advance_to(released), min(promise_ms for promise_ms, _ in outputs))
