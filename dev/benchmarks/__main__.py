@@ -70,7 +70,7 @@ def _bridge(options: argparse.Namespace) -> None:
 
 def _watermarks(options: argparse.Namespace) -> None:
     _require_java("watermarks")
-    watermarks.run(options.rounds)
+    watermarks.run(options.rounds, options.only)
 
 
 def _require_java(suite: str) -> None:

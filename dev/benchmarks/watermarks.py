@@ -3,6 +3,7 @@
 import functools
 import itertools
 import logging
+import re
 import sys
 import tempfile
 import threading
@@ -21,33 +22,34 @@ from dev.kafka_broker import Broker
 PARTITIONS = 4
 EVENTS_PER_PARTITION = 50_000
 LIVE_EVENTS_PER_SEC = 50
-MOST_LIVE_ROUNDS = 3
+MOST_LIVE_ROUNDS = 2
 LEAST_SHARE = 0.9
 MOST_DELAY_MS = 1000
 _WINDOW_MS = 200
-# Nearly the whole backlog, because the stages take turns and their rates vary meanwhile.
-_MEASURED = PARTITIONS * EVENTS_PER_PARTITION * 95 // 100
+# Each event counts in both stages. They take turns, so only a whole run can be compared.
+_MEASURED = 2 * PARTITIONS * EVENTS_PER_PARTITION * 99 // 100
 
 
-def run(rounds: int) -> None:
+def run(rounds: int, only: re.Pattern[str]) -> None:
     pairs: dict[str, list[list[Sample]]] = defaultdict(list)
     with Broker() as kafka, broker() as url:
         with backlog(url, PARTITIONS, EVENTS_PER_PARTITION) as subscribe:
-            for _ in range(rounds):
+            for number in range(rounds):
                 print("backlog", file=sys.stderr)
                 consume = functools.partial(_work_off, url, kafka.address)
-                pairs["backlog"].append(
-                    [_measure((consume, subscribe(), on), 0, 0, _MEASURED) for on in (True, False)]
-                )
+                order = (True, False) if number % 2 else (False, True)
+                found = {on: _measure((consume, subscribe(), on), 0, 0, _MEASURED) for on in order}
+                pairs["backlog"].append([found[True], found[False]])
+        steps = list(filter(only.search, ("final results", "table join")))
         with _live_traffic(url) as event_type:
-            for step in ("final results", "table join") * min(rounds, MOST_LIVE_ROUNDS):
+            for step in steps * min(rounds, MOST_LIVE_ROUNDS):
                 print(step, file=sys.stderr)
                 consume = functools.partial(_follow, url, kafka.address, event_type)
                 pairs[step].append([_measure((consume, step, on), 6, 15) for on in (True, False)])
     share = Spread.of(on.rate / off.rate for on, off in pairs["backlog"])
-    rate = Spread.of(on.rate for on, _ in pairs.pop("backlog"))
+    rate = Spread.of(on.rate / 2 for on, _ in pairs.pop("backlog"))
     print_table(
-        ("Case", "Records/s", "Share of the rate without", f"Floor {LEAST_SHARE}"),
+        ("Case", "Events/s", "Share of the rate without", f"Floor {LEAST_SHARE}"),
         [("backlog", f"{rate:,.0f}", f"{share:.2f}", verdict(share.median, LEAST_SHARE))],
     )
     print_table(
@@ -102,7 +104,7 @@ def _work_off(url: str, kafka: str, subscription_id: str, on: bool, meter: Meter
     from nakadipy.bridge import NakadiSource
     from nakadipy.streams import StreamsBuilder, Tumbling
 
-    def count(*_: object) -> None:
+    def count(_: object) -> None:
         meter.events += 1
 
     with HttpConnector(Settings(nakadi_host=url)) as connector:
@@ -110,7 +112,7 @@ def _work_off(url: str, kafka: str, subscription_id: str, on: bool, meter: Meter
     settings = Settings(nakadi_host=url, batch_limit=100)
     source = NakadiSource(event_type, key="n", subscription_id=subscription_id, settings=settings)
     builder = StreamsBuilder(watermarks=on)
-    events = builder.stream(source, timestamp=lambda event: event["n"])
+    events = builder.stream(source, timestamp=lambda event: event["n"]).peek(count)
     windows = Tumbling(timedelta(seconds=10), grace=timedelta(days=1))
     counts = events.group_by(lambda event: str(event["n"] % 1000)).windowed_by(windows).count()
     counts.to_stream().foreach(count)

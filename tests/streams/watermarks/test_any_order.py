@@ -211,6 +211,7 @@ def differs(name, seed, on_kafka=False, **options):
     return in_any_order(name, events, on_kafka, rng, **options) != expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_kafka", [False, True], ids=["from Nakadi", "on Kafka alone"])
 @pytest.mark.parametrize("name", STEPS)
 def test_the_results_are_those_of_perfect_order(name, on_kafka):
