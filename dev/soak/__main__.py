@@ -36,6 +36,7 @@ def _parse_plan() -> Plan:
     parser.add_argument("--faults", type=int, default=Plan.faults)
     parser.add_argument("--round-secs", type=float, default=Plan.round_secs, help="between faults")
     parser.add_argument("--seed", type=int, default=Plan.seed, help="for the faults")
+    parser.add_argument("--growth-mib", type=float, default=Plan.growth_mib, help="allowed")
     parser.add_argument("--keys", action="store_true", help="event handlers with keys and retries")
     plan = Plan(**vars(parser.parse_args()))
     if plan.faults < 1 or not 0 < plan.round_secs <= 60:

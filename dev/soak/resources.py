@@ -18,7 +18,7 @@ class Usage(NamedTuple):
 
 # Room for the allocator and for connection pools. A full run forces dozens of reconnects, so
 # a thread or a socket that is left behind by each goes far beyond this.
-_ALLOWED_GROWTH = Usage(memory_mib=5, threads=2, sockets=3, other_files=2)
+ALLOWED_GROWTH = Usage(memory_mib=5, threads=2, sockets=3, other_files=2)
 
 
 class Trend(NamedTuple):
@@ -27,8 +27,9 @@ class Trend(NamedTuple):
     early: Usage
     late: Usage
 
-    def violations(self) -> list[str]:
-        rows = zip(Usage._fields, self.early, self.late, _ALLOWED_GROWTH, strict=True)
+    def violations(self, growth_mib: float = ALLOWED_GROWTH.memory_mib) -> list[str]:
+        limits = ALLOWED_GROWTH._replace(memory_mib=growth_mib)
+        rows = zip(Usage._fields, self.early, self.late, limits, strict=True)
         return [
             f"growth: {name} went from {early:g} to {late:g}"
             for name, early, late, allowed in rows

@@ -29,6 +29,7 @@ class Plan:
     round_secs: float = 1.4
     seed: int = 1
     keys: bool = False
+    growth_mib: float = resources.ALLOWED_GROWTH.memory_mib
 
 
 @dataclass
@@ -189,5 +190,5 @@ class _Run:
         outcome.violations += self._consumers.violations + outcome.verdict.violations
         if len(self._samples) >= _MIN_SAMPLES:
             outcome.trend = resources.trend(self._samples)
-            outcome.violations += outcome.trend.violations()
+            outcome.violations += outcome.trend.violations(self._plan.growth_mib)
         return outcome

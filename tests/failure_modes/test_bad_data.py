@@ -27,12 +27,12 @@ class Numbered:
 def test_a_poison_batch_is_tried_a_limited_number_of_times_with_waits(server, start, logs):
     server.streams.answer(then=stream(line(1)))
     handler = Recorder(then=ValueError())
-    failure_of(start(handler, handler_max_attempts=4), HandlerError)
-    assert handler.seen == [1] * 4
+    failure_of(start(handler, handler_max_attempts=3), HandlerError)
+    assert handler.seen == [1] * 3
     waits = [entry["wait_secs"] for entry in logs.saying("the batch failed")]
-    assert len(waits) == 3
+    assert len(waits) == 2
     assert waits == sorted(waits)
-    assert 0.99 <= sum(waits) <= 2.01
+    assert 1.04 <= sum(waits) <= 2.11
     assert server.committed == []
 
 

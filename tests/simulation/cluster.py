@@ -43,9 +43,10 @@ class Cluster:
         self.highest_stored = defaultdict(lambda: -1)
         self.origins = {}
         self.resets_applied = 0
-        self._reset_of = None
+        self._reset_of = self._before_reset = None
         self._last_reset = defaultdict(int)
         self._safe = defaultdict(list)
+        self._last_move = defaultdict(int)  # the last reset that changed the cursor
         self._last_stored = {}
         self.sent_on = {}
         self.line_numbers = {}
@@ -62,16 +63,20 @@ class Cluster:
     def reset(self, key, position):
         self.advance()
         if not self.subscription.resetting:
-            self._reset_of = key
+            self._reset_of, self._before_reset = key, self.stored(key)
             self.subscription.begin_reset({key: position}, self.now)
             self.advance()
 
     def advance(self, seconds=0):
         self.now += seconds
+        if self._reset_of and self.subscription.resetting:
+            self._before_reset = self.stored(self._reset_of)
         self.subscription.advance(self.now)
         if self._reset_of and not self.subscription.resetting:
             self.resets_applied += 1
             self._last_reset[self._reset_of] = self.resets_applied
+            if self.stored(self._reset_of) != self._before_reset:
+                self._last_move[self._reset_of] = self.resets_applied
             self._reset_of = None
         for key, slot in self.subscription.slots.items():
             self._last_stored[slot.owner, key] = slot.committed
@@ -147,4 +152,7 @@ class Cluster:
             return True
         # The one reset that cannot be seen: unannounced, and leaving the cursor where it stood.
         unannounced = origin.consumer.reset_lines_read == origin.reset_lines_read
-        return unannounced and self._last_stored.get((origin.stream_id, key)) == stored
+        has_stood = origin.resets_applied >= self._last_move[key]
+        return unannounced and (
+            has_stood or self._last_stored.get((origin.stream_id, key)) == stored
+        )
