@@ -77,6 +77,7 @@ class Loop:
 
     def run(self) -> None:
         """Join the group, and take turns until a stop. That may raise `Stopped`."""
+        self._admin.retry(self._tasks.require_like_members)
         self._join_group()
         while not self._status.stop.requested:
             self._admin.retry(lambda: self._status.track(self._turn_or_rejoin))

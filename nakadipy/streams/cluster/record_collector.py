@@ -14,6 +14,8 @@ from nakadipy.streams.cluster.status import Status
 from nakadipy.streams.cluster.topics import Topics
 from nakadipy.streams.runtime.record_collector import partition_of
 
+_SHOWN_BYTES = 200
+
 
 class KafkaRecordCollector:
     """The `RecordCollector` of all tasks of an instance, and the owner of its producer.
@@ -100,7 +102,11 @@ class KafkaRecordCollector:
         try:
             self.writer.send_all((self._name_of(topic), partition), changes, timestamp_ms)
         except RecordTooLargeError as error:  # no one record is at fault, or could be skipped
-            raise KafkaError(f"cannot write a store's changelog: {error}") from None
+            key, value = max(changes.items(), key=lambda it: len(it[0]) + len(it[1] or b""))
+            raise KafkaError(
+                f"cannot write a store's changelog: the entry with the key {key[:_SHOWN_BYTES]!r} "
+                f"in partition {partition} has {len(value or b''):,} bytes, and {error}"
+            ) from None
 
     def close(self) -> None:
         self.writer.close()

@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 
-from nakadipy.kafka.errors import TopicError
+from nakadipy.kafka.errors import KafkaUnavailableError, TopicError
 from nakadipy.kafka.messages import TopicPartition
 from nakadipy.kafka.readers import Committed, GroupReader
 from nakadipy.service.logs import get_logger
@@ -63,6 +63,7 @@ class Tasks:
         }
         self._starts: dict[TopicPartition, Committed] | None = None
         """Where the assigned partitions resume, once Kafka has said."""
+        self._with_offsets: set[TopicPartition] = set()
         self._followed: set[TaskKey] | None = None
         """The tasks that the restorer was given, or None if it must be given them anew."""
         self._standby_progress: Mapping[TaskKey, str | None] = {}
@@ -81,13 +82,25 @@ class Tasks:
     def are_all_running(self) -> bool:
         return self.assigned is not None and len(self.running) == len(self.assigned)
 
+    def require_like_members(self) -> None:
+        """Raise `KafkaUnavailableError` while the group's members read other topics.
+
+        Kafka deals out each topic among those who read it. If this instance joined them, a task's
+        inputs would be split between members, which would end them.
+        """
+        members = self._admin.members(self._topics.application_id)
+        read = {topic for member in members for topic, _ in member.partitions}
+        if read and (differing := read ^ self._number_by_source.keys()):
+            raise KafkaUnavailableError(
+                "the running instances have another topology, so this one waits until they have "
+                f"stopped; only one of the two reads {', '.join(sorted(differing))}"
+            )
+
     def assign(self, partitions: Collection[TopicPartition]) -> None:
         """Take on the tasks that read these partitions. `advance` restores and starts them."""
         keys = {(self._number_by_source[topic], partition) for topic, partition in partitions}
         whole = {tp for key in keys for tp in self._inputs_of(key).values()}
-        counts = self._topics.task_counts
-        has_new_partition = any(partition >= counts[number] for number, partition in keys)
-        if whole != set(partitions) or has_new_partition:
+        if whole != set(partitions):
             raise TopicError(
                 "the group dealt out partitions that do not fit the topology: a topic has gained "
                 "partitions, or an instance runs another topology. Stop all, and start them again"
@@ -116,6 +129,7 @@ class Tasks:
         if self.assigned is None:
             return False
         if self._starts is None:
+            self._take_new_partitions(self.assigned)
             self.heed_versions()
             # The offsets are read before the changelogs' ends, because Kafka withholds them until
             # the former owner's last transaction is over. Only then are the ends final.
@@ -181,6 +195,18 @@ class Tasks:
             stack.callback(self._keep_only, set())
             self.release()
 
+    def _take_new_partitions(self, keys: set[TaskKey]) -> None:
+        """Count the tasks anew if an input topic has grown, unless that would misplace keys."""
+        topics = self._topics
+        if all(partition < topics.task_counts[number] for number, partition in keys):
+            return
+        if topics.plan.internal_topics or any(it.stores for it in topics.plan.subtopologies):
+            raise TopicError(
+                "an input topic has gained partitions, so keys are no longer where their state is. "
+                "Stop all instances, and run `nakadipy streams reset`"
+            )
+        topics.count_tasks(self._admin.current)
+
     def _inputs_of(self, key: TaskKey) -> dict[str, TopicPartition]:
         """The partitions that a task reads, by the plan's name for their topic."""
         number, partition = key
@@ -191,7 +217,7 @@ class Tasks:
         """Where each assigned partition resumes: at its commit, or at its oldest record."""
         partitions = [tp for key in self.assigned or () for tp in self._inputs_of(key).values()]
         committed = reader.committed(partitions) if partitions else {}
-        starts = {}
+        self._with_offsets, starts = set(committed), {}
         for tp, first in self._admin.current.starts(partitions).items():
             offset, metadata = committed.get(tp, (first, None))
             if offset < first:
@@ -228,7 +254,14 @@ class Tasks:
         progress = self._progress_of(key)
         task = Task(self._subtopologies[key[0]], key[1], self.states[key], self._runtime, progress)
         if progress is None and task.state.has_logged_entries:
-            self._mismatch.report_lost_offsets(f"task {task.id}")
+            if not self._with_offsets.issuperset(partitions.values()):
+                self._mismatch.report_lost_offsets(f"task {task.id}")
+            else:  # such a tool commits no progress
+                get_logger().warning(
+                    "the task's offsets were set by another tool; it goes on from there, on top "
+                    "of its state and with new clocks",
+                    task=task.id,
+                )
         self.running = {**self.running, key: task}
         self._followed.discard(key)
         for topic, tp in partitions.items():

@@ -29,6 +29,8 @@ from nakadipy.support.unrun import require_run
 
 _DEAD_LETTER_FORMAT = b"1"
 _MAX_SUMMARY_CHARS = 500
+_MOST_LETTER_BYTES = 900_000
+"""Kafka takes about a million by default. The rest is left for the other headers."""
 _DAY_MS = 24 * 60 * 60 * 1000
 
 
@@ -233,7 +235,8 @@ class FailureHandler:
             "error": summary.encode(),
         }
         if record and to.with_record:  # it may stem from state, which no replay brings back
-            facts["record"] = _as_json(record)
+            taken = len(message.key or b"") + len(message.value or b"") if message else 0
+            facts["record"] = _as_json(record, _MOST_LETTER_BYTES - taken)
         if message is None:
             timestamp_ms = record.timestamp_ms if record else 0
             message = Message(None, None, timestamp_ms, (), "", 0, 0)
@@ -275,12 +278,15 @@ def _facts_of(late: LateRecordError) -> dict[str, str]:
     return facts
 
 
-def _as_json(record: Record) -> bytes:
+def _as_json(record: Record, most_bytes: int) -> bytes:
     parts = {"key": record.key, "value": record.value}
     try:
-        return msgspec.json.encode(parts, enc_hook=repr)
+        data = msgspec.json.encode(parts, enc_hook=repr)
     except (TypeError, ValueError, RecursionError, msgspec.EncodeError):
         return msgspec.json.encode(dict.fromkeys(parts, "(it has no JSON form)"))
+    if len(data) > most_bytes:
+        return msgspec.json.encode(dict.fromkeys(parts, "(it is too large for a header)"))
+    return data
 
 
 def _location(message: Message | None) -> str:

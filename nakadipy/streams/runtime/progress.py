@@ -1,4 +1,7 @@
-"""What a task commits beside its offsets. This is progress format 1."""
+"""What a task commits beside its offsets. This is progress format 1.
+
+Progress that is too long for Kafka is compressed, and is then in format 2.
+"""
 
 import functools
 import zlib
@@ -13,6 +16,8 @@ from nakadipy.streams.state.layouts import TaskTime
 from nakadipy.streams.state.provenance import Provenance
 
 FORMAT = 1
+_PACKED_FORMAT = 2
+_MOST_BYTES = 4096
 FORM_MARK, FEED_MARK = " form", " feed"
 """The endings of the names of the marks that `upgrades` explains."""
 HAS_FORMS = f"all{FORM_MARK}"
@@ -51,14 +56,33 @@ class Progress(msgspec.Struct, omit_defaults=True):
     """Whether its clocks were set back, so that its stores may hold entries from the future."""
 
 
+class _Packed(msgspec.Struct):
+    format: int
+    zlib: bytes = b""
+
+
 def encoded(progress: Progress) -> str:
+    """Returns the text to commit. Raises `StateError` if Kafka would not take it in any form."""
     data = msgspec.json.encode(progress)
-    if len(data) > _MOST_BYTES_WITH_FORMS:
-        # A task with that many stores ran without these marks before, and must go on running.
-        marks = {name: mark for name, mark in progress.marks.items() if _is_vital(name, mark)}
-        _warn_of_size(len(progress.changelogs))
-        data = msgspec.json.encode(msgspec.structs.replace(progress, marks=marks, seen={}))
-    return data.decode()
+    if len(data) <= _MOST_BYTES_WITH_FORMS:
+        return data.decode()
+    # The first release may have run this task without these marks, and may get it back.
+    marks = {name: mark for name, mark in progress.marks.items() if _is_vital(name, mark)}
+    vital = msgspec.json.encode(msgspec.structs.replace(progress, marks=marks, seen={}))
+    if len(vital) > _MOST_BYTES and len(whole := _packed(data)) <= _MOST_BYTES:
+        return whole.decode()
+    _warn_of_size(len(progress.changelogs))
+    if len(vital) > _MOST_BYTES and len(vital := _packed(vital)) > _MOST_BYTES:
+        raise StateError(
+            f"a task has {len(progress.changelogs)} stores, and Kafka has no room for their clocks "
+            "beside its offsets. Divide it with repartition(), or give its steps shorter names"
+        )
+    return vital.decode()
+
+
+def _packed(data: bytes) -> bytes:
+    packed = _Packed(_PACKED_FORMAT, zlib.compress(data))
+    return msgspec.json.encode(packed)
 
 
 def _is_vital(name: str, mark: int) -> bool:
@@ -103,12 +127,14 @@ def read_progress(text: str | None) -> Progress:
     if not text:
         return Progress(FORMAT)
     try:
-        progress = msgspec.json.decode(text, type=Progress)
-    except msgspec.DecodeError:
+        packed = msgspec.json.decode(text, type=_Packed)
+        data = zlib.decompress(packed.zlib) if packed.format == _PACKED_FORMAT else text
+        progress = msgspec.json.decode(data, type=Progress)
+    except (msgspec.DecodeError, zlib.error):
         progress = None
     if progress is None or progress.format != FORMAT:
         raise StateError(
-            f"the committed offsets were not written in progress format {FORMAT}. If a "
+            "the committed offsets were not written in progress format 1 or 2. If a "
             "later nakadipy wrote them, upgrade; otherwise give this application an id of its own"
         )
     progress.latest_ms = max(progress.latest_ms, progress.stream_ms)
