@@ -239,6 +239,26 @@ def is_final(error: Any) -> bool:
     return error.code() in _FINAL_CODES
 
 
+def unmasked(call: Callable[..., T], *arguments: object) -> T:
+    """Make a call that runs a client's callbacks, and raise the first error that it meets.
+
+    confluent_kafka goes on to further callbacks after it has set an error, such as a fencing.
+    Python fails those with a `SystemError`, whose cause is the error that matters.
+    """
+    try:
+        return call(*arguments)
+    except SystemError as error:
+        first: BaseException | None = error
+        while isinstance(first, SystemError):
+            first = first.__cause__
+        if first is None:
+            raise
+    try:
+        raise first
+    finally:
+        del first  # a cycle through this frame would keep the client alive
+
+
 def _refuse_broken_text(config: Mapping[str, object]) -> None:
     """Refuse text that is not UTF-8, which would crash confluent_kafka.
 

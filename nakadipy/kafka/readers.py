@@ -11,7 +11,7 @@ from confluent_kafka import KafkaError as Code
 from confluent_kafka import Message as Raw
 from confluent_kafka import TopicPartition as RawPartition
 
-from nakadipy.kafka.clients import Clients, is_final
+from nakadipy.kafka.clients import Clients, is_final, unmasked
 from nakadipy.kafka.errors import KafkaError, TransactionLostError
 from nakadipy.kafka.messages import End, Message, TopicPartition
 from nakadipy.kafka.positions import Positions
@@ -76,8 +76,8 @@ class _Reader:
         # With a timeout, `consume` would hold what it has until it had `most`.
         try:
             return (
-                self._consumer.consume(most, 0)
-                or (wait_secs and self._consumer.consume(1, wait_secs))
+                unmasked(self._consumer.consume, most, 0)
+                or (wait_secs and unmasked(self._consumer.consume, 1, wait_secs))
                 or []
             )
         except KafkaException as error:
@@ -219,7 +219,7 @@ class GroupReader(_Reader):
             with suppress(KafkaException):
                 if not self._is_static:  # or it would leave the group, and cause a rebalance
                     self._consumer.unsubscribe()
-                self._consumer.consume(_MOST_LEFT_OVER, 0)
+                unmasked(self._consumer.consume, _MOST_LEFT_OVER, 0)
             self._consumer.close()
 
         is_stuck = last_commit is not None and last_commit.thread.is_alive()

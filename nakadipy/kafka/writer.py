@@ -8,7 +8,7 @@ from typing import Any
 from confluent_kafka import KafkaError as Code
 from confluent_kafka import KafkaException, Producer
 
-from nakadipy.kafka.clients import Clients, is_final
+from nakadipy.kafka.clients import Clients, is_final, unmasked
 from nakadipy.kafka.errors import KafkaError, TransactionLostError
 from nakadipy.kafka.messages import Headers, Message, TopicPartition
 from nakadipy.kafka.readers import Committed, GroupReader, as_partitions
@@ -179,9 +179,9 @@ class Writer:
         with suppress(KafkaException):
             self._producer.purge(in_queue=True, in_flight=True, blocking=False)
             if self._is_transactional and self.has_written:  # or readers wait for its timeout
-                self._producer.abort_transaction(2 * _STEP_SECS)
+                unmasked(self._producer.abort_transaction, 2 * _STEP_SECS)
         with suppress(KafkaException):
-            self._producer.flush(0)
+            unmasked(self._producer.flush, 0)
         self._producer = self._report = None  # its threads end when it is freed
 
     def _produce(self, topic: str, *message: Any) -> None:
@@ -211,9 +211,9 @@ class Writer:
         """
         if error.code() in _AFTERMATH:
             try:
-                self._producer.poll(0)
-                if self._is_transactional:
-                    self._producer.commit_transaction(0.1)  # it cannot succeed, and says why
+                unmasked(self._producer.poll, 0)
+                if self._is_transactional:  # the commit cannot succeed, and says why
+                    unmasked(self._producer.commit_transaction, 0.1)
             except KafkaException as raised:
                 return raised.args[0]
         return error
@@ -244,7 +244,7 @@ class Writer:
     def _serve(self, call: Callable[[float], int], wait_secs: float) -> int:
         """Call `poll` or `flush`. Both raise the producer's fatal error, such as a fencing."""
         try:
-            return call(wait_secs)
+            return unmasked(call, wait_secs)
         except KafkaException as raised:
             raise self._lost("write", raised.args[0]) from None
 
@@ -278,7 +278,13 @@ class Writer:
             self._on_wait(f"cannot {action}: {self._clients.describe(failed.error.args[0])}")
 
         try:
-            retry(call, on=_is_retriable, backoff=_BACKOFF, sleep=time.sleep, before_wait=report)
+            retry(
+                lambda: unmasked(call),
+                on=_is_retriable,
+                backoff=_BACKOFF,
+                sleep=time.sleep,
+                before_wait=report,
+            )
         except KafkaException as raised:
             raise self._lost(action, raised.args[0]) from None
 

@@ -65,6 +65,11 @@ class Kafka:
         self.admin.incremental_alter_configs([resource])[resource].result()
         wait_until(lambda: self.settings_of(topic, name) == [value])
 
+    def end(self, topic):
+        own = {"group.id": "reader", "isolation.level": "read_uncommitted"}
+        with closing(Consumer(self.config | own)) as consumer:
+            return consumer.get_watermark_offsets(TopicPartition(topic, 0), 30)[1]
+
     def truncate(self, topic, offset, partition=0):
         (asked,) = self.admin.delete_records([TopicPartition(topic, partition, offset)]).values()
         return asked.result().low_watermark
