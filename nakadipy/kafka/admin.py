@@ -16,8 +16,9 @@ from confluent_kafka import KafkaError as Code
 from confluent_kafka import TopicPartition as RawPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec, ResourceType
 
+from nakadipy.kafka import timestamp_limits
 from nakadipy.kafka.clients import Clients
-from nakadipy.kafka.errors import KafkaUnavailableError
+from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError
 from nakadipy.kafka.messages import TopicPartition
 from nakadipy.kafka.readers import Committed
 from nakadipy.service.logs import get_logger
@@ -25,16 +26,18 @@ from nakadipy.service.retries import Backoff, retry
 
 _TIMEOUT_SECS = 3.0
 _CHANGE_TIMEOUT_SECS = 20.0
+_SAFE_REPLICAS = 3
 _NEW_TOPIC_BACKOFF = Backoff(first=0.02, cap=0.1)
 
 
 @dataclass(frozen=True)
 class TopicInfo:
-    """A topic's number of partitions, and its identity."""
+    """A topic's number of partitions and of replicas, and its identity."""
 
     partitions: int
     id: str
     """A topic that is deleted and made again gets another id."""
+    replicas: int
 
 
 @dataclass(frozen=True)
@@ -59,8 +62,7 @@ class Admin:
 
     def reach(self) -> None:
         """Return if any broker answers. This request needs no ACL."""
-        asked = self._client.describe_cluster(request_timeout=_TIMEOUT_SECS)
-        self._results("describe", {"the cluster": asked})
+        self._brokers()
 
     def topics(self, names: Collection[str]) -> dict[str, TopicInfo]:
         """Describe those of these topics that exist."""
@@ -70,7 +72,7 @@ class Admin:
             TopicCollection(list(names)), request_timeout=_TIMEOUT_SECS
         )
         found = self._results("describe topic", asked, Code.UNKNOWN_TOPIC_OR_PART)
-        return {name: TopicInfo(len(it.partitions), str(it.topic_id)) for name, it in found.items()}
+        return {name: _topic_info(description) for name, description in found.items()}
 
     def configs(self, names: Collection[str]) -> dict[str, dict[str, str]]:
         """The settings of each topic, with the broker's defaults filled in."""
@@ -79,15 +81,37 @@ class Admin:
         resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
         asked = self._client.describe_configs(resources, request_timeout=_TIMEOUT_SECS)
         found = self._results("read the settings of", {key.name: it for key, it in asked.items()})
-        return {name: {key: entry.value for key, entry in it.items()} for name, it in found.items()}
+        return {
+            name: timestamp_limits.in_force({key: entry.value for key, entry in it.items()})
+            for name, it in found.items()
+        }
 
     def create(self, name: str, partitions: int | None, config: Mapping[str, str]) -> None:
-        """Create a topic, unless it exists. What is not given is the broker's default."""
-        settings = dict(config)
-        replicas = int(settings.pop("replication.factor", -1))
-        topic = NewTopic(name, partitions or -1, replicas, config=settings)
-        asked = self._client.create_topics([topic], request_timeout=_CHANGE_TIMEOUT_SECS)
-        self._results("create topic", asked, Code.TOPIC_ALREADY_EXISTS)
+        """Create a topic, unless it exists.
+
+        What is not given is the broker's default, unless that is one replica among several brokers.
+        """
+        if "replication.factor" not in config and (safer := self._safer_replication()):
+            try:
+                self._create(name, partitions, {**safer, **config})
+                return
+            except KafkaUnavailableError:
+                raise
+            except KafkaError:
+                pass  # the cluster's policy may allow only its default
+        self._create(name, partitions, config)
+
+    def warn_of_single_replicas(self, topics: Mapping[str, TopicInfo]) -> None:
+        """Log the topics that one of several brokers would take with it, unless that was chosen."""
+        if self._clients.settings.kafka_topic.get("replication.factor") == "1":
+            return
+        single = sorted(name for name, topic in topics.items() if topic.replicas == 1)
+        if single and len(self._brokers()) > 1:
+            get_logger().warning(
+                "topics have one replica, so the loss of one broker loses state; "
+                "add replicas with kafka-reassign-partitions",
+                topics=single,
+            )
 
     def ensure(self, name: str, partitions: int | None, config: Mapping[str, str]) -> TopicInfo:
         """Describe a topic, which is created if it is missing.
@@ -184,6 +208,48 @@ class Admin:
             raise KafkaUnavailableError("the connection to Kafka has been closed")
         return client
 
+    def _brokers(self) -> list[int]:
+        """The ids of the brokers that are up."""
+        asked = self._client.describe_cluster(request_timeout=_TIMEOUT_SECS)
+        (cluster,) = self._results("describe", {"the cluster": asked}).values()
+        return [node.id for node in cluster.nodes]
+
+    def _safer_replication(self) -> dict[str, str]:
+        """Settings for a topic that outlives a broker, or none if the defaults are as good."""
+        brokers = self._brokers()
+        if len(brokers) == 1 or self._default_replicas(brokers[0]) > 1:
+            return {}
+        replicas = min(_SAFE_REPLICAS, len(brokers))
+        return {"replication.factor": str(replicas), "min.insync.replicas": str(replicas - 1)}
+
+    def _default_replicas(self, broker: int) -> int:
+        """The broker's default replication factor, or Kafka's own if this user may not read it."""
+        resource = ConfigResource(ResourceType.BROKER, str(broker))
+        asked = self._client.describe_configs([resource], request_timeout=_TIMEOUT_SECS)
+        found = self._results(
+            "read the settings of broker",
+            {broker: asked[resource]},
+            Code.CLUSTER_AUTHORIZATION_FAILED,
+        )
+        entry = found.get(broker, {}).get("default.replication.factor")
+        return int(entry.value) if entry and entry.value else 1
+
+    def _create(self, name: str, partitions: int | None, config: Mapping[str, str]) -> None:
+        settings = timestamp_limits.off_the_default(config)
+        replicas = int(settings.pop("replication.factor", -1))
+
+        def create_with(settings: dict[str, str]) -> None:
+            topic = NewTopic(name, partitions or -1, replicas, config=settings)
+            asked = self._client.create_topics([topic], request_timeout=_CHANGE_TIMEOUT_SECS)
+            self._results("create topic", asked, Code.TOPIC_ALREADY_EXISTS)
+
+        try:
+            create_with(settings)
+        except KafkaError as error:
+            if not timestamp_limits.is_unknown_in(str(error)):
+                raise
+            create_with(timestamp_limits.for_old_brokers(settings))
+
     def _connect_for(self, partitions: Iterable[TopicPartition]) -> None:
         """Wait for the connection, by making a request that does so.
 
@@ -221,6 +287,11 @@ class Admin:
             client.poll(0)  # serves its log and its errors
             del client  # or the traceback of an error would keep it alive after `close`
         return results
+
+
+def _topic_info(description: Any) -> TopicInfo:
+    replicas = min((len(it.replicas) for it in description.partitions), default=0)
+    return TopicInfo(len(description.partitions), str(description.topic_id), replicas)
 
 
 def _by_partition(asked: Mapping[Any, Future[Any]]) -> dict[TopicPartition, Future[Any]]:

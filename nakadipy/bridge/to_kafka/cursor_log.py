@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from nakadipy.bridge.to_kafka import protocol
 from nakadipy.bridge.to_kafka.protocol import StoredCursor
-from nakadipy.kafka.admin import Admin
+from nakadipy.kafka.admin import Admin, TopicInfo
 from nakadipy.kafka.clients import Clients
-from nakadipy.kafka.errors import KafkaUnavailableError, TopicError
+from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError, TopicError
 from nakadipy.kafka.messages import Message
 from nakadipy.kafka.readers import LogReader
 from nakadipy.kafka.writer import Writer
@@ -18,7 +18,9 @@ from nakadipy.support import clock
 _CLIENT_ID = "nakadipy-bridge-cursors"
 _READ_SECS = 1.0
 # Only closed segments are compacted, and each stream reads all that is left.
-_CONFIG = {"cleanup.policy": "compact", "segment.bytes": str(4 * 1024 * 1024)}
+_SMALL_SEGMENTS = {"segment.bytes": str(4 * 1024 * 1024)}
+_HOSTED_SEGMENTS = {"segment.bytes": str(50 * 1024 * 1024)}  # the least that some providers allow
+_USERS_CHOICE = ("replication.factor", "min.insync.replicas", "segment.bytes", "segment.ms")
 
 
 class CursorLog:
@@ -35,12 +37,7 @@ class CursorLog:
 
     def prepare(self, admin: Admin) -> None:
         """Create the topic if it is missing, and refuse one that would lose cursors."""
-        replicas = {
-            name: value
-            for name, value in self._clients.settings.kafka_topic.items()
-            if name in ("replication.factor", "min.insync.replicas")
-        }
-        admin.ensure(self.topic, 1, replicas | _CONFIG)
+        admin.warn_of_single_replicas({self.topic: self._ensure(admin)})
         if admin.configs([self.topic])[self.topic]["cleanup.policy"] != "compact":
             raise TopicError(
                 f"topic {self.topic!r} would lose cursors; give it cleanup.policy=compact"
@@ -74,6 +71,17 @@ class CursorLog:
             if self._reader is not None:
                 self._reader.close()
             self._admin = self._reader = None
+
+    def _ensure(self, admin: Admin) -> TopicInfo:
+        given = self._clients.settings.kafka_topic
+        config = {name: given[name] for name in _USERS_CHOICE if name in given}
+        config["cleanup.policy"] = "compact"
+        try:
+            return admin.ensure(self.topic, 1, _SMALL_SEGMENTS | config)
+        except KafkaUnavailableError:
+            raise
+        except KafkaError:
+            return admin.ensure(self.topic, 1, _HOSTED_SEGMENTS | config)
 
     def _read_until(self, end: int, is_late: Callable[[], bool]) -> None:
         while self._position < end:

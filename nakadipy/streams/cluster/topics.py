@@ -115,6 +115,7 @@ class Topics:
         for name, topic in wanted.items():
             _check_partitions(name, existing[name].partitions, topic.partitions)
             _check_config(name, self.configs[name], topic.store)
+        admin.warn_of_single_replicas(existing)
         self.found |= existing
         sinks = (
             sink.topic for subtopology in self.plan.subtopologies for sink in subtopology.sinks
