@@ -12,8 +12,8 @@ from nakadipy.service.abandonable import AbandonableCall
 from nakadipy.settings import KafkaSettings
 
 _NAME = "nakadipy-check"
-# The request has a shorter timeout of its own, but closing a client waits for its DNS look-ups.
-_TIMEOUT_SECS = 10
+# The request has a timeout of its own, but closing a client waits for its DNS look-ups.
+_CLOSING_SECS = 5
 _UNREACHABLE = (
     "Check NAKADION_KAFKA_BOOTSTRAP_SERVERS, NAKADION_KAFKA_SECURITY_PROTOCOL, the network "
     "and the addresses that the brokers advertise."
@@ -26,11 +26,13 @@ def try_brokers(settings: KafkaSettings) -> str:
     problems = Problems()
     note_properties(problems, settings)
     problems.raise_if_any()
-    clients, deadline = Clients(settings), time.monotonic() + _TIMEOUT_SECS
+    clients = Clients(settings)
+    timeout_secs = clients.connect_secs + _CLOSING_SECS
+    deadline = time.monotonic() + timeout_secs
 
     def on_wait() -> None:
         if time.monotonic() > deadline:
-            raise KafkaUnavailableError(f"no answer within {_TIMEOUT_SECS} s")
+            raise KafkaUnavailableError(f"no answer within {timeout_secs:g} s")
 
     try:
         AbandonableCall(lambda: _ask(clients)).result(on_wait)

@@ -1,7 +1,7 @@
 """Kafka's admin requests: topics, offsets and groups."""
 
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +26,8 @@ from nakadipy.service.retries import Backoff, retry
 
 _TIMEOUT_SECS = 3.0
 _CHANGE_TIMEOUT_SECS = 20.0
+_CONNECT_PAUSE_SECS = 0.05
+_REFUSALS = frozenset({Code._ALL_BROKERS_DOWN, Code._AUTHENTICATION, Code._SSL})
 _SAFE_REPLICAS = 3
 _NEW_TOPIC_BACKOFF = Backoff(first=0.02, cap=0.1)
 
@@ -54,11 +56,22 @@ class Admin:
     """An admin client. Any thread may use it, and each method tries once.
 
     A method raises `KafkaUnavailableError` if another try may succeed, and `KafkaError` if not.
+    The first request waits for the connection too, for up to `Clients.connect_secs`.
+
+    Args:
+        is_stopping: Says whether to give up that wait.
     """
 
-    def __init__(self, clients: Clients, client_id: str) -> None:
+    def __init__(
+        self, clients: Clients, client_id: str, is_stopping: Callable[[], bool] = lambda: False
+    ) -> None:
         self._clients = clients
-        self._open: Any = clients.create(AdminClient, "admin", {"client.id": client_id})
+        self._is_stopping = is_stopping
+        self._error_codes: set[int] = set()
+        self._connecting_took_secs: float | None = None
+        self._open: Any = clients.create(
+            AdminClient, "admin", {"client.id": client_id}, on_error=self._error_codes.add
+        )
 
     def reach(self) -> None:
         """Return if any broker answers. This request needs no ACL."""
@@ -69,7 +82,7 @@ class Admin:
         if not names:
             return {}
         asked = self._client.describe_topics(
-            TopicCollection(list(names)), request_timeout=_TIMEOUT_SECS
+            TopicCollection(list(names)), request_timeout=self._timeout()
         )
         found = self._results("describe topic", asked, Code.UNKNOWN_TOPIC_OR_PART)
         return {name: _topic_info(description) for name, description in found.items()}
@@ -79,7 +92,7 @@ class Admin:
         if not names:
             return {}
         resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
-        asked = self._client.describe_configs(resources, request_timeout=_TIMEOUT_SECS)
+        asked = self._client.describe_configs(resources, request_timeout=self._timeout())
         found = self._results("read the settings of", {key.name: it for key, it in asked.items()})
         return {
             name: timestamp_limits.in_force({key: entry.value for key, entry in it.items()})
@@ -136,7 +149,9 @@ class Admin:
 
     def delete(self, names: Collection[str]) -> None:
         if names:
-            asked = self._client.delete_topics(list(names), request_timeout=_CHANGE_TIMEOUT_SECS)
+            asked = self._client.delete_topics(
+                list(names), request_timeout=self._timeout(_CHANGE_TIMEOUT_SECS)
+            )
             self._results("delete topic", asked, Code.UNKNOWN_TOPIC_OR_PART)
 
     def starts(self, partitions: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
@@ -155,12 +170,12 @@ class Admin:
         if offsets:
             self._connect_for(offsets)
             wanted = [RawPartition(*tp, offset) for tp, offset in offsets.items()]
-            asked = self._client.delete_records(wanted, request_timeout=_TIMEOUT_SECS)
+            asked = self._client.delete_records(wanted, request_timeout=self._timeout())
             self._results("purge", _by_partition(asked))
 
     def members(self, group: str) -> list[Member]:
         """The members of a group. A group that does not exist has none."""
-        asked = self._client.describe_consumer_groups([group], request_timeout=_TIMEOUT_SECS)
+        asked = self._client.describe_consumer_groups([group], request_timeout=self._timeout())
         found = self._results("describe group", asked, Code.GROUP_ID_NOT_FOUND)
         return [
             Member(
@@ -180,7 +195,7 @@ class Admin:
         It does not wait for a transaction that is open, whose offsets it leaves out.
         """
         wanted = ConsumerGroupTopicPartitions(group, [RawPartition(*tp) for tp in partitions])
-        asked = self._client.list_consumer_group_offsets([wanted], request_timeout=_TIMEOUT_SECS)
+        asked = self._client.list_consumer_group_offsets([wanted], request_timeout=self._timeout())
         found = self._results("read the offsets of group", asked, Code.GROUP_ID_NOT_FOUND)
         return {
             (it.topic, it.partition): Committed(it.offset, it.metadata)
@@ -190,7 +205,9 @@ class Admin:
         }
 
     def delete_group(self, group: str) -> None:
-        asked = self._client.delete_consumer_groups([group], request_timeout=_CHANGE_TIMEOUT_SECS)
+        asked = self._client.delete_consumer_groups(
+            [group], request_timeout=self._timeout(_CHANGE_TIMEOUT_SECS)
+        )
         self._results("delete group", asked, Code.GROUP_ID_NOT_FOUND)
 
     def close(self) -> None:
@@ -208,9 +225,33 @@ class Admin:
             raise KafkaUnavailableError("the connection to Kafka has been closed")
         return client
 
-    def _brokers(self) -> list[int]:
+    def _timeout(self, usual_secs: float | None = None) -> float:
+        """The time to allow a request, which may have to connect to another broker first."""
+        if self._connecting_took_secs is None:
+            self._connecting_took_secs = self._connect()
+        return (usual_secs or _TIMEOUT_SECS) + self._connecting_took_secs
+
+    def _connect(self) -> float:
+        """Wait for a first answer, and return how long that took.
+
+        Callers replace a client whose request has failed. If its first request had only the usual
+        time, none would ever finish a handshake that takes longer.
+        """
+        began = time.monotonic()
+        self._error_codes.clear()
+        while True:
+            try:
+                self._brokers(_TIMEOUT_SECS)
+                return time.monotonic() - began
+            except KafkaUnavailableError:
+                is_late = time.monotonic() - began >= self._clients.connect_secs
+                if is_late or self._error_codes & _REFUSALS or self._is_stopping():
+                    raise
+                time.sleep(_CONNECT_PAUSE_SECS)  # in case it has failed at once
+
+    def _brokers(self, timeout_secs: float | None = None) -> list[int]:
         """The ids of the brokers that are up."""
-        asked = self._client.describe_cluster(request_timeout=_TIMEOUT_SECS)
+        asked = self._client.describe_cluster(request_timeout=timeout_secs or self._timeout())
         (cluster,) = self._results("describe", {"the cluster": asked}).values()
         return [node.id for node in cluster.nodes]
 
@@ -225,7 +266,7 @@ class Admin:
     def _default_replicas(self, broker: int) -> int:
         """The broker's default replication factor, or Kafka's own if this user may not read it."""
         resource = ConfigResource(ResourceType.BROKER, str(broker))
-        asked = self._client.describe_configs([resource], request_timeout=_TIMEOUT_SECS)
+        asked = self._client.describe_configs([resource], request_timeout=self._timeout())
         found = self._results(
             "read the settings of broker",
             {broker: asked[resource]},
@@ -240,7 +281,9 @@ class Admin:
 
         def create_with(settings: dict[str, str]) -> None:
             topic = NewTopic(name, partitions or -1, replicas, config=settings)
-            asked = self._client.create_topics([topic], request_timeout=_CHANGE_TIMEOUT_SECS)
+            asked = self._client.create_topics(
+                [topic], request_timeout=self._timeout(_CHANGE_TIMEOUT_SECS)
+            )
             self._results("create topic", asked, Code.TOPIC_ALREADY_EXISTS)
 
         try:
@@ -266,7 +309,7 @@ class Admin:
         self._connect_for(partitions)
         wanted = {RawPartition(*tp): which for tp in partitions}
         asked = self._client.list_offsets(
-            wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=_TIMEOUT_SECS
+            wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=self._timeout()
         )
         found = self._results("read the offsets of", _by_partition(asked))
         return {tp: info.offset for tp, info in found.items()}

@@ -18,6 +18,7 @@ T = TypeVar("T")
 Role = Literal["admin", "consumer", "producer"]
 
 _REPEAT_SECS = 30
+_CONNECT_SECS = 10.0
 _DEFAULTS: dict[Role, dict[str, str]] = {
     "admin": {},
     "consumer": {
@@ -137,16 +138,24 @@ class Clients:
         role: Role,
         own: Mapping[str, Any],
         defaults: Mapping[str, str] | None = None,
+        on_error: Callable[[int], object] | None = None,
     ) -> T:
         """Make a client by calling `kind` with its properties.
 
         Args:
             own: Properties of this one client, which outrank the user's settings.
             defaults: Properties that the user's settings outrank.
+            on_error: Gets the code of each error that this client reports in the background.
 
         Raises:
             SettingsError: librdkafka refuses a property.
         """
+
+        def note_error(error: Any) -> None:
+            if on_error is not None:
+                on_error(error.code())
+            self._on_error(error)
+
         fixed = {name: value for name, value in _FIXED[role].items() if value is not None}
         config: dict[str, Any] = {
             "bootstrap.servers": self.settings.kafka_bootstrap_servers,
@@ -157,7 +166,7 @@ class Clients:
             **fixed,
             **own,
             "logger": self,
-            "error_cb": self._on_error,
+            "error_cb": note_error,
         }
         _refuse_broken_text(config)
         try:
@@ -173,6 +182,12 @@ class Clients:
         narrow = {} if role == "admin" else getattr(self.settings, f"kafka_{role}")
         pairs = (*self.settings.kafka.items(), *narrow.items())
         return {_canonical_name(name): value for name, value in pairs}
+
+    @property
+    def connect_secs(self) -> float:
+        """How long an admin client may take to connect and log in, if nothing refuses it."""
+        given_ms = self.settings.kafka.get("socket.connection.setup.timeout.ms", "")
+        return int(given_ms) / 1000 if given_ms.isdecimal() else _CONNECT_SECS
 
     def check_producer(self) -> None:
         """Refuse bad producer settings now, for a service that makes its producers later."""

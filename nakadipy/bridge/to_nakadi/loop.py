@@ -5,7 +5,7 @@ import itertools
 import time
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 
 from nakadipy.bridge.to_kafka.routes import KEEPS_OLD_RECORDS
 from nakadipy.bridge.to_nakadi.publishing import TopicPublisher
@@ -81,6 +81,7 @@ class ReverseLoop:
         self._publishing_since: float | None = None
         self._read_size = _READ_RECORDS
         self._housekeeping = LogThrottle(_HOUSEKEEPING_SECS)
+        self._admin: Admin | None = None
 
     def hindrance(self) -> Activity | None:
         """The publisher retries by itself, so only the time that it takes tells of trouble."""
@@ -91,7 +92,8 @@ class ReverseLoop:
 
     def run(self) -> None:
         """Returns after a stop, and raises whatever else ends the bridge."""
-        with closing(self._waiter), suppress(Stopped):
+        with ExitStack() as cleanup, closing(self._waiter), suppress(Stopped):
+            cleanup.callback(self._drop_admin)
             self._waiter.start()
             publishers = {topic: self._publisher_of(topic) for topic in self._event_types}
             retry(
@@ -222,11 +224,14 @@ class ReverseLoop:
     def _check_and_purge_topics(self) -> None:
         """Without this request, a Kafka that is down would look like a quiet topic."""
         try:
-            with closing(Admin(self._clients, _CLIENT_ID)) as admin:
-                gone = self._event_types.keys() - admin.topics(self._event_types).keys()
-                if self._owns_topics and not gone:
-                    admin.delete_before(self._positions)
+            # The client is kept, because each new one logs in, and may fetch a token for that.
+            stop = self._context.stop
+            self._admin = self._admin or Admin(self._clients, _CLIENT_ID, lambda: stop.requested)
+            gone = self._event_types.keys() - self._admin.topics(self._event_types).keys()
+            if self._owns_topics and not gone:
+                self._admin.delete_before(self._positions)
         except KafkaUnavailableError as error:
+            self._drop_admin()  # it would go on asking a leader that is gone
             self._await_kafka(self._clients.explained(error))
         except KafkaError as error:
             self._context.warn("a chore failed; publishing goes on", error=str(error))
@@ -234,6 +239,11 @@ class ReverseLoop:
             self._context.phase = State.CONSUMING, None
             if gone:
                 raise TopicError(f"topic {min(gone)!r} was deleted while it was being read")
+
+    def _drop_admin(self) -> None:
+        if self._admin is not None:
+            self._admin.close()
+        self._admin = None
 
     def _await_kafka(self, reason: str) -> None:
         self._context.phase = State.WAITING_FOR_KAFKA, reason

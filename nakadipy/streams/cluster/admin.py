@@ -1,6 +1,7 @@
 """The admin clients of one instance, which are replaced when a request fails."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from nakadipy.kafka.admin import Admin, Member
@@ -21,9 +22,9 @@ class InstanceAdmin:
     """
 
     def __init__(self, clients: Clients, client_id: str, status: Status) -> None:
-        self.current = Admin(clients, client_id)
+        self._open = partial(Admin, clients, client_id, lambda: status.stop.requested)
+        self.current = self._open()
         self._clients = clients
-        self._client_id = client_id
         self._status = status
         self._has_connected = False
         self._spare: list[Admin] = []
@@ -59,7 +60,7 @@ class InstanceAdmin:
         try:
             admin = self._spare.pop()
         except IndexError:
-            admin = Admin(self._clients, self._client_id)
+            admin = self._open()
         try:
             answer = request(admin)
         except KafkaError:
@@ -80,5 +81,5 @@ class InstanceAdmin:
         self._status.waiting(State.CONNECTING, reason)
         # The old client would go on asking for offsets by the leader and the epoch that it has
         # cached, however often that is refused.
-        stale, self.current = self.current, Admin(self._clients, self._client_id)
+        stale, self.current = self.current, self._open()
         stale.close()

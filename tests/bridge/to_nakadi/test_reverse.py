@@ -6,6 +6,7 @@ import pytest
 
 from nakadipy import DeadLetter, NoEventTypeError, SettingsError, State
 from nakadipy.bridge import EventRefusedError, ReverseBridge
+from nakadipy.kafka.admin import Admin
 from nakadipy.streams import TopicError
 from tests.helpers.waiting import failure_of, wait_until
 
@@ -136,3 +137,11 @@ def test_half_of_a_surrogate_pair_does_not_cost_a_record_its_lasting_eid(site):
     start(site, group=f"{site.name}-1")
     start(site, group=f"{site.name}-2")
     assert len({event["metadata"]["eid"] for event in events(site, 2)}) == 1
+
+
+def test_an_idle_bridge_does_not_log_in_anew_for_each_look_at_its_topics(site, monkeypatch):
+    askers, topics = [], Admin.topics
+    monkeypatch.setattr("nakadipy.bridge.to_nakadi.loop._HOUSEKEEPING_SECS", 0)
+    monkeypatch.setattr(Admin, "topics", lambda *given: askers.append(given[0]) or topics(*given))
+    start(site)
+    wait_until(lambda: len(askers) > 3 and askers[-1] is askers[-3])
