@@ -9,8 +9,9 @@ from confluent_kafka import KafkaError as Code
 
 from nakadipy.errors import SettingsError
 from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError
+from nakadipy.kafka.extensions import resolved
 from nakadipy.service.logs import get_logger
-from nakadipy.settings.kafka import SCOPES, KafkaSettings
+from nakadipy.settings.kafka import SCOPES, Callback, KafkaSettings
 from nakadipy.support.clock import LogThrottle
 from nakadipy.support.text import printable
 
@@ -149,6 +150,7 @@ class Clients:
 
         Raises:
             SettingsError: librdkafka refuses a property.
+            KafkaError: The user's `oauth_cb` has given no token.
         """
 
         def note_error(error: Any) -> None:
@@ -169,10 +171,16 @@ class Clients:
             "error_cb": note_error,
         }
         _refuse_broken_text(config)
+        config |= {name: it.function for name, it in config.items() if isinstance(it, Callback)}
+        if "oauth_cb" in config:
+            config["oauth_cb"] = self._token_source(config["oauth_cb"])
         try:
             return kind(config)
         except (confluent_kafka.KafkaException, TypeError, ValueError) as error:
-            reason = self.describe(error.args[0])
+            cause = error.args[0]
+        reason = self.describe(cause)
+        if isinstance(cause, Code) and cause.code() == Code.SASL_AUTHENTICATION_FAILED:
+            raise KafkaError(f"cannot log in to Kafka, because oauth_cb gave no token: {reason}")
         raise SettingsError(
             [f"librdkafka refuses the {role}'s NAKADION_KAFKA_* settings: {reason}"]
         )
@@ -240,6 +248,21 @@ class Clients:
             get_logger().debug(self.describe(text), facility=facility)
         elif level >= logging.WARNING and facility not in ("CONFWARN", "FAIL"):
             self.warn(facility, text)
+
+    def _token_source(self, choice: object) -> Callable[[str | None], object]:
+        """The user's `oauth_cb`, with its errors logged, because confluent_kafka drops them."""
+        function = resolved(choice, "KAFKA_OAUTH__CB")
+        if not callable(function):
+            raise SettingsError(["NAKADION_KAFKA_OAUTH__CB must name a function"])
+
+        def fetch_token(config: str | None) -> object:
+            try:
+                return function(config)
+            except Exception as error:
+                self.warn("oauth_cb", f"oauth_cb failed: {error!r}")
+                raise
+
+        return fetch_token
 
     def _on_error(self, error: Any) -> None:
         if error.code() != Code._ALL_BROKERS_DOWN:

@@ -33,7 +33,7 @@ class Extensions:
     """
 
     def __init__(self, settings: KafkaSettings) -> None:
-        self._partitioner = settings.partitioner and _resolved(settings.partitioner, "PARTITIONER")
+        self._partitioner = settings.partitioner and resolved(settings.partitioner, "PARTITIONER")
         if self._partitioner and not callable(self._partitioner):
             raise SettingsError(
                 ["NAKADION_PARTITIONER must be a function of (topic, key, partitions)"]
@@ -98,7 +98,7 @@ def _call(function: Any, *arguments: object) -> Any:
 
 def _interceptor(choice: object) -> object:
     """The interceptor that a setting names. A class is instantiated."""
-    found = _resolved(choice, "INTERCEPTORS")
+    found = resolved(choice, "INTERCEPTORS")
     if not any(hasattr(found, hook) for hook in _HOOKS):
         raise SettingsError([f"NAKADION_INTERCEPTORS: {choice!r} has none of {', '.join(_HOOKS)}"])
     try:
@@ -109,7 +109,7 @@ def _interceptor(choice: object) -> object:
         ) from error
 
 
-def _resolved(choice: object, variable: str) -> Any:
+def resolved(choice: object, variable: str) -> Any:
     """The object that `MODULE:NAME` names. Anything but a string is the object itself."""
     try:
         return pkgutil.resolve_name(choice) if isinstance(choice, str) else choice

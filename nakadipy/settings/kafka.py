@@ -1,9 +1,9 @@
 """The settings of Kafka's clients, and those of a stream application."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, field_validator
 
@@ -24,10 +24,27 @@ _TRANSACTION_TIMEOUT_MS = 30_000
 _HARMLESS = re.compile(
     r"(?!sasl|ssl).*\.(ms|bytes|kbytes|messages|size|type|codec|factor|replicas|policy|family)"
     r"|security\.protocol|sasl\.mechanisms?|ssl\.\w+\.location|client\.\w+|debug"
-    r"|enable\.[\w.]+|(request\.required\.)?acks|retries|isolation\.level|log_level"
+    r"|oauth_cb|enable\.[\w.]+|(request\.required\.)?acks|retries|isolation\.level|log_level"
 )
 # Properties of librdkafka's clients whose variables look like those of `kafka_topic`.
 _NOT_A_TOPICS = ("kafka_topic_metadata_", "kafka_topic_blacklist")
+
+
+class Callback(str):
+    """A property whose value is a function. As text it is the function's name.
+
+    It is a `str`, so that it survives every copy of the properties.
+    """
+
+    __slots__ = ("function",)
+    function: Callable[..., Any]
+
+    @classmethod
+    def of(cls, function: Callable[..., Any]) -> Self:
+        """The property that stands for this function."""
+        callback = cls(f"<{getattr(function, '__qualname__', type(function).__qualname__)}>")
+        callback.function = function
+        return callback
 
 
 class Properties(Mapping[str, str]):
@@ -37,10 +54,7 @@ class Properties(Mapping[str, str]):
     """
 
     def __init__(self, values: Mapping[str, object]) -> None:
-        self._values = {
-            name: str(value).lower() if isinstance(value, bool) else str(value)
-            for name, value in values.items()
-        }
+        self._values = {name: _as_text(value) for name, value in values.items()}
 
     def __getitem__(self, name: str) -> str:
         return self._values[name]
@@ -60,6 +74,14 @@ class Properties(Mapping[str, str]):
     def secrets(self) -> list[str]:
         """The values that must never be shown."""
         return [value for name, value in self.items() if not _HARMLESS.fullmatch(name)]
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, Callback):
+        return value
+    if callable(value):
+        return Callback.of(value)
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _is_properties(value: object) -> Properties:
@@ -97,7 +119,8 @@ class KafkaSettings(SettingsGroup):
     kafka: Scope = default(Properties({}))
     """Properties for every librdkafka client, such as logins. None by default.
 
-    A property on which a guarantee rests, such as `acks`, cannot be changed.
+    A property on which a guarantee rests, such as `acks`, cannot be changed. `oauth_cb` takes a
+    function, or its name as `MODULE:FUNCTION`.
     """
     kafka_consumer: Scope = default(Properties({}))
     """Properties for consumers only, which win over `kafka`. None by default."""
