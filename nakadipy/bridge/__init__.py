@@ -22,7 +22,7 @@ else:  # these need the `kafka` extra, which a test of a topology does not
 
     def __getattr__(name):
         if name in __all__:
-            require_extra()
+            require_extra(with_stores=False)
         return _lazily(name)
 
 

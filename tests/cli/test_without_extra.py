@@ -72,3 +72,19 @@ def test_a_wrong_name_draws_the_topologies_of_the_module(run):
     process = run("streams describe flows:topology")
     assert process.code == 2
     assert "flows has nothing called topology; did you mean builder?" in process.err
+
+
+def test_bridges_need_no_rocksdb(command, kafka):
+    command.write(
+        "bridges.py",
+        """
+        import sys
+        sys.modules.update(dict.fromkeys(["filelock", "rocksdict"]))
+        from nakadipy.bridge import Bridge, ReverseBridge
+        from nakadipy.cli import main
+        main()
+        """,
+    )
+    options = {"program": sys.executable, "kafka_bootstrap_servers": kafka.address}
+    assert "NAKADION_NAKADI_HOST" in command.run("bridges.py", "bridge", **options).err
+    assert f"{kafka.address} answers" in command.run("bridges.py", "check", **options).out

@@ -120,4 +120,4 @@ def replay(
 
 def _require_extra() -> None:
     with reporting_errors():
-        require_extra()
+        require_extra(with_stores=False)

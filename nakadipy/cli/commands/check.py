@@ -105,7 +105,7 @@ def _try_nakadi(settings: "Settings | None") -> tuple[list[_Finding], int]:
 
 def _try_kafka(settings: "KafkaSettings") -> tuple[_Finding, int]:
     try:
-        require_extra()
+        require_extra(with_stores=False)
         from nakadipy.cli.brokers import try_brokers
 
         return _Finding("kafka", "ok", try_brokers(settings)), 0
