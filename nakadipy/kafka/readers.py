@@ -169,6 +169,8 @@ class GroupReader(_Reader):
         self._is_in_callback = self._is_closed = False
         self._last_commit: AbandonableCall[Any] | None = None
         self._positions = Positions(self.known_end)
+        self._committed_epochs: dict[tuple[TopicPartition, int], int | None] = {}
+        """The leader epoch of each partition and offset that `committed` has last found."""
 
     def join(
         self,
@@ -227,7 +229,8 @@ class GroupReader(_Reader):
 
     def begin(self, starts: Mapping[TopicPartition, int]) -> None:
         """Resume partitions for the first time. Records before these offsets are dropped."""
-        self._positions.start_at(starts)
+        for tp, offset in starts.items():
+            self._positions.start_at(tp, offset, self._committed_epochs.get((tp, offset)))
         self.resume(starts)
 
     def pause(self, partitions: Iterable[TopicPartition]) -> None:
@@ -252,6 +255,9 @@ class GroupReader(_Reader):
             raise self._clients.failure(
                 f"read the committed offset of {failed.topic}", failed.error
             )
+        self._committed_epochs = {
+            ((it.topic, it.partition), it.offset): it.leader_epoch for it in found
+        }
         return {
             (it.topic, it.partition): Committed(it.offset, it.metadata)
             for it in found
@@ -270,7 +276,7 @@ class GroupReader(_Reader):
         Raises:
             TransactionLostError: The offsets were refused, perhaps because the member was expelled.
         """
-        commit, wanted = self._consumer.commit, as_partitions(offsets)
+        commit, wanted = self._consumer.commit, self.as_partitions(offsets)
         try:
             if self._is_in_callback:
                 # No other thread can use the consumer now. The rebalance waits for the answer.
@@ -285,6 +291,13 @@ class GroupReader(_Reader):
             kind = KafkaError if is_final(error) else TransactionLostError
             raise kind(f"cannot commit offsets: {self._clients.describe(error)}")
 
+    def as_partitions(self, offsets: Mapping[TopicPartition, Committed]) -> list[Any]:
+        """Offsets in the form that confluent_kafka commits, with their leader epochs."""
+        return [
+            _position(tp, offset, self._positions.epoch_before(tp, offset), metadata)
+            for tp, (offset, metadata) in offsets.items()
+        ]
+
     def known_end(self, tp: TopicPartition) -> int | None:
         """A partition's end offset as of the last fetch, if there has been one."""
         end = self._consumer.get_watermark_offsets(RawPartition(*tp), cached=True)[1]
@@ -297,8 +310,15 @@ class GroupReader(_Reader):
     def _raw(self, most: int, wait_secs: float) -> list[Any]:
         fresh, seeks = self._positions.sift(super()._raw(most, wait_secs))
         for tp, offset in seeks.items():
-            with suppress(KafkaException):  # it is not fetching; the next repeat tries again
-                self._consumer.seek(RawPartition(*tp, offset))
+            epoch = self._positions.epoch_to_check(tp)
+            try:
+                self._consumer.seek(_position(tp, offset, epoch))
+            except KafkaException as error:
+                # It is not fetching. A repeat tries again, but new records must not be left out.
+                if epoch is not None:
+                    reason = self._clients.describe(error.args[0])
+                    raise TransactionLostError(f"cannot go back in {tp[0]}: {reason}") from None
+            self._positions.note_seek(tp)
         return fresh
 
     def _call(self, callback: Callable[..., None], *arguments: object) -> None:
@@ -312,6 +332,10 @@ class GroupReader(_Reader):
         self._is_in_callback = False
 
 
+def _position(tp: TopicPartition, offset: int, epoch: int | None, metadata: str | None = "") -> Any:
+    return RawPartition(*tp, offset, metadata or "", -1 if epoch is None else epoch)
+
+
 def _named_headers(raw: Any) -> list[Any]:
     """The headers of a message, without those whose name is not UTF-8.
 
@@ -321,8 +345,3 @@ def _named_headers(raw: Any) -> list[Any]:
     with suppress(SystemError):
         list(map(Raw.headers, [raw]))  # only the first call fails
     return [pair for pair in raw.headers() or () if len(gc.get_referents(pair)) == len(pair)]
-
-
-def as_partitions(offsets: Mapping[TopicPartition, Committed]) -> list[Any]:
-    """Offsets in the form that confluent_kafka commits."""
-    return [RawPartition(*tp, it.offset, metadata=it.metadata or "") for tp, it in offsets.items()]

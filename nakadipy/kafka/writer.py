@@ -11,7 +11,7 @@ from confluent_kafka import KafkaException, Producer
 from nakadipy.kafka.clients import Clients, is_final, unmasked
 from nakadipy.kafka.errors import KafkaError, TransactionLostError
 from nakadipy.kafka.messages import Headers, Message, TopicPartition
-from nakadipy.kafka.readers import Committed, GroupReader, as_partitions
+from nakadipy.kafka.readers import Committed, GroupReader
 from nakadipy.service.abandonable import AbandonableCall
 from nakadipy.service.retries import Backoff, FailedAttempt, retry
 
@@ -165,7 +165,7 @@ class Writer:
         self._await_acknowledgements()
         if self._is_transactional:
             if offsets and reader:
-                partitions, membership = as_partitions(offsets), reader.membership()
+                partitions, membership = reader.as_partitions(offsets), reader.membership()
                 self._until_answered("commit", lambda: self._send_offsets(partitions, membership))
             self._until_answered("commit", lambda: self._producer.commit_transaction(_STEP_SECS))
         elif offsets and reader:

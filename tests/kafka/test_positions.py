@@ -9,7 +9,7 @@ from dev.kafka_broker import Broker
 from nakadipy.kafka import readers
 from nakadipy.kafka.clients import Clients
 from nakadipy.kafka.messages import Message
-from nakadipy.streams import StreamsAppSettings
+from nakadipy.streams import StreamsApp, StreamsAppSettings, StreamsBuilder
 from tests.helpers.kafka import Kafka, numbered
 from tests.helpers.waiting import wait_until
 
@@ -69,3 +69,31 @@ def test_records_that_take_the_place_of_a_lost_tail_are_read(needs_java, logs):
     assert member.values == list(range(7))
     (line,) = logs.saying("a partition has shrunk")
     assert (line["expected_offset"], line["from_offset"]) == (4, 2)
+
+
+@pytest.mark.timeout(240)
+def test_a_tail_that_is_lost_and_replaced_while_an_application_is_stopped_is_read(needs_java, logs):
+    def run_until(*lasts):
+        builder = StreamsBuilder()
+        for name in (topic, intact):
+            builder.stream(name).foreach(lambda *record: seen.append(record[-1]))
+        settings = StreamsAppSettings(kafka_bootstrap_servers=broker.address)
+        with StreamsApp(kafka.name, builder.build(), settings=settings) as app:
+            wait_until(lambda: app.join(0) or set(lasts) <= set(seen), 60)
+
+    with Broker(light=True) as broker:
+        kafka, seen = Kafka(broker.address), []
+        kafka.send(topic := kafka.topic("in"), numbered(2))
+        (segment,) = broker.folder.glob(f"data/{topic}-0/*.log")
+        kept_bytes = segment.stat().st_size
+        kafka.send(topic, numbered(2, 4))
+        kafka.send(intact := kafka.topic("intact"), numbered(10, 12))
+        run_until(3, 11)
+        broker.kill()
+        os.truncate(segment, kept_bytes)
+        broker.start()
+        Kafka(broker.address).send(topic, numbered(4, 7))
+        Kafka(broker.address).send(intact, numbered(12, 14))
+        run_until(6, 13)
+    assert sorted(seen) == [*range(7), *range(10, 14)]
+    assert len(logs.saying("a partition has shrunk")) == 1

@@ -23,7 +23,9 @@ def test_a_transaction_is_given_up_if_sending_its_offsets_never_returns():
     clients = SimpleNamespace(settings=settings, create=lambda *_: producer)
     writer = Writer(clients, "client", "transactions", waits.append)
     with pytest.raises(TransactionLostError, match="did not take the offsets in time"):
-        writer.commit({("in", 0): Committed(1, None)}, SimpleNamespace(membership=object))
+        writer.commit(
+            {("in", 0): Committed(1, None)}, SimpleNamespace(membership=object, as_partitions=list)
+        )
     released.set()
     assert set(waits) == {"Kafka has not taken the transaction's offsets"}
 
