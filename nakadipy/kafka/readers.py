@@ -156,15 +156,22 @@ class GroupReader(_Reader):
     """A member of a consumer group.
 
     A partition is paused when it is assigned, until `begin` or `resume` is called for it.
+
+    Args:
+        static_id: Makes it a static member, unless the user has set a `group.instance.id`.
     """
 
-    def __init__(self, clients: Clients, client_id: str, group: str) -> None:
+    def __init__(
+        self, clients: Clients, client_id: str, group: str, static_id: str | None = None
+    ) -> None:
         own = {"client.id": client_id, "group.id": group, "auto.offset.reset": "earliest"}
+        if static_id := clients.chosen("consumer").get("group.instance.id", static_id):
+            own["group.instance.id"] = static_id
         super().__init__(clients, own)
         max_poll_ms = clients.chosen("consumer").get("max.poll.interval.ms", "")
         self.max_poll_secs = int(max_poll_ms) / 1000 if max_poll_ms.isdecimal() else _MAX_POLL_SECS
         """`max.poll.interval.ms`: the group expels a member that goes longer without a `read`."""
-        self._is_static = bool(clients.chosen("consumer").get("group.instance.id"))
+        self._is_static = bool(static_id)
         self._failure: BaseException | None = None
         self._is_in_callback = self._is_closed = False
         self._last_commit: AbandonableCall[Any] | None = None

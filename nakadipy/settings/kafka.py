@@ -229,6 +229,13 @@ class StreamsAppSettings(KafkaSettings, MonitoringSettings):
 
     The instance keeps copies of the stores that it would take over if that many others failed.
     """
+    static_membership: bool = Field(default=False, description="true or false")
+    """Whether an instance keeps its place in the group while it restarts. False by default.
+
+    If it is back with the same state folder and host name within `session.timeout.ms`, it gets its
+    tasks again at once, and the others do not pause. If not, its tasks wait that long, even after
+    an orderly stop.
+    """
     advertised_host: str | None = Field(
         default=None, pattern=r"^[A-Za-z0-9_.:-]{1,253}$", description="a host's name or address"
     )

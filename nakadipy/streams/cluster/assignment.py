@@ -1,7 +1,8 @@
 """Which instance has which partitions now, and which would have them after a failure."""
 
+import hashlib
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -45,6 +46,17 @@ def client_id_of(instance_id: str, host: str | None, port: int | None) -> str:
     order in which the members are dealt partitions.
     """
     return f"nakadipy-{instance_id}{_KNOWS_WATERMARKS}" + (f"@{host}:{port}" if host else "")
+
+
+def static_id_of(instance_id: str, client_id: str, machine: str, topics: Iterable[str]) -> str:
+    """The id by which the group knows an instance again after its restart.
+
+    The group hands such a member its earlier partitions without a rebalance, even if it now asks
+    for other topics. So the id changes with those, and with all that the client id tells the
+    others. It has the machine's name, so that copies of one state folder do not fence each other.
+    """
+    described = " ".join([client_id, machine, *sorted(topics)])
+    return f"{instance_id}-{hashlib.sha256(described.encode()).hexdigest()[:12]}"
 
 
 def knows_watermarks(member: Member) -> bool:

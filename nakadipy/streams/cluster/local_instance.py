@@ -12,7 +12,7 @@ from nakadipy.kafka.writer import Writer
 from nakadipy.service.stop import Stopped
 from nakadipy.settings.kafka import StreamsAppSettings
 from nakadipy.streams.cluster.admin import InstanceAdmin
-from nakadipy.streams.cluster.assignment import client_id_of
+from nakadipy.streams.cluster.assignment import client_id_of, static_id_of
 from nakadipy.streams.cluster.committer import Committer
 from nakadipy.streams.cluster.folder import StateFolder
 from nakadipy.streams.cluster.global_stores import GlobalStores
@@ -106,8 +106,12 @@ class LocalInstance:
         self._housekeeping = Housekeeping(
             topics, admin, status, client_id, settings.standby_replicas
         )
+        static_id = None
+        if settings.static_membership:
+            sources = self.tasks.source_topics
+            static_id = static_id_of(self.id, client_id, socket.gethostname(), sources)
         self._loop = Loop(
-            open_reader=partial(GroupReader, clients, client_id, group),
+            open_reader=partial(GroupReader, clients, client_id, group, static_id),
             on_consume=extensions.on_consume,
             tasks=self.tasks,
             global_stores=self.global_stores,
