@@ -10,6 +10,7 @@ from confluent_kafka import KafkaError as Code
 from nakadipy.errors import SettingsError
 from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError
 from nakadipy.kafka.extensions import resolved
+from nakadipy.kafka.timeouts import AdaptiveTimeout
 from nakadipy.service.logs import get_logger
 from nakadipy.settings.kafka import SCOPES, Callback, KafkaSettings
 from nakadipy.support.clock import LogThrottle
@@ -20,10 +21,13 @@ Role = Literal["admin", "consumer", "producer"]
 
 _REPEAT_SECS = 30
 _CONNECT_SECS = 10.0
+SOCKET_TIMEOUT_MS = 10_000
+"""When a connection to a silent broker is given up. Kafka has replaced that broker after 9 s."""
 _DEFAULTS: dict[Role, dict[str, str]] = {
     "admin": {},
     "consumer": {
         "session.timeout.ms": "20000",
+        "socket.timeout.ms": str(SOCKET_TIMEOUT_MS),
         "heartbeat.interval.ms": "500",
         "fetch.wait.max.ms": "50",
         "fetch.queue.backoff.ms": "10",
@@ -117,6 +121,7 @@ class Clients:
     Attributes:
         refusal: The last failure of any of its clients to log in or to set up TLS.
         last_complaint: The last error that any of its clients reported in the background.
+        offsets_timeout: How long its writers wait for a transaction's offsets to be taken.
 
     Raises:
         SettingsError: A setting would change a property that a guarantee rests on.
@@ -126,6 +131,7 @@ class Clients:
         self.settings = settings
         self.refusal: str | None = None
         self.last_complaint: str | None = None
+        self.offsets_timeout = AdaptiveTimeout(least_secs=3.0, first_secs=10.0)
         secrets = (s for scope in SCOPES for s in getattr(settings, scope).secrets if len(s) > 2)
         # The longest first, or masking a user's name would expose the rest of a password with it.
         self._secrets = sorted(secrets, key=len, reverse=True)

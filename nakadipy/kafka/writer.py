@@ -8,7 +8,7 @@ from typing import Any
 from confluent_kafka import KafkaError as Code
 from confluent_kafka import KafkaException, Producer
 
-from nakadipy.kafka.clients import Clients, is_final, unmasked
+from nakadipy.kafka.clients import SOCKET_TIMEOUT_MS, Clients, is_final, unmasked
 from nakadipy.kafka.errors import KafkaError, TransactionLostError
 from nakadipy.kafka.messages import Headers, Message, TopicPartition
 from nakadipy.kafka.readers import Committed, GroupReader
@@ -68,6 +68,9 @@ class Writer:
         )
         if transactional_id is not None:
             own |= {"transactional.id": transactional_id, "transaction.timeout.ms": timeout}
+        # librdkafka keeps it below a transaction's timeout, and refuses one that is set above.
+        if transactional_id is None or (timeout.isdecimal() and int(timeout) > SOCKET_TIMEOUT_MS):
+            defaults["socket.timeout.ms"] = str(SOCKET_TIMEOUT_MS)
         self.has_written = False
         self._clients = clients
         self._is_transactional = transactional_id is not None
@@ -251,10 +254,11 @@ class Writer:
     def _send_offsets(self, offsets: list[Any], membership: object) -> None:
         """Add the offsets to the transaction, on a thread that can be left behind.
 
-        librdkafka may never return from this call if the broker goes at the wrong moment. A call
-        that is left behind is harmless, because no commit follows it.
+        librdkafka may never return from this call if the group's coordinator goes at the wrong
+        moment. A call that is left behind is harmless, because no commit follows it.
         """
-        deadline = time.monotonic() + int(self._timeout_ms) / 1000
+        began, timeout = time.monotonic(), self._clients.offsets_timeout
+        deadline = began + min(timeout.secs, int(self._timeout_ms) / 1000)
 
         def send() -> None:
             self._producer.send_offsets_to_transaction(offsets, membership, _STEP_SECS)
@@ -264,7 +268,10 @@ class Writer:
             if time.monotonic() >= deadline:
                 raise TransactionLostError("cannot commit: Kafka did not take the offsets in time")
 
-        AbandonableCall(send).result(wait)
+        try:
+            AbandonableCall(send).result(wait)
+        finally:
+            timeout.note(time.monotonic() - began)
 
     def _until_answered(self, action: str, call: Callable[[], None]) -> None:
         """Repeat a transactional call for as long as librdkafka says that it may be repeated.

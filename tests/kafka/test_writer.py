@@ -9,6 +9,7 @@ from confluent_kafka import KafkaException
 
 from nakadipy.kafka.errors import TransactionLostError
 from nakadipy.kafka.readers import Committed
+from nakadipy.kafka.timeouts import AdaptiveTimeout
 from nakadipy.kafka.writer import Writer
 
 
@@ -19,8 +20,11 @@ def test_a_transaction_is_given_up_if_sending_its_offsets_never_returns():
         flush=lambda _: 0,
         send_offsets_to_transaction=lambda *_: released.wait(60),
     )
-    settings = SimpleNamespace(transaction_timeout_ms=lambda _: "1000")
-    clients = SimpleNamespace(settings=settings, create=lambda *_: producer)
+    settings = SimpleNamespace(transaction_timeout_ms=lambda _: "300000")
+    timeout = AdaptiveTimeout(least_secs=0.5, first_secs=0.5)
+    clients = SimpleNamespace(
+        settings=settings, create=lambda *_: producer, offsets_timeout=timeout
+    )
     writer = Writer(clients, "client", "transactions", waits.append)
     with pytest.raises(TransactionLostError, match="did not take the offsets in time"):
         writer.commit(
@@ -28,6 +32,16 @@ def test_a_transaction_is_given_up_if_sending_its_offsets_never_returns():
         )
     released.set()
     assert set(waits) == {"Kafka has not taken the transaction's offsets"}
+    assert timeout.secs >= 1  # the next writer waits longer, in case Kafka is only slow
+
+
+def test_a_timeout_that_has_grown_comes_down_again_while_calls_are_quick():
+    timeout = AdaptiveTimeout(least_secs=3, first_secs=3)
+    timeout.note(8)
+    assert timeout.secs == 16
+    for _ in range(20):
+        timeout.note(0.01)
+    assert timeout.secs == 3
 
 
 def test_a_call_that_times_out_is_repeated_and_its_producer_is_still_freed_on_close():
