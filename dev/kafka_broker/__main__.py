@@ -1,4 +1,4 @@
-"""Runs a Kafka broker on loopback, until Ctrl-C or while a command runs. Its data goes with it."""
+"""Runs Kafka on loopback, until Ctrl-C or while a command runs. Its data goes with it."""
 
 import argparse
 import os
@@ -10,7 +10,7 @@ import threading
 from contextlib import suppress
 
 from dev import maven
-from dev.kafka_broker import Broker
+from dev.kafka_broker import Broker, Cluster
 
 _VARIABLE = "NAKADION_KAFKA_BOOTSTRAP_SERVERS"
 _USUAL_PORT = 9092
@@ -21,20 +21,30 @@ def main() -> int:
     parser.add_argument(
         "--port", type=int, help=f"default: {_USUAL_PORT}, or with a command a free one"
     )
+    parser.add_argument(
+        "--brokers", type=int, default=1, help="how many to start, on ports that count up"
+    )
     parser.add_argument("--light", action="store_true", help="start sooner, but run slower")
     parser.add_argument(
         "command", nargs="*", help=f"after --, a command to run with {_VARIABLE} set"
     )
     options = parser.parse_args()
+    if options.brokers < 1:
+        parser.error("--brokers must be 1 or more")
     if not maven.is_available():
         parser.error("it needs java (17 or later) and mvn on the PATH")
     if options.command and not shutil.which(options.command[0]):
         parser.error(f"there is no program {options.command[0]}")
     port = _USUAL_PORT if options.port is None and not options.command else options.port
-    with suppress(KeyboardInterrupt), Broker(port, light=options.light) as broker:
+    kafka: Broker | Cluster
+    if options.brokers == 1:
+        kafka = Broker(port, light=options.light)
+    else:
+        kafka = Cluster(options.brokers, port, light=options.light)
+    with suppress(KeyboardInterrupt), kafka:
         if options.command:
-            return _run(options.command, broker.address)
-        print(f"{_VARIABLE}={broker.address}", flush=True)
+            return _run(options.command, kafka.address)
+        print(f"{_VARIABLE}={kafka.address}", flush=True)
         threading.Event().wait()
     # Ctrl-C is the normal end of a lone broker, but here it kept the command from running.
     return 128 + signal.SIGINT if options.command else 0
