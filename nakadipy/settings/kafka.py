@@ -217,6 +217,10 @@ class StreamsAppSettings(KafkaSettings, MonitoringSettings):
     """
     state_dir: Takes[Path, AnyPath] = described(Path("nakadipy-state"), "the path of a folder")
     """The folder for the stores, by default `nakadipy-state`. Each instance needs its own."""
+    state_memory_bytes: int = Field(
+        default=128_000_000, ge=8_000_000, le=2**40, description="bytes, 8000000 or more"
+    )
+    """The memory that all of an instance's RocksDB stores share. 128 MB by default."""
     on_state_mismatch: Annotated[Literal["stop", "continue"], BeforeValidator(lower_case)] = Field(
         default="stop", description="stop or continue"
     )

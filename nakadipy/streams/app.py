@@ -11,6 +11,7 @@ from nakadipy.kafka.clients import Clients
 from nakadipy.kafka.extensions import Extensions
 from nakadipy.monitoring.health import AppState, Health
 from nakadipy.monitoring.metrics import StreamsMetrics
+from nakadipy.service import open_files
 from nakadipy.service.calls import Call
 from nakadipy.service.context import ServiceContext
 from nakadipy.service.lifecycle import Service, failure_fields, stop_all
@@ -106,7 +107,9 @@ class StreamsApp(Service):
         self._clients = Clients(self.settings)
         self._extensions = Extensions(self.settings)
         self._topics = Topics(application_id, topology.plan(), self.settings.kafka_topic)
-        self._folder = StateFolder(self.settings.state_dir, application_id)
+        self._folder = StateFolder(
+            self.settings.state_dir, application_id, self.settings.state_memory_bytes
+        )
         self._status = Status(context, on_state_change)
         self._queries = Queries(
             self._topics, self._extensions, self._status, self._queried_instance
@@ -266,6 +269,7 @@ class StreamsApp(Service):
         """Make the instance and start the endpoints' services, or undo it all and raise."""
         if self._status.state is not AppState.CREATED:
             raise RuntimeError("a StreamsApp runs only once; create a new one")
+        open_files.raise_limit()
         self._endpoint_services = EndpointServices.of(
             self._topics.plan, self.application_id, self.settings
         )

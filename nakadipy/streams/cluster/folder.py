@@ -12,6 +12,7 @@ import filelock
 import msgspec
 
 from nakadipy.streams.errors import StateError
+from nakadipy.streams.state.memory_budget import DEFAULT_BYTES, MemoryBudget
 from nakadipy.streams.state.task_state import Folders, remove_whole
 
 _FORMAT = 1
@@ -26,10 +27,12 @@ class _InstanceFile(msgspec.Struct):
 class StateFolder:
     """The folder of one application on this machine. A lock keeps it to one instance at a time."""
 
-    def __init__(self, state_dir: Path, application_id: str) -> None:
+    def __init__(
+        self, state_dir: Path, application_id: str, memory_bytes: int = DEFAULT_BYTES
+    ) -> None:
         self.path = state_dir.expanduser().absolute() / application_id
         self.stores = self.path / "stores"
-        self.for_tasks = Folders(self.stores, by_default=True)
+        self.for_tasks = Folders(self.stores, by_default=True, budget=MemoryBudget(memory_bytes))
         self._lock = filelock.FileLock(self.path / "lock", thread_local=False)
         self._unused_since: dict[Path, float] = {}
 

@@ -142,7 +142,8 @@ class GlobalStores:
     def _open(self, subtopology: Subtopology) -> None:
         (source,) = subtopology.sources
         topic = self._topics.in_kafka(source)
-        state = TaskState(subtopology.stores, 0, self._folder.for_tasks)
+        self._folder.for_tasks.make_room((spec, 0) for spec in subtopology.stores)
+        state = TaskState(subtopology.stores, 0, self._folder.for_tasks, is_global=True)
         self._opened.callback(state.close)
         own = self._starting_offsets(state, topic)
         state.set_note(subtopology.stores[0].name, provenance.NOTE, _provenance_of(state))

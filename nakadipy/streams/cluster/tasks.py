@@ -142,6 +142,11 @@ class Tasks:
         wanted = waiting or (standbys or set()) - self.assigned
         if wanted != self._followed or self._restorer.is_cut_off:
             self._followed = None
+            self._folder.for_tasks.make_room(
+                (spec, partition)
+                for number, partition in wanted - self.states.keys()
+                for spec in self._subtopologies[number].stores
+            )
             states = [self._state_of(key) for key in wanted]
             for key in waiting:
                 self._resume_time(key, self._progress_of(key))

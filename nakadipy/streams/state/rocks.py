@@ -1,42 +1,62 @@
 """The RocksDB backend."""
 
-import functools
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import rocksdict
 
 from nakadipy.streams.state.backend import PAGE, Page, by_pages
+from nakadipy.streams.state.memory_budget import MemoryBudget
 
-_WRITE_BUFFER_BYTES = 16 * 1024 * 1024
-_CACHE_BYTES = 64 * 1024 * 1024
 _BLOOM_BITS_PER_KEY = 10
+_KIB = 1024
+_LARGEST_LOG_BYTES = 512 * _KIB
+_LARGEST_MANIFEST_BYTES = 4096 * _KIB
+_DAMAGE_NOTE = "DAMAGED"
+# rocksdict has one class of exception. A full disk, a lock or a lack of files is no damage.
+_SIGNS_OF_DAMAGE = ("Corruption", "IO error: No such file or directory")
 
 
-@functools.cache
-def _shared_cache() -> rocksdict.Cache:
-    return rocksdict.Cache(_CACHE_BYTES)
+class DamagedError(Exception):
+    """A database's files are corrupt, or some are missing."""
 
 
 class RocksBackend:
-    """A `Backend` in a RocksDB database of its own. All of a process share one block cache."""
+    """A `Backend` in a RocksDB database of its own.
 
-    def __init__(self, folder: Path) -> None:
-        tables = rocksdict.BlockBasedOptions()
-        tables.set_block_cache(_shared_cache())
-        tables.set_bloom_filter(_BLOOM_BITS_PER_KEY, False)
-        # Raw, or rocksdict would pickle what it does not know.
-        options = rocksdict.Options(raw_mode=True)
-        options.create_if_missing(True)
-        options.set_block_based_table_factory(tables)
-        options.set_write_buffer_size(_WRITE_BUFFER_BYTES)
-        options.set_keep_log_file_num(2)
+    RocksDB checks a block only when it reads it, so a damaged database may open. Damage that shows
+    later is therefore noted in the folder, for the next opening to find.
+
+    Args:
+        is_restorable: Whether its entries can be had again. If not, no damage is noted, because
+            what can still be read is all that there is.
+
+    Raises:
+        DamagedError: It cannot be opened, or was found to be damaged when it was last open.
+    """
+
+    def __init__(self, folder: Path, budget: MemoryBudget, *, is_restorable: bool) -> None:
+        self._budget = budget
+        self._damage_note = folder / _DAMAGE_NOTE if is_restorable else None
+        if self._damage_note is not None and self._damage_note.exists():
+            raise DamagedError(self._damage_note.read_text(errors="replace"))
         folder.mkdir(parents=True, exist_ok=True)
-        # Or rocksdict would reopen it from its options file, without the cache and the filter.
-        self._db = rocksdict.Rdict(str(folder), options, {"default": options})
+        options = _options(budget)
+        try:
+            # Or rocksdict would reopen it from its options file, without the cache and the filter.
+            self._db = rocksdict.Rdict(str(folder), options, {"default": options})
+        except Exception as error:
+            if str(error).startswith(_SIGNS_OF_DAMAGE):
+                raise DamagedError(str(error)) from None
+            raise
 
     def get(self, key: bytes) -> bytes | None:
-        return self._db.get(key)
+        try:
+            return self._db.get(key)
+        except Exception as error:
+            self._note_damage(error)
+            raise
 
     def scan(self, start: bytes, stop: bytes, reverse: bool) -> Iterator[tuple[bytes, bytes]]:
         # By pages, because a cursor that is left open keeps the folder locked even after `close`.
@@ -46,7 +66,7 @@ class RocksBackend:
             cursor = self._cursor(stop)
             cursor.seek(start)
             if not cursor.valid():
-                cursor.status()
+                self._check(cursor)
                 return iter(())
             start = cursor.key()
         return by_pages(self._page, start, stop, reverse)
@@ -58,10 +78,27 @@ class RocksBackend:
                 batch.delete(key)
             else:
                 batch.put(key, value)
-        self._db.write(batch)
+        try:
+            self._db.write(batch)
+        except Exception as error:
+            self._note_damage(error)  # a compaction that meets damage fails all later writes
+            raise
+        size = self._db.property_int_value("rocksdb.cur-size-active-mem-table")
+        self._budget.note_size(self, size or 0)
+
+    def start_flush(self) -> None:
+        # The caller is writing to another store. This one's next write meets the same error.
+        with suppress(Exception):
+            self._db.flush(wait=False)
 
     def close(self) -> None:
-        self._db.close()
+        self._budget.forget(self)
+        try:
+            self._db.close()
+        except Exception as error:
+            with suppress(DamagedError):
+                self._note_damage(error)
+                raise
 
     def _page(self, start: bytes, stop: bytes, reverse: bool) -> Page:
         cursor = self._cursor(stop)
@@ -72,7 +109,7 @@ class RocksBackend:
             if len(page) == PAGE or (reverse and key == start):
                 break
             cursor.prev() if reverse else cursor.next()
-        cursor.status()
+        self._check(cursor)
         return page
 
     def _cursor(self, stop: bytes) -> rocksdict.RdictIter:
@@ -84,3 +121,43 @@ class RocksBackend:
         bound = rocksdict.ReadOptions()
         bound.set_iterate_upper_bound(stop)
         return self._db.iter(bound)
+
+    def _check(self, cursor: rocksdict.RdictIter) -> None:
+        """Raises the error at which a cursor has ended, if there is one."""
+        try:
+            cursor.status()
+        except Exception as error:
+            self._note_damage(error)
+            raise
+
+    def _note_damage(self, error: Exception) -> None:
+        """If the error shows damage that a restore would mend, notes it and raises that instead."""
+        if self._damage_note is not None and str(error).startswith(_SIGNS_OF_DAMAGE):
+            self._damage_note.write_text(str(error))
+            raise DamagedError(f"the next start restores this damaged store. {error}") from None
+
+
+def _options(budget: MemoryBudget) -> rocksdict.Options:
+    if budget.cache is None:
+        budget.cache = rocksdict.Cache(budget.cache_bytes)
+    tables = rocksdict.BlockBasedOptions()
+    tables.set_block_cache(budget.cache)
+    tables.set_bloom_filter(_BLOOM_BITS_PER_KEY, False)
+    # Indexes and filters grow with the state. In partitions, they are kept in the block cache.
+    tables.set_index_type(rocksdict.BlockBasedIndexType.two_level_index_search())
+    tables.set_partition_filters(True)
+    # Raw, or rocksdict would pickle what it does not know.
+    options = rocksdict.Options(raw_mode=True)
+    options.create_if_missing(True)
+    options.set_block_based_table_factory(tables)
+    options.set_write_buffer_size(budget.memtable_bytes)
+    # By default each of these takes a megabyte or more, in each of hundreds of databases.
+    options.set_arena_block_size(32 * _KIB)
+    options.set_writable_file_max_buffer_size(64 * _KIB)
+    options.set_manifest_preallocation_size(64 * _KIB)
+    options.set_stats_persist_period_sec(0)
+    options.set_stats_dump_period_sec(0)
+    options.set_max_log_file_size(_LARGEST_LOG_BYTES)
+    options.set_keep_log_file_num(2)
+    options.set_max_manifest_file_size(_LARGEST_MANIFEST_BYTES)
+    return options

@@ -3,13 +3,15 @@
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
 from nakadipy.kafka import extra
+from nakadipy.service import open_files
+from nakadipy.service.logs import get_logger
 from nakadipy.streams.errors import StateError, StreamsError
-from nakadipy.streams.state.backend import Backend, MemoryBackend
+from nakadipy.streams.state.backend import Backend, BackendFactory, MemoryBackend
 from nakadipy.streams.state.committed import SharedBackend
 from nakadipy.streams.state.layouts import (
     FORMAT,
@@ -19,22 +21,45 @@ from nakadipy.streams.state.layouts import (
     other_format,
     other_kind,
 )
+from nakadipy.streams.state.memory_budget import MemoryBudget
 from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.streams.state.stores import STORE_CLASSES, Store
 from nakadipy.streams.state.write_buffer import WriteBuffer, backend_failure
 from nakadipy.support import clock
+from nakadipy.support.text import printable
 
 # A changelog's keys do not show what wrote them, so the upper half of its values' first byte does.
 _KINDS = ("key-value", "window", "session", "window with duplicates")
 _WIPE_ENTRIES = 10_000
+_FILES_BESIDE_TABLES = 6
+_USUAL_TABLE_FILES = 5
+"""Even a small database has four files in level 0 before it compacts them into a fifth."""
 
 
 @dataclass(frozen=True)
 class Folders:
-    """Where RocksDB keeps its files, and whether stores that choose no backend use it."""
+    """Where RocksDB keeps its files, and whether stores that choose no backend use it.
+
+    All databases under the root share the `budget`.
+    """
 
     root: Path
     by_default: bool
+    budget: MemoryBudget = field(default_factory=MemoryBudget)
+
+    def make_room(self, copies: Iterable[tuple[StoreSpec, int]]) -> None:
+        """Sees to it that these partitions of stores can be opened, or raises `SettingsError`.
+
+        Running out of files later would fail a commit, or leave Kafka's clients unable to connect.
+        """
+        tables = [
+            len(list(_folder_of(spec.name, partition, self).glob("*.sst")))
+            for spec, partition in copies
+            if _backend_of(spec, self) == "rocksdb"
+        ]
+        if tables:
+            more = sum(_FILES_BESIDE_TABLES + max(_USUAL_TABLE_FILES, count) for count in tables)
+            open_files.require(open_files.in_use() + more, "the stores of this instance's tasks")
 
 
 class TaskState:
@@ -43,13 +68,24 @@ class TaskState:
     It exists before its `Task` does, while the changelogs are restored, and on its own for a
     standby. Beside its entries, each store has notes: short texts, such as how far it is restored,
     that are saved in its backend but not in its changelog.
+
+    A damaged store opens empty if it can be filled again: from its changelog, or from its topic if
+    it `is_global`.
     """
 
-    def __init__(self, specs: Iterable[StoreSpec], partition: int, folders: Folders) -> None:
+    def __init__(
+        self,
+        specs: Iterable[StoreSpec],
+        partition: int,
+        folders: Folders,
+        *,
+        is_global: bool = False,
+    ) -> None:
         self.specs = {spec.name: spec for spec in specs}
         self.partition = partition
         self.stores: dict[str, Store] = {}
         self._folders = folders
+        self._is_global = is_global
         self._write_buffers: dict[str, WriteBuffer] = {}
         self._backends: dict[str, Backend] = {}
         self._for_queries: dict[str, SharedBackend] = {}
@@ -167,7 +203,9 @@ class TaskState:
                 stack.callback(backend.close)
 
     def _open(self, name: str) -> Backend:
-        backend = self._backends[name] = _open(self.specs[name], self.partition, self._folders)
+        spec = self.specs[name]
+        is_restorable = self._is_global or spec.changelog is not None
+        backend = self._backends[name] = _open(spec, self.partition, self._folders, is_restorable)
         self._for_queries[name] = SharedBackend(backend)
         return backend
 
@@ -199,26 +237,47 @@ def _folder_of(name: str, partition: int, folders: Folders) -> Path:
     return folders.root / name / str(partition)
 
 
-def _open(spec: StoreSpec, partition: int, folders: Folders) -> Backend:
-    choice = spec.backend or ("rocksdb" if folders.by_default else "memory")
+def _backend_of(spec: StoreSpec, folders: Folders) -> str | BackendFactory:
+    return spec.backend or ("rocksdb" if folders.by_default else "memory")
+
+
+def _open(spec: StoreSpec, partition: int, folders: Folders, is_restorable: bool) -> Backend:
+    choice = _backend_of(spec, folders)
     if choice == "memory":
         return MemoryBackend()
     try:
         if callable(choice):
             return choice(spec.name, partition)
-        return _open_rocksdb(_folder_of(spec.name, partition, folders))
+        return _open_rocksdb(spec.name, partition, folders, is_restorable)
     except StreamsError:
         raise
     except Exception as error:
         raise backend_failure(spec.name, error) from error
 
 
-def _open_rocksdb(folder: Path) -> Backend:
+def _open_rocksdb(name: str, partition: int, folders: Folders, is_restorable: bool) -> Backend:
     try:
-        from nakadipy.streams.state.rocks import RocksBackend
+        from nakadipy.streams.state.rocks import DamagedError, RocksBackend
     except ImportError:
         raise StateError(f"RocksDB stores need nakadipy's `kafka` extra: {extra.ADVICE}") from None
-    return RocksBackend(folder)
+    folder = _folder_of(name, partition, folders)
+    try:
+        return RocksBackend(folder, folders.budget, is_restorable=is_restorable)
+    except DamagedError as error:
+        damage = printable(str(error), 300)
+    if not is_restorable:
+        raise StateError(
+            f"store {name!r} is damaged, and has no changelog to restore it from: {damage}. Put "
+            f"back a copy of {folder}, or delete that folder to start the partition empty"
+        )
+    get_logger().warning(
+        "a store is restored from scratch",
+        store=name,
+        partition=partition,
+        reason=f"its files are damaged: {damage}",
+    )
+    remove_whole(folder)
+    return RocksBackend(folder, folders.budget, is_restorable=True)
 
 
 def _kind(spec: StoreSpec) -> str:
