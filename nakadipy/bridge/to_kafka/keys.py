@@ -1,7 +1,9 @@
 """Which key an event gets."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, TypeAlias
 
 import msgspec
@@ -16,6 +18,9 @@ KeyChoice: TypeAlias = str | Sequence[str] | Callable[[dict[str, Any]], str | by
 KeyChoices: TypeAlias = KeyChoice | Mapping[str, KeyChoice]
 
 _SCALARS = (str, int, float, bool)
+_PATH_PIECE = re.compile(r"\\.?|.", re.DOTALL)
+# A quote or a backslash anywhere else in a user's path is part of a name, as in `driver's.id`.
+_USES_QUOTING = re.compile(r"(^|\.)'|\\\.")
 
 
 class NoKeyError(ValueError):
@@ -48,17 +53,37 @@ class KeyRule:
 COMPACTION_KEY = KeyRule((("metadata", "partition_compaction_key"),))
 
 
+@dataclass(frozen=True, kw_only=True)
+class _OptionalKey(KeyRule):
+    """Key fields that events need not have. Those that lack one get the key of `otherwise`."""
+
+    otherwise: KeyRule
+
+    def key_of(self, event: Any) -> bytes | None:
+        try:
+            return super().key_of(event)
+        except NoKeyError:
+            return self.otherwise.key_of(event)
+
+
 def key_rule(choice: KeyChoice) -> KeyRule:
     if callable(choice):
         return KeyRule(function=choice)
     paths = [choice] if isinstance(choice, str) else choice
     if not isinstance(paths, Sequence) or not all(
-        isinstance(path, str) and all(path.split(".")) for path in paths
+        isinstance(path, str) and all(_given_names(path)) for path in paths
     ):
         raise SettingsError(
             [f"{choice!r} is no key; give a path such as customer.id, a list, or a function"]
         )
-    return KeyRule(tuple(tuple(path.split(".")) for path in paths))
+    return KeyRule(tuple(map(_given_names, paths)))
+
+
+def path_text(names: Sequence[str]) -> str:
+    """A path as a user would give it."""
+    if not any("." in name or _USES_QUOTING.search(name + ".") for name in names):
+        return ".".join(names)
+    return ".".join("'" + re.sub(r"(['\\])", r"\\\1", name) + "'" for name in names)
 
 
 def key_rules(choices: KeyChoices | None, texts: Sequence[str]) -> dict[str | None, KeyRule]:
@@ -78,11 +103,21 @@ def key_rules(choices: KeyChoices | None, texts: Sequence[str]) -> dict[str | No
 
 
 def own_key_rule(definition: EventTypeDefinition) -> KeyRule:
-    """The key by which Nakadi itself partitions or compacts the event type."""
-    if definition.partition_key_fields:
-        root = "data." if definition.category == "data" else ""
-        return key_rule([root + path for path in definition.partition_key_fields])
-    return COMPACTION_KEY if is_compacted(definition) else KeyRule()
+    """The key by which Nakadi itself partitions or compacts the event type.
+
+    An event type that is not partitioned by hash can have key fields left in its definition, which
+    Nakadi asks of no event. They still key the events that have them, because its topic may
+    already hold records under those keys.
+    """
+    otherwise = COMPACTION_KEY if is_compacted(definition) else KeyRule()
+    root = "data." if definition.category == "data" else ""
+    fields = definition.partition_key_fields or ()
+    paths = tuple(tuple(takewhile(bool, _names(root + path))) for path in fields)  # as Nakadi does
+    if not paths:
+        return otherwise
+    if definition.partition_strategy == "hash":
+        return KeyRule(paths)
+    return _OptionalKey(paths, otherwise=otherwise)
 
 
 def is_compacted(definition: EventTypeDefinition) -> bool:
@@ -95,6 +130,23 @@ def compaction_key_if_any(event: Any) -> bytes | None:
         return COMPACTION_KEY.key_of(event)
     except NoKeyError:
         return None
+
+
+def _given_names(path: str) -> tuple[str, ...]:
+    return tuple(_names(path) if _USES_QUOTING.search(path) else path.split("."))
+
+
+def _names(path: str) -> list[str]:
+    """The names in a path of Nakadi's, in which single quotes or a backslash protect a dot."""
+    names, is_quoted = [""], False
+    for piece in _PATH_PIECE.findall(path):
+        if piece == "'":
+            is_quoted = not is_quoted
+        elif piece == "." and not is_quoted:
+            names.append("")
+        else:
+            names[-1] += piece.removeprefix("\\")
+    return names
 
 
 def _field(event: Any, path: tuple[str, ...]) -> Any:

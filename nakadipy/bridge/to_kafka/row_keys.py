@@ -14,7 +14,7 @@ from typing import Any
 
 from nakadipy.bridge.to_kafka.context import BridgeContext
 from nakadipy.bridge.to_kafka.conversion import event_of
-from nakadipy.bridge.to_kafka.keys import COMPACTION_KEY, KeyRule, NoKeyError
+from nakadipy.bridge.to_kafka.keys import COMPACTION_KEY, KeyRule, NoKeyError, path_text
 from nakadipy.kafka.admin import Admin
 from nakadipy.kafka.clients import Clients
 from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError, TopicError
@@ -49,7 +49,7 @@ class RowTopic:
 
     @property
     def how_to_keep(self) -> str:
-        return f"give key={['.'.join(path) for path in self.partition_key.paths]}"
+        return f"give key={[path_text(path) for path in self.partition_key.paths]}"
 
     def refusal(self, fault: str) -> TopicError:
         rows = f"the table of {self.event_type}" if self.feeds_table else "the compacted topic"

@@ -1,7 +1,7 @@
 """Which partition an event goes to."""
 
 import random
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from nakadipy.local.json_text import dumps
@@ -33,11 +33,30 @@ def _named(partition: str | None, ids: list[str]) -> str:
 
 
 def _key_text(event: Any, path: str) -> str:
-    for name in path.split("."):
+    for name in _names_in(path):
         if not isinstance(event, dict) or name not in event:
             raise NoPartitionError(f"field {name} doesn't exist.")
         event = event[name]
     return event if isinstance(event, str) else dumps(event)
+
+
+def _names_in(path: str) -> Iterator[str]:
+    """A dot parts names, unless it is in single quotes or escaped. An empty name ends the path."""
+    name, is_quoted, characters = "", False, iter(path)
+    for character in characters:
+        if character == "\\":
+            name += next(characters, "")
+        elif character == "'":
+            is_quoted = not is_quoted
+        elif character != "." or is_quoted:
+            name += character
+        elif not name:
+            return
+        else:
+            yield name
+            name = ""
+    if name:
+        yield name
 
 
 def _java_hash(text: str) -> int:
