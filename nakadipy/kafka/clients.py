@@ -1,6 +1,7 @@
 """Configures librdkafka's clients, and reads their complaints."""
 
 import logging
+import time
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar
 
@@ -23,6 +24,7 @@ _REPEAT_SECS = 30
 _CONNECT_SECS = 10.0
 SOCKET_TIMEOUT_MS = 10_000
 """When a connection to a silent broker is given up. Kafka has replaced that broker after 9 s."""
+_COMPLAINT_SECS = 35  # librdkafka repeats a complaint that still holds every 30 s
 _DEFAULTS: dict[Role, dict[str, str]] = {
     "admin": {},
     "consumer": {
@@ -120,7 +122,6 @@ class Clients:
 
     Attributes:
         refusal: The last failure of any of its clients to log in or to set up TLS.
-        last_complaint: The last error that any of its clients reported in the background.
         offsets_timeout: How long its writers wait for a transaction's offsets to be taken.
 
     Raises:
@@ -130,14 +131,22 @@ class Clients:
     def __init__(self, settings: KafkaSettings) -> None:
         self.settings = settings
         self.refusal: str | None = None
-        self.last_complaint: str | None = None
         self.offsets_timeout = AdaptiveTimeout(least_secs=3.0, first_secs=10.0)
+        self._complaint: tuple[str, float] | None = None
         secrets = (s for scope in SCOPES for s in getattr(settings, scope).secrets if len(s) > 2)
         # The longest first, or masking a user's name would expose the rest of a password with it.
         self._secrets = sorted(secrets, key=len, reverse=True)
         self._throttle = LogThrottle(_REPEAT_SECS)
         if problems := [*_overrides(settings), *_topic_problems(settings.kafka_topic)]:
             raise SettingsError(problems)
+
+    @property
+    def last_complaint(self) -> str | None:
+        """The last error that any of its clients reported in the background, if that is recent."""
+        if self._complaint is None:
+            return None
+        text, made_at = self._complaint
+        return text if time.monotonic() - made_at < _COMPLAINT_SECS else None
 
     def create(
         self,
@@ -271,8 +280,11 @@ class Clients:
         return fetch_token
 
     def _on_error(self, error: Any) -> None:
-        if error.code() != Code._ALL_BROKERS_DOWN:
-            self.last_complaint = self.describe(error)
+        text = self.describe(error)
+        # A healthy broker closes idle connections too. One that is down refuses the next.
+        was_only_closed = "Disconnected" in text and "in state UP" in text
+        if error.code() != Code._ALL_BROKERS_DOWN and not was_only_closed:
+            self._complaint = text, time.monotonic()
         if error.code() in (Code._AUTHENTICATION, Code._SSL):
             self.refusal = self.describe(error)
         self.warn(error.name(), error)

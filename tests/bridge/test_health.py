@@ -1,11 +1,12 @@
-"""A bridge is not live while the user's code is stuck in it, wherever that code runs."""
+"""A bridge's health. It is not live while the user's code is stuck in it, wherever that runs."""
 
 import threading
 
 import pytest
 
 from nakadipy import State
-from nakadipy.bridge import ReverseBridge
+from nakadipy.bridge import NakadiSource, ReverseBridge
+from nakadipy.streams import StreamsBuilder
 from tests.helpers.waiting import wait_until
 
 
@@ -58,3 +59,16 @@ def test_in_the_reverse_bridge(site, stuck, culprit):
     }[culprit]
     bridge = site.start(ReverseBridge, topics={site.name: site.name}, max_handler_secs=1, **options)
     shows_it_until_it_goes_on(bridge, stuck, culprit)
+
+
+def test_an_instance_is_consuming_while_another_holds_its_source_s_only_partition(
+    site, launch, tmp_path, monkeypatch
+):
+    builder = StreamsBuilder()
+    builder.stream(NakadiSource(site.name)).foreach(lambda value: None)
+    first = launch(builder, state_dir=tmp_path / "first")
+    wait_until(lambda: first.health().consuming, 60)
+    monkeypatch.setenv("NAKADION_STATE_DIR", str(tmp_path / "second"))
+    second = launch(builder)
+    health = wait_until(lambda: (it := second.health()).consuming and it.detail and it, 60)
+    assert (health.state, health.detail.startswith(site.name)) == (State.CONSUMING, True)

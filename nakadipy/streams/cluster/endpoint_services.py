@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Self
 
-from nakadipy.monitoring.health import Health
+from nakadipy.monitoring.health import Health, State
 from nakadipy.service.lifecycle import Service, stop_all, when_ended
 from nakadipy.settings.kafka import KafkaSettings
 from nakadipy.streams.endpoints import CopyProgress, Endpoint, SourceEndpoint
@@ -53,7 +53,8 @@ class EndpointServices:
         """The application's own health, combined with that of these services.
 
         The whole is live or consuming only if every part is. The first service that is not
-        consuming is named in the detail.
+        consuming is named in the detail. A source that waits for a slot is named too, but hinders
+        nothing: other instances copy its events, and the tasks here get them through Kafka.
         """
         hindered = [
             (service, health)
@@ -63,8 +64,14 @@ class EndpointServices:
         if not hindered:
             return own
         live = own.live and all(health.live for _, health in hindered)
-        service, health = hindered[0]
+        service, health = min(hindered, key=lambda pair: _stands_by(pair[1]))
         detail = "; ".join(
             filter(None, (own.detail, f"{service.name}: {health.detail or health.state}"))
         )
+        if _stands_by(health):
+            return Health(live, own.ready, own.consuming, own.state, detail)
         return Health(live, own.ready, False, health.state if own.consuming else own.state, detail)
+
+
+def _stands_by(health: Health) -> bool:
+    return health.state is State.WAITING_FOR_SLOT
