@@ -190,5 +190,18 @@ def test_the_manual_and_the_alerts_name_exactly_what_there_is(scrape):
     served = set(re.findall(r"^# TYPE (nakadipy_\w+)", scrape, re.MULTILINE))
     manual = (ROOT / "docs" / "monitoring.md").read_text()
     assert set(re.findall(r"`(nakadipy_(?!streams_)\w+)`", manual)) == served
-    assert set(re.findall(r"nakadipy_\w+", ALERTS.read_text())) <= served
+    # Other tests hold the manuals of applications and bridges to what those serve.
+    manuals = manual + (ROOT / "docs" / "bridge.md").read_text()
+    documented = set(re.findall(r"`(nakadipy_\w+)`", manuals))
+    assert set(re.findall(r"nakadipy_\w+", ALERTS.read_text())) <= documented
     assert [state for state in State if f"`{state}`" not in manual] == []
+
+
+def test_what_the_manual_says_to_alert_on_has_an_alert_and_each_alert_is_in_the_runbook():
+    rules, docs = ALERTS.read_text(), ROOT / "docs"
+    manuals = (docs / "monitoring.md").read_text() + (docs / "bridge.md").read_text()
+    urgent = re.findall(r"^\| `(\w+)`.*Alert ", manuals, re.MULTILINE)
+    assert urgent
+    assert [name for name in urgent if name not in rules] == []
+    runbook = (docs / "runbook.md").read_text()
+    assert [name for name in re.findall(r"alert: (\w+)", rules) if f"`{name}`" not in runbook] == []
