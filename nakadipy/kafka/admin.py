@@ -204,6 +204,10 @@ class Admin:
             if it.offset >= 0
         }
 
+    def count_brokers(self) -> int:
+        asked = self._client.describe_cluster(request_timeout=_TIMEOUT_SECS)
+        return len(self._results("describe", {"the cluster": asked})["the cluster"].nodes)
+
     def delete_group(self, group: str) -> None:
         asked = self._client.delete_consumer_groups(
             [group], request_timeout=self._timeout(_CHANGE_TIMEOUT_SECS)

@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 
+from nakadipy.bridge.to_kafka.producer_files import ProducerFiles
 from nakadipy.connector import HttpConnector
 from nakadipy.dead_letters import DeadLetterSink
 from nakadipy.dead_letters.policy import ErrorPolicy
@@ -28,6 +29,7 @@ class BridgeContext(ClientContext):
         super().__init__(settings, connector)
         self.clients = Clients(settings)
         self.extensions = Extensions(settings)
+        self.producer_files = ProducerFiles()
         self.policy = ErrorPolicy(self, settings, sink, self.counters)
         self.counts: Counter[str] = Counter()
         self._counts_lock = threading.Lock()

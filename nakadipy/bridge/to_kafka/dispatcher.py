@@ -74,6 +74,7 @@ class _StreamWriters:
     def _writer_of(self, batch: RecordBatch, target: Target) -> PartitionWriter:
         key, is_exact = batch.receipt.progress.key, self._bridge.settings.is_exactly_once
         if (name := key if is_exact else target.topic) not in self._writers:
+            self._bridge.producer_files.make_room(len(self._writers) + 1)
             fence = Fence(self._session, key, self._log, self._claims) if is_exact else None
             self._writers[name] = PartitionWriter(
                 self._bridge, self._session, target, fence, self._free

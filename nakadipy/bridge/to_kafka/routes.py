@@ -185,6 +185,9 @@ class Routes:
                 routes[name] = Route(self._converter(name, target, admin, subscription_id), target)
             if settings.is_exactly_once:
                 CursorLog(clients, subscription_id).prepare(admin)
+            partitions = sum(event_type.partitions for event_type in self._types.values())
+            producers = partitions if settings.is_exactly_once else len(routes)
+            self._bridge.producer_files.plan(producers, admin.count_brokers())
             return routes
         finally:
             admin.close()
