@@ -11,6 +11,7 @@ from confluent_kafka import KafkaError as Code
 from nakadipy.errors import SettingsError
 from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError
 from nakadipy.kafka.extensions import resolved
+from nakadipy.kafka.throttling import Throttling
 from nakadipy.kafka.timeouts import AdaptiveTimeout
 from nakadipy.service.logs import get_logger
 from nakadipy.settings.kafka import SCOPES, Callback, KafkaSettings
@@ -123,6 +124,7 @@ class Clients:
     Attributes:
         refusal: The last failure of any of its clients to log in or to set up TLS.
         offsets_timeout: How long its writers wait for a transaction's offsets to be taken.
+        throttling: Whether its producers are held to a quota.
 
     Raises:
         SettingsError: A setting would change a property that a guarantee rests on.
@@ -132,6 +134,7 @@ class Clients:
         self.settings = settings
         self.refusal: str | None = None
         self.offsets_timeout = AdaptiveTimeout(least_secs=3.0, first_secs=10.0)
+        self.throttling = Throttling()
         self._complaint: tuple[str, float] | None = None
         secrets = (s for scope in SCOPES for s in getattr(settings, scope).secrets if len(s) > 2)
         # The longest first, or masking a user's name would expose the rest of a password with it.
@@ -185,6 +188,8 @@ class Clients:
             "logger": self,
             "error_cb": note_error,
         }
+        if role == "producer":
+            config["throttle_cb"] = self.throttling.note
         _refuse_broken_text(config)
         config |= {name: it.function for name, it in config.items() if isinstance(it, Callback)}
         if "oauth_cb" in config:

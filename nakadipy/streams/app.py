@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 from nakadipy.errors import SettingsError
 from nakadipy.kafka.clients import Clients
 from nakadipy.kafka.extensions import Extensions
-from nakadipy.monitoring.health import AppState, Health
+from nakadipy.kafka.throttling import THROTTLED
+from nakadipy.monitoring.health import AppState, Health, State
 from nakadipy.monitoring.metrics import StreamsMetrics
 from nakadipy.service import open_files
 from nakadipy.service.calls import Call
-from nakadipy.service.context import ServiceContext
+from nakadipy.service.context import Activity, ServiceContext
 from nakadipy.service.lifecycle import Service, failure_fields, stop_all
 from nakadipy.settings.base import merged_values
 from nakadipy.settings.kafka import KafkaSettings, StreamsAppSettings
@@ -194,6 +195,8 @@ class StreamsApp(Service):
         for the processing thread or for Kafka.
         """
         own = super().health()
+        if own.state is State.COMMIT_FAILING and self._clients.throttling.is_recent:
+            own = replace(own, detail=f"{own.detail}; {THROTTLED}")
         return self._endpoint_services.joined_with(own) if self.is_running else own
 
     def kv_store(self, name: str, *, stale: bool = False) -> ReadOnlyKeyValueStore[Any, Any]:
@@ -299,6 +302,9 @@ class StreamsApp(Service):
             finally:
                 # It is tracked because it calls the `close` of the user's processors.
                 self._context.calls.make("the shutdown", self._instance_cleanup.close)
+
+    def _hindrance(self) -> Activity | None:
+        return (State.CONSUMING, THROTTLED) if self._clients.throttling.is_recent else None
 
     def _warn_of_slow_call(self, call: Call, seconds: float) -> None:
         if call.name == STEP:

@@ -14,7 +14,10 @@ from nakadipy.bridge.to_kafka.routes import Routes
 from nakadipy.connector import HttpConnector
 from nakadipy.connector.auth.tokens import TokenProvider
 from nakadipy.dead_letters.choosing import SinkLike, choose_sink
+from nakadipy.kafka.throttling import THROTTLED
+from nakadipy.monitoring.health import State
 from nakadipy.monitoring.metrics import BridgeMetrics
+from nakadipy.service.context import Activity
 from nakadipy.service.event_loop import EventLoop
 from nakadipy.settings import SettingsGroup
 from nakadipy.settings.bridge import ForwardSettings
@@ -99,6 +102,10 @@ class Bridge(Subscriber):
     def _prepare(self) -> None:
         self._context.clients.check_producer()
         super()._prepare()
+
+    def _hindrance(self) -> Activity | None:
+        is_throttled = self._context.clients.throttling.is_recent
+        return super()._hindrance() or ((State.CONSUMING, THROTTLED) if is_throttled else None)
 
 
 class SourceBridge(Bridge):

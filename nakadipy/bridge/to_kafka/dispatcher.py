@@ -10,6 +10,7 @@ from nakadipy.bridge.to_kafka.fence import Fence
 from nakadipy.bridge.to_kafka.partition_writer import PartitionWriter, Signal
 from nakadipy.bridge.to_kafka.record_batches import RecordBatch, pack
 from nakadipy.bridge.to_kafka.routes import Routes, Target
+from nakadipy.bridge.to_kafka.transaction_sizes import TransactionSizes
 from nakadipy.dead_letters.policy import FailedEvent, Redeliver
 from nakadipy.errors import UnparsableBatchError
 from nakadipy.monitoring.metrics import EndReason
@@ -33,6 +34,7 @@ class _StreamWriters:
         self._log = CursorLog(bridge.clients, session.subscription_id)
         self._claims = Claims(bridge, session, self._log)
         self._writers: dict[Hashable, PartitionWriter] = {}
+        self._sizes = TransactionSizes(bridge.clients.throttling)
         self._held_bytes = 0
         self._room = threading.Condition()
         self._unhurried: set[PartitionWriter] = set()
@@ -77,7 +79,7 @@ class _StreamWriters:
             self._bridge.producer_files.make_room(len(self._writers) + 1)
             fence = Fence(self._session, key, self._log, self._claims) if is_exact else None
             self._writers[name] = PartitionWriter(
-                self._bridge, self._session, target, fence, self._free
+                self._bridge, self._session, target, fence, self._sizes, self._free
             )
         return self._writers[name]
 

@@ -5,7 +5,8 @@ import math
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from enum import Enum, auto
 
@@ -14,10 +15,12 @@ from nakadipy.bridge.to_kafka.fence import Fence, ReplayUnderWayError
 from nakadipy.bridge.to_kafka.protocol import WriterStep
 from nakadipy.bridge.to_kafka.record_batches import RecordBatch, send
 from nakadipy.bridge.to_kafka.routes import LARGEST_RECORD_BYTES, Target
+from nakadipy.bridge.to_kafka.transaction_sizes import TransactionSizes
 from nakadipy.dead_letters.policy import Redeliver
 from nakadipy.errors import StreamGoneError
 from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError, TransactionLostError
 from nakadipy.kafka.retries import KAFKA_BACKOFF
+from nakadipy.kafka.throttling import THROTTLED
 from nakadipy.kafka.writer import RecordTooLargeError, Writer
 from nakadipy.monitoring.health import State
 from nakadipy.monitoring.metrics import EndReason
@@ -27,6 +30,7 @@ from nakadipy.subscription.session import StreamSession
 
 _SHARE_WHEN_BEHIND = 0.1
 _QUIET_SECS = 2
+_QUIET_SECS_THROTTLED = 12  # a throttle alone can last as long as the span that a broker measures
 _LONGEST_TRANSACTION_MS = 10_000
 _LARGEST_BATCH_BYTES = 1_000_000
 
@@ -44,6 +48,7 @@ class PartitionWriter:
     Args:
         target: The topic of the batches that name none.
         fence: For exactly once. The writer then serves one partition, in transactions.
+        sizes: Says how much a transaction may hold.
         done: Gets the size of the batches that have been written, which no longer take up room.
     """
 
@@ -53,6 +58,7 @@ class PartitionWriter:
         session: StreamSession,
         target: Target,
         fence: Fence | None,
+        sizes: TransactionSizes,
         done: Callable[[int], None],
     ) -> None:
         self.inbox: queue.SimpleQueue[RecordBatch | Signal] = queue.SimpleQueue()
@@ -60,7 +66,10 @@ class PartitionWriter:
         self._session = session
         self._target = target
         self._fence = fence
+        self._sizes = sizes
         self._done = done
+        self._last_written: list[RecordBatch] = []
+        """The batches of the latest transaction, whether or not it was committed."""
         self._writer: Writer | None = None
         self._is_finishing = False
         self._waiting_since = math.inf
@@ -72,8 +81,10 @@ class PartitionWriter:
         with self._bridge.failing_on_error():
             try:
                 while not self._is_finishing:
-                    for batches in _transactions(self._gather()):
-                        self._deliver(batches)
+                    waiting = deque(self._gather())
+                    with self._sizes.sharing():
+                        while waiting:
+                            self._deliver_first(waiting)
                 self._note_confirmation()
             except (Redeliver, Stopped, StreamGoneError) as error:
                 self._session.discard(EndReason.BATCH_FAILED, str(error) or None)
@@ -107,14 +118,18 @@ class PartitionWriter:
         interval = settings.commit_interval_secs(is_behind=is_behind)
         return max(0, batches[0].arrived_at + interval - time.monotonic())
 
-    def _deliver(self, batches: list[RecordBatch]) -> None:
+    def _deliver_first(self, waiting: deque[RecordBatch]) -> None:
+        """Write as many of the batches as one transaction may hold, and take those off."""
         retry(
-            functools.partial(self._write_once, batches),
+            functools.partial(self._write_once, waiting),
             on=(TransactionLostError,),
             backoff=KAFKA_BACKOFF,
             sleep=time.sleep,  # `_wait` decides how long a stop waits for the batches
             before_wait=lambda failed: self._wait(str(failed.error)),
         )
+        batches, self._last_written = self._last_written, []
+        for _ in batches:
+            waiting.popleft()
         self._waiting_since = math.inf
         self._bridge.troubles.pop(self, None)
         self._bridge.count("transactions")
@@ -122,19 +137,24 @@ class PartitionWriter:
         self._done(sum(batch.size for batch in batches))
         self._session.acknowledge(*(batch.receipt for batch in batches))
 
-    def _write_once(self, batches: list[RecordBatch]) -> None:
+    def _write_once(self, waiting: Iterable[RecordBatch]) -> None:
         # A round that ends in an oversized record has set that aside, so it is no retry.
         while True:
             self._check_worth_going_on("they were not written in time")
             try:
                 if not self._was_committed():
-                    self._write(batches)
+                    # Only now that the last try is known to have failed may the batches differ.
+                    self._last_written = _first_transaction(waiting, self._sizes.share_bytes())
+                    size = sum(batch.size for batch in self._last_written)
+                    with self._sizes.transaction(size, self._wait):
+                        self._write(self._last_written)
                 return
             except RecordTooLargeError as error:
                 if not error.spoils_transaction:
                     raise
                 self._drop_writer()
             except TransactionLostError as error:
+                self._sizes.note_loss()
                 self._bridge.count("lost_transactions")
                 self._session.log.warning("a write to Kafka is made again", reason=str(error))
                 self._drop_writer()
@@ -197,8 +217,9 @@ class PartitionWriter:
         """Called at each turn of a wait for Kafka. It reports the wait, and raises to end it."""
         bridge, now = self._bridge, time.monotonic()
         self._waiting_since = min(self._waiting_since, now)
-        if now - self._waiting_since >= _QUIET_SECS:
-            reason = bridge.clients.explained(reason)
+        is_throttled = bridge.clients.throttling.is_recent
+        if now - self._waiting_since >= (_QUIET_SECS_THROTTLED if is_throttled else _QUIET_SECS):
+            reason = f"{reason}; {THROTTLED}" if is_throttled else bridge.clients.explained(reason)
             bridge.troubles[self] = State.WAITING_FOR_KAFKA, reason
             bridge.warn("waiting for Kafka", reason=reason)
         if now - self._closing_since >= _QUIET_SECS:
@@ -207,17 +228,23 @@ class PartitionWriter:
 
     def _check_worth_going_on(self, reason: str) -> None:
         """Past the commit timeout the partition may be another's, whom a new writer would fence."""
-        if self._bridge.stop.has_waited(GRACE_SECS) and self._waiting_since < math.inf:
+        is_held_up = self._waiting_since < math.inf or self._bridge.clients.throttling.is_recent
+        if self._bridge.stop.has_waited(GRACE_SECS) and is_held_up:
             raise Redeliver(f"stopped while waiting for Kafka: {reason}")
         if self._session.has_expired():
             raise Redeliver(f"batches will come again: {reason}")
 
 
-def _transactions(batches: list[RecordBatch]) -> list[list[RecordBatch]]:
-    """A record that Kafka refuses spoils its transaction, so such a batch gets its own."""
-    groups: list[list[RecordBatch]] = []
+def _first_transaction(batches: Iterable[RecordBatch], most_bytes: int) -> list[RecordBatch]:
+    """The first batch, and those after it that fit.
+
+    A record that Kafka refuses spoils its transaction, so a batch that may have one gets its own.
+    """
+    taken: list[RecordBatch] = []
+    size = 0
     for batch in batches:
-        if not groups or batch.maybe_too_large or groups[-1][-1].maybe_too_large:
-            groups.append([])
-        groups[-1].append(batch)
-    return groups
+        size += batch.size
+        if taken and (size > most_bytes or batch.maybe_too_large or taken[-1].maybe_too_large):
+            break
+        taken.append(batch)
+    return taken

@@ -13,6 +13,7 @@ from nakadipy.service.stop import Stopped
 from nakadipy.settings.kafka import StreamsAppSettings
 from nakadipy.streams.cluster.admin import InstanceAdmin
 from nakadipy.streams.cluster.assignment import client_id_of, static_id_of
+from nakadipy.streams.cluster.commit_pace import CommitPace
 from nakadipy.streams.cluster.committer import Committer
 from nakadipy.streams.cluster.folder import StateFolder
 from nakadipy.streams.cluster.global_stores import GlobalStores
@@ -123,7 +124,7 @@ class LocalInstance:
             reporter=Reporter(self.tasks, status),
             admin=admin,
             status=status,
-            settings=settings,
+            pace=CommitPace(settings, clients.throttling, status),
         )
         cleanup.callback(self._loop.leave_group)
         cleanup.callback(self._housekeeping.close)

@@ -10,8 +10,8 @@ from nakadipy.kafka.readers import GroupReader
 from nakadipy.monitoring.health import AppState
 from nakadipy.service.logs import get_logger
 from nakadipy.service.stop import Stopped
-from nakadipy.settings.kafka import KafkaSettings
 from nakadipy.streams.cluster.admin import InstanceAdmin
+from nakadipy.streams.cluster.commit_pace import CommitPace
 from nakadipy.streams.cluster.committer import Committer
 from nakadipy.streams.cluster.global_stores import GlobalStores
 from nakadipy.streams.cluster.housekeeping import Housekeeping
@@ -38,7 +38,7 @@ class Loop:
     Args:
         open_reader: Makes a member of the group that has not joined yet.
         on_consume: The interceptors, if there are any.
-        settings: They give the commit interval.
+        pace: It gives the commit interval.
     """
 
     def __init__(
@@ -54,7 +54,7 @@ class Loop:
         reporter: Reporter,
         admin: InstanceAdmin,
         status: Status,
-        settings: KafkaSettings,
+        pace: CommitPace,
     ) -> None:
         self.reader = open_reader()
         self._open_reader = open_reader
@@ -67,7 +67,7 @@ class Loop:
         self._reporter = reporter
         self._admin = admin
         self._status = status
-        self._commit_interval_secs = settings.commit_interval_secs
+        self._commit_interval_secs = pace.interval_secs
         self._paused: set[TopicPartition] = set()
         self._has_backlog = False
         """Whether the last turn left records that a task could have processed."""
