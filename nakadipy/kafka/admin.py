@@ -205,8 +205,7 @@ class Admin:
         }
 
     def count_brokers(self) -> int:
-        asked = self._client.describe_cluster(request_timeout=_TIMEOUT_SECS)
-        return len(self._results("describe", {"the cluster": asked})["the cluster"].nodes)
+        return len(self._brokers())
 
     def delete_group(self, group: str) -> None:
         asked = self._client.delete_consumer_groups(

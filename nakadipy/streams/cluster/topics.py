@@ -15,12 +15,12 @@ from nakadipy.streams.runtime.plan import Plan
 from nakadipy.streams.state.specs import StoreSpec
 
 _DAY_MS = 24 * 60 * 60 * 1000
-_ANY_INTERNAL = {
-    "message.timestamp.type": "CreateTime",
+# A record keeps its event time, and a broker by default refuses one that is over an hour ahead.
+_ANY_TIME = {
     "message.timestamp.before.max.ms": str(LAST_TIME),
     "message.timestamp.after.max.ms": str(LAST_TIME),
-    "retention.bytes": "-1",
 }
+_ANY_INTERNAL = {**_ANY_TIME, "message.timestamp.type": "CreateTime", "retention.bytes": "-1"}
 # A time limit would count from the records' own timestamps, and so delete old events unread.
 # Housekeeping purges the records once they are processed instead.
 _REPARTITION = {"cleanup.policy": "delete", "retention.ms": "-1"}
@@ -125,7 +125,7 @@ class Topics:
                 self.prepare_output(admin, self.in_kafka(output))
 
     def prepare_output(self, admin: Admin, name: str) -> None:
-        self.found[name] = admin.ensure(name, None, self._app_wide)
+        self.found[name] = admin.ensure(name, None, {**_ANY_TIME, **self._app_wide})
 
     def _wanted(self) -> Iterator[tuple[str, _WantedTopic]]:
         for subtopology in self.plan.subtopologies:

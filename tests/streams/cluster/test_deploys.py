@@ -90,6 +90,14 @@ def test_a_large_record_still_becomes_a_dead_letter(kafka, launch):
     assert json.loads(header)["value"] == "(it is too large for a header)"
 
 
+def test_an_output_topic_that_it_has_made_takes_a_time_in_the_future(kafka, launch, builder):
+    source, out = kafka.topic("in"), f"{kafka.name}-out"
+    builder.stream(source, timestamp=lambda at: at).to(out)
+    kafka.send(source, [("k", later_ms := 4_000_000_000_000)])
+    launch(builder)
+    assert kafka.await_records(out, 1) == [("k", later_ms)]
+
+
 def test_an_oversized_entry_is_named(kafka, launch, builder):
     builder.stream(source := kafka.topic("in")).group_by_key().reduce(lambda a, b: a + b)
     kafka.send(source, [("small", "x"), *[("big", "x" * 600_000)] * 2])
