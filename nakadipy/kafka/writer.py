@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from confluent_kafka import KafkaError as Code
 from confluent_kafka import KafkaException, Producer
@@ -14,6 +14,8 @@ from nakadipy.kafka.messages import Headers, Message, TopicPartition
 from nakadipy.kafka.readers import Committed, GroupReader
 from nakadipy.service.abandonable import AbandonableCall
 from nakadipy.service.retries import Backoff, FailedAttempt, retry
+
+T = TypeVar("T")
 
 BY_KEY = -1
 Row = tuple[int, bytes | None, bytes | None, int, dict[str, str] | list[tuple[str, bytes | None]]]
@@ -182,9 +184,9 @@ class Writer:
         with suppress(KafkaException):
             self._producer.purge(in_queue=True, in_flight=True, blocking=False)
             if self._is_transactional and self.has_written:  # or readers wait for its timeout
-                unmasked(self._producer.abort_transaction, 2 * _STEP_SECS)
+                _served(self._producer.abort_transaction, 2 * _STEP_SECS)
         with suppress(KafkaException):
-            unmasked(self._producer.flush, 0)
+            _served(self._producer.flush, 0)
         self._producer = self._report = None  # its threads end when it is freed
 
     def _produce(self, topic: str, *message: Any) -> None:
@@ -214,9 +216,9 @@ class Writer:
         """
         if error.code() in _AFTERMATH:
             try:
-                unmasked(self._producer.poll, 0)
+                _served(self._producer.poll, 0)
                 if self._is_transactional:  # the commit cannot succeed, and says why
-                    unmasked(self._producer.commit_transaction, 0.1)
+                    _served(self._producer.commit_transaction, 0.1)
             except KafkaException as raised:
                 return raised.args[0]
         return error
@@ -247,7 +249,7 @@ class Writer:
     def _serve(self, call: Callable[[float], int], wait_secs: float) -> int:
         """Call `poll` or `flush`. Both raise the producer's fatal error, such as a fencing."""
         try:
-            return unmasked(call, wait_secs)
+            return _served(call, wait_secs)
         except KafkaException as raised:
             raise self._lost("write", raised.args[0]) from None
 
@@ -286,7 +288,7 @@ class Writer:
 
         try:
             retry(
-                lambda: unmasked(call),
+                lambda: _served(call),
                 on=_is_retriable,
                 backoff=_BACKOFF,
                 sleep=time.sleep,
@@ -319,6 +321,14 @@ class Writer:
             known = (-1 if number is None else number for number in (raw.partition(), raw.offset()))
             message = Message(raw.key(), raw.value(), raw.timestamp()[1], (), raw.topic(), *known)
             self._on_acknowledge(message, None if error is None else self._clients.describe(error))
+
+
+def _served(call: Callable[..., T], *arguments: object) -> T:
+    """Make a call that runs the producer's callbacks, which can wipe out its fatal error."""
+    try:
+        return unmasked(call, *arguments)
+    except SystemError:
+        raise KafkaException(Code(Code._FATAL, "the producer has failed")) from None
 
 
 def _is_retriable(error: BaseException) -> bool:

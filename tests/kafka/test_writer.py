@@ -74,3 +74,16 @@ def test_a_call_that_times_out_is_repeated_and_its_producer_is_still_freed_on_cl
     finally:
         gc.enable()
     assert waits == ["cannot begin transactions: timed out"] * 2
+
+
+def test_a_producer_whose_error_a_callback_has_wiped_out_has_lost_its_transaction():
+    def poll(_):
+        raise SystemError("returned NULL without setting an exception")
+
+    clients = SimpleNamespace(
+        settings=SimpleNamespace(transaction_timeout_ms=lambda _: "1000"),
+        create=lambda *_: SimpleNamespace(poll=poll),
+        describe=lambda error: error.str(),
+    )
+    with pytest.raises(TransactionLostError, match="the producer has failed"):
+        Writer(clients, "client", "transactions", print).serve_reports()
