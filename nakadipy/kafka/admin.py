@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from confluent_kafka import (
@@ -39,7 +39,8 @@ class TopicInfo:
     partitions: int
     id: str
     """A topic that is deleted and made again gets another id."""
-    replicas: int
+    replicas: int = field(compare=False)
+    """A topic stays the same one while its replicas are reassigned."""
 
 
 @dataclass(frozen=True)

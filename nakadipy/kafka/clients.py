@@ -25,6 +25,10 @@ _REPEAT_SECS = 30
 _CONNECT_SECS = 10.0
 SOCKET_TIMEOUT_MS = 10_000
 """When a connection to a silent broker is given up. Kafka has replaced that broker after 9 s."""
+_MOST_FETCHED_BYTES = 5_000_000
+"""A whole fetch must arrive within the socket's timeout, or it is asked for again and again."""
+# librdkafka refuses sizes that contradict each other, so a user who sets one gets its own defaults.
+_FETCH_SIZES = ("fetch.max.bytes", "message.max.bytes", "receive.message.max.bytes")
 _COMPLAINT_SECS = 35  # librdkafka repeats a complaint that still holds every 30 s
 _DEFAULTS: dict[Role, dict[str, str]] = {
     "admin": {},
@@ -188,6 +192,8 @@ class Clients:
             "logger": self,
             "error_cb": note_error,
         }
+        if role == "consumer" and config.keys().isdisjoint(_FETCH_SIZES):
+            config["fetch.max.bytes"] = str(_MOST_FETCHED_BYTES)
         if role == "producer":
             config["throttle_cb"] = self.throttling.note
         _refuse_broken_text(config)

@@ -74,6 +74,10 @@ class MismatchCheck:
         problem = f"{owner} has state but no offsets; Kafka expires those of a stopped application"
         self._report(problem, "and count all its input on top of that state")
 
+    def report_lost_clocks(self, owner: str) -> None:
+        problem = f"the offsets of {owner} were set by another tool, which has dropped its clocks"
+        self._report(problem, "from those offsets, where a closed window can get a second result")
+
     def _check_followers(self, starts: Mapping[TopicPartition, Committed]) -> None:
         """Refuse a regrouping that comes in one step with the upgrade from the first release.
 

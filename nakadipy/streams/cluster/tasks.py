@@ -88,8 +88,12 @@ class Tasks:
         Kafka deals out each topic among those who read it. If this instance joined them, a task's
         inputs would be split between members, which would end them.
         """
+        if not self._number_by_source:
+            return
         members = self._admin.members(self._topics.application_id)
         read = {topic for member in members for topic, _ in member.partitions}
+        if members and not read:
+            raise KafkaUnavailableError("the group is dealing out the partitions")
         if read and (differing := read ^ self._number_by_source.keys()):
             raise KafkaUnavailableError(
                 "the running instances have another topology, so this one waits until they have "
@@ -261,10 +265,12 @@ class Tasks:
         if progress is None and task.state.has_logged_entries:
             if not self._with_offsets.issuperset(partitions.values()):
                 self._mismatch.report_lost_offsets(f"task {task.id}")
-            else:  # such a tool commits no progress
+            elif task.has_clocks:  # such a tool commits no progress
+                self._mismatch.report_lost_clocks(f"task {task.id}")
+            else:
                 get_logger().warning(
                     "the task's offsets were set by another tool; it goes on from there, on top "
-                    "of its state and with new clocks",
+                    "of its state",
                     task=task.id,
                 )
         self.running = {**self.running, key: task}

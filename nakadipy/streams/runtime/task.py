@@ -252,6 +252,11 @@ class Task:
         return {(self.id, name): reading for name, reading in self._timekeeper.readings()}
 
     @property
+    def has_clocks(self) -> bool:
+        """Whether it has windows, a join of streams or a `suppress` step."""
+        return bool(self._context.clocks.by_name)
+
+    @property
     def awaited_table(self) -> str | None:
         """The origin of a table's rows for which records are waiting, if any are."""
         return None if (limits := self._timekeeper.limits) is None else limits.awaited_table

@@ -140,7 +140,8 @@ class Upgrade:
         if spec.changelog is not None and recorded is None and not is_released:
             raise StateError(
                 f"store {name!r} has lost its offsets, and with them the record of its migrations. "
-                "Start once without them, with the serdes that fit what it now holds"
+                "Remove them from the program for good, or they would be applied again, and give "
+                "it the serdes that fit what it now holds"
             )
         if spec.changelog is not None and not self.is_atomic:
             raise StateError(

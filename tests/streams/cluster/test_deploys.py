@@ -9,6 +9,7 @@ from nakadipy.streams import (
     AppState,
     DeadLetterTopic,
     KafkaError,
+    StateError,
     StreamsBuilder,
     TopicError,
     Tumbling,
@@ -32,10 +33,11 @@ def test_a_version_with_another_join_waits_for_the_running_one(kafka, launch, fi
         stream.map_values(lambda order: [order, joins]).to(out)
         return builder
 
-    old = launch(version(first_joins))
+    leaving, old = (launch(version(first_joins)) for _ in range(2))
     new = launch(version(not first_joins), wait=False)
     wait_until(lambda: f"only one of the two reads {prices}" in (new.health().detail or ""), 60)
     assert (new.health().ready, new.health().live) == (True, True)
+    assert leaving.close(40)  # a rebalance, during which the group shows no topics
     kafka.send(orders, [("k", 1)])
     kafka.await_records(out, 1)
     assert old.state is AppState.RUNNING
@@ -78,6 +80,18 @@ def test_an_offset_that_another_tool_has_moved_is_honoured(kafka, launch, builde
     launch(builder)
     assert kafka.await_records(out, 2) == [("k", 1), ("k", 101)]
     assert logs.saying("offsets were set by another tool")
+
+
+def test_but_not_silently_where_a_window_could_close_twice(kafka, launch, builder):
+    source, out = kafka.topic("in"), kafka.topic("out")
+    windowed = builder.stream(source).group_by_key().windowed_by(Tumbling(ms(10), grace=ms(0)))
+    windowed.count().to_stream().select_key(lambda window, _: window.key).to(out)
+    kafka.send(source, [("k", 1)])
+    app = launch(builder)
+    kafka.await_records(out, 1)
+    assert app.close(40)
+    kafka.commit(kafka.name, source, 0)
+    assert "dropped its clocks" in str(failure_of(launch(builder, wait=False), StateError))
 
 
 def test_a_large_record_still_becomes_a_dead_letter(kafka, launch):
