@@ -152,12 +152,17 @@ class Loop:
         deadline = time.monotonic() + min(_TURN_SECS, self._commit_interval_secs())
         self._turns += 1
         self._has_backlog = False
+        ticked_secs = 0.0
         for number in range(len(tasks)):
             task = tasks[(number + self._turns) % len(tasks)]  # each turn, another goes first
             before = task.processed
             self._has_backlog = self._has_backlog or task.process_until(deadline, time.monotonic)
             self._status.counts["processed"] += task.processed - before
-            task.tick()
+            # A watermark can close windows in hundreds of tasks at once. The rest get a later turn.
+            if ticked_secs < _TURN_SECS:
+                began = time.monotonic()
+                task.tick()
+                ticked_secs += time.monotonic() - began
 
     def _regulate_inputs(self) -> None:
         """Pause a partition whose queue is full, as it gets while its task waits for another."""

@@ -168,22 +168,27 @@ class Tasks:
         """Hold no clock back while a member of the group is of a version without watermarks.
 
         Such a member would take the windows that a held clock keeps open for expired, and so lose
-        their results. Call it before tasks start, and before their last commit in a rebalance.
+        their results. Nor could it resume a closing that was cut into slices. Call it before tasks
+        start, and before their last commit in a rebalance.
         """
-        if self._surveys is None:
+        stores = (spec for each in self._subtopologies.values() for spec in each.stores)
+        if self._surveys is None and all(spec.kind == "key-value" for spec in stores):
             return
         members = self._admin.members(self._topics.application_id)
-        surveys = self._surveys if all(map(knows_watermarks, members)) else None
-        if surveys is self._runtime.surveys:
+        has_older = not all(map(knows_watermarks, members))
+        if has_older == self._runtime.has_older_members:
             return
-        if surveys is None:
+        if self._surveys is not None and has_older:
             get_logger().warning("watermarks are off until all instances have been upgraded")
-        else:
+        elif self._surveys is not None:
             get_logger().info("watermarks are on")
-        self._runtime.surveys = surveys
+        self._runtime.has_older_members = has_older
+        self._runtime.surveys = None if has_older else self._surveys
         for task in self.running.values():
             task.heed_surveys()
             task.follow_watermarks()
+            if has_older and task.is_closing:
+                task.close_slice()  # it is not cut now
 
     def age_standbys(self, progress: Mapping[TaskKey, str | None]) -> None:
         """Let standby stores expire what their tasks have, as far as those had committed it."""

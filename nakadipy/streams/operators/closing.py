@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterable, Iterator
 
+from nakadipy.kafka.messages import Headers
 from nakadipy.streams.errors import StateError
 from nakadipy.streams.records import NO_TIME, Record
 from nakadipy.streams.runtime.operator import NodeContext
@@ -23,13 +24,20 @@ class WindowClock:
 
     Args:
         awaits_closing: Whether the step emits its windows as they close.
+        deletes: Whether it deletes each window that it has emitted.
 
     Raises:
         StateError: The step's store was written with windows of another shape.
     """
 
     def __init__(
-        self, context: NodeContext, clock_name: str, window: Window, *, awaits_closing: bool
+        self,
+        context: NodeContext,
+        clock_name: str,
+        window: Window,
+        *,
+        awaits_closing: bool,
+        deletes: bool = False,
     ) -> None:
         self.clock = context.clock(clock_name)
         self.window = window
@@ -40,6 +48,12 @@ class WindowClock:
         _pin_shape(metadata, store, window, awaits_closing=awaits_closing)
         self._mark = closed_mark(store) if awaits_closing else checksum(clock_name) + REFUSAL_MARK
         self._closed_before_ms = metadata.setdefault(self._mark, NO_TIME)
+        self._slices, self._slices_name = context.task.slices, checksum(store)
+        self._deletes = deletes
+        self._scan = self._slices.scans[store]
+        if (count := self._slices.emitted.get(self._slices_name)) is not None:
+            self._closed_before_ms += 1
+            self._scan.last = self._closed_before_ms, count
 
     def last_closed(self, now_ms: int) -> int:
         """The window's `last_closed`, or what an earlier version has closed if that is later."""
@@ -47,11 +61,14 @@ class WindowClock:
         return last_ms if last_ms > self._closed_before_ms else self._closed_before_ms
 
     def newly_closed(
-        self, store: TimestampedWindowStore | TimestampedSessionStore, now_ms: int
+        self, store: TimestampedWindowStore | TimestampedSessionStore, now_ms: int, headers: Headers
     ) -> Iterable[ClosedWindow]:
-        """The windows that have closed since the last call, in the order in which to emit them."""
+        """The closed windows that are yet to be emitted, in their order, as far as a slice goes."""
         through_ms = self.window.last_closed(now_ms)
-        return self._closed(store, through_ms) if through_ms > self._metadata[self._mark] else ()
+        if through_ms < self._closed_before_ms:
+            through_ms = self._closed_before_ms
+        is_due = through_ms > self._metadata[self._mark]
+        return self._next_slice(store, through_ms, headers) if is_due else ()
 
     def drop_late(self, record: Record, window_ms: int, *, is_first: bool = True) -> None:
         """Drops a record for the closed window that `last_closed` would name `window_ms`.
@@ -74,12 +91,36 @@ class WindowClock:
         """Notes what has closed, before a commit."""
         if not self._awaits_closing:
             self._metadata[self._mark] = self.last_closed(self.clock.now_ms)
+        elif (order_ms := self._scan.last[0]) > self._metadata[self._mark]:
+            self._metadata[self._mark] = order_ms - 1
+            self._slices.emitted[self._slices_name] = 0 if self._deletes else self._scan.last[1]
+        else:
+            self._slices.emitted.pop(self._slices_name, None)
+
+    def _next_slice(
+        self,
+        store: TimestampedWindowStore | TimestampedSessionStore,
+        through_ms: int,
+        headers: Headers,
+    ) -> Iterator[ClosedWindow]:
+        while through_ms > self._metadata[self._mark] and not self._slices.is_cut:
+            if self._scan.rest is None:
+                self._scan.rest = self._closed(store, through_ms)
+            yield from filter(None, self._slices.take(self._scan.rest, headers))
 
     def _closed(
         self, store: TimestampedWindowStore | TimestampedSessionStore, through_ms: int
-    ) -> Iterator[ClosedWindow]:
-        yield from store.closed(self._metadata[self._mark] + 1, through_ms)
+    ) -> Iterator[ClosedWindow | None]:
+        """Gives None for a window that was emitted before a restart: passing it takes time too."""
+        order_ms, count = NO_TIME, 0
+        for closed in store.closed(self._metadata[self._mark] + 1, through_ms):
+            count = count + 1 if closed.order_ms == order_ms else 1
+            order_ms = closed.order_ms
+            if is_new := (order_ms, count) > self._scan.last:
+                self._scan.last = order_ms, count
+            yield closed if is_new else None
         self._metadata[self._mark] = through_ms  # only now may the store let them expire
+        self._scan.rest = None
 
 
 def _pin_shape(

@@ -5,6 +5,7 @@ after them, so that its failure costs only that one result.
 """
 
 import heapq
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -59,6 +60,9 @@ class StreamJoinOperator(Operator):
             if side.unmatched
         }
         self._swept_at_ms = 0
+        self._slices = context.task.slices
+        self._due: Iterator[tuple[JoinSide, JoinRecord]] | None = None
+        """The rest of a sweep that was cut short."""
 
     def process(self, record: Record) -> None:
         time_ms = record.timestamp_ms
@@ -74,6 +78,9 @@ class StreamJoinOperator(Operator):
         stored = self._store.codec.dump(record.value, time_ms)
         if time_ms >= now_ms:
             self._emit_unmatched(now_ms, record.headers)
+        if self._slices.is_cut:  # the record's results must not overtake those of its own key
+            for side, entry in self._overdue(now_ms, key):
+                self._emit_alone(side, entry, record.headers)
         sequence = self._store.append(key, time_ms, stored)
         if (needed_ms := now_ms - time_ms - self._own.ahead_ms) > self._grace_ms:
             self.context.drop_late(record, now_ms, needed_ms)  # it still meets what has not expired
@@ -85,12 +92,13 @@ class StreamJoinOperator(Operator):
             self._waiting[self._own].put(key, time_ms, sequence, stored)
 
     def advance(self, now_ms: int) -> None:
-        self._emit_unmatched(self._clock.observe(now_ms), ())
+        self._emit_unmatched(self._clock.observe(now_ms), self._slices.headers)
 
     def earliest_result_ms(self) -> int | None:
         if not self._own.unmatched or self._clock.seen_ms == NO_TIME:
             return None
-        return self._clock.now_ms - self._own.ahead_ms - self._grace_ms
+        swept_at_ms = self._swept_at_ms if self._slices.is_closing else self._clock.now_ms
+        return swept_at_ms - self._own.ahead_ms - self._grace_ms
 
     def _emit_matches(self, record: Record, key: bytes) -> bool:
         """Forwards a pair for each match, and returns whether there was any."""
@@ -109,20 +117,33 @@ class StreamJoinOperator(Operator):
 
     def _emit_unmatched(self, now_ms: int, headers: Headers) -> None:
         """Forwards and deletes the records whose window and grace have passed, oldest first."""
-        if now_ms <= self._swept_at_ms:
-            return
-        overdue = [self._overdue(side, now_ms) for side in self._waiting]
-        self._swept_at_ms = now_ms
-        for side, entry in heapq.merge(*overdue, key=lambda due: (due[1].time_ms, due[0].is_left)):
-            store = self._waiting[side]
-            store.delete(entry)
+        while self._waiting and now_ms > self._swept_at_ms and not self._slices.is_cut:
+            if self._due is None:
+                self._due = self._sweep(now_ms)
+            for side, entry in self._slices.take(self._due, headers):
+                self._emit_alone(side, entry, headers)
+
+    def _sweep(self, now_ms: int) -> Iterator[tuple[JoinSide, JoinRecord]]:
+        yield from self._overdue(now_ms)
+        self._swept_at_ms, self._due = now_ms, None
+
+    def _overdue(
+        self, now_ms: int, key: bytes | None = None
+    ) -> Iterator[tuple[JoinSide, JoinRecord]]:
+        """The unmatched records whose time has run out since the last sweep, or one key's."""
+        overdue = []
+        for side, store in self._waiting.items():
+            wait_ms = side.ahead_ms + self._grace_ms
+            span = self._swept_at_ms - wait_ms, now_ms - wait_ms - 1
+            entries = store.all(*span) if key is None else store.fetch(key, *span)
+            overdue.append(zip(itertools.repeat(side), entries))
+        return heapq.merge(*overdue, key=lambda due: (due[1].time_ms, due[0].is_left))
+
+    def _emit_alone(self, side: JoinSide, entry: JoinRecord, headers: Headers) -> None:
+        store = self._waiting[side]
+        if store.discard(entry):  # between two slices, it may have gone another way
             pair = side.paired(store.codec.value(entry.stored), None)
             self.forward(Record(store.codec.load_key(entry.key), pair, entry.time_ms, headers))
-
-    def _overdue(self, side: JoinSide, now_ms: int) -> Iterator[tuple[JoinSide, JoinRecord]]:
-        wait_ms = side.ahead_ms + self._grace_ms
-        entries = self._waiting[side].all(self._swept_at_ms - wait_ms, now_ms - wait_ms - 1)
-        return ((side, entry) for entry in entries)
 
 
 class LookupJoinOperator(Operator):

@@ -1,6 +1,6 @@
 """Holds a table's updates back, and lets only the last of each key through."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import msgspec
@@ -77,6 +77,7 @@ class SuppressOperator(Operator):
         self._sizes: SortedDict[tuple[int, bytes], int] = SortedDict()
         self._bytes = 0
         self._clock = context.clock(rule.store)
+        self._slices = context.task.slices
 
     def start(self) -> None:
         horizon_ms = LAST_TIME if self._rule.from_window_end else self.context.task.horizon_ms()
@@ -101,19 +102,25 @@ class SuppressOperator(Operator):
         self._store.put_bytes(key, data, record.timestamp_ms)
         self._count(held.since_ms, key, data)
         self.advance(record.timestamp_ms)
+        is_due = self._slices.is_cut and held.since_ms <= self._clock.now_ms - self._rule.wait_ms
+        if is_due and (held.since_ms, key) in self._sizes:  # the record may go on to look it up
+            self._release((held.since_ms, key))
         while len(self._sizes) > self._rule.max_records or self._bytes > self._rule.max_bytes:
             if not self._rule.emits_when_full:
+                if self._slices.is_closing:  # it would have released more, but for the cut
+                    break
                 raise StateError(
                     f"{self._rule.store!r} is full, with {len(self._sizes):,} keys and "
                     f"{self._bytes:,} bytes held back; raise its max_records or max_bytes"
                     + (_ON_A_BACKLOG if self._clock.seen_ms > self._clock.now_ms else "")
                 )
-            self._release_oldest()
+            self._release(self._sizes.peekitem(0)[0])
 
     def advance(self, now_ms: int) -> None:
         due_ms = self._clock.observe(now_ms) - self._rule.wait_ms
-        while self._sizes and self._sizes.peekitem(0)[0][0] <= due_ms:
-            self._release_oldest()
+        if self._sizes and self._sizes.peekitem(0)[0][0] <= due_ms:
+            for place in self._slices.take(self._due(due_ms), self._slices.headers):
+                self._release(place)
 
     def earliest_result_ms(self) -> int | None:
         if not self._sizes:
@@ -126,9 +133,13 @@ class SuppressOperator(Operator):
         self._bytes += size - self._sizes.get((since_ms, key), 0)
         self._sizes[since_ms, key] = size
 
-    def _release_oldest(self) -> None:
-        (_, key), size = self._sizes.popitem(0)
-        self._bytes -= size
+    def _due(self, due_ms: int) -> Iterator[tuple[int, bytes]]:
+        while self._sizes and (place := self._sizes.peekitem(0)[0])[0] <= due_ms:
+            yield place
+
+    def _release(self, place: tuple[int, bytes]) -> None:
+        _, key = place
+        self._bytes -= self._sizes.pop(place)
         data, timestamp_ms = self._store.get_bytes(key)
         assert data is not None
         held = _decode(data)

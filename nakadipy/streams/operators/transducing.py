@@ -7,7 +7,7 @@ from nakadipy.streams.operators.closing import WindowClock
 from nakadipy.streams.operators.tables import optional_store
 from nakadipy.streams.records import Record, Windowed, detached
 from nakadipy.streams.runtime.operator import Forward, NodeContext, Operator, forward_each
-from nakadipy.streams.state.timestamped import TimestampedWindowStore
+from nakadipy.streams.state.timestamped import ClosedWindow, TimestampedWindowStore
 from nakadipy.streams.transducers.stack import Stack
 from nakadipy.streams.windows import Hopping
 
@@ -45,7 +45,10 @@ class TransduceInWindowsOperator(Operator):
         super().__init__(context)
         self._stack = stack
         self._window = window
-        self._closing = WindowClock(context, context.stores[0], window, awaits_closing=True)
+        self._closing = WindowClock(
+            context, context.stores[0], window, awaits_closing=True, deletes=True
+        )
+        self._slices = context.task.slices
         self._store = TimestampedWindowStore(context.store(context.stores[0]))
         # Each window on its own, so that a failure in one costs the others nothing.
         self._take = context.task.failures.guard(context.name, self._take_into_window)
@@ -57,6 +60,10 @@ class TransduceInWindowsOperator(Operator):
         last_closed_ms = self._closing.last_closed(
             self._close_windows(record.timestamp_ms, record.headers)
         )
+        if self._slices.is_cut:  # the record's results must not overtake those of its own key
+            key = self._store.codec.dump_key(record.key)
+            for closed in self._store.closed(0, last_closed_ms, key):
+                self._close(closed, record.headers)
         starts = self._window.starts(record.timestamp_ms)
         for start_ms in starts:
             if start_ms <= last_closed_ms:
@@ -68,7 +75,10 @@ class TransduceInWindowsOperator(Operator):
                 )
 
     def advance(self, now_ms: int) -> None:
-        self._close_windows(now_ms, ())
+        self._close_windows(now_ms, self._slices.headers)
+
+    def flush(self) -> None:
+        self._closing.save()
 
     def earliest_result_ms(self) -> int | None:
         return self._closing.earliest_result_ms()
@@ -84,16 +94,21 @@ class TransduceInWindowsOperator(Operator):
     def _close_windows(self, timestamp_ms: int, headers: Headers) -> int:
         """Moves the clock on, flushes the windows that close, and returns the clock's time."""
         now_ms = self._closing.clock.observe(timestamp_ms)
-        for key, window, state, latest_ms in self._closing.newly_closed(self._store, now_ms):
-            self._store.delete(key, window.start_ms)
-            closing = Record(window, state, latest_ms, headers)
-            try:
-                outputs = self._stack.flush(state)
-            except Exception as error:
-                self.context.fail(error, closing)
-            else:
-                _emit(self.forward, closing, outputs)
+        is_resumed = self._slices.is_closing  # then a window may have been closed out of turn
+        for closed in self._closing.newly_closed(self._store, now_ms, headers):
+            if not is_resumed or self._store.get_bytes(closed.key, closed.order_ms)[0] is not None:
+                self._close(closed, headers)
         return now_ms
+
+    def _close(self, closed: ClosedWindow, headers: Headers) -> None:
+        self._store.delete(closed.key, closed.window.start_ms)
+        closing = Record(closed.window, closed.value, closed.timestamp_ms, headers)
+        try:
+            outputs = self._stack.flush(closed.value)
+        except Exception as error:
+            self.context.fail(error, closing)
+        else:
+            _emit(self.forward, closing, outputs)
 
 
 def _emit(forward: Forward, like: Record, values: list[Any]) -> None:

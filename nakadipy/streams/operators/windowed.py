@@ -58,7 +58,7 @@ class WindowAggregateOperator(Operator, Generic[W, S]):
     def advance(self, now_ms: int) -> None:
         now_ms = self._observe(now_ms)
         if self.final:
-            self._emit_closed(now_ms, ())
+            self._emit_closed(now_ms, self.context.task.slices.headers)
 
     def earliest_result_ms(self) -> int | None:
         return self.closing.earliest_result_ms()
@@ -80,7 +80,7 @@ class WindowAggregateOperator(Operator, Generic[W, S]):
         return Change(new, self.store.codec.value(stored) if self.sends_old else None)
 
     def _emit_closed(self, now_ms: int, headers: Headers) -> None:
-        for closed in self.closing.newly_closed(self.store, now_ms):
+        for closed in self.closing.newly_closed(self.store, now_ms, headers):
             self.forward(Record(closed.window, Change(closed.value), closed.timestamp_ms, headers))
 
 

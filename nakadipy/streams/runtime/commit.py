@@ -40,7 +40,7 @@ def commit_tasks(tasks: Collection[Task], commit_log: CommitLog) -> None:
     #    A store without a changelog is saved here: it cannot be restored, so a crash must rather
     #    repeat its writes than lose them.
     for task in tasks:
-        task.flush()
+        task.flush(share=1 / len(tasks))
 
     # 2. Read the offsets and the clocks. This follows the flush, which can move a clock on.
     checkpoints = [Checkpoint(task, task.positions(), task.progress()) for task in tasks]

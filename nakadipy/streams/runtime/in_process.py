@@ -176,11 +176,13 @@ class InProcessRun:
                 return
             _, task, chosen = min(ready, key=lambda option: option[0])
             task.process(chosen)
+            self._finish_closing(task)
 
     def tick(self) -> None:
         """Do what the wall clock has made due."""
         for task in self._tasks.values():
             task.tick()
+            self._finish_closing(task)
             self.process()
 
     def close_windows(self) -> None:
@@ -248,14 +250,22 @@ class InProcessRun:
 
     def _commit_all(self) -> bool:
         """Returns whether there was anything to commit."""
+        for task in self._tasks.values():
+            self._finish_closing(task)
         self.process()
         has_worked = False
         while due := [task for task in self._tasks.values() if task.needs_commit]:
             has_worked = True
             for task in due:
                 commit_tasks([task], self._commit_log)
+                self._finish_closing(task)
                 self.process()
         return has_worked
+
+    def _finish_closing(self, task: Task) -> None:
+        while task.is_closing:
+            commit_tasks([task], self._commit_log)
+            task.close_slice()
 
     def _take_survey(self) -> bool:
         """Returns whether it has let anything go on, so that another is worth taking."""

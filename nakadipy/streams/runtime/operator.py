@@ -14,6 +14,7 @@ from nakadipy.streams.records import Record, detached
 from nakadipy.streams.runtime.clocks import Clock, Clocks
 from nakadipy.streams.runtime.failures import FailureHandler
 from nakadipy.streams.runtime.punctuation import Schedules
+from nakadipy.streams.runtime.slices import Slices
 from nakadipy.streams.signatures import UserFunction
 from nakadipy.streams.state.task_state import TaskState
 
@@ -41,6 +42,7 @@ class TaskContext:
     wall_schedules: Schedules
     wall_clock: Callable[[], int]
     clocks: Clocks
+    slices: Slices
     flow: "Flow | None"
     """None if the plan has no watermarks."""
     horizon_ms: Callable[[], int]

@@ -54,6 +54,8 @@ class Progress(msgspec.Struct, omit_defaults=True):
     """The time of its earliest clock that is held back."""
     was_set_back: bool = False
     """Whether its clocks were set back, so that its stores may hold entries from the future."""
+    closing: dict[str, int] | None = None
+    """`Slices.emitted`, if the task was committed between two slices of a closing."""
 
 
 class _Packed(msgspec.Struct):
@@ -118,6 +120,9 @@ def combined(texts: Iterable[str | None]) -> str | None:
             first.marks[name] = choose(mark, first.marks.get(name, mark))
         else:
             first.marks.setdefault(name, mark)
+    for other in others:
+        if other.closing is not None:
+            first.closing = other.closing | (first.closing or {})
     if not have_forms:
         first.marks.pop(HAS_FORMS, None)
     return msgspec.json.encode(first).decode()
@@ -146,7 +151,8 @@ def resume_time(time: TaskTime, progress: Progress, *, has_watermarks: bool) -> 
     time.stream_ms, time.latest_ms = progress.stream_ms, progress.latest_ms
     # Watermarks that are now turned off may have left clocks behind.
     is_held = progress.latest_ms > progress.stream_ms or progress.held_ms < LAST_TIME
-    time.bounds_retention = has_watermarks or is_held or progress.was_set_back
+    is_closing = progress.closing is not None
+    time.bounds_retention = has_watermarks or is_held or is_closing or progress.was_set_back
     time.marks, time.held_ms = progress.marks, lambda: progress.held_ms
 
 

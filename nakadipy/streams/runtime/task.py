@@ -27,6 +27,7 @@ from nakadipy.streams.runtime.progress import (
 from nakadipy.streams.runtime.punctuation import Schedules
 from nakadipy.streams.runtime.record_collector import RecordCollector
 from nakadipy.streams.runtime.sinks import SinkWriter
+from nakadipy.streams.runtime.slices import Slices
 from nakadipy.streams.runtime.timekeeper import Timekeeper
 from nakadipy.streams.runtime.upgrades import Upgrade
 from nakadipy.streams.runtime.watermarks.flow import Flow
@@ -53,6 +54,8 @@ class RuntimeContext:
     """None while nothing can be behind, as in a run without Kafka."""
     is_atomic: bool = True
     """Whether a commit is one transaction."""
+    has_older_members: bool = False
+    """Whether a task may move to an instance of a version that can hold no clock back."""
     placement: Placement = field(init=False)
 
     def __post_init__(self) -> None:
@@ -91,6 +94,7 @@ class Task:
         self._failures = FailureHandler(
             runtime.plan.policies, runtime.collector, runtime.dropped, self.id
         )
+        self._slices = Slices(runtime.wall_clock, resumed.closing)
         self._context = TaskContext(
             self.id,
             partition,
@@ -102,6 +106,7 @@ class Task:
             Schedules(),
             runtime.wall_clock,
             Clocks(resumed),
+            self._slices,
             self._flow,
             self._horizon_ms,
         )
@@ -132,6 +137,7 @@ class Task:
     def heed_surveys(self) -> None:
         """Waits for the runtime's `surveys` from now on, or no longer if it has none."""
         flow, surveys, part, limits = self._flow, self._runtime.surveys, self._subtopology, None
+        self._slices.may_cut = not self._runtime.has_older_members
         self._timekeeper.lift_limits()
         if flow is not None and surveys is not None and flow.is_limited(part):
             partition = self._context.partition
@@ -179,7 +185,7 @@ class Task:
         time, schedules, failures = self.state.time, self._context.stream_schedules, self._failures
         queue, read, forward = source.queue, source.read, source.forward
         open_until, limit_ms = source.open_until, time.limit_ms
-        if not queue or queue[0].offset >= open_until:
+        if (slices := self._slices).is_cut or not queue or queue[0].offset >= open_until:
             return False
         self.needs_commit = True
         if queue[0].offset >= source.sample_at:
@@ -198,22 +204,45 @@ class Task:
                     if time_ms <= limit_ms:
                         time.stream_ms = time_ms
                 forward(record)
+                if slices.is_cut:  # the failures of its further results still name the message
+                    break
                 failures.message = None
                 if time.stream_ms >= schedules.next_due_ms:
                     schedules.run_due(time.stream_ms)
+                    if slices.is_cut:
+                        break
             is_time_up = clock() >= deadline
         source.passed(message)
         return is_time_up
 
     def process_until(self, deadline: float, clock: Callable[[], float]) -> bool:
         """Processes all that can be processed now. Returns True if the deadline came first."""
-        if len(self._inputs) == 1:  # there is nothing to choose between
-            return self.process(self._inputs[0], deadline, clock)
-        while chosen := self.next_input():
-            self.process(chosen)
+        while True:
+            if self._slices.is_closing:
+                self.close_slice(lambda: clock() >= deadline)
+            elif len(self._inputs) == 1:  # there is nothing to choose between
+                is_time_up = self.process(self._inputs[0], deadline, clock)
+                if not self._slices.is_closing:
+                    return is_time_up
+            elif chosen := self.next_input():
+                self.process(chosen)
+            else:
+                return False
             if clock() >= deadline:
                 return True
-        return False
+
+    @property
+    def is_closing(self) -> bool:
+        """Whether results are due that did not fit into one slice. See `slices`."""
+        return self._slices.is_closing
+
+    def close_slice(self, is_time_up: Callable[[], bool] = bool) -> None:
+        """Emits more of what is due, for as long as a slice lasts or until the time is up."""
+        self.needs_commit = True
+        self._slices.run_next(self.follow_watermarks, is_time_up)
+        if not self._slices.is_closing:
+            self._failures.message = None
+            self._context.stream_schedules.run_due(self.state.time.stream_ms)
 
     def tick(self) -> None:
         """Does what falls due without a record: watermarks, wall-clock schedules, idleness."""
@@ -221,6 +250,8 @@ class Task:
             if source.has_shrunk:  # the old offset would hide records once the log had grown again
                 source.has_shrunk, self.needs_commit = False, True
         self.follow_watermarks()
+        if self._slices.is_closing:
+            return
         now_ms, stream_ms = self._runtime.wall_clock(), self.state.time.latest_ms
         if now_ms >= self._context.wall_schedules.next_due_ms:
             self.needs_commit = True
@@ -241,7 +272,7 @@ class Task:
 
     def follow_watermarks(self) -> None:
         """Moves the clocks on as far as the surveys allow, and has later tasks told of that."""
-        if self._timekeeper.follow_watermarks(self._horizon_ms()):
+        if not self._slices.is_cut and self._timekeeper.follow_watermarks(self._horizon_ms()):
             self.needs_commit = True
         # Later tasks wait for the offsets too, even if only a transaction's marker has moved them.
         if self._is_watched and self._last_told != (self.positions(), self._timekeeper.promises()):
@@ -261,19 +292,22 @@ class Task:
         """The origin of a table's rows for which records are waiting, if any are."""
         return None if (limits := self._timekeeper.limits) is None else limits.awaited_table
 
-    def flush(self) -> None:
+    def flush(self, share: float = 1.0) -> None:
         """Sends all that the next commit must cover: cached updates, and the stores' changes.
 
         It also saves the stores that have no changelog.
+
+        Args:
+            share: The task's share of the expired entries that one commit deletes.
         """
         for operator in self._operators:
             operator.flush()
         now_ms, partition = self._runtime.wall_clock(), self._context.partition
-        for spec, changes in self.state.take_changes():
+        for spec, changes in self.state.take_changes(share):
             # By the wall clock: Kafka would expire the state of a replay of old events at once.
             self._runtime.collector.send_changes(spec.changelog_topic, partition, changes, now_ms)
         self.state.save_unlogged()
-        self.needs_commit = False
+        self.needs_commit = self._slices.is_closing or self.state.has_expired_entries
 
     def positions(self) -> dict[str, int]:
         """Returns the offset to commit for each input topic that has one."""
@@ -289,7 +323,9 @@ class Task:
         self._last_told = self.positions(), promises
         progress = Progress(FORMAT, time.stream_ms, dict(self._context.metadata), logs)
         self._context.clocks.save(progress)
-        if self._flow is not None or self._was_set_back:
+        if self._slices.is_closing:
+            progress.closing = self._slices.emitted
+        if self._flow is not None or self._was_set_back or self._slices.is_closing:
             progress.minor, progress.latest_ms, progress.outputs = 1, time.latest_ms, promises
             progress.was_set_back = self._was_set_back
         return encoded(progress)

@@ -45,6 +45,10 @@ class Timekeeper:
         }
         """For each output: counts of what had been read, each with what the clocks had seen."""
         self._released = dict.fromkeys(outputs, -1)
+        self._slices = context.slices
+        self._slices.on_cut = self._stop_for_closing
+        if self._slices.is_closing:
+            self._stop_for_closing()
 
     def set_limits(self, limits: Limits | None) -> None:
         """With limits, the clocks stand still until `follow_watermarks` lets them go on."""
@@ -56,9 +60,7 @@ class Timekeeper:
                 source.latest_by_origin = {}
         # Clocks that were committed while they were held back must go on in their order too.
         if limits.keeps_time if limits else self._time.latest_ms > self._time.stream_ms:
-            self._time.limit_ms = NO_TIME
-            for clock in self._clocks.values():
-                clock.limit_ms = NO_TIME
+            self._stop_clocks()
 
     def lift_limits(self) -> None:
         """The next `follow_watermarks` lets the clocks go on, in their order."""
@@ -76,13 +78,19 @@ class Timekeeper:
             for operator in self._operators:
                 operator.flush()  # a cache may lie before a table that is about to be looked up
         allowed = {name: self._limit(name, clock.inputs) for name, clock in self._clocks.items()}
-        is_due = any(it.now_ms < min(it.seen_ms, allowed[it.name]) for it in self._clocks.values())
+        is_due = self._slices.is_closing or any(
+            it.now_ms < min(it.seen_ms, allowed[it.name]) for it in self._clocks.values()
+        )
         # Invariant 4. A cache before a step gives up its records ahead of that step's move.
         for operator in self._operators:
+            if self._slices.is_cut:
+                break
             if (clock := self._context.clocks.by_node.get(operator.context.name)) is not None:
                 clock.limit_ms = allowed[clock.name]
             if is_due:
                 operator.advance(NO_TIME)
+        if self._slices.is_cut:
+            return True
         time.limit_ms = self._limit(STREAM_TIME, self._inputs)
         has_moved = self._move_stream_time() or is_due
         is_held = time.stream_ms < time.latest_ms or self._context.clocks.held_ms() < LAST_TIME
@@ -137,6 +145,15 @@ class Timekeeper:
             if seen_ms != NO_TIME:
                 yield name, ClockReading(None if now_ms == NO_TIME else now_ms, seen_ms, origin)
 
+    def _stop_clocks(self) -> None:
+        self._time.limit_ms = NO_TIME
+        for clock in self._clocks.values():
+            clock.limit_ms = NO_TIME
+
+    def _stop_for_closing(self) -> None:
+        self._stop_clocks()
+        self._time.bounds_retention = True
+
     def _seen(self) -> dict[str, int]:
         """The latest timestamp that can have reached each clock, and each output.
 
@@ -161,6 +178,8 @@ class Timekeeper:
 
         All that was due on account of the records before those offsets has been emitted.
         """
+        if self._slices.is_closing:
+            return self._released[output]
         moments = self._moments[output]
         shown = {name: clock.now_ms for name, clock in self._clocks.items()}
         # Only by these inputs, because the others may wait for this very output.

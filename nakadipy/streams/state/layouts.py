@@ -9,7 +9,7 @@ Arguments named `stored` are stamped values: a format byte, a timestamp, and the
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import starmap
+from itertools import islice, starmap
 from typing import NamedTuple, TypeAlias
 
 from nakadipy.streams.errors import StateError
@@ -81,17 +81,34 @@ def _damaged(name: str) -> StateError:
     )
 
 
+class _Expiry:
+    """Walks a store's index by time, and gives its expired keys a slice at a time."""
+
+    def __init__(self, write_buffer: WriteBuffer) -> None:
+        self.is_behind = False
+        self._write_buffer = write_buffer
+        self._start = _index_range(0, 0)[0]
+
+    def take(self, through_ms: int, most: int | None) -> list[bytes]:
+        """Returns the next index keys up to this time, which can have been set back."""
+        _, stop = _index_range(0, through_ms)
+        keys = [key for key, _ in islice(self._write_buffer.scan(self._start, stop), most)]
+        self.is_behind = len(keys) == most
+        self._start = keys[-1] + b"\0" if self.is_behind else stop
+        return keys
+
+
 class KeyValueLayout:
     """One entry for each key. With a TTL, an entry expires that long after its timestamp.
 
-    An expired entry is hidden at once, and deleted at the next commit with the help of the index.
+    An expired entry is hidden at once, and deleted at a later commit with the help of the index.
     """
 
     def __init__(self, write_buffer: WriteBuffer, time: TaskTime, ttl_ms: int | None) -> None:
         self._write_buffer = write_buffer
         self._time = time
         self._ttl_ms = ttl_ms
-        self._swept_ms = NO_TIME
+        self.expiry = _Expiry(write_buffer)
         self._changes: dict[bytes, bytes | None] = {}
         if bool(ttl_ms) != bool(write_buffer.get(b"Mindexed")):
             self._index_anew()
@@ -135,18 +152,17 @@ class KeyValueLayout:
             if not (self._ttl_ms and self._has_expired(stored))
         )
 
-    def take_changes(self) -> dict[bytes, bytes | None]:
+    def take_changes(self, most_expired: int | None) -> dict[bytes, bytes | None]:
         """Deletes what has expired, and returns the changelog's records since the last call.
 
         They include those deletions, or the changelog would keep what the store has dropped.
         """
-        if self._ttl_ms and (through := self._time.stream_ms - self._ttl_ms) != self._swept_ms:
-            for index_key, _ in self._write_buffer.scan(*_index_range(self._swept_ms + 1, through)):
+        if self._ttl_ms:
+            for index_key in self.expiry.take(self._time.stream_ms - self._ttl_ms, most_expired):
                 self._write_buffer.put(index_key, None)
                 key = index_key[1 + _TIME.size :]
                 if self.get(key) is None:
                     self.put(key, None)
-            self._swept_ms = through
         changes, self._changes = self._changes, {}
         return changes
 
@@ -189,7 +205,7 @@ class WindowLayout:
 
     Each entry is written twice: by key and then time, and without its value in an index by time.
     The layout's clock is the latest time put into it. An entry `retention_ms` or more behind the
-    clock is hidden at once, and deleted at the next commit. But it stays for as long as `time` says
+    clock is hidden at once, and deleted at a later commit. But it stays for as long as `time` says
     that records for it may still come, or that its final result has yet to be emitted.
     """
 
@@ -200,7 +216,7 @@ class WindowLayout:
         self._closed_mark = closed_mark(write_buffer.name)
         self._write_buffer = write_buffer
         self._retention_ms = retention_ms
-        self._swept_ms = NO_TIME
+        self.expiry = _Expiry(write_buffer)
         self._changes: dict[bytes, bytes | None] = {}
         self._saved_clock = write_buffer.get(b"Mclock") or _TIME_AND_RANK.pack(0, 0)
         if len(self._saved_clock) != _TIME_AND_RANK.size:
@@ -253,16 +269,14 @@ class WindowLayout:
             _indexed_entry, self._write_buffer.scan_index(start, stop, reverse, _data_key)
         )
 
-    def take_changes(self) -> dict[bytes, bytes | None]:
+    def take_changes(self, most_expired: int | None) -> dict[bytes, bytes | None]:
         """Deletes what has expired, and returns the changelog's records since the last call.
 
         They leave out those deletions, because the changelog topic has a retention of its own.
         """
-        if (through := self._expired_through()) != self._swept_ms:  # it can have been set back
-            for index_key, _ in self._write_buffer.scan(*_index_range(self._swept_ms + 1, through)):
-                self._write_buffer.put(index_key, None)
-                self._write_buffer.put(_data_key(index_key), None)
-            self._swept_ms = through
+        for index_key in self.expiry.take(self._expired_through(), most_expired):
+            self._write_buffer.put(index_key, None)
+            self._write_buffer.put(_data_key(index_key), None)
         if (clock := _TIME_AND_RANK.pack(self._clock_ms, self.next_rank)) != self._saved_clock:
             self._write_buffer.put(b"Mclock", clock)
             self._saved_clock = clock

@@ -1,5 +1,6 @@
 """The stores of one task, and their part in a restore and a commit."""
 
+import math
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
@@ -31,6 +32,7 @@ from nakadipy.support.text import printable
 # A changelog's keys do not show what wrote them, so the upper half of its values' first byte does.
 _KINDS = ("key-value", "window", "session", "window with duplicates")
 _WIPE_ENTRIES = 10_000
+_EXPIRED_IN_A_COMMIT = 20_000
 _FILES_BESIDE_TABLES = 6
 _USUAL_TABLE_FILES = 5
 """Even a small database has four files in level 0 before it compacts them into a fifth."""
@@ -114,6 +116,11 @@ class TaskState:
         """How many writes are waiting in memory for the commit."""
         return sum(len(write_buffer.pending) for write_buffer in self._write_buffers.values())
 
+    @property
+    def has_expired_entries(self) -> bool:
+        """Whether the last commit may have left expired entries for the next to delete."""
+        return any(store.layout.expiry.is_behind for store in self.stores.values())
+
     def committed(self, name: str) -> Store:
         """Returns a view of a store without its unsaved writes, which any thread may read."""
         spec = self.specs[name]
@@ -141,13 +148,21 @@ class TaskState:
         """Applies and saves records of a store's changelog. `until` is the offset after them."""
         layout = self.stores[name].layout
         layout.restore(_from_changelog(self.specs[name], entries))
-        layout.take_changes()
+        layout.take_changes(_EXPIRED_IN_A_COMMIT + len(entries))
         self._save(name, until)
 
-    def take_changes(self) -> Iterator[tuple[StoreSpec, Mapping[bytes, bytes | None]]]:
-        """Yields, for each store, the records that its changelog must get before the commit."""
+    def take_changes(
+        self, share: float
+    ) -> Iterator[tuple[StoreSpec, Mapping[bytes, bytes | None]]]:
+        """Yields, for each store, the records that its changelog must get before the commit.
+
+        Millions of entries can expire at once, so it deletes only this share of what a commit can
+        take. On top come as many as were written, or expiry could fall ever further behind.
+        """
         for name, spec in self.specs.items():
-            changes = self.stores[name].layout.take_changes()
+            most = math.ceil(_EXPIRED_IN_A_COMMIT * share / len(self.specs))
+            written = len(self._write_buffers[name].pending)
+            changes = self.stores[name].layout.take_changes(most + written)
             if changes and spec.changelog is not None:
                 yield spec, _for_changelog(spec, changes)
 
@@ -161,7 +176,7 @@ class TaskState:
         """Deletes the windows that are past their retention, as their changelogs do themselves."""
         for name, spec in self.specs.items():
             if spec.kind != "key-value":
-                self.stores[name].layout.take_changes()
+                self.stores[name].layout.take_changes(None)
 
     def save_unlogged(self) -> None:
         """Saves the stores that have no changelog. Call it before the commit.

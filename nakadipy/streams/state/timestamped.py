@@ -24,6 +24,8 @@ Row: TypeAlias = tuple[Any, int]
 """A table's value for one key, and its timestamp."""
 JoinRecord: TypeAlias = WindowEntry
 """A record that a `JoinStore` holds. Operators read its `key`, `time_ms` and `stored`."""
+_MOST_SORTED = 50_000
+"""It is part of the stored format, because a closing resumes by a count of emitted sessions."""
 
 
 class ClosedWindow(NamedTuple):
@@ -33,6 +35,8 @@ class ClosedWindow(NamedTuple):
     window: Windowed[Any]
     value: Any
     timestamp_ms: int
+    order_ms: int
+    """The time by which it closes: a window's start, or a session's end."""
 
 
 class TimestampedKeyValueStore:
@@ -113,11 +117,14 @@ class TimestampedWindowStore:
     def delete(self, key: bytes, start_ms: int) -> None:
         self._layout.put(key, start_ms, 0, None)
 
-    def closed(self, from_ms: int, to_ms: int) -> Iterator[ClosedWindow]:
-        """Yields the windows that start in this range, ordered by start and then by key."""
-        for entry in self._layout.by_time(from_ms, to_ms):
+    def closed(self, from_ms: int, to_ms: int, key: bytes | None = None) -> Iterator[ClosedWindow]:
+        """Yields the windows that start in this range, by start and then by key, or one key's."""
+        layout, span = self._layout, (from_ms, to_ms)
+        for entry in layout.by_time(*span) if key is None else layout.of_key(key, *span):
             value, timestamp_ms, _ = self.codec.load(entry.stored)
-            yield ClosedWindow(entry.key, self._window_of(entry), value, timestamp_ms)
+            yield ClosedWindow(
+                entry.key, self._window_of(entry), value, timestamp_ms, entry.time_ms
+            )
 
 
 class TimestampedSessionStore:
@@ -145,12 +152,17 @@ class TimestampedSessionStore:
         return None if stored is None else self.codec.load(stored)[:2]
 
     def closed(self, from_ms: int, to_ms: int) -> Iterator[ClosedWindow]:
-        """Yields the sessions that end in this range, ordered by end, then start, then key."""
+        """Yields the sessions that end in this range, ordered by end, then start, then key.
+
+        Very many that end together are ordered a part at a time, so that memory stays bounded.
+        """
         entries = self._layout.by_time(from_ms, to_ms)
         for _, ending_together in itertools.groupby(entries, lambda entry: entry.time_ms):
-            for entry in sorted(ending_together, key=lambda entry: entry.rank):
-                value, timestamp_ms, _ = self.codec.load(entry.stored)
-                yield ClosedWindow(entry.key, self._window_of(entry), value, timestamp_ms)
+            while part := list(itertools.islice(ending_together, _MOST_SORTED)):
+                for entry in sorted(part, key=lambda entry: entry.rank):
+                    value, timestamp_ms, _ = self.codec.load(entry.stored)
+                    window = self._window_of(entry)
+                    yield ClosedWindow(entry.key, window, value, timestamp_ms, entry.time_ms)
 
 
 class JoinStore:
@@ -179,10 +191,9 @@ class JoinStore:
     def all(self, from_ms: int, to_ms: int) -> Iterator[JoinRecord]:
         return self._layout.by_time(from_ms, to_ms)
 
-    def delete(self, record: JoinRecord) -> None:
+    def discard(self, record: JoinRecord) -> bool:
+        """Deletes the record, and returns whether it was here. If not, no tombstone is logged."""
+        if self._layout.get(record.key, record.time_ms, record.rank) is None:
+            return False
         self._layout.put(record.key, record.time_ms, record.rank, None)
-
-    def discard(self, record: JoinRecord) -> None:
-        """Deletes the record if it is here. If it is not, the changelog is spared a tombstone."""
-        if self._layout.get(record.key, record.time_ms, record.rank):
-            self._layout.put(record.key, record.time_ms, record.rank, None)
+        return True

@@ -19,6 +19,8 @@ from nakadipy.streams import (
     session_store,
     window_store,
 )
+from nakadipy.streams.state import task_state
+from nakadipy.streams.state.backend import MemoryBackend
 from tests.helpers.stores import Bench, Database, SqliteBackend
 from tests.helpers.streams import ms, pairs
 
@@ -267,3 +269,25 @@ def test_the_moves_of_a_session_between_two_commits_do_not_reach_the_backend(
         driver.send("in", "k", 1, timestamp_ms=time)
     driver.commit()
     assert sum(sizes) < 10
+
+
+@pytest.mark.parametrize("kind", ["key-value", "window", "session"])
+def test_what_expires_at_once_is_deleted_over_several_commits(drive, monkeypatch, kind):
+    monkeypatch.setattr(task_state, "_EXPIRED_IN_A_COMMIT", 10)
+    batches = []
+
+    class Counting(MemoryBackend):
+        def write(self, changes):
+            batches.append(len(changes))
+            super().write(changes)
+
+    backend, (make, times) = Counting(), KINDS[kind]
+    ttl = {"ttl": ms(100)} if kind == "key-value" else {}
+    bench = Bench(drive, make(backend=lambda *_: backend, **ttl))
+    bench.put(*((f"k{number}", 1, *times) for number in range(200)))
+    bench.driver.commit()
+    batches.clear()
+    bench.put(("new", 1, *(1000 for _ in times)), at=1000)
+    bench.driver.commit()
+    assert max(batches) < 40
+    assert len(list(backend.scan(b"D", b"E", False))) == 1

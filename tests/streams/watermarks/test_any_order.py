@@ -18,6 +18,7 @@ from nakadipy.streams import (
     transducers,
     window_store,
 )
+from nakadipy.streams.runtime import slices
 from nakadipy.streams.runtime.timekeeper import Timekeeper
 from nakadipy.streams.runtime.watermarks.limits import Limits
 from nakadipy.streams.runtime.watermarks.surveys import StepFunction
@@ -64,6 +65,11 @@ def merged(a, b):
 
 def through_three_topics(a, b):
     return final(TENS)(a.repartition().select_key(lambda event: str(event["id"])).repartition(), b)
+
+
+def cogrouped(a, b):
+    both = by_shop(a).cogroup(lambda _, n: n + 1).cogroup(by_shop(b), lambda _, n: n + 100)
+    return both.windowed_by(TENS, emit="final").aggregate(lambda: 0).to_stream()
 
 
 def windows_of_windows(a, b):
@@ -125,6 +131,7 @@ STEPS = {
     "not regrouped": not_regrouped,
     "suppressed in place": suppressed_in_place,
     "merged": merged,
+    "cogrouped": cogrouped,
     "through three topics": through_three_topics,
     "windows of windows": windows_of_windows,
     "windows of unmatched": windows_of_unmatched,
@@ -222,6 +229,17 @@ def test_the_results_are_those_of_perfect_order(name, on_kafka):
 @pytest.mark.parametrize("name", ["tumbling", "not regrouped", "suppressed in place", "outer join"])
 def test_a_table_with_newer_rows_changes_nothing(name, on_kafka):
     assert [seed for seed in range(6) if differs(name, seed, on_kafka, has_table=True)] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", STEPS)
+def test_closing_in_the_smallest_slices_changes_nothing(monkeypatch, name):
+    for seed in range(2):
+        events = some_events(rng := random.Random(seed))
+        expected = in_perfect_order(name, events, on_kafka=False)
+        with monkeypatch.context() as patch:
+            patch.setattr(slices, "_MOST_RESULTS", 1)
+            assert in_any_order(name, events, False, rng) == expected
 
 
 @pytest.mark.parametrize("name", STEPS)
