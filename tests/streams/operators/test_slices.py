@@ -85,10 +85,12 @@ def test_a_punctuator_runs_once_all_has_closed(builder, drive):
     assert results[-1] == ("all", 25)
 
 
-def test_a_suppress_step_is_not_full_of_what_is_due(builder, drive):
-    table = builder.table("in").suppress(time_limit=ms(10), max_records=25, when_full="fail")
+def test_a_later_suppress_step_is_not_full_because_its_clock_stands_still(builder, drive):
+    table = builder.table("in").suppress(time_limit=ms(100))
+    table = table.suppress(time_limit=ms(1), max_records=3, when_full="fail")
     results = collected(table.to_stream())
     driver = drive(builder)
-    send_all(driver, "in", 100)
+    for number, key in enumerate(KEYS):
+        driver.send("in", key, 1, timestamp_ms=number)
     driver.send("in", "late", 1, timestamp_ms=1000)
-    assert results == [(key, 1) for key in KEYS]
+    assert results == [(key, 1) for key in KEYS[:24]]
