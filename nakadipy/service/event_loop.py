@@ -40,6 +40,8 @@ class EventLoop:
             raise LoopClosed from None
         while not futures.wait([outcome], timeout=1).done:
             if (loop.is_closed() or task.cancelled()) and not outcome.done():
+                if inspect.getcoroutinestate(call) == inspect.CORO_CREATED:
+                    call.close()  # or Python warns that the loop, as it closed, never started it
                 raise LoopClosed
         if (error := outcome.exception()) is not None:
             raise error  # `result()` returns None for one that is falsy, by its `__len__` say
