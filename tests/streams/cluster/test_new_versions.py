@@ -11,6 +11,7 @@ from confluent_kafka import Consumer, TopicPartition
 from nakadipy.kafka.errors import TransactionLostError
 from nakadipy.kafka.writer import Writer
 from nakadipy.streams import StateError, StreamsBuilder
+from nakadipy.streams.runtime import progress
 from tests.helpers.waiting import wait_until
 
 
@@ -119,6 +120,7 @@ def test_a_global_store_whose_class_has_changed_is_loaded_anew(kafka, launch, to
 
 
 def test_a_task_with_too_many_stores_for_their_record_still_commits(kafka, launch, topics, logs):
+    progress._warn_of_size.cache_clear()  # a process says it once, perhaps in an earlier test
     builder = StreamsBuilder()
     grouped = builder.stream(topics[0]).group_by_key()
     counts = [grouped.count(backend="memory", changelog=False) for _ in range(130)]
