@@ -88,6 +88,13 @@ class Admin:
         found = self._results("describe topic", asked, Code.UNKNOWN_TOPIC_OR_PART)
         return {name: _topic_info(description) for name, description in found.items()}
 
+    def topic_names(self) -> list[str]:
+        """The names of all topics that this user may describe."""
+        try:
+            return list(self._client.list_topics(timeout=self._timeout()).topics)
+        except KafkaException as error:
+            raise self._clients.failure("list the topics", error.args[0]) from None
+
     def configs(self, names: Collection[str]) -> dict[str, dict[str, str]]:
         """The settings of each topic, with the broker's defaults filled in."""
         if not names:
@@ -189,13 +196,14 @@ class Admin:
         ]
 
     def committed(
-        self, group: str, partitions: Iterable[TopicPartition]
+        self, group: str, partitions: Iterable[TopicPartition] | None = None
     ) -> dict[TopicPartition, Committed]:
-        """What a group has committed on those of the partitions that have an offset.
+        """What a group has committed on those of the partitions that have an offset, or on any.
 
         It does not wait for a transaction that is open, whose offsets it leaves out.
         """
-        wanted = ConsumerGroupTopicPartitions(group, [RawPartition(*tp) for tp in partitions])
+        listed = None if partitions is None else [RawPartition(*tp) for tp in partitions]
+        wanted = ConsumerGroupTopicPartitions(group, listed)
         asked = self._client.list_consumer_group_offsets([wanted], request_timeout=self._timeout())
         found = self._results("read the offsets of group", asked, Code.GROUP_ID_NOT_FOUND)
         return {

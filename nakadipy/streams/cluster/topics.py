@@ -11,7 +11,7 @@ from nakadipy.service.logs import get_logger
 from nakadipy.streams.checks import checked_name
 from nakadipy.streams.records import LAST_TIME
 from nakadipy.streams.runtime.computed_topics import IN_KAFKA, ComputedTopics, own_topics
-from nakadipy.streams.runtime.plan import Plan
+from nakadipy.streams.runtime.plan import Plan, Subtopology
 from nakadipy.streams.state.specs import StoreSpec
 
 _DAY_MS = 24 * 60 * 60 * 1000
@@ -71,6 +71,15 @@ class Topics:
         return self.internal.get(name) or self._of_endpoints.get(name, name.removeprefix(IN_KAFKA))
 
     @property
+    def sources(self) -> set[str]:
+        """Kafka's names for the topics that the group reads."""
+        return {self.in_kafka(topic) for part in self.plan.subtopologies for topic in part.sources}
+
+    @property
+    def counted_subtopologies(self) -> list[Subtopology]:
+        return [part for part in self.plan.subtopologies if part.number in self.task_counts]
+
+    @property
     def changelog_ids(self) -> dict[str, str]:
         """The id of each store's changelog topic, once the topics are prepared."""
         return {
@@ -84,19 +93,45 @@ class Topics:
 
     def count_tasks(self, admin: Admin) -> None:
         """Look up the input topics, whose partitions determine the number of tasks."""
-        names = {topic: self.in_kafka(topic) for topic in self.plan.input_topics}
-        inputs = admin.topics({*names.values(), *self._of_endpoints.values()})
-        absent = [topic for topic, name in names.items() if name not in inputs]
+        absent = self.find_inputs(admin)
         if missing := [topic for topic in absent if topic not in self._of_endpoints]:
-            raise TopicError(
-                f"the topology reads {', '.join(map(repr, missing))}, which Kafka does not have. "
-                "Create it, or check its name and NAKADION_KAFKA_BOOTSTRAP_SERVERS"
-            )
-        self.found |= inputs
+            raise missing_inputs(missing)
         if awaited := [name for name in self._of_endpoints.values() if name not in self.found]:
             raise KafkaUnavailableError(f"its bridge has not made the topic {awaited[0]!r} yet")
-        counts = {topic: inputs[name].partitions for topic, name in names.items()}
+        self.count_known_tasks()
+
+    def find_inputs(self, admin: Admin) -> list[str]:
+        """Look up the topics of inputs and endpoints, and return the inputs that Kafka lacks."""
+        names = {topic: self.in_kafka(topic) for topic in self.plan.input_topics}
+        inputs = admin.topics({*names.values(), *self._of_endpoints.values()})
+        self.found |= inputs
+        return [topic for topic, name in names.items() if name not in inputs]
+
+    def count_known_tasks(self) -> None:
+        """Count the tasks of the sub-topologies whose inputs have been found."""
+        names = {topic: self.in_kafka(topic) for topic in self.plan.input_topics}
+        counts = {
+            it: self.found[name].partitions for it, name in names.items() if name in self.found
+        }
         self.task_counts = self.plan.task_counts(counts)
+
+    def inspect(self, admin: Admin) -> dict[str, TopicError]:
+        """Return what `prepare` would raise for each internal topic, without making any.
+
+        It passes over the sub-topologies whose tasks have not been counted. Afterwards, a topic
+        that is missing is `found` with no partitions.
+        """
+        wanted, faults = dict(self._wanted()), {}
+        existing = admin.topics(self.internal.values())
+        self.configs = admin.configs(existing)
+        missing = dict.fromkeys((*self.sources, *self.internal.values()), TopicInfo(0, "", 0))
+        self.found = missing | self.found | existing
+        for name, topic in wanted.items():
+            try:
+                self._check(name, topic, existing.get(name))
+            except TopicError as error:
+                faults[name] = error
+        return faults
 
     def prepare(self, admin: Admin) -> None:
         """Make the topics that are missing, and check the internal ones."""
@@ -105,7 +140,7 @@ class Topics:
         existing = admin.topics(wanted)
         for name, topic in wanted.items():
             if name not in existing:
-                _check_config(name, topic.config, topic.store)
+                self._check(name, topic, None)
                 admin.create(name, topic.partitions, topic.config)
                 get_logger().info("topic created", topic=name)
         existing = admin.topics(wanted)
@@ -113,8 +148,7 @@ class Topics:
             raise KafkaUnavailableError("Kafka does not show the new internal topics yet")
         self.configs = admin.configs(wanted)
         for name, topic in wanted.items():
-            _check_partitions(name, existing[name].partitions, topic.partitions)
-            _check_config(name, self.configs[name], topic.store)
+            self._check(name, topic, existing[name])
         admin.warn_of_single_replicas(existing)
         self.found |= existing
         sinks = (
@@ -127,8 +161,16 @@ class Topics:
     def prepare_output(self, admin: Admin, name: str) -> None:
         self.found[name] = admin.ensure(name, None, {**_ANY_TIME, **self._app_wide})
 
+    def _check(self, name: str, wanted: _WantedTopic, found: TopicInfo | None) -> None:
+        """Refuse an internal topic as Kafka has it, or else as it would be made."""
+        if found is None:
+            _check_config(name, wanted.config, wanted.store)
+        else:
+            _check_partitions(name, found.partitions, wanted.partitions)
+            _check_config(name, self.configs[name], wanted.store)
+
     def _wanted(self) -> Iterator[tuple[str, _WantedTopic]]:
-        for subtopology in self.plan.subtopologies:
+        for subtopology in self.counted_subtopologies:
             count = self.task_counts[subtopology.number]
             for topic in subtopology.sources.keys() & self.plan.internal_topics.keys():
                 config = {**_SMALL_SEGMENTS, **self._app_wide, **_ANY_INTERNAL, **_REPARTITION}
@@ -137,6 +179,13 @@ class Topics:
                 if spec.changelog is not None:
                     config = {**self._app_wide, **_ANY_INTERNAL, **_policy(spec), **spec.changelog}
                     yield self.internal[spec.changelog_topic], _WantedTopic(count, config, spec)
+
+
+def missing_inputs(topics: Iterable[str]) -> TopicError:
+    return TopicError(
+        f"the topology reads {', '.join(map(repr, topics))}, which Kafka does not have. "
+        "Create it, or check its name and NAKADION_KAFKA_BOOTSTRAP_SERVERS"
+    )
 
 
 def expires(spec: StoreSpec) -> bool:

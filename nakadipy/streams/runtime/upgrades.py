@@ -52,23 +52,59 @@ class Upgrade:
 
     def run(self, operators: Sequence[Operator]) -> None:
         """Call it once the stores are restored, and before any operator starts."""
-        marks = self.task.metadata
-        has_history = HAS_FORMS in marks and bool(self.consumed)
-        new_stores = {spec.name for spec in self.part.stores if _mark_of(spec.name) not in marks}
-        changed = {spec.name for spec in self.part.stores if self._adopt(spec)}
-        if has_history:
-            self._refuse_late_aggregates(new_stores)
+        new_stores = self.new_stores()
+        changed = {spec.name for spec in self.part.stores if self.adopt(spec)}
+        behind = {it.name for it in self._steps.values() if self.has_missed_rows(it, new_stores)}
         for operator in operators:
             step = self._steps[operator.context.name]
             if (table := step.operation.followed_table) is None:
                 continue
-            found = {marks.get(_feed_mark_of(it)) for it in topics_fed_by(step, self.part)}
-            if has_history and found - {1}:
-                self._check_catching_up(step, table, new_stores, is_first=found == {None})
-                self._send_rows(table, operator)
-            elif step.operation.depends_on_row_bytes and not changed.isdisjoint(table.stores):
+            has_new_bytes = not changed.isdisjoint(table.stores)
+            if step.name in behind or (step.operation.depends_on_row_bytes and has_new_bytes):
                 self._send_rows(table, operator)
         self._update_marks()
+
+    def new_stores(self) -> set[str]:
+        """Returns the stores of which the task has no record. Ask before any is adopted."""
+        return {it.name for it in self.part.stores if _mark_of(it.name) not in self.task.metadata}
+
+    def adopt(self, spec: StoreSpec) -> bool:
+        """Checks or migrates a store, and records that today's serdes write it from now on.
+
+        Returns whether it is known to have been written in another way so far.
+        """
+        state, recorded = self.task.state, self._record_of(spec)
+        version = recorded.version if recorded else 0
+        due = due_migrations(self.plan, spec.name, recorded)
+        now = Provenance.of(spec.key_serde, spec.value_serde, due[-1].version if due else version)
+        if now != recorded and not is_empty(state.stores[spec.name]):
+            if due:
+                self._migrate(spec, due, recorded)
+            else:
+                self._check(spec, now, recorded)
+        self.task.metadata[_mark_of(spec.name)] = now.as_number()
+        if spec.changelog is None and now != recorded:
+            state.set_note(spec.name, provenance.NOTE, str(now.as_number()))
+        return bool(due) or recorded not in (None, now)
+
+    def has_missed_rows(self, step: Step, new_stores: set[str]) -> bool:
+        """Returns whether a step needs its table's rows. Raises if those would not be enough."""
+        marks = self.task.metadata
+        if HAS_FORMS not in marks or not self.consumed:
+            return False
+        # An aggregate that joins an old grouping would subtract rows that it never added.
+        if step.operation.needs_all_changes and step.stores[0] in new_stores:
+            raise StateError(
+                f"aggregate {step.stores[0]!r} is new, but its grouping has passed the table's "
+                f"rows on already. Give it a group_by of its own with a new name, or {_RESET}"
+            )
+        if (table := step.operation.followed_table) is None:
+            return False
+        found = {marks.get(_feed_mark_of(it)) for it in topics_fed_by(step, self.part)}
+        if found <= {1}:
+            return False
+        self._check_catching_up(step, table, new_stores, is_first=found == {None})
+        return True
 
     def _update_marks(self) -> None:
         marks = self.task.metadata
@@ -85,29 +121,11 @@ class Upgrade:
     def _steps(self) -> Mapping[str, Step]:
         return {node.name: node for node in self.part.nodes if isinstance(node, Step)}
 
-    def _adopt(self, spec: StoreSpec) -> bool:
-        """Checks or migrates a store, and records that today's serdes write it from now on.
-
-        Returns whether it is known to have been written in another way so far.
-        """
-        state, recorded = self.task.state, self._record_of(spec)
-        version = recorded.version if recorded else 0
-        due = [each for each in self.plan.migrations.get(spec.name, ()) if each.version > version]
-        now = Provenance.of(spec.key_serde, spec.value_serde, due[-1].version if due else version)
-        if now != recorded and not is_empty(state.stores[spec.name]):
-            if due:
-                self._migrate(spec, due, recorded)
-            else:
-                self._check(spec, now, recorded)
-        self.task.metadata[_mark_of(spec.name)] = now.as_number()
-        if spec.changelog is None and now != recorded:
-            state.set_note(spec.name, provenance.NOTE, str(now.as_number()))
-        return bool(due) or recorded not in (None, now)
-
     def _record_of(self, spec: StoreSpec) -> Provenance | None:
-        number: int | str | None = self.task.metadata.get(_mark_of(spec.name))
-        if spec.changelog is None:  # it is saved apart from the offsets, and so must its record be
-            number = self.task.state.note(spec.name, provenance.NOTE)
+        if spec.changelog is not None:
+            return recorded_provenance(self.task.metadata, spec.name)
+        # It is saved apart from the offsets, and so must its record be.
+        number = self.task.state.note(spec.name, provenance.NOTE)
         return None if number is None else Provenance.from_number(int(number))
 
     def _check(self, spec: StoreSpec, now: Provenance, recorded: Provenance | None) -> None:
@@ -164,15 +182,6 @@ class Upgrade:
             version=due[-1].version,
             entries=count,
         )
-
-    def _refuse_late_aggregates(self, new_stores: set[str]) -> None:
-        """An aggregate that joins an old grouping would subtract rows that it never added."""
-        for step in self._steps.values():
-            if step.operation.needs_all_changes and step.stores[0] in new_stores:
-                raise StateError(
-                    f"aggregate {step.stores[0]!r} is new, but its grouping has passed the table's "
-                    f"rows on already. Give it a group_by of its own with a new name, or {_RESET}"
-                )
 
     def _check_catching_up(
         self, step: Step, table: TableRows, new_stores: set[str], *, is_first: bool
@@ -238,6 +247,18 @@ class Upgrade:
             for parent in nodes
             if isinstance(parent, Source) or (isinstance(parent, Step) and parent.is_internal)
         )
+
+
+def recorded_provenance(marks: Mapping[str, int], store: str) -> Provenance | None:
+    """Returns what a task's marks say has written a store with a changelog, if they say it."""
+    number = marks.get(_mark_of(store))
+    return None if number is None else Provenance.from_number(number)
+
+
+def due_migrations(plan: Plan, store: str, recorded: Provenance | None) -> list[Migration]:
+    """Returns the migrations that a store with this record has yet to get."""
+    version = recorded.version if recorded else 0
+    return [each for each in plan.migrations.get(store, ()) if each.version > version]
 
 
 def topics_fed_by(step: Step, part: Subtopology) -> set[str]:
