@@ -7,13 +7,26 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from nakadipy.kafka.admin import Member
+from nakadipy.kafka.errors import (
+    KafkaError,
+    KafkaUnavailableError,
+    TopicError,
+    TransactionLostError,
+)
 from nakadipy.kafka.messages import TopicPartition
+from nakadipy.streams.cluster.admin import InstanceAdmin
 from nakadipy.streams.cluster.topics import Topics
+from nakadipy.streams.runtime.progress import checksum
 
 TaskKey: TypeAlias = tuple[int, int]
 """A sub-topology's number and a partition."""
 
 _KNOWS_WATERMARKS = "+2"
+_OUTLINE = "+t"
+
+
+class OtherTopologyError(TransactionLostError):
+    """A member with another topology has got into the group, so this one must leave and wait."""
 
 
 @dataclass(frozen=True)
@@ -39,13 +52,76 @@ class Instance:
     store_names: frozenset[str]
 
 
-def client_id_of(instance_id: str, host: str | None, port: int | None) -> str:
-    """The Kafka client id of an instance, which carries its id, its generation and its address.
+def client_id_of(instance_id: str, topics: Topics, host: str | None, port: int | None) -> str:
+    """The Kafka client id of an instance: its id, its generation, its outline and its address.
 
     librdkafka lets a member tell the group nothing else about itself. The client id also fixes the
     order in which the members are dealt partitions.
     """
-    return f"nakadipy-{instance_id}{_KNOWS_WATERMARKS}" + (f"@{host}:{port}" if host else "")
+    address = f"@{host}:{port}" if host else ""
+    return f"nakadipy-{instance_id}{_KNOWS_WATERMARKS}{_OUTLINE}{_outline_of(topics)}{address}"
+
+
+def is_rebalancing(members: Sequence[Member]) -> bool:
+    """Whether `why_apart` must wait for the members' partitions, which show what they read."""
+    is_dealt = any(member.partitions for member in members)
+    return not is_dealt and None in map(_outline_in, members)
+
+
+def why_apart(members: Sequence[Member], topics: Topics) -> str | None:
+    """Says why an instance of this topology cannot run beside these members, if it cannot.
+
+    Kafka deals out each topic among those who read it, so with other topics a task's inputs would
+    be split between members. With other stores, each version's would miss the records that the
+    other processes. And a store that has been migrated ends the earlier version.
+    """
+    outlines, own = set(map(_outline_in, members)), _outline_of(topics)
+    if outlines <= {own}:
+        return None
+    read = {topic for member in members for topic, _ in member.partitions}
+    if read and (differing := read ^ topics.sources):
+        return f"only one of the two reads {', '.join(sorted(differing))}"
+    if outlines - {own, None}:
+        return "the two differ in their inputs, stores or migrations"
+    return "only the new one has migrations" if topics.plan.migrations else None
+
+
+def require_like_members(members: Sequence[Member], topics: Topics) -> None:
+    """Raise `KafkaUnavailableError` unless an instance of this topology may join these members."""
+    if is_rebalancing(members):
+        raise KafkaUnavailableError("the group is dealing out the partitions")
+    if reason := why_apart(members, topics):
+        raise KafkaUnavailableError(
+            "the running instances have another topology, so this one waits until they have "
+            f"stopped; {reason}"
+        )
+
+
+def misfit(topics: Topics, admin: InstanceAdmin) -> KafkaError:
+    """The error for an instance that has been dealt only some of a task's inputs.
+
+    Two versions get into one group if they start at the same moment, or if one was cut off for
+    long enough to seem stopped.
+    """
+    now = admin.retry(lambda: admin.current.topics(topics.sources))
+    if grown := sorted(it for it in now if now[it].partitions != topics.found[it].partitions):
+        return TopicError(
+            f"the group dealt out partitions that do not fit the topology, because {grown[0]!r} "
+            "has gained partitions. Give the topics that are read with it as many, and start again"
+        )
+    return OtherTopologyError("an instance with another topology has joined the group")
+
+
+def _outline_of(topics: Topics) -> str:
+    """A checksum of what must be the same in all instances that run together."""
+    stores = sorted(spec.name for spec in topics.logged_stores)
+    versions = sorted((name, it[-1].version) for name, it in topics.plan.migrations.items())
+    return checksum(repr((sorted(topics.sources), stores, versions)))
+
+
+def _outline_in(member: Member) -> str | None:
+    """A member's outline, or None if it runs a version of nakadipy that does not tell it."""
+    return member.client_id.partition("@")[0].partition(_OUTLINE)[2].partition("+")[0] or None
 
 
 def static_id_of(instance_id: str, client_id: str, machine: str, topics: Iterable[str]) -> str:

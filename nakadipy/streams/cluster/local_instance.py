@@ -61,7 +61,9 @@ class LocalInstance:
         self.id = folder.open()
         cleanup.callback(folder.close)
 
-        client_id = client_id_of(self.id, settings.advertised_host, settings.advertised_port)
+        client_id = client_id_of(
+            self.id, topics, settings.advertised_host, settings.advertised_port
+        )
         self.admin = admin = InstanceAdmin(clients, client_id, status)
         cleanup.callback(admin.close)
 
