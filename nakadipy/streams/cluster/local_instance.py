@@ -101,7 +101,11 @@ class LocalInstance:
         restorer = Restorer(open_changelog_reader(), topics, admin, status)
         cleanup.callback(restorer.close)
         self._mismatch = MismatchCheck(
-            open_changelog_reader, topics, admin, status, stops=settings.on_state_mismatch == "stop"
+            open_changelog_reader,
+            topics,
+            lambda: admin.current,
+            status.counts,
+            stops=settings.on_state_mismatch == "stop",
         )
         self.tasks = Tasks(topics, folder, self._runtime, restorer, self._mismatch, admin)
         cleanup.callback(self.tasks.close)
@@ -148,7 +152,5 @@ class LocalInstance:
         # This comes before any offset is read, because it ends a transaction that a crash left
         # open, and Kafka gives no offsets while a transaction's are pending.
         self._collector.start()
-        admin.retry(
-            lambda: self._mismatch.check_before_joining(self._loop.reader, self.tasks.source_topics)
-        )
+        admin.retry(lambda: self._mismatch.check_before_joining(self._loop.reader.committed))
         self.global_stores.load()

@@ -1,21 +1,27 @@
 """Notices state and offsets that no longer belong together."""
 
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
+from typing import TypeAlias
 
+from nakadipy.kafka.admin import Admin
 from nakadipy.kafka.errors import KafkaUnavailableError
 from nakadipy.kafka.messages import End, TopicPartition
-from nakadipy.kafka.readers import Committed, GroupReader, LogReader
+from nakadipy.kafka.readers import Committed, LogReader
 from nakadipy.service.logs import get_logger
-from nakadipy.streams.cluster.admin import InstanceAdmin
-from nakadipy.streams.cluster.status import Status
+from nakadipy.streams.cluster.progress_copies import PROGRESS_KEYS, copied_progress, last_records
 from nakadipy.streams.cluster.topics import Topics
 from nakadipy.streams.errors import StateError
 from nakadipy.streams.runtime.progress import HAS_FORMS, read_progress, replaced_changelogs
 from nakadipy.streams.runtime.upgrades import followed_topics
 
 _PEEK_SECS = 5
+_MOVED = "offsets were set by another tool; their tasks go on from there, on top of their state"
+
+Offsets: TypeAlias = Mapping[TopicPartition, Committed]
+ReadOffsets: TypeAlias = Callable[[list[TopicPartition]], Offsets]
 
 
 class MismatchCheck:
@@ -26,6 +32,8 @@ class MismatchCheck:
 
     Args:
         open_reader: Makes a reader of changelogs.
+        admin: Gives the admin client to use now.
+        counts: The application's counters.
         stops: Whether a mismatch raises `StateError`. Otherwise it is logged and counted.
     """
 
@@ -33,42 +41,75 @@ class MismatchCheck:
         self,
         open_reader: Callable[[], LogReader],
         topics: Topics,
-        admin: InstanceAdmin,
-        status: Status,
+        admin: Callable[[], Admin],
+        counts: Counter[str],
         *,
         stops: bool,
     ) -> None:
         self._open_reader = open_reader
         self._topics = topics
         self._admin = admin
-        self._status = status
+        self._counts = counts
         self._stops = stops
 
-    def check_before_joining(self, reader: GroupReader, source_topics: Collection[str]) -> None:
+    def check_before_joining(self, committed: ReadOffsets) -> None:
         """Check the whole application, before any task runs.
 
         If each task were checked only as it starts, those without state would write their output
         again before one with state refused.
         """
-        if not self._stops or not self._topics.changelog_ids:
-            return
-        inputs = self._topics.partitions_of(source_topics)
-        if starts := reader.committed(inputs):
+        if self._stops and self._topics.changelog_ids:
+            starts = committed(self._topics.partitions_of(self._topics.sources))
             self.check_changelogs(starts.values())
+            self.check_offsets(starts, committed)
+
+    def check_offsets(self, starts: Offsets, committed: ReadOffsets) -> None:
+        """Check all of the application's offsets against what its internal topics hold."""
+        if starts:
             self._check_followers(starts)
         # The offsets are read again, because another instance may have made its first commit.
-        elif self._has_state() and not reader.committed(inputs):
+        elif self._has_state() and not committed(self._topics.partitions_of(self._topics.sources)):
             self.report_lost_offsets("the application")
 
-    def check_changelogs(self, starts: Iterable[Committed]) -> None:
-        """Check that the changelogs are the topics that they were at these commits.
+    def check_changelogs(self, starts: Iterable[Committed], store: str | None = None) -> None:
+        """Check that the changelogs, or one store's, are the topics they were at these commits.
 
         Call it before the restore, which would empty the local copies of the stores.
         """
-        ids = self._topics.changelog_ids
+        ids = {name: it for name, it in self._topics.changelog_ids.items() if store in (None, name)}
         if lost := {name for start in starts for name in replaced_changelogs(start.metadata, ids)}:
             problem = f"the changelog of store {min(lost)!r} was deleted"
             self._report(problem, "with that store empty")
+
+    def with_copied_progress(self, commits: Offsets) -> dict[TopicPartition, Committed]:
+        """Give the tasks whose offsets another tool has set the progress from their changelogs.
+
+        `commits` must have all offsets of each task of which it has any.
+        """
+        result, moved = dict(commits), self._without_progress(commits)
+        if not moved:
+            return result
+        with closing(self._open_reader()) as reader:
+            last = last_records(reader, self._admin(), [tp for _, logs in moved for tp in logs])
+        for inputs, logs in moved:
+            if progress := copied_progress(last[tp] for tp in logs):
+                result |= {tp: Committed(commits[tp].offset, progress) for tp in inputs}
+        if copied := {tp for tp in commits if result[tp] != commits[tp]}:
+            get_logger().warning(_MOVED, topics=sorted({topic for topic, _ in copied}))
+        return result
+
+    def check_lost_progress(self, task_id: str, *, has_offsets: bool, has_clocks: bool) -> None:
+        """Check a task whose stores have entries, but of whose progress there is not even a copy.
+
+        Args:
+            has_offsets: Whether each of its inputs has an offset, which another tool must have set.
+        """
+        if not has_offsets:
+            self.report_lost_offsets(f"task {task_id}")
+        elif has_clocks:
+            self.report_lost_clocks(f"task {task_id}")
+        else:
+            get_logger().warning(_MOVED, task=task_id)
 
     def report_lost_offsets(self, owner: str) -> None:
         problem = f"{owner} has state but no offsets; Kafka expires those of a stopped application"
@@ -78,7 +119,24 @@ class MismatchCheck:
         problem = f"the offsets of {owner} were set by another tool, which has dropped its clocks"
         self._report(problem, "from those offsets, where a closed window can get a second result")
 
-    def _check_followers(self, starts: Mapping[TopicPartition, Committed]) -> None:
+    def _without_progress(
+        self, commits: Offsets
+    ) -> list[tuple[list[TopicPartition], list[TopicPartition]]]:
+        """The inputs and the changelogs of each task that has offsets, but none with progress."""
+        topics, found = self._topics, []
+        for part in topics.plan.subtopologies:
+            sources = [topics.in_kafka(topic) for topic in part.sources]
+            logged = (it.changelog_topic for it in part.stores if it.changelog is not None)
+            changelogs = topics.partitions_of(map(topics.in_kafka, logged))
+            for number in {number for topic, number in commits if topic in sources}:
+                inputs = [(topic, number) for topic in sources if (topic, number) in commits]
+                if any(commits[tp].metadata for tp in inputs):
+                    continue
+                if logs := [tp for tp in changelogs if tp[1] == number]:
+                    found.append((inputs, logs))
+        return found
+
+    def _check_followers(self, starts: Offsets) -> None:
         """Refuse a regrouping that comes in one step with the upgrade from the first release.
 
         That release left no marks, so a task cannot tell that the step is new. Here it shows in a
@@ -92,9 +150,7 @@ class MismatchCheck:
                 continue
             for topic in sorted(followed_topics(part)):
                 fed = topics.partitions_of([topics.in_kafka(topic)])
-                if starts.keys().isdisjoint(fed) and not any(
-                    self._admin.current.ends(fed).values()
-                ):
+                if starts.keys().isdisjoint(fed) and not any(self._admin().ends(fed).values()):
                     raise StateError(
                         f"the step that writes topic {topic!r} is new, and would miss the earlier "
                         "rows of its table. Run this version of nakadipy once without that step, "
@@ -107,12 +163,12 @@ class MismatchCheck:
                 f"{problem}. Run `nakadipy streams reset` to rebuild the state from the input, or "
                 f"start once with NAKADION_ON_STATE_MISMATCH=continue to go on {consequence}"
             )
-        self._status.counts["incomplete_restores"] += 1
+        self._counts["incomplete_restores"] += 1
         get_logger().error("state and offsets do not match", problem=problem)
 
     def _has_state(self) -> bool:
         """Whether any changelog holds a committed record."""
-        topics, admin = self._topics, self._admin.current
+        topics, admin = self._topics, self._admin()
         changelogs = (topics.in_kafka(spec.changelog_topic) for spec in topics.logged_stores)
         partitions = topics.partitions_of(changelogs)
         starts, ends = admin.starts(partitions), admin.ends(partitions)
@@ -126,7 +182,8 @@ class MismatchCheck:
                 if time.monotonic() > deadline:
                     raise KafkaUnavailableError("cannot read the changelogs yet")
                 for item in reader.read(1, 0.1):
-                    if not isinstance(item, End):
+                    if isinstance(item, End):
+                        unread.pop((item.topic, item.partition), None)
+                    elif item.key not in PROGRESS_KEYS:
                         return True
-                    unread.pop((item.topic, item.partition), None)
         return False

@@ -9,6 +9,7 @@ from nakadipy.kafka.messages import TopicPartition
 from nakadipy.kafka.readers import LogReader, RestoreBatch
 from nakadipy.service.logs import get_logger
 from nakadipy.streams.cluster.admin import InstanceAdmin
+from nakadipy.streams.cluster.progress_copies import PROGRESS_KEYS
 from nakadipy.streams.cluster.status import Status
 from nakadipy.streams.cluster.topics import Topics, expires
 from nakadipy.streams.state.layouts import time_in_changelog_key
@@ -118,12 +119,13 @@ class Restorer:
         self._reader.assign({tp: tail.offset for tp, tail in self._tails.items()})
 
     def _apply(self, tail: _Tail, batch: RestoreBatch) -> None:
-        if tail.is_headless and tail.first_time_ms is None and batch.entries and expires(tail.spec):
-            tail.first_time_ms = time_in_changelog_key(batch.entries[0][0])
+        entries = [it for it in batch.entries if it[1] is not None or it[0] not in PROGRESS_KEYS]
+        if tail.is_headless and tail.first_time_ms is None and entries and expires(tail.spec):
+            tail.first_time_ms = time_in_changelog_key(entries[0][0])
         if batch.until > tail.offset:
             tail.offset = batch.until
-            tail.state.restore(tail.spec.name, batch.entries, batch.until)
-            self._status.counts["restored_records"] += len(batch.entries)
+            tail.state.restore(tail.spec.name, entries, batch.until)
+            self._status.counts["restored_records"] += len(entries)
 
     def _usable_offset(
         self, state: TaskState, spec: StoreSpec, tp: TopicPartition, held: range
