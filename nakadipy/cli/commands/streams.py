@@ -1,4 +1,4 @@
-"""`nakadipy streams`: describes a topology, runs it on Kafka or over files, and resets it."""
+"""`nakadipy streams`: describes, checks and resets a topology, and runs it on Kafka or on files."""
 
 import functools
 from typing import TYPE_CHECKING, Annotated
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nakadipy.cli.consent import Consent, Proposal
-from nakadipy.cli.exits import plain_errors, service_logs_errors
+from nakadipy.cli.exits import FAILURE, plain_errors, service_logs_errors
 from nakadipy.cli.options import (
     DryRun,
     FormatOption,
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from nakadipy.streams import StreamsApp
 
 
-app = typer.Typer(help="Describe, run and reset stream topologies.")
+app = typer.Typer(help="Describe, run, check and reset stream topologies.")
 
 
 TopologyArgument = Annotated[
@@ -134,6 +134,35 @@ def run(
         from nakadipy.cli.streams.on_kafka import load_app
 
         _run_app(load_app(target, application_id, to_run=True))
+
+
+@app.command(epilog=examples("nakadipy streams check app:topology --application-id order-totals"))
+def check(
+    target: TopologyArgument,
+    application_id: IdOption = None,
+    records: Annotated[
+        int,
+        typer.Option(
+            min=1, metavar="N", help="How many records to read at most of a store that changes."
+        ),
+    ] = 200_000,
+    as_json: Json = False,
+) -> None:
+    """Say what a start of this topology would keep, start empty or refuse. It changes nothing.
+
+    It exits with 1 if the start would be refused.
+    """
+    from nakadipy.cli.streams.target import reporting_stream_errors
+
+    with plain_errors():
+        with reporting_stream_errors():
+            require_extra()
+            from nakadipy.cli.streams.checking import check_app
+            from nakadipy.cli.streams.on_kafka import load_app
+
+            application = load_app(target, application_id)
+        if not check_app(application, records, as_json=as_json):
+            raise typer.Exit(FAILURE)
 
 
 @app.command(

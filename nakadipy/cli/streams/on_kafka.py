@@ -1,4 +1,4 @@
-"""Makes the `StreamsApp` for `streams run` and `streams reset`, and checks its settings first."""
+"""Makes the `StreamsApp` for `streams run`, `check` and `reset`, and checks its settings first."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from nakadipy.streams import StreamsApp, StreamsAppSettings, Topology
 def load_app(target: str, application_id: str | None, *, to_run: bool = False) -> StreamsApp:
     """Return the application for `MODULE:TOPOLOGY`, or raise all problems with its settings.
 
-    The settings of Nakadi sources and sinks are checked only with `to_run`. A reset needs none.
+    The settings of Nakadi sources and sinks are needed, and checked, only with `to_run`.
     """
     found, problems = load_target(target), Problems()
     if isinstance(found, Topology):

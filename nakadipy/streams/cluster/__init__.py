@@ -16,5 +16,6 @@ tasks by the rules in `assignment`. Under watermarks, a third is the `surveyor`.
 `admin`, know topics by `topics`, and keep their files in the `folder`.
 
 `endpoint_services` run beside the instance for sources and sinks outside Kafka, and `reset` deletes
-what an application has left behind.
+what an application has left behind. `check` says what a start would do, without starting.
+`progress_copies` let a task resume whose offsets were moved. Both read changelogs through `tails`.
 """

@@ -102,9 +102,32 @@ def test_after_a_reset_it_starts_from_nothing_even_in_an_old_folder(kafka, strea
     assert not (tmp_path / "elsewhere" / kafka.name / "stores").exists()
 
 
-def test_a_reset_that_cannot_reach_kafka_says_why(command):
+def test_a_check_prints_its_verdicts_and_ends_with_1_for_a_refusal(kafka, streams):
+    topic = kafka.topic("in")
+    passed, refused = streams("check", "app:topology"), streams("check", "app:joined", "--json")
+    assert (passed.code, passed.err) == (0, "")
+    assert [" ".join(line.split()) for line in passed.out.splitlines()] == [
+        "KIND NAME VERDICT DETAIL",
+        f"source {topic} starts empty it is read from its oldest record",
+        f"topic {kafka.name}-counts-repartition starts empty",
+        "store counts starts empty",
+        "",
+        "Nothing is refused, and no instance is running.",
+    ]
+    assert refused.code == 1
+    report = json.loads(refused.out)
+    assert (report["deploy"], report["instances"]) == ("refused", 0)
+    assert {it["name"]: it["verdict"] for it in report["findings"]} == {
+        topic: "starts empty",
+        f"{kafka.name}-wide": "refused",
+        f"{kafka.name}-wide-table": "starts empty",
+    }
+
+
+@pytest.mark.parametrize("arguments", ["reset app:app -y", "check app:app"])
+def test_a_command_that_cannot_reach_kafka_says_why(command, arguments):
     address = f"127.0.0.1:{reserve_port()}"
-    process = command.run("streams", "reset", "app:app", "-y", kafka_bootstrap_servers=address)
+    process = command.run("streams", *arguments.split(), kafka_bootstrap_servers=address)
     assert process.code == 1
     assert f"nakadipy: cannot reach Kafka at {address}" in process.err
 
@@ -127,7 +150,7 @@ def test_bad_settings_end_it_with_2_and_advice(command, arguments, settings, adv
     assert advice in process.err
 
 
-@pytest.mark.parametrize("verb", ["run", "reset", "describe"])
+@pytest.mark.parametrize("verb", ["run", "check", "reset", "describe"])
 def test_a_command_names_the_missing_extra(command, verb):
     script = WITHOUT_EXTRA + "from nakadipy.cli import main; main()"
     process = command.run("-c", script, "streams", verb, "app:topology", program=sys.executable)
