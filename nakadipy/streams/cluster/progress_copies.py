@@ -25,6 +25,7 @@ from nakadipy.streams.cluster.topics import Topics
 from nakadipy.streams.runtime.commit import Checkpoint
 from nakadipy.streams.runtime.progress import combined
 from nakadipy.streams.runtime.task import Task
+from nakadipy.streams.state.provenance import is_empty
 from nakadipy.support import clock
 
 # A window store reads the last 16 bytes of a key as a time and a rank.
@@ -61,11 +62,19 @@ class ProgressCopier:
                     writer.send_all(tp, {_SEAL_KEY: None}, now_ms)
 
     def _changelogs_of(self, task: Task) -> list[TopicPartition]:
-        """The task's changelogs, or none if it can do without its progress."""
+        """The task's changelogs, or none if it can do without its progress.
+
+        One that has never had an entry is left empty. Once Kafka had deleted its seals for their
+        age, a restore would take those for lost entries.
+        """
         topics, state = self._topics, task.state
         if not task.has_clocks and topics.plan.migrations.keys().isdisjoint(state.specs):
             return []
-        return [(topics.in_kafka(spec.changelog_topic), state.partition) for spec in state.logged]
+        return [
+            (topics.in_kafka(spec.changelog_topic), state.partition)
+            for spec in state.logged
+            if state.restored_until(spec.name) or not is_empty(state.stores[spec.name])
+        ]
 
 
 def last_records(

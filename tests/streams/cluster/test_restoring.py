@@ -223,11 +223,16 @@ def windowed(source):
     return builder
 
 
+def logged_windows(kafka):
+    """The changelog's entries, without the tombstones that carry the task's progress."""
+    return [it for it in kafka.messages(f"{kafka.name}-windows-changelog") if it.value()]
+
+
 def test_the_windows_of_old_events_are_logged_under_todays_time(kafka, launch):
     app = launch(windowed(source := kafka.topic("in")))
     began_ms = time.time() * 1000
     kafka.send(source, [("a", 1_357_000_000_000)])
-    (message,) = wait_until(lambda: kafka.messages(f"{kafka.name}-windows-changelog"))
+    (message,) = wait_until(lambda: logged_windows(kafka))
     assert message.timestamp()[1] >= began_ms - 1
     app.close()
     assert [count for _, count in launch(windowed(source)).window_store("windows").all()] == [1]
@@ -241,7 +246,7 @@ def test_expiry_of_a_changelog_is_reported_only_if_it_took_live_windows(
     app = launch(windowed(source := kafka.topic("in")))
     for number, pair in enumerate([("a", 1000), ("a", 2000), ("b", 9000), ("c", 9000)], 1):
         kafka.send(source, [pair])
-        messages = wait_until(lambda: (found := kafka.messages(changelog))[number - 1 :] and found)  # noqa: B023
+        messages = wait_until(lambda: (found := logged_windows(kafka))[number - 1 :] and found)  # noqa: B023
     app.close()
     kafka.truncate(changelog, messages[-kept].offset())
     assert launch(windowed(source)).metrics().incomplete_restores == is_reported
