@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from nakadipy.kafka.messages import TopicPartition
 from nakadipy.kafka.readers import Committed, GroupReader
+from nakadipy.streams.cluster.progress_copies import ProgressCopier
 from nakadipy.streams.cluster.record_collector import KafkaRecordCollector
 from nakadipy.streams.cluster.status import Status
 from nakadipy.streams.cluster.tasks import Tasks
@@ -27,12 +28,14 @@ class Committer:
         tasks: Tasks,
         collector: KafkaRecordCollector,
         topics: Topics,
+        copier: ProgressCopier,
         status: Status,
         on_commit: Callable[[dict[TopicPartition, int]], None],
     ) -> None:
         self._tasks = tasks
         self._collector = collector
         self._topics = topics
+        self._copier = copier
         self._status = status
         self._on_commit = on_commit
         self._plan_names = {in_kafka: name for name, in_kafka in topics.internal.items()}
@@ -74,6 +77,7 @@ class Committer:
             for task, next_offsets, progress in checkpoints
             for topic, offset in next_offsets.items()
         }
+        self._copier.send(self._collector.writer, checkpoints)
         ends = self._collector.writer.commit(offsets, reader)
         self._on_commit({tp: committed.offset for tp, committed in offsets.items()})
         return {(self._plan_names[topic], number): end for (topic, number), end in ends.items()}

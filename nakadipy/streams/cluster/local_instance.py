@@ -20,6 +20,7 @@ from nakadipy.streams.cluster.global_stores import GlobalStores
 from nakadipy.streams.cluster.housekeeping import Housekeeping
 from nakadipy.streams.cluster.loop import Loop
 from nakadipy.streams.cluster.mismatch import MismatchCheck
+from nakadipy.streams.cluster.progress_copies import ProgressCopier
 from nakadipy.streams.cluster.record_collector import KafkaRecordCollector
 from nakadipy.streams.cluster.reporter import Reporter
 from nakadipy.streams.cluster.restoring import Restorer
@@ -124,7 +125,12 @@ class LocalInstance:
             global_stores=self.global_stores,
             collector=self._collector,
             committer=Committer(
-                self.tasks, self._collector, topics, status, self._housekeeping.note_commit
+                self.tasks,
+                self._collector,
+                topics,
+                ProgressCopier(topics, is_atomic=settings.is_exactly_once),
+                status,
+                self._housekeeping.note_commit,
             ),
             housekeeping=self._housekeeping,
             reporter=Reporter(self.tasks, status),

@@ -11,6 +11,7 @@ from nakadipy.monitoring.health import AppState
 from nakadipy.service.logs import get_logger
 from nakadipy.service.stop import Stopped
 from nakadipy.streams.cluster.admin import InstanceAdmin
+from nakadipy.streams.cluster.assignment import OtherTopologyError
 from nakadipy.streams.cluster.commit_pace import CommitPace
 from nakadipy.streams.cluster.committer import Committer
 from nakadipy.streams.cluster.global_stores import GlobalStores
@@ -103,6 +104,8 @@ class Loop:
             self._go_back(str(error))
             self.leave_group()
             self.reader = self._open_reader()
+            if isinstance(error, OtherTopologyError):
+                self._admin.retry(self._tasks.require_like_members)
             self._join_group()
         except Stopped as stopped:
             # A commit that was cut short cannot be taken up again.

@@ -4,12 +4,17 @@ import time
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 
-from nakadipy.kafka.errors import KafkaUnavailableError, TopicError
+from nakadipy.kafka.errors import TopicError
 from nakadipy.kafka.messages import TopicPartition
 from nakadipy.kafka.readers import Committed, GroupReader
 from nakadipy.service.logs import get_logger
 from nakadipy.streams.cluster.admin import InstanceAdmin
-from nakadipy.streams.cluster.assignment import TaskKey, knows_watermarks
+from nakadipy.streams.cluster.assignment import (
+    TaskKey,
+    knows_watermarks,
+    misfit,
+    require_like_members,
+)
 from nakadipy.streams.cluster.folder import StateFolder
 from nakadipy.streams.cluster.mismatch import MismatchCheck
 from nakadipy.streams.cluster.restoring import Restorer
@@ -83,32 +88,16 @@ class Tasks:
         return self.assigned is not None and len(self.running) == len(self.assigned)
 
     def require_like_members(self) -> None:
-        """Raise `KafkaUnavailableError` while the group's members read other topics.
-
-        Kafka deals out each topic among those who read it. If this instance joined them, a task's
-        inputs would be split between members, which would end them.
-        """
-        if not self._number_by_source:
-            return
-        members = self._admin.members(self._topics.application_id)
-        read = {topic for member in members for topic, _ in member.partitions}
-        if members and not read:
-            raise KafkaUnavailableError("the group is dealing out the partitions")
-        if read and (differing := read ^ self._number_by_source.keys()):
-            raise KafkaUnavailableError(
-                "the running instances have another topology, so this one waits until they have "
-                f"stopped; only one of the two reads {', '.join(sorted(differing))}"
-            )
+        """Raise `KafkaUnavailableError` while the group's members run another topology."""
+        if self._number_by_source:
+            require_like_members(self._admin.members(self._topics.application_id), self._topics)
 
     def assign(self, partitions: Collection[TopicPartition]) -> None:
         """Take on the tasks that read these partitions. `advance` restores and starts them."""
         keys = {(self._number_by_source[topic], partition) for topic, partition in partitions}
         whole = {tp for key in keys for tp in self._inputs_of(key).values()}
         if whole != set(partitions):
-            raise TopicError(
-                "the group dealt out partitions that do not fit the topology: a topic has gained "
-                "partitions, or an instance runs another topology. Stop all, and start them again"
-            )
+            raise misfit(self._topics, self._admin)
         self.assigned, self._starts, self._followed = keys, None, None
 
     def release(self) -> None:
@@ -231,6 +220,7 @@ class Tasks:
         """Where each assigned partition resumes: at its commit, or at its oldest record."""
         partitions = [tp for key in self.assigned or () for tp in self._inputs_of(key).values()]
         committed = reader.committed(partitions) if partitions else {}
+        committed = self._mismatch.with_copied_progress(committed)
         self._with_offsets, starts = set(committed), {}
         for tp, first in self._admin.current.starts(partitions).items():
             offset, metadata = committed.get(tp, (first, None))
@@ -268,16 +258,10 @@ class Tasks:
         progress = self._progress_of(key)
         task = Task(self._subtopologies[key[0]], key[1], self.states[key], self._runtime, progress)
         if progress is None and task.state.has_logged_entries:
-            if not self._with_offsets.issuperset(partitions.values()):
-                self._mismatch.report_lost_offsets(f"task {task.id}")
-            elif task.has_clocks:  # such a tool commits no progress
-                self._mismatch.report_lost_clocks(f"task {task.id}")
-            else:
-                get_logger().warning(
-                    "the task's offsets were set by another tool; it goes on from there, on top "
-                    "of its state",
-                    task=task.id,
-                )
+            has_offsets = self._with_offsets.issuperset(partitions.values())
+            self._mismatch.check_lost_progress(
+                task.id, has_offsets=has_offsets, has_clocks=task.has_clocks
+            )
         self.running = {**self.running, key: task}
         self._followed.discard(key)
         for topic, tp in partitions.items():

@@ -16,6 +16,7 @@ from nakadipy.streams.runtime.plan import Plan, Step, Subtopology
 from nakadipy.streams.runtime.progress import read_progress, resume_time
 from nakadipy.streams.runtime.punctuation import Schedules
 from nakadipy.streams.runtime.record_collector import RecordCollector
+from nakadipy.streams.runtime.slices import Slices
 from nakadipy.streams.runtime.upgrades import Upgrade, topics_fed_by
 from nakadipy.streams.state.layouts import ChangelogEntries
 from nakadipy.streams.state.specs import StoreSpec
@@ -53,6 +54,7 @@ class Rehearsal:
             Schedules(),
             clock.now_ms,
             Clocks(resumed),
+            Slices(clock.now_ms, resumed.closing),
             None,
             lambda: LAST_TIME,
         )

@@ -18,6 +18,7 @@ from nakadipy.streams import (
 from nakadipy.streams.cluster import local_instance
 from nakadipy.streams.cluster.check import check
 from tests.helpers.streams import ms
+from tests.helpers.waiting import wait_until
 from tests.streams.cluster.test_deploys import grow
 from tests.streams.cluster.test_new_versions import as_the_first_release_left_it
 
@@ -115,6 +116,32 @@ def test_the_same_topology_and_an_added_filter_can_run_beside_the_deployed_one(d
     assert old.close(40)
     deployment.kafka.send(deployment.source, [("k", 4)])
     assert deployment.kafka.await_records(deployment.out, 3)[-1] == ("k", 7)
+
+
+def test_other_inputs_stores_or_migrations_wait_for_the_deployed_version(deployment, kafka):
+    kafka.topic("prices")
+    program = deployment.program
+    changes = [
+        (program(joins=True), dict.fromkeys(["prices", "table"], "starts empty"), 2),
+        (program(), dict.fromkeys(["prices", "table"], "left behind"), 3),
+        (program(counts=True), {"counts": "starts empty"}, 4),
+        (in_cents(program(counts=True, serde="double")), {"sums": "migrated"}, 401),
+        (program(counts=True, name="new"), {"new": "starts empty", "sums": "left behind"}, 1),
+    ]
+    old = deployment.run(program(), ("k", 1))
+    for done, (topology, verdicts, total) in enumerate(changes, 1):
+        report = deployment.check(topology)
+        # The offsets of the topic that is no longer read stay until they expire.
+        stale = dict.fromkeys(["prices", "table"], "left behind") if done > 2 else {}
+        assert (report.deploy, deployment.verdicts(report)) == ("stop first", stale | verdicts)
+        new = deployment.launch(topology, wait=False)
+        why = report.reason.partition(". ")[0]
+        wait_until(lambda app=new, why=why: why in (app.health().detail or ""), 60)
+        assert old.state is AppState.RUNNING
+        assert old.close(40)
+        kafka.send(deployment.source, [("k", 1)])
+        assert kafka.await_records(deployment.out, done + 1)[-1] == ("k", total)
+        old = new
 
 
 def test_a_refusal_has_the_words_of_the_start(deployment):
@@ -234,3 +261,11 @@ def test_the_first_release_is_known_by_its_offsets(deployment, kafka, monkeypatc
     assert deployment.verdicts(deployment.check(in_cents(program()))) == {"sums": "migrated"}
     deployment.run(in_cents(program()), ("k", 1))
     assert kafka.read(deployment.out)[-1] == ("k", 101)
+
+
+def test_a_moved_offset_is_no_obstacle_and_the_windows_are_still_known(deployment, kafka):
+    assert deployment.run(deployment.program(), ("k", 1)).close(40)
+    kafka.commit(kafka.name, deployment.source, 0)
+    assert deployment.verdicts(deployment.check(deployment.program())) == {}
+    wider = deployment.program(window_ms=20)
+    assert reasons(deployment.check(wider)) == [deployment.refusal(wider)]

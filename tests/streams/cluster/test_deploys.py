@@ -14,6 +14,8 @@ from nakadipy.streams import (
     TopicError,
     Tumbling,
 )
+from nakadipy.streams.cluster.progress_copies import ProgressCopier
+from nakadipy.streams.cluster.tasks import Tasks
 from tests.helpers.streams import ms
 from tests.helpers.waiting import failure_of, wait_until
 from tests.streams.cluster.conftest import QUICK_FAILOVER
@@ -44,6 +46,27 @@ def test_a_version_with_another_join_waits_for_the_running_one(kafka, launch, fi
     assert old.close(40)
     kafka.send(orders, [("k", 2)])
     assert kafka.await_records(out, 2) == [("k", [1, first_joins]), ("k", [2, not first_joins])]
+
+
+def test_of_two_versions_that_have_got_into_the_group_one_leaves_and_waits(
+    kafka, launch, monkeypatch
+):
+    orders, prices, out = kafka.topic("orders", 2), kafka.topic("prices", 2), kafka.topic("out")
+    joining, plain = StreamsBuilder(), StreamsBuilder()
+    joining.stream(orders).left_join(joining.table(prices), lambda *_: "joined").to(out)
+    plain.stream(orders).map_values(lambda _: "plain").to(out)
+    first = launch(joining)
+    require, skips = Tasks.require_like_members, [True]
+    monkeypatch.setattr(  # as if the second had looked before the first joined
+        Tasks, "require_like_members", lambda tasks: skips.pop() if skips else require(tasks)
+    )
+    second = launch(plain)
+    wait_until(lambda: first.join(0) or "another topology, so" in (first.health().detail or ""), 60)
+    kafka.send(orders, [("k", 1)])
+    kafka.await_records(out, 1)
+    assert second.close(40)
+    kafka.send(orders, [("k", 2)])
+    assert kafka.await_records(out, 2) == [("k", "plain"), ("k", "joined")]
 
 
 def grow(kafka, topic):
@@ -82,16 +105,82 @@ def test_an_offset_that_another_tool_has_moved_is_honoured(kafka, launch, builde
     assert logs.saying("offsets were set by another tool")
 
 
-def test_but_not_silently_where_a_window_could_close_twice(kafka, launch, builder):
-    source, out = kafka.topic("in"), kafka.topic("out")
-    windowed = builder.stream(source).group_by_key().windowed_by(Tumbling(ms(10), grace=ms(0)))
-    windowed.count().to_stream().select_key(lambda window, _: window.key).to(out)
-    kafka.send(source, [("k", 1)])
+def final_counts(source, out):
+    """Counts in windows of 10 ms. A record's value is its time."""
+    builder = StreamsBuilder()
+    grouped = builder.stream(source, timestamp=lambda at: at).group_by_key()
+    counts = grouped.windowed_by(Tumbling(ms(10), grace=ms(0)), emit="final").count(name="counts")
+    counts.to_stream().select_key(lambda window, _: str(window.start_ms)).to(out)
+    return builder
+
+
+@pytest.fixture
+def with_a_closed_window(kafka, launch):
+    """The input and the output of an application that has closed one window, and has stopped."""
+    source, out = kafka.topic("in"), kafka.topic("out", config={"retention.ms": "-1"})
+    kafka.send(source, [("k", 101), ("k", 102), ("k", 111)])
+    app = launch(final_counts(source, out))
+    assert kafka.await_records(out, 1) == [("100", 2)]
+    assert app.close(40)
+    return source, out
+
+
+def test_no_window_closes_twice_after_an_offset_was_moved(kafka, launch, with_a_closed_window):
+    source, out = with_a_closed_window
+    aborted = kafka.producer(transactional_id=f"{kafka.name}-crashed")
+    aborted.init_transactions(60)
+    aborted.begin_transaction()
+    for _ in range(50):
+        aborted.produce(f"{kafka.name}-counts-changelog", "never", "committed")
+    assert aborted.flush(30) == 0
+    aborted.abort_transaction(60)
+    kafka.send(source, [("k", 121)])
+    kafka.commit(kafka.name, source, 0)
+    app = launch(final_counts(source, out))
+    assert kafka.await_records(out, 2) == [("100", 2), ("110", 2)]
+    assert app.close(40)
+    assert app.metrics().dropped == {"late": 2}
+
+
+def test_a_move_is_refused_if_a_version_that_copies_no_clocks_ran_last(
+    kafka, launch, with_a_closed_window, monkeypatch
+):
+    source, out = with_a_closed_window
+    kafka.send(source, [("k", 121)])
+    with monkeypatch.context() as patch:
+        patch.setattr(ProgressCopier, "send", lambda *_: None)
+        earlier = launch(final_counts(source, out))
+        kafka.await_records(out, 2)
+        assert earlier.close(40)
+    kafka.commit(kafka.name, source, 0)
+    with pytest.raises(StateError, match="dropped its clocks"):
+        launch(final_counts(source, out), wait=False).join(60)
+
+
+def test_an_idle_task_and_one_without_input_add_no_copies_to_the_changelog(kafka, launch):
+    builder = StreamsBuilder(advance_on_idle=ms(10))
+    grouped = builder.stream(source := kafka.topic("in", 2)).group_by_key()
+    grouped.windowed_by(Tumbling(ms(10), grace=ms(0))).count(name="counts")
+    kafka.send(source, [("k", 1)], partition=0)
     app = launch(builder)
+    changelog = f"{kafka.name}-counts-changelog"
+    wait_until(lambda: app.metrics().processed, 60)
+    commits = app.metrics().commits
+    wait_until(lambda: app.metrics().commits > commits + 5, 60)
+    assert [it.partition() for it in kafka.messages(changelog)] == [0] * 3  # entry, copy and seal
+
+
+def test_no_migration_is_applied_twice_after_an_offset_was_moved(kafka, launch, builder):
+    source, out = kafka.topic("in"), kafka.topic("out")
+    builder.stream(source).group_by_key().reduce(lambda a, b: a + b, name="sum").to_stream().to(out)
+    kafka.send(source, [("k", 1)])
+    app = launch(topology := builder.build())
     kafka.await_records(out, 1)
     assert app.close(40)
+    assert launch(topology.migrate("sum", lambda euros: 100 * euros, version=1)).close(40)
     kafka.commit(kafka.name, source, 0)
-    assert "dropped its clocks" in str(failure_of(launch(builder, wait=False), StateError))
+    launch(topology)
+    assert kafka.await_records(out, 2) == [("k", 1), ("k", 101)]
 
 
 def test_a_large_record_still_becomes_a_dead_letter(kafka, launch):
