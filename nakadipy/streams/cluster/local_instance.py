@@ -85,6 +85,7 @@ class LocalInstance:
             topics.plan, self._collector, clock.now_ms, dropped=status.dropped
         )
         self._runtime.is_atomic = settings.is_exactly_once
+        self._runtime.transaction_timeout_ms = int(settings.transaction_timeout_ms())
         self._surveyor = None
         if topics.plan.has_watermarks:
             self._runtime.flow = flow = Flow(topics.plan)

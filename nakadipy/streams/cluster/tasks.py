@@ -185,6 +185,8 @@ class Tasks:
             self._standby_progress = progress
             for key in progress.keys() & self.states.keys() - self.assigned:
                 self._resume_time(key, progress[key])
+                # Since that commit, the task may have begun a closing that needs older windows.
+                self.states[key].time.bounds_retention = True
 
     def drop_unused_copies(self) -> None:
         """Now and then, let the folder delete the stores of tasks that have long been elsewhere."""

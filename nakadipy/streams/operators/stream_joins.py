@@ -79,7 +79,7 @@ class StreamJoinOperator(Operator):
         if time_ms >= now_ms:
             self._emit_unmatched(now_ms, record.headers)
         if self._slices.is_cut:  # the record's results must not overtake those of its own key
-            for side, entry in self._overdue(now_ms, key):
+            for side, entry in self._slices.at_most_a_slice(self._overdue(now_ms, key)):
                 self._emit_alone(side, entry, record.headers)
         sequence = self._store.append(key, time_ms, stored)
         if (needed_ms := now_ms - time_ms - self._own.ahead_ms) > self._grace_ms:

@@ -87,6 +87,22 @@ class Subtopology:
     def sinks(self) -> list[Sink]:
         return [node for node in self.nodes if isinstance(node, Sink)]
 
+    @property
+    def has_rejoining_branches(self) -> bool:
+        """Whether one record can reach a node, or a topic, along two ways."""
+        sources_of: dict[str, list[str]] = {}
+        by_topic: dict[object, list[str]] = {}
+        for node in self.nodes:
+            if isinstance(node, Source):
+                sources_of[node.name] = [node.name]
+                continue
+            found = sources_of[node.name] = [it for up in node.parents for it in sources_of[up]]
+            if isinstance(node, Sink):
+                found = by_topic[node.topic] = by_topic.get(node.topic, []) + found
+            if len(found) > len(set(found)):
+                return True
+        return False
+
     def children(self, name: str) -> list[str]:
         return [n.name for n in self.nodes if not isinstance(n, Source) and name in n.parents]
 

@@ -1,6 +1,8 @@
 """What a task commits beside its offsets. This is progress format 1.
 
-Progress that is too long for Kafka is compressed, and is then in format 2.
+Progress that is too long for Kafka is compressed, and is then in format 2. So is that of a task in
+the middle of a closing. The first release would take the windows that are left for expired, and
+must refuse to go on instead.
 """
 
 import functools
@@ -66,6 +68,8 @@ class _Packed(msgspec.Struct):
 def encoded(progress: Progress) -> str:
     """Returns the text to commit. Raises `StateError` if Kafka would not take it in any form."""
     data = msgspec.json.encode(progress)
+    if progress.closing is not None and len(whole := _packed(data)) <= _MOST_BYTES:
+        return whole.decode()
     if len(data) <= _MOST_BYTES_WITH_FORMS:
         return data.decode()
     # The first release may have run this task without these marks, and may get it back.
@@ -151,8 +155,8 @@ def resume_time(time: TaskTime, progress: Progress, *, has_watermarks: bool) -> 
     time.stream_ms, time.latest_ms = progress.stream_ms, progress.latest_ms
     # Watermarks that are now turned off may have left clocks behind.
     is_held = progress.latest_ms > progress.stream_ms or progress.held_ms < LAST_TIME
-    is_closing = progress.closing is not None
-    time.bounds_retention = has_watermarks or is_held or is_closing or progress.was_set_back
+    is_held |= progress.closing is not None
+    time.bounds_retention = has_watermarks or is_held or progress.was_set_back
     time.marks, time.held_ms = progress.marks, lambda: progress.held_ms
 
 

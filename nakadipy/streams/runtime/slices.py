@@ -4,19 +4,25 @@ One record can close millions of windows. A step therefore emits what is due thr
 `Slices.take`, which *cuts* it short after a while. The record in hand still goes its way to the
 end, since a commit cannot fall in the middle of a record. The task is then *closing*:
 
-1. It takes no record and runs no punctuator, and is committed as often as usual.
-2. All its clocks stand still. Or the record in hand could move a later step's clock past results
-   that have yet to reach that step.
+1. It takes no record and waits with its punctuators, but is committed as often as usual.
+2. Its clocks stand still, and stream time is back where it was before the record. Or that record
+   could make the remaining results late for a later step, or let the stores expire what they need.
 3. With each slice the steps go on, parents first. A step's clock moves again only once the steps
    before it have finished, as it does under watermarks.
+
+So the record overtakes results, as all records do under watermarks. Without watermarks, a program
+may rely on the order in which two branches of one record meet again. Such a task therefore begins a
+closing only when its transaction would otherwise be at risk.
 
 A step that deletes what it emits needs nothing more to resume after a crash. One that keeps its
 windows commits how many of them it has emitted.
 """
 
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, TypeVar
 
 from nakadipy.kafka.messages import Headers
@@ -26,6 +32,7 @@ T = TypeVar("T")
 
 _MOST_RESULTS = 10_000
 _LONGEST_MS = 1000
+_SHARE_OF_TRANSACTION = 1 / 3
 
 
 @dataclass(slots=True)
@@ -61,23 +68,35 @@ class Slices:
         self.headers: Headers = ()
         self.may_cut = True
         self.on_cut: Callable[[], None] = lambda: None
+        self._patience_ms: float | None = None
         self._wall_clock = wall_clock
         self._is_time_up: Callable[[], bool] = bool
+
+    def keep_order_within(self, transaction_timeout_ms: int) -> None:
+        """Lets the first slice of a closing use a good part of a transaction."""
+        self._patience_ms = transaction_timeout_ms * _SHARE_OF_TRANSACTION
 
     def take(self, due: Iterator[T], headers: Headers) -> Iterator[T]:
         """Yields from `due` until the slice is over. The step keeps the iterator for the next."""
         if self.is_cut:
             return
-        until_ms = self._wall_clock() + _LONGEST_MS
+        if self._patience_ms is None or self.is_closing:
+            most, until_ms = _MOST_RESULTS, self._wall_clock() + _LONGEST_MS
+        else:
+            most, until_ms = sys.maxsize, self._wall_clock() + int(self._patience_ms)
         for count, result in enumerate(due, 1):
             yield result
-            is_over = count >= _MOST_RESULTS or self._wall_clock() >= until_ms or self._is_time_up()
+            is_over = count >= most or self._wall_clock() >= until_ms or self._is_time_up()
             if is_over and self.may_cut and not self.is_cut:
                 self.is_closing = self.is_cut = True
                 self.headers = headers
                 self.on_cut()
             if self.is_cut:
                 return
+
+    def at_most_a_slice(self, due: Iterator[T]) -> Iterator[T]:
+        """Bounds what a step emits out of turn, after the cut."""
+        return islice(due, _MOST_RESULTS)
 
     def run_next(self, move_clocks: Callable[[], object], is_time_up: Callable[[], bool]) -> None:
         """Runs one more slice. It is the last unless a step is cut short again."""

@@ -35,6 +35,7 @@ from nakadipy.streams.runtime.watermarks.limits import Limits
 from nakadipy.streams.runtime.watermarks.surveys import Surveys
 from nakadipy.streams.state.stores import Store
 from nakadipy.streams.state.task_state import TaskState
+from nakadipy.streams.state.timestamped import closed_mark, delete_first_closed
 
 
 @dataclass
@@ -54,6 +55,7 @@ class RuntimeContext:
     """None while nothing can be behind, as in a run without Kafka."""
     is_atomic: bool = True
     """Whether a commit is one transaction."""
+    transaction_timeout_ms: int = LAST_TIME
     has_older_members: bool = False
     """Whether a task may move to an instance of a version that can hold no clock back."""
     placement: Placement = field(init=False)
@@ -95,6 +97,8 @@ class Task:
             runtime.plan.policies, runtime.collector, runtime.dropped, self.id
         )
         self._slices = Slices(runtime.wall_clock, resumed.closing)
+        if self._flow is None and subtopology.has_rejoining_branches:
+            self._slices.keep_order_within(runtime.transaction_timeout_ms)
         self._context = TaskContext(
             self.id,
             partition,
@@ -199,12 +203,14 @@ class Task:
             if record is not None:
                 failures.message = message
                 self.processed += 1
+                earlier_ms = time.stream_ms
                 if (time_ms := record.timestamp_ms) > time.latest_ms:
                     time.latest_ms = time_ms
                     if time_ms <= limit_ms:
                         time.stream_ms = time_ms
                 forward(record)
                 if slices.is_cut:  # the failures of its further results still name the message
+                    time.stream_ms = earlier_ms
                     break
                 failures.message = None
                 if time.stream_ms >= schedules.next_due_ms:
@@ -242,7 +248,6 @@ class Task:
         self._slices.run_next(self.follow_watermarks, is_time_up)
         if not self._slices.is_closing:
             self._failures.message = None
-            self._context.stream_schedules.run_due(self.state.time.stream_ms)
 
     def tick(self) -> None:
         """Does what falls due without a record: watermarks, wall-clock schedules, idleness."""
@@ -362,6 +367,9 @@ class Task:
             task=self.id,
             clock_ms=resumed.latest_ms,
         )
+        for name, store in state.stores.items():
+            if count := (resumed.closing or {}).get(checksum(name)):
+                delete_first_closed(store, resumed.marks[closed_mark(name)] + 1, count)
         state.drop_expired()  # these windows were emitted, and must not be again
         shapes = {name: it for name, it in resumed.marks.items() if name.endswith(TIMELESS_MARKS)}
         resumed = Progress(FORMAT, marks=shapes, was_set_back=True)

@@ -166,6 +166,11 @@ class Upgrade:
                 f"a crash could leave store {name!r} half migrated. Start once with "
                 "NAKADION_PROCESSING_GUARANTEE=exactly_once"
             )
+        if checksum(name) in self.task.slices.emitted:  # a count, by the order of today's keys
+            raise StateError(
+                f"store {name!r} cannot be migrated while its windows are half closed. Run the "
+                "earlier version of the program until its final results have all come"
+            )
         expected = Provenance.of(first.key_serde, first.value_serde)
         if reason := recorded and recorded.conflict_with(expected):
             raise StateError(

@@ -86,6 +86,7 @@ class _Expiry:
 
     def __init__(self, write_buffer: WriteBuffer) -> None:
         self.is_behind = False
+        self.through_ms = NO_TIME
         self._write_buffer = write_buffer
         self._start = _index_range(0, 0)[0]
 
@@ -93,7 +94,7 @@ class _Expiry:
         """Returns the next index keys up to this time, which can have been set back."""
         _, stop = _index_range(0, through_ms)
         keys = [key for key, _ in islice(self._write_buffer.scan(self._start, stop), most)]
-        self.is_behind = len(keys) == most
+        self.is_behind, self.through_ms = len(keys) == most, through_ms
         self._start = keys[-1] + b"\0" if self.is_behind else stop
         return keys
 
@@ -302,7 +303,11 @@ class WindowLayout:
         time, clock_ms = self._time, self._clock_ms
         if time.bounds_retention:
             clock_ms = min(clock_ms, time.stream_ms, time.held_ms())
-        return min(clock_ms - self._retention_ms, time.marks.get(self._closed_mark, LAST_TIME))
+        through_ms = min(
+            clock_ms - self._retention_ms, time.marks.get(self._closed_mark, LAST_TIME)
+        )
+        # What only waits for its deletion must not come back when a clock begins to be held.
+        return max(through_ms, self.expiry.through_ms) if self.expiry.is_behind else through_ms
 
 
 def time_in_changelog_key(key: bytes) -> int:

@@ -148,7 +148,9 @@ class TaskState:
         """Applies and saves records of a store's changelog. `until` is the offset after them."""
         layout = self.stores[name].layout
         layout.restore(_from_changelog(self.specs[name], entries))
-        layout.take_changes(_EXPIRED_IN_A_COMMIT + len(entries))
+        # What a TTL ends is left to the running task, because only that can log the deletion.
+        if not isinstance(layout, KeyValueLayout):
+            layout.take_changes(_EXPIRED_IN_A_COMMIT + len(entries))
         self._save(name, until)
 
     def take_changes(

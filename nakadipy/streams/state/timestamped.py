@@ -16,9 +16,15 @@ from typing import Any, NamedTuple, TypeAlias
 
 from nakadipy.streams.records import LAST_TIME, NO_TIME, Windowed
 from nakadipy.streams.state.codec import Loaded
-from nakadipy.streams.state.layouts import STAMP_BYTES, WindowEntry, stamped, unstamped
+from nakadipy.streams.state.layouts import (
+    STAMP_BYTES,
+    WindowEntry,
+    WindowLayout,
+    stamped,
+    unstamped,
+)
 from nakadipy.streams.state.layouts import closed_mark as closed_mark
-from nakadipy.streams.state.stores import KeyValueStore, SessionStore, WindowStore
+from nakadipy.streams.state.stores import KeyValueStore, SessionStore, Store, WindowStore
 
 Row: TypeAlias = tuple[Any, int]
 """A table's value for one key, and its timestamp."""
@@ -152,17 +158,26 @@ class TimestampedSessionStore:
         return None if stored is None else self.codec.load(stored)[:2]
 
     def closed(self, from_ms: int, to_ms: int) -> Iterator[ClosedWindow]:
-        """Yields the sessions that end in this range, ordered by end, then start, then key.
+        """Yields the sessions that end in this range, ordered by end, then start, then key."""
+        for entry in _in_closing_order(self._layout.by_time(from_ms, to_ms)):
+            value, timestamp_ms, _ = self.codec.load(entry.stored)
+            window = self._window_of(entry)
+            yield ClosedWindow(entry.key, window, value, timestamp_ms, entry.time_ms)
 
-        Very many that end together are ordered a part at a time, so that memory stays bounded.
-        """
-        entries = self._layout.by_time(from_ms, to_ms)
-        for _, ending_together in itertools.groupby(entries, lambda entry: entry.time_ms):
-            while part := list(itertools.islice(ending_together, _MOST_SORTED)):
-                for entry in sorted(part, key=lambda entry: entry.rank):
-                    value, timestamp_ms, _ = self.codec.load(entry.stored)
-                    window = self._window_of(entry)
-                    yield ClosedWindow(entry.key, window, value, timestamp_ms, entry.time_ms)
+
+def delete_first_closed(store: Store, order_ms: int, count: int) -> None:
+    """Deletes the first windows or sessions that `closed` gives for one time."""
+    layout = store.layout
+    assert isinstance(layout, WindowLayout)
+    for entry in itertools.islice(_in_closing_order(layout.by_time(order_ms, order_ms)), count):
+        layout.put(entry.key, entry.time_ms, entry.rank, None)
+
+
+def _in_closing_order(entries: Iterator[WindowEntry]) -> Iterator[WindowEntry]:
+    """Orders the entries of each time by rank, a part at a time so that memory stays bounded."""
+    for _, of_one_time in itertools.groupby(entries, lambda entry: entry.time_ms):
+        while part := list(itertools.islice(of_one_time, _MOST_SORTED)):
+            yield from sorted(part, key=lambda entry: entry.rank)
 
 
 class JoinStore:
