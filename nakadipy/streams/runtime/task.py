@@ -367,10 +367,10 @@ class Task:
             task=self.id,
             clock_ms=resumed.latest_ms,
         )
+        state.drop_expired()  # these windows were emitted, and must not be again
         for name, store in state.stores.items():
             if count := (resumed.closing or {}).get(checksum(name)):
                 delete_first_closed(store, resumed.marks[closed_mark(name)] + 1, count)
-        state.drop_expired()  # these windows were emitted, and must not be again
         shapes = {name: it for name, it in resumed.marks.items() if name.endswith(TIMELESS_MARKS)}
         resumed = Progress(FORMAT, marks=shapes, was_set_back=True)
         resume_time(state.time, resumed, has_watermarks=has_watermarks)

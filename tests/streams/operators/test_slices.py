@@ -184,6 +184,7 @@ def test_each_window_comes_once_whatever_changes_midway(drive, restart_midway, c
     send_all(driver, "in", 100)
     restart_midway(driver, late_ms, final_counts(results, **change))
     assert results == KEYS[:10]
+    driver.restart()
     driver.send("in", "late", 1, timestamp_ms=1000)
     assert results == KEYS
 
