@@ -310,18 +310,19 @@ def unmasked(call: Callable[..., T], *arguments: object) -> T:
     """Make a call that runs a client's callbacks, and raise the first error that it meets.
 
     confluent_kafka goes on to further callbacks after it has set an error, such as a fencing.
-    Python fails those with a `SystemError`, whose cause is the error that matters.
+    Python fails those with a `SystemError`, whose cause is the error that matters. That error can
+    also come without its `KafkaException`, and not even `except BaseException` would catch it.
     """
     try:
         return call(*arguments)
-    except SystemError as error:
+    except (SystemError, Code) as error:  # type: ignore[misc]
         first: BaseException | None = error
         while isinstance(first, SystemError):
             first = first.__cause__
         if first is None:
             raise
     try:
-        raise first
+        raise confluent_kafka.KafkaException(first) if isinstance(first, Code) else first
     finally:
         del first  # a cycle through this frame would keep the client alive
 

@@ -328,7 +328,12 @@ def _served(call: Callable[..., T], *arguments: object) -> T:
     try:
         return unmasked(call, *arguments)
     except SystemError:
-        raise KafkaException(Code(Code._FATAL, "the producer has failed")) from None
+        pass
+    except (ImportError, TypeError) as error:
+        # While an error is set, confluent_kafka cannot look up the class of a throttle's report.
+        if "ThrottleEvent" not in str(error):
+            raise
+    raise KafkaException(Code(Code._FATAL, "the producer has failed"))
 
 
 def _is_retriable(error: BaseException) -> bool:

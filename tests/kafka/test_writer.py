@@ -76,14 +76,27 @@ def test_a_call_that_times_out_is_repeated_and_its_producer_is_still_freed_on_cl
     assert waits == ["cannot begin transactions: timed out"] * 2
 
 
-def test_a_producer_whose_error_a_callback_has_wiped_out_has_lost_its_transaction():
+NO_CLASS = "Module not found when looking up confluent_kafka.ThrottleEvent"
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments", "reason"),
+    [
+        (SystemError, ["returned NULL without setting an exception"], "the producer has failed"),
+        (ImportError, [NO_CLASS], "the producer has failed"),
+        (Code, [Code._FENCED, "fenced"], "fenced"),
+    ],
+)
+def test_a_producer_whose_error_a_callback_has_garbled_has_lost_its_transaction(
+    kind, arguments, reason
+):
     def poll(_):
-        raise SystemError("returned NULL without setting an exception")
+        raise kind(*arguments)
 
     clients = SimpleNamespace(
         settings=SimpleNamespace(transaction_timeout_ms=lambda _: "1000"),
         create=lambda *_: SimpleNamespace(poll=poll),
         describe=lambda error: error.str(),
     )
-    with pytest.raises(TransactionLostError, match="the producer has failed"):
+    with pytest.raises(TransactionLostError, match=reason):
         Writer(clients, "client", "transactions", print).serve_reports()
