@@ -1,7 +1,7 @@
 """The open files that a bridge's producers need, of which exactly once has one per partition."""
 
+from nakadipy.errors import SettingsError
 from nakadipy.service import open_files
-from nakadipy.service.logs import get_logger
 
 _FILES_PER_CONNECTION = 3  # the socket, and a pipe that wakes its thread
 _OTHER_CONNECTIONS = 2  # for the bootstrap, and to the transaction coordinator
@@ -10,30 +10,23 @@ _OTHER_CONNECTIONS = 2  # for the bootstrap, and to the transaction coordinator
 class ProducerFiles:
     """Ends a bridge before its producers run out of files, which librdkafka would retry for ever.
 
-    Other bridges may take a share of the partitions. So the start only warns if not all of them
-    would fit, and the bridge is refused when it gets the first that does not.
+    It needs room for all partitions that it may read, even if other bridges share them now, because
+    Nakadi gives it theirs whenever they stop.
     """
 
     def __init__(self) -> None:
         self._others: int | None = None
         self._per_producer = 0
-        self._most_producers = 0
 
     def plan(self, most_producers: int, brokers: int) -> None:
-        """Take the sizes of the subscription and the cluster, before a stream is opened."""
-        is_first = self._others is None
-        if is_first:
+        """Take the cluster's size, and make room for all producers before a stream is opened."""
+        if self._others is None:
             self._others = open_files.in_use()
         self._per_producer = _FILES_PER_CONNECTION * (brokers + _OTHER_CONNECTIONS)
-        self._most_producers = most_producers
-        if (problem := open_files.shortage(*self._need_of(most_producers))) and is_first:
-            get_logger().warning("this bridge cannot take all partitions", reason=problem)
+        self.make_room(most_producers)
 
     def make_room(self, producers: int) -> None:
-        """Raise `SettingsError`, with the number for all partitions, unless this many fit."""
-        if open_files.shortage(*self._need_of(producers)):
-            open_files.require(*self._need_of(max(producers, self._most_producers)))
-
-    def _need_of(self, producers: int) -> tuple[int, str]:
+        """Raise `SettingsError`, with the number needed, unless this many fit."""
         files = (self._others or 0) + producers * self._per_producer
-        return files, f"the bridge's {producers:,} producers"
+        if problem := open_files.shortage(files, f"the bridge's {producers:,} producers"):
+            raise SettingsError([f"{problem}, each with its own NAKADION_PARTITIONS"])

@@ -186,6 +186,7 @@ class Routes:
             if settings.is_exactly_once:
                 CursorLog(clients, subscription_id).prepare(admin)
             partitions = sum(event_type.partitions for event_type in self._types.values())
+            partitions = len(settings.partitions) or partitions
             producers = partitions if settings.is_exactly_once else len(routes)
             self._bridge.producer_files.plan(producers, admin.count_brokers())
             return routes
