@@ -36,6 +36,11 @@ _DEFAULTS: dict[Role, dict[str, str]] = {
         "session.timeout.ms": "20000",
         "socket.timeout.ms": str(SOCKET_TIMEOUT_MS),
         "heartbeat.interval.ms": "500",
+        # A silent broker cannot say that it has been replaced, so a reader keeps asking the others.
+        # Otherwise it would wait out a socket's timeout on each connection that it next uses.
+        "coordinator.query.interval.ms": "1000",
+        "topic.metadata.refresh.interval.ms": "3000",
+        "metadata.max.age.ms": "900000",  # the usual age, which would shrink with the interval
         "fetch.wait.max.ms": "50",
         "fetch.queue.backoff.ms": "10",
         "fetch.error.backoff.ms": "100",

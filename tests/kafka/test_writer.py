@@ -13,26 +13,51 @@ from nakadipy.kafka.timeouts import AdaptiveTimeout
 from nakadipy.kafka.writer import Writer
 
 
-def test_a_transaction_is_given_up_if_sending_its_offsets_never_returns():
-    released, waits = threading.Event(), []
+def commit_with(send_offsets, timeout, on_wait):
     producer = SimpleNamespace(
         begin_transaction=lambda: None,
         flush=lambda _: 0,
-        send_offsets_to_transaction=lambda *_: released.wait(60),
+        send_offsets_to_transaction=send_offsets,
+        commit_transaction=lambda _: None,
     )
     settings = SimpleNamespace(transaction_timeout_ms=lambda _: "300000")
-    timeout = AdaptiveTimeout(least_secs=0.5, first_secs=0.5)
     clients = SimpleNamespace(
-        settings=settings, create=lambda *_: producer, offsets_timeout=timeout
+        settings=settings, create=lambda *_: producer, offsets_timeout=timeout, describe=Code.str
     )
-    writer = Writer(clients, "client", "transactions", waits.append)
+    return Writer(clients, "client", "transactions", on_wait).commit(
+        {("in", 0): Committed(1, None)}, SimpleNamespace(membership=object, as_partitions=list)
+    )
+
+
+def time_out(*_):
+    raise KafkaException(Code(Code._TIMED_OUT, "timed out", retriable=True))
+
+
+@pytest.fixture
+def instant_failover(monkeypatch):
+    monkeypatch.setattr("nakadipy.kafka.writer._FAILOVER_SECS", 0)
+
+
+def test_a_transaction_is_given_up_if_sending_its_offsets_never_returns(instant_failover):
+    released, waits = threading.Event(), []
+    timeout = AdaptiveTimeout(least_secs=0.5, first_secs=0.5)
     with pytest.raises(TransactionLostError, match="did not take the offsets in time"):
-        writer.commit(
-            {("in", 0): Committed(1, None)}, SimpleNamespace(membership=object, as_partitions=list)
-        )
+        commit_with(lambda *_: released.wait(60), timeout, waits.append)
     released.set()
     assert set(waits) == {"Kafka has not taken the transaction's offsets"}
     assert timeout.secs >= 1  # the next writer waits longer, in case Kafka is only slow
+
+
+def test_a_transaction_is_given_up_if_sending_its_offsets_keeps_timing_out(instant_failover):
+    with pytest.raises(TransactionLostError, match="did not take the offsets in time"):
+        commit_with(time_out, AdaptiveTimeout(least_secs=0.2, first_secs=0.2), print)
+
+
+def test_offsets_are_not_given_up_before_kafka_can_have_replaced_a_coordinator():
+    answers, waits = iter([time_out, time_out, lambda: None]), []
+    timeout = AdaptiveTimeout(least_secs=0, first_secs=0)
+    assert commit_with(lambda *_: next(answers)(), timeout, waits.append) == {}
+    assert waits.count("cannot commit: timed out") == 2
 
 
 def test_a_timeout_that_has_grown_comes_down_again_while_calls_are_quick():
