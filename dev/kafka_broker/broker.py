@@ -13,7 +13,7 @@ import uuid
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from dev import maven
 
@@ -33,6 +33,16 @@ sys.exit(broker.wait())
 """
 
 
+class Host(NamedTuple):
+    """Where a process runs: its IP address, and what to put before a command to run it there."""
+
+    ip: str
+    prefix: tuple[str, ...] = ()
+
+
+LOOPBACK = Host("127.0.0.1")
+
+
 class Broker:
     """A Kafka broker in KRaft mode, which runs within a `with` block, by default on its own.
 
@@ -47,15 +57,17 @@ class Broker:
         *,
         light: bool = False,
         cluster_id: str | None = None,
+        host: Host = LOOPBACK,
     ) -> None:
         self._cluster_id = cluster_id or new_cluster_id()
         self.port = port or reserve_port()
-        self.address = f"127.0.0.1:{self.port}"
+        self.host = host
+        self.address = f"{host.ip}:{self.port}"
         self._temporary = tempfile.TemporaryDirectory(prefix="nakadipy-kafka-")
         self.folder = Path(self._temporary.name)
         self.log = self.folder / "broker.log"
         self._properties = self.folder / "server.properties"
-        self._java = ["java", "-Xmx1g", "-XX:+UseSerialGC"]
+        self._java = [*host.prefix, "java", "-Xmx1g", "-XX:+UseSerialGC"]
         self._java += ["-XX:TieredStopAtLevel=1"] if light else []
         self._java += ["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
         self._java += ["-cp", maven.class_path(Path(__file__).resolve().parent)]
@@ -102,7 +114,7 @@ class Broker:
             OSError: The broker has not answered within two seconds.
         """
         request = struct.pack(">hhih", api_key, version, 0, 0) + body
-        with socket.create_connection(("127.0.0.1", self.port), timeout=2) as connection:
+        with socket.create_connection((self.host.ip, self.port), timeout=2) as connection:
             connection.sendall(len(request).to_bytes(4) + request)
             with connection.makefile("rb") as stream:
                 if not (answer := stream.read(int.from_bytes(stream.read(4)))):

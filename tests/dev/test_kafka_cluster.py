@@ -58,3 +58,14 @@ def test_records_are_written_once_though_the_coordinator_is_frozen_and_then_kill
         wait_until(lambda: app.join(0) or app.metrics().commits > commits, 120)
         coordinator.start()
         assert kafka.await_records(sink, 20) == numbered(20)
+
+
+def test_the_cluster_names_its_leaders_and_its_controller(cluster):
+    kafka = Kafka(cluster.address)
+    topic = kafka.topic("led", partitions=3)
+    wait_until(cluster.restore_balance, 120)
+    assert {cluster.leader(topic, number) for number in range(3)} == set(cluster.brokers)
+    first = cluster.controller()
+    first.freeze()
+    assert wait_until(lambda: cluster.controller() is not first, 120)
+    first.thaw()
