@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: kafka demo test test-quick lint fuzz soak soak-consumer soak-keys soak-streams soak-bridge soak-backlog pipeline bench record-streams clean
+.PHONY: kafka demo test test-quick lint fuzz soak soak-consumer soak-keys soak-streams soak-bridge soak-backlog soak-cluster pipeline bench record-streams clean
 
 demo: $(VENV)/.runtime
 	@$(BIN)/nakadipy run examples.flight_delays:FlightDelays --local examples/data/flights.jsonl.gz
@@ -26,7 +26,7 @@ lint: $(VENV)/.dev
 fuzz: $(VENV)/.dev
 	$(BIN)/python -m dev.fuzz $(ARGS)
 
-soak: soak-consumer soak-keys soak-streams soak-bridge soak-backlog
+soak: soak-consumer soak-keys soak-streams soak-bridge soak-backlog soak-cluster
 
 soak-consumer: $(VENV)/.runtime
 	$(BIN)/python -m dev.soak $(ARGS)
@@ -42,6 +42,9 @@ soak-bridge: $(VENV)/.kafka
 
 soak-backlog: $(VENV)/.kafka
 	$(BIN)/python -m dev.soak.backlog $(ARGS)
+
+soak-cluster: $(VENV)/.kafka
+	$(BIN)/python -m dev.soak.cluster $(ARGS)
 
 # It gets a broker of its own, unless ARGS names one with --kafka.
 pipeline: $(VENV)/.kafka

@@ -1,8 +1,20 @@
-"""A short streams soak, and proof that its checks can fail."""
+"""Short forms of the soaks on Kafka, and proof that their checks can fail."""
+
+import socket
+import subprocess
+import sys
+from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
 from dev.soak.backlog import run as backlog
+from dev.soak.cluster import __main__ as cluster_command
+from dev.soak.cluster import network
+from dev.soak.cluster import run as cluster
+from dev.soak.cluster.faults import COUNTS
+from dev.soak.cluster.meter import Silences, Standstill
+from dev.soak.cluster.orders import BRIDGED, check_copy
 from dev.soak.streams.expected import OUTPUTS, STORES, Verdict, expected_outputs
 from dev.soak.streams.faults import KINDS, schedule
 from dev.soak.streams.fleet import Fleet, ViolationError
@@ -32,6 +44,68 @@ def test_a_backlog_gives_the_results_of_a_local_run_through_a_kill(broker_addres
     outcome = backlog.soak(backlog.Plan(flights=3000, kills=1), broker_address, tmp_path)
     assert (outcome.violations, outcome.kills) == ([], 1)
     assert min(outcome.expected.values()) > 500
+
+
+@pytest.mark.timeout(600)
+def test_a_bridge_and_two_instances_on_three_brokers_lose_and_repeat_nothing(needs_java, tmp_path):
+    outage = "cut_broker" if network.is_available() else "kill_leader"
+    kinds, outcome = [outage, "kill_instance", "restart_bridge"], cluster.Outcome()
+    plan = cluster.Plan(faults=len(kinds), rate=50, kinds=kinds, static_membership=True)
+    cluster.soak(plan, tmp_path, outcome, print)
+    assert outcome.violations == []
+    assert outcome.injected == dict.fromkeys(kinds, 1)
+    assert outcome.outputs == len(OUTPUTS) * outcome.bridged == len(OUTPUTS) * outcome.orders > 0
+
+
+def test_a_cut_loses_packets_without_an_error_until_it_ends():
+    if not network.is_available():
+        pytest.skip("network namespaces cannot be made here")
+    with (
+        network.Network(1) as made,
+        made.on_hub(),
+        socket.create_server((made.hub.ip, 0)) as server,
+    ):
+
+        def connect(secs):
+            program = f"import socket; socket.create_connection({server.getsockname()}, {secs})"
+            command = [*made.hosts[0].prefix, sys.executable, "-c", program]
+            return subprocess.run(command, capture_output=True, text=True).stderr
+
+        with made.cut(made.hosts[0], [made.hub]):
+            assert "TimeoutError" in connect(0.5)
+        assert connect(30) == ""
+
+
+def test_without_namespaces_the_cluster_soak_names_the_faults_that_it_can_run(monkeypatch, capsys):
+    monkeypatch.setattr("dev.maven.is_available", lambda: True)
+    monkeypatch.setattr(network, "is_available", lambda: False)
+    monkeypatch.setattr(sys, "argv", ["soak", "--kinds", "cut_broker", "kill_bridge"])
+    with pytest.raises(SystemExit):
+        cluster_command.main()
+    assert capsys.readouterr().err.endswith("give --kinds kill_bridge\n")
+
+
+def test_the_full_cluster_soak_has_200_faults():
+    assert Counter(cluster.Plan().schedule()) == COUNTS
+    assert sum(COUNTS.values()) == 200
+
+
+def test_a_standstill_is_the_longest_silence_of_one_partition():
+    silences = Silences(now=0)
+    partitions, held_up = silences.behind(0), {("joined", 1): 2, (BRIDGED, 0): 5}
+    for second in range(1, 11):
+        for partition in partitions:
+            if second <= held_up.get(partition, 10):
+                silences.note(partition, order=second, now=second)
+    assert silences.behind(10) == list(held_up)
+    assert silences.take(now=10) == Standstill(kafka=1, bridge=5, streams=8, least=1)
+
+
+@pytest.mark.parametrize(("numbers", "kind"), [([0], "lost"), ([0, 1, 1], "duplicated")])
+def test_a_bridged_topic_that_is_one_record_off_fails(numbers, kind):
+    records, verdict = [(f"key-{n}", {"n": n}) for n in numbers], Verdict()
+    check_copy(SimpleNamespace(orders=2, read=lambda _: records), verdict)
+    assert verdict.violations() == [f"{kind}: 1 in topic {BRIDGED}"]
 
 
 def test_an_instance_that_fails_is_a_violation(tmp_path):

@@ -3,7 +3,7 @@
 import random
 import shutil
 import signal
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from dev.kafka_broker import Broker
 from dev.soak.streams.fleet import SESSION_SECS, TRANSACTION_SECS, Fleet, Instance
@@ -12,11 +12,13 @@ KINDS = ("kill", "pause", "lost_folder", "join", "leave", "broker_restart")
 _WEIGHTS = dict(zip(KINDS, (6, 4, 3, 3, 3, 1), strict=True))
 
 
-def schedule(count: int, seed: int, kinds: Sequence[str] = KINDS) -> list[str]:
+def schedule(
+    count: int, seed: int, kinds: Sequence[str] = KINDS, weights: Mapping[str, int] = _WEIGHTS
+) -> list[str]:
     """Each kind comes once before any comes twice."""
     rng = random.Random(seed)
     faults = rng.sample(kinds, len(kinds))
-    deck = [kind for kind in kinds for _ in range(_WEIGHTS[kind])]
+    deck = [kind for kind in kinds for _ in range(weights[kind])]
     while len(faults) < count:
         faults += rng.sample(deck, len(deck))
     return faults[:count]

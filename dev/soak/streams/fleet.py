@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from dev import ROOT
+from dev.kafka_broker import LOOPBACK, Host
 from dev.soak.streams.expected import STORES, Rows, by_key
 from dev.soak.streams.topics import PARTITIONS
 
@@ -34,9 +35,10 @@ class Instance:
     """One process of the stream application, with its log, its report and its state folder."""
 
     def __init__(
-        self, files: Path, state_dir: Path, module: str, variables: Mapping[str, str]
+        self, files: Path, state_dir: Path, module: str, variables: Mapping[str, str], host: Host
     ) -> None:
         self.name = files.name
+        self.host = host
         self.state_dir = state_dir
         self.log = files.with_suffix(".log")
         self._files = files
@@ -44,7 +46,7 @@ class Instance:
         ours = {**variables, "NAKADION_STATE_DIR": str(state_dir)}
         with self.log.open("w") as output:
             self.process = subprocess.Popen(
-                [sys.executable, "-um", module, files, str(os.getpid())],
+                [*host.prefix, sys.executable, "-um", module, files, str(os.getpid())],
                 cwd=files.parent,
                 env=inherited | ours | {"PYTHONPATH": str(ROOT)},
                 stdin=subprocess.DEVNULL,
@@ -74,7 +76,13 @@ class Instance:
 
 
 class Fleet:
-    """All instances of a run, both those that are running and those that have ended."""
+    """All instances of a run, both those that are running and those that have ended.
+
+    Args:
+        name: What the names of its instances, and of their files, begin with.
+        failover: Settings that shorten the waits after a fault. With none, the defaults hold.
+        stuck_secs: How long `until` waits.
+    """
 
     def __init__(
         self,
@@ -82,20 +90,26 @@ class Fleet:
         address: str,
         module: str = "dev.soak.streams.instance",
         variables: Mapping[str, str] | None = None,
+        *,
+        name: str = "instance",
+        failover: Mapping[str, object] = _QUICK_FAILOVER,
+        stuck_secs: float = STUCK_SECS,
         **settings: object,
     ) -> None:
         self.running: list[Instance] = []
         self.all: list[Instance] = []
         self._folder = folder
-        given = {name.upper(): value for name, value in settings.items()}
-        chosen = {"KAFKA_BOOTSTRAP_SERVERS": address, **_QUICK_FAILOVER, **given}
+        self._name = name
+        self._stuck_secs = stuck_secs
+        given = {key.upper(): value for key, value in settings.items()}
+        chosen = {"KAFKA_BOOTSTRAP_SERVERS": address, **failover, **given}
         self._module = module
         self._variables = {f"NAKADION_{k}": str(v) for k, v in chosen.items()} | (variables or {})
 
-    def start(self, state_dir: Path | None = None) -> Instance:
-        files = self._folder / f"instance-{len(self.all)}"
+    def start(self, state_dir: Path | None = None, host: Host = LOOPBACK) -> Instance:
+        files = self._folder / f"{self._name}-{len(self.all)}"
         state_dir = state_dir or files.with_suffix(".state")
-        instance = Instance(files, state_dir, self._module, self._variables)
+        instance = Instance(files, state_dir, self._module, self._variables, host)
         self.running.append(instance)
         self.all.append(instance)
         return instance
@@ -125,11 +139,11 @@ class Fleet:
                 raise _failure(instance)
 
     def until(self, condition: Callable[[], object], trouble: str) -> None:
-        deadline = time.monotonic() + STUCK_SECS
+        deadline = time.monotonic() + self._stuck_secs
         while not condition():
             if time.monotonic() > deadline:
                 reports = {instance.name: instance.report() for instance in self.running}
-                raise ViolationError(f"stuck: {trouble} for {STUCK_SECS} s: {reports}")
+                raise ViolationError(f"stuck: {trouble} for {self._stuck_secs} s: {reports}")
             self.watch(0.05)
 
     def await_settled(self) -> None:

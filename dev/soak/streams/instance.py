@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
@@ -69,21 +70,26 @@ def _stores(app: StreamsApp) -> dict[str, object]:
     }
 
 
-def _serve(app: StreamsApp, files: Path, parent: int) -> None:
+def _serve(report: Callable[[], object], stores: Callable[[], object]) -> None:
+    files, parent = Path(sys.argv[1]), int(sys.argv[2])
     while os.getppid() == parent:
-        _write(files.with_suffix(".report"), _report(app))
+        _write(files.with_suffix(".report"), report())
         if (request := files.with_suffix(".ask")).exists():
             with suppress(QueryError):
-                stores = _stores(app)
+                contents = stores()
                 request.unlink()
-                _write(files.with_suffix(".stores"), stores)
+                _write(files.with_suffix(".stores"), contents)
         time.sleep(0.1)
     os._exit(1)
 
 
+def start_reporting(report: Callable[[], object], stores: Callable[[], object] = dict) -> None:
+    """Keep the files that the fleet reads, and end this process if the fleet's has ended."""
+    threading.Thread(target=_serve, args=(report, stores), daemon=True).start()
+
+
 def run_with_reports(app: StreamsApp) -> None:
-    arguments = app, Path(sys.argv[1]), int(sys.argv[2])
-    threading.Thread(target=_serve, args=arguments, daemon=True).start()
+    start_reporting(lambda: _report(app), lambda: _stores(app))
     app.run()
 
 

@@ -3,7 +3,7 @@
 import json
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from confluent_kafka import (
@@ -11,6 +11,7 @@ from confluent_kafka import (
     IsolationLevel,
     KafkaError,
     KafkaException,
+    Message,
     Producer,
     TopicPartition,
 )
@@ -30,10 +31,21 @@ _READING = {
 
 
 class Topics:
-    """The soak's input and output topics, which are created with this object."""
+    """The soak's input and output topics, which are created with this object.
 
-    def __init__(self, address: str) -> None:
+    Args:
+        tuning: Further properties of the producer.
+        on_send: Gets the numbers of the orders that are being sent.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        tuning: Mapping[str, object] | None = None,
+        on_send: Callable[[range], None] = lambda _: None,
+    ) -> None:
         self.orders = 0
+        self._on_send = on_send
         self._config = {
             "bootstrap.servers": address,
             "reconnect.backoff.max.ms": 500,
@@ -41,14 +53,18 @@ class Topics:
         }
         # With more in flight, a first batch that a new topic refuses can pass for written.
         safe = {"enable.idempotence": True, "max.in.flight": 1}
-        self._producer = Producer(self._config | {"partitioner": "murmur2_random"} | safe)
+        self._producer = Producer(
+            {**self._config, **(tuning or {}), **safe, "partitioner": "murmur2_random"}
+        )
         self._failures: list[object] = []
         self._enough = threading.Event()
         self._feeder: threading.Thread | None = None
         _create(self._config, [*INPUTS, *OUTPUTS])
 
     def send(self, orders: int) -> None:
-        for n in range(self.orders, self.orders + orders):
+        numbers = range(self.orders, self.orders + orders)
+        self._on_send(numbers)
+        for n in numbers:
             for topic, key, value, time_ms in records_of(n):
                 self._producer.produce(
                     topic, str(value), key, timestamp=time_ms, on_delivery=self._on_delivery
@@ -120,19 +136,29 @@ class Topics:
 
 
 class Output:
-    """Output topics, which are created with this object, and read as they are being written."""
+    """Topics that are read as they are being written. Missing ones are created.
 
-    def __init__(self, address: str, topics: Collection[str]) -> None:
+    Args:
+        tuning: Further properties of the consumer.
+    """
+
+    def __init__(
+        self, address: str, topics: Collection[str], tuning: Mapping[str, object] | None = None
+    ) -> None:
         config = {"bootstrap.servers": address, "log_level": 0}
         _create(config, topics)
-        self._consumer = Consumer(config | _READING)
+        self._consumer = Consumer({**config, **_READING, **(tuning or {})})
         self._consumer.assign(
             [TopicPartition(it.topic, it.partition, 0) for it in _partitions(topics)]
         )
 
+    def poll(self) -> list[Message]:
+        """The records and errors that arrive within a tenth of a second."""
+        return self._consumer.consume(10_000, 0.1)
+
     def news(self) -> Iterator[tuple[str, str, Any]]:
         """The topic, key and value of each record that has been committed since the last call."""
-        while messages := self._consumer.consume(10_000, 0.1):
+        while messages := self.poll():
             for message in messages:
                 if error := message.error():
                     raise KafkaException(error)
@@ -147,7 +173,9 @@ def _create(config: dict[str, Any], topics: Collection[str]) -> None:
     # Kafka expires records by their timestamps, and would delete old flights before they are read.
     wanted = [NewTopic(name, PARTITIONS, config={"retention.ms": "-1"}) for name in topics]
     for created in admin.create_topics(wanted).values():
-        created.result()
+        error = created.exception()
+        if error and error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+            raise error
 
 
 def _partitions(topics: Collection[str]) -> list[TopicPartition]:
