@@ -18,6 +18,7 @@ from nakadipy.kafka.positions import Positions
 from nakadipy.service.abandonable import AbandonableCall
 
 _TIMEOUT_SECS = 2.0
+_NO_PARTITION = 2**31 - 1
 _MOST_LEFT_OVER = 10_000
 _CLOSE_SECS = 10.0
 _MAX_POLL_SECS = 300.0  # librdkafka's default
@@ -270,6 +271,15 @@ class GroupReader(_Reader):
             for it in found
             if it.offset >= 0
         }
+
+    def reaches_coordinator(self, topic: str) -> bool:
+        """Whether the group's coordinator answers a question about one of the group's topics."""
+        try:
+            # The answer for a real partition would wait for any open transaction.
+            self._consumer.committed([RawPartition(topic, _NO_PARTITION)], _TIMEOUT_SECS)
+        except KafkaException:
+            return False
+        return True
 
     def commit(
         self, offsets: Mapping[TopicPartition, Committed], on_wait: Callable[[str], None]

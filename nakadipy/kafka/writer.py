@@ -22,8 +22,6 @@ Row = tuple[int, bytes | None, bytes | None, int, dict[str, str] | list[tuple[st
 """A partition or `BY_KEY`, key, value, timestamp and headers."""
 
 _STEP_SECS = 1.0
-_FAILOVER_SECS = 12.0
-"""By this time Kafka has replaced a broker that is gone."""
 # Each try has already waited in librdkafka, and a longer pause would only delay the commit.
 _BACKOFF = Backoff(first=0.005, cap=0.05)
 _AFTERMATH = (Code._STATE, Code._FATAL, Code._PURGE_QUEUE, Code._PURGE_INFLIGHT)
@@ -169,12 +167,10 @@ class Writer:
         """
         if self._is_transactional and not self.has_written:
             self._begin()
-        began = time.monotonic()
         self._await_acknowledgements()
         if self._is_transactional:
             if offsets and reader:
-                partitions, membership = reader.as_partitions(offsets), reader.membership()
-                self._send_offsets(partitions, membership, began)
+                self._send_offsets(offsets, reader)
             self._until_answered("commit", lambda: self._producer.commit_transaction(_STEP_SECS))
         elif offsets and reader:
             reader.commit(offsets, self._on_wait)
@@ -256,25 +252,29 @@ class Writer:
         except KafkaException as raised:
             raise self._lost("write", raised.args[0]) from None
 
-    def _send_offsets(self, offsets: list[Any], membership: object, commit_began: float) -> None:
+    def _send_offsets(
+        self, offsets: Mapping[TopicPartition, Committed], reader: GroupReader
+    ) -> None:
         """Add the offsets to the transaction, on a thread that can be left behind.
 
         librdkafka may never return from this call if the group's coordinator goes at the wrong
         moment, and it waits a socket's timeout for a coordinator that has long been replaced. A
         call that is left behind is harmless, because no commit follows it.
 
-        It is not given up before Kafka can have a new coordinator. The reader could not leave its
-        group until then, and the group would wait a whole session for it.
+        While the group has no coordinator, it is given up only at the transaction's timeout. The
+        reader could not leave, and the group would then wait a whole session for it.
         """
+        partitions, membership = reader.as_partitions(offsets), reader.membership()
+        topic, _ = next(iter(offsets))
         began, timeout = time.monotonic(), self._clients.offsets_timeout
-        allowed_secs = max(timeout.secs, commit_began + _FAILOVER_SECS - began)
-        deadline = began + min(allowed_secs, int(self._timeout_ms) / 1000)
 
         def send() -> None:
-            self._producer.send_offsets_to_transaction(offsets, membership, _STEP_SECS)
+            self._producer.send_offsets_to_transaction(partitions, membership, _STEP_SECS)
 
         def check_deadline() -> None:
-            if time.monotonic() >= deadline:
+            took_secs = time.monotonic() - began
+            has_expired = took_secs >= int(self._timeout_ms) / 1000
+            if has_expired or (took_secs >= timeout.secs and reader.reaches_coordinator(topic)):
                 raise TransactionLostError("cannot commit: Kafka did not take the offsets in time")
 
         def wait() -> None:

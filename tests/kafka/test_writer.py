@@ -13,7 +13,7 @@ from nakadipy.kafka.timeouts import AdaptiveTimeout
 from nakadipy.kafka.writer import Writer
 
 
-def commit_with(send_offsets, timeout, on_wait):
+def commit_with(send_offsets, timeout, on_wait, *, has_coordinator=True):
     producer = SimpleNamespace(
         begin_transaction=lambda: None,
         flush=lambda _: 0,
@@ -24,21 +24,18 @@ def commit_with(send_offsets, timeout, on_wait):
     clients = SimpleNamespace(
         settings=settings, create=lambda *_: producer, offsets_timeout=timeout, describe=Code.str
     )
-    return Writer(clients, "client", "transactions", on_wait).commit(
-        {("in", 0): Committed(1, None)}, SimpleNamespace(membership=object, as_partitions=list)
+    reader = SimpleNamespace(
+        membership=object, as_partitions=list, reaches_coordinator=lambda _: has_coordinator
     )
+    writer = Writer(clients, "client", "transactions", on_wait)
+    return writer.commit({("in", 0): Committed(1, None)}, reader)
 
 
 def time_out(*_):
     raise KafkaException(Code(Code._TIMED_OUT, "timed out", retriable=True))
 
 
-@pytest.fixture
-def instant_failover(monkeypatch):
-    monkeypatch.setattr("nakadipy.kafka.writer._FAILOVER_SECS", 0)
-
-
-def test_a_transaction_is_given_up_if_sending_its_offsets_never_returns(instant_failover):
+def test_a_transaction_is_given_up_if_sending_its_offsets_never_returns():
     released, waits = threading.Event(), []
     timeout = AdaptiveTimeout(least_secs=0.5, first_secs=0.5)
     with pytest.raises(TransactionLostError, match="did not take the offsets in time"):
@@ -48,15 +45,17 @@ def test_a_transaction_is_given_up_if_sending_its_offsets_never_returns(instant_
     assert timeout.secs >= 1  # the next writer waits longer, in case Kafka is only slow
 
 
-def test_a_transaction_is_given_up_if_sending_its_offsets_keeps_timing_out(instant_failover):
+def test_a_transaction_is_given_up_if_sending_its_offsets_keeps_timing_out():
     with pytest.raises(TransactionLostError, match="did not take the offsets in time"):
         commit_with(time_out, AdaptiveTimeout(least_secs=0.2, first_secs=0.2), print)
 
 
-def test_offsets_are_not_given_up_before_kafka_can_have_replaced_a_coordinator():
+def test_offsets_are_not_given_up_while_the_group_has_no_coordinator():
     answers, waits = iter([time_out, time_out, lambda: None]), []
     timeout = AdaptiveTimeout(least_secs=0, first_secs=0)
-    assert commit_with(lambda *_: next(answers)(), timeout, waits.append) == {}
+    assert (
+        commit_with(lambda *_: next(answers)(), timeout, waits.append, has_coordinator=False) == {}
+    )
     assert waits.count("cannot commit: timed out") == 2
 
 
