@@ -5,11 +5,10 @@ from nakadipy.bridge import Bridge
 
 
 def _report(bridge: Bridge) -> dict[str, object]:
-    health = bridge.health()
     return {
         "state": "running" if bridge.is_running else "created",
-        "records": bridge.metrics().records,
-        "detail": health.detail,
+        "ended_streams": sum(bridge.metrics().disconnects.values()),
+        "detail": bridge.health().detail,
     }
 
 

@@ -113,13 +113,13 @@ class Faults:
         return self._replace(self._bridges, self._bridges.kill)
 
     def freeze_bridge(self) -> str:
-        """A second bridge takes over. The first wakes as a zombie, and must then copy again."""
+        """A second bridge takes over. The first wakes as a zombie, and must give its stream up."""
         (victim,) = self._bridges.running
+        ended = victim.report()["ended_streams"]
         with _frozen(victim):
             successor = self._bridges.start(host=victim.host)
             self._hold()
-            copied = victim.report()["records"]
-        self._bridges.until(lambda: victim.report()["records"] > copied, "a bridge has not woken")
+        self._bridges.until(lambda: victim.report()["ended_streams"] > ended, "no zombie woke")
         self._bridges.stop(successor)
         return victim.name
 

@@ -5,7 +5,7 @@ import threading
 import time
 from typing import Any, NamedTuple, Self
 
-from dev.soak.cluster.orders import BRIDGED
+from dev.soak.cluster.orders import BRIDGED, partition_of
 from dev.soak.streams.expected import GROUPS, INPUTS, OUTPUTS
 from dev.soak.streams.topics import PARTITIONS, Output
 
@@ -18,6 +18,8 @@ IMPATIENT = {
 }
 """For the soak's own clients, which must find a new leader sooner than those that they time."""
 _TOPICS = (*INPUTS, *OUTPUTS, BRIDGED)
+_NAKADI = "nakadi"
+"""Stands for the partitions that the bridge reads. Its topic mixes them, which would hide one."""
 
 
 class Standstill(NamedTuple):
@@ -25,7 +27,7 @@ class Standstill(NamedTuple):
 
     Attributes:
         kafka: Of any input partition. A plain producer writes those, so this is Kafka's own share.
-        bridge: Of any partition of the bridge's topic.
+        bridge: Of any partition of the bridge's topic, or of the event type that it reads.
         streams: Of any partition of the stream application's outputs.
         least: Of the one among those that was held up least. It shows whether all tasks paused.
     """
@@ -40,7 +42,9 @@ class Silences:
     """Each partition's longest silence, and the newest order that it has told of."""
 
     def __init__(self, now: float) -> None:
-        partitions = [(topic, number) for topic in _TOPICS for number in range(PARTITIONS)]
+        partitions = [
+            (topic, number) for topic in (*_TOPICS, _NAKADI) for number in range(PARTITIONS)
+        ]
         self._heard_at = dict.fromkeys(partitions, now)
         self._longest = dict.fromkeys(partitions, 0.0)
         self._newest = dict.fromkeys(partitions, -1)
@@ -67,7 +71,7 @@ class Silences:
             return [secs for (topic, _), secs in longest.items() if topic in topics]
 
         outputs = of(*OUTPUTS)
-        return Standstill(max(of(*INPUTS)), max(of(BRIDGED)), max(outputs), min(outputs))
+        return Standstill(max(of(*INPUTS)), max(of(BRIDGED, _NAKADI)), max(outputs), min(outputs))
 
 
 class Meter:
@@ -108,6 +112,8 @@ class Meter:
                 for it in records:
                     order = _order_of(it.topic(), json.loads(it.value()))
                     self._silences.note((it.topic(), it.partition()), order, time.monotonic())
+                    if it.topic() == BRIDGED:
+                        self._silences.note((_NAKADI, partition_of(order)), order, time.monotonic())
 
 
 def _order_of(topic: str, value: Any) -> int:

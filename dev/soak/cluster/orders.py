@@ -22,7 +22,7 @@ class Orders:
         """Each key has one partition, so its orders must stay in sequence."""
         batches = defaultdict(list)
         for n in numbers:
-            batches[n % KEYS % PARTITIONS].append({"key": _key_of(n), "n": n})
+            batches[partition_of(n)].append({"key": _key_of(n), "n": n})
         for partition, events in batches.items():
             self._nakadi.publish(BRIDGED, events, partition=str(partition))
 
@@ -36,6 +36,11 @@ def check_copy(topics: Topics, verdict: Verdict) -> int:
     found = by_key((key, [event["n"]]) for key, event in topics.read(BRIDGED))
     verdict.check_output(BRIDGED, expected, found)
     return sum(map(len, found.values()))
+
+
+def partition_of(n: int) -> int:
+    """The nth order's partition in Nakadi."""
+    return n % KEYS % PARTITIONS
 
 
 def _key_of(n: int) -> str:
