@@ -26,16 +26,16 @@ COUNTS = {
     "rolling_restart": 3,
     "kill_instance": 4,
     "freeze_instance": 4,
-    "restart_instance": 20,
+    "restart_instance": 18,
     "kill_bridge": 3,
     "freeze_bridge": 3,
-    "restart_bridge": 15,
+    "restart_bridge": 5,
     "cut_broker": 4,
     "cut_instance": 4,
     "cut_instance_from_one_broker": 3,
-    "reset_broker": 34,
-    "reset_instance": 35,
-    "reset_bridge": 35,
+    "reset_broker": 38,
+    "reset_instance": 39,
+    "reset_bridge": 39,
 }
 """How often each kind comes in the full run. Those that wait out a timeout take most of it."""
 KINDS = tuple(COUNTS)
