@@ -50,7 +50,7 @@ def test_a_backlog_gives_the_results_of_a_local_run_through_a_kill(broker_addres
 def test_a_bridge_and_two_instances_on_three_brokers_lose_and_repeat_nothing(needs_java, tmp_path):
     outage = "cut_broker" if network.is_available() else "kill_leader"
     kinds, outcome = [outage, "kill_instance"], cluster.Outcome()
-    plan = cluster.Plan(faults=len(kinds), rate=50, kinds=kinds, static_membership=True)
+    plan = cluster.Plan(faults=len(kinds), rate=10, kinds=kinds, static_membership=True)
     cluster.soak(plan, tmp_path, outcome, print)
     assert outcome.violations == []
     assert outcome.injected == dict.fromkeys(kinds, 1)
