@@ -36,6 +36,11 @@ _DEFAULTS: dict[Role, dict[str, str]] = {
         "session.timeout.ms": "20000",
         "socket.timeout.ms": str(SOCKET_TIMEOUT_MS),
         "heartbeat.interval.ms": "500",
+        # A silent broker cannot say that it has been replaced, so a reader keeps asking the others.
+        # Otherwise it would wait out a socket's timeout on each connection that it next uses.
+        "coordinator.query.interval.ms": "1000",
+        "topic.metadata.refresh.interval.ms": "3000",
+        "metadata.max.age.ms": "900000",  # the usual age, which would shrink with the interval
         "fetch.wait.max.ms": "50",
         "fetch.queue.backoff.ms": "10",
         "fetch.error.backoff.ms": "100",
@@ -310,18 +315,19 @@ def unmasked(call: Callable[..., T], *arguments: object) -> T:
     """Make a call that runs a client's callbacks, and raise the first error that it meets.
 
     confluent_kafka goes on to further callbacks after it has set an error, such as a fencing.
-    Python fails those with a `SystemError`, whose cause is the error that matters.
+    Python fails those with a `SystemError`, whose cause is the error that matters. That error can
+    also come without its `KafkaException`, and not even `except BaseException` would catch it.
     """
     try:
         return call(*arguments)
-    except SystemError as error:
+    except (SystemError, Code) as error:  # type: ignore[misc]
         first: BaseException | None = error
         while isinstance(first, SystemError):
             first = first.__cause__
         if first is None:
             raise
     try:
-        raise first
+        raise confluent_kafka.KafkaException(first) if isinstance(first, Code) else first
     finally:
         del first  # a cycle through this frame would keep the client alive
 

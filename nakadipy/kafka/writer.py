@@ -170,8 +170,7 @@ class Writer:
         self._await_acknowledgements()
         if self._is_transactional:
             if offsets and reader:
-                partitions, membership = reader.as_partitions(offsets), reader.membership()
-                self._until_answered("commit", lambda: self._send_offsets(partitions, membership))
+                self._send_offsets(offsets, reader)
             self._until_answered("commit", lambda: self._producer.commit_transaction(_STEP_SECS))
         elif offsets and reader:
             reader.commit(offsets, self._on_wait)
@@ -253,25 +252,41 @@ class Writer:
         except KafkaException as raised:
             raise self._lost("write", raised.args[0]) from None
 
-    def _send_offsets(self, offsets: list[Any], membership: object) -> None:
+    def _send_offsets(
+        self, offsets: Mapping[TopicPartition, Committed], reader: GroupReader
+    ) -> None:
         """Add the offsets to the transaction, on a thread that can be left behind.
 
         librdkafka may never return from this call if the group's coordinator goes at the wrong
-        moment. A call that is left behind is harmless, because no commit follows it.
+        moment, and it waits a socket's timeout for a coordinator that has long been replaced. A
+        call that is left behind is harmless, because no commit follows it.
+
+        While the group has no coordinator, it is given up only at the transaction's timeout. The
+        reader could not leave, and the group would then wait a whole session for it.
         """
+        partitions, membership = reader.as_partitions(offsets), reader.membership()
+        topic, _ = next(iter(offsets))
         began, timeout = time.monotonic(), self._clients.offsets_timeout
-        deadline = began + min(timeout.secs, int(self._timeout_ms) / 1000)
 
         def send() -> None:
-            self._producer.send_offsets_to_transaction(offsets, membership, _STEP_SECS)
+            self._producer.send_offsets_to_transaction(partitions, membership, _STEP_SECS)
+
+        def check_deadline() -> None:
+            took_secs = time.monotonic() - began
+            has_expired = took_secs >= int(self._timeout_ms) / 1000
+            if has_expired or (took_secs >= timeout.secs and reader.reaches_coordinator(topic)):
+                raise TransactionLostError("cannot commit: Kafka did not take the offsets in time")
 
         def wait() -> None:
             self._on_wait("Kafka has not taken the transaction's offsets")
-            if time.monotonic() >= deadline:
-                raise TransactionLostError("cannot commit: Kafka did not take the offsets in time")
+            check_deadline()
+
+        def attempt() -> None:
+            check_deadline()
+            AbandonableCall(send).result(wait)
 
         try:
-            AbandonableCall(send).result(wait)
+            self._until_answered("commit", attempt)
         finally:
             timeout.note(time.monotonic() - began)
 
@@ -328,7 +343,12 @@ def _served(call: Callable[..., T], *arguments: object) -> T:
     try:
         return unmasked(call, *arguments)
     except SystemError:
-        raise KafkaException(Code(Code._FATAL, "the producer has failed")) from None
+        pass
+    except (ImportError, TypeError) as error:
+        # While an error is set, confluent_kafka cannot look up the class of a throttle's report.
+        if "ThrottleEvent" not in str(error):
+            raise
+    raise KafkaException(Code(Code._FATAL, "the producer has failed"))
 
 
 def _is_retriable(error: BaseException) -> bool:

@@ -13,26 +13,50 @@ from nakadipy.kafka.timeouts import AdaptiveTimeout
 from nakadipy.kafka.writer import Writer
 
 
-def test_a_transaction_is_given_up_if_sending_its_offsets_never_returns():
-    released, waits = threading.Event(), []
+def commit_with(send_offsets, timeout, on_wait, *, has_coordinator=True):
     producer = SimpleNamespace(
         begin_transaction=lambda: None,
         flush=lambda _: 0,
-        send_offsets_to_transaction=lambda *_: released.wait(60),
+        send_offsets_to_transaction=send_offsets,
+        commit_transaction=lambda _: None,
     )
     settings = SimpleNamespace(transaction_timeout_ms=lambda _: "300000")
-    timeout = AdaptiveTimeout(least_secs=0.5, first_secs=0.5)
     clients = SimpleNamespace(
-        settings=settings, create=lambda *_: producer, offsets_timeout=timeout
+        settings=settings, create=lambda *_: producer, offsets_timeout=timeout, describe=Code.str
     )
-    writer = Writer(clients, "client", "transactions", waits.append)
+    reader = SimpleNamespace(
+        membership=object, as_partitions=list, reaches_coordinator=lambda _: has_coordinator
+    )
+    writer = Writer(clients, "client", "transactions", on_wait)
+    return writer.commit({("in", 0): Committed(1, None)}, reader)
+
+
+def time_out(*_):
+    raise KafkaException(Code(Code._TIMED_OUT, "timed out", retriable=True))
+
+
+def test_a_transaction_is_given_up_if_sending_its_offsets_never_returns():
+    released, waits = threading.Event(), []
+    timeout = AdaptiveTimeout(least_secs=0.5, first_secs=0.5)
     with pytest.raises(TransactionLostError, match="did not take the offsets in time"):
-        writer.commit(
-            {("in", 0): Committed(1, None)}, SimpleNamespace(membership=object, as_partitions=list)
-        )
+        commit_with(lambda *_: released.wait(60), timeout, waits.append)
     released.set()
     assert set(waits) == {"Kafka has not taken the transaction's offsets"}
     assert timeout.secs >= 1  # the next writer waits longer, in case Kafka is only slow
+
+
+def test_a_transaction_is_given_up_if_sending_its_offsets_keeps_timing_out():
+    with pytest.raises(TransactionLostError, match="did not take the offsets in time"):
+        commit_with(time_out, AdaptiveTimeout(least_secs=0.2, first_secs=0.2), print)
+
+
+def test_offsets_are_not_given_up_while_the_group_has_no_coordinator():
+    answers, waits = iter([time_out, time_out, lambda: None]), []
+    timeout = AdaptiveTimeout(least_secs=0, first_secs=0)
+    assert (
+        commit_with(lambda *_: next(answers)(), timeout, waits.append, has_coordinator=False) == {}
+    )
+    assert waits.count("cannot commit: timed out") == 2
 
 
 def test_a_timeout_that_has_grown_comes_down_again_while_calls_are_quick():
@@ -76,14 +100,27 @@ def test_a_call_that_times_out_is_repeated_and_its_producer_is_still_freed_on_cl
     assert waits == ["cannot begin transactions: timed out"] * 2
 
 
-def test_a_producer_whose_error_a_callback_has_wiped_out_has_lost_its_transaction():
+NO_CLASS = "Module not found when looking up confluent_kafka.ThrottleEvent"
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments", "reason"),
+    [
+        (SystemError, ["returned NULL without setting an exception"], "the producer has failed"),
+        (ImportError, [NO_CLASS], "the producer has failed"),
+        (Code, [Code._FENCED, "fenced"], "fenced"),
+    ],
+)
+def test_a_producer_whose_error_a_callback_has_garbled_has_lost_its_transaction(
+    kind, arguments, reason
+):
     def poll(_):
-        raise SystemError("returned NULL without setting an exception")
+        raise kind(*arguments)
 
     clients = SimpleNamespace(
         settings=SimpleNamespace(transaction_timeout_ms=lambda _: "1000"),
         create=lambda *_: SimpleNamespace(poll=poll),
         describe=lambda error: error.str(),
     )
-    with pytest.raises(TransactionLostError, match="the producer has failed"):
+    with pytest.raises(TransactionLostError, match=reason):
         Writer(clients, "client", "transactions", print).serve_reports()
