@@ -47,6 +47,8 @@ _DEFAULTS: dict[Role, dict[str, str]] = {
         "queued.max.messages.kbytes": "32768",
     },
     "producer": {
+        # A frozen broker still takes connections. Only its silence at this request gives it away.
+        "api.version.request.timeout.ms": "4000",
         "compression.type": "lz4",
         "linger.ms": "20",
         "queue.buffering.max.kbytes": "65536",
@@ -133,6 +135,8 @@ class Clients:
     Attributes:
         refusal: The last failure of any of its clients to log in or to set up TLS.
         offsets_timeout: How long its writers wait for a transaction's offsets to be taken.
+        acknowledgement_timeout: How long they wait for acknowledgements that have stopped coming.
+            By then Kafka has replaced a broker that is gone.
         throttling: Whether its producers are held to a quota.
 
     Raises:
@@ -143,6 +147,7 @@ class Clients:
         self.settings = settings
         self.refusal: str | None = None
         self.offsets_timeout = AdaptiveTimeout(least_secs=3.0, first_secs=10.0)
+        self.acknowledgement_timeout = AdaptiveTimeout(least_secs=14.0, first_secs=14.0)
         self.throttling = Throttling()
         self._complaint: tuple[str, float] | None = None
         secrets = (s for scope in SCOPES for s in getattr(settings, scope).secrets if len(s) > 2)

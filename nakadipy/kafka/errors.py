@@ -26,5 +26,9 @@ class TransactionLostError(KafkaError):
     """
 
 
+class ProducerStalledError(TransactionLostError):
+    """The producer has been given up because it got no answer. Its reader is not in doubt."""
+
+
 class TopicError(KafkaError):
     """A topic is missing, or has partitions or settings that do not fit its use."""

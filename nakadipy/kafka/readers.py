@@ -189,6 +189,9 @@ class GroupReader(_Reader):
     ) -> None:
         """Subscribe to the topics. The callbacks run only inside `read`, which raises their errors.
 
+        A member that joins again keeps its place in the group, and is assigned its partitions anew,
+        from their committed offsets.
+
         Args:
             on_assigned: Gets all the partitions that this member has after a rebalance.
             on_revoked: Is called before a rebalance takes them all. It may still commit.
@@ -201,6 +204,8 @@ class GroupReader(_Reader):
             consumer.pause(partitions)
             self._call(on_assigned, [(it.topic, it.partition) for it in partitions])
 
+        # If it is a member already, no more must come from its partitions until they are revoked.
+        self._consumer.pause(self._consumer.assignment())
         self._consumer.subscribe(
             list(topics),
             on_assign=assign,

@@ -9,7 +9,7 @@ from confluent_kafka import KafkaError as Code
 from confluent_kafka import KafkaException, Producer
 
 from nakadipy.kafka.clients import SOCKET_TIMEOUT_MS, Clients, is_final, unmasked
-from nakadipy.kafka.errors import KafkaError, TransactionLostError
+from nakadipy.kafka.errors import KafkaError, ProducerStalledError, TransactionLostError
 from nakadipy.kafka.messages import Headers, Message, TopicPartition
 from nakadipy.kafka.readers import Committed, GroupReader
 from nakadipy.service.abandonable import AbandonableCall
@@ -22,6 +22,7 @@ Row = tuple[int, bytes | None, bytes | None, int, dict[str, str] | list[tuple[st
 """A partition or `BY_KEY`, key, value, timestamp and headers."""
 
 _STEP_SECS = 1.0
+_STANDSTILL_SECS = 3.0
 # Each try has already waited in librdkafka, and a longer pause would only delay the commit.
 _BACKOFF = Backoff(first=0.005, cap=0.05)
 _AFTERMATH = (Code._STATE, Code._FATAL, Code._PURGE_QUEUE, Code._PURGE_INFLIGHT)
@@ -231,8 +232,7 @@ class Writer:
         self.has_written = True
 
     def _await_acknowledgements(self, *, may_be_too_large: bool = False) -> None:
-        while waiting := self._serve(self._producer.flush, _STEP_SECS):
-            self._on_wait(f"Kafka has not acknowledged {waiting:,} records")
+        self._flush()
         if self._failure is None:
             return
         topic, error = self._failure
@@ -244,6 +244,26 @@ class Writer:
             )
         cause = self._cause_of(error)
         raise self._lost(f"write to {topic!r}" if cause is error else "write", cause)
+
+    def _flush(self) -> None:
+        """Wait for the answer to every record, unless a transaction stands still for too long.
+
+        librdkafka can stay with a frozen coordinator until the transaction times out, where a new
+        producer finds its successor at once.
+        """
+        timeout, throttling = self._clients.acknowledgement_timeout, self._clients.throttling
+        before, began = 0, time.monotonic()
+        moved_at = began
+        while waiting := self._serve(self._producer.flush, _STEP_SECS):
+            now, reason = time.monotonic(), f"Kafka has not acknowledged {waiting:,} records"
+            if waiting != before or throttling.is_recent:
+                before, moved_at = waiting, now
+            is_stalled = now - began >= timeout.secs and now - moved_at >= _STANDSTILL_SECS
+            if is_stalled and self._is_transactional:
+                timeout.note(now - began)
+                raise ProducerStalledError(f"cannot commit: {reason} in time")
+            self._on_wait(reason)
+        timeout.note(time.monotonic() - began)
 
     def _serve(self, call: Callable[[float], int], wait_secs: float) -> int:
         """Call `poll` or `flush`. Both raise the producer's fatal error, such as a fencing."""
@@ -275,7 +295,7 @@ class Writer:
             took_secs = time.monotonic() - began
             has_expired = took_secs >= int(self._timeout_ms) / 1000
             if has_expired or (took_secs >= timeout.secs and reader.reaches_coordinator(topic)):
-                raise TransactionLostError("cannot commit: Kafka did not take the offsets in time")
+                raise ProducerStalledError("cannot commit: Kafka did not take the offsets in time")
 
         def wait() -> None:
             self._on_wait("Kafka has not taken the transaction's offsets")

@@ -31,7 +31,8 @@ from nakadipy.subscription.session import StreamSession
 _SHARE_WHEN_BEHIND = 0.1
 _QUIET_SECS = 2
 _QUIET_SECS_THROTTLED = 12  # a throttle alone can last as long as the span that a broker measures
-_LONGEST_TRANSACTION_MS = 10_000
+_LONGEST_TRANSACTION_MS = 15_000
+"""Long enough to last through Kafka's replacing a broker."""
 _LARGEST_BATCH_BYTES = 1_000_000
 
 

@@ -4,7 +4,12 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from nakadipy.kafka.errors import KafkaUnavailableError, TopicError, TransactionLostError
+from nakadipy.kafka.errors import (
+    KafkaUnavailableError,
+    ProducerStalledError,
+    TopicError,
+    TransactionLostError,
+)
 from nakadipy.kafka.messages import End, Message, TopicPartition
 from nakadipy.kafka.readers import GroupReader
 from nakadipy.monitoring.health import AppState
@@ -34,7 +39,7 @@ class Loop:
 
     A turn is short, so that the group hears from the member often and a stop is noticed soon. If
     Kafka is unavailable, the turn is tried again. If the transaction is lost, the loop drops its
-    tasks and joins the group as a new member. Any other error ends it.
+    tasks and joins the group again. Any other error ends it.
 
     Args:
         open_reader: Makes a member of the group that has not joined yet.
@@ -99,6 +104,10 @@ class Loop:
             return
         try:
             self._turn()
+        except ProducerStalledError as error:
+            # A failover does this to all instances. If all left, Kafka would delay the new group.
+            self._go_back(str(error))
+            self._join_group()
         except TransactionLostError as error:
             # A new member reads the committed offsets afresh, and learns what it still owns.
             self._go_back(str(error))
