@@ -1,4 +1,5 @@
 import gc
+import itertools
 import threading
 import weakref
 from types import SimpleNamespace
@@ -9,20 +10,26 @@ from confluent_kafka import KafkaException
 
 from nakadipy.kafka.errors import TransactionLostError
 from nakadipy.kafka.readers import Committed
+from nakadipy.kafka.throttling import Throttling
 from nakadipy.kafka.timeouts import AdaptiveTimeout
 from nakadipy.kafka.writer import Writer
 
 
-def commit_with(send_offsets, timeout, on_wait, *, has_coordinator=True):
+def commit_with(send_offsets, timeout, on_wait, *, has_coordinator=True, flush=lambda _: 0):
     producer = SimpleNamespace(
         begin_transaction=lambda: None,
-        flush=lambda _: 0,
+        flush=flush,
         send_offsets_to_transaction=send_offsets,
         commit_transaction=lambda _: None,
     )
     settings = SimpleNamespace(transaction_timeout_ms=lambda _: "300000")
     clients = SimpleNamespace(
-        settings=settings, create=lambda *_: producer, offsets_timeout=timeout, describe=Code.str
+        settings=settings,
+        create=lambda *_: producer,
+        offsets_timeout=timeout,
+        describe=Code.str,
+        acknowledgement_timeout=timeout,
+        throttling=Throttling(),
     )
     reader = SimpleNamespace(
         membership=object, as_partitions=list, reaches_coordinator=lambda _: has_coordinator
@@ -33,6 +40,14 @@ def commit_with(send_offsets, timeout, on_wait, *, has_coordinator=True):
 
 def time_out(*_):
     raise KafkaException(Code(Code._TIMED_OUT, "timed out", retriable=True))
+
+
+def test_a_transaction_is_given_up_only_once_acknowledgements_stop_coming(monkeypatch):
+    monkeypatch.setattr("nakadipy.kafka.writer._STANDSTILL_SECS", 0.01)
+    waiting = itertools.chain(range(10_000, 2, -1), itertools.repeat(2))
+    timeout = AdaptiveTimeout(least_secs=0, first_secs=0)
+    with pytest.raises(TransactionLostError, match="not acknowledged 2 records in time"):
+        commit_with(print, timeout, len, flush=lambda _: next(waiting))
 
 
 def test_a_transaction_is_given_up_if_sending_its_offsets_never_returns():

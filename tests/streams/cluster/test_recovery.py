@@ -1,11 +1,13 @@
 """Failures of the producer, as an application meets them."""
 
+import itertools
 import os
 from contextlib import closing
 
 import pytest
 
-from nakadipy.kafka.errors import KafkaError, TransactionLostError
+from nakadipy.kafka.errors import KafkaError, ProducerStalledError, TransactionLostError
+from nakadipy.kafka.readers import GroupReader
 from nakadipy.kafka.writer import Writer
 from tests.helpers.refusing import RefusingRelay
 from tests.helpers.waiting import wait_until
@@ -31,6 +33,29 @@ def test_a_producer_that_is_lost_as_it_starts_is_replaced(kafka, launch, builder
     launch(builder)
     assert kafka.await_records(sink, 1) == [("k", 1)]
     assert list(starts) == []
+
+
+def test_an_instance_whose_producer_stalls_goes_back_without_leaving_its_group(
+    kafka, launch, builder, monkeypatch
+):
+    commit, numbers, closed = Writer.commit, itertools.count(), []
+
+    def stalling(*arguments):
+        if next(numbers) in (0, 2, 3, 5):
+            raise ProducerStalledError("no answer")
+        return commit(*arguments)
+
+    source, sink = kafka.topic("in", 3), kafka.topic("out")
+    kafka.send(source, [(f"k{number % 10}", number) for number in range(20_000)])
+    builder.stream(source).group_by_key().count().to_stream().to(sink)
+    with monkeypatch.context() as patch:
+        patch.setattr(Writer, "commit", stalling)
+        patch.setattr(GroupReader, "close", lambda reader: closed.append(reader))
+        app = launch(builder, commit_interval_ms=5)
+        wait_until(lambda: app.join(0) or len(kafka.read(sink)) >= 20_000, 120, every=0.5)
+    assert sorted(kafka.read(sink)) == [(f"k{k}", n) for k in range(10) for n in range(1, 2001)]
+    assert app.metrics().lost_commits >= 4
+    assert closed == []
 
 
 @pytest.mark.parametrize("guarantee", ["exactly_once", "at_least_once"])
