@@ -329,6 +329,10 @@ class GroupReader(_Reader):
         """The group's metadata for a transaction, by which the group fences a former member."""
         return self._consumer.consumer_group_metadata()
 
+    def member_id(self) -> str | None:
+        """The group's name for it, which changes if it is expelled and comes back."""
+        return self._consumer.memberid()  # type: ignore[no-any-return]
+
     def _raw(self, most: int, wait_secs: float) -> list[Any]:
         fresh, seeks = self._positions.sift(super()._raw(most, wait_secs))
         for tp, offset in seeks.items():

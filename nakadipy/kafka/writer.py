@@ -138,16 +138,20 @@ class Writer:
         self._await_acknowledgements(may_be_too_large=True)
 
     def send_all(
-        self, tp: TopicPartition, entries: Mapping[bytes, bytes | None], timestamp_ms: int
+        self,
+        tp: TopicPartition,
+        entries: Mapping[bytes, bytes | None],
+        timestamp_ms: int,
+        headers: Headers = (),
     ) -> None:
         """Queue changelog entries for one partition. `commit` returns the offset after them."""
         topic, partition = tp
         # Only the last entry's offset is needed. Without a transaction, every failure is too.
         usual_report = None if self._is_transactional else self._note_end
-        last = len(entries)
+        last, listed = len(entries), list(headers) or None
         for number, (key, value) in enumerate(entries.items(), 1):
             report = self._note_end if number == last else usual_report
-            self._produce(topic, value, key, partition, report, None, timestamp_ms)
+            self._produce(topic, value, key, partition, report, None, timestamp_ms, listed)
 
     def serve_reports(self) -> None:
         """Take in the broker's answers so far, without waiting."""

@@ -73,7 +73,7 @@ def why_apart(members: Sequence[Member], topics: Topics) -> str | None:
 
     Kafka deals out each topic among those who read it, so with other topics a task's inputs would
     be split between members. With other stores, each version's would miss the records that the
-    other processes. And a store that has been migrated ends the earlier version.
+    other processes. And the earlier version would misread a store that has been migrated.
     """
     outlines, own = set(map(_outline_in, members)), _outline_of(topics)
     if outlines <= {own}:

@@ -161,8 +161,10 @@ class _Check:
         with self._noting_refusal("application", self._id):
             self._topics.count_known_tasks()
         self._check_internal_topics()
-        with self._noting_mismatch("application", self._id):
-            self._check_offsets()
+        # A mistyped source has no offsets either, and must not draw the advice to reset.
+        if not any(it.verdict is Verdict.REFUSED for it in self._findings.values()):
+            with self._noting_mismatch("application", self._id):
+                self._check_offsets()
         for part in self._topics.counted_subtopologies:
             with self._noting_refusal("application", self._id):  # of the progress's format
                 self._check_tasks(part)
@@ -283,7 +285,8 @@ class _Check:
             note(Verdict.STARTS_EMPTY)
         elif needs_all and not is_whole:
             change = "a migration is due" if is_due else "its serdes have changed"
-            note(Verdict.NOT_CHECKED, f"{change}, and only its latest entries were tried")
+            tried = sum(map(len, entries.values()))
+            note(Verdict.NOT_CHECKED, f"{change}, and only its latest {tried:,} entries were tried")
         elif is_due:
             note(Verdict.MIGRATED, f"to version {self._plan.migrations[spec.name][-1].version}")
         elif has_new_serdes:

@@ -112,7 +112,10 @@ class MismatchCheck:
             get_logger().warning(_MOVED, task=task_id)
 
     def report_lost_offsets(self, owner: str) -> None:
-        problem = f"{owner} has state but no offsets; Kafka expires those of a stopped application"
+        problem = (
+            f"{owner} has state but no offsets; either its input topics have been replaced, or "
+            "Kafka has expired the offsets while it was stopped"
+        )
         self._report(problem, "and count all its input on top of that state")
 
     def report_lost_clocks(self, owner: str) -> None:

@@ -57,7 +57,7 @@ class ProgressCopier:
             logs = self._changelogs_of(task)
             if logs and (has_written or task not in self._copied):
                 self._copied.add(task)
-                writer.send(*logs[0], _COPY_KEY, None, now_ms, ((_HEADER, progress.encode()),))
+                writer.send_all(logs[0], {_COPY_KEY: None}, now_ms, ((_HEADER, progress.encode()),))
                 for tp in logs:
                     writer.send_all(tp, {_SEAL_KEY: None}, now_ms)
 

@@ -10,10 +10,12 @@ from nakadipy.kafka.readers import Committed, GroupReader
 from nakadipy.service.logs import get_logger
 from nakadipy.streams.cluster.admin import InstanceAdmin
 from nakadipy.streams.cluster.assignment import (
+    OtherTopologyError,
     TaskKey,
     knows_watermarks,
     misfit,
     require_like_members,
+    why_apart,
 )
 from nakadipy.streams.cluster.folder import StateFolder
 from nakadipy.streams.cluster.mismatch import MismatchCheck
@@ -73,6 +75,8 @@ class Tasks:
         """The tasks that the restorer was given, or None if it must be given them anew."""
         self._standby_progress: Mapping[TaskKey, str | None] = {}
         self._sweep_at = 0.0
+        self._admitted_as: str | None = None
+        """The member id under which it has found only its own topology in the group."""
 
     @property
     def source_topics(self) -> Collection[str]:
@@ -122,6 +126,7 @@ class Tasks:
         if self.assigned is None:
             return False
         if self._starts is None:
+            self._yield_to_other_topology(reader)
             self._take_new_partitions(self.assigned)
             self.heed_versions()
             # The offsets are read before the changelogs' ends, because Kafka withholds them until
@@ -199,6 +204,17 @@ class Tasks:
         with ExitStack() as stack:
             stack.callback(self._keep_only, set())
             self.release()
+
+    def _yield_to_other_topology(self, reader: GroupReader) -> None:
+        """Raise `OtherTopologyError` if it has just joined members that it cannot run beside.
+
+        Looking before joining is not enough. A waiting version takes over while this instance is
+        frozen or cut off, and librdkafka then brings it back into the group by itself.
+        """
+        if self._number_by_source and (member_id := reader.member_id()) != self._admitted_as:
+            if reason := why_apart(self._admin.members(self._topics.application_id), self._topics):
+                raise OtherTopologyError(f"another topology runs in the group: {reason}")
+            self._admitted_as = member_id
 
     def _take_new_partitions(self, keys: set[TaskKey]) -> None:
         """Count the tasks anew if an input topic has grown, unless that would misplace keys."""

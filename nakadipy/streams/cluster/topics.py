@@ -24,6 +24,7 @@ _ANY_INTERNAL = {**_ANY_TIME, "message.timestamp.type": "CreateTime", "retention
 # A time limit would count from the records' own timestamps, and so delete old events unread.
 # Housekeeping purges the records once they are processed instead.
 _REPARTITION = {"cleanup.policy": "delete", "retention.ms": "-1"}
+# Kafka neither compacts nor purges the segment that is being written.
 _SMALL_SEGMENTS = {"segment.bytes": str(50 * 1024 * 1024)}
 
 
@@ -177,7 +178,8 @@ class Topics:
                 yield self.internal[topic], _WantedTopic(count, config)
             for spec in subtopology.stores:
                 if spec.changelog is not None:
-                    config = {**self._app_wide, **_ANY_INTERNAL, **_policy(spec), **spec.changelog}
+                    config = {**_SMALL_SEGMENTS, **self._app_wide, **_ANY_INTERNAL}
+                    config |= {**_policy(spec), **spec.changelog}
                     yield self.internal[spec.changelog_topic], _WantedTopic(count, config, spec)
 
 

@@ -269,3 +269,10 @@ def test_a_moved_offset_is_no_obstacle_and_the_windows_are_still_known(deploymen
     assert deployment.verdicts(deployment.check(deployment.program())) == {}
     wider = deployment.program(window_ms=20)
     assert reasons(deployment.check(wider)) == [deployment.refusal(wider)]
+
+
+def test_a_mistyped_source_is_the_only_refusal(deployment):
+    assert deployment.run(deployment.program(), ("k", 1)).close(40)
+    deployment.source += "-mistyped"
+    [reason] = reasons(deployment.check(deployment.program()))
+    assert deployment.source in reason

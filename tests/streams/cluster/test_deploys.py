@@ -60,13 +60,54 @@ def test_of_two_versions_that_have_got_into_the_group_one_leaves_and_waits(
     monkeypatch.setattr(  # as if the second had looked before the first joined
         Tasks, "require_like_members", lambda tasks: skips.pop() if skips else require(tasks)
     )
-    second = launch(plain)
-    wait_until(lambda: first.join(0) or "another topology, so" in (first.health().detail or ""), 60)
+    apps = {"joined": first, "plain": launch(plain, wait=False)}
+
+    def waiting():
+        details = {name: app.join(0) or app.health().detail or "" for name, app in apps.items()}
+        names = [name for name, detail in details.items() if "another topology, so" in detail]
+        is_settled = any(app.state is AppState.RUNNING for app in apps.values())
+        return is_settled and len(names) == 1 and names[0]
+
+    wait_until(waiting, 90)
     kafka.send(orders, [("k", 1)])
-    kafka.await_records(out, 1)
-    assert second.close(40)
+    [(_, winner)] = kafka.await_records(out, 1)
+    assert apps.pop(winner).close(40)
     kafka.send(orders, [("k", 2)])
-    assert kafka.await_records(out, 2) == [("k", "plain"), ("k", "joined")]
+    assert kafka.await_records(out, 2) == [("k", winner), ("k", *apps)]
+
+
+def test_a_version_with_other_stores_that_comes_back_into_the_group_leaves_again(
+    kafka, launch, monkeypatch
+):
+    source, out = kafka.topic("in", 4), kafka.topic("out")
+    counting, plain = StreamsBuilder(), StreamsBuilder()
+    counting.stream(source).group_by_key().count().to_stream().to(out)
+    plain.stream(source).map_values(lambda _: "plain").to(out)
+    running = launch(counting)
+    require, skips = Tasks.require_like_members, [True]
+    monkeypatch.setattr(  # as librdkafka rejoins after a freeze, without asking
+        Tasks, "require_like_members", lambda tasks: skips.pop() if skips else require(tasks)
+    )
+    woken = launch(plain, wait=False)
+    wait_until(lambda: woken.join(0) or "another topology, so" in (woken.health().detail or ""), 60)
+    kafka.send(source, [(f"k{number:02}", 0) for number in range(20)])
+    assert sorted(kafka.await_records(out, 20)) == [(f"k{number:02}", 1) for number in range(20)]
+    assert running.state is AppState.RUNNING
+
+
+def test_interceptors_do_not_hear_of_the_copies(kafka, launch):
+    keys = []
+
+    class Listener:
+        def on_acknowledge(self, message, error):
+            keys.append(message.key)
+
+    source, out = kafka.topic("in"), kafka.topic("out", config={"retention.ms": "-1"})
+    kafka.send(source, [("k", 101), ("k", 111)])
+    app = launch(final_counts(source, out), interceptors=[Listener()])
+    kafka.await_records(out, 1)
+    assert app.close(40)
+    assert set(keys) == {b"100"}
 
 
 def grow(kafka, topic):
