@@ -157,7 +157,8 @@ def needs_java():
 
 @contextmanager
 def warm_broker():
-    with Broker(light=True) as broker:
+    # Kafka's check of retention would delete records with old timestamps in the middle of a test.
+    with Broker(settings={"log.initial.task.delay.ms": "86400000"}, light=True) as broker:
         Kafka(broker.address).warm_up()
         yield broker.address
 

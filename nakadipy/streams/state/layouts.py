@@ -153,7 +153,7 @@ class KeyValueLayout:
             if not (self._ttl_ms and self._has_expired(stored))
         )
 
-    def take_changes(self, most_expired: int | None) -> dict[bytes, bytes | None]:
+    def take_changes(self, most_expired: int | None = None) -> dict[bytes, bytes | None]:
         """Deletes what has expired, and returns the changelog's records since the last call.
 
         They include those deletions, or the changelog would keep what the store has dropped.
@@ -270,7 +270,7 @@ class WindowLayout:
             _indexed_entry, self._write_buffer.scan_index(start, stop, reverse, _data_key)
         )
 
-    def take_changes(self, most_expired: int | None) -> dict[bytes, bytes | None]:
+    def take_changes(self, most_expired: int | None = None) -> dict[bytes, bytes | None]:
         """Deletes what has expired, and returns the changelog's records since the last call.
 
         They leave out those deletions, because the changelog topic has a retention of its own.

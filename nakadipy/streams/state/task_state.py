@@ -178,7 +178,7 @@ class TaskState:
         """Deletes the windows that are past their retention, as their changelogs do themselves."""
         for name, spec in self.specs.items():
             if spec.kind != "key-value":
-                self.stores[name].layout.take_changes(None)
+                self.stores[name].layout.take_changes()
 
     def save_unlogged(self) -> None:
         """Saves the stores that have no changelog. Call it before the commit.
