@@ -134,7 +134,7 @@ class Clients:
 
     Attributes:
         refusal: The last failure of any of its clients to log in or to set up TLS.
-        offsets_timeout: How long its writers wait for a transaction's offsets to be taken.
+        offsets_timeout: How long its writers let a commit run until its offsets must be taken.
         acknowledgement_timeout: How long they wait for acknowledgements that have stopped coming.
             By then Kafka has replaced a broker that is gone.
         throttling: Whether its producers are held to a quota.

@@ -23,6 +23,8 @@ Row = tuple[int, bytes | None, bytes | None, int, dict[str, str] | list[tuple[st
 
 _STEP_SECS = 1.0
 _STANDSTILL_SECS = 3.0
+_ABORT_SECS = 2.0
+_STALLED_ABORT_SECS = 0.3  # it is unlikely to succeed, and the next writer's start aborts too
 # Each try has already waited in librdkafka, and a longer pause would only delay the commit.
 _BACKOFF = Backoff(first=0.005, cap=0.05)
 _AFTERMATH = (Code._STATE, Code._FATAL, Code._PURGE_QUEUE, Code._PURGE_INFLIGHT)
@@ -80,6 +82,7 @@ class Writer:
         self._on_wait = on_wait
         self._on_acknowledge = on_acknowledge
         self._failure: tuple[str, Any] | None = None
+        self._abort_secs = _ABORT_SECS
         self._ends: dict[TopicPartition, int] = {}
         self._producer: Any = clients.create(Producer, "producer", own, defaults)
         self._timeout_ms = timeout
@@ -172,10 +175,11 @@ class Writer:
         """
         if self._is_transactional and not self.has_written:
             self._begin()
+        began = time.monotonic()
         self._await_acknowledgements()
         if self._is_transactional:
             if offsets and reader:
-                self._send_offsets(offsets, reader)
+                self._send_offsets(offsets, reader, began)
             self._until_answered("commit", lambda: self._producer.commit_transaction(_STEP_SECS))
         elif offsets and reader:
             reader.commit(offsets, self._on_wait)
@@ -188,7 +192,7 @@ class Writer:
         with suppress(KafkaException):
             self._producer.purge(in_queue=True, in_flight=True, blocking=False)
             if self._is_transactional and self.has_written:  # or readers wait for its timeout
-                _served(self._producer.abort_transaction, 2 * _STEP_SECS)
+                _served(self._producer.abort_transaction, self._abort_secs)
         with suppress(KafkaException):
             _served(self._producer.flush, 0)
         self._producer = self._report = None  # its threads end when it is freed
@@ -265,7 +269,7 @@ class Writer:
             is_stalled = now - began >= timeout.secs and now - moved_at >= _STANDSTILL_SECS
             if is_stalled and self._is_transactional:
                 timeout.note(now - began)
-                raise ProducerStalledError(f"cannot commit: {reason} in time")
+                raise self._stalled(reason)
             self._on_wait(reason)
         timeout.note(time.monotonic() - began)
 
@@ -277,7 +281,7 @@ class Writer:
             raise self._lost("write", raised.args[0]) from None
 
     def _send_offsets(
-        self, offsets: Mapping[TopicPartition, Committed], reader: GroupReader
+        self, offsets: Mapping[TopicPartition, Committed], reader: GroupReader, commit_began: float
     ) -> None:
         """Add the offsets to the transaction, on a thread that can be left behind.
 
@@ -285,21 +289,25 @@ class Writer:
         moment, and it waits a socket's timeout for a coordinator that has long been replaced. A
         call that is left behind is harmless, because no commit follows it.
 
+        The time counts from the commit's beginning, because acknowledgements that came unusually
+        late are a sign that a broker has gone. The offsets then get only one step of their own.
+
         While the group has no coordinator, it is given up only at the transaction's timeout. The
         reader could not leave, and the group would then wait a whole session for it.
         """
         partitions, membership = reader.as_partitions(offsets), reader.membership()
         topic, _ = next(iter(offsets))
-        began, timeout = time.monotonic(), self._clients.offsets_timeout
+        timeout = self._clients.offsets_timeout
+        deadline = max(commit_began + timeout.secs, time.monotonic() + _STEP_SECS)
+        expiry = time.monotonic() + int(self._timeout_ms) / 1000
 
         def send() -> None:
             self._producer.send_offsets_to_transaction(partitions, membership, _STEP_SECS)
 
         def check_deadline() -> None:
-            took_secs = time.monotonic() - began
-            has_expired = took_secs >= int(self._timeout_ms) / 1000
-            if has_expired or (took_secs >= timeout.secs and reader.reaches_coordinator(topic)):
-                raise ProducerStalledError("cannot commit: Kafka did not take the offsets in time")
+            now = time.monotonic()
+            if now >= expiry or (now >= deadline and reader.reaches_coordinator(topic)):
+                raise self._stalled("Kafka did not take the offsets")
 
         def wait() -> None:
             self._on_wait("Kafka has not taken the transaction's offsets")
@@ -312,7 +320,7 @@ class Writer:
         try:
             self._until_answered("commit", attempt)
         finally:
-            timeout.note(time.monotonic() - began)
+            timeout.note(time.monotonic() - commit_began)
 
     def _until_answered(self, action: str, call: Callable[[], None]) -> None:
         """Repeat a transactional call for as long as librdkafka says that it may be repeated.
@@ -335,6 +343,10 @@ class Writer:
             )
         except KafkaException as raised:
             raise self._lost(action, raised.args[0]) from None
+
+    def _stalled(self, reason: str) -> ProducerStalledError:
+        self._abort_secs = _STALLED_ABORT_SECS
+        return ProducerStalledError(f"cannot commit: {reason} in time")
 
     def _lost(self, action: str, error: Any) -> KafkaError:
         """Our error for a failed write: final, or one that a new writer can recover from."""

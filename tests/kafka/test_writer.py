@@ -1,3 +1,4 @@
+import copy
 import gc
 import itertools
 import threading
@@ -28,7 +29,7 @@ def commit_with(send_offsets, timeout, on_wait, *, has_coordinator=True, flush=l
         create=lambda *_: producer,
         offsets_timeout=timeout,
         describe=Code.str,
-        acknowledgement_timeout=timeout,
+        acknowledgement_timeout=copy.copy(timeout),
         throttling=Throttling(),
     )
     reader = SimpleNamespace(
@@ -65,7 +66,27 @@ def test_a_transaction_is_given_up_if_sending_its_offsets_keeps_timing_out():
         commit_with(time_out, AdaptiveTimeout(least_secs=0.2, first_secs=0.2), print)
 
 
-def test_offsets_are_not_given_up_while_the_group_has_no_coordinator():
+def test_offsets_get_one_step_only_after_acknowledgements_that_came_late(monkeypatch):
+    now = [0]
+    clock = SimpleNamespace(monotonic=lambda: now[0], sleep=lambda _: None)
+    monkeypatch.setattr("nakadipy.kafka.writer.time", clock)
+
+    def flush(_):
+        now[0] += 10
+        return 0
+
+    def send_offsets(*_):
+        now[0] += 1
+        time_out()
+
+    timeout = AdaptiveTimeout(least_secs=3, first_secs=3)
+    with pytest.raises(TransactionLostError, match="did not take the offsets in time"):
+        commit_with(send_offsets, timeout, len, flush=flush)
+    assert (now[0], timeout.secs) == (11, 22)  # a Kafka that is always this slow gets through next
+
+
+def test_offsets_are_not_given_up_while_the_group_has_no_coordinator(monkeypatch):
+    monkeypatch.setattr("nakadipy.kafka.writer._STEP_SECS", 0)
     answers, waits = iter([time_out, time_out, lambda: None]), []
     timeout = AdaptiveTimeout(least_secs=0, first_secs=0)
     assert (

@@ -60,6 +60,7 @@ def _parse_plan() -> Plan:
     add("--kinds", nargs="+", choices=KINDS, default=Plan.kinds, metavar="KIND", help="%(choices)s")
     add("--static-membership", action="store_true")
     add("--guarantee", choices=("exactly_once", "at_least_once"), default=Plan.guarantee)
+    add("--request-timeout-ms", type=int, default=Plan.request_timeout_ms, help="the brokers' own")
     plan = Plan(**vars(parser.parse_args()))
     if plan.faults < 1 or plan.rate < 1:
         parser.error("--faults and --rate must be 1 or more")

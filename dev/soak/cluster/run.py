@@ -44,6 +44,7 @@ class Plan:
     kinds: Sequence[str] = KINDS
     static_membership: bool = False
     guarantee: str = "exactly_once"
+    request_timeout_ms: int = 30_000
 
     @property
     def needs_network(self) -> bool:
@@ -123,8 +124,9 @@ def _started(plan: Plan, folder: Path) -> Iterator[_Rig]:
         size = _BROKERS + _INSTANCES + 1
         network = stack.enter_context(Network(size)) if plan.needs_network else None
         *hosts, bridge_host = network.hosts if network else [LOOPBACK] * size
+        settings = _KAFKAS_DEFAULTS | {"request.timeout.ms": str(plan.request_timeout_ms)}
         # Making the cluster may run Maven, which needs the machine's own network.
-        cluster = Cluster(_BROKERS, settings=_KAFKAS_DEFAULTS, light=True, hosts=hosts[:_BROKERS])
+        cluster = Cluster(_BROKERS, settings=settings, light=True, hosts=hosts[:_BROKERS])
         if network:
             stack.enter_context(network.on_hub())
         stack.enter_context(cluster)

@@ -73,13 +73,20 @@ class InstanceAdmin:
         """Describe the error together with librdkafka's last complaint."""
         return self._clients.explained(error)
 
+    def renew(self) -> None:
+        """Replace the clients, which may remember a broker that is gone.
+
+        An old client would go on asking for offsets by the leader and the epoch that it has cached,
+        however often that is refused.
+        """
+        stale, self.current = self.current, self._open()
+        stale.close()
+        self._spare.clear()
+
     def close(self) -> None:
         self.current.close()
         self._spare.clear()
 
     def _on_wait(self, reason: str) -> None:
         self._status.waiting(State.CONNECTING, reason)
-        # The old client would go on asking for offsets by the leader and the epoch that it has
-        # cached, however often that is refused.
-        stale, self.current = self.current, self._open()
-        stale.close()
+        self.renew()

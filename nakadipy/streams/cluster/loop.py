@@ -106,6 +106,7 @@ class Loop:
             self._turn()
         except ProducerStalledError as error:
             # A failover does this to all instances. If all left, Kafka would delay the new group.
+            self._admin.renew()
             self._go_back(str(error))
             self._join_group()
         except TransactionLostError as error:
