@@ -22,7 +22,7 @@ T = TypeVar("T")
 Role = Literal["admin", "consumer", "producer"]
 
 _REPEAT_SECS = 30
-_CONNECT_SECS = 10.0
+_CONNECT_MS = 10_000
 SOCKET_TIMEOUT_MS = 10_000
 """When a connection to a silent broker is given up. Kafka has replaced that broker after 9 s."""
 _MOST_FETCHED_BYTES = 5_000_000
@@ -194,6 +194,8 @@ class Clients:
         config: dict[str, Any] = {
             "bootstrap.servers": self.settings.kafka_bootstrap_servers,
             "reconnect.backoff.max.ms": "2000",
+            # A host that is cut off refuses nothing, and librdkafka would wait 30 s for it.
+            "socket.connection.setup.timeout.ms": str(_CONNECT_MS),
             **_DEFAULTS[role],
             **(defaults or {}),
             **self.chosen(role),
@@ -231,7 +233,7 @@ class Clients:
     def connect_secs(self) -> float:
         """How long an admin client may take to connect and log in, if nothing refuses it."""
         given_ms = self.settings.kafka.get("socket.connection.setup.timeout.ms", "")
-        return int(given_ms) / 1000 if given_ms.isdecimal() else _CONNECT_SECS
+        return (int(given_ms) if given_ms.isdecimal() else _CONNECT_MS) / 1000
 
     def check_producer(self) -> None:
         """Refuse bad producer settings now, for a service that makes its producers later."""

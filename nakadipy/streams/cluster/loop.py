@@ -106,8 +106,8 @@ class Loop:
             self._turn()
         except ProducerStalledError as error:
             # A failover does this to all instances. If all left, Kafka would delay the new group.
-            self._admin.renew()
             self._go_back(str(error))
+            self._admin.renew()  # only now has the new producer shown that the failover is done
             self._join_group()
         except TransactionLostError as error:
             # A new member reads the committed offsets afresh, and learns what it still owns.
