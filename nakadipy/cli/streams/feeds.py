@@ -19,6 +19,7 @@ from nakadipy.streams.checks import is_name, unknown
 from nakadipy.streams.endpoints import SourceEndpoint
 from nakadipy.streams.runtime.inputs import as_millis
 from nakadipy.streams.runtime.plan import Plan, Source
+from nakadipy.streams.runtime.watermarks.flow import Flow
 from nakadipy.streams.serdes.naming import BYTES, STRING
 from nakadipy.support import clock
 from nakadipy.support.text import printable
@@ -187,11 +188,12 @@ def choose_feeds(
     sources = {topic: source for part in parts for topic, source in part.sources.items()}
     global_topics = {topic for part in plan.global_stores for topic in part.sources}
     key_fields, value_fields = _fields(plan, "--key", keys), _fields(plan, "--value", values)
-    feeds = []
+    feeds, versioned = [], Flow(plan).versioned
     for text in files:
         topic, path = (None, text) if os.path.lexists(text) else _split(plan, "--local", text)
         topic = topic or _only_topic(plan)
         is_table = sources[topic].feeds_table or topic in global_topics
+        is_table &= topic not in versioned  # fed first, it would lose its history before any lookup
         key, value = (given.get(topic, given.get(None)) for given in (key_fields, value_fields))
         source, endpoint = sources[topic], plan.endpoints.get(topic)
         if isinstance(endpoint, SourceEndpoint):  # the plan's knows whether it feeds a table
@@ -199,7 +201,7 @@ def choose_feeds(
         feeds.append(TopicFeed(topic, path, source, is_table, key, value))
     if sum(feed.path == _STANDARD_INPUT for feed in feeds) > 1:
         raise SettingsError(["only one --local can be standard input"])
-    return feeds
+    return sorted(feeds, key=lambda feed: feed.topic not in versioned)  # they win ties in time
 
 
 def _only_topic(plan: Plan) -> str:

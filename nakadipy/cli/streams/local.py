@@ -19,6 +19,7 @@ from nakadipy.service.signals import stop_on_signals
 from nakadipy.streams import StreamsError
 from nakadipy.streams.runtime.in_process import InProcessRun
 from nakadipy.streams.runtime.plan import Plan
+from nakadipy.streams.state.versions import EarlierRows
 from nakadipy.support import clock
 
 # By count and not by time, so that a cache passes on the same updates in every run over a file.
@@ -134,7 +135,8 @@ class _LocalRun:
 
 def _waits_for_time(plan: Plan) -> bool:
     steps = (node.name for part in plan.subtopologies for node in part.nodes)
-    has_windows = any(spec.kind != "key-value" for spec in plan.stores.values())
+    stores = (it for it in plan.stores.values() if not isinstance(it.value_serde, EarlierRows))
+    has_windows = any(spec.kind != "key-value" for spec in stores)
     return has_windows or any(name.startswith("suppress") for name in steps)
 
 

@@ -39,7 +39,8 @@ class StreamsBuilder:
             are those of the other policies, and a function may also return None for `"skip"`, which
             is the default. Such a record is always counted and logged.
         watermarks: Whether clocks wait for the partitions that are behind, and tables are loaded
-            before they are joined. It is on by default if the topology has a `NakadiSource`.
+            before they are joined. It is on by default if the topology has a `NakadiSource` or a
+            versioned table.
         max_ahead: How far in the future a record's time may be. A later one goes to
             `on_deserialization_error`. A task whose clocks are further ahead than this has them set
             back when it starts. By default there is no limit.
@@ -130,6 +131,7 @@ class StreamsBuilder:
         changelog: Changelog = True,
         ttl: timedelta | None = None,
         cache: bool = False,
+        history: timedelta | None = None,
     ) -> Table[K, V]:
         """Reads a topic as a table, in which each record replaces the row of its key.
 
@@ -153,6 +155,10 @@ class StreamsBuilder:
             ttl: How far stream time may pass a row's timestamp before the row is removed. No
                 deletion is sent for it.
             cache: Whether to pass on only the last update of each key before a commit.
+            history: Makes the table versioned, so that a stream's record joins the row of its own
+                time. Earlier rows are kept this long behind the table's latest timestamp, in the
+                store `<name>-history`, and an update that is older still is late. It cannot go
+                with `ttl` or `cache`.
 
         Raises:
             TopologyError: An argument is unfit, or the topic is already read.
@@ -163,6 +169,7 @@ class StreamsBuilder:
         )
         node = self._graph_builder.graph.add(replace(source, feeds_table=True))
         options = {"name": name, "backend": backend, "ttl": ttl, "cache": cache or None}
+        options["history"] = history
         if changelog is not True:
             options["changelog"] = changelog  # type: ignore[assignment]
         serdes = Serdes(source.key_serde).overridden(None, value_serde)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from nakadipy.streams.checks import millis
 from nakadipy.streams.dsl.graph_builder import (
     GraphBuilder,
     Serdes,
@@ -12,7 +13,7 @@ from nakadipy.streams.dsl.graph_builder import (
     store_spec,
 )
 from nakadipy.streams.dsl.materialization import Joined
-from nakadipy.streams.dsl.options import JoinOptions, TableOptions, check_options
+from nakadipy.streams.dsl.options import JoinOptions, LookupOptions, TableOptions, check_options
 from nakadipy.streams.dsl.table_ref import TableRef, table_of_updates, wants_store
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.operators import foreign_key as fk
@@ -25,6 +26,7 @@ from nakadipy.streams.operators.messages import (
 from nakadipy.streams.operators.stream_joins import JoinSide
 from nakadipy.streams.operators.table_joins import JoinRule
 from nakadipy.streams.operators.tables import KeepRows
+from nakadipy.streams.operators.versioned import Grace, Versions, WaitingRecords
 from nakadipy.streams.operators.views import View
 from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.serdes.checked import checked_serde
@@ -48,6 +50,7 @@ class JoinRequest:
 
     def of_streams(self, left: StreamRef, right: StreamRef, window: JoinWindow | None) -> StreamRef:
         """Adds a step with a store for each side, and the joiner after both."""
+        self._refuse_grace("two streams have theirs in window=JoinWindow(..., grace=)")
         check_options(self.options, JoinOptions, self.step)
         if not isinstance(window, JoinWindow):
             raise TopologyError(f"{self.step} of two streams needs window=JoinWindow(...)")
@@ -86,7 +89,7 @@ class JoinRequest:
 
     def with_table(self, stream: StreamRef, table: TableRef) -> StreamRef:
         """Adds a lookup of each record's key in the table, and the joiner after it."""
-        check_options(self.options, JoinOptions, self.step)
+        check_options(self.options, LookupOptions, self.step)
         builder = stream.builder
         key = common_keys(
             self.step, table.serdes.of_keys, stream.partitioned_by, self.options.get("key_serde")
@@ -94,13 +97,18 @@ class JoinRequest:
         serdes = stream.serdes.overridden(key, self.options.get("value_serde"))
         name = builder.state_name("table-join", self.options.get("name"))
         parent = stream.repartitioned(name, serdes)
-        node = self._lookup_node(builder, parent, table.materialization.view(), None)
+        if table.versions is None or self.step == "outer_join":  # which `_lookup_node` refuses
+            self._refuse_grace("give the table history=, and the steps after it no store")
+            node = self._lookup_node(builder, parent, table.materialization.view(), None)
+        else:
+            node = self._versioned_lookup_node(builder, parent, table.versions, name, serdes)
         return StreamRef(builder, node, Serdes(serdes.key))
 
     def with_global_table(
         self, stream: StreamRef, table: View, select: Callable[..., Any] | None
     ) -> StreamRef:
         """Adds a lookup and the joiner. Every task has all keys, so nothing is repartitioned."""
+        self._refuse_grace("a global table has no history, so use table(..., history=)")
         check_options(self.options, JoinOptions, self.step)
         chosen = user_function(select, "key") if select else None
         node = self._lookup_node(stream.builder, stream.node, table, chosen)
@@ -226,6 +234,28 @@ class JoinRequest:
         operation = operations.LookupJoin(view, select, keeps_unmatched=self.rule.keeps_left)
         node = builder.step("look-up", [parent], operation, view.stores, is_internal=True)
         return self._joiner_node(builder, [node])
+
+    def _versioned_lookup_node(
+        self, builder: GraphBuilder, parent: str, versions: Versions, name: str, serdes: Serdes
+    ) -> str:
+        grace, stores = None, versions.stores
+        if self.options.get("grace") is not None:
+            grace_ms = millis(self.options["grace"], "grace", least=0)
+            if grace_ms > versions.history_ms:
+                raise TopologyError(
+                    f"the grace of {self.step}, {grace_ms} ms, is longer than the history of "
+                    f"{versions.rows!r}, {versions.history_ms} ms; give the table more history"
+                )
+            held = Serdes(serdes.key, WaitingRecords(serdes.of_state))
+            store = self._join_store(builder, f"{name}-waiting", held, None)
+            grace, stores = Grace(store, serdes.of_state, grace_ms), (*stores, store)
+        operation = operations.VersionedLookupJoin(versions, grace, self.rule.keeps_left)
+        node = builder.step("look-up", [parent], operation, stores, is_internal=True)
+        return self._joiner_node(builder, [node])
+
+    def _refuse_grace(self, remedy: str) -> None:
+        if self.options.get("grace") is not None:
+            raise TopologyError(f"{self.step} takes grace only with a versioned table; {remedy}")
 
     def _joiner_node(self, builder: GraphBuilder, parents: list[str]) -> str:
         rule = self.rule

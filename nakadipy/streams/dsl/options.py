@@ -42,6 +42,12 @@ class JoinOptions(InputOptions, total=False):
     other_value_serde: SerdeLike
 
 
+class LookupOptions(JoinOptions, total=False):
+    """The options of those of a stream's joins that take a table."""
+
+    grace: timedelta
+
+
 class _ResultOptions(StateOptions, total=False):
     key_serde: SerdeLike
     value_serde: SerdeLike
@@ -53,6 +59,12 @@ class TableOptions(_ResultOptions, total=False):
     """The options of a step that makes a table. `Table` describes them."""
 
     ttl: timedelta
+
+
+class ToTableOptions(TableOptions, total=False):
+    """The options of `Stream.to_table`."""
+
+    history: timedelta
 
 
 class WindowOptions(_ResultOptions, total=False):

@@ -16,8 +16,9 @@ from nakadipy.streams.dsl.options import (
     Function2,
     InputOptions,
     JoinOptions,
+    LookupOptions,
     R,
-    TableOptions,
+    ToTableOptions,
     check_options,
 )
 from nakadipy.streams.dsl.table import GlobalTable, Table
@@ -375,16 +376,17 @@ class Stream(Generic[K, V]):
             sink_node(name, (self.node_name,), topic, serdes.key, values, partitioner)
         )
 
-    def to_table(self, **options: Unpack[TableOptions]) -> Table[K, V]:
+    def to_table(self, **options: Unpack[ToTableOptions]) -> Table[K, V]:
         """Returns the table in which each record replaces the row of its key.
 
         A null value deletes the row, and a record with a null key is dropped. A marked stream is
         repartitioned first.
 
         Args:
-            **options: The options for the result's store, which `Table` lists.
+            **options: The options for the result's store, which `Table` lists, and `history` as for
+                `StreamsBuilder.table`.
         """
-        check_options(options, TableOptions, "to_table")
+        check_options(options, ToTableOptions, "to_table")
         name = self._builder.state_name("table", options.get("name"))
         serdes = self._ref.serdes.with_options(options)
         return Table(
@@ -461,7 +463,7 @@ class Stream(Generic[K, V]):
         *,
         window: JoinWindow | None = None,
         key: Function[K, V, object] | None = None,
-        **options: Unpack[JoinOptions],
+        **options: Unpack[LookupOptions],
     ) -> "Stream[K, R]":
         """Joins each record with its matches in a stream, a table or a global table.
 
@@ -473,7 +475,8 @@ class Stream(Generic[K, V]):
         `<name>-right`, each with a changelog.
 
         With a table or a global table, a record is joined with the row as it is at that moment. An
-        update of the table gives no result.
+        update of the table gives no result. With a versioned table, it is the row as it was at the
+        record's time.
 
         Except with a global table, both sides need the same key serde and number of partitions, and
         a marked stream is repartitioned first.
@@ -488,11 +491,13 @@ class Stream(Generic[K, V]):
                 the key to look up. By default that is the record's key.
             **options: `name`, `backend` and `changelog` for the stores and topics, as `Table`
                 describes them. `key_serde` and `value_serde` are those of this stream, and
-                `other_value_serde` is that of the other stream.
+                `other_value_serde` is that of the other stream. With a versioned table, `grace`
+                holds each record in the store `<name>-waiting` until the stream is that far past
+                it, so that the table's updates can come that much late.
 
         Raises:
-            TopologyError: The key serdes differ, `other` is of another builder, or `window` or
-                `key` does not suit the kind of `other`.
+            TopologyError: The key serdes differ, `other` is of another builder, or `window`,
+                `key` or `grace` does not suit the kind of `other`.
         """
         return self._join("join", other, joiner, window, key, options)
 
@@ -503,14 +508,14 @@ class Stream(Generic[K, V]):
         *,
         window: JoinWindow | None = None,
         key: Function[K, V, object] | None = None,
-        **options: Unpack[JoinOptions],
+        **options: Unpack[LookupOptions],
     ) -> "Stream[K, R]":
         """Joins as `join` does, but also gives a result for a left record that has no match.
 
-        The joiner then gets None as the right value. With a table, that result comes at once. With
-        a stream, the record waits in the store `<name>-left-unmatched` until its window and grace
-        period are over. A left record with a null key has no match, and waits for nothing. One with
-        a null value is dropped.
+        The joiner then gets None as the right value. With a table, that result comes as a match
+        would. With a stream, the record waits in the store `<name>-left-unmatched` until its window
+        and grace period are over. A left record with a null key has no match, and waits for
+        nothing. One with a null value is dropped.
 
         The arguments and errors are those of `join`.
         """

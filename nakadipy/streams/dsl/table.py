@@ -53,6 +53,11 @@ class Table(Generic[K, V]):
       is sent for it.
     - `cache`: Whether to pass on only the last update of each key before a commit.
 
+    A table that was made with `history` is versioned: a key's latest row is the one with the latest
+    timestamp, and a stream's join finds the row of each record's time. `filter`, `filter_not` and
+    `map_values` keep it so unless they have a store, and `to_stream` gives every update. All other
+    steps see only the latest rows.
+
     Every method raises `TopologyError` if a function, serde, name or option is unfit.
     """
 
@@ -142,7 +147,7 @@ class Table(Generic[K, V]):
         )
         self._ref.materialization.enable_old_values(force=True)
         regroup = operations.Regroup(select, self._ref.materialization.view())
-        node = self._builder.step("group-by", [self._ref.node], regroup, is_internal=True)
+        node = self._builder.step("group-by", [self._ref.latest().node], regroup, is_internal=True)
         aggregation = Aggregation(self._builder, serdes.key, of_table=True)
         return GroupedTable(
             StreamRef(self._builder, node, serdes, is_rekeyed=True), serdes, name, aggregation
@@ -176,7 +181,8 @@ class Table(Generic[K, V]):
                 `"emit"`.
         """
         check_options(options, StateOptions, "suppress")
-        return Table(self._ref.suppressed(time_limit, (max_records, max_bytes), when_full, options))
+        bounds = max_records, max_bytes
+        return Table(self._ref.latest().suppressed(time_limit, bounds, when_full, options))
 
     def join(
         self,
@@ -249,9 +255,10 @@ class Table(Generic[K, V]):
     ) -> "Table[K, Any]":
         self._builder.same_builder(other, Table, f"{step} of a table")
         join = JoinRequest(step, joiner, options)
+        left, right = self._ref.latest(), other._ref.latest()
         if foreign_key is None:
-            return Table(join.of_tables(self._ref, other._ref))
-        return Table(join.on_foreign_key(self._ref, other._ref, foreign_key))
+            return Table(join.of_tables(left, right))
+        return Table(join.on_foreign_key(left, right, foreign_key))
 
 
 class GlobalTable(Generic[K, V]):

@@ -23,6 +23,8 @@ from nakadipy.streams.operators.tables import (
     FilterRows,
     RowTransform,
 )
+from nakadipy.streams.operators.versioned import Versions
+from nakadipy.streams.state.versions import EarlierRows
 from nakadipy.streams.windows import Window, open_after_end_ms
 
 _SERDE_OPTIONS = {"key_serde", "value_serde"}
@@ -37,6 +39,15 @@ class TableRef:
     serdes: Serdes
     materialization: Materialization
     window: Window | None = None
+    versions: Versions | None = None
+    """Set if the table is versioned. Its node then also forwards changes of the past."""
+
+    def latest(self) -> "TableRef":
+        """Returns the table of each key's latest row, for the steps that know nothing of a past."""
+        if self.versions is None:
+            return self
+        node = self.builder.step("latest", [self.node], operations.LatestOnly(), is_internal=True)
+        return replace(self, node=node, versions=None)
 
     def cached_if(self, options: Mapping[str, Any]) -> "TableRef":
         """Adds a cache after the table if the options ask for one."""
@@ -52,6 +63,8 @@ class TableRef:
     ) -> "TableRef":
         """Adds a step that filters or maps each row, with a store if the options ask for one."""
         check_options(options, TableOptions, kind)
+        if self.versions is not None and wants_store(options):
+            return self.latest().computed(kind, transform, serdes, options)
         serdes = serdes.with_options(options)
         materialization: Materialization = Computed(self.materialization, transform)
         stores = []
@@ -64,9 +77,13 @@ class TableRef:
             # Old values let a filter omit the tombstones of rows that it never passed on.
             materialization.sends_old = self.materialization.enable_old_values(force=False)
         operation = operations.TableMap(transform, materialization.sends_old)
+        if (versions := self.versions) is not None:
+            versions = replace(versions, transforms=(*versions.transforms, transform))
+            operation = operations.VersionedTableMap(transform, materialization.sends_old)
         node = self.builder.step(f"table-{kind}", [self.node], operation, stores, is_internal=True)
         materialization.producers.append(node)
-        return TableRef(self.builder, node, serdes, materialization, self.window).cached_if(options)
+        table = TableRef(self.builder, node, serdes, materialization, self.window, versions)
+        return table.cached_if(options)
 
     def suppressed(
         self,
@@ -115,9 +132,29 @@ def table_of_updates(
     builder: GraphBuilder, parent: str, name: str, serdes: Serdes, options: Mapping[str, Any]
 ) -> TableRef:
     """Adds a table in which each of the parent's records replaces the row of its key."""
+    if options.get("history") is not None:
+        return _versioned_table(builder, parent, name, serdes, options)
     spec = store_spec("key-value", name, serdes, options)
     node = builder.step("table", [parent], operations.ToTable(), is_internal=True)
     materialization = MaterializedOnDemand(builder.graph, node, spec)
     if wants_store(options):
         materialization.view()
     return TableRef(builder, node, serdes, materialization).cached_if(options)
+
+
+def _versioned_table(
+    builder: GraphBuilder, parent: str, name: str, serdes: Serdes, options: Mapping[str, Any]
+) -> TableRef:
+    if options.get("cache"):
+        raise TopologyError("a cache would pass over versions; leave out cache or history")
+    if options.get("ttl") is not None:
+        raise TopologyError("a ttl would remove rows that history needs; leave out one of them")
+    versions = Versions(name, f"{name}-history", millis(options["history"], "history", least=0))
+    rows = store_spec("key-value", name, serdes, options)
+    earlier = Serdes(serdes.key, EarlierRows(serdes.of_state))
+    builder.graph.add_store(rows)
+    builder.graph.add_store(store_spec("window", versions.history, earlier, options))
+    builder.graph.histories[name] = versions.history
+    operation = operations.ToVersionedTable(versions)
+    node = builder.step("table", [parent], operation, versions.stores, is_internal=True)
+    return TableRef(builder, node, serdes, Materialized(builder.graph, rows), versions=versions)

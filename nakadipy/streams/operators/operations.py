@@ -10,7 +10,7 @@ False, and the DSL replaces the operation when a later step turns out to need ol
 from dataclasses import dataclass
 from typing import TextIO
 
-from nakadipy.streams.operators import foreign_key, stateless, stream_joins, tables
+from nakadipy.streams.operators import foreign_key, stateless, stream_joins, tables, versioned
 from nakadipy.streams.operators.aggregates import AggregateOperator, Fold
 from nakadipy.streams.operators.sliding import SlidingAggregateOperator
 from nakadipy.streams.operators.suppress import Suppression, SuppressOperator
@@ -180,6 +180,28 @@ class ToTable(Operation):
 
 
 @dataclass(frozen=True)
+class ToVersionedTable(Operation):
+    """Reads each record as the row of its key from the record's time on."""
+
+    versions: versioned.Versions
+
+    @property
+    def keeps_versions(self) -> bool:
+        return True
+
+    def create(self, context: NodeContext) -> Operator:
+        return versioned.VersionedTableOperator(context, self.versions)
+
+
+@dataclass(frozen=True)
+class LatestOnly(Operation):
+    """Leaves out the changes of a versioned table that concern only its past."""
+
+    def create(self, context: NodeContext) -> Operator:
+        return versioned.LatestOnlyOperator(context)
+
+
+@dataclass(frozen=True)
 class ToStream(Operation):
     """Forwards the new value of each change of a table."""
 
@@ -196,6 +218,13 @@ class TableMap(Operation):
 
     def create(self, context: NodeContext) -> Operator:
         return tables.TableMapOperator(context, self.transform, sends_old=self.sends_old)
+
+
+class VersionedTableMap(TableMap):
+    """Filters or maps the rows of a versioned table, in its past too."""
+
+    def create(self, context: NodeContext) -> Operator:
+        return versioned.VersionedMapOperator(context, self.transform, sends_old=self.sends_old)
 
 
 @dataclass(frozen=True)
@@ -285,6 +314,24 @@ class LookupJoin(Operation):
     def create(self, context: NodeContext) -> Operator:
         return stream_joins.LookupJoinOperator(
             context, self.table.open(context), self.key, keeps_unmatched=self.keeps_unmatched
+        )
+
+
+@dataclass(frozen=True)
+class VersionedLookupJoin(Operation):
+    """Looks each record up in a versioned table as of its time, and forwards the pair of values."""
+
+    table: versioned.Versions
+    grace: versioned.Grace | None
+    keeps_unmatched: bool
+
+    def create(self, context: NodeContext) -> Operator:
+        if self.grace is None:
+            return versioned.VersionedLookupOperator(
+                context, self.table, keeps_unmatched=self.keeps_unmatched
+            )
+        return versioned.DelayedLookupOperator(
+            context, self.table, self.grace, keeps_unmatched=self.keeps_unmatched
         )
 
 

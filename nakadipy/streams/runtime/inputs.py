@@ -11,6 +11,7 @@ from nakadipy.streams.records import LAST_TIME, NO_TIME, Record
 from nakadipy.streams.runtime.failures import FailureHandler
 from nakadipy.streams.runtime.operator import Forward
 from nakadipy.streams.runtime.plan import Plan, Sink, Source, Step, Subtopology
+from nakadipy.streams.runtime.watermarks.flow import Flow
 from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.serdes.plain import Bytes, Json, Number, Serde, String
 from nakadipy.streams.state.layouts import TaskTime
@@ -162,9 +163,15 @@ class TableTimes:
     Kafka's timestamp will not do: among old rows it would carry the clocks off to the present.
     Nor will the previous row's alone: in a backlog, the row would go before the lookups that found
     it live. So a deletion is as much later than the previous row as it is in Kafka.
+
+    In a versioned table it is also no earlier than the task's latest time. If the previous row was
+    out of order, the deletion could otherwise fall before the row that it is to delete.
     """
 
-    def __init__(self, time: TaskTime, horizon_ms: Callable[[], int]) -> None:
+    def __init__(
+        self, time: TaskTime, horizon_ms: Callable[[], int], *, is_versioned: bool = False
+    ) -> None:
+        self._is_versioned = is_versioned
         self._previous: tuple[int, int] | None = None
         """The time of the partition's previous row, and its timestamp in Kafka."""
         self._time = time
@@ -181,7 +188,10 @@ class TableTimes:
     ) -> Self | None:
         """None unless the source has such a function, and goes nowhere but into tables."""
         is_table = source.feeds_table or _only_fills_tables(source.name, part, plan)
-        return cls(time, horizon_ms) if is_table and source.timestamp else None
+        if not (is_table and source.timestamp):
+            return None
+        is_versioned = not Flow(plan).versioned.isdisjoint(source.topics)
+        return cls(time, horizon_ms, is_versioned=is_versioned)
 
     def time_of(self, message: Message, key: Any, row: Any, extract: Callable[..., Any]) -> int:
         if row is None:
@@ -202,6 +212,8 @@ class TableTimes:
             return max(0, self._time.latest_ms)
         time_ms, in_kafka_ms = self._previous
         later_ms = time_ms + max(0, message.timestamp_ms - max(in_kafka_ms, time_ms))
+        if self._is_versioned:
+            later_ms = max(later_ms, self._time.latest_ms)
         return min(later_ms, self._horizon_ms())
 
 

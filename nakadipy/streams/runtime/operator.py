@@ -6,7 +6,7 @@ which does the work and reaches the rest of the task through its `NodeContext`.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from nakadipy.streams.errors import LateRecordError
@@ -47,6 +47,8 @@ class TaskContext:
     """None if the plan has no watermarks."""
     horizon_ms: Callable[[], int]
     """Gives the latest timestamp that `max_ahead` allows now."""
+    shared: dict[str, Any] = field(default_factory=dict)
+    """What the operators of one store share in memory, by the store's name."""
 
 
 @dataclass(frozen=True)
@@ -166,6 +168,11 @@ class Operation(PlanData, ABC):
     @property
     def needs_all_changes(self) -> bool:
         """Whether its store is wrong unless it has had its input from the beginning."""
+        return False
+
+    @property
+    def keeps_versions(self) -> bool:
+        """Whether it keeps a versioned table, in which timestamps decide which row is latest."""
         return False
 
     @abstractmethod

@@ -130,6 +130,9 @@ class Plan:
     def has_watermarks(self) -> bool:
         if self.watermarks is not None:
             return self.watermarks
+        nodes = (node for part in self.subtopologies for node in part.nodes)
+        if any(isinstance(node, Step) and node.operation.keeps_versions for node in nodes):
+            return True  # on a backlog, the table would outrun a stream that is repartitioned
         return any(isinstance(each, SourceEndpoint) for each in self.endpoints.values())
 
     @property

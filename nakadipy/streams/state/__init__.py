@@ -12,5 +12,7 @@ A write passes through these layers, from the outside in:
 `specs` declares stores, and `task_state` opens, restores and saves those of one task. `queries`
 reads across partitions, and `committed` lets it do so from other threads.
 
+`versions` keeps a versioned table in two of these stores.
+
 `provenance` records which serdes wrote a store, and `migration` converts it to others.
 """

@@ -25,6 +25,8 @@ class Graph:
         self.stores: dict[str, StoreSpec] = {}
         self.internal_topics: dict[str, int | None] = {}
         self.migrations: dict[str, tuple[Migration, ...]] = {}
+        self.histories: dict[str, str] = {}
+        """The store with each versioned table's earlier rows, by the store with its latest."""
         self._globals: dict[str, tuple[Source, Step]] = {}
 
     def add(self, node: Node) -> str:
@@ -63,6 +65,8 @@ class Graph:
         if earlier and earlier[-1].version >= migration.version:
             raise TopologyError(f"add the migrations of {store!r} with rising versions")
         self.migrations[store] = (*earlier, migration)
+        if store in self.histories:
+            self.add_migration(self.histories[store], migration)
 
     def add_internal_topic(self, name: str, partitions: int | None) -> str:
         if checked_name(name, "a topic") in self.internal_topics:

@@ -45,7 +45,8 @@ class Topology:
             are those of the other policies, and a function may also return None for `"skip"`, which
             is the default. Such a record is always counted and logged.
         watermarks: Whether clocks wait for the partitions that are behind, and tables are loaded
-            before they are joined. It is on by default if the topology has a `NakadiSource`.
+            before they are joined. It is on by default if the topology has a `NakadiSource` or a
+            versioned table.
         max_ahead: How far in the future a record's time may be. A later one goes to
             `on_deserialization_error`. A task whose clocks are further ahead than this has them set
             back when it starts. By default there is no limit.

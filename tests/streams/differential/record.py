@@ -1,4 +1,7 @@
-"""Feeds seeded input to Kafka Streams, and keeps it with the results. Needs Java and Maven."""
+"""Feeds seeded input to Kafka Streams, and keeps it with the results. Needs Java and Maven.
+
+Given the names of topologies as arguments, it records only those, and keeps the others' results.
+"""
 
 import base64
 import gzip
@@ -8,6 +11,7 @@ import os
 import random
 import string
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -62,19 +66,31 @@ def run_on_edges():
     return inputs
 
 
-def ask_java(job):
+def ask_java(job, names):
     classes = HERE / "target" / "classes"
     class_path = os.pathsep.join([str(classes), maven.class_path(HERE)])
     subprocess.run(["javac", "-cp", class_path, "-d", classes, *HERE.glob("java/*")], check=True)
     with tempfile.TemporaryDirectory() as folder:
-        command = ["java", f"-Djava.io.tmpdir={folder}", "-cp", class_path, "Recorder"]
+        command = ["java", f"-Djava.io.tmpdir={folder}", "-cp", class_path, "Recorder", *names]
         done = subprocess.run(
             command, input=json.dumps(job).encode(), stdout=subprocess.PIPE, check=True
         )
     return json.loads(done.stdout)
 
 
-def main():
+def with_earlier_results(recording):
+    earlier = json.loads(gzip.decompress(RECORDING.read_bytes()))
+    if any(earlier[part] != recording[part] for part in ("runs", "kafka")):
+        raise SystemExit("the input or Kafka's version has changed, so record all topologies")
+    kept = TOPOLOGIES.keys() - recording["outputs"].keys()
+    recording["outputs"] |= {name: earlier["outputs"][name] for name in kept}
+    for row, needs in earlier["allowances"].items():
+        for name in kept & needs.keys():
+            recording["allowances"].setdefault(row, {})[name] = needs[name]
+    return recording
+
+
+def main(names):
     if not maven.is_available():
         raise SystemExit("recording needs Java 17 or later, and Maven")
     rng = random.Random(0)
@@ -91,11 +107,14 @@ def main():
         ],
         "keys": [base64.b64encode(key).decode() for key in keys],
     }
-    text = json.dumps(job | ask_java(job), separators=(",", ":"), sort_keys=True)
+    recording = job | ask_java(job, names or list(TOPOLOGIES))
+    if names:
+        recording = with_earlier_results(recording)
+    text = json.dumps(recording, separators=(",", ":"), sort_keys=True)
     # GzipFile writes the same header on every system and Python version; gzip.compress does not.
     with RECORDING.open("wb") as file, gzip.GzipFile("", "wb", fileobj=file, mtime=0) as packed:
         packed.write(text.encode())
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -203,6 +203,53 @@ def lookups(how):
     }
 
 
+def versioned(b, topic, history_ms=12):
+    return b.table(topic, history=ms(history_ms))
+
+
+def versioned_tables():
+    def with_grace(how, grace_ms):
+        # Kafka's buffer takes no null key. Its history ends under a record that still waits
+        # ("A waiting record's history"), so none may end.
+        return lambda b: joined(
+            how,
+            b.stream("a").filter(lambda key, value: how == "inner" or key is not None),
+            versioned(b, "b", 60_000),
+            grace=ms(grace_ms),
+        )
+
+    def tables(how, **options):
+        return lambda b: joined(how, versioned(b, "a"), versioned(b, "b", 30), **options)
+
+    return {
+        "versioned": lambda b: versioned(b, "a"),
+        "versioned-filter": lambda b: versioned(b, "a").filter(keep),
+        "versioned-regrouped": lambda b: regrouped(
+            versioned(b, "a").filter(keep).map_values(double)
+        ),
+        "versioned-lookup-inner": lambda b: b.stream("a").join(versioned(b, "b"), pair),
+        "versioned-lookup-left": lambda b: b.stream("a").left_join(versioned(b, "b"), pair),
+        "versioned-lookup-computed": lambda b: b.stream("a").left_join(
+            versioned(b, "b", 30).filter(keep).map_values(double), pair
+        ),
+        "versioned-lookup-rekeyed": lambda b: rekeyed(b, "a").left_join(
+            rekeyed(b, "b").to_table(history=ms(5)), pair
+        ),
+        "versioned-lookup-in-join": lambda b: b.stream("a").left_join(
+            versioned(b, "b").outer_join(versioned(b, "c"), pair), pair
+        ),
+        "versioned-grace-inner": with_grace("inner", 7),
+        "versioned-grace-left-0": with_grace("left", 0),
+        "versioned-grace-left-7": with_grace("left", 7),
+        **{f"versioned-tables-{how}": tables(how) for how in ("inner", "left", "outer")},
+        "versioned-tables-mixed": lambda b: b.table("a").outer_join(
+            versioned(b, "b").filter(keep), pair
+        ),
+        "versioned-foreign-key-inner": tables("inner", foreign_key=group),
+        "versioned-foreign-key-left": tables("left", foreign_key=group),
+    }
+
+
 TOPOLOGIES = {
     "stateless": lambda b: (
         b.stream("a")
@@ -271,6 +318,7 @@ TOPOLOGIES = {
     **joins("outer"),
     **lookups("inner"),
     **lookups("left"),
+    **versioned_tables(),
     "streams-self": lambda b: b.stream("a").join(b.stream("a"), pair, window=EVEN),
     "lookup-inner-rekeyed": lambda b: rekeyed(b, "a").join(appended(b, "b"), pair),
     "lookup-left-rekeyed": lambda b: rekeyed(b, "a").left_join(

@@ -28,6 +28,7 @@ class Flow:
         global_tables_of: The same for the global tables that endpoints fill.
         awaited: All the topics for which a lookup waits, directly or not.
         watched: The topics that surveys cover, in groups of which each needs only earlier ones.
+        versioned: The input topics from which versioned tables are filled, directly or not.
     """
 
     def __init__(self, plan: Plan) -> None:
@@ -40,6 +41,14 @@ class Flow:
         self.mixed = self.writers.keys() | (plan.endpoints.keys() & set(plan.input_topics))
         for part in plan.subtopologies:
             self._find_tables(part, plan)
+        self.versioned = {
+            root
+            for part in plan.subtopologies
+            for node in part.nodes
+            if isinstance(node, Step) and node.operation.keeps_versions
+            for topic in self.inputs_of[node.name]
+            for root in self._roots(topic)
+        }
         timed = (topic for part in plan.subtopologies if _uses_time(part) for topic in part.sources)
         tables = (*self.tables_of.values(), *self.global_tables_of.values())
         loaded = {each for some in tables for each in some}

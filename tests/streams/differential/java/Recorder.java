@@ -5,7 +5,7 @@ import org.apache.kafka.common.serialization.*;
 import org.apache.kafka.common.utils.AppInfoParser;
 import org.apache.kafka.streams.*;
 
-/** Reads the inputs as JSON, and writes what Kafka Streams makes of them. */
+/** Reads the inputs as JSON, and writes what the topologies that the arguments name make of them. */
 public class Recorder {
     record Input(int side, String key, String value, long time) {}
 
@@ -20,7 +20,7 @@ public class Recorder {
         }
         var outputs = new TreeMap<String, Object>();
         var allowances = new TreeMap<String, Map<String, Boolean>>();
-        for (var name : job.topics.keySet()) {
+        for (var name : arguments) {
             System.err.println(name);
             var all = new Allowances(null);
             var runs = job.runs.stream().map(run -> run(name, job, run, all)).toList();

@@ -27,6 +27,7 @@ record Topologies(StreamsBuilder builder, Allowances allow) {
         streamJoins();
         lookupJoins();
         tableJoins();
+        versionedTables();
         ALL.put("stateless", t -> t.stream("a").filterNot((k, v) -> "b".equals(v))
             .flatMapValues(Topologies::twice).selectKey((k, v) -> group(v))
             .merge(t.stream("b").map((k, v) -> KeyValue.pair(v, k))));
@@ -154,6 +155,40 @@ record Topologies(StreamsBuilder builder, Allowances allow) {
             .leftJoin(t.table("b").join(t.table("c"), foreignKey, Topologies::pair, Materialized.as("joined")), Topologies::pair));
     }
 
+    static void versionedTables() {
+        table("versioned", t -> t.versioned("a", 12));
+        table("versioned-filter", t -> t.versioned("a", 12).filter(Topologies::keep));
+        table("versioned-regrouped", t -> regrouped(t.versioned("a", 12).filter(Topologies::keep).mapValues(v -> v + v)));
+        ALL.put("versioned-lookup-inner", t -> t.stream("a").join(t.versioned("b", 12), Topologies::pair));
+        ALL.put("versioned-lookup-left", t -> t.stream("a").leftJoin(t.versioned("b", 12), Topologies::pair));
+        ALL.put("versioned-lookup-computed", t -> t.stream("a")
+            .leftJoin(t.versioned("b", 30).filter(Topologies::keep).mapValues(v -> v + v), Topologies::pair));
+        ALL.put("versioned-lookup-rekeyed", t -> t.rekeyed("a").leftJoin(t.rekeyed("b").toTable(history("b", 5)), Topologies::pair));
+        ALL.put("versioned-lookup-in-join", t -> t.stream("a")
+            .leftJoin(t.versioned("b", 12).outerJoin(t.versioned("c", 12), Topologies::pair), Topologies::pair));
+        ALL.put("versioned-grace-inner", t -> t.stream("a").join(t.versioned("b", 60_000), Topologies::pair, grace(7)));
+        for (int grace : List.of(0, 7)) {
+            ALL.put("versioned-grace-left-" + grace, t -> t.stream("a").filter((k, v) -> k != null)
+                .leftJoin(t.versioned("b", 60_000), Topologies::pair, grace(grace)));
+        }
+        for (var how : List.of("inner", "left", "outer")) {
+            table("versioned-tables-" + how, t -> joined(how, t.versioned("a", 12), t.versioned("b", 30)));
+        }
+        table("versioned-tables-mixed", t -> joined("outer", t.table("a"), t.versioned("b", 12).filter(Topologies::keep)));
+        Function<String, String> foreignKey = Topologies::group;
+        table("versioned-foreign-key-inner", t -> t.versioned("a", 12).join(t.versioned("b", 30), foreignKey, Topologies::pair));
+        table("versioned-foreign-key-left", t -> t.versioned("a", 12).leftJoin(t.versioned("b", 30), foreignKey, Topologies::pair));
+    }
+
+    static Materialized<String, String, KeyValueStore<Bytes, byte[]>> history(String name, int history) {
+        return Materialized.as(Stores.persistentVersionedKeyValueStore(name + "-versions", ofMillis(history)));
+    }
+
+    static Joined<String, String, String> grace(int grace) {
+        return Joined.with(Serdes.String(), Serdes.String(), Serdes.String(), "waiting", ofMillis(grace));
+    }
+
+    KTable<String, String> versioned(String topic, int history) { return builder.table(topic, history(topic, history)); }
     KStream<String, String> stream(String topic) { return builder.stream(topic); }
     KStream<String, String> rekeyed(String topic) { return stream(topic).selectKey((k, v) -> group(v == null ? k : v)); }
     KTable<String, String> table(String topic) { return builder.table(topic); }
