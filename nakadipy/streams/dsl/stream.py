@@ -26,7 +26,7 @@ from nakadipy.streams.dsl.table_ref import table_of_updates
 from nakadipy.streams.endpoints import SinkEndpoint
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.operators import operations
-from nakadipy.streams.records import K, V
+from nakadipy.streams.records import K, Record, V
 from nakadipy.streams.runtime.plan import Partitioner
 from nakadipy.streams.runtime.processor import Processor
 from nakadipy.streams.serdes.inferred import for_output
@@ -179,6 +179,17 @@ class Stream(Generic[K, V]):
             action: A function of `(value)` or `(key, value)`. Its result is ignored.
         """
         self._then("foreach", operations.Peek, action)
+
+    def records(self) -> "Stream[K, Record[K, V]]":
+        """Returns the stream in which each value is the whole `Record`.
+
+        The next step's function so gets the `key`, `value`, `timestamp_ms` and `headers`. Records
+        keep their key, time and headers. A null value becomes a `Record` whose value is None.
+
+        Pick what you need from it with `map_values` before a step that stores or writes values.
+        """
+        node = self._builder.step("records", [self.node_name], operations.WholeRecords())
+        return self._at(node, new_value=True)
 
     def print(self, label: str | None = None, *, file: TextIO | None = None) -> None:
         """Writes each record's key and value as a line of text, for debugging.

@@ -36,6 +36,14 @@ class Pass(Operation):
 
 
 @dataclass(frozen=True)
+class WholeRecords(Operation):
+    """Makes each record its own value, so that functions see its timestamp and headers."""
+
+    def create(self, context: NodeContext) -> Operator:
+        return stateless.WholeRecordsOperator(context)
+
+
+@dataclass(frozen=True)
 class FunctionOperation(Operation):
     """Calls one function of the user's for each record, and keeps no state."""
 

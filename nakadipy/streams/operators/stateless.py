@@ -19,6 +19,13 @@ class PassOperator(Operator):
         self.forward(record)
 
 
+class WholeRecordsOperator(Operator):
+    """Forwards each record with the whole of itself as its value."""
+
+    def process(self, record: Record) -> None:
+        self.forward(Record(detached(record.key), record, record.timestamp_ms, record.headers))
+
+
 class FunctionOperator(Operator):
     """An operator that calls one function of the user's."""
 

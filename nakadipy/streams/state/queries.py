@@ -36,6 +36,13 @@ class ReadOnlyKeyValueStore(Generic[K, V]):
         """Returns the key's value, or None if it has none here."""
         return _first(part.get(key) for part in self._parts())
 
+    def get_with_timestamp(self, key: K) -> tuple[V, int] | None:
+        """Returns the key's value and its timestamp in milliseconds, or None if it has none here.
+
+        For a table, that is the timestamp with which the row was passed on.
+        """
+        return _first(part.get_with_timestamp(key) for part in self._parts())
+
     def range(
         self, first: K | None, last: K | None, *, reverse: bool = False
     ) -> Iterator[tuple[K, V]]:
@@ -114,6 +121,10 @@ class ReadOnlyWindowStore(_ReadOnlyWindows[K, V]):
     def get(self, key: K, start_ms: int) -> V | None:
         """Returns the value of the key's window that starts at `start_ms`, or None."""
         return _first(part.get(key, start_ms) for part in self._parts())
+
+    def get_with_timestamp(self, key: K, start_ms: int) -> tuple[V, int] | None:
+        """Returns what `get` does together with its timestamp in milliseconds, or else None."""
+        return _first(part.get_with_timestamp(key, start_ms) for part in self._parts())
 
 
 class ReadOnlySessionStore(_ReadOnlyWindows[K, V]):

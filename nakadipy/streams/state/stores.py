@@ -37,6 +37,14 @@ class KeyValueStore(Generic[K, V]):
         """Returns the key's value, or None if it has none."""
         return self.codec.value(self.layout.get(self.codec.dump_key(key)))  # type: ignore[no-any-return]
 
+    def get_with_timestamp(self, key: K) -> tuple[V, int] | None:
+        """Returns the key's value and its timestamp in milliseconds, or None if it has no value.
+
+        The timestamp is that of the record, or the punctuation, for which the value was put.
+        """
+        stored = self.layout.get(self.codec.dump_key(key))
+        return None if stored is None else self.codec.load(stored)[:2]
+
     def put(self, key: K, value: V | None) -> None:
         """Sets the key's value. A value of None deletes the key."""
         self.layout.put(self.codec.dump_key(key), self.codec.dump(value, self._time.record_ms))
@@ -111,6 +119,11 @@ class WindowStore(Generic[K, V]):
                 (value for _, value in self.fetch(key, start_ms, start_ms, reverse=True)), None
             )
         return self.codec.value(self.layout.get(self.codec.dump_key(key), start_ms))  # type: ignore[no-any-return]
+
+    def get_with_timestamp(self, key: K, start_ms: int) -> tuple[V, int] | None:
+        """Returns what `get` does together with the time at which it was put, or else None."""
+        entries = self.layout.of_key(self.codec.dump_key(key), start_ms, start_ms, reverse=True)
+        return next((self.codec.load(entry.stored)[:2] for entry in entries), None)
 
     def put(self, key: K, value: V | None, start_ms: int) -> None:
         """Sets the value of the key's window that starts at `start_ms`.
