@@ -34,6 +34,7 @@ PROGRAM_OUTPUT = {
     "running-0": "[{'id': 7}]\n",
     "settings-0": "",
     "processors-0": "[Record(key='ada', value=12, timestamp_ms=60000, headers=())]\n",
+    "processors-1": "'payment-1': ('ada', 1000)\n",
     "streams-0": "[('to', 2), ('be', 2)]\n1\n",
     "streams-1": "Windowed(key='ada', start_ms=0, end_ms=60000): 2\n",
     "transducers-0": "[[1, 3], [6, 10]]\n",

@@ -14,6 +14,7 @@ from nakadipy.streams.operators.views import StoreView
 from nakadipy.streams.records import K, V
 from nakadipy.streams.runtime.failures import Policy
 from nakadipy.streams.runtime.plan import Source
+from nakadipy.streams.runtime.processor import Processor
 from nakadipy.streams.serdes.naming import SerdeLike
 from nakadipy.streams.state.specs import BackendChoice, Changelog, StoreSpec
 from nakadipy.streams.topology.topology import Topology, only_topic, source_node
@@ -231,6 +232,32 @@ class StreamsBuilder:
             TopologyError: It is no such result, or another store has that name.
         """
         self._topology.add_store(store)
+
+    def add_global_store(
+        self,
+        store: StoreSpec,
+        topic: str | SourceEndpoint,
+        supplier: Callable[[], Processor] | None = None,
+        *,
+        key_serde: SerdeLike | None = None,
+        value_serde: SerdeLike | None = None,
+        timestamp: Callable[..., Any] | None = None,
+    ) -> None:
+        """Adds a store that every instance fills from all partitions of a topic.
+
+        Every processor may read it by its name. To join a stream with a topic's latest values, use
+        `global_table` instead.
+
+        The arguments and errors are those of `Topology.add_global_store`.
+        """
+        self._topology.add_global_store(
+            store,
+            topic,
+            supplier,
+            key_serde=key_serde,
+            value_serde=value_serde,
+            timestamp=timestamp,
+        )
 
     def build(self) -> Topology:
         """Checks what has been built, and returns it as a topology.
