@@ -48,6 +48,22 @@ def test_rows_that_wait_in_nakadi_are_all_found(site, run, kind):
     assert [found for _, found in site.kafka.await_records(out, 1000)] == [True] * 1000
 
 
+def test_a_versioned_table_that_is_loaded_from_nakadi_keeps_its_history(site, run):
+    for partition in range(2):
+        site.number(*range(10 * partition, 10_000, 20), partition=str(partition))
+    orders = site.kafka.topic("lookups", 2)
+    out = site.kafka.topic("out", config={"retention.ms": "-1"})  # the results are of 1970
+    site.kafka.send(orders, [(str(n), n) for n in range(5, 10_000, 10)])
+    builder = StreamsBuilder()
+    source = NakadiSource(site.name, key=lambda _: "k")
+    rows = builder.table(source, timestamp=lambda row: row["n"], history=ms(50))
+    lookups = builder.stream(orders, timestamp=int).select_key(lambda _: "k")
+    lookups.left_join(rows, lambda n, row: row and n - row["n"]).to(out)
+    app = run(builder)
+    assert [age for _, age in site.kafka.await_records(out, 1000)] == [5] * 1000
+    assert app.metrics().dropped == {}
+
+
 def test_the_metrics_name_the_partition_that_holds_a_clock(site, run):
     out, registry = site.kafka.topic("out"), CollectorRegistry()
     builder = StreamsBuilder()

@@ -17,7 +17,8 @@ class Owner(Processor):
 
 
 def test_every_task_reads_a_global_store_and_the_details_of_its_records(kafka, launch, builder):
-    cards, payments, out = kafka.topic("cards", 2), kafka.topic("payments", 3), kafka.topic("out")
+    kept = {"retention.ms": "-1"}  # the records are of 1970
+    cards, payments, out = (kafka.topic(name, 3, kept) for name in ("cards", "payments", "out"))
     builder.add_global_store(key_value_store("owners"), cards, ByCard)
     builder.stream(payments).records().process_values(Owner).to(out)
     kafka.send(cards, [(f"customer-{n}", f"card-{n}") for n in range(9)], timestamp=1000)
