@@ -28,6 +28,7 @@ PROGRAM_OUTPUT = {
     "connector-1": "",
     "embedded-broker-0": "[{'id': 1}]\n",
     "event-time-0": "",
+    "event-time-1": "'ada': {'id': 2, 'at': 2000}\n",
     "handlers-1": "[{'id': 7}]\n",
     "moving-0": "7 from partition 0\n",
     "publishing-0": "1\n1 stored\n",
