@@ -37,6 +37,7 @@ PROGRAM_OUTPUT = {
     "streams-0": "[('to', 2), ('be', 2)]\n1\n",
     "streams-1": "Windowed(key='ada', start_ms=0, end_ms=60000): 2\n",
     "transducers-0": "[[1, 3], [6, 10]]\n",
+    "windows-0": "Windowed(key='checkout', start_ms=0, end_ms=60000): 40\n",
 }
 
 

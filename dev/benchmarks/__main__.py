@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from dev import maven
-from dev.benchmarks import keys, threads, watermarks
+from dev.benchmarks import collect, keys, threads, watermarks
 from dev.benchmarks.consumer import chart, jvm
 from dev.benchmarks.consumer.cases import CASES
 from dev.benchmarks.consumer.report import report
@@ -20,6 +20,7 @@ def main() -> None:
         "threads": lambda options: threads.run(options.rounds),
         "keys": lambda options: keys.run(options.rounds, options.only),
         "streams": _streams,
+        "collect": lambda options: collect.run(options.rounds, options.only),
         "bridge": _bridge,
         "watermarks": _watermarks,
     }

@@ -4,6 +4,7 @@ import gzip
 import json
 import re
 import shlex
+import statistics
 from collections import defaultdict
 from datetime import datetime
 
@@ -82,6 +83,30 @@ def test_what_finds_no_partner_in_time_expires(run):
         ("unmatched", "B", {"item": "jam"}, START + 17 * MINUTE),
         ("unmatched", "X", {"cents": 100}, START + 21 * MINUTE),
         ("paid-orders", "D", {"item": "rye", "cents": 320}, START + 31 * MINUTE),
+    ]
+
+
+def test_polars_finds_the_medians_of_a_plain_loop(run):
+    days = defaultdict(list)
+    with gzip.open(EXAMPLES / "data" / "flights.jsonl.gz") as lines:
+        for flight in map(json.loads, lines):
+            at = int(datetime.fromisoformat(flight["metadata"]["occurred_at"]).timestamp()) * SECOND
+            if flight["dep_delay"] is not None:
+                days[at - at % (24 * HOUR), flight["origin"]].append(flight)
+
+    def summary(flights):
+        delays = defaultdict(list)
+        for flight in flights:
+            delays[flight["carrier"]].append(flight["dep_delay"])
+        return {
+            "flights": len(flights),
+            "median_delay": statistics.median(flight["dep_delay"] for flight in flights),
+            "slowest_carrier": min(delays, key=lambda it: (-statistics.median(delays[it]), it)),
+        }
+
+    assert [result[1:3] for result in run("delay_report")] == [
+        (window(origin, start_ms, 24 * HOUR), summary(flights))
+        for (start_ms, origin), flights in sorted(days.items())
     ]
 
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from types import GenericAlias
+from typing import Any, Literal
 
 from nakadipy.streams.checks import millis
 from nakadipy.streams.dsl.graph_builder import GraphBuilder, Serdes, StreamRef, store_spec
-from nakadipy.streams.dsl.materialization import Materialized
-from nakadipy.streams.dsl.options import TableOptions, WindowOptions, check_options
+from nakadipy.streams.dsl.materialization import Collected, Materialized
+from nakadipy.streams.dsl.options import InputOptions, TableOptions, WindowOptions, check_options
 from nakadipy.streams.dsl.table_ref import TableRef
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.operators import operations
@@ -20,13 +21,15 @@ from nakadipy.streams.runtime.operator import Operation
 from nakadipy.streams.serdes.checked import keeping_order
 from nakadipy.streams.serdes.exact import Exact
 from nakadipy.streams.serdes.inferred import inferred_from
-from nakadipy.streams.serdes.plain import Serde, is_model
+from nakadipy.streams.serdes.naming import BYTES
+from nakadipy.streams.serdes.plain import Json, Serde, is_model
 from nakadipy.streams.serdes.windowed import WindowedKeys
 from nakadipy.streams.signatures import UserFunction, taking, user_function
 from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.streams.transducers.stack import Stack, StoredStates, Transducer
 from nakadipy.streams.windows import Hopping, Session, Window
 
+Emit = Literal["updates", "final"]
 InputNode = Callable[[str, Serde | None], str]
 """Takes an aggregate's name and key serde, and returns the node that it should read.
 
@@ -69,6 +72,13 @@ def serde_for(fold: Fold, options: Mapping[str, Any]) -> Serde | None:
     return inferred_from(fold.initial()())
 
 
+def _for_lists(serde: Serde | None) -> Serde | None:
+    """Returns the serde for lists of this serde's values, if one follows from it."""
+    if type(serde) is Json and serde.shape is not None:
+        return Json(GenericAlias(list, serde.shape))  # type: ignore[arg-type]
+    return serde if isinstance(serde, Exact) or type(serde) is Json else None
+
+
 @dataclass(frozen=True)
 class Aggregation:
     """What is known of an aggregate before its functions are: its keys and its windows."""
@@ -76,8 +86,13 @@ class Aggregation:
     builder: GraphBuilder
     key_serde: Serde | None
     window: Window | None = None
-    final: bool = False
+    emit: Emit | None = None
     of_table: bool = False
+
+    @property
+    def final(self) -> bool:
+        """Whether only one result was asked for, as each window closes."""
+        return self.emit == "final"
 
     def table(
         self,
@@ -110,6 +125,38 @@ class Aggregation:
             serdes = Serdes(WindowedKeys(self.window, serdes.of_keys), serdes.value)
         table = TableRef(self.builder, nodes[0], serdes, materialization, self.window)
         return table.cached_if(options)
+
+    def collected(
+        self, source: InputNode, value_serde: Serde | None, options: Mapping[str, Any]
+    ) -> TableRef:
+        """Adds the step and the stores of `collect`, and returns the table of its lists."""
+        check_options(options, InputOptions, "collect")
+        window, builder = self.window, self.builder
+        if not isinstance(window, Hopping | Session):
+            raise TopologyError(
+                "each record begins and ends a sliding window, so their lists would cost the "
+                "square of the number of records. Use Hopping, or aggregate"
+            )
+        if self.emit == "updates":
+            raise TopologyError(
+                "collect gives one list when a window closes, since a list for each update would "
+                "cost the square of its length. Leave emit out, or use aggregate"
+            )
+        name = builder.state_name("collect", options.get("name"))
+        serdes = Serdes(self.key_serde, value_serde).with_options(options)
+        if isinstance(window, Session):
+            specs = [
+                store_spec("window", name, serdes, options, duplicates=True),
+                store_spec("session", f"{name}-sessions", Serdes(serdes.key, BYTES), options),
+            ]
+        else:
+            size_ms = window.size_ms
+            specs = [store_spec("window", name, serdes, options, None, size_ms, duplicates=True)]
+        stores = [builder.graph.add_store(spec) for spec in specs]
+        parent, operation = source(name, serdes.key), operations.Collect(window)
+        node = builder.step("collect", [parent], operation, stores, is_internal=True)
+        serdes = Serdes(WindowedKeys(window, serdes.of_keys), _for_lists(serdes.value))
+        return TableRef(builder, node, serdes, Collected(builder.graph), window)
 
     def transduced(
         self,

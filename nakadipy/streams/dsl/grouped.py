@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Unpack
 
 from nakadipy.streams.checks import checked_name, one_of
-from nakadipy.streams.dsl.aggregating import Aggregation, aggregating, reducing, serde_for
+from nakadipy.streams.dsl.aggregating import Aggregation, Emit, aggregating, reducing, serde_for
 from nakadipy.streams.dsl.graph_builder import Serdes, StreamRef, common_keys
 from nakadipy.streams.dsl.options import (
     V2,
     A,
     Function2,
+    InputOptions,
     StateOptions,
     TableOptions,
     WindowOptions,
@@ -29,8 +30,6 @@ from nakadipy.streams.windows import Window
 
 if TYPE_CHECKING:
     from nakadipy.streams.dsl.stream import Stream
-
-Emit = Literal["updates", "final"]
 
 
 class _Grouping:
@@ -108,13 +107,13 @@ class GroupedStream(_Grouping, Generic[K, V]):
         """
         return self._table("aggregate", aggregating(initializer, aggregator), options)
 
-    def windowed_by(self, window: Window, *, emit: Emit = "updates") -> "WindowedStream[K, V]":
+    def windowed_by(self, window: Window, *, emit: Emit | None = None) -> "WindowedStream[K, V]":
         """Divides each key's records into windows of time, to aggregate each window apart.
 
         Args:
             window: A `Tumbling`, `Hopping`, `Sliding` or `Session`.
             emit: `"updates"` passes on every update of a window. `"final"` passes on one result,
-                when the window closes.
+                when the window closes. The default is `"updates"`, except for `collect`.
         """
         return WindowedStream(
             self._ref, self._serdes, self._name, _in(self._aggregation, window, emit)
@@ -186,6 +185,25 @@ class WindowedStream(_Grouping, Generic[K, V]):
             TopologyError: The windows are sessions, and there is no merger.
         """
         return self._table("aggregate", aggregating(initializer, aggregator, merge=merger), options)
+
+    def collect(self, **options: Unpack[InputOptions]) -> Table[Windowed[K], list[V]]:
+        """Gives the values of each key and window as one list, when the window closes.
+
+        The values are in the order of their timestamps, and otherwise in that of their arrival.
+        Null values are dropped. Each value is stored on its own, so the cost is linear in their
+        number. Sessions have a second store, `<name>-sessions`.
+
+        The list is not kept, so the table cannot be joined or grouped. A later step that writes
+        the list to a topic or a store writes it as one record, which must fit into Kafka.
+
+        Args:
+            **options: `name`, `backend`, `changelog` and `key_serde`, as `Table` describes them,
+                and the `value_serde` of a single value.
+
+        Raises:
+            TopologyError: The windows are sliding, or `emit` is `"updates"`.
+        """
+        return Table(self._aggregation.collected(self._input, self._serdes.value, options))
 
     def transduce(
         self, *steps: Transducer, types: Sequence[type] = (), **options: Unpack[StateOptions]
@@ -259,7 +277,7 @@ class CogroupedStream(_Cogrouping, Generic[K, A]):
         return CogroupedStream(self._aggregation, [*self._inputs, (grouped, aggregator)])
 
     def windowed_by(
-        self, window: Window, *, emit: Emit = "updates"
+        self, window: Window, *, emit: Emit | None = None
     ) -> "WindowedCogroupedStream[K, A]":
         """Divides the records into windows, with the arguments of `GroupedStream.windowed_by`."""
         return WindowedCogroupedStream(_in(self._aggregation, window, emit), self._inputs)
@@ -367,13 +385,14 @@ class GroupedTable(_Grouping, Generic[K, V]):
         return self._ref.repartitioned(self._name or name, serdes)
 
 
-def _in(aggregation: Aggregation, window: Window, emit: Emit) -> Aggregation:
+def _in(aggregation: Aggregation, window: Window, emit: Emit | None) -> Aggregation:
     if not isinstance(window, Window):
         raise TopologyError(
             "windowed_by needs Tumbling(...), Hopping(...), Sliding(...) or Session(...)"
         )
-    one_of(emit, ("updates", "final"), "choice for emit")
-    return replace(aggregation, window=window, final=emit == "final")
+    if emit is not None:
+        one_of(emit, ("updates", "final"), "choice for emit")
+    return replace(aggregation, window=window, emit=emit)
 
 
 def _needed(subtractor: Callable[..., Any] | None) -> Callable[..., Any]:

@@ -8,6 +8,7 @@ travels upstream until it reaches tables that can meet it, and their steps in th
 
 from abc import ABC, abstractmethod
 
+from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.operators.suppress import Suppression
 from nakadipy.streams.operators.table_joins import JoinRule
 from nakadipy.streams.operators.tables import RowTransform
@@ -82,6 +83,19 @@ class MaterializedOnDemand(Materialization):
         if force:
             self.view()
         return self._has_store
+
+
+class Collected(Materialization):
+    """The table of `collect`. Each row is passed on once, and is not kept."""
+
+    def view(self) -> View:
+        raise TopologyError(
+            "collect keeps no list once it has passed it on, so a table's join or group_by would "
+            "find no rows. Call to_stream() first, or keep a summary with map_values(..., name=...)"
+        )
+
+    def _can_send_old(self, force: bool) -> bool:
+        return True  # no row ever replaces another
 
 
 class Computed(Materialization):

@@ -9,6 +9,7 @@ from typing import Any
 from nakadipy.streams.checks import at_least, millis, one_of
 from nakadipy.streams.dsl.graph_builder import GraphBuilder, Serdes, store_spec
 from nakadipy.streams.dsl.materialization import (
+    Collected,
     Computed,
     Materialization,
     Materialized,
@@ -83,6 +84,8 @@ class TableRef:
             raise TopologyError("this table has no windows that could close; give a time limit")
         elif when_full == "emit":
             raise TopologyError("a result that leaves early is not final; use when_full='fail'")
+        elif isinstance(self.materialization, Collected):
+            return self  # its results are final, and a buffer would store each list in one piece
         else:
             wait_ms = open_after_end_ms(self.window)
         records, size = (

@@ -8,12 +8,7 @@ from nakadipy.streams.errors import StateError
 from nakadipy.streams.records import NO_TIME, Record
 from nakadipy.streams.runtime.operator import NodeContext
 from nakadipy.streams.runtime.progress import REFUSAL_MARK, SHAPE_MARK, checksum
-from nakadipy.streams.state.timestamped import (
-    ClosedWindow,
-    TimestampedSessionStore,
-    TimestampedWindowStore,
-    closed_mark,
-)
+from nakadipy.streams.state.timestamped import ClosedWindow, ClosingStore, closed_mark
 from nakadipy.streams.windows import Hopping, Session, Window
 
 
@@ -61,7 +56,7 @@ class WindowClock:
         return last_ms if last_ms > self._closed_before_ms else self._closed_before_ms
 
     def newly_closed(
-        self, store: TimestampedWindowStore | TimestampedSessionStore, now_ms: int, headers: Headers
+        self, store: ClosingStore, now_ms: int, headers: Headers
     ) -> Iterable[ClosedWindow]:
         """The closed windows that are yet to be emitted, in their order, as far as a slice goes."""
         through_ms = self.window.last_closed(now_ms)
@@ -98,19 +93,14 @@ class WindowClock:
             self._slices.emitted.pop(self._slices_name, None)
 
     def _next_slice(
-        self,
-        store: TimestampedWindowStore | TimestampedSessionStore,
-        through_ms: int,
-        headers: Headers,
+        self, store: ClosingStore, through_ms: int, headers: Headers
     ) -> Iterator[ClosedWindow]:
         while through_ms > self._metadata[self._mark] and not self._slices.is_cut:
             if self._scan.rest is None:
                 self._scan.rest = self._closed(store, through_ms)
             yield from filter(None, self._slices.take(self._scan.rest, headers))
 
-    def _closed(
-        self, store: TimestampedWindowStore | TimestampedSessionStore, through_ms: int
-    ) -> Iterator[ClosedWindow | None]:
+    def _closed(self, store: ClosingStore, through_ms: int) -> Iterator[ClosedWindow | None]:
         """Gives None for a window that was emitted before a restart: passing it takes time too."""
         order_ms, count = NO_TIME, 0
         for closed in store.closed(self._metadata[self._mark] + 1, through_ms):

@@ -12,6 +12,7 @@ from typing import TextIO
 
 from nakadipy.streams.operators import foreign_key, stateless, stream_joins, tables
 from nakadipy.streams.operators.aggregates import AggregateOperator, Fold
+from nakadipy.streams.operators.collecting import HoppingCollectOperator, SessionCollectOperator
 from nakadipy.streams.operators.sliding import SlidingAggregateOperator
 from nakadipy.streams.operators.suppress import Suppression, SuppressOperator
 from nakadipy.streams.operators.table_joins import JoinRule, TableJoinOperator
@@ -256,6 +257,18 @@ class WindowAggregate(Operation):
         if isinstance(window, Hopping):
             return HoppingAggregateOperator(context, TimestampedWindowStore(store), window, *how)
         return SlidingAggregateOperator(context, TimestampedWindowStore(store), window, *how)
+
+
+@dataclass(frozen=True)
+class Collect(Operation):
+    """Keeps the values of each key and window, and forwards them as a list when it closes."""
+
+    window: Hopping | Session
+
+    def create(self, context: NodeContext) -> Operator:
+        if isinstance(self.window, Session):
+            return SessionCollectOperator(context, self.window)
+        return HoppingCollectOperator(context, self.window)
 
 
 @dataclass(frozen=True)

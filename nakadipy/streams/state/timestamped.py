@@ -12,6 +12,7 @@ an operator needs and a processor does not:
 
 import itertools
 from collections.abc import Iterator
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
 from nakadipy.streams.records import LAST_TIME, NO_TIME, Windowed
@@ -157,12 +158,53 @@ class TimestampedSessionStore:
         stored = self._layout.get(self.codec.dump_key(key.key), key.end_ms, key.start_ms)
         return None if stored is None else self.codec.load(stored)[:2]
 
-    def closed(self, from_ms: int, to_ms: int) -> Iterator[ClosedWindow]:
-        """Yields the sessions that end in this range, ordered by end, then start, then key."""
-        for entry in _in_closing_order(self._layout.by_time(from_ms, to_ms)):
+    def closed(self, from_ms: int, to_ms: int, key: bytes | None = None) -> Iterator[ClosedWindow]:
+        """Yields the sessions that end in this range, by end, start and key, or one key's."""
+        layout, span = self._layout, (from_ms, to_ms)
+        entries = layout.by_time(*span) if key is None else layout.of_key(key, *span)
+        for entry in _in_closing_order(entries):
             value, timestamp_ms, _ = self.codec.load(entry.stored)
             window = self._window_of(entry)
             yield ClosedWindow(entry.key, window, value, timestamp_ms, entry.time_ms)
+
+    def holds(self, closed: ClosedWindow) -> bool:
+        """Returns whether a session that `closed` has found is still here."""
+        window = closed.window
+        return self._layout.get(closed.key, window.end_ms, window.start_ms) is not None
+
+
+class CollectedStore:
+    """The values that `collect` holds, each as an entry of a window store with duplicates."""
+
+    def __init__(self, store: WindowStore[Any, Any]) -> None:
+        self.codec = store.codec
+        self._layout = store.layout
+        self._window_of = store.window_of
+
+    def append(self, key: bytes, time_ms: int, stored: bytes | None) -> None:
+        self._layout.put(key, time_ms, self._layout.next_rank, stored)
+
+    def take(self, key: bytes, from_ms: int, to_ms: int) -> tuple[list[Any], int]:
+        """Deletes the key's values in this range, and returns them with their latest timestamp.
+
+        They are in the order of their timestamps, and otherwise in that of their arrival.
+        """
+        entries = list(self._layout.of_key(key, from_ms, to_ms))
+        loaded = sorted((self.codec.load(entry.stored) for entry in entries), key=itemgetter(1))
+        for entry in entries:
+            self._layout.put(key, entry.time_ms, entry.rank, None)
+        return [value for value, _, _ in loaded], loaded[-1][1] if loaded else NO_TIME
+
+    def closed(self, from_ms: int, to_ms: int) -> Iterator[ClosedWindow]:
+        """Yields the windows that start in this range, by start and key, without their values."""
+        entries = self._layout.by_time(from_ms, to_ms)
+        for _, of_one_window in itertools.groupby(entries, attrgetter("time_ms", "key")):
+            first = next(of_one_window)
+            yield ClosedWindow(first.key, self._window_of(first), None, NO_TIME, first.time_ms)
+
+
+ClosingStore: TypeAlias = TimestampedWindowStore | TimestampedSessionStore | CollectedStore
+"""A store that can list its closed windows."""
 
 
 def delete_first_closed(store: Store, order_ms: int, count: int) -> None:

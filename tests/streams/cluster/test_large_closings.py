@@ -41,6 +41,7 @@ CLOSINGS = {
         .count()
         .to_stream()
     ),
+    "collect": lambda stream, _: by_minute(stream).collect().to_stream(),
     "suppress": lambda stream, _: by_minute(stream).count().suppress().to_stream(),
     "transducer": lambda stream, _: by_minute(stream).transduce(transducers.partition_all(2)),
     "outer join": lambda stream, other: stream.outer_join(

@@ -90,6 +90,14 @@ def transduced(a, b):
     return windowed.transduce(transducers.partition_all(1000), transducers.map(sorted))
 
 
+def collected(window):
+    def build(a, b):
+        lists = by_shop(a).windowed_by(window).collect().to_stream()
+        return lists.map_values(lambda events: sorted(event["id"] for event in events))
+
+    return build
+
+
 class Buckets(Processor):
     """Counts in a store that expires, and has a punctuator emit what is older than the grace."""
 
@@ -137,6 +145,8 @@ STEPS = {
     "windows of unmatched": windows_of_unmatched,
     "transduced": transduced,
     "punctuated": punctuated,
+    "collected": collected(Hopping(ms(30), ms(10), grace=GRACE)),
+    "collected sessions": collected(Session(ms(6), grace=GRACE)),
 }
 
 
