@@ -38,6 +38,7 @@ PROGRAM_OUTPUT = {
     "streams-1": "Windowed(key='ada', start_ms=0, end_ms=60000): 2\n",
     "transducers-0": "[[1, 3], [6, 10]]\n",
     "windows-0": "Windowed(key='checkout', start_ms=0, end_ms=60000): 40\n",
+    "windows-1": "2024-10-26 24.0 1\n2024-10-27 25.0 2\n",
 }
 
 

@@ -29,6 +29,7 @@ BETWEEN_MODULES = {
     *("last_closed", "starts", "window_of", "without_window", "plan", "from_settings"),
     *("in_kafka", "services", "as_message", "changelog_topic", "remedy"),
     *("copy_progress", "origin_header", "for_table", "value_writer"),
+    *("calendar", "end_of"),
 }
 CONNECTORS_PARTS = {"event_types": EventTypes, "subscriptions": Subscriptions, "cursors": Cursors}
 

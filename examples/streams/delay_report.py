@@ -1,4 +1,4 @@
-"""Hands each airport's flights of a day to polars, for figures that need all the rows at once.
+"""Hands each airport's flights of a local day to polars, for figures that need all the rows.
 
 It needs `pip install polars`.
 
@@ -14,7 +14,7 @@ import polars as pl
 from nakadipy.streams import StreamsBuilder, Tumbling
 
 # A flight has its scheduled time, but comes when it has left, which can be a day later.
-DAYS = Tumbling(timedelta(days=1), grace=timedelta(days=2))
+DAYS = Tumbling("day", zone="America/New_York", grace=timedelta(days=2))
 
 
 @dataclass

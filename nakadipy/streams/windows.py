@@ -4,12 +4,14 @@ A windowed step has a clock: the latest timestamp that has reached it on its par
 closed once that clock is its grace period past its end, and a record for it is then late.
 
 `retention_ms` is the least retention that a user may ask of an aggregate's store. Where a window
-includes its end, an open one needs `edge_ms` more than that, so the store keeps that much too.
+includes its end, or a time zone can stretch it, an open one needs `edge_ms` more than that, so the
+store keeps that much too.
 """
 
-from datetime import timedelta
-from typing import TypeAlias
+from datetime import timedelta, tzinfo
+from typing import Literal, TypeAlias
 
+from nakadipy.streams.calendars import Calendar, calendar_of
 from nakadipy.streams.checks import millis
 from nakadipy.streams.errors import TopologyError
 
@@ -40,39 +42,67 @@ class Hopping:
             )
         self.retention_ms = self.size_ms + self.grace_ms
         self.edge_ms = 0
+        self.calendar: Calendar | None = None
 
     def starts(self, timestamp_ms: int) -> range:
         """Returns the starts of the windows that hold this time, oldest first."""
+        if self.calendar is not None:
+            start_ms = self.calendar.start_of(timestamp_ms)
+            return range(start_ms, start_ms + 1)
         step = self.advance_ms
         return range(
             max(0, timestamp_ms - self.size_ms + step) // step * step, timestamp_ms + 1, step
         )
+
+    def end_of(self, start_ms: int) -> int:
+        """Returns the end of the window with this start."""
+        return start_ms + self.size_ms if self.calendar is None else self.calendar.end_of(start_ms)
 
     def last_closed(self, now_ms: int) -> int:
         """Returns the start of the newest window that is closed at this time.
 
         The end is exclusive, so reaching the end of the grace period is enough to close a window.
         """
+        if self.calendar is not None:
+            open_ms = self.calendar.start_of(now_ms - self.grace_ms)
+            return self.calendar.start_of(open_ms - 1) if open_ms else -1
         return (now_ms - self.grace_ms - self.size_ms) // self.advance_ms * self.advance_ms
 
 
 class Tumbling(Hopping):
-    """Windows of one size that follow each other with no gap and no overlap.
+    """Windows that follow each other with no gap and no overlap.
 
-    A window starts at each multiple of `size` since 1970. It includes its start and excludes its
-    end, so each record is in exactly one.
+    A window includes its start and excludes its end, so each record is in exactly one. By default,
+    one starts at each multiple of `size` since 1970 in UTC.
 
     Args:
-        size: The length of each window.
+        size: The length of each window, or a unit of the calendar: `"day"`, `"week"`, which starts
+            on Monday, `"month"`, `"quarter"` or `"year"`.
         grace: How long after its end a window still takes records. Later ones are dropped.
+        offset: How much later each window starts, such as six hours for days that start at 06:00.
+            It may be negative, and must be shorter than `size` and, for months, than 28 days.
+        zone: The time zone on whose clocks `size` and `offset` are measured, so that a day can
+            last 23 or 25 hours. Give a name such as `"Europe/Berlin"`, a `ZoneInfo` or a
+            `datetime.timezone`.
 
     Raises:
-        TopologyError: A duration is not a whole number of milliseconds, or is too short. Only
-            `grace` may be zero.
+        TopologyError: The unit or the zone is unknown, or a duration is not a whole number of
+            milliseconds or is out of its range. `size` may not be zero.
     """
 
-    def __init__(self, size: timedelta, *, grace: timedelta) -> None:
-        super().__init__(size, size, grace=grace)
+    def __init__(
+        self,
+        size: timedelta | Literal["day", "week", "month", "quarter", "year"],
+        *,
+        grace: timedelta,
+        offset: timedelta = timedelta(0),
+        zone: str | tzinfo | None = None,
+    ) -> None:
+        calendar = calendar_of(size, offset, zone)
+        length = timedelta(milliseconds=calendar.size_ms)
+        super().__init__(length, length, grace=grace)
+        if not calendar.is_plain:
+            self.calendar, self.edge_ms = calendar, calendar.stretch_ms
 
 
 class Sliding:
@@ -163,6 +193,11 @@ class JoinWindow:
 
 
 Window: TypeAlias = Hopping | Sliding | Session
+
+
+def calendar_in(window: Window) -> Calendar | None:
+    """Returns what gives the windows' ends, if they do not follow from a start and a size."""
+    return window.calendar if isinstance(window, Hopping) else None
 
 
 def open_after_end_ms(window: Window) -> int:

@@ -92,7 +92,8 @@ def test_polars_finds_the_medians_of_a_plain_loop(run):
         for flight in map(json.loads, lines):
             at = int(datetime.fromisoformat(flight["metadata"]["occurred_at"]).timestamp()) * SECOND
             if flight["dep_delay"] is not None:
-                days[at - at % (24 * HOUR), flight["origin"]].append(flight)
+                midnight = at - (at - 5 * HOUR) % (24 * HOUR)  # in New York, in winter
+                days[midnight, flight["origin"]].append(flight)
 
     def summary(flights):
         delays = defaultdict(list)

@@ -1,7 +1,7 @@
 """Adds the nodes and the store of an aggregate, or of a stack of transducers."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import GenericAlias
 from typing import Any, Literal
 
@@ -27,7 +27,7 @@ from nakadipy.streams.serdes.windowed import WindowedKeys
 from nakadipy.streams.signatures import UserFunction, taking, user_function
 from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.streams.transducers.stack import Stack, StoredStates, Transducer
-from nakadipy.streams.windows import Hopping, Session, Window
+from nakadipy.streams.windows import Hopping, Session, Window, calendar_in
 
 Emit = Literal["updates", "final"]
 InputNode = Callable[[str, Serde | None], str]
@@ -150,8 +150,10 @@ class Aggregation:
                 store_spec("session", f"{name}-sessions", Serdes(serdes.key, BYTES), options),
             ]
         else:
-            size_ms = window.size_ms
-            specs = [store_spec("window", name, serdes, options, None, size_ms, duplicates=True)]
+            spec = store_spec(
+                "window", name, serdes, options, None, window.size_ms, duplicates=True
+            )
+            specs = [replace(spec, calendar=window.calendar)]
         stores = [builder.graph.add_store(spec) for spec in specs]
         parent, operation = source(name, serdes.key), operations.Collect(window)
         node = builder.step("collect", [parent], operation, stores, is_internal=True)
@@ -201,6 +203,7 @@ class Aggregation:
                 spec = store_spec("session", name, serdes, options, retention_ms)
             else:
                 spec = store_spec("window", name, serdes, options, retention_ms, window.size_ms)
+                spec = replace(spec, calendar=calendar_in(window))
         self.builder.graph.add_store(spec)
         return spec
 

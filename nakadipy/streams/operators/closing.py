@@ -9,7 +9,7 @@ from nakadipy.streams.records import NO_TIME, Record
 from nakadipy.streams.runtime.operator import NodeContext
 from nakadipy.streams.runtime.progress import REFUSAL_MARK, SHAPE_MARK, checksum
 from nakadipy.streams.state.timestamped import ClosedWindow, ClosingStore, closed_mark
-from nakadipy.streams.windows import Hopping, Session, Window
+from nakadipy.streams.windows import Hopping, Session, Window, calendar_in
 
 
 class WindowClock:
@@ -74,9 +74,11 @@ class WindowClock:
             self._context.task.failures.count("late")
             return
         now_ms, window = self.clock.now_ms, self.window
-        lag_ms = window.gap_ms if isinstance(window, Session) else window.size_ms
-        beyond_end_ms = 1 if isinstance(window, Hopping) else 0
-        self._context.drop_late(record, now_ms, now_ms - lag_ms - window_ms + beyond_end_ms)
+        if isinstance(window, Hopping):
+            last_ms = window.end_of(window_ms) - 1
+        else:
+            last_ms = window_ms + (window.gap_ms if isinstance(window, Session) else window.size_ms)
+        self._context.drop_late(record, now_ms, now_ms - last_ms)
 
     def earliest_result_ms(self) -> int | None:
         is_waiting = self._awaits_closing and self.clock.seen_ms != NO_TIME
@@ -122,15 +124,17 @@ def _pin_shape(
     includes the grace of a step that awaits closing, and so is used only if `shape` is missing.
     """
     sizes = [getattr(window, name, None) for name in ("size_ms", "advance_ms", "gap_ms")]
+    if calendar := calendar_in(window):
+        sizes += calendar.shape
     with_grace = _as_number([*sizes, window.grace_ms] if awaits_closing else sizes)
     found = metadata.get(f"{store} window", with_grace)
     shape = _as_number([*sizes, "final"]) if awaits_closing else with_grace
     shape_mark = checksum(store) + SHAPE_MARK
     if found != with_grace and metadata.get(shape_mark) != shape:
         raise StateError(
-            f"store {store!r} holds windows of another size or way to emit. Put the earlier ones "
-            "back, or give the step a new name to start empty. If only the grace has changed, run "
-            "this version of nakadipy once with the earlier grace"
+            f"store {store!r} holds windows of another size or way to emit, or of another offset "
+            "or zone. Put the earlier ones back, or give the step a new name to start empty. If "
+            "only the grace has changed, run this version of nakadipy once with the earlier grace"
         )
     metadata[f"{store} window"] = with_grace
     if awaits_closing:

@@ -69,7 +69,7 @@ class TransduceInWindowsOperator(Operator):
             if start_ms <= last_closed_ms:
                 self._closing.drop_late(record, start_ms, is_first=start_ms == starts[0])
             else:
-                window = Windowed(record.key, start_ms, start_ms + self._window.size_ms)
+                window = Windowed(record.key, start_ms, self._window.end_of(start_ms))
                 self._take(
                     detached(Record(window, record.value, record.timestamp_ms, record.headers))
                 )

@@ -100,8 +100,10 @@ class HoppingAggregateOperator(WindowAggregateOperator[Hopping, TimestampedWindo
             value = record.value if start_ms == starts[-1] else detached(record.value)
             aggregate = self.folding.added(record.key, value, aggregate)
             store.put(key, start_ms, aggregate, time_ms)
-            change = Change(aggregate, store.codec.value(stored) if self.sends_old else None)
-            self.emit(record, start_ms, start_ms + self.window.size_ms, change, time_ms)
+            if not self.final:  # this spells out `emit`, to spare each record a call
+                change = Change(aggregate, store.codec.value(stored) if self.sends_old else None)
+                window = Windowed(detached(record.key), start_ms, self.window.end_of(start_ms))
+                self.forward(Record(window, change, time_ms, record.headers))
 
 
 class SessionAggregateOperator(WindowAggregateOperator[Session, TimestampedSessionStore]):

@@ -7,7 +7,7 @@ from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.records import Windowed
 from nakadipy.streams.serdes.naming import SerdeLike, for_keys
 from nakadipy.streams.serdes.plain import Wrapping
-from nakadipy.streams.windows import Session, Window
+from nakadipy.streams.windows import Session, Window, calendar_in
 
 _START = struct.Struct(">q")
 _END_AND_START = struct.Struct(">qq")
@@ -20,8 +20,8 @@ class WindowedKeys(Wrapping):
     bytes are the key and then the window's start; for a session, the key, its end and its start.
 
     Args:
-        window: The windows that the keys are in. Their size gives the end, which is not stored
-            except for sessions.
+        window: The windows that the keys are in. They give the end, which is not stored except
+            for sessions, so their offset and zone must be the writer's too.
         key_serde: The serde of the key inside the window.
 
     Raises:
@@ -33,13 +33,15 @@ class WindowedKeys(Wrapping):
             raise TopologyError("WindowedKeys needs a Tumbling, Hopping, Sliding or Session window")
         self.inner = for_keys(key_serde)
         self._size_ms = None if isinstance(window, Session) else window.size_ms
+        self._calendar = calendar_in(window)
         self._suffix = _END_AND_START if self._size_ms is None else _START
 
     def __eq__(self, other: object) -> bool:
         """Compares by value, because merged streams keep a serde only if theirs are equal."""
         if not isinstance(other, WindowedKeys):
             return NotImplemented
-        return (self.inner, self._size_ms) == (other.inner, other._size_ms)
+        has_same_windows = (self._size_ms, self._calendar) == (other._size_ms, other._calendar)
+        return has_same_windows and self.inner == other.inner
 
     def __hash__(self) -> int:
         return hash(self._size_ms)
@@ -58,7 +60,10 @@ class WindowedKeys(Wrapping):
         if len(data) < self._suffix.size:
             raise ValueError(f"it is too short to end in a window of {self._suffix.size} bytes")
         times = self._suffix.unpack(data[-self._suffix.size :])
-        end_ms = times[0] + (self._size_ms or 0)
+        if self._calendar is None:
+            end_ms = times[0] + (self._size_ms or 0)
+        else:
+            end_ms = self._calendar.end_of(times[0])
         return Windowed(self.inner.deserialize(self.without_window(data)), times[-1], end_ms)
 
     def without_window(self, data: bytes) -> bytes:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal, TypeAlias
 
+from nakadipy.streams.calendars import Calendar
 from nakadipy.streams.checks import checked_name, millis, one_of
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.serdes.naming import STATE_JSON, SerdeLike, for_keys, for_values
@@ -49,6 +50,8 @@ class StoreSpec:
     retention_ms: int | None = None
     window_size_ms: int = 0
     duplicates: bool = False
+    calendar: Calendar | None = None
+    """Gives the windows' ends in place of their size. Only this package needs it."""
 
     @property
     def changelog_topic(self) -> str:

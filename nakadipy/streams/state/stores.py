@@ -151,7 +151,10 @@ class WindowStore(Generic[K, V]):
 
     def window_of(self, entry: WindowEntry) -> Windowed[K]:
         """Returns the windowed key of one of the layout's entries. Only this package needs it."""
-        end_ms = entry.time_ms + self._spec.window_size_ms
+        if (calendar := self._spec.calendar) is None:
+            end_ms = entry.time_ms + self._spec.window_size_ms
+        else:
+            end_ms = calendar.end_of(entry.time_ms)
         return Windowed(self.codec.load_key(entry.key), entry.time_ms, end_ms)
 
     def _read(self, entry: WindowEntry) -> tuple[Windowed[K], V]:

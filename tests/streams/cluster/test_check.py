@@ -92,6 +92,21 @@ def reasons(report):
     return [it.detail for it in report.findings if it.verdict == "refused"]
 
 
+def test_windows_in_another_zone_are_refused_by_the_check_and_the_start(deployment):
+    def program(zone):
+        builder = StreamsBuilder()
+        days = Tumbling("day", grace=ms(0), zone=zone)
+        counts = builder.stream(deployment.source).group_by_key().windowed_by(days).count(name="n")
+        counts.to_stream().select_key(lambda day, _: day.key).to(deployment.out)
+        return builder.build()
+
+    assert deployment.run(program("Europe/Berlin"), ("k", 1)).close(40)
+    assert deployment.verdicts(deployment.check(program("Europe/Berlin"))) == {}
+    (reason,) = reasons(deployment.check(program("Europe/London")))
+    assert "another offset or zone" in reason
+    assert reason in deployment.refusal(program("Europe/London"))
+
+
 def in_cents(topology):
     return topology.migrate("sums", lambda euros: 100 * euros, version=1, value_serde="long")
 

@@ -129,6 +129,7 @@ def punctuated(a, b):
 
 STEPS = {
     "tumbling": final(TENS),
+    "with an offset": final(Tumbling(ms(20), grace=GRACE, offset=ms(7), zone="Asia/Kolkata")),
     "hopping": final(Hopping(ms(30), ms(10), grace=GRACE)),
     "sliding": final(Sliding(ms(15), grace=GRACE)),
     "session": final(Session(ms(6), grace=GRACE)),
