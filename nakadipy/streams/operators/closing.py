@@ -8,13 +8,8 @@ from nakadipy.streams.errors import StateError
 from nakadipy.streams.records import NO_TIME, Record
 from nakadipy.streams.runtime.operator import NodeContext
 from nakadipy.streams.runtime.progress import REFUSAL_MARK, SHAPE_MARK, checksum
-from nakadipy.streams.state.timestamped import (
-    ClosedWindow,
-    TimestampedSessionStore,
-    TimestampedWindowStore,
-    closed_mark,
-)
-from nakadipy.streams.windows import Hopping, Session, Window
+from nakadipy.streams.state.timestamped import ClosedWindow, ClosingStore, closed_mark
+from nakadipy.streams.windows import Hopping, Session, Window, calendar_in
 
 
 class WindowClock:
@@ -61,7 +56,7 @@ class WindowClock:
         return last_ms if last_ms > self._closed_before_ms else self._closed_before_ms
 
     def newly_closed(
-        self, store: TimestampedWindowStore | TimestampedSessionStore, now_ms: int, headers: Headers
+        self, store: ClosingStore, now_ms: int, headers: Headers
     ) -> Iterable[ClosedWindow]:
         """The closed windows that are yet to be emitted, in their order, as far as a slice goes."""
         through_ms = self.window.last_closed(now_ms)
@@ -79,9 +74,11 @@ class WindowClock:
             self._context.task.failures.count("late")
             return
         now_ms, window = self.clock.now_ms, self.window
-        lag_ms = window.gap_ms if isinstance(window, Session) else window.size_ms
-        beyond_end_ms = 1 if isinstance(window, Hopping) else 0
-        self._context.drop_late(record, now_ms, now_ms - lag_ms - window_ms + beyond_end_ms)
+        if isinstance(window, Hopping):
+            last_ms = window.end_of(window_ms) - 1
+        else:
+            last_ms = window_ms + (window.gap_ms if isinstance(window, Session) else window.size_ms)
+        self._context.drop_late(record, now_ms, now_ms - last_ms)
 
     def earliest_result_ms(self) -> int | None:
         is_waiting = self._awaits_closing and self.clock.seen_ms != NO_TIME
@@ -98,19 +95,14 @@ class WindowClock:
             self._slices.emitted.pop(self._slices_name, None)
 
     def _next_slice(
-        self,
-        store: TimestampedWindowStore | TimestampedSessionStore,
-        through_ms: int,
-        headers: Headers,
+        self, store: ClosingStore, through_ms: int, headers: Headers
     ) -> Iterator[ClosedWindow]:
         while through_ms > self._metadata[self._mark] and not self._slices.is_cut:
             if self._scan.rest is None:
                 self._scan.rest = self._closed(store, through_ms)
             yield from filter(None, self._slices.take(self._scan.rest, headers))
 
-    def _closed(
-        self, store: TimestampedWindowStore | TimestampedSessionStore, through_ms: int
-    ) -> Iterator[ClosedWindow | None]:
+    def _closed(self, store: ClosingStore, through_ms: int) -> Iterator[ClosedWindow | None]:
         """Gives None for a window that was emitted before a restart: passing it takes time too."""
         order_ms, count = NO_TIME, 0
         for closed in store.closed(self._metadata[self._mark] + 1, through_ms):
@@ -132,15 +124,17 @@ def _pin_shape(
     includes the grace of a step that awaits closing, and so is used only if `shape` is missing.
     """
     sizes = [getattr(window, name, None) for name in ("size_ms", "advance_ms", "gap_ms")]
+    if calendar := calendar_in(window):
+        sizes += calendar.shape
     with_grace = _as_number([*sizes, window.grace_ms] if awaits_closing else sizes)
     found = metadata.get(f"{store} window", with_grace)
     shape = _as_number([*sizes, "final"]) if awaits_closing else with_grace
     shape_mark = checksum(store) + SHAPE_MARK
     if found != with_grace and metadata.get(shape_mark) != shape:
         raise StateError(
-            f"store {store!r} holds windows of another size or way to emit. Put the earlier ones "
-            "back, or give the step a new name to start empty. If only the grace has changed, run "
-            "this version of nakadipy once with the earlier grace"
+            f"store {store!r} holds windows of another size or way to emit, or of another offset "
+            "or zone. Put the earlier ones back, or give the step a new name to start empty. If "
+            "only the grace has changed, run this version of nakadipy once with the earlier grace"
         )
     metadata[f"{store} window"] = with_grace
     if awaits_closing:
