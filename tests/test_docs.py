@@ -29,6 +29,7 @@ PROGRAM_OUTPUT = {
     "embedded-broker-0": "[{'id': 1}]\n",
     "event-time-0": "",
     "handlers-1": "[{'id': 7}]\n",
+    "kafka-1": "",
     "moving-0": "7 from partition 0\n",
     "publishing-0": "1\n1 stored\n",
     "running-0": "[{'id': 7}]\n",

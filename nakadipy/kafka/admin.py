@@ -88,6 +88,14 @@ class Admin:
         found = self._results("describe topic", asked, Code.UNKNOWN_TOPIC_OR_PART)
         return {name: _topic_info(description) for name, description in found.items()}
 
+    def shows_topic(self, name: str) -> bool:
+        """Whether a topic exists, and this user may describe it."""
+        asked = self._client.describe_topics(
+            TopicCollection([name]), request_timeout=self._timeout()
+        )
+        hidden = Code.UNKNOWN_TOPIC_OR_PART, Code.TOPIC_AUTHORIZATION_FAILED
+        return bool(self._results("describe topic", asked, *hidden))
+
     def topic_names(self) -> list[str]:
         """The names of all topics that this user may describe."""
         try:
@@ -172,6 +180,18 @@ class Admin:
         An open transaction counts, because it can hide records that were committed after it began.
         """
         return self._offsets(partitions, OffsetSpec.latest())
+
+    def committed_ends(self, partitions: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
+        """The offset up to which each partition can be read, which an open transaction holds."""
+        return self._offsets(partitions, OffsetSpec.latest(), IsolationLevel.READ_COMMITTED)
+
+    def offsets_at(
+        self, partitions: Iterable[TopicPartition], time_ms: int
+    ) -> dict[TopicPartition, int]:
+        """The first readable offset of this time or later, for the partitions that have one."""
+        which = OffsetSpec.for_timestamp(time_ms)
+        found = self._offsets(partitions, which, IsolationLevel.READ_COMMITTED)
+        return {tp: offset for tp, offset in found.items() if offset >= 0}
 
     def delete_before(self, offsets: Mapping[TopicPartition, int]) -> None:
         """Delete the records that lie before these offsets."""
@@ -314,14 +334,17 @@ class Admin:
         self.topics({topic for topic, _ in partitions})
 
     def _offsets(
-        self, partitions: Iterable[TopicPartition], which: Any
+        self,
+        partitions: Iterable[TopicPartition],
+        which: Any,
+        isolation: Any = IsolationLevel.READ_UNCOMMITTED,
     ) -> dict[TopicPartition, int]:
         if not (partitions := list(partitions)):
             return {}
         self._connect_for(partitions)
         wanted = {RawPartition(*tp): which for tp in partitions}
         asked = self._client.list_offsets(
-            wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=self._timeout()
+            wanted, isolation_level=isolation, request_timeout=self._timeout()
         )
         found = self._results("read the offsets of", _by_partition(asked))
         return {tp: info.offset for tp, info in found.items()}

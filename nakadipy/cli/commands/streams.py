@@ -1,11 +1,10 @@
 """`nakadipy streams`: describes, checks and resets a topology, and runs it on Kafka or on files."""
 
-import functools
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nakadipy.cli.consent import Consent, Proposal
+from nakadipy.cli.consent import Consent
 from nakadipy.cli.exits import FAILURE, plain_errors, service_logs_errors
 from nakadipy.cli.options import (
     DryRun,
@@ -166,25 +165,38 @@ def check(
 
 
 @app.command(
-    epilog=examples("nakadipy streams reset app:topology --application-id order-totals --dry-run")
+    epilog=examples(
+        "nakadipy streams reset app:topology --application-id order-totals --dry-run",
+        "nakadipy streams reset app:topology --application-id order-totals --to 24h",
+    )
 )
 def reset(
     target: TopologyArgument,
     application_id: IdOption = None,
+    to: Annotated[
+        str | None,
+        typer.Option(
+            metavar="begin|end|TIME",
+            help="Where its streams are then read from, instead of their start=. "
+            "TIME is an ISO time with its zone, or a span such as 24h for that long ago.",
+        ),
+    ] = None,
     yes: Yes = False,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
-    """Delete an application's offsets and state, so that it starts from the beginning."""
+    """Delete an application's offsets and state, so that it starts afresh."""
     from nakadipy.cli.streams.target import reporting_stream_errors
 
     with plain_errors():
         with reporting_stream_errors():
             require_extra()
             from nakadipy.cli.streams.on_kafka import load_app
+            from nakadipy.cli.streams.resetting import reset_app, start_of
 
+            start = None if to is None else start_of(to)
             application = load_app(target, application_id)
-        _reset_app(application, Consent(yes, dry_run, as_json))
+        reset_app(application, start, Consent(yes, dry_run, as_json))
 
 
 def _run_app(application: "StreamsApp") -> None:
@@ -195,29 +207,3 @@ def _run_app(application: "StreamsApp") -> None:
         raise SettingsError(["the module starts its StreamsApp; leave that to the command"])
     with service_logs_errors(application, TopologyError):
         application.run()
-
-
-def _reset_app(application: "StreamsApp", consent: Consent) -> None:
-    from nakadipy.streams.cluster.folder import StateFolder
-    from nakadipy.streams.cluster.reset import reset as reset_application
-
-    name, settings = application.application_id, application.settings
-    delete = functools.partial(reset_application, name, application.topology.plan(), settings)
-    topics, folder = delete(dry_run=True), StateFolder(settings.state_dir, name).stores
-    local = str(folder) if folder.exists() else None
-    rows = [("offsets of group", name), *(("topic", topic) for topic in topics)]
-    proposal = Proposal(
-        {"application_id": name, "topics": topics, "folder": local},
-        ("Delete", "Name"),
-        [*rows, ("folder", local)] if local else rows,
-        [
-            f"On {settings.kafka_bootstrap_servers}, {name} will start with empty stores, "
-            "and read its inputs from their oldest records.",
-            "Its output topics stay as they are, and will get those results again.",
-        ],
-    )
-
-    def change() -> None:
-        delete()
-
-    consent.carry_out(proposal, change)

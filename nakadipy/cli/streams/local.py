@@ -40,6 +40,9 @@ def run_local(
         for topic in outside_topics(plan):
             if all(feed.topic != topic for feed in feeds):
                 log.warning(f"topic {topic} stays empty; feed it with --local {topic}=FILE")
+        for feed in feeds:
+            if feed.source.start != "earliest":
+                log.warning(f"start= applies only on Kafka, so topic {feed.topic} gets all events")
         records = in_order(opened)
         may_wait = any(file.is_pipe for _, file in opened)
         run = stack.enter_context(closing(_LocalRun(plan, partitions)))

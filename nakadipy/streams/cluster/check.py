@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from enum import StrEnum
 from functools import partial
 from typing import Literal, TypeAlias
@@ -24,6 +25,7 @@ from nakadipy.settings.kafka import StreamsAppSettings
 from nakadipy.streams.cluster.assignment import is_rebalancing, why_apart
 from nakadipy.streams.cluster.mismatch import MismatchCheck
 from nakadipy.streams.cluster.progress_copies import PROGRESS_KEYS
+from nakadipy.streams.cluster.start_offsets import StartOffsets
 from nakadipy.streams.cluster.tails import Tail, read_tails
 from nakadipy.streams.cluster.topics import Topics, missing_inputs
 from nakadipy.streams.errors import StateError, TopologyError
@@ -115,7 +117,8 @@ def check(application_id: str, plan: Plan, settings: StreamsAppSettings, records
             topics = Topics(application_id, plan, settings.kafka_topic)
             open_reader = partial(LogReader, clients, client_id)
             with closing(open_reader()) as reader:
-                return _Check(topics, settings, admin, reader, open_reader, records).run()
+                starts = StartOffsets(clients, topics, lambda: admin)
+                return _Check(topics, settings, admin, reader, open_reader, starts, records).run()
 
     def give_up(failed: FailedAttempt) -> bool:
         is_late = time.monotonic() - failed.first_began_at > _RETRY_SECS
@@ -143,6 +146,7 @@ class _Check:
         admin: Admin,
         reader: LogReader,
         open_reader: Callable[[], LogReader],
+        starts: StartOffsets,
         records: int,
     ) -> None:
         self._topics = topics
@@ -151,6 +155,7 @@ class _Check:
         self._settings = settings
         self._admin = admin
         self._reader = reader
+        self._starts = starts
         self._records = records
         self._mismatch = MismatchCheck(open_reader, topics, lambda: admin, Counter(), stops=True)
         self._commits = admin.committed(self._id)
@@ -189,12 +194,24 @@ class _Check:
             elif name not in topics.sources:
                 note(Verdict.KEPT, "it is read whole, for a global store")
             elif name not in read:
-                note(Verdict.STARTS_EMPTY, "it is read from its oldest record")
+                with self._noting_refusal("source", name):
+                    note(Verdict.STARTS_EMPTY, f"it is read from {self._start_of(name)}")
             else:
                 partitions = topics.partitions_of([name])
-                new = len(partitions) - len(self._commits_of(partitions))
-                detail = f"partitions that are read from their oldest record: {new}"
-                note(Verdict.KEPT, detail if new else "")
+                unread = [tp for tp in partitions if tp not in self._commits]
+                with self._noting_refusal("source", name):
+                    new = len(unread) - len(self._starts.of(unread))
+                    detail = f"partitions that are read from their oldest record: {new}"
+                    note(Verdict.KEPT, detail if new else "")
+
+    def _start_of(self, topic: str) -> str:
+        """Says where a topic is read from on which the application has no offsets."""
+        if self._starts.of(self._topics.partitions_of([topic])):
+            return "the offsets that an earlier start or a reset has fixed"
+        start = self._starts.wanted.get(topic)
+        if start is None or topic in self._starts.read():
+            return "its oldest record"
+        return start.isoformat() if isinstance(start, datetime) else "its end"
 
     def _check_internal_topics(self) -> None:
         topics = self._topics

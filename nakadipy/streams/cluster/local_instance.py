@@ -9,6 +9,7 @@ from nakadipy.kafka.clients import Clients
 from nakadipy.kafka.extensions import Extensions
 from nakadipy.kafka.readers import GroupReader, LogReader
 from nakadipy.kafka.writer import Writer
+from nakadipy.monitoring.health import State
 from nakadipy.service.stop import Stopped
 from nakadipy.settings.kafka import StreamsAppSettings
 from nakadipy.streams.cluster.admin import InstanceAdmin
@@ -24,6 +25,7 @@ from nakadipy.streams.cluster.progress_copies import ProgressCopier
 from nakadipy.streams.cluster.record_collector import KafkaRecordCollector
 from nakadipy.streams.cluster.reporter import Reporter
 from nakadipy.streams.cluster.restoring import Restorer
+from nakadipy.streams.cluster.start_offsets import StartOffsets
 from nakadipy.streams.cluster.status import Status
 from nakadipy.streams.cluster.surveyor import Surveyor
 from nakadipy.streams.cluster.tasks import Tasks
@@ -109,7 +111,12 @@ class LocalInstance:
             status.counts,
             stops=settings.on_state_mismatch == "stop",
         )
-        self.tasks = Tasks(topics, folder, self._runtime, restorer, self._mismatch, admin)
+        self._start_offsets = StartOffsets(
+            clients, topics, lambda: admin.current, partial(status.waiting, State.CONNECTING)
+        )
+        self.tasks = Tasks(
+            topics, folder, self._runtime, restorer, self._mismatch, self._start_offsets, admin
+        )
         cleanup.callback(self.tasks.close)
 
         self._housekeeping = Housekeeping(
@@ -160,4 +167,5 @@ class LocalInstance:
         # open, and Kafka gives no offsets while a transaction's are pending.
         self._collector.start()
         admin.retry(lambda: self._mismatch.check_before_joining(self._loop.reader.committed))
+        admin.retry(self._start_offsets.fix)
         self.global_stores.load()

@@ -1,45 +1,92 @@
 """Makes an application start from nothing."""
 
-from contextlib import closing
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 
 from nakadipy.kafka.admin import Admin
 from nakadipy.kafka.clients import Clients
 from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError
 from nakadipy.settings.kafka import StreamsAppSettings
 from nakadipy.streams.cluster.folder import StateFolder
-from nakadipy.streams.cluster.topics import Topics
-from nakadipy.streams.runtime.plan import Plan
+from nakadipy.streams.cluster.start_offsets import StartOffsets, TopicStart
+from nakadipy.streams.cluster.topics import Topics, missing_inputs
+from nakadipy.streams.runtime.inputs import is_table_source
+from nakadipy.streams.runtime.plan import Plan, Start
 
 
-def reset(
-    application_id: str, plan: Plan, settings: StreamsAppSettings, *, dry_run: bool = False
-) -> list[str]:
-    """Delete an application's offsets, internal topics and local stores.
+@dataclass(frozen=True)
+class ResetPlan:
+    """What a reset is to do. Topics have Kafka's names.
+
+    Attributes:
+        topics: The internal topics to delete.
+        starts: Where each stream is then read from, or None to leave that to the topology.
+        own_starts: The topology's `start` for each topic that has one other than the default.
+    """
+
+    topics: list[str]
+    starts: Mapping[str, TopicStart] | None
+    own_starts: Mapping[str, Start]
+
+
+class Reset:
+    """Deletes an application's offsets, internal topics and local stores.
 
     Output topics stay as they are. Instances on other machines find their copies of the stores
-    outdated when they next start.
-
-    Returns:
-        The internal topics, which with `dry_run` are only looked up.
-
-    Raises:
-        KafkaError: An instance is running, or Kafka cannot be reached.
+    outdated when they next start. Both methods raise `KafkaError` if an instance is running, or
+    Kafka cannot be reached.
     """
-    clients = Clients(settings)
-    with closing(Admin(clients, f"{application_id}-reset")) as admin:
-        try:
-            members = admin.members(application_id)
-        except KafkaUnavailableError as error:
-            raise clients.unreachable(error) from None
-        if members:
-            raise KafkaError(
-                f"{application_id!r} has running instances ({len(members)}); stop them first. One "
-                "that has crashed counts until its session times out"
-            )
-        topics = sorted(admin.topics(Topics(application_id, plan, {}).internal.values()))
-        if not dry_run:
-            StateFolder(settings.state_dir, application_id).clear()
+
+    def __init__(self, application_id: str, plan: Plan, settings: StreamsAppSettings) -> None:
+        self._id = application_id
+        self._topics = Topics(application_id, plan, {})
+        self._clients = Clients(settings)
+        self._folder = StateFolder(settings.state_dir, application_id)
+
+    def plan(self, to: Start | None) -> ResetPlan:
+        """Look up what is to be deleted, and the offsets that `to` stands for now."""
+        with self._while_stopped() as (admin, notes):
+            doomed = [*admin.topics(self._topics.internal.values())]
+            if to is None and notes.exists():
+                doomed.append(notes.topic)
+            starts = None if to is None else notes.look_up(dict.fromkeys(self._streams(admin), to))
+            return ResetPlan(sorted(doomed), starts, notes.wanted)
+
+    def carry_out(self, plan: ResetPlan) -> None:
+        with self._while_stopped() as (admin, notes):
+            # An instance may have run, and made topics, while the user was being asked.
+            doomed = {*plan.topics, *admin.topics(self._topics.internal.values())}
+            self._folder.clear()
             # Kafka refuses this if an instance has joined meanwhile, so it comes before the topics.
-            admin.delete_group(application_id)
-            admin.delete(topics)
-        return topics
+            admin.delete_group(self._id)
+            admin.delete(doomed)
+            if plan.starts is not None:
+                notes.replace(plan.starts)
+
+    def _streams(self, admin: Admin) -> list[str]:
+        """The inputs that a start applies to. An emptied table needs all of its topic again."""
+        topics, plan = self._topics, self._topics.plan
+        if missing := topics.find_inputs(admin):
+            raise missing_inputs(map(topics.in_kafka, missing))
+        return sorted(
+            topics.in_kafka(topic)
+            for part in plan.subtopologies
+            for topic, source in part.sources.items()
+            if topic not in plan.internal_topics
+            and (source.start != "earliest" or not is_table_source(source, part, plan))
+        )
+
+    @contextmanager
+    def _while_stopped(self) -> Iterator[tuple[Admin, StartOffsets]]:
+        with closing(Admin(self._clients, f"{self._id}-reset")) as admin:
+            try:
+                members = admin.members(self._id)
+            except KafkaUnavailableError as error:
+                raise self._clients.unreachable(error) from None
+            if members:
+                raise KafkaError(
+                    f"{self._id!r} has running instances ({len(members)}); stop them first. One "
+                    "that has crashed counts until its session times out"
+                )
+            yield admin, StartOffsets(self._clients, self._topics, lambda: admin)

@@ -20,6 +20,7 @@ from nakadipy.streams.cluster.assignment import (
 from nakadipy.streams.cluster.folder import StateFolder
 from nakadipy.streams.cluster.mismatch import MismatchCheck
 from nakadipy.streams.cluster.restoring import Restorer
+from nakadipy.streams.cluster.start_offsets import StartOffsets
 from nakadipy.streams.cluster.topics import Topics
 from nakadipy.streams.runtime.inputs import Input
 from nakadipy.streams.runtime.progress import combined, read_progress, resume_time
@@ -49,6 +50,7 @@ class Tasks:
         runtime: RuntimeContext,
         restorer: Restorer,
         mismatch: MismatchCheck,
+        start_offsets: StartOffsets,
         admin: InstanceAdmin,
     ) -> None:
         self.assigned: set[TaskKey] | None = None
@@ -61,6 +63,7 @@ class Tasks:
         self._surveys = runtime.surveys
         self._restorer = restorer
         self._mismatch = mismatch
+        self._start_offsets = start_offsets
         self._admin = admin
         self._subtopologies = {each.number: each for each in topics.plan.subtopologies}
         self._number_by_source = {
@@ -235,13 +238,14 @@ class Tasks:
         return {topic: (self._topics.in_kafka(topic), partition) for topic in sources}
 
     def _starting_offsets(self, reader: GroupReader) -> dict[TopicPartition, Committed]:
-        """Where each assigned partition resumes: at its commit, or at its oldest record."""
+        """Where each assigned partition resumes: at its commit, its start or its oldest record."""
         partitions = [tp for key in self.assigned or () for tp in self._inputs_of(key).values()]
         committed = reader.committed(partitions) if partitions else {}
         committed = self._mismatch.with_copied_progress(committed)
         self._with_offsets, starts = set(committed), {}
+        noted = self._start_offsets.of([tp for tp in partitions if tp not in committed])
         for tp, first in self._admin.current.starts(partitions).items():
-            offset, metadata = committed.get(tp, (first, None))
+            offset, metadata = committed.get(tp, (noted.get(tp, first), None))
             if offset < first:
                 _report_gone(tp, offset, first)
             starts[tp] = Committed(max(offset, first), metadata)

@@ -13,7 +13,7 @@ from nakadipy.streams.endpoints import SourceEndpoint
 from nakadipy.streams.operators.views import StoreView
 from nakadipy.streams.records import K, V
 from nakadipy.streams.runtime.failures import Policy
-from nakadipy.streams.runtime.plan import Source
+from nakadipy.streams.runtime.plan import Source, Start
 from nakadipy.streams.serdes.naming import SerdeLike
 from nakadipy.streams.state.specs import BackendChoice, Changelog, StoreSpec
 from nakadipy.streams.topology.topology import Topology, only_topic, source_node
@@ -89,6 +89,7 @@ class StreamsBuilder:
         key_serde: SerdeLike[K] | None = None,
         value_serde: SerdeLike[V] | None = None,
         timestamp: Callable[..., Any] | None = None,
+        start: Start = "earliest",
     ) -> Stream[K, V]:
         """Reads one or more topics as a stream of records.
 
@@ -103,12 +104,14 @@ class StreamsBuilder:
             timestamp: A function of `(value)` or `(key, value)` that gives a record's time, as
                 milliseconds, an aware `datetime` or its ISO text. If it returns None, the record is
                 dropped. By default the time is that of the Kafka record.
+            start: Where an application that has no offsets yet begins: `"earliest"`, `"latest"`,
+                or an aware `datetime` in the past, which is compared with Kafka's timestamps. It
+                is fixed at the first start. A `NakadiSource` begins where its subscription does.
 
         Raises:
-            TopologyError: A name, serde or function is unfit, or a topic is already read in another
-                way.
+            TopologyError: An argument is unfit, or a topic is already read in another way.
         """
-        source = source_node("", topics, key_serde, value_serde, timestamp)
+        source = source_node("", topics, key_serde, value_serde, timestamp, start)
         node = next((name for name, read in self._streams.items() if read == source), None)
         if node is None:
             node = self._graph_builder.graph.add(

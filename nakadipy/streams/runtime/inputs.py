@@ -180,7 +180,7 @@ class TableTimes:
         horizon_ms: Callable[[], int],
     ) -> Self | None:
         """None unless the source has such a function, and goes nowhere but into tables."""
-        is_table = source.feeds_table or _only_fills_tables(source.name, part, plan)
+        is_table = is_table_source(source, part, plan)
         return cls(time, horizon_ms) if is_table and source.timestamp else None
 
     def time_of(self, message: Message, key: Any, row: Any, extract: Callable[..., Any]) -> int:
@@ -203,6 +203,11 @@ class TableTimes:
         time_ms, in_kafka_ms = self._previous
         later_ms = time_ms + max(0, message.timestamp_ms - max(in_kafka_ms, time_ms))
         return min(later_ms, self._horizon_ms())
+
+
+def is_table_source(source: Source, part: Subtopology, plan: Plan) -> bool:
+    """Whether a source's records go nowhere but into tables."""
+    return source.feeds_table or _only_fills_tables(source.name, part, plan)
 
 
 def _only_fills_tables(name: str, part: Subtopology, plan: Plan) -> bool:

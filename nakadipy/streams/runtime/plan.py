@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from datetime import datetime
+from typing import Any, Literal, TypeAlias
 
 from nakadipy.streams.checks import unknown
 from nakadipy.streams.endpoints import Endpoint, SinkEndpoint, SourceEndpoint
@@ -17,6 +18,7 @@ from nakadipy.streams.state.migration import Migration
 from nakadipy.streams.state.specs import StoreSpec
 
 Partitioner: TypeAlias = Callable[[Any, Any, int], int]
+Start: TypeAlias = Literal["earliest", "latest"] | datetime
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Source:
     feeds_table: bool = False
     """Whether it is a table's. Of records with the same timestamp, a table's go first."""
     endpoint: SourceEndpoint | None = None
+    start: Start = "earliest"
+    """Where an application that has no offsets yet begins to read."""
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,14 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, Self
 
 from nakadipy.streams.checks import at_least, checked_name, millis, one_of, unknown
 from nakadipy.streams.endpoints import Endpoint, SinkEndpoint, SourceEndpoint
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.runtime.failures import Policies, Policy
-from nakadipy.streams.runtime.plan import Partitioner, Plan, Sink, Source, Step
+from nakadipy.streams.runtime.plan import Partitioner, Plan, Sink, Source, Start, Step
 from nakadipy.streams.runtime.processor import Process, Processor
 from nakadipy.streams.serdes.naming import JSON, STATE_JSON, SerdeLike, for_keys, for_values
 from nakadipy.streams.serdes.plain import Json
@@ -98,6 +98,7 @@ class Topology:
         key_serde: SerdeLike | None = None,
         value_serde: SerdeLike | None = None,
         timestamp: Callable[..., Any] | None = None,
+        start: Start = "earliest",
     ) -> Self:
         """Adds a node that reads one or more topics.
 
@@ -109,11 +110,13 @@ class Topology:
             timestamp: A function of `(value)` or `(key, value)` that gives a record's time, as
                 milliseconds, an aware `datetime` or its ISO text. If it returns None, the record is
                 dropped. By default the time is that of the Kafka record.
+            start: Where an application that has no offsets yet begins: `"earliest"`, `"latest"`,
+                or an aware `datetime` in the past, which is compared with Kafka's timestamps.
 
         Raises:
             TopologyError: An argument is unfit, the name is taken, or a topic is already read.
         """
-        self.graph.add(source_node(name, topics, key_serde, value_serde, timestamp))
+        self.graph.add(source_node(name, topics, key_serde, value_serde, timestamp, start))
         return self
 
     def add_processor(
@@ -324,17 +327,40 @@ def source_node(
     key_serde: SerdeLike | None,
     value_serde: SerdeLike | None,
     timestamp: Callable[..., Any] | None,
+    start: Start = "earliest",
 ) -> Source:
     """Checks a source's arguments, and makes its node."""
     extract = None if timestamp is None else user_function(timestamp, "timestamp")
     serdes = for_keys(key_serde), for_values(value_serde)
+    _check_start(start, topics)
     if isinstance(topics, SourceEndpoint):
         return Source(name, (topics.topic,), *serdes, extract, endpoint=topics)
     if any(isinstance(topic, Endpoint) for topic in _several(topics)):
         raise TopologyError(
             "a stream reads topics, or one source such as a NakadiSource; merge several"
         )
-    return Source(name, _several(topics), *serdes, extract)
+    return Source(name, _several(topics), *serdes, extract, start=start)
+
+
+def _check_start(start: object, topics: object) -> None:
+    if not isinstance(start, datetime):
+        if not isinstance(start, str) or start not in ("earliest", "latest"):
+            raise TopologyError(
+                f"start is {start!r}; make it 'earliest', 'latest' or a datetime with a time zone"
+            )
+    elif start.utcoffset() is None:
+        raise TopologyError(f"start is {start}, which has no time zone; give it a tzinfo")
+    elif start > datetime.now(UTC):
+        raise TopologyError(
+            f"start is {start}, which is in the future, so no offset stands for it yet; "
+            "use 'latest' and a filter"
+        )
+    if start != "earliest" and isinstance(topics, SourceEndpoint):
+        raise TopologyError(
+            f"a {type(topics).__name__} takes no start, because its subscription decides where it "
+            "begins. Set NAKADION_READ_FROM=end, or create the subscription and move it with "
+            "`nakadipy cursors reset --to TIME` before the first start"
+        )
 
 
 def only_topic(topic: str | SourceEndpoint) -> str:
