@@ -1,5 +1,6 @@
-"""`nakadipy streams`: describes, checks and resets a topology, and runs it on Kafka or on files."""
+"""`nakadipy streams`: describes, runs, checks and resets a topology, and shows its stores."""
 
+from contextlib import closing
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from nakadipy.streams import StreamsApp
 
 
-app = typer.Typer(help="Describe, run, check and reset stream topologies.")
+app = typer.Typer(help="Describe, run, check and reset stream topologies, and show their stores.")
 
 
 TopologyArgument = Annotated[
@@ -41,6 +42,36 @@ IdOption = Annotated[
         help="Instances with the same name share the work. Instead of NAKADION_APPLICATION_ID.",
     ),
 ]
+LocalOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="[TOPIC=]FILE",
+        help="Feed an input topic from this file, or from standard input for -. "
+        "JSON Lines or a JSON array, gzipped or not. Repeatable.",
+    ),
+]
+KeyOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="[TOPIC=]FIELD.PATH",
+        help="Where each event has its key. Unset: records have none. Repeatable.",
+    ),
+]
+ValueOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="[TOPIC=]FIELD.PATH",
+        help="Where each event has its value. Unset: it is the whole event. Repeatable.",
+    ),
+]
+PartitionCountOption = Annotated[
+    int, typer.Option(min=1, max=100, metavar="N", help="Partitions of each topic.")
+]
+CloseWindowsOption = Annotated[
+    bool, typer.Option("--close-windows", help="After the last event, close every open window.")
+]
+
+_NEED_LOCAL = "--key, --value, --partitions and --close-windows need --local FILE"
 
 
 @app.command(
@@ -73,35 +104,11 @@ def describe(
 def run(
     target: TopologyArgument,
     application_id: IdOption = None,
-    local: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="[TOPIC=]FILE",
-            help="Feed an input topic from this file, or from standard input for -. "
-            "JSON Lines or a JSON array, gzipped or not. Repeatable.",
-        ),
-    ] = None,
-    key: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="[TOPIC=]FIELD.PATH",
-            help="Where each event has its key. Unset: records have none. Repeatable.",
-        ),
-    ] = None,
-    value: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="[TOPIC=]FIELD.PATH",
-            help="Where each event has its value. Unset: it is the whole event. Repeatable.",
-        ),
-    ] = None,
-    partitions: Annotated[
-        int, typer.Option(min=1, max=100, metavar="N", help="Partitions of each topic.")
-    ] = 1,
-    close_windows: Annotated[
-        bool,
-        typer.Option("--close-windows", help="After the last event, close every open window."),
-    ] = False,
+    local: LocalOption = None,
+    key: KeyOption = None,
+    value: ValueOption = None,
+    partitions: PartitionCountOption = 1,
+    close_windows: CloseWindowsOption = False,
     log_format: FormatOption = LogFormat.AUTO,
     log_level: LevelOption = LogLevel.INFO,
 ) -> None:
@@ -126,13 +133,69 @@ def run(
                 run_local(plan, feeds, partitions=partitions, close_windows=close_windows)
             return
         if key or value or close_windows or partitions != 1:
-            raise SettingsError(
-                ["--key, --value, --partitions and --close-windows need --local FILE"]
-            )
+            raise SettingsError([_NEED_LOCAL])
         require_extra()
         from nakadipy.cli.streams.on_kafka import load_app
 
         _run_app(load_app(target, application_id, to_run=True))
+
+
+@app.command(
+    epilog=examples(
+        "nakadipy streams show app:topology totals --application-id order-totals",
+        "nakadipy streams show app:topology totals ada --application-id order-totals",
+        "nakadipy streams show app:topology totals --local orders.jsonl --key customer.id",
+    )
+)
+def show(
+    target: TopologyArgument,
+    store: Annotated[
+        str, typer.Argument(metavar="STORE", help="Its name, as `streams describe` shows it.")
+    ],
+    only_key: Annotated[
+        str | None,
+        typer.Argument(metavar="[KEY]", help="Only this key: its text, or else its JSON."),
+    ] = None,
+    application_id: IdOption = None,
+    local: LocalOption = None,
+    key: KeyOption = None,
+    value: ValueOption = None,
+    partitions: PartitionCountOption = 1,
+    close_windows: CloseWindowsOption = False,
+) -> None:
+    """Print a store's entries as JSON Lines. The application may be running or stopped.
+
+    It reads what is committed in Kafka, and changes nothing. With --local, it first runs the
+    topology over files. It exits with 1 if KEY has no entry.
+    """
+    from nakadipy.cli.streams.feeds import choose_feeds
+    from nakadipy.cli.streams.local import show_local
+    from nakadipy.cli.streams.showing import print_entries, require_store
+    from nakadipy.cli.streams.target import load_topology, reporting_stream_errors
+
+    with plain_errors():
+        if local:
+            from nakadipy.cli.local_broker import local_broker
+
+            with reporting_stream_errors(), local_broker():
+                require_store(plan := load_topology(target).plan(), store)
+                feeds = choose_feeds(plan, local, key or [], value or [])
+                show_local(
+                    plan, feeds, store, only_key, partitions=partitions, close_windows=close_windows
+                )
+            return
+        if key or value or close_windows or partitions != 1:
+            raise SettingsError([f"{_NEED_LOCAL}; to show one key, put it after the store's name"])
+        with reporting_stream_errors():
+            require_extra()
+            from nakadipy.cli.streams.on_kafka import load_app
+            from nakadipy.streams.cluster.inspection import copies_of
+
+            application = load_app(target, application_id)
+        require_store(plan := application.topology.plan(), store)
+        copies = copies_of(application.application_id, plan, application.settings, store, only_key)
+        with closing(copies):
+            print_entries(store, copies, only_key)
 
 
 @app.command(epilog=examples("nakadipy streams check app:topology --application-id order-totals"))

@@ -1,20 +1,19 @@
 """Runs a topology over files, with the real tasks and topics in memory: `streams run --local`."""
 
-import io
-import os
 import queue
 import sys
 import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager, redirect_stdout
 
 import structlog
 
 from nakadipy.cli.streams.feeds import InputRecord, TopicFeed, in_order, outside_topics
-from nakadipy.cli.streams.printing import Printer
-from nakadipy.errors import EventFileError, NakadiError
+from nakadipy.cli.streams.printing import Printer, printing_results
+from nakadipy.cli.streams.showing import print_entries
+from nakadipy.errors import EventFileError
 from nakadipy.service.signals import stop_on_signals
 from nakadipy.streams import StreamsError
 from nakadipy.streams.runtime.in_process import InProcessRun
@@ -33,8 +32,34 @@ def run_local(
     plan: Plan, feeds: Sequence[TopicFeed], *, partitions: int, close_windows: bool
 ) -> None:
     """Run until the files end, a signal comes, or the reader of the output has gone."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")
+    with printing_results(), _running(plan, feeds, partitions, prints=True) as (run, records):
+        run.feed(records, close_windows)
+        run.report(feeds)
+
+
+def show_local(
+    plan: Plan,
+    feeds: Sequence[TopicFeed],
+    store: str,
+    key: str | None,
+    *,
+    partitions: int,
+    close_windows: bool,
+) -> None:
+    """Run until the files end or a signal comes, and then print a store instead of the results."""
+    output, aside = sys.stdout, redirect_stdout(sys.stderr)  # for what the user's steps print
+    with aside, _running(plan, feeds, partitions, prints=False) as (run, records):
+        run.feed(records, close_windows)
+        run.report(feeds)
+        with redirect_stdout(output):
+            print_entries(store, run.partitions_of(store), key)
+
+
+@contextmanager
+def _running(
+    plan: Plan, feeds: Sequence[TopicFeed], partitions: int, *, prints: bool
+) -> Iterator[tuple["_LocalRun", Iterator[InputRecord | None]]]:
+    """Open the files and start the tasks."""
     with ExitStack() as stack:
         opened = [(feed, stack.enter_context(feed.open())) for feed in feeds]
         for topic in outside_topics(plan):
@@ -45,25 +70,18 @@ def run_local(
                 log.warning(f"start= applies only on Kafka, so topic {feed.topic} gets all events")
         records = in_order(opened)
         may_wait = any(file.is_pipe for _, file in opened)
-        run = stack.enter_context(closing(_LocalRun(plan, partitions)))
+        run = stack.enter_context(closing(_LocalRun(plan, partitions, prints=prints)))
         stack.enter_context(stop_on_signals(run.ask_to_stop))
-        try:
-            run.feed(_with_pauses(records) if may_wait else records, close_windows)
-        except OSError as error:
-            # Without this, Python would try to flush the output again at exit, and complain.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            if not isinstance(error, BrokenPipeError):
-                raise NakadiError(f"cannot write the results: {error.strerror}") from None
-        else:
-            run.report(feeds)
+        yield run, _with_pauses(records) if may_wait else records
 
 
 class _LocalRun:
     """Puts records through a topology, ticks and commits on the way, and prints the results."""
 
-    def __init__(self, plan: Plan, partitions: int) -> None:
-        self._printer = Printer(plan)
+    def __init__(self, plan: Plan, partitions: int, *, prints: bool) -> None:
+        self._printer = Printer(plan, prints=prints)
         self._run = InProcessRun(plan, self._printer.hear, clock.now_ms, partitions=partitions)
+        self.partitions_of = self._run.partitions_of
         self._read: Counter[str] = Counter()
         self._signal: str | None = None
         self._are_windows_closed = False
@@ -94,7 +112,8 @@ class _LocalRun:
         keyless = dict.fromkeys(feed.topic for feed in feeds if feed.key_field is None)
         if keyless and any("key" in reason for reason in dropped):
             log.warning(f"records of {', '.join(keyless)} have no key; name its field with --key")
-        if not (self._are_windows_closed or self._signal) and _waits_for_time(self._run.plan):
+        may_hold_back = self._printer.prints and not (self._are_windows_closed or self._signal)
+        if may_hold_back and _waits_for_time(self._run.plan):
             log.warning("windows may still be open; --close-windows gives what they hold back")
         log.info(
             f"stopped by {self._signal}" if self._signal else "finished",

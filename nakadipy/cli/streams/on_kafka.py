@@ -1,4 +1,4 @@
-"""Makes the `StreamsApp` for `streams run`, `check` and `reset`, and checks its settings first."""
+"""Makes the `StreamsApp` for the `streams` commands on Kafka, and checks its settings first."""
 
 from typing import Any
 

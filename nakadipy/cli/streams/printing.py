@@ -2,14 +2,19 @@
 
 import base64
 import functools
+import io
+import os
 import sys
 from collections import Counter, deque
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
 import pydantic
 
 from nakadipy.cli.output import harmless_json
+from nakadipy.errors import NakadiError
 from nakadipy.kafka.messages import Message
 from nakadipy.streams import SerdeError
 from nakadipy.streams.runtime.plan import Plan
@@ -20,10 +25,11 @@ class Printer:
     """Collects the messages for output topics in `hear`, and prints them in `write`.
 
     `hear` is called within a step of the topology. If it printed there, a closed pipe would count
-    as that step's failure, and the error policy might skip it.
+    as that step's failure, and the error policy might skip it. Without `prints`, it only counts.
     """
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, *, prints: bool) -> None:
+        self.prints = prints
         self.counts: Counter[str] = Counter()
         self.waiting: list[Message] = []
         changelogs = (spec.changelog_topic for spec in plan.stores.values())
@@ -38,7 +44,8 @@ class Printer:
         messages, self.waiting = self.waiting, []
         for message in messages:
             self.counts[message.topic] += 1
-            sys.stdout.write(self._line(message) + "\n")
+            if self.prints:
+                sys.stdout.write(self._line(message) + "\n")
 
     def _line(self, message: Message) -> str:
         keys, values = self._serdes_of(message.topic)
@@ -50,7 +57,25 @@ class Printer:
         }
         if message.headers:
             fields["headers"] = [(name, _readable(value)) for name, value in message.headers]
-        return harmless_json(_encode(fields))
+        return json_line(fields)
+
+
+@contextmanager
+def printing_results() -> Iterator[None]:
+    """Make standard output UTF-8, and end the block quietly if its reader has gone."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    try:
+        yield
+    except OSError as error:
+        # Without this, Python would try to flush the output again at exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise NakadiError(f"cannot write the results: {error.strerror}") from None
+
+
+def json_line(fields: Mapping[str, Any]) -> str:
+    return harmless_json(_encode(fields))
 
 
 def _shown(data: bytes | None, serde: BoundSerde) -> msgspec.Raw:
@@ -58,6 +83,11 @@ def _shown(data: bytes | None, serde: BoundSerde) -> msgspec.Raw:
         value = serde.load(data)
     except SerdeError:
         value = data
+    return as_json(value)
+
+
+def as_json(value: Any) -> msgspec.Raw:
+    """A key or a value as JSON, or its `repr` if it has no such form."""
     try:
         return msgspec.Raw(_encode(_readable(value)))
     except (TypeError, ValueError, msgspec.EncodeError):  # such as a dict with tuples for keys

@@ -18,5 +18,6 @@ tasks by the rules in `assignment`. Under watermarks, a third is the `surveyor`.
 `endpoint_services` run beside the instance for sources and sinks outside Kafka, and `reset` deletes
 what an application has left behind. `check` says what a start would do, without starting.
 `progress_copies` let a task resume whose offsets were moved. Both read changelogs through `tails`.
-`start_offsets` says where a task begins that has no offsets.
+`start_offsets` says where a task begins that has no offsets. `inspection` rebuilds a store
+from Kafka, for `streams show`.
 """

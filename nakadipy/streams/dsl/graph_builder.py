@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any
 
 from nakadipy.streams.checks import checked_name, millis
@@ -14,6 +15,7 @@ from nakadipy.streams.serdes.naming import STATE_JSON, STRING, SerdeLike, for_ke
 from nakadipy.streams.serdes.plain import Json, Number, Serde
 from nakadipy.streams.serdes.windowed import WindowedKeys
 from nakadipy.streams.state.specs import Kind, StoreSpec, make_spec
+from nakadipy.streams.topology.call_sites import running_call
 from nakadipy.streams.topology.topology import Topology
 
 
@@ -54,6 +56,8 @@ class GraphBuilder:
         self.graph = topology.graph
         self._nodes: Counter[str] = Counter()
         self._states: Counter[str] = Counter()
+        self._named: tuple[FrameType, str] | None = None
+        """The user's last call that had a `name=`, and that name."""
 
     def node_name(self, kind: str) -> str:
         """Returns the next free name for a node of this kind, such as `filter-2`."""
@@ -67,6 +71,7 @@ class GraphBuilder:
         These are counted apart from the nodes, so that adding a stateless step renames no store.
         """
         if given is not None:
+            self._named = running_call(), given
             return checked_name(given, "a step")
         self._states[kind] += 1
         return f"{kind}-{self._states[kind]}"
@@ -82,9 +87,10 @@ class GraphBuilder:
     ) -> str:
         """Adds a step, and returns the name of its node."""
         name = self.node_name(kind)
-        return self.graph.add(
-            Step(name, kind, tuple(parents), operation, tuple(stores), is_internal)
-        )
+        self.graph.add(Step(name, kind, tuple(parents), operation, tuple(stores), is_internal))
+        if self._named is not None and self._named[0] is running_call():
+            self.graph.label(name, self._named[1])
+        return name
 
     def through_topic(
         self,

@@ -118,6 +118,8 @@ class FailureHandler:
         self, policies: Policies, collector: RecordCollector, counts: Counter[str], task_id: str
     ) -> None:
         self.message: Message | None = None
+        self.labels: dict[str, str] = {}
+        """What errors call the nodes, in place of their names."""
         self._policies = policies
         self._collector = collector
         self._counts = counts
@@ -163,12 +165,16 @@ class FailureHandler:
             verdict = self._verdict(policy, failure, "on_late_record", or_else="skip")
             if verdict == "fail":
                 raise ProcessingError(
-                    f"{node} got a late record on {_location(self.message)}: {summary}. "
-                    "To go on past such records, set on_late_record"
+                    f"{self.label(node)} got a late record on {_location(self.message)}: "
+                    f"{summary}. To go on past such records, set on_late_record"
                 ) from error
             if isinstance(verdict, DeadLetterTopic):
                 self._send_letter(verdict, failure, summary)
         self.dropped(node, "late", late=error)
+
+    def label(self, node: str) -> str:
+        """Returns what an error calls a node."""
+        return self.labels.get(node, node)
 
     def count(self, reason: str) -> None:
         """Counts a drop that is not to be logged."""
@@ -192,6 +198,7 @@ class FailureHandler:
                 "a record was dropped",
                 reason=reason,
                 node=node,
+                step=self.label(node),
                 task=self._task_id,
                 input=_location(message or self.message),
                 so_far=count,
@@ -202,14 +209,14 @@ class FailureHandler:
     def _settle(self, failure: Failure, setting: str, kind: type[StreamsError]) -> None:
         if isinstance(failure.error, MemoryError):  # no fault of the record, so no policy skips it
             raise kind(
-                f"{failure.node} ran out of memory on {_location(failure.message)}. "
+                f"{self.label(failure.node)} ran out of memory on {_location(failure.message)}. "
                 "Give the process more memory"
             ) from failure.error
         summary = _summary(failure.error)
         verdict = self._verdict(getattr(self._policies, setting), failure, setting)
         if verdict == "fail":
             raise kind(
-                f"{failure.node} failed on {_location(failure.message)}: {summary}. "
+                f"{self.label(failure.node)} failed on {_location(failure.message)}: {summary}. "
                 f"To go on past such records, set {setting}"
             ) from failure.error
         if isinstance(verdict, DeadLetterTopic):

@@ -27,6 +27,7 @@ from nakadipy.streams.runtime.watermarks.observer import Observer
 from nakadipy.streams.runtime.watermarks.surveys import GlobalTableSurveys, Surveys
 from nakadipy.streams.state.queries import READ_ONLY_CLASSES
 from nakadipy.streams.state.specs import Kind
+from nakadipy.streams.state.stores import Store
 from nakadipy.streams.state.task_state import Folders, TaskState
 
 _END_OF_TIME_MS = LAST_TIME // 2
@@ -240,6 +241,11 @@ class InProcessRun:
                 if name in task.state.stores
             ]
         )
+
+    def partitions_of(self, store: str) -> list[tuple[int, Store]]:
+        """The number and the contents of each partition of a store."""
+        states = (task.state for task in self._tasks.values())
+        return [(it.partition, it.stores[store]) for it in states if store in it.stores]
 
     def close(self) -> None:
         tasks, self._tasks = self._tasks, {}

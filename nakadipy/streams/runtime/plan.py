@@ -129,6 +129,8 @@ class Plan:
     """The user's choice, if there is one. See `has_watermarks`."""
     migrations: Mapping[str, tuple[Migration, ...]] = field(default_factory=dict)
     """Those of each store, by its name and in the order of their versions."""
+    labels: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """What errors call each node: the user's file and line, and the name that the user gave it."""
 
     @property
     def has_watermarks(self) -> bool:

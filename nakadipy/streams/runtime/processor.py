@@ -303,7 +303,8 @@ class ProcessorOperator(Operator):
             raise
         except Exception as error:
             reason = printable(repr(error), 500)
-            raise ProcessingError(f"{self.context.name} failed {purpose}: {reason}") from error
+            label = self.context.task.failures.label(self.context.name)
+            raise ProcessingError(f"{label} failed {purpose}: {reason}") from error
 
 
 @dataclass(frozen=True)

@@ -96,6 +96,7 @@ class Task:
         self._failures = FailureHandler(
             runtime.plan.policies, runtime.collector, runtime.dropped, self.id
         )
+        self._failures.labels.update(runtime.plan.labels)
         self._slices = Slices(runtime.wall_clock, resumed.closing)
         if self._flow is None and subtopology.has_rejoining_branches:
             self._slices.keep_order_within(runtime.transaction_timeout_ms)

@@ -11,6 +11,7 @@ from nakadipy.streams.runtime.plan import Node, Plan, Sink, Source, Step, Subtop
 from nakadipy.streams.signatures import refuse_async
 from nakadipy.streams.state.migration import Migration
 from nakadipy.streams.state.specs import StoreSpec
+from nakadipy.streams.topology.call_sites import place_of, running_call
 
 
 class Graph:
@@ -22,6 +23,8 @@ class Graph:
 
     def __init__(self) -> None:
         self.nodes: dict[str, Node] = {}
+        self.labels: dict[str, str] = {}
+        """What errors call each node."""
         self.stores: dict[str, StoreSpec] = {}
         self.internal_topics: dict[str, int | None] = {}
         self.migrations: dict[str, tuple[Migration, ...]] = {}
@@ -38,7 +41,12 @@ class Graph:
         if isinstance(node, Step):
             self._check_stores(node.stores)
         self.nodes[node.name] = node
+        self.label(node.name)
         return node.name
+
+    def label(self, node: str, own_name: str | None = None) -> None:
+        """Has errors point to the user's line that is adding this node, and use its own name."""
+        self.labels[node] = f"{place_of(running_call())}: {own_name or node}"
 
     def add_store(self, spec: StoreSpec) -> str:
         """Adds a store, and returns its name. The same spec may be added again."""
@@ -55,6 +63,8 @@ class Graph:
         """Adds a global store and the nodes that fill it. Its topic serves as its changelog."""
         checked_name(source.topics[0], "a topic")
         self._globals[self.add_store(replace(spec, changelog=None))] = source, step
+        self.label(source.name)
+        self.label(step.name)
 
     def add_migration(self, store: str, migration: Migration) -> None:
         if store in self._globals:
@@ -113,7 +123,7 @@ class Graph:
             for number, (name, nodes) in enumerate(self._globals.items(), 1)
         )
         plan = Plan(parts, global_parts, dict(self.internal_topics), policies, **time)
-        plan = replace(plan, migrations=dict(self.migrations))
+        plan = replace(plan, migrations=dict(self.migrations), labels=dict(self.labels))
         plan.task_counts({})  # partition counts that were set may already disagree
         _check_own_topics(plan)
         _check_endpoints(plan)

@@ -76,7 +76,7 @@ def test_a_late_record_can_go_to_a_topic(drive):
 
 def test_or_end_the_application_whatever_the_other_policy(drive):
     driver = drive(counting(on_late_record="fail", on_processing_error="skip"))
-    with pytest.raises(ProcessingError, match=r"count-1 got a late record .* set on_late_record"):
+    with pytest.raises(ProcessingError, match=r"counts got a late record .* set on_late_record"):
         send(driver, 200, 103)
 
 
