@@ -24,8 +24,11 @@ class _Stderr(logging.Handler):
             self.handleError(record)
 
 
-def configure_logging(log_format: LogFormat, level: LogLevel) -> None:
-    """Also takes in what handlers and libraries log through the standard library."""
+def configure_logging(log_format: LogFormat, level: LogLevel, **fields: object) -> None:
+    """Also takes in what handlers and libraries log through the standard library.
+
+    `fields` are added to every line.
+    """
     terminal = sys.stderr.isatty()
     as_text = log_format is LogFormat.TEXT or (log_format is LogFormat.AUTO and terminal)
     common: list[Processor] = [
@@ -34,6 +37,8 @@ def configure_logging(log_format: LogFormat, level: LogLevel) -> None:
         structlog.processors.TimeStamper("%H:%M:%S" if as_text else "iso", utc=not as_text),
         structlog.processors.format_exc_info,
     ]
+    if fields:
+        common.append(lambda _logger, _method, line: {**fields, **line})
     render: list[Processor] = [structlog.processors.JSONRenderer()]
     if as_text:
         console = structlog.dev.ConsoleRenderer(

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
-from typing import Any
+from typing import Any, NamedTuple
 
 from prometheus_client import REGISTRY
 from prometheus_client.core import Metric
@@ -16,6 +16,7 @@ from prometheus_client.exposition import choose_encoder
 
 from nakadipy.errors import SettingsError
 from nakadipy.monitoring.collector import PREFIX, Collector, subscription_id_of
+from nakadipy.monitoring.health import Health
 from nakadipy.support.clock import LogThrottle
 from nakadipy.support.logs import Logger
 
@@ -23,6 +24,14 @@ _PROBES = {"/health/live": "live", "/health/ready": "ready"}
 _REQUEST_TIMEOUT_SECS = 10
 
 log = Logger()
+
+
+class Probed(NamedTuple):
+    """One of those whose health makes up a probe's verdict."""
+
+    name: str
+    subscription_id: str | None
+    health: Health
 
 
 class MonitoringServer(socketserver.ThreadingTCPServer):
@@ -55,13 +64,21 @@ class MonitoringServer(socketserver.ThreadingTCPServer):
         self.server_close()
 
     def collect(self) -> Iterator[Metric]:
-        """Yield the clients' metrics, and then those of Prometheus's default registry."""
-        yield from self.collector.collect()
-        try:
-            yield from (each for each in REGISTRY.collect() if not each.name.startswith(PREFIX))
-        except Exception as error:
-            if self._warning.due():
-                log.warning("a collector in the default registry failed", error=repr(error))
+        return all_metrics(self.collector, self._warning)
+
+    def probed(self) -> list[Probed]:
+        clients = self.collector.clients().items()
+        return [Probed(name, subscription_id_of(it), it.health()) for name, it in clients]
+
+
+def all_metrics(collector: Collector, warning: LogThrottle) -> Iterator[Metric]:
+    """Yield the clients' metrics, and then those of Prometheus's default registry."""
+    yield from collector.collect()
+    try:
+        yield from (each for each in REGISTRY.collect() if not each.name.startswith(PREFIX))
+    except Exception as error:
+        if warning.due():
+            log.warning("a collector in the default registry failed", error=repr(error))
 
 
 class _Exchange(BaseHTTPRequestHandler):
@@ -89,9 +106,8 @@ class _Exchange(BaseHTTPRequestHandler):
 
     def _probe(self, verdict: str) -> None:
         clients = [
-            {"name": name, "subscription_id": subscription_id_of(client)}
-            | dataclasses.asdict(client.health())
-            for name, client in self.server.collector.clients().items()
+            {"name": name, "subscription_id": subscription_id} | dataclasses.asdict(health)
+            for name, subscription_id, health in self.server.probed()
         ]
         body: dict[str, Any] = {
             key: all(client[key] for client in clients) for key in ("live", "ready", "consuming")

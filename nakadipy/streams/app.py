@@ -268,6 +268,13 @@ class StreamsApp(Service):
         """
         return self._queries.owner(store, key)
 
+    def _become_process(self, number: int) -> None:
+        """Make it one of a command's processes: with its own folder, and no port of its own."""
+        self.settings = settings = self.settings.model_copy(update={"metrics_port": None})
+        self._folder = StateFolder(
+            settings.state_dir, self.application_id, settings.state_memory_bytes, number
+        )
+
     def _prepare(self) -> None:
         """Make the instance and start the endpoints' services, or undo it all and raise."""
         if self._status.state is not AppState.CREATED:

@@ -96,6 +96,7 @@ def describe(
 @app.command(
     epilog=examples(
         "nakadipy streams run app:topology --application-id order-totals",
+        "nakadipy streams run app:topology --application-id order-totals --processes 4",
         "nakadipy streams run app:topology --local orders.jsonl --key customer.id",
         "nakadipy streams run app:topology --local orders=orders.jsonl --local shops=shops.json \\",
         "    --key orders=shop_id --key shops=id --close-windows",
@@ -109,6 +110,12 @@ def run(
     value: ValueOption = None,
     partitions: PartitionCountOption = 1,
     close_windows: CloseWindowsOption = False,
+    processes: Annotated[
+        int,
+        typer.Option(
+            min=1, max=256, metavar="N", help="How many instances to run on Kafka, a core for each."
+        ),
+    ] = 1,
     log_format: FormatOption = LogFormat.AUTO,
     log_level: LevelOption = LogLevel.INFO,
 ) -> None:
@@ -121,9 +128,12 @@ def run(
     from nakadipy.cli.streams.feeds import choose_feeds
     from nakadipy.cli.streams.local import run_local
     from nakadipy.cli.streams.target import load_topology, reporting_stream_errors
+    from nakadipy.streams import TopologyError
 
     configure_logging(log_format, log_level)
     with reporting_stream_errors():
+        if local and processes > 1:
+            raise SettingsError(["--local runs in one process; leave out --processes"])
         if local:
             from nakadipy.cli.local_broker import local_broker
 
@@ -137,7 +147,16 @@ def run(
         require_extra()
         from nakadipy.cli.streams.on_kafka import load_app
 
-        _run_app(load_app(target, application_id, to_run=True))
+        application = load_app(target, application_id, to_run=True)
+        _prepare(application, processes)
+        if processes > 1:
+            from nakadipy.cli.streams.child import Job
+            from nakadipy.cli.streams.processes import run_processes
+
+            job = Job(target, application_id, log_format, log_level)
+            raise typer.Exit(run_processes(application, processes, job))
+        with service_logs_errors(application, TopologyError):
+            application.run()
 
 
 @app.command(
@@ -262,11 +281,12 @@ def reset(
         reset_app(application, start, Consent(yes, dry_run, as_json))
 
 
-def _run_app(application: "StreamsApp") -> None:
-    from nakadipy.streams import TopologyError
+def _prepare(application: "StreamsApp", processes: int) -> None:
+    from nakadipy.streams.cluster.folder import StateFolder
 
     if application.is_running:
         application.close()
         raise SettingsError(["the module starts its StreamsApp; leave that to the command"])
-    with service_logs_errors(application, TopologyError):
-        application.run()
+    StateFolder(application.settings.state_dir, application.application_id).keep_processes(
+        processes
+    )

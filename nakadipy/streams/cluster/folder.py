@@ -1,11 +1,16 @@
-"""An application's state folder: `instance.json`, and `stores/<store>/<partition>`."""
+"""An application's state folder: `instance.json`, and `stores/<store>/<partition>`.
+
+With `streams run --processes`, the first process uses it as a lone instance would. Each of the
+others has such a folder of its own within it, `processes/<number>`.
+"""
 
 import os
 import shutil
 import time
 import uuid
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import filelock
@@ -28,9 +33,17 @@ class StateFolder:
     """The folder of one application on this machine. A lock keeps it to one instance at a time."""
 
     def __init__(
-        self, state_dir: Path, application_id: str, memory_bytes: int = DEFAULT_BYTES
+        self,
+        state_dir: Path,
+        application_id: str,
+        memory_bytes: int = DEFAULT_BYTES,
+        process: int = 0,
     ) -> None:
         self.path = state_dir.expanduser().absolute() / application_id
+        self._processes = self.path / "processes"
+        if process:
+            self.path = self._processes / str(process)
+        self._folder_of = partial(StateFolder, state_dir, application_id, memory_bytes)
         self.stores = self.path / "stores"
         self.for_tasks = Folders(self.stores, by_default=True, budget=MemoryBudget(memory_bytes))
         self._lock = filelock.FileLock(self.path / "lock", thread_local=False)
@@ -55,9 +68,17 @@ class StateFolder:
         """Delete the stores and the instance's id. No instance may be using the folder."""
         if self.path.exists():
             with self._locking():
+                self._drop_processes(1)
                 if self.stores.exists():
                     shutil.rmtree(self.stores)
                 (self.path / "instance.json").unlink(missing_ok=True)
+            self.close()
+
+    def keep_processes(self, count: int) -> None:
+        """Delete the folders of an earlier run with more processes. Nothing else would."""
+        if self._processes.exists():
+            with self._locking():
+                self._drop_processes(count)
             self.close()
 
     def drop_unused(self, restorable: Collection[str], in_use: Collection[tuple[str, int]]) -> None:
@@ -75,6 +96,12 @@ class StateFolder:
         for copy, since in self._unused_since.items():
             if now - since >= _UNUSED_SECS:
                 remove_whole(copy)
+
+    def _drop_processes(self, first: int) -> None:
+        for path in list(self._processes.glob("*")):
+            if path.name.isdecimal() and int(path.name) >= first:
+                with closing(self._folder_of(int(path.name))) as folder, folder._locking():
+                    remove_whole(path)
 
     @contextmanager
     def _locking(self) -> Iterator[None]:
