@@ -30,6 +30,7 @@ PROGRAM_OUTPUT = {
     "event-time-0": "",
     "event-time-1": "'ada': {'id': 2, 'at': 2000}\n",
     "handlers-1": "[{'id': 7}]\n",
+    "kafka-1": "",
     "moving-0": "7 from partition 0\n",
     "publishing-0": "1\n1 stored\n",
     "running-0": "[{'id': 7}]\n",

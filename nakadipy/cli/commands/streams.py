@@ -1,11 +1,11 @@
-"""`nakadipy streams`: describes, checks and resets a topology, and runs it on Kafka or on files."""
+"""`nakadipy streams`: describes, runs, checks and resets a topology, and shows its stores."""
 
-import functools
+from contextlib import closing
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nakadipy.cli.consent import Consent, Proposal
+from nakadipy.cli.consent import Consent
 from nakadipy.cli.exits import FAILURE, plain_errors, service_logs_errors
 from nakadipy.cli.options import (
     DryRun,
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from nakadipy.streams import StreamsApp
 
 
-app = typer.Typer(help="Describe, run, check and reset stream topologies.")
+app = typer.Typer(help="Describe, run, check and reset stream topologies, and show their stores.")
 
 
 TopologyArgument = Annotated[
@@ -42,6 +42,36 @@ IdOption = Annotated[
         help="Instances with the same name share the work. Instead of NAKADION_APPLICATION_ID.",
     ),
 ]
+LocalOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="[TOPIC=]FILE",
+        help="Feed an input topic from this file, or from standard input for -. "
+        "JSON Lines or a JSON array, gzipped or not. Repeatable.",
+    ),
+]
+KeyOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="[TOPIC=]FIELD.PATH",
+        help="Where each event has its key. Unset: records have none. Repeatable.",
+    ),
+]
+ValueOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="[TOPIC=]FIELD.PATH",
+        help="Where each event has its value. Unset: it is the whole event. Repeatable.",
+    ),
+]
+PartitionCountOption = Annotated[
+    int, typer.Option(min=1, max=100, metavar="N", help="Partitions of each topic.")
+]
+CloseWindowsOption = Annotated[
+    bool, typer.Option("--close-windows", help="After the last event, close every open window.")
+]
+
+_NEED_LOCAL = "--key, --value, --partitions and --close-windows need --local FILE"
 
 
 @app.command(
@@ -66,6 +96,7 @@ def describe(
 @app.command(
     epilog=examples(
         "nakadipy streams run app:topology --application-id order-totals",
+        "nakadipy streams run app:topology --application-id order-totals --processes 4",
         "nakadipy streams run app:topology --local orders.jsonl --key customer.id",
         "nakadipy streams run app:topology --local orders=orders.jsonl --local shops=shops.json \\",
         "    --key orders=shop_id --key shops=id --close-windows",
@@ -74,35 +105,17 @@ def describe(
 def run(
     target: TopologyArgument,
     application_id: IdOption = None,
-    local: Annotated[
-        list[str] | None,
+    local: LocalOption = None,
+    key: KeyOption = None,
+    value: ValueOption = None,
+    partitions: PartitionCountOption = 1,
+    close_windows: CloseWindowsOption = False,
+    processes: Annotated[
+        int,
         typer.Option(
-            metavar="[TOPIC=]FILE",
-            help="Feed an input topic from this file, or from standard input for -. "
-            "JSON Lines or a JSON array, gzipped or not. Repeatable.",
+            min=1, max=256, metavar="N", help="How many instances to run on Kafka, a core for each."
         ),
-    ] = None,
-    key: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="[TOPIC=]FIELD.PATH",
-            help="Where each event has its key. Unset: records have none. Repeatable.",
-        ),
-    ] = None,
-    value: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="[TOPIC=]FIELD.PATH",
-            help="Where each event has its value. Unset: it is the whole event. Repeatable.",
-        ),
-    ] = None,
-    partitions: Annotated[
-        int, typer.Option(min=1, max=100, metavar="N", help="Partitions of each topic.")
     ] = 1,
-    close_windows: Annotated[
-        bool,
-        typer.Option("--close-windows", help="After the last event, close every open window."),
-    ] = False,
     log_format: FormatOption = LogFormat.AUTO,
     log_level: LevelOption = LogLevel.INFO,
 ) -> None:
@@ -115,9 +128,12 @@ def run(
     from nakadipy.cli.streams.feeds import choose_feeds
     from nakadipy.cli.streams.local import run_local
     from nakadipy.cli.streams.target import load_topology, reporting_stream_errors
+    from nakadipy.streams import TopologyError
 
     configure_logging(log_format, log_level)
     with reporting_stream_errors():
+        if local and processes > 1:
+            raise SettingsError(["--local runs in one process; leave out --processes"])
         if local:
             from nakadipy.cli.local_broker import local_broker
 
@@ -127,13 +143,78 @@ def run(
                 run_local(plan, feeds, partitions=partitions, close_windows=close_windows)
             return
         if key or value or close_windows or partitions != 1:
-            raise SettingsError(
-                ["--key, --value, --partitions and --close-windows need --local FILE"]
-            )
+            raise SettingsError([_NEED_LOCAL])
         require_extra()
         from nakadipy.cli.streams.on_kafka import load_app
 
-        _run_app(load_app(target, application_id, to_run=True))
+        application = load_app(target, application_id, to_run=True)
+        _prepare(application, processes)
+        if processes > 1:
+            from nakadipy.cli.streams.child import Job
+            from nakadipy.cli.streams.processes import run_processes
+
+            job = Job(target, application_id, log_format, log_level)
+            raise typer.Exit(run_processes(application, processes, job))
+        with service_logs_errors(application, TopologyError):
+            application.run()
+
+
+@app.command(
+    epilog=examples(
+        "nakadipy streams show app:topology totals --application-id order-totals",
+        "nakadipy streams show app:topology totals ada --application-id order-totals",
+        "nakadipy streams show app:topology totals --local orders.jsonl --key customer.id",
+    )
+)
+def show(
+    target: TopologyArgument,
+    store: Annotated[
+        str, typer.Argument(metavar="STORE", help="Its name, as `streams describe` shows it.")
+    ],
+    only_key: Annotated[
+        str | None,
+        typer.Argument(metavar="[KEY]", help="Only this key: its text, or else its JSON."),
+    ] = None,
+    application_id: IdOption = None,
+    local: LocalOption = None,
+    key: KeyOption = None,
+    value: ValueOption = None,
+    partitions: PartitionCountOption = 1,
+    close_windows: CloseWindowsOption = False,
+) -> None:
+    """Print a store's entries as JSON Lines. The application may be running or stopped.
+
+    It reads what is committed in Kafka, and changes nothing. With --local, it first runs the
+    topology over files. It exits with 1 if KEY has no entry.
+    """
+    from nakadipy.cli.streams.feeds import choose_feeds
+    from nakadipy.cli.streams.local import show_local
+    from nakadipy.cli.streams.showing import print_entries, require_store
+    from nakadipy.cli.streams.target import load_topology, reporting_stream_errors
+
+    with plain_errors():
+        if local:
+            from nakadipy.cli.local_broker import local_broker
+
+            with reporting_stream_errors(), local_broker():
+                require_store(plan := load_topology(target).plan(), store)
+                feeds = choose_feeds(plan, local, key or [], value or [])
+                show_local(
+                    plan, feeds, store, only_key, partitions=partitions, close_windows=close_windows
+                )
+            return
+        if key or value or close_windows or partitions != 1:
+            raise SettingsError([f"{_NEED_LOCAL}; to show one key, put it after the store's name"])
+        with reporting_stream_errors():
+            require_extra()
+            from nakadipy.cli.streams.on_kafka import load_app
+            from nakadipy.streams.cluster.inspection import copies_of
+
+            application = load_app(target, application_id)
+        require_store(plan := application.topology.plan(), store)
+        copies = copies_of(application.application_id, plan, application.settings, store, only_key)
+        with closing(copies):
+            print_entries(store, copies, only_key)
 
 
 @app.command(epilog=examples("nakadipy streams check app:topology --application-id order-totals"))
@@ -166,58 +247,46 @@ def check(
 
 
 @app.command(
-    epilog=examples("nakadipy streams reset app:topology --application-id order-totals --dry-run")
+    epilog=examples(
+        "nakadipy streams reset app:topology --application-id order-totals --dry-run",
+        "nakadipy streams reset app:topology --application-id order-totals --to 24h",
+    )
 )
 def reset(
     target: TopologyArgument,
     application_id: IdOption = None,
+    to: Annotated[
+        str | None,
+        typer.Option(
+            metavar="begin|end|TIME",
+            help="Where its streams are then read from, instead of their start=. "
+            "TIME is an ISO time with its zone, or a span such as 24h for that long ago.",
+        ),
+    ] = None,
     yes: Yes = False,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
-    """Delete an application's offsets and state, so that it starts from the beginning."""
+    """Delete an application's offsets and state, so that it starts afresh."""
     from nakadipy.cli.streams.target import reporting_stream_errors
 
     with plain_errors():
         with reporting_stream_errors():
             require_extra()
             from nakadipy.cli.streams.on_kafka import load_app
+            from nakadipy.cli.streams.resetting import reset_app, start_of
 
+            start = None if to is None else start_of(to)
             application = load_app(target, application_id)
-        _reset_app(application, Consent(yes, dry_run, as_json))
+        reset_app(application, start, Consent(yes, dry_run, as_json))
 
 
-def _run_app(application: "StreamsApp") -> None:
-    from nakadipy.streams import TopologyError
+def _prepare(application: "StreamsApp", processes: int) -> None:
+    from nakadipy.streams.cluster.folder import StateFolder
 
     if application.is_running:
         application.close()
         raise SettingsError(["the module starts its StreamsApp; leave that to the command"])
-    with service_logs_errors(application, TopologyError):
-        application.run()
-
-
-def _reset_app(application: "StreamsApp", consent: Consent) -> None:
-    from nakadipy.streams.cluster.folder import StateFolder
-    from nakadipy.streams.cluster.reset import reset as reset_application
-
-    name, settings = application.application_id, application.settings
-    delete = functools.partial(reset_application, name, application.topology.plan(), settings)
-    topics, folder = delete(dry_run=True), StateFolder(settings.state_dir, name).stores
-    local = str(folder) if folder.exists() else None
-    rows = [("offsets of group", name), *(("topic", topic) for topic in topics)]
-    proposal = Proposal(
-        {"application_id": name, "topics": topics, "folder": local},
-        ("Delete", "Name"),
-        [*rows, ("folder", local)] if local else rows,
-        [
-            f"On {settings.kafka_bootstrap_servers}, {name} will start with empty stores, "
-            "and read its inputs from their oldest records.",
-            "Its output topics stay as they are, and will get those results again.",
-        ],
+    StateFolder(application.settings.state_dir, application.application_id).keep_processes(
+        processes
     )
-
-    def change() -> None:
-        delete()
-
-    consent.carry_out(proposal, change)

@@ -187,8 +187,7 @@ class TableTimes:
         horizon_ms: Callable[[], int],
     ) -> Self | None:
         """None unless the source has such a function, and goes nowhere but into tables."""
-        is_table = source.feeds_table or _only_fills_tables(source.name, part, plan)
-        if not (is_table and source.timestamp):
+        if not (source.timestamp and is_table_source(source, part, plan)):
             return None
         is_versioned = not Flow(plan).versioned.isdisjoint(source.topics)
         return cls(time, horizon_ms, is_versioned=is_versioned)
@@ -215,6 +214,11 @@ class TableTimes:
         if self._is_versioned:
             later_ms = max(later_ms, self._time.latest_ms)
         return min(later_ms, self._horizon_ms())
+
+
+def is_table_source(source: Source, part: Subtopology, plan: Plan) -> bool:
+    """Whether a source's records go nowhere but into tables."""
+    return source.feeds_table or _only_fills_tables(source.name, part, plan)
 
 
 def _only_fills_tables(name: str, part: Subtopology, plan: Plan) -> bool:
