@@ -3,7 +3,7 @@
 `benchmarks` measures speed (`make bench`), `fuzz` feeds the parsers random input (`make fuzz`), and
 `soak` runs real processes through faults (`make soak`). None of the three imports another. They
 and the tests share `kafka_broker`, which runs a real Kafka (`make kafka`), and `maven`, which
-fetches its jars.
+fetches its jars. `schema_registry` runs a real Schema Registry for the tests.
 """
 
 from pathlib import Path

@@ -32,6 +32,8 @@ PROGRAM_OUTPUT = {
     "moving-0": "7 from partition 0\n",
     "publishing-0": "1\n1 stored\n",
     "running-0": "[{'id': 7}]\n",
+    "schema-registry-0": "[Order(customer='ada', cents=1200)]\n",
+    "schema-registry-1": "(('written-for', b'out'),)\n",
     "settings-0": "",
     "processors-0": "[Record(key='ada', value=12, timestamp_ms=60000, headers=())]\n",
     "streams-0": "[('to', 2), ('be', 2)]\n1\n",
@@ -179,6 +181,9 @@ def test_the_readme_lists_every_page():
 def test_every_variable_in_the_manual_is_a_setting():
     known = {*BridgeSettings.model_fields, *StreamsAppSettings.model_fields, *OTHER_SPELLINGS}
     named = set(
-        re.findall(r"NAKADION_(?!KAFKA_)(\w*[A-Z])\b", "".join(p.read_text() for p in PAGES))
+        re.findall(
+            r"NAKADION_(?!KAFKA_|SCHEMA_REGISTRY_)(\w*[A-Z])\b",
+            "".join(p.read_text() for p in PAGES),
+        )
     )
     assert {name.lower() for name in named} - known == set()

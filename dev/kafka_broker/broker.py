@@ -21,7 +21,7 @@ _START_SECS = 120
 _API_VERSIONS = 18
 # The wrapper ends the broker when this process's end of the pipe closes, however that comes about.
 # It passes on the signals that are written to the pipe, so that it is never frozen itself.
-_WATCHED = """
+WATCHED = """
 import os, subprocess, sys, threading
 broker = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL)
 def watch():
@@ -82,7 +82,7 @@ class Broker:
             command = ["kafka.tools.StorageTool", "format", "-t", cluster, "-c", self._properties]
             subprocess.run([*self._java, *command], check=True, capture_output=True)
         with self.log.open("ab") as log:
-            command = [sys.executable, "-c", _WATCHED, *self._java, "kafka.Kafka", self._properties]
+            command = [sys.executable, "-c", WATCHED, *self._java, "kafka.Kafka", self._properties]
             self._process = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
             )

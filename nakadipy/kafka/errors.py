@@ -32,3 +32,10 @@ class ProducerStalledError(TransactionLostError):
 
 class TopicError(KafkaError):
     """A topic is missing, or has partitions or settings that do not fit its use."""
+
+
+class SchemaRegistryError(KafkaError):
+    """The Schema Registry has refused a schema or the login, or is not the one that is needed.
+
+    That is no fault of a record, so it ends the application whatever the error policy.
+    """

@@ -24,8 +24,8 @@ from nakadipy.support.text import nearest, printable
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
 
-# Variables that start so are passed on to librdkafka, which judges their names itself.
-_RESERVED_PREFIXES = ("kafka_",)
+# Variables that start so are passed on to a client, which judges their names itself.
+_RESERVED_PREFIXES = ("kafka_", "schema_registry_")
 _URL_SECRETS = re.compile(r"(?<=[?#]).+|(?:(?<=://)|^(?!\w+://)).*(?=@)", re.DOTALL)
 _SECRETS = ("access_token_fixed", "oauth_client_secret", "oauth_form_fields")
 
@@ -192,7 +192,7 @@ def valid_part(kind: type[G], values: Mapping[str, Any]) -> tuple[G, set[str]]:
 
 def _shown(name: str, value: object) -> str:
     """The value as an error may quote it: short, printable and without secrets."""
-    if name in _SECRETS or name.startswith("kafka"):
+    if name in _SECRETS or name.startswith(("kafka", "schema_registry")):
         return "***"
     if name in ("nakadi_host", "oauth_token_url"):
         value = _URL_SECRETS.sub("***", str(value))

@@ -20,6 +20,8 @@ from nakadipy.support.field_types import Takes, default
 
 # The settings that hold properties. `kafka` is last, because it is a prefix of the others.
 SCOPES = ("kafka_consumer", "kafka_producer", "kafka_topic", "kafka")
+_REGISTRY = "schema_registry"
+_URL = r"https?://[^\s,@?#]+"
 _TRANSACTION_TIMEOUT_MS = 30_000
 _HARMLESS = re.compile(
     r"(?!sasl|ssl).*\.(ms|bytes|kbytes|messages|size|type|codec|factor|replicas|policy|family)"
@@ -248,6 +250,32 @@ class StreamsAppSettings(KafkaSettings, MonitoringSettings):
         default=None, ge=1, le=65535, validate_default=True, description="a port number"
     )
     """The port that goes with `advertised_host`. Set both or neither; unset by default."""
+    schema_registry_url: str | None = Field(
+        default=None,
+        pattern=rf"^{_URL}(, ?{_URL})*$",
+        description="http or https URLs, separated by commas. A login goes into "
+        "NAKADION_SCHEMA_REGISTRY_BASIC_AUTH_USER_INFO",
+    )
+    """The Schema Registry of the `Avro`, `Protobuf` and `JsonSchema` serdes. Unset by default."""
+    schema_registry: Scope = default(Properties({}))
+    """Properties for confluent-kafka's Schema Registry client, such as a login. None by default.
+
+    Any other `NAKADION_SCHEMA_REGISTRY_*` variable becomes one, in lower case and with a dot for
+    `_`. A dict given in code is laid over those variables.
+    """
+
+    @classmethod
+    def _sources(cls, arguments: Mapping[str, Any]) -> Sources:
+        sources = super()._sources(arguments)
+        found = {
+            variable.setting.removeprefix(f"{_REGISTRY}_").replace("_", "."): variable.value
+            for variable in sources.variables
+            if variable.setting.startswith(f"{_REGISTRY}_")
+        }
+        if isinstance(given := sources.in_code.get(_REGISTRY, {}), Mapping):
+            chosen = {name: value for name, value in found.items() if value and name != "url"}
+            sources.assembled[_REGISTRY] = Properties({**chosen, **given})
+        return sources
 
     @field_validator("advertised_port")
     @classmethod

@@ -17,7 +17,7 @@ Nothing here knows of Nakadi. A `NakadiSource` or `NakadiSink` plugs in through 
 
 from typing import TYPE_CHECKING
 
-from nakadipy.kafka.errors import KafkaError, TopicError
+from nakadipy.kafka.errors import KafkaError, SchemaRegistryError, TopicError
 from nakadipy.kafka.extra import require_extra
 from nakadipy.kafka.messages import Message
 from nakadipy.monitoring.health import AppState
@@ -49,6 +49,8 @@ from nakadipy.streams.runtime.failures import DeadLetterTopic, Failure
 from nakadipy.streams.runtime.processor import Processor, ProcessorContext
 from nakadipy.streams.runtime.punctuation import Schedule
 from nakadipy.streams.serdes import Exact, Json, Serde, WindowedKeys, serde
+from nakadipy.streams.serdes.contextual import ContextSerde, SerdeContext
+from nakadipy.streams.serdes.schemas import Avro, JsonSchema, Protobuf
 from nakadipy.streams.state.backend import Backend
 from nakadipy.streams.state.queries import (
     ReadOnlyKeyValueStore,
@@ -75,9 +77,11 @@ else:  # these need the `kafka` extra, which a test of a topology does not
 
 __all__ = [
     "AppState",
+    "Avro",
     "Backend",
     "ClockReading",
     "CogroupedStream",
+    "ContextSerde",
     "DeadLetterTopic",
     "DeserializationError",
     "Exact",
@@ -89,6 +93,7 @@ __all__ = [
     "Instance",
     "JoinWindow",
     "Json",
+    "JsonSchema",
     "KafkaError",
     "KafkaSettings",
     "KeyValueStore",
@@ -97,13 +102,16 @@ __all__ = [
     "ProcessingError",
     "Processor",
     "ProcessorContext",
+    "Protobuf",
     "QueryError",
     "ReadOnlyKeyValueStore",
     "ReadOnlySessionStore",
     "ReadOnlyWindowStore",
     "Record",
     "Schedule",
+    "SchemaRegistryError",
     "Serde",
+    "SerdeContext",
     "SerdeError",
     "Session",
     "SessionStore",

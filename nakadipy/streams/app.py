@@ -24,6 +24,7 @@ from nakadipy.streams.cluster.endpoint_services import EndpointServices
 from nakadipy.streams.cluster.folder import StateFolder
 from nakadipy.streams.cluster.local_instance import LocalInstance
 from nakadipy.streams.cluster.queries import Queries
+from nakadipy.streams.cluster.registry import RegistryConnection
 from nakadipy.streams.cluster.status import STEP, Status
 from nakadipy.streams.cluster.topics import Topics
 from nakadipy.streams.errors import QueryError, TopologyError
@@ -107,11 +108,15 @@ class StreamsApp(Service):
         super().__init__(context, "nakadipy-streams", registry, application_id)
         self._clients = Clients(self.settings)
         self._extensions = Extensions(self.settings)
-        self._topics = Topics(application_id, topology.plan(), self.settings.kafka_topic)
+        self._status = Status(context, on_state_change)
+        self._schema_registry = RegistryConnection.of_instance(
+            self.settings, self._status, lambda: threading.current_thread() is self._thread
+        )
+        plan = self._schema_registry.attached_to(topology.plan(), application_id)
+        self._topics = Topics(application_id, plan, self.settings.kafka_topic)
         self._folder = StateFolder(
             self.settings.state_dir, application_id, self.settings.state_memory_bytes
         )
-        self._status = Status(context, on_state_change)
         self._queries = Queries(
             self._topics, self._extensions, self._status, self._queried_instance
         )
@@ -277,6 +282,7 @@ class StreamsApp(Service):
             self._topics.plan, self.application_id, self.settings
         )
         with ExitStack() as cleanup, ExitStack() as unless_started:
+            cleanup.callback(self._schema_registry.close)
             instance = LocalInstance(
                 self.settings,
                 self._clients,

@@ -16,6 +16,7 @@ from nakadipy.streams.errors import StreamsError, TopologyError
 from nakadipy.streams.records import Record
 from nakadipy.streams.runtime.in_process import InProcessRun
 from nakadipy.streams.runtime.inputs import as_millis
+from nakadipy.streams.serdes.contextual import carrying
 from nakadipy.streams.serdes.naming import JSON, SerdeLike
 from nakadipy.streams.state.queries import (
     ReadOnlyKeyValueStore,
@@ -138,9 +139,10 @@ class TopologyTestDriver:
             )
         keys, values = self._run.plan.serdes_of(topic, key_serde, value_serde)
         time_ms = self._wall_clock_ms if timestamp_ms is None else as_millis(timestamp_ms)
-        data = keys.dump(key), values.dump(value)
+        with carrying(as_headers(headers)) as sent:
+            data = keys.dump(key), values.dump(value)
         number = self._run.default_partition(topic, data[0]) if partition is None else partition
-        self._feed(Message(*data, time_ms, as_headers(headers), topic, number, -1), str(number))
+        self._feed(Message(*data, time_ms, as_headers(sent), topic, number, -1), str(number))
 
     def publish(
         self, event_type: str, events: Iterable[Any], *, partition: str | int = "0"
@@ -243,15 +245,11 @@ class TopologyTestDriver:
             SerdeError: A record does not fit the serdes. The records then stay unread.
         """
         keys, values = self._run.plan.serdes_of(topic, key_serde, value_serde)
-        records: list[Record] = [
-            Record(
-                keys.load(message.key),
-                values.load(message.value),
-                message.timestamp_ms,
-                message.headers,
-            )
-            for message in self._unread[topic]
-        ]
+        records: list[Record] = []
+        for message in self._unread[topic]:
+            with carrying(message.headers):
+                key, value = keys.load(message.key), values.load(message.value)
+            records.append(Record(key, value, message.timestamp_ms, message.headers))
         del self._unread[topic]
         return records
 

@@ -390,6 +390,7 @@ EXAMPLE = (ROOT / ".env.example").read_text()
 def test_the_example_lists_exactly_the_settings():
     listed = re.findall(r"^#?NAKADION_(\w+)=", EXAMPLE, re.MULTILINE)
     known = {*BridgeSettings.model_fields, *StreamsAppSettings.model_fields} - set(SCOPES)
+    known.remove("schema_registry")  # it holds properties too
     assert sorted(name.lower() for name in listed) == sorted(known)
 
 

@@ -12,14 +12,16 @@ from typing import Any, NamedTuple
 
 from nakadipy.cli.output import counted
 from nakadipy.errors import EventFileError, SettingsError
-from nakadipy.kafka.messages import Headers
+from nakadipy.kafka.messages import Headers, as_headers
 from nakadipy.local.files.event_files import EventFile
 from nakadipy.streams import Json, Serde
 from nakadipy.streams.checks import is_name, unknown
 from nakadipy.streams.endpoints import SourceEndpoint
 from nakadipy.streams.runtime.inputs import as_millis
 from nakadipy.streams.runtime.plan import Plan, Source
+from nakadipy.streams.serdes.contextual import InTopic, carrying
 from nakadipy.streams.serdes.naming import BYTES, STRING
+from nakadipy.streams.serdes.schemas import SchemaSerde
 from nakadipy.support import clock
 from nakadipy.support.text import printable
 
@@ -85,9 +87,12 @@ class TopicFeed:
 
     def _record(self, line: int, raw: bytes) -> InputRecord:
         event = json.loads(raw)
-        key, value = self._key(event), self._value(event, raw)
+        with carrying((), self.topic) as headers:
+            key, value = self._key(event), self._value(event, raw)
         if (endpoint := self.source.endpoint) is None:
-            return InputRecord(self, line, key, value, self._timestamp_ms(event))
+            return InputRecord(
+                self, line, key, value, self._timestamp_ms(event), as_headers(headers)
+            )
         made = endpoint.as_message(raw, clock.now_ms())
         key = key if self.key_field else made.key
         return InputRecord(self, line, key, value, made.timestamp_ms, made.headers)
@@ -137,6 +142,8 @@ def _encoded(value: Any, serde: Serde, role: str) -> bytes | None:
     try:
         if role == "key" and isinstance(serde, Json):  # in the bytes that its own type would have
             value = serde.deserialize(_as_json(value).encode())
+        if isinstance(serde, InTopic) and isinstance(serde.serde, SchemaSerde):
+            value = serde.serde._from_json(value)
         return serde.serialize(value)
     except Exception as error:
         raise ValueError(
@@ -166,8 +173,9 @@ def _time_to_merge_by(record: InputRecord) -> int:
     if source.timestamp is None:
         return record.timestamp_ms or 0
     try:
-        key = None if record.key is None else source.key_serde.deserialize(record.key)
-        value = None if record.value is None else source.value_serde.deserialize(record.value)
+        with carrying(record.headers, record.feed.topic):
+            key = None if record.key is None else source.key_serde.deserialize(record.key)
+            value = None if record.value is None else source.value_serde.deserialize(record.value)
         return as_millis(source.timestamp.as_callable()(key, value))
     except Exception:  # the task will meet this too, and has a policy for it
         return 0

@@ -14,6 +14,7 @@ from nakadipy.kafka.messages import Message
 from nakadipy.streams import SerdeError
 from nakadipy.streams.runtime.plan import Plan
 from nakadipy.streams.serdes.bound import BoundSerde
+from nakadipy.streams.serdes.contextual import carrying
 
 
 class Printer:
@@ -42,10 +43,12 @@ class Printer:
 
     def _line(self, message: Message) -> str:
         keys, values = self._serdes_of(message.topic)
+        with carrying(message.headers):
+            key, value = _shown(message.key, keys), _shown(message.value, values)
         fields = {
             "topic": message.topic,
-            "key": _shown(message.key, keys),
-            "value": _shown(message.value, values),
+            "key": key,
+            "value": value,
             "timestamp_ms": message.timestamp_ms,
         }
         if message.headers:
@@ -76,6 +79,9 @@ def _readable(value: Any) -> Any:
 def _plain(value: object) -> object:
     if isinstance(value, pydantic.BaseModel):
         return value.model_dump(mode="json", by_alias=True)
+    protobuf = sys.modules.get("google.protobuf.json_format")  # its serde has loaded it
+    if protobuf is not None and hasattr(value, "ListFields"):
+        return protobuf.MessageToDict(value, preserving_proto_field_name=True)
     return list(value) if isinstance(value, deque) else repr(value)
 
 

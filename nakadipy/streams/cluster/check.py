@@ -24,6 +24,7 @@ from nakadipy.settings.kafka import StreamsAppSettings
 from nakadipy.streams.cluster.assignment import is_rebalancing, why_apart
 from nakadipy.streams.cluster.mismatch import MismatchCheck
 from nakadipy.streams.cluster.progress_copies import PROGRESS_KEYS
+from nakadipy.streams.cluster.registry import RegistryConnection
 from nakadipy.streams.cluster.tails import Tail, read_tails
 from nakadipy.streams.cluster.topics import Topics, missing_inputs
 from nakadipy.streams.errors import StateError, TopologyError
@@ -106,6 +107,8 @@ def check(application_id: str, plan: Plan, settings: StreamsAppSettings, records
     """
     clients, client_id = Clients(settings), f"{application_id}-check"
     has_connected = False
+    registry = RegistryConnection.for_reading(settings)
+    plan = registry.attached_to(plan, application_id)
 
     def attempt() -> Report:
         nonlocal has_connected
@@ -131,6 +134,8 @@ def check(application_id: str, plan: Plan, settings: StreamsAppSettings, records
         )
     except KafkaUnavailableError as error:
         raise error if has_connected else clients.unreachable(error) from None
+    finally:
+        registry.close()
 
 
 class _Check:

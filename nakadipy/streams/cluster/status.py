@@ -95,8 +95,8 @@ class Status:
         self._waiting_since = None
         self._throttle.reset()
 
-    def waiting(self, state: State, reason: str) -> None:
-        """Report each round of a wait for Kafka. A wait that lasts is logged.
+    def waiting(self, state: State, reason: str, whom: str = "Kafka") -> None:
+        """Report each round of a wait for a server. A wait that lasts is logged.
 
         Raises:
             Stopped: A stop has been requested. A commit first gets a grace period.
@@ -109,7 +109,7 @@ class Status:
         if self.stop.has_waited(grace_secs, since=self._waiting_since):
             raise Stopped(reason)
         if now - self._waiting_since >= _QUIET_SECS and self._throttle.due():
-            self._context.log.warning("waiting for Kafka", reason=reason)
+            self._context.log.warning(f"waiting for {whom}", reason=reason)
 
     @property
     def outage(self) -> str | None:

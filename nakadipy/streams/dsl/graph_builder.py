@@ -10,6 +10,8 @@ from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.operators.operations import DropNullKeys
 from nakadipy.streams.runtime.operator import Operation
 from nakadipy.streams.runtime.plan import Partitioner, Sink, Source, Step
+from nakadipy.streams.serdes.contextual import context_serde_in
+from nakadipy.streams.serdes.forms import has_schema_ids
 from nakadipy.streams.serdes.naming import STATE_JSON, STRING, SerdeLike, for_keys, serde
 from nakadipy.streams.serdes.plain import Json, Number, Serde
 from nakadipy.streams.serdes.windowed import WindowedKeys
@@ -133,7 +135,8 @@ def common_keys(step: str, *known: SerdeLike | None) -> Serde:
     for other in others:
         # Nothing tells whether two instances of a user's own class differ.
         is_own = type(other) is type(first) and not isinstance(other, Number | Json | WindowedKeys)
-        if other != first and not is_own:
+        is_own &= type(context_serde_in(other)) is type(context_serde_in(first))
+        if other != first and (not is_own or has_schema_ids(first)):
             raise TopologyError(
                 f"{step} needs the same key serde, and the same windows if any, on both sides. "
                 "Call select_key or repartition(key_serde=...) on a stream, or group_by on a table"

@@ -28,7 +28,9 @@ from nakadipy.streams.operators.tables import KeepRows
 from nakadipy.streams.operators.views import View
 from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.serdes.checked import checked_serde
+from nakadipy.streams.serdes.contextual import Place, in_topic
 from nakadipy.streams.serdes.naming import BYTES
+from nakadipy.streams.serdes.plain import Serde
 from nakadipy.streams.signatures import UserFunction, user_function
 from nakadipy.streams.windows import JoinWindow
 
@@ -145,16 +147,21 @@ class JoinRequest:
         builder, rule = left.builder, self.rule
         name = builder.state_name("foreign-key-join", self.options.get("name"))
         location = f"join {name!r}"
+
+        def placed(serde: Serde, side: str, *, is_key: bool) -> Serde:
+            """Both sides share the join's topics, but each needs a subject of its own."""
+            return in_topic(serde, Place(f"{name}-subscription-{side}", is_key, "state"))
+
         join = fk.ForeignKeyJoin(
             user_function(foreign_key, "foreign_key"),
             rule.joiner,
             rule.keeps_left,
             f"{name}-subscriptions",
             None if rule.keeps_left else f"{name}-matched",
-            BoundSerde(left.serdes.of_keys, "key", location),
-            BoundSerde(left.serdes.of_state, "value", location),
-            BoundSerde(right.serdes.of_keys, "key", location),
-            checked_serde(right.serdes.of_state, "value", location),
+            BoundSerde(placed(left.serdes.of_keys, "left", is_key=True), "key", location),
+            BoundSerde(placed(left.serdes.of_state, "left", is_key=False), "value", location),
+            BoundSerde(placed(right.serdes.of_keys, "right", is_key=True), "key", location),
+            checked_serde(placed(right.serdes.of_state, "right", is_key=False), "value", location),
         )
         store_options = {
             option: self.options[option]

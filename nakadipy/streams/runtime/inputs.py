@@ -5,6 +5,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
+from nakadipy.kafka.errors import SchemaRegistryError
 from nakadipy.kafka.messages import Message
 from nakadipy.streams.errors import SerdeError, TopologyError
 from nakadipy.streams.records import LAST_TIME, NO_TIME, Record
@@ -12,6 +13,7 @@ from nakadipy.streams.runtime.failures import FailureHandler
 from nakadipy.streams.runtime.operator import Forward
 from nakadipy.streams.runtime.plan import Plan, Sink, Source, Step, Subtopology
 from nakadipy.streams.serdes.bound import BoundSerde
+from nakadipy.streams.serdes.contextual import carrying, context_serde_in
 from nakadipy.streams.serdes.plain import Bytes, Json, Number, Serde, String
 from nakadipy.streams.state.layouts import TaskTime
 from nakadipy.support.unrun import ResultCheck, Use
@@ -75,6 +77,8 @@ class Input:
         self.ready: Record | None = None
         """The first message of the queue as a record, once `head` has deserialized it."""
         self._end: int | None = None
+        if context_serde_in(source.key_serde) or context_serde_in(source.value_serde):
+            self.read = self._read_in_context  # type: ignore[method-assign]
 
     @property
     def is_behind(self) -> bool:
@@ -131,7 +135,7 @@ class Input:
                 timestamp_ms = as_millis(extract(key, value))
             if self._horizon_ms is not None and timestamp_ms > self._horizon_ms():
                 timestamp_ms = self._in_place_of(timestamp_ms)
-        except TopologyError:  # no fault of the record
+        except (TopologyError, SchemaRegistryError):  # no fault of the record
             raise
         except Exception as error:
             self._failures.unreadable(error, self._source.name, message)
@@ -147,6 +151,11 @@ class Input:
             if timestamp_ms > latest.get(origin, -1):
                 latest[origin] = timestamp_ms
         return Record(key, value, timestamp_ms, headers)
+
+    def _read_in_context(self, message: Message) -> Record | None:
+        """Stands in for `read` if a serde needs the headers, so that other serdes pay nothing."""
+        with carrying(message.headers, self.topic if len(self._source.topics) > 1 else None):
+            return Input.read(self, message)
 
     def _in_place_of(self, faulty_ms: int) -> int:
         if self._own_time is None:

@@ -10,6 +10,7 @@ from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.runtime.failures import Policies
 from nakadipy.streams.runtime.operator import Operation
 from nakadipy.streams.serdes.bound import BoundSerde
+from nakadipy.streams.serdes.contextual import Place, in_topic
 from nakadipy.streams.serdes.naming import BYTES, SerdeLike, for_keys, for_values
 from nakadipy.streams.serdes.plain import Serde
 from nakadipy.streams.signatures import UserFunction
@@ -181,9 +182,10 @@ class Plan:
         )
         location = f"topic {topic!r}"
         keys = keys if key_serde is None else for_keys(key_serde)
-        return BoundSerde(keys, "key", location), BoundSerde(
-            for_values(value_serde, values), "value", location
-        )
+        name = topic.rpartition(":")[2]  # a computed name may be marked as Kafka's
+        keys = in_topic(keys, Place(name, True, "sink"))
+        values = in_topic(for_values(value_serde, values), Place(name, False, "sink"))
+        return BoundSerde(keys, "key", location), BoundSerde(values, "value", location)
 
     def task_counts(self, partitions: Mapping[str, int]) -> dict[int, int]:
         """Returns each sub-topology's number of tasks, given the input topics' partitions.

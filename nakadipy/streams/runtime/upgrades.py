@@ -21,6 +21,7 @@ from nakadipy.streams.records import NO_TIME, Change, Record
 from nakadipy.streams.runtime.operator import Operator, TableRows, TaskContext
 from nakadipy.streams.runtime.plan import Plan, Sink, Source, Step, Subtopology
 from nakadipy.streams.runtime.progress import FEED_MARK, FORM_MARK, HAS_FORMS, checksum
+from nakadipy.streams.serdes.forms import has_schema_ids
 from nakadipy.streams.state import provenance
 from nakadipy.streams.state.migration import Migration, migrate
 from nakadipy.streams.state.provenance import Provenance, entries_of, is_empty, misreading
@@ -82,6 +83,8 @@ class Upgrade:
                 self._migrate(spec, due, recorded)
             else:
                 self._check(spec, now, recorded)
+        if has_schema_ids(spec.key_serde):
+            self._check_key_ids(spec)
         self.task.metadata[_mark_of(spec.name)] = now.as_number()
         if spec.changelog is None and now != recorded:
             state.set_note(spec.name, provenance.NOTE, str(now.as_number()))
@@ -149,6 +152,15 @@ class Upgrade:
                 "Go back to the serde that wrote it, convert it with "
                 f"`topology.migrate({spec.name!r}, function, version={now.version + 1}, ...)`, "
                 "or rename the store to start empty"
+            )
+
+    def _check_key_ids(self, spec: StoreSpec) -> None:
+        """A key's bytes hold its schema's id, which another registry would choose differently."""
+        store = self.task.state.stores[spec.name]
+        if reason := misreading(spec, store, has_new_keys=True, most=1):
+            raise StateError(
+                f"store {spec.name!r} was written with other schema ids: {reason}. Use the Schema "
+                f"Registry and the key schema that it was written with, or {_RESET}"
             )
 
     def _migrate(self, spec: StoreSpec, due: list[Migration], recorded: Provenance | None) -> None:

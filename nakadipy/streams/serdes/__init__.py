@@ -8,6 +8,8 @@ and `inferred` one for state that names none. At run time every serde is used th
 What goes into a store or an internal topic must come back as it was. `differences` compares the
 two, `checked` decides what follows, and `templates` restores the types of an initial value.
 `forms` tells whether a serde would misread what an earlier one wrote.
+
+`contextual` has the serdes that are told their topic, and `schemas` those of a Schema Registry.
 """
 
 from nakadipy.streams.serdes.exact import Exact

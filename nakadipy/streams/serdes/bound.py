@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from nakadipy.kafka.errors import SchemaRegistryError
 from nakadipy.streams.errors import SerdeError
 from nakadipy.streams.serdes.inferred import UnnamedJson
 from nakadipy.streams.serdes.plain import Json, Serde, String
@@ -15,9 +16,9 @@ _MAX_REASON_CHARS = 300
 class BoundSerde:
     """A serde for the keys or the values of one topic or store.
 
-    None stays None in both directions, and every failure but a `MemoryError` is raised as a
-    `SerdeError`. For the error's text, `role` is "key" or "value", and `location` is the like of
-    "topic 'orders'".
+    None stays None in both directions, and every failure that may be the value's fault is raised
+    as a `SerdeError`. For the error's text, `role` is "key" or "value", and `location` is the like
+    of "topic 'orders'".
 
     `check` gets a value and its bytes, and returns how many writes may pass before it is called
     again. It raises to refuse the value.
@@ -30,6 +31,8 @@ class BoundSerde:
         location: str,
         check: Callable[[Any, bytes], int] | None = None,
     ) -> None:
+        self.serde = serde
+        self.is_checked = check is not None
         self._check = check
         self._to_skip = 0
         self._serialize = serde.serialize
@@ -39,8 +42,8 @@ class BoundSerde:
         self._is_json = type(serde) in (Json, UnnamedJson)
         if self._is_json:
             self._deserialize = serde.decode  # type: ignore[attr-defined]
-        self._role = role
-        self._location = location
+        self.role = role
+        self.location = location
 
     def dump(self, value: Any) -> Any:
         if value is None:
@@ -55,12 +58,12 @@ class BoundSerde:
                 self._to_skip -= 1
             elif self._check is not None:
                 self._to_skip = self._check(value, data)
-        except MemoryError:
+        except (MemoryError, SchemaRegistryError):
             raise
         except Exception as error:
             raise SerdeError(
-                f"a {self._role} of type {type(value).__name__} cannot be written to "
-                f"{self._location}: {_reason(error)}. Give that step a {self._role}_serde that fits"
+                f"a {self.role} of type {type(value).__name__} cannot be written to "
+                f"{self.location}: {_reason(error)}. Give that step a {self.role}_serde that fits"
             ) from None
         return data
 
@@ -69,14 +72,14 @@ class BoundSerde:
             if data is None:
                 return None
             return data.decode() if self._is_text else self._deserialize(data)
-        except MemoryError:
+        except (MemoryError, SchemaRegistryError):
             raise
         except Exception as error:
             # JSON may escape half of a surrogate pair, which msgspec refuses. Mend it, and retry.
             if self._is_json and data and (mended := without_half_pairs(data)) != data:
                 return self.load(mended)
             raise SerdeError(
-                f"a {self._role} of {self._location} does not fit its {self._role}_serde: "
+                f"a {self.role} of {self.location} does not fit its {self.role}_serde: "
                 f"{_reason(error)}"
             ) from None
 

@@ -4,6 +4,7 @@ import copy
 import time
 from typing import Any, TypeVar
 
+from nakadipy.kafka.errors import SchemaRegistryError
 from nakadipy.service.logs import get_logger
 from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.serdes.differences import Difference, differences
@@ -35,6 +36,11 @@ def checked_serde(
     return BoundSerde(
         serde, role, location, _RoundTrip(serde, role, location, must_be_readable).check
     )
+
+
+def rebound(bound: BoundSerde, serde: Serde) -> BoundSerde:
+    """Returns a `BoundSerde` like this one, which is not a store's, for another serde."""
+    return (checked_serde if bound.is_checked else BoundSerde)(serde, bound.role, bound.location)
 
 
 class _RoundTrip:
@@ -70,6 +76,8 @@ class _RoundTrip:
     def _read_back(self, value: Any, data: bytes) -> Any:
         try:
             return self._serde.deserialize(data)
+        except SchemaRegistryError:
+            raise
         except Exception:
             if self._must_be_readable:
                 raise

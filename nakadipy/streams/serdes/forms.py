@@ -3,20 +3,25 @@
 import dataclasses
 import zlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import msgspec.inspect
 import pydantic
 
 from nakadipy.streams.serdes.checked import innermost
+from nakadipy.streams.serdes.contextual import InTopic, context_serde_in
 from nakadipy.streams.serdes.differences import fields_of
 from nakadipy.streams.serdes.exact import Exact
 from nakadipy.streams.serdes.plain import Bytes, Json, Number, Serde, String, is_model
+from nakadipy.streams.serdes.schemas import SchemaSerde
 from nakadipy.support.fine_times import types_within
 from nakadipy.support.typed_json import mentions_pydantic
 
-FAMILIES = ("your own", "string", "short", "int", "long", "float", "double", "json", "exact")
+FAMILIES = (
+    *("your own", "string", "short", "int", "long", "float", "double", "json", "exact"),
+    *("avro", "protobuf", "json schema"),
+)
 """Serdes of different families never read each other's bytes. The order is a stored format."""
 
 _NUMBERS = {"h": "short", "i": "int", "q": "long", "f": "float", "d": "double"}
@@ -30,7 +35,13 @@ def family_of(serde: Serde) -> str:
         return "string"
     if isinstance(core, Json | Exact):
         return "json" if isinstance(core, Json) else "exact"
-    return "your own"
+    inner = context_serde_in(core)
+    return inner._family if isinstance(inner, SchemaSerde) else "your own"
+
+
+def has_schema_ids(serde: Serde) -> bool:
+    """Whether its bytes depend on a Schema Registry, and so can change while the program stays."""
+    return isinstance(context_serde_in(serde), SchemaSerde)
 
 
 def fields_checksum(serde: Serde) -> int:
@@ -76,6 +87,10 @@ def renamed_field(serde: Serde, stored: bytes, rewritten: bytes) -> str | None:
     only added, is no reason for doubt.
     """
     core = innermost(serde)
+    if isinstance(core, InTopic) and isinstance(inner := core.serde, SchemaSerde):
+        old, new = (inner._as_written(data, core.context()) for data in (stored, rewritten))
+        doubtful = (name for name, has_gained in _dropped(old, new) if has_gained)
+        return next((name for name in doubtful if name not in inner._former_names()), None)
     if not isinstance(core, Json | Exact):
         return None
     parse = _parsed_exact if isinstance(core, Exact) else msgspec.json.decode
@@ -118,6 +133,9 @@ def _shapes_of(serde: Serde) -> list[Any]:
     core = innermost(serde)
     if isinstance(core, Exact):
         return list(core._types)
+    if has_schema_ids(core):
+        core = cast(InTopic, core)
+        return [] if core.shape is None else [core.shape]
     return [core.shape] if isinstance(core, Json) and core.shape is not None else []
 
 
@@ -132,6 +150,10 @@ def _types_of(serde: Serde) -> Iterator[Any]:
 def _words_of(serde: Serde) -> Iterator[str]:
     yield type(serde).__name__
     yield type(innermost(serde)).__name__
+    if (inner := context_serde_in(serde)) is not None:
+        yield type(inner).__name__
+    if isinstance(inner, SchemaSerde):
+        yield f"{inner._format.text} {inner._format.record_name}"
     if isinstance(innermost(serde), Exact):  # it stores these names
         yield from (shape.__name__ for shape in _shapes_of(serde))
     for part in _types_of(serde):

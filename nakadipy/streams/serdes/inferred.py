@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 from nakadipy.streams.errors import TopologyError
+from nakadipy.streams.serdes.contextual import InTopic
 from nakadipy.streams.serdes.differences import Difference, differences
 from nakadipy.streams.serdes.exact import Exact
 from nakadipy.streams.serdes.plain import Json, Serde, is_model
@@ -118,8 +119,8 @@ def for_output(serde: Serde | None) -> Serde | None:
 
 
 def is_unchecked_shape(serde: Serde) -> bool:
-    """Whether it is typed JSON that can write what it could not read."""
-    is_typed = isinstance(serde, Json) and serde.shape is not None
+    """Whether it reads values as a type, and can write what it could not read."""
+    is_typed = isinstance(serde, Json | InTopic) and serde.shape is not None
     return is_typed and not isinstance(serde, _CheckedJson)
 
 

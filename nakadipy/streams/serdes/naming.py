@@ -6,13 +6,14 @@ from typing_extensions import TypeVar
 
 from nakadipy.streams.checks import unknown
 from nakadipy.streams.errors import TopologyError
+from nakadipy.streams.serdes.contextual import ContextSerde, InTopic
 from nakadipy.streams.serdes.exact import Exact
 from nakadipy.streams.serdes.inferred import UnnamedJson
 from nakadipy.streams.serdes.plain import Bytes, Json, Number, Serde, String
 
 T = TypeVar("T", default=Any)
 
-SerdeLike: TypeAlias = Serde[T] | type[T] | str
+SerdeLike: TypeAlias = Serde[T] | ContextSerde[T] | type[T] | str
 
 STRING: Serde = String()
 BYTES: Serde = Bytes()
@@ -39,7 +40,8 @@ def serde(choice: SerdeLike[T]) -> Serde[T]:
             `"long"`, `"float"` and `"double"` give the bytes of Java's serdes. `"json"` is
             `Json()`, and `"exact"` is `Exact()`. `str` and `bytes` are the same as `"string"` and
             `"bytes"`, and any other type is JSON that is read as that type. An object with
-            `serialize` and `deserialize` is returned as it is.
+            `serialize` and `deserialize` is returned as it is. A `ContextSerde` is wrapped in one
+            that works only within a topology.
 
     Raises:
         TopologyError: The name is unknown, the type cannot be read from JSON, or the object is no
@@ -55,6 +57,8 @@ def serde(choice: SerdeLike[T]) -> Serde[T]:
         return STRING if choice is str else BYTES
     if isinstance(choice, type) or get_origin(choice) is not None:
         return Json(choice)  # type: ignore[arg-type]
+    if isinstance(choice, ContextSerde):
+        return InTopic(choice)
     if not isinstance(choice, Serde):
         raise TopologyError(
             f"a {type(choice).__name__} is no serde; give a name such as 'json', a type, "

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from nakadipy.kafka.errors import SchemaRegistryError
 from nakadipy.streams.errors import SerdeError, StateError
 from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.serdes.checked import checked_serde
@@ -44,7 +45,7 @@ class _Converter:
     def converted(self, key: bytes, data: bytes) -> tuple[bytes, bytes]:
         try:
             return self._converted(key, data)
-        except MemoryError:
+        except (MemoryError, SchemaRegistryError):
             raise
         except Exception as error:
             reason = str(error) if isinstance(error, SerdeError) else printable(repr(error), 300)

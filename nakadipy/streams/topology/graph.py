@@ -8,6 +8,7 @@ from nakadipy.streams.checks import checked_name, unknown
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.runtime.failures import Policies
 from nakadipy.streams.runtime.plan import Node, Plan, Sink, Source, Step, Subtopology
+from nakadipy.streams.runtime.serde_places import with_places
 from nakadipy.streams.signatures import refuse_async
 from nakadipy.streams.state.migration import Migration
 from nakadipy.streams.state.specs import StoreSpec
@@ -118,7 +119,7 @@ class Graph:
         _check_own_topics(plan)
         _check_endpoints(plan)
         _check_serdes(plan)
-        return plan
+        return with_places(plan)
 
     def _linked_groups(self) -> list[tuple[Node, ...]]:
         """Groups the nodes that are connected by edges or by stores, and so must share a task."""

@@ -1,0 +1,29 @@
+"""Schemas for the tests of the Schema Registry's serdes."""
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+
+def record(name, *extra, **types):
+    fields = [{"name": field, "type": kind} for field, kind in types.items()]
+    return {"type": "record", "name": name, "fields": [*fields, *extra]}
+
+
+def _message_class():
+    file = descriptor_pb2.FileDescriptorProto(name="order.proto", package="shop", syntax="proto3")
+    message, field = file.message_type.add(name="Order"), descriptor_pb2.FieldDescriptorProto
+    message.field.add(name="customer", number=1, type=field.TYPE_STRING)
+    message.field.add(name="cents", number=2, type=field.TYPE_INT32)
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("shop.Order"))
+
+
+OrderMessage = _message_class()
+ORDER = record("Order", customer="string", cents="int")
+CUSTOMER = record("Customer", id="string")
+JSON_ORDER = {
+    "title": "Order",
+    "type": "object",
+    "properties": {"customer": {"type": "string"}, "cents": {"type": "integer"}},
+    "required": ["customer", "cents"],
+}
