@@ -10,6 +10,7 @@ import msgspec
 
 from nakadipy.connector.publishing.follow_ups import FollowUps
 from nakadipy.monitoring.tracing import current_span_ctx
+from nakadipy.support.numpy_scalars import plain_scalar
 from nakadipy.support.text import without_half_pairs
 
 _SET_BY_NAKADI = ("received_at", "version", "published_by", "event_type")
@@ -243,6 +244,8 @@ def _plain(value: Any) -> Any:
         return dict(value)
     if isinstance(value, float):  # msgspec refuses a subclass, such as a `LongNumber`
         return float(value)
+    if (plain := plain_scalar(value)) is not value:
+        return plain
     raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
 
 

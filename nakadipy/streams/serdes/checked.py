@@ -11,6 +11,7 @@ from nakadipy.streams.serdes.differences import Difference, differences
 from nakadipy.streams.serdes.exact import Exact
 from nakadipy.streams.serdes.inferred import is_conversion
 from nakadipy.streams.serdes.plain import Bytes, Json, Number, Serde, String, Wrapping, is_model
+from nakadipy.support.numpy_scalars import plain_scalar
 
 S = TypeVar("S", bound=Serde)
 
@@ -128,6 +129,8 @@ def innermost(serde: Serde) -> Serde:
 
 def _is_declared(difference: Difference) -> bool:
     """Whether it is too plainly what was asked for to be worth a warning."""
-    part, back = difference.part, difference.back
+    part, back = plain_scalar(difference.part), difference.back
+    if part is not difference.part and not differences(part, back):
+        return True
     is_number = type(part) is not bool and isinstance(part, int | float) and type(back) is float
     return is_number or (type(part) is dict and is_model(type(back)))

@@ -120,10 +120,13 @@ class Exact:
                 parts.sort(key=msgspec.msgpack.encode)
             return [kind.__name__, *parts]
         if (json := self._types.get(kind)) is None:
-            raise TypeError(f"it holds a {kind.__name__}, which is not among the declared types")
+            return self._pack_undeclared(value)
         if differences(value, json.deserialize(data := json.serialize(value))):
             raise TypeError(f"a {kind.__name__} would come back changed; declare its fields' types")
         return ["class", kind.__name__, data]
+
+    def _pack_undeclared(self, value: Any) -> Any:
+        raise TypeError(f"it holds a {type(value).__name__}, which is not among the declared types")
 
     def _unpack(self, packed: Any) -> Any:
         kind = type(packed)

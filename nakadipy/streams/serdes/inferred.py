@@ -11,6 +11,7 @@ from nakadipy.streams.serdes.exact import Exact
 from nakadipy.streams.serdes.plain import Json, Serde, is_model
 from nakadipy.streams.serdes.templates import Template, template_of
 from nakadipy.support.long_numbers import LongNumber
+from nakadipy.support.numpy_scalars import plain_scalar
 
 _FINITE_SCALARS = frozenset({str, int, bool, type(None)})
 _JSON_SCALARS = _FINITE_SCALARS | {float}
@@ -28,6 +29,8 @@ class UnnamedJson(Json[Any]):
         if kind in _FINITE_SCALARS or (kind is float and math.isfinite(value)):
             return self._encode(value)
         if kind not in (dict, list, tuple, float):
+            if (plain := plain_scalar(value)) is not value:
+                return self.serialize(plain)
             raise TypeError("JSON would bring it back as another type")
         back = self.decode(data := self._encode(value))
         if not _is_built_in(value) or (back != value and not _is_plain(value)):
@@ -56,7 +59,11 @@ class _TemplatedJson(Json[Any]):
 
 
 class _InferredExact(Exact):
-    """An `Exact` that the user did not ask for."""
+    """An `Exact` that the user did not ask for, and so takes numpy's scalars as JSON does."""
+
+    def _pack_undeclared(self, value: Any) -> Any:
+        plain = plain_scalar(value)
+        return super()._pack_undeclared(value) if plain is value else self._pack(plain)
 
     def _json_of(self, name: str) -> Json | None:
         """It writes only one class, so another name is one that this class used to have."""
@@ -90,11 +97,14 @@ class _CheckedJson(Json[Any]):
             back = self.decode(super().serialize(sample))
         except (TypeError, ValueError):  # the first write says what is wrong, and where
             return True
-        return all(type(each.part) in _JSON_SCALARS for each in differences(sample, back))
+        return all(
+            type(plain_scalar(each.part)) in _JSON_SCALARS for each in differences(sample, back)
+        )
 
 
 def inferred_from(sample: object) -> Serde | None:
     """Returns a serde that keeps the types of this initial value, or None if plain JSON will."""
+    sample = plain_scalar(sample)
     if is_model(type(sample)):
         return _CheckedJson(sample)
     template = template_of(sample)
@@ -129,6 +139,8 @@ def is_conversion(difference: Difference) -> bool:
     part, back = difference.part, difference.back
     if difference.is_key or type(part) is type(back):
         return False
+    if (plain := plain_scalar(part)) is not part:
+        return all(map(is_conversion, differences(plain, back)))
     if isinstance(part, tuple | LongNumber):
         return isinstance(back, list | tuple | float)
     if isinstance(part, int | float) and isinstance(back, int | float):

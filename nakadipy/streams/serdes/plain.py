@@ -14,6 +14,7 @@ from typing_extensions import TypeVar
 
 from nakadipy.streams.errors import TopologyError
 from nakadipy.support.long_numbers import LongNumber
+from nakadipy.support.numpy_scalars import plain_scalar
 from nakadipy.support.typed_json import UNFIT_SHAPE, json_decoder
 
 T = TypeVar("T", default=Any)
@@ -106,7 +107,8 @@ class Number:
 class Json(Generic[T]):
     """A serde for JSON, which can read it as a given type.
 
-    Without a shape, a tuple comes back as a list, and NaN as None.
+    Without a shape, a tuple comes back as a list, and NaN as None. numpy's numbers, booleans
+    and strings come back as Python's.
 
     Attributes:
         shape: The type to read the JSON as, such as a dataclass, msgspec Struct, TypedDict or
@@ -174,6 +176,8 @@ def is_model(shape: object) -> bool:
 def _plain_model(value: object) -> Any:
     if isinstance(value, LongNumber):
         return float(value)
-    if not isinstance(value, pydantic.BaseModel):
-        raise TypeError(f"JSON has no form for a {type(value).__name__}")
-    return value.model_dump(mode="json", by_alias=True)
+    if isinstance(value, pydantic.BaseModel):
+        return value.model_dump(mode="json", by_alias=True)
+    if (plain := plain_scalar(value)) is not value:
+        return plain
+    raise TypeError(f"JSON has no form for a {type(value).__name__}")

@@ -21,6 +21,7 @@ from nakadipy.streams.checks import one_of
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.serdes.contextual import ContextSerde, SerdeContext
 from nakadipy.streams.serdes.plain import Json
+from nakadipy.support.numpy_scalars import plain_scalar
 from nakadipy.support.text import printable
 from nakadipy.support.typed_json import mentions_pydantic
 
@@ -325,6 +326,8 @@ class JsonSchema(SchemaSerde[T]):
 def _fields(value: object) -> Any:
     if isinstance(value, pydantic.BaseModel):
         return value.model_dump(by_alias=True)
+    if (plain := plain_scalar(value)) is not value:
+        return plain
     raise TypeError(f"Avro has no form for a {type(value).__name__}")
 
 
