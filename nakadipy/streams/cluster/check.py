@@ -25,6 +25,7 @@ from nakadipy.settings.kafka import StreamsAppSettings
 from nakadipy.streams.cluster.assignment import is_rebalancing, why_apart
 from nakadipy.streams.cluster.mismatch import MismatchCheck
 from nakadipy.streams.cluster.progress_copies import PROGRESS_KEYS
+from nakadipy.streams.cluster.registry import RegistryConnection
 from nakadipy.streams.cluster.start_offsets import StartOffsets
 from nakadipy.streams.cluster.tails import Tail, read_tails
 from nakadipy.streams.cluster.topics import Topics, missing_inputs
@@ -108,6 +109,8 @@ def check(application_id: str, plan: Plan, settings: StreamsAppSettings, records
     """
     clients, client_id = Clients(settings), f"{application_id}-check"
     has_connected = False
+    registry = RegistryConnection.for_reading(settings)
+    plan = registry.attached_to(plan, application_id)
 
     def attempt() -> Report:
         nonlocal has_connected
@@ -134,6 +137,8 @@ def check(application_id: str, plan: Plan, settings: StreamsAppSettings, records
         )
     except KafkaUnavailableError as error:
         raise error if has_connected else clients.unreachable(error) from None
+    finally:
+        registry.close()
 
 
 class _Check:

@@ -16,6 +16,7 @@ from nakadipy.kafka.messages import Message, TopicPartition
 from nakadipy.kafka.readers import LogReader
 from nakadipy.settings.kafka import StreamsAppSettings
 from nakadipy.streams.cluster.progress_copies import PROGRESS_KEYS
+from nakadipy.streams.cluster.registry import RegistryConnection
 from nakadipy.streams.cluster.tails import read_tails
 from nakadipy.streams.cluster.topics import Topics
 from nakadipy.streams.errors import StateError
@@ -45,6 +46,14 @@ def copies_of(
         KafkaError: Kafka cannot be reached, or does not have the store's topic.
         StateError: The store has no changelog, or was not written with the plan's serdes.
     """
+    with closing(RegistryConnection.for_reading(settings)) as registry:
+        attached = registry.attached_to(plan, application_id)
+        yield from _copies_of(application_id, attached, settings, name, key)
+
+
+def _copies_of(
+    application_id: str, plan: Plan, settings: StreamsAppSettings, name: str, key: str | None
+) -> Iterator[tuple[int, Store]]:
     parts, spec = (*plan.global_stores, *plan.subtopologies), plan.stores[name]
     part = next(it for it in parts if any(store.name == name for store in it.stores))
     if part.number >= 0 and spec.changelog is None:

@@ -4,12 +4,14 @@ import copy
 import time
 from typing import Any, TypeVar
 
+from nakadipy.kafka.errors import SchemaRegistryError
 from nakadipy.service.logs import get_logger
 from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.serdes.differences import Difference, differences
 from nakadipy.streams.serdes.exact import Exact
 from nakadipy.streams.serdes.inferred import is_conversion
 from nakadipy.streams.serdes.plain import Bytes, Json, Number, Serde, String, Wrapping, is_model
+from nakadipy.support.numpy_scalars import plain_scalar
 
 S = TypeVar("S", bound=Serde)
 
@@ -35,6 +37,11 @@ def checked_serde(
     return BoundSerde(
         serde, role, location, _RoundTrip(serde, role, location, must_be_readable).check
     )
+
+
+def rebound(bound: BoundSerde, serde: Serde) -> BoundSerde:
+    """Returns a `BoundSerde` like this one, which is not a store's, for another serde."""
+    return (checked_serde if bound.is_checked else BoundSerde)(serde, bound.role, bound.location)
 
 
 class _RoundTrip:
@@ -70,6 +77,8 @@ class _RoundTrip:
     def _read_back(self, value: Any, data: bytes) -> Any:
         try:
             return self._serde.deserialize(data)
+        except SchemaRegistryError:
+            raise
         except Exception:
             if self._must_be_readable:
                 raise
@@ -120,6 +129,8 @@ def innermost(serde: Serde) -> Serde:
 
 def _is_declared(difference: Difference) -> bool:
     """Whether it is too plainly what was asked for to be worth a warning."""
-    part, back = difference.part, difference.back
+    part, back = plain_scalar(difference.part), difference.back
+    if part is not difference.part and not differences(part, back):
+        return True
     is_number = type(part) is not bool and isinstance(part, int | float) and type(back) is float
     return is_number or (type(part) is dict and is_model(type(back)))
