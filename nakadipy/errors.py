@@ -332,7 +332,8 @@ class Retry(NakadiError):  # noqa: N818
     """Raised by a handler to say that the failure is not the event's fault, as in an outage.
 
     The client waits and calls the handler again, as often as it takes. The event is never skipped
-    or dead-lettered for it, and the health is `retrying` meanwhile.
+    or dead-lettered for it, and the health is `retrying` meanwhile. A step of a stream application
+    may raise it too.
 
     Args:
         message: What the handler is waiting for. It goes into the log and the health.

@@ -28,6 +28,8 @@ PROGRAM_OUTPUT = {
     "connector-1": "",
     "embedded-broker-0": "[{'id': 1}]\n",
     "event-time-0": "",
+    "external-systems-0": "[('ada', 2), ('bob', 1)]\n",
+    "external-systems-1": "500\n",
     "handlers-1": "[{'id': 7}]\n",
     "moving-0": "7 from partition 0\n",
     "publishing-0": "1\n1 stored\n",

@@ -8,7 +8,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 import structlog
 
@@ -19,6 +19,7 @@ from nakadipy.service.signals import stop_on_signals
 from nakadipy.streams import StreamsError
 from nakadipy.streams.runtime.in_process import InProcessRun
 from nakadipy.streams.runtime.plan import Plan
+from nakadipy.streams.runtime.retrying import WaitEnded
 from nakadipy.support import clock
 
 # By count and not by time, so that a cache passes on the same updates in every run over a file.
@@ -60,7 +61,13 @@ class _LocalRun:
 
     def __init__(self, plan: Plan, partitions: int) -> None:
         self._printer = Printer(plan)
-        self._run = InProcessRun(plan, self._printer.hear, clock.now_ms, partitions=partitions)
+        self._run = InProcessRun(
+            plan,
+            self._printer.hear,
+            clock.now_ms,
+            partitions=partitions,
+            while_waiting=self._while_waiting,
+        )
         self._read: Counter[str] = Counter()
         self._signal: str | None = None
         self._are_windows_closed = False
@@ -76,8 +83,11 @@ class _LocalRun:
             if close_windows and not self._signal:
                 self._run.close_windows()
                 self._are_windows_closed = True
+        except WaitEnded as ended:
+            log.warning("stopped while a step was waiting", reason=str(ended))
         except EventFileError:
-            self._run.commit()  # the events before the bad one still count
+            with suppress(WaitEnded):
+                self._run.commit()  # the events before the bad one still count
             raise
         finally:
             self._printer.write()
@@ -102,6 +112,10 @@ class _LocalRun:
 
     def close(self) -> None:
         self._run.close()
+
+    def _while_waiting(self, reason: str) -> None:
+        if self._signal:
+            raise WaitEnded(reason)
 
     def _feed_all(self, records: Iterator[InputRecord | None]) -> None:
         next_tick = time.monotonic() + _TICK_SECS

@@ -139,6 +139,7 @@ class LocalInstance:
             status=status,
             pace=CommitPace(settings, clients.throttling, status),
         )
+        self._runtime.while_waiting = self._loop.while_step_waits
         cleanup.callback(self._loop.leave_group)
         cleanup.callback(self._housekeeping.close)
 

@@ -12,7 +12,7 @@ from nakadipy.kafka.errors import (
 )
 from nakadipy.kafka.messages import End, Message, TopicPartition
 from nakadipy.kafka.readers import GroupReader
-from nakadipy.monitoring.health import AppState
+from nakadipy.monitoring.health import AppState, State
 from nakadipy.service.logs import get_logger
 from nakadipy.service.stop import Stopped
 from nakadipy.streams.cluster.admin import InstanceAdmin
@@ -23,9 +23,11 @@ from nakadipy.streams.cluster.global_stores import GlobalStores
 from nakadipy.streams.cluster.housekeeping import Housekeeping
 from nakadipy.streams.cluster.record_collector import KafkaRecordCollector
 from nakadipy.streams.cluster.reporter import Reporter
+from nakadipy.streams.cluster.slow_start import SlowStart
 from nakadipy.streams.cluster.status import Status
 from nakadipy.streams.cluster.tasks import Tasks
 from nakadipy.streams.records import LAST_TIME
+from nakadipy.streams.runtime.retrying import WaitEnded
 
 _READ_RECORDS = 2000
 _WAIT_SECS = 0.05
@@ -40,6 +42,8 @@ class Loop:
     A turn is short, so that the group hears from the member often and a stop is noticed soon. If
     Kafka is unavailable, the turn is tried again. If the transaction is lost, the loop drops its
     tasks and joins the group again. Any other error ends it.
+
+    A step's wait for a retry makes a turn long. `while_step_waits` then does the turn's duties.
 
     Args:
         open_reader: Makes a member of the group that has not joined yet.
@@ -80,6 +84,14 @@ class Loop:
         self._is_restoring = False
         """Whether the last turn read any records for a store."""
         self._turns = 0
+        self._slow_start = SlowStart()
+        self._may_read = False
+        """Whether a waiting step may read. A rebalance must not unwind a global store's step."""
+        self._is_rebalancing = False
+        self._is_step_waiting = False
+        """Whether the present read is made in the middle of a record, where nothing can commit."""
+        self._is_abandoned = False
+        """Whether a stop has ended a step's wait, after which nothing may be committed."""
 
     def run(self) -> None:
         """Join the group, and take turns until a stop. That may raise `Stopped`."""
@@ -91,9 +103,40 @@ class Loop:
     def commit_last(self) -> None:
         """Commit what was processed before the stop."""
         try:
-            self._committer.commit(self.reader)
+            if not self._is_abandoned:
+                self._committer.commit(self.reader)
+        except WaitEnded:
+            pass
         except Stopped as stopped:
             raise _given_up(stopped) from None
+
+    def while_step_waits(self, reason: str) -> None:
+        """Show that a step waits for a retry, and keep this member in its group meanwhile.
+
+        Raises:
+            WaitEnded: A stop or a rebalance has come, or reading has failed, which is the cause.
+        """
+        self._slow_start.has_waited = True
+        self._status.doing(State.RETRYING, reason)
+        if self._status.stop.requested:
+            self._is_abandoned = True
+            get_logger().warning("stopped while a step was waiting", reason=reason)
+            raise WaitEnded(reason)
+        if self._is_rebalancing:  # the whole group would wait
+            raise WaitEnded(reason)
+        if not self._may_read:
+            return
+        running, self._is_step_waiting = self._tasks.running, True
+        try:
+            self._deliver(self.reader.read(1, 0))
+            self._regulate_inputs()
+            self._reporter.report_wait(self.reader)
+        except Exception as error:  # as it is, it could pass for an error of the step
+            raise WaitEnded(reason) from error
+        finally:
+            self._is_step_waiting = False
+        if self._tasks.running is not running:
+            raise WaitEnded(reason)
 
     def leave_group(self) -> None:
         self._release()
@@ -117,6 +160,8 @@ class Loop:
             if isinstance(error, OtherTopologyError):
                 self._admin.retry(self._tasks.require_like_members)
             self._join_group()
+        except WaitEnded:
+            raise
         except Stopped as stopped:
             # A commit that was cut short cannot be taken up again.
             if self._committer.has_uncommitted_work:
@@ -132,13 +177,34 @@ class Loop:
         self._is_restoring = self._global_stores.step()
         self._is_restoring |= self._tasks.advance(self.reader, self._housekeeping.standbys)
         self._tasks.age_standbys(self._housekeeping.standby_progress)
+        self._may_read = True
+        try:
+            self._process_and_commit(is_behind=len(items) == most)
+        except WaitEnded as ended:
+            self._drop_interrupted_work(ended)
+        finally:
+            self._may_read = False
+        self._reporter.report(self.reader, is_restoring=self._is_restoring)
+        self._tasks.drop_unused_copies()
+
+    def _process_and_commit(self, *, is_behind: bool) -> None:
         self._process()
         self._regulate_inputs()
         self._collector.writer.serve_reports()
-        if self._committer.is_due(self._commit_interval_secs(is_behind=len(items) == most)):
+        interval_secs = self._commit_interval_secs(is_behind=is_behind)
+        if self._committer.is_due(0 if self._slow_start.is_on else interval_secs):
             self._committer.commit(self.reader)
-        self._reporter.report(self.reader, is_restoring=self._is_restoring)
-        self._tasks.drop_unused_copies()
+            self._slow_start.note_commit()
+
+    def _drop_interrupted_work(self, ended: WaitEnded) -> None:
+        """Returns only after a rebalance, which has dropped the tasks already."""
+        if self._is_abandoned:
+            raise ended
+        if isinstance(cause := ended.__cause__, KafkaUnavailableError):
+            # The turn cannot just be tried again, because a record is half done.
+            raise TransactionLostError(str(cause)) from None
+        if cause is not None:
+            raise cause
 
     def _deliver(self, items: Iterable[Message | End]) -> None:
         """Put what was read into the queues of the tasks' inputs."""
@@ -166,10 +232,11 @@ class Loop:
         self._turns += 1
         self._has_backlog = False
         ticked_secs = 0.0
+        clock = self._slow_start.clock if self._slow_start.is_on else time.monotonic
         for number in range(len(tasks)):
             task = tasks[(number + self._turns) % len(tasks)]  # each turn, another goes first
             before = task.processed
-            self._has_backlog = self._has_backlog or task.process_until(deadline, time.monotonic)
+            self._has_backlog = self._has_backlog or task.process_until(deadline, clock)
             self._status.counts["processed"] += task.processed - before
             # A watermark can close windows in hundreds of tasks at once. The rest get a later turn.
             if ticked_secs < _TURN_SECS:
@@ -214,13 +281,18 @@ class Loop:
         if self._tasks.assigned is None:
             return
         self._status.move_to(AppState.REBALANCING)
+        if self._is_step_waiting:
+            self._go_back("a rebalance has come while a step was waiting")
+            return
+        self._is_rebalancing = True
         try:
             with suppress(KafkaUnavailableError):
                 self._tasks.heed_versions()
             self._committer.commit(self.reader)
-        except TransactionLostError as error:
+        except (TransactionLostError, WaitEnded) as error:
             self._go_back(str(error))
         finally:
+            self._is_rebalancing = False
             self._release()
 
     def _on_lost(self) -> None:
@@ -232,6 +304,7 @@ class Loop:
         self._status.move_to(AppState.REBALANCING)
         self._status.counts["lost_commits"] += 1
         get_logger().warning("going back to the last commit", reason=reason)
+        self._slow_start.note_loss()
         self._release()
         self._collector.start_over()
 

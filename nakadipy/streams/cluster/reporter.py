@@ -47,6 +47,14 @@ class Reporter:
             show = status.doing if is_restoring else status.waiting
             show(State.RESTORING, f"{tasks.restore_remaining:,} changelog offsets to go")
 
+    def report_wait(self, reader: GroupReader) -> None:
+        """Keep the state and the gauges up to date during a turn in which a step waits."""
+        if time.monotonic() >= self._refresh_at:
+            self._refresh_at = time.monotonic() + _REFRESH_SECS
+            self._refresh_gauges(reader)
+        if self._tasks.are_all_running:
+            self._status.move_to(AppState.RUNNING)
+
     def _refresh_gauges(self, reader: GroupReader) -> None:
         status, tasks = self._status, self._tasks
         status.active_tasks = tuple(task.id for _, task in sorted(tasks.running.items()))

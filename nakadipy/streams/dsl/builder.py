@@ -12,7 +12,7 @@ from nakadipy.streams.dsl.table_ref import table_of_updates
 from nakadipy.streams.endpoints import SourceEndpoint
 from nakadipy.streams.operators.views import StoreView
 from nakadipy.streams.records import K, V
-from nakadipy.streams.runtime.failures import Policy
+from nakadipy.streams.runtime.failures import ErrorClasses, Policy
 from nakadipy.streams.runtime.plan import Source
 from nakadipy.streams.serdes.naming import SerdeLike
 from nakadipy.streams.state.specs import BackendChoice, Changelog, StoreSpec
@@ -43,10 +43,12 @@ class StreamsBuilder:
         max_ahead: How far in the future a record's time may be. A later one goes to
             `on_deserialization_error`. A task whose clocks are further ahead than this has them set
             back when it starts. By default there is no limit.
+        retry_on: Classes of exceptions that count as `Retry` when a step raises them. The step is
+            called again, with backoff, until it succeeds. No policy sets its record aside for that.
 
     Raises:
-        TopologyError: A policy is none of those, or a duration is not a positive whole number of
-            milliseconds.
+        TopologyError: A policy is none of those, a duration is not a positive whole number of
+            milliseconds, or `retry_on` has something else than classes of exceptions.
 
     Example:
         from nakadipy.streams import StreamsBuilder
@@ -70,6 +72,7 @@ class StreamsBuilder:
         on_late_record: Policy = "skip",
         watermarks: bool | None = None,
         max_ahead: timedelta | None = None,
+        retry_on: ErrorClasses = (),
     ) -> None:
         self._topology = Topology(
             on_deserialization_error=on_deserialization_error,
@@ -78,6 +81,7 @@ class StreamsBuilder:
             on_late_record=on_late_record,
             watermarks=watermarks,
             max_ahead=max_ahead,
+            retry_on=retry_on,
         )
         self._graph_builder = GraphBuilder(self._topology)
         self._streams: dict[str, Source] = {}

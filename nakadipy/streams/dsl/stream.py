@@ -25,12 +25,13 @@ from nakadipy.streams.dsl.table_ref import table_of_updates
 from nakadipy.streams.endpoints import SinkEndpoint
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.operators import operations
-from nakadipy.streams.records import K, V
+from nakadipy.streams.operators.batches import ForeachBatch
+from nakadipy.streams.records import K, Record, V
 from nakadipy.streams.runtime.plan import Partitioner
 from nakadipy.streams.runtime.processor import Processor
 from nakadipy.streams.serdes.inferred import for_output
 from nakadipy.streams.serdes.naming import SerdeLike
-from nakadipy.streams.signatures import taking, user_function
+from nakadipy.streams.signatures import UserFunction, taking, user_function
 from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.streams.topology.topology import processor_node, sink_node
 from nakadipy.streams.transducers.stack import Transducer
@@ -178,6 +179,26 @@ class Stream(Generic[K, V]):
             action: A function of `(value)` or `(key, value)`. Its result is ignored.
         """
         self._then("foreach", operations.Peek, action)
+
+    def foreach_batch(
+        self, function: Callable[[list[Record[K, V]]], object], *, max_records: int = 1000
+    ) -> None:
+        """Calls `function` with lists of records, as the last step of a branch.
+
+        A list has one task's records, in their order, and is never empty. What is left is given
+        before each commit, so no record is committed before the function has returned for it. After
+        a crash it can see a record again.
+
+        If the function raises `Retry`, it gets the same records again after a wait. Any other
+        exception ends the application, whatever the error policy, and nothing is committed.
+
+        Args:
+            function: A function of `(records)`, a list of `Record`. Its result is ignored.
+            max_records: The most records in one list.
+        """
+        checked = UserFunction(taking(function, "foreach_batch", "records"), step="foreach_batch")
+        batches = ForeachBatch(checked, at_least(max_records, 1, "max_records"))
+        self._builder.step("foreach-batch", [self.node_name], batches)
 
     def print(self, label: str | None = None, *, file: TextIO | None = None) -> None:
         """Writes each record's key and value as a line of text, for debugging.

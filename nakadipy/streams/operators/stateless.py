@@ -22,6 +22,7 @@ class PassOperator(Operator):
 class FunctionOperator(Operator):
     """An operator that calls one function of the user's."""
 
+    is_repeatable = True
     use = Use.VALUE
     """What it does with the function's results."""
 
@@ -144,6 +145,8 @@ class FlatMapValuesOperator(FunctionOperator):
 
 class SplitOperator(Operator):
     """Its children are the branches, in the order of the predicates, and then the default."""
+
+    is_repeatable = True
 
     def __init__(
         self, context: NodeContext, predicates: Sequence[UserFunction], *, has_default: bool

@@ -179,6 +179,7 @@ class JoinerOperator(Operator):
     """Calls the user's joiner with each pair that the operators above forward."""
 
     guards_itself = True
+    is_repeatable = True
 
     def __init__(self, context: NodeContext, joiner: UserFunction) -> None:
         super().__init__(context)

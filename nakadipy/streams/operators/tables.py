@@ -119,6 +119,8 @@ class RegroupOperator(FunctionOperator):
     A row that moves is taken from its old group before it is added to its new one.
     """
 
+    is_repeatable = False  # it goes on after a failure
+
     def process(self, record: Record) -> None:
         old_key = old = new_key = new = None
         # If this fails, it also failed when the value was new, so no group has it.

@@ -3,7 +3,8 @@
 `plan` is a topology as frozen data. A `task.Task` makes an `operator.Operator` of each step, and
 connects them by plain calls. It takes records from its `inputs`, and each goes depth first through
 the operators to the `sinks`, which write to a `record_collector`. `processor` runs the user's own
-steps, `punctuation` their schedules, and `failures` applies the error policies.
+steps, `punctuation` their schedules, and `failures` applies the error policies. `retrying` waits
+out the outages of what steps depend on.
 
 Steps have `clocks`, which the `timekeeper` moves on as far as the `watermarks` allow. They are part
 of the `progress` that a task commits. So are the marks by which `upgrades` notices that another

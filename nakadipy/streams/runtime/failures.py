@@ -2,7 +2,7 @@
 
 import traceback
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -22,6 +22,7 @@ from nakadipy.streams.errors import (
 )
 from nakadipy.streams.records import Record
 from nakadipy.streams.runtime.record_collector import RecordCollector
+from nakadipy.streams.runtime.retrying import Retries, WhileWaiting
 from nakadipy.streams.signatures import taking
 from nakadipy.support.clock import now_ms, span_text, time_text
 from nakadipy.support.text import printable
@@ -77,6 +78,17 @@ class Failure:
 
 Verdict: TypeAlias = Literal["fail", "skip"] | DeadLetterTopic
 Policy: TypeAlias = Verdict | Callable[[Failure], Verdict | None]
+ErrorClasses: TypeAlias = type[Exception] | Iterable[type[Exception]]
+
+
+def error_classes(given: ErrorClasses) -> tuple[type[Exception], ...]:
+    """Checks the value of `retry_on`."""
+    classes = tuple(given) if isinstance(given, Iterable) else (given,)
+    if not all(isinstance(it, type) and issubclass(it, Exception) for it in classes):
+        raise TopologyError(
+            f"retry_on is {given!r}; give it classes of exceptions, such as [ConnectionError]"
+        )
+    return classes
 
 
 @dataclass(frozen=True)
@@ -86,38 +98,52 @@ class Policies:
     on_deserialization_error: Policy = "fail"
     on_processing_error: Policy = "fail"
     on_late_record: Policy = "skip"
+    retry_on: tuple[type[Exception], ...] = ()
 
     def __post_init__(self) -> None:
-        for name, policy in vars(self).items():
+        for name, policy in self._by_name.items():
             if callable(policy):
                 taking(policy, name, "failure")
             else:
                 _checked(policy)
 
     @property
+    def _by_name(self) -> dict[str, Policy]:
+        return {name: policy for name, policy in vars(self).items() if name.startswith("on_")}
+
+    @property
     def dead_letter_topics(self) -> list[str]:
         """The dead-letter topics that are known without calling a policy function."""
         return [
-            policy.topic for policy in vars(self).values() if isinstance(policy, DeadLetterTopic)
+            policy.topic for policy in self._by_name.values() if isinstance(policy, DeadLetterTopic)
         ]
 
     @property
     def are_computed(self) -> bool:
         """Whether a policy is a function, which can name any topic for a dead letter."""
-        return any(map(callable, vars(self).values()))
+        return any(map(callable, self._by_name.values()))
 
 
 class FailureHandler:
     """Applies the error policies for one task, and counts and logs the records that it drops.
 
     `counts` has the dropped records by reason, and is shared by the tasks of a process. The task
-    keeps `message` set to the input record that it is processing.
+    keeps `message` set to the input record that it is processing. It also fills `repeatable`, with
+    the way into each step that can be given a record again after an outage.
     """
 
     def __init__(
-        self, policies: Policies, collector: RecordCollector, counts: Counter[str], task_id: str
+        self,
+        policies: Policies,
+        collector: RecordCollector,
+        counts: Counter[str],
+        task_id: str,
+        while_waiting: WhileWaiting | None = None,
     ) -> None:
         self.message: Message | None = None
+        self.retries = Retries(policies.retry_on, while_waiting)
+        self.repeatable: dict[str, Callable[[Record], None]] = {}
+        self._repeating: set[str] = set()
         self._policies = policies
         self._collector = collector
         self._counts = counts
@@ -142,11 +168,17 @@ class FailureHandler:
     def in_step(self, error: Exception, node: str, record: Record | None) -> None:
         """Applies `on_processing_error` to a step's error. It returns if the record is skipped.
 
+        An outage does not reach the policy. The step is retried instead, and this returns once it
+        has dealt with the record.
+
         The runtime's own errors are raised again, except for a `SerdeError`. They are no fault of
         the record, or are the verdict on a later step's error on its way up.
         """
         if isinstance(error, StreamsError | KafkaError) and not isinstance(error, SerdeError):
             raise error
+        if self.retries.covers(error):
+            self._repeat(error, node, record)
+            return
         failure = Failure(error, node, record, self.message)
         self._settle(failure, "on_processing_error", ProcessingError)
 
@@ -159,7 +191,7 @@ class FailureHandler:
         """Counts a late record, and applies `on_late_record`. It returns unless that is to fail."""
         policy = self._policies.on_late_record
         if policy != "skip":
-            failure, summary = Failure(error, node, record, self.message), _summary(error)
+            failure, summary = Failure(error, node, record, self.message), summary_of(error)
             verdict = self._verdict(policy, failure, "on_late_record", or_else="skip")
             if verdict == "fail":
                 raise ProcessingError(
@@ -199,13 +231,30 @@ class FailureHandler:
                 **({} if late is None else _facts_of(late)),
             )
 
+    def _repeat(self, error: Exception, node: str, record: Record | None) -> None:
+        if node in self._repeating:  # the step guards itself, and the loop below is calling it
+            raise error
+        process, describe = self.repeatable.get(node), failure_text(node, self.message)
+        if process is None or record is None:
+            raise ProcessingError(
+                f"{describe(error)}. This kind of step cannot be retried, so nothing was "
+                "committed. Make the call in a stream's map_values before it"
+            ) from error
+        self._repeating.add(node)
+        try:
+            self.retries.repeat(lambda: process(record), error, describe)
+        except Exception as last:
+            self.in_step(last, node, record)
+        finally:
+            self._repeating.remove(node)
+
     def _settle(self, failure: Failure, setting: str, kind: type[StreamsError]) -> None:
         if isinstance(failure.error, MemoryError):  # no fault of the record, so no policy skips it
             raise kind(
                 f"{failure.node} ran out of memory on {_location(failure.message)}. "
                 "Give the process more memory"
             ) from failure.error
-        summary = _summary(failure.error)
+        summary = summary_of(failure.error)
         verdict = self._verdict(getattr(self._policies, setting), failure, setting)
         if verdict == "fail":
             raise kind(
@@ -225,7 +274,7 @@ class FailureHandler:
             require_run(TopologyError, "its function", policy, verdict)
             return _checked(or_else if verdict is None else verdict)
         except Exception as error:  # unwrapped, it would count as an error of the step before
-            raise TopologyError(f"{setting} failed: {_summary(error)}") from error
+            raise TopologyError(f"{setting} failed: {summary_of(error)}") from error
 
     def _send_letter(self, to: DeadLetterTopic, failure: Failure, summary: str) -> None:
         message, record = failure.message, failure.record
@@ -256,6 +305,11 @@ class FailureHandler:
         self._collector.send(
             topic, None, message.key, message.value, timestamp_ms, message.headers + added
         )
+
+
+def failure_text(node: str, message: Message | None) -> Callable[[BaseException], str]:
+    """Returns a function that describes an error of this node on this input record."""
+    return lambda error: f"{node} failed on {_location(message)}: {summary_of(error)}"
 
 
 def _checked(verdict: object) -> Verdict:
@@ -295,7 +349,8 @@ def _location(message: Message | None) -> str:
     return f"topic {message.topic}, partition {message.partition}, offset {message.offset}"
 
 
-def _summary(error: Exception) -> str:
+def summary_of(error: BaseException) -> str:
+    """An error's class and text, on one line of limited length."""
     if isinstance(error, StreamsError):
         return printable(str(error), 2 * _MAX_SUMMARY_CHARS)
     text = " ".join(line.strip() for line in traceback.format_exception_only(error))

@@ -21,6 +21,7 @@ from nakadipy.streams.runtime.placement import Placement
 from nakadipy.streams.runtime.plan import Plan, Subtopology
 from nakadipy.streams.runtime.progress import combined, read_progress, resume_time
 from nakadipy.streams.runtime.record_collector import partition_of
+from nakadipy.streams.runtime.retrying import WhileWaiting
 from nakadipy.streams.runtime.task import RuntimeContext, Task
 from nakadipy.streams.runtime.watermarks.flow import Flow
 from nakadipy.streams.runtime.watermarks.observer import Observer
@@ -44,6 +45,7 @@ class InProcessRun:
         partitions: One partition count for all topics, or counts by topic, with 1 for the others.
         rocksdb: Whether stores that choose no backend use RocksDB, and not memory.
         restartable: Whether to keep the changelogs, which `restart` needs.
+        while_waiting: Is called while a step waits out an outage. Without it, no step waits.
     """
 
     def __init__(
@@ -55,6 +57,7 @@ class InProcessRun:
         partitions: int | Mapping[str, int] = 1,
         rocksdb: bool = False,
         restartable: bool = False,
+        while_waiting: WhileWaiting | None = None,
     ) -> None:
         self._partitions = partitions
         self._listener = listener
@@ -72,7 +75,7 @@ class InProcessRun:
         self.backlog = Backlog(self._ends, lambda topic: self._counts[topic])
         self._observer: Observer | None = None
         self._global_surveys: dict[str, GlobalTableSurveys] = {}
-        self._runtime = RuntimeContext(plan, self, wall_clock)
+        self._runtime = RuntimeContext(plan, self, wall_clock, while_waiting=while_waiting)
         self.dropped = self._runtime.dropped
         self._adopt(plan)
         self._folders = Folders(Path(tempfile.mkdtemp(prefix="nakadipy-state-")), rocksdb)

@@ -97,6 +97,9 @@ class Operator(ABC):
     Otherwise the task wraps it in a function that does, which costs a call for each record.
     """
 
+    is_repeatable = False
+    """Whether `process` has had no effect when it fails, and so may be called again."""
+
     def __init__(self, context: NodeContext) -> None:
         self.context = context
         self.forward = context.forward
@@ -117,6 +120,18 @@ class Operator(ABC):
 
     def flush(self) -> None:  # noqa: B027
         """Called before a commit, to forward whatever is held only in memory."""
+
+    def before_commit(self) -> None:
+        """Called before a commit, parents first. Unlike `flush`, it is not called for a lookup."""
+        self.flush()
+
+    @property
+    def holds_records(self) -> bool:
+        """Whether it may have records that must go on before a watermark is followed.
+
+        `before_commit` passes them on. A later step's clock could otherwise make them late.
+        """
+        return False
 
     def close(self) -> None:  # noqa: B027
         """Called when the task leaves this instance."""

@@ -7,16 +7,19 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Generic, Literal
 
+from nakadipy.kafka.errors import KafkaError
 from nakadipy.kafka.messages import Headers, HeadersLike, as_headers
 from nakadipy.streams.checks import millis, one_of, unknown
 from nakadipy.streams.errors import ProcessingError, StreamsError, TopologyError
 from nakadipy.streams.records import NO_TIME, K, Record, V, detached
+from nakadipy.streams.runtime.failures import failure_text
 from nakadipy.streams.runtime.inputs import as_millis
 from nakadipy.streams.runtime.operator import NodeContext, Operation, Operator
 from nakadipy.streams.runtime.punctuation import Schedule
 from nakadipy.streams.signatures import UserFunction, refuse_async, taking
 from nakadipy.streams.state.queries import read_only
 from nakadipy.streams.state.specs import StoreSpec
+from nakadipy.streams.state.write_buffer import WriteBuffer
 from nakadipy.support.text import printable
 from nakadipy.support.unrun import require_run
 
@@ -38,10 +41,16 @@ class ProcessorContext:
         self._keeps_key = keeps_key
         self._record = _NO_RECORD
         self._is_busy = False
+        self._has_forwarded: bool | None = None
+        """Whether the last call has. None if there has been no call since `before_commit`."""
+        self._write_buffers: list[WriteBuffer] = []
 
     @property
     def timestamp_ms(self) -> int:
-        """The timestamp of the record in hand. In a punctuator, the time that it was given."""
+        """The timestamp of the record in hand. In a punctuator, the time that it was given.
+
+        In `before_commit`, it is the latest timestamp that the task has seen.
+        """
         return self._record.timestamp_ms
 
     @property
@@ -116,13 +125,16 @@ class ProcessorContext:
             to: The name of the only child that gets it. By default all do.
 
         Raises:
-            TopologyError: It was called outside `process` and punctuators, or there is no such
-                child. In `process_values`, also if the key is not that of the record in hand.
+            TopologyError: It was called outside `process`, `before_commit` and punctuators, or
+                there is no such child. In `process_values`, also if the key is not that of the
+                record in hand.
             ValueError: The timestamp is negative.
         """
         current, children = self._record, self._node.children
         if not self._is_busy:
-            raise TopologyError(f"{self._node.name} can forward only in process or a punctuator")
+            raise TopologyError(
+                f"{self._node.name} can forward only in process, before_commit or a punctuator"
+            )
         if self._keeps_key and (key != current.key or self._node.task.failures.message is None):
             raise TopologyError(
                 f"{self._node.name} may forward only under the key of the record in hand; "
@@ -135,6 +147,7 @@ class ProcessorContext:
             raise ValueError("a timestamp cannot be negative")
         kept = current.headers if headers is None else as_headers(headers)
         record = Record(detached(key), detached(value), time_ms, kept)
+        self._has_forwarded = True
         try:
             (self._node.forward if to is None else children[to])(record)
         finally:
@@ -183,10 +196,14 @@ class ProcessorContext:
 
     def _call(self, record: Record, function: Callable[..., object], *arguments: Any) -> None:
         """Calls the user's code with `record` as the record in hand."""
-        self._record, self._is_busy = record, True
+        self._record, self._is_busy, self._has_forwarded = record, True, False
+        for write_buffer in self._write_buffers:
+            write_buffer.was_written = False
         self._node.task.state.time.record_ms = record.timestamp_ms
         try:
             result = function(*arguments)
+        except Exception as error:
+            result = self._retry(error, function, arguments)
         finally:
             self._record, self._is_busy = _NO_RECORD, False
         if result is None:
@@ -196,6 +213,35 @@ class ProcessorContext:
                 f"{self._node.name} returned or yielded its output; call context.forward"
             )
         self._check(function, result)
+
+    def _retry(
+        self, error: Exception, function: Callable[..., object], arguments: tuple[Any, ...]
+    ) -> object:
+        """Calls the function again while it reports an outage. Any other error is raised."""
+        failures = self._node.task.failures
+        if not failures.retries.covers(error):
+            raise error
+        describe = failure_text(self._node.name, failures.message)
+
+        def require_no_effects(failure: Exception) -> None:
+            # Undoing the writes would not do: the processor's attributes may reflect them.
+            if self._has_forwarded or any(it.was_written for it in self._write_buffers):
+                raise ProcessingError(
+                    f"{describe(failure)}. It had already forwarded a record or written to a "
+                    "store, which a retry would repeat, so nothing was committed. "
+                    "Make the calls that can fail first"
+                ) from failure
+
+        def attempt() -> object:
+            try:
+                return function(*arguments)
+            except Exception as next_error:
+                if failures.retries.covers(next_error):
+                    require_no_effects(next_error)
+                raise
+
+        require_no_effects(error)
+        return failures.retries.repeat(attempt, error, describe)
 
     def _check(self, function: object, result: object) -> None:
         require_run(TopologyError, f"a function of {self._node.name}", function, result)
@@ -248,11 +294,22 @@ class Processor(ABC, Generic[K, V]):
     def process(self, key: K, value: V) -> None:
         """Handles one record. Pass results on with `self.context.forward`; do not return them.
 
-        An exception goes to the topology's `on_processing_error`.
+        An exception goes to the topology's `on_processing_error`. After `Retry`, it is called
+        again, so raise that before you forward, write to a store or change an attribute.
 
         Args:
             key: The record's key, or None.
             value: The record's value, or None.
+        """
+
+    def before_commit(self) -> None:
+        """Writes out or forwards what the processor holds in memory, before its task commits.
+
+        The commit covers what it forwards and what it writes to stores. It is also called before
+        the task's clocks move on without a record, and may find nothing to do.
+
+        After `Retry`, it is called again as `process` is. Any other exception ends the application,
+        whatever the error policy, and nothing is committed.
         """
 
     def close(self) -> None:
@@ -271,6 +328,8 @@ class ProcessorOperator(Operator):
         super().__init__(context)
         self._supplier = supplier
         self._processor_context = ProcessorContext(context, keeps_key=keeps_key)
+        self._has_hook = False
+        """Whether the processor has a `before_commit` of its own."""
 
     def start(self) -> None:
         """Makes the processor, and calls its `init`."""
@@ -279,12 +338,37 @@ class ProcessorOperator(Operator):
             if not isinstance(processor, Processor) or hasattr(processor, "context"):
                 raise TopologyError(f"{self.context.name} needs a new Processor from each call")
             refuse_async(processor.close, self.context.name)  # or it would show only at the end
+            hook = processor.before_commit
+            self._has_hook = getattr(hook, "__func__", None) is not Processor.before_commit
             processor.context = self._processor_context
+            state = self.context.task.state
+            processor.context._write_buffers = state.write_buffers_of(self.context.stores)
             self._call_hook(processor.init, self._processor_context)
 
     def process(self, record: Record) -> None:
         """Calls the processor with the record's key and value."""
         self._processor_context._call(record, self._processor.process, record.key, record.value)
+
+    @property
+    def holds_records(self) -> bool:
+        """Whether the processor has a `before_commit`, and has run since the last call of that."""
+        return self._has_hook and self._processor_context._has_forwarded is not None
+
+    def advance(self, now_ms: int) -> None:
+        """Has the processor give up what it holds, before the windows that follow can close."""
+        if self.holds_records:
+            self.before_commit()
+
+    def before_commit(self) -> None:
+        """Calls the processor's `before_commit`, with no record in hand."""
+        if not self._has_hook:
+            return
+        task, context = self.context.task, self._processor_context
+        record: Record = Record(None, None, max(0, task.state.time.latest_ms))
+        message, task.failures.message = task.failures.message, None  # a closing keeps one set
+        with self._outside_records("in before_commit"):
+            context._call(record, self._processor.before_commit)
+        task.failures.message, context._has_forwarded = message, None
 
     def close(self) -> None:
         """Calls the processor's `close`."""
@@ -299,7 +383,7 @@ class ProcessorOperator(Operator):
         """Reports an error of the user's as fatal, because there is no record to skip."""
         try:
             yield
-        except StreamsError:
+        except (StreamsError, KafkaError):
             raise
         except Exception as error:
             reason = printable(repr(error), 500)

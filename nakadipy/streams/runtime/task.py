@@ -26,6 +26,7 @@ from nakadipy.streams.runtime.progress import (
 )
 from nakadipy.streams.runtime.punctuation import Schedules
 from nakadipy.streams.runtime.record_collector import RecordCollector
+from nakadipy.streams.runtime.retrying import WhileWaiting
 from nakadipy.streams.runtime.sinks import SinkWriter
 from nakadipy.streams.runtime.slices import Slices
 from nakadipy.streams.runtime.timekeeper import Timekeeper
@@ -58,6 +59,8 @@ class RuntimeContext:
     transaction_timeout_ms: int = LAST_TIME
     has_older_members: bool = False
     """Whether a task may move to an instance of a version that can hold no clock back."""
+    while_waiting: WhileWaiting | None = None
+    """Is called while a step waits out an outage. With None, a step is retried without a wait."""
     placement: Placement = field(init=False)
 
     def __post_init__(self) -> None:
@@ -94,7 +97,11 @@ class Task:
         self._has_offsets = bool(progress)
         self._was_set_back = resumed.was_set_back
         self._failures = FailureHandler(
-            runtime.plan.policies, runtime.collector, runtime.dropped, self.id
+            runtime.plan.policies,
+            runtime.collector,
+            runtime.dropped,
+            self.id,
+            runtime.while_waiting,
         )
         self._slices = Slices(runtime.wall_clock, resumed.closing)
         if self._flow is None and subtopology.has_rejoining_branches:
@@ -125,6 +132,7 @@ class Task:
         self._timekeeper = Timekeeper(self._context, self._operators, self.inputs, outputs)
         self._is_watched = bool(outputs)
         self._last_told: object = None
+        self._owes_watermarks = False
         self.heed_surveys()
         # The record count, the wall clock and stream time when the task was last seen busy.
         self._quiet_since = (self.processed, runtime.wall_clock(), resumed.latest_ms)
@@ -223,6 +231,8 @@ class Task:
 
     def process_until(self, deadline: float, clock: Callable[[], float]) -> bool:
         """Processes all that can be processed now. Returns True if the deadline came first."""
+        if self._owes_watermarks:
+            self._follow_watermarks_if_free()
         while True:
             if self._slices.is_closing:
                 self.close_slice(lambda: clock() >= deadline)
@@ -254,7 +264,7 @@ class Task:
         for source in self._inputs:
             if source.has_shrunk:  # the old offset would hide records once the log had grown again
                 source.has_shrunk, self.needs_commit = False, True
-        self.follow_watermarks()
+        self._follow_watermarks_if_free()
         if self._slices.is_closing:
             return
         now_ms, stream_ms = self._runtime.wall_clock(), self.state.time.latest_ms
@@ -277,6 +287,10 @@ class Task:
 
     def follow_watermarks(self) -> None:
         """Moves the clocks on as far as the surveys allow, and has later tasks told of that."""
+        if self._timekeeper.is_limited and not self._slices.is_cut:
+            for operator in self._operators:
+                if operator.holds_records:
+                    operator.before_commit()
         if not self._slices.is_cut and self._timekeeper.follow_watermarks(self._horizon_ms()):
             self.needs_commit = True
         # Later tasks wait for the offsets too, even if only a transaction's marker has moved them.
@@ -298,7 +312,7 @@ class Task:
         return None if (limits := self._timekeeper.limits) is None else limits.awaited_table
 
     def flush(self, share: float = 1.0) -> None:
-        """Sends all that the next commit must cover: cached updates, and the stores' changes.
+        """Sends all that the next commit must cover: what steps hold, and the stores' changes.
 
         It also saves the stores that have no changelog.
 
@@ -306,7 +320,7 @@ class Task:
             share: The task's share of the expired entries that one commit deletes.
         """
         for operator in self._operators:
-            operator.flush()
+            operator.before_commit()
         now_ms, partition = self._runtime.wall_clock(), self._context.partition
         for spec, changes in self.state.take_changes(share):
             # By the wall clock: Kafka would expire the state of a replay of old events at once.
@@ -338,6 +352,14 @@ class Task:
     def close(self) -> None:
         """Closes the operators that were started. The stores stay open."""
         self._started.close()
+
+    def _follow_watermarks_if_free(self) -> None:
+        """While steps hold records, this waits for the commit, which has to drain them anyway."""
+        self._owes_watermarks = self._timekeeper.limits is not None and any(
+            operator.holds_records for operator in self._operators
+        )
+        if not self._owes_watermarks:
+            self.follow_watermarks()
 
     def _upgrade(self) -> None:
         runtime = self._runtime
@@ -397,6 +419,8 @@ class Task:
                 )
                 self._operators.insert(0, operator)
                 forward = operator.process
+                if operator.is_repeatable:
+                    self._failures.repeatable[node.name] = forward
                 if not operator.guards_itself:
                     forward = self._failures.guard(node.name, forward)
             entries[node.name] = forward

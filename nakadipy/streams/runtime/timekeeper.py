@@ -68,10 +68,15 @@ class Timekeeper:
             self.limits.lift()
         self.limits = None
 
+    @property
+    def is_limited(self) -> bool:
+        """Whether `follow_watermarks` can have anything to do."""
+        return self.limits is not None or self._time.limit_ms != LAST_TIME
+
     def follow_watermarks(self, horizon_ms: int) -> bool:
         """Move the clocks on as far as they may go now, and return whether any has moved."""
         limits, time = self.limits, self._time
-        if limits is None and time.limit_ms == LAST_TIME:
+        if not self.is_limited:
             return False
         seen = self._seen() if limits is not None and limits.keeps_time else {}
         if limits is not None and limits.update(seen, horizon_ms):

@@ -226,6 +226,10 @@ class TaskState:
         self._for_queries[name] = SharedBackend(backend)
         return backend
 
+    def write_buffers_of(self, names: tuple[str, ...]) -> list[WriteBuffer]:
+        """The present buffers of those of these stores that are the task's own."""
+        return [buffer for name, buffer in self._write_buffers.items() if name in names]
+
     def _start_write_buffer(self, name: str) -> None:
         spec, write_buffer = self.specs[name], WriteBuffer(name, self._backends[name])
         _check_format(spec, write_buffer)

@@ -18,18 +18,21 @@ class WriteBuffer:
     """The writes since the last commit, laid over a backend. Reads see both.
 
     In `pending`, None is a deletion. Any failure of the backend is raised as a `StateError`.
+    `was_written` is set by each `put`, and is for its reader to clear.
     """
 
     def __init__(self, name: str, backend: Backend) -> None:
         self.name = name
         self.backend = backend
         self.pending: dict[bytes, bytes | None] = {}
+        self.was_written = False
         self._order: SortedList[bytes] | None = None  # kept only once somebody scans
 
     def get(self, key: bytes) -> bytes | None:
         return self.pending[key] if key in self.pending else self._saved(key)
 
     def put(self, key: bytes, value: bytes | None) -> None:
+        self.was_written = True
         if key not in self.pending:
             if self._order is not None:
                 self._order.add(key)

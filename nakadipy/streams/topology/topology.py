@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 from nakadipy.streams.checks import at_least, checked_name, millis, one_of, unknown
 from nakadipy.streams.endpoints import Endpoint, SinkEndpoint, SourceEndpoint
 from nakadipy.streams.errors import TopologyError
-from nakadipy.streams.runtime.failures import Policies, Policy
+from nakadipy.streams.runtime.failures import ErrorClasses, Policies, Policy, error_classes
 from nakadipy.streams.runtime.plan import Partitioner, Plan, Sink, Source, Step
 from nakadipy.streams.runtime.processor import Process, Processor
 from nakadipy.streams.serdes.naming import JSON, STATE_JSON, SerdeLike, for_keys, for_values
@@ -49,10 +49,12 @@ class Topology:
         max_ahead: How far in the future a record's time may be. A later one goes to
             `on_deserialization_error`. A task whose clocks are further ahead than this has them set
             back when it starts. By default there is no limit.
+        retry_on: Classes of exceptions that count as `Retry` when a step raises them. The step is
+            called again, with backoff, until it succeeds. No policy sets its record aside for that.
 
     Raises:
-        TopologyError: A policy is none of those, or a duration is not a positive whole number of
-            milliseconds.
+        TopologyError: A policy is none of those, a duration is not a positive whole number of
+            milliseconds, or `retry_on` has something else than classes of exceptions.
 
     Example:
         from nakadipy.streams import Processor, Topology
@@ -79,9 +81,12 @@ class Topology:
         on_late_record: Policy = "skip",
         watermarks: bool | None = None,
         max_ahead: timedelta | None = None,
+        retry_on: ErrorClasses = (),
     ) -> None:
         self.graph = Graph()
-        self._policies = Policies(on_deserialization_error, on_processing_error, on_late_record)
+        self._policies = Policies(
+            on_deserialization_error, on_processing_error, on_late_record, error_classes(retry_on)
+        )
         if not isinstance(watermarks, bool | None):
             raise TopologyError("watermarks must be True or False")
         self._watermarks = watermarks
@@ -393,6 +398,7 @@ def _checked_supplier(supplier: Callable[[], Processor]) -> Callable[[], Process
             raise TopologyError(f"{supplier.__name__} needs a method process(self, key, value)")
         taking(supplier.process, f"{supplier.__name__}.process", "self", "key", "value")
         taking(supplier.init, f"{supplier.__name__}.init", "self", "context")
+        taking(supplier.before_commit, f"{supplier.__name__}.before_commit", "self")
     return taking(supplier, "making a processor")
 
 
