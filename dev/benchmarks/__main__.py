@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from dev import maven
-from dev.benchmarks import keys, threads, watermarks
+from dev.benchmarks import calls, keys, threads, watermarks
 from dev.benchmarks.consumer import chart, jvm
 from dev.benchmarks.consumer.cases import CASES
 from dev.benchmarks.consumer.report import report
@@ -20,6 +20,7 @@ def main() -> None:
         "threads": lambda options: threads.run(options.rounds),
         "keys": lambda options: keys.run(options.rounds, options.only),
         "streams": _streams,
+        "calls": _calls,
         "bridge": _bridge,
         "watermarks": _watermarks,
     }
@@ -59,6 +60,11 @@ def _streams(options: argparse.Namespace) -> None:
     from dev.benchmarks.streams.run import run_suite
 
     run_suite(options.rounds, options.only, with_jvm=options.jvm)
+
+
+def _calls(options: argparse.Namespace) -> None:
+    _require_java("calls")
+    calls.run(options.rounds, options.only)
 
 
 def _bridge(options: argparse.Namespace) -> None:

@@ -70,6 +70,11 @@ class Kafka:
         with closing(Consumer(self.config | own)) as consumer:
             return consumer.get_watermark_offsets(TopicPartition(topic, 0), 30)[1]
 
+    def has_no_open_transaction(self, topic):
+        """Whether a marker, which takes an offset, follows the last record."""
+        written = self.messages(topic, "read_uncommitted")
+        return written and self.end(topic) > written[-1].offset() + 1
+
     def truncate(self, topic, offset, partition=0):
         (asked,) = self.admin.delete_records([TopicPartition(topic, partition, offset)]).values()
         return asked.result().low_watermark

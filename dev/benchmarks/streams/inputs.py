@@ -42,7 +42,7 @@ class Inputs:
         pairs = (
             (b"customer-%d" % chance.randrange(HOT_KEYS), orders[n % 2000]) for n in range(ORDERS)
         )
-        self._fill(self.create(topic), pairs)
+        self.fill(self.create(topic), pairs)
 
     def growing_keys(self, topic: str, sizes: Iterable[int]) -> list[tuple[int, int]]:
         """Fill a topic with new keys up to each size, each time followed by random updates.
@@ -62,7 +62,7 @@ class Inputs:
 
         # Scattered, because keys in their sorted order would flatter RocksDB.
         pairs = ((b"key-%016x" % (n * 0x9E3779B97F4A7C15 % 2**64), b"1") for n in numbers())
-        self._fill(self.create(topic, 1), pairs)
+        self.fill(self.create(topic, 1), pairs)
         return spans
 
     def changelog(self, topic: str) -> None:
@@ -71,9 +71,9 @@ class Inputs:
             (b"key-%016x" % chance.getrandbits(64), stamped(chance.randbytes(46).hex().encode(), 0))
             for _ in range(RESTORED)
         )
-        self._fill(self.create(topic, config={"cleanup.policy": "compact"}), pairs)
+        self.fill(self.create(topic, config={"cleanup.policy": "compact"}), pairs)
 
-    def _fill(self, topic: str, pairs: Iterable[tuple[bytes, bytes]]) -> None:
+    def fill(self, topic: str, pairs: Iterable[tuple[bytes, bytes]]) -> None:
         own = {"compression.type": "lz4", "linger.ms": 50, "partitioner": "murmur2_random"}
         producer = Producer(self._config | own | {"enable.idempotence": True, "max.in.flight": 1})
         began_ms = int(time.time() - 86_400) * 1000

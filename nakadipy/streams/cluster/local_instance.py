@@ -29,6 +29,7 @@ from nakadipy.streams.cluster.surveyor import Surveyor
 from nakadipy.streams.cluster.tasks import Tasks
 from nakadipy.streams.cluster.topics import Topics
 from nakadipy.streams.endpoints import CopyProgress
+from nakadipy.streams.runtime.call_pools import CallPools
 from nakadipy.streams.runtime.task import RuntimeContext
 from nakadipy.streams.runtime.watermarks.flow import Flow
 from nakadipy.support import clock
@@ -84,6 +85,8 @@ class LocalInstance:
         self._runtime = RuntimeContext(
             topics.plan, self._collector, clock.now_ms, dropped=status.dropped
         )
+        self._runtime.pools = CallPools(overlap=True)
+        cleanup.callback(self._runtime.pools.close)
         self._runtime.is_atomic = settings.is_exactly_once
         self._runtime.transaction_timeout_ms = int(settings.transaction_timeout_ms())
         self._surveyor = None

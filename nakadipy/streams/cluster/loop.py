@@ -1,6 +1,7 @@
 """The processing thread: it reads, restores, processes and commits, in turns."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
@@ -28,10 +29,12 @@ from nakadipy.streams.cluster.status import Status
 from nakadipy.streams.cluster.tasks import Tasks
 from nakadipy.streams.records import LAST_TIME
 from nakadipy.streams.runtime.retrying import WaitEnded
+from nakadipy.streams.runtime.task import Task
 
 _READ_RECORDS = 2000
 _WAIT_SECS = 0.05
 _TURN_SECS = 0.1
+_SHARE_SECS = 0.005
 _MOST_QUEUED_BYTES = 8 * 1024 * 1024
 _BYTES_PER_MESSAGE = 300
 
@@ -170,7 +173,8 @@ class Loop:
 
     def _turn(self) -> None:
         # Reading one record keeps the membership alive while work is left from the last turn.
-        most = 1 if self._has_backlog else _READ_RECORDS
+        # Overlapping calls need the keys of many partitions, so reading then runs ahead.
+        most = 1 if self._has_backlog and not self._overlaps_calls else _READ_RECORDS
         is_busy = self._has_backlog or self._is_restoring
         items = self.reader.read(most, 0 if is_busy else _WAIT_SECS)
         self._deliver(items)
@@ -191,6 +195,7 @@ class Loop:
         self._process()
         self._regulate_inputs()
         self._collector.writer.serve_reports()
+        is_behind |= self._has_backlog and self._overlaps_calls  # each commit drains the calls
         interval_secs = self._commit_interval_secs(is_behind=is_behind)
         if self._committer.is_due(0 if self._slow_start.is_on else interval_secs):
             self._committer.commit(self.reader)
@@ -233,6 +238,8 @@ class Loop:
         self._has_backlog = False
         ticked_secs = 0.0
         clock = self._slow_start.clock if self._slow_start.is_on else time.monotonic
+        if self._overlaps_calls:
+            self._has_backlog = self._share_turn(tasks, deadline, clock)
         for number in range(len(tasks)):
             task = tasks[(number + self._turns) % len(tasks)]  # each turn, another goes first
             before = task.processed
@@ -243,6 +250,25 @@ class Loop:
                 began = time.monotonic()
                 task.tick()
                 ticked_secs += time.monotonic() - began
+
+    @property
+    def _overlaps_calls(self) -> bool:
+        return any(task.overlaps_calls for task in self._tasks.running.values())
+
+    def _share_turn(self, tasks: list[Task], deadline: float, clock: Callable[[], float]) -> bool:
+        """Go round the tasks quickly, so that all have calls under way. True if work is left."""
+        busy = deque(tasks)
+        busy.rotate(-self._turns)
+        while busy:
+            task = busy.popleft()
+            before = task.processed
+            has_more = task.process_until(min(deadline, time.monotonic() + _SHARE_SECS), clock)
+            self._status.counts["processed"] += task.processed - before
+            if has_more:
+                if clock() >= deadline:
+                    return True
+                busy.append(task)
+        return False
 
     def _regulate_inputs(self) -> None:
         """Pause a partition whose queue is full, as it gets while its task waits for another."""
@@ -304,7 +330,8 @@ class Loop:
         self._status.move_to(AppState.REBALANCING)
         self._status.counts["lost_commits"] += 1
         get_logger().warning("going back to the last commit", reason=reason)
-        self._slow_start.note_loss()
+        running = self._tasks.running.values()
+        self._slow_start.note_loss(has_deferred_work=any(task.defers_work for task in running))
         self._release()
         self._collector.start_over()
 

@@ -1,4 +1,4 @@
-"""Keeps transactions small after one was lost to a step's wait, so that some work is committed."""
+"""Keeps transactions small after one was lost to a slow step, so that some work is committed."""
 
 import math
 import time
@@ -10,7 +10,8 @@ class SlowStart:
     """Rations the records of a transaction: first one, and twice as many after each commit.
 
     Take a service that allows 100 calls, and then asks for a wait that no transaction survives.
-    Going back to the last commit would spend its next 100 calls on the same records, for ever.
+    Going back to the last commit would spend its next 100 calls on the same records, for ever. The
+    same goes for a batch, or a queue of calls, that takes longer than a transaction may.
 
     Attributes:
         has_waited: Whether a step has waited since the last commit. The loop sets it.
@@ -36,7 +37,7 @@ class SlowStart:
             self._ration = self._ration * 2 if self._ration < _LAST_RATION else None
         self.has_waited, self._taken = False, 0
 
-    def note_loss(self) -> None:
-        if self.has_waited:
+    def note_loss(self, *, has_deferred_work: bool) -> None:
+        if self.has_waited or has_deferred_work:
             self._ration = 1
         self.has_waited, self._taken = False, 0

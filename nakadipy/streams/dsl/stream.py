@@ -1,6 +1,7 @@
 """`Stream`: a sequence of records that each stand alone."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import functools
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Generic, TextIO, TypeAlias, Unpack, overload
 
@@ -26,6 +27,12 @@ from nakadipy.streams.endpoints import SinkEndpoint
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.operators import operations
 from nakadipy.streams.operators.batches import ForeachBatch
+from nakadipy.streams.operators.concurrent import (
+    MOST_CONCURRENCY,
+    CallConcurrently,
+    ConcurrentStep,
+    is_async,
+)
 from nakadipy.streams.records import K, Record, V
 from nakadipy.streams.runtime.plan import Partitioner
 from nakadipy.streams.runtime.processor import Processor
@@ -38,6 +45,7 @@ from nakadipy.streams.transducers.stack import Transducer
 from nakadipy.streams.windows import JoinWindow
 
 Joinable: TypeAlias = "Stream[K, V2] | Table[K, V2] | GlobalTable[Any, V2]"
+Items: TypeAlias = Iterable[R] | AsyncIterable[R] | Awaitable[Iterable[R]]
 
 
 class Stream(Generic[K, V]):
@@ -108,16 +116,35 @@ class Stream(Generic[K, V]):
         return self._then("map", operations.Map, mapper, new_key=True, new_value=True)
 
     @overload
-    def map_values(self, mapper: Callable[[K, V], R]) -> "Stream[K, R]": ...
+    def map_values(
+        self, mapper: Callable[[K, V], Awaitable[R]], *, concurrency: int
+    ) -> "Stream[K, R]": ...
     @overload
-    def map_values(self, mapper: Callable[[V], R]) -> "Stream[K, R]": ...
-    def map_values(self, mapper: Function[K, V, R]) -> "Stream[K, R]":
+    def map_values(
+        self, mapper: Callable[[V], Awaitable[R]], *, concurrency: int
+    ) -> "Stream[K, R]": ...
+    @overload
+    def map_values(
+        self, mapper: Callable[[K, V], R], *, concurrency: int | None = None
+    ) -> "Stream[K, R]": ...
+    @overload
+    def map_values(
+        self, mapper: Callable[[V], R], *, concurrency: int | None = None
+    ) -> "Stream[K, R]": ...
+    def map_values(
+        self, mapper: Function[K, V, Any], *, concurrency: int | None = None
+    ) -> "Stream[K, Any]":
         """Gives each record a new value, and keeps its key.
 
         Args:
             mapper: A function of `(value)` or `(key, value)`. If it returns None, the record goes
                 on with a null value.
+            concurrency: How many calls may run at once in one instance, up to 1000. The function
+                may then be async. Calls for one key are made one after another, and results keep
+                the order of their input. By default the processing thread makes each call.
         """
+        if _is_concurrent("map_values", mapper, concurrency):
+            return self._concurrently("map_values", mapper, concurrency)
         return self._then("map_values", operations.MapValues, mapper, new_value=True)
 
     @overload
@@ -139,13 +166,27 @@ class Stream(Generic[K, V]):
     def flat_map_values(self, mapper: Callable[[K, V], Iterable[R]]) -> "Stream[K, R]": ...
     @overload
     def flat_map_values(self, mapper: Callable[[V], Iterable[R]]) -> "Stream[K, R]": ...
-    def flat_map_values(self, mapper: Function[K, V, Iterable[R]]) -> "Stream[K, R]":
+    @overload
+    def flat_map_values(
+        self, mapper: Callable[[K, V], Items[R]], *, concurrency: int | None
+    ) -> "Stream[K, R]": ...
+    @overload
+    def flat_map_values(
+        self, mapper: Callable[[V], Items[R]], *, concurrency: int | None
+    ) -> "Stream[K, R]": ...
+    def flat_map_values(
+        self, mapper: Function[K, V, Items[R]], *, concurrency: int | None = None
+    ) -> "Stream[K, R]":
         """Turns each record into any number of records with the same key.
 
         Args:
             mapper: A function of `(value)` or `(key, value)` that returns or yields the values. A
                 result that is None, a str, bytes or a dict is an error of the step.
+            concurrency: How many calls may run at once, as for `map_values`. The function may then
+                be async, or an async generator.
         """
+        if _is_concurrent("flat_map_values", mapper, concurrency):
+            return self._concurrently("flat_map_values", mapper, concurrency)
         return self._then("flat_map_values", operations.FlatMapValues, mapper, new_value=True)
 
     @overload
@@ -170,15 +211,20 @@ class Stream(Generic[K, V]):
         """
         return self._then("peek", operations.Peek, action)
 
-    def foreach(self, action: Function[K, V, object]) -> None:
+    def foreach(self, action: Function[K, V, object], *, concurrency: int | None = None) -> None:
         """Calls `action` for each record, as the last step of a branch.
 
         No transaction covers what the action does, so after a crash it can see a record again.
 
         Args:
             action: A function of `(value)` or `(key, value)`. Its result is ignored.
+            concurrency: How many calls may run at once, as for `map_values`. The function may then
+                be async. No record is committed before its call has returned.
         """
-        self._then("foreach", operations.Peek, action)
+        if _is_concurrent("foreach", action, concurrency):
+            self._concurrently("foreach", action, concurrency)
+        else:
+            self._then("foreach", operations.Peek, action)
 
     def foreach_batch(
         self, function: Callable[[list[Record[K, V]]], object], *, max_records: int = 1000
@@ -591,8 +637,32 @@ class Stream(Generic[K, V]):
         node = self._builder.step(step.replace("_", "-"), [self.node_name], operation)
         return self._at(node, **changes)
 
+    def _concurrently(
+        self, step: ConcurrentStep, function: Any, concurrency: Any
+    ) -> "Stream[Any, Any]":
+        if at_least(concurrency, 1, "concurrency") > MOST_CONCURRENCY:
+            raise TopologyError(
+                f"concurrency is {concurrency}, and each call can take a thread; make it at most "
+                f"{MOST_CONCURRENCY}, and start more instances if that is too few"
+            )
+        # `user_function` refuses an async function, so it gets a plain one with that signature.
+        plain = functools.wraps(function, updated=())(lambda: None)
+        checked = user_function(plain if callable(function) else function, step)
+        operation = CallConcurrently(replace(checked, function=function), step, concurrency)
+        node = self._builder.step(step.replace("_", "-"), [self.node_name], operation)
+        return self._at(node, new_value=True)
+
     def _at(self, node: str, new_key: bool = False, new_value: bool = False) -> "Stream[Any, Any]":
         """Returns the stream at a node after this one, without the serdes of what has changed."""
         before = self._ref.serdes
         serdes = Serdes(None if new_key else before.key, None if new_value else before.value)
         return Stream(StreamRef(self._builder, node, serdes, new_key or self._ref.is_rekeyed))
+
+
+def _is_concurrent(step: str, function: object, concurrency: int | None) -> bool:
+    """Whether `concurrency` is given. Raises if the function cannot do without it."""
+    if concurrency is None and is_async(function):
+        raise TopologyError(
+            f"{step} cannot await a function unless it has concurrency; add concurrency=1 or more"
+        )
+    return concurrency is not None

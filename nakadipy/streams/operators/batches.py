@@ -24,6 +24,8 @@ class ForeachBatch(Operation):
 class BatchOperator(Operator):
     """Holds records until they fill a list, or a commit comes."""
 
+    defers_work = True
+
     def __init__(self, context: NodeContext, function: UserFunction, max_records: int) -> None:
         super().__init__(context)
         self._function = function.function

@@ -248,6 +248,7 @@ class InProcessRun:
         tasks, self._tasks = self._tasks, {}
         with ExitStack() as stack:
             stack.callback(shutil.rmtree, self._folders.root, ignore_errors=True)
+            stack.callback(self._runtime.pools.close)
             for task in tasks.values():
                 stack.callback(_close, task)
 

@@ -6,11 +6,12 @@ which does the work and reaches the rest of the task through its `NodeContext`.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from nakadipy.streams.errors import LateRecordError
 from nakadipy.streams.records import Record, detached
+from nakadipy.streams.runtime.call_pools import CallPools
 from nakadipy.streams.runtime.clocks import Clock, Clocks
 from nakadipy.streams.runtime.failures import FailureHandler
 from nakadipy.streams.runtime.punctuation import Schedules
@@ -19,6 +20,7 @@ from nakadipy.streams.signatures import UserFunction
 from nakadipy.streams.state.task_state import TaskState
 
 if TYPE_CHECKING:
+    from nakadipy.streams.runtime.stages import Stages
     from nakadipy.streams.runtime.watermarks.flow import Flow
 
 Forward: TypeAlias = Callable[[Record], None]
@@ -47,6 +49,9 @@ class TaskContext:
     """None if the plan has no watermarks."""
     horizon_ms: Callable[[], int]
     """Gives the latest timestamp that `max_ahead` allows now."""
+    pools: CallPools = field(default_factory=CallPools)
+    stages: "Stages | None" = None
+    """None unless the task has steps whose calls overlap."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +101,9 @@ class Operator(ABC):
 
     Otherwise the task wraps it in a function that does, which costs a call for each record.
     """
+
+    defers_work = False
+    """Whether it can take records quickly, and leave slow work on them for the commit."""
 
     is_repeatable = False
     """Whether `process` has had no effect when it fails, and so may be called again."""
@@ -167,6 +175,11 @@ class TableRows(Protocol):
 
 class Operation(PlanData, ABC):
     """What a step does, as data. A plan has one for each step, and all tasks share it."""
+
+    @property
+    def is_concurrent(self) -> bool:
+        """Whether it may forward a record's results after later records have come."""
+        return False
 
     @property
     def followed_table(self) -> TableRows | None:

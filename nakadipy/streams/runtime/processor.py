@@ -182,6 +182,8 @@ class ProcessorContext:
         taking(punctuator, "schedule", "now_ms")
 
         def punctuate(now_ms: int) -> None:
+            if (stages := self._node.task.stages) is not None:
+                stages.drain_before(self._node.name)
             try:
                 self._call(Record(None, None, now_ms), punctuator, now_ms)
             except Exception as error:
@@ -328,8 +330,6 @@ class ProcessorOperator(Operator):
         super().__init__(context)
         self._supplier = supplier
         self._processor_context = ProcessorContext(context, keeps_key=keeps_key)
-        self._has_hook = False
-        """Whether the processor has a `before_commit` of its own."""
 
     def start(self) -> None:
         """Makes the processor, and calls its `init`."""
@@ -339,7 +339,7 @@ class ProcessorOperator(Operator):
                 raise TopologyError(f"{self.context.name} needs a new Processor from each call")
             refuse_async(processor.close, self.context.name)  # or it would show only at the end
             hook = processor.before_commit
-            self._has_hook = getattr(hook, "__func__", None) is not Processor.before_commit
+            self.defers_work = getattr(hook, "__func__", None) is not Processor.before_commit
             processor.context = self._processor_context
             state = self.context.task.state
             processor.context._write_buffers = state.write_buffers_of(self.context.stores)
@@ -352,7 +352,7 @@ class ProcessorOperator(Operator):
     @property
     def holds_records(self) -> bool:
         """Whether the processor has a `before_commit`, and has run since the last call of that."""
-        return self._has_hook and self._processor_context._has_forwarded is not None
+        return self.defers_work and self._processor_context._has_forwarded is not None
 
     def advance(self, now_ms: int) -> None:
         """Has the processor give up what it holds, before the windows that follow can close."""
@@ -361,7 +361,7 @@ class ProcessorOperator(Operator):
 
     def before_commit(self) -> None:
         """Calls the processor's `before_commit`, with no record in hand."""
-        if not self._has_hook:
+        if not self.defers_work:
             return
         task, context = self.context.task, self._processor_context
         record: Record = Record(None, None, max(0, task.state.time.latest_ms))

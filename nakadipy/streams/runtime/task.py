@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from nakadipy.monitoring.metrics import ClockReading
 from nakadipy.service.logs import get_logger
 from nakadipy.streams.records import LAST_TIME, NO_TIME
+from nakadipy.streams.runtime.call_pools import CallPools
 from nakadipy.streams.runtime.clocks import Clocks
 from nakadipy.streams.runtime.failures import FailureHandler
 from nakadipy.streams.runtime.inputs import Input, TableTimes
@@ -29,6 +30,7 @@ from nakadipy.streams.runtime.record_collector import RecordCollector
 from nakadipy.streams.runtime.retrying import WhileWaiting
 from nakadipy.streams.runtime.sinks import SinkWriter
 from nakadipy.streams.runtime.slices import Slices
+from nakadipy.streams.runtime.stages import Stages, is_concurrent
 from nakadipy.streams.runtime.timekeeper import Timekeeper
 from nakadipy.streams.runtime.upgrades import Upgrade
 from nakadipy.streams.runtime.watermarks.flow import Flow
@@ -61,6 +63,8 @@ class RuntimeContext:
     """Whether a task may move to an instance of a version that can hold no clock back."""
     while_waiting: WhileWaiting | None = None
     """Is called while a step waits out an outage. With None, a step is retried without a wait."""
+    pools: CallPools = field(default_factory=CallPools)
+    """The owner closes them, after the tasks."""
     placement: Placement = field(init=False)
 
     def __post_init__(self) -> None:
@@ -106,6 +110,11 @@ class Task:
         self._slices = Slices(runtime.wall_clock, resumed.closing)
         if self._flow is None and subtopology.has_rejoining_branches:
             self._slices.keep_order_within(runtime.transaction_timeout_ms)
+        self._stages = None
+        if runtime.pools.overlap and any(map(is_concurrent, subtopology.nodes)):
+            self._stages = Stages(
+                subtopology, runtime.pools, self._failures, state.time, self._slices
+            )
         self._context = TaskContext(
             self.id,
             partition,
@@ -120,6 +129,8 @@ class Task:
             self._slices,
             self._flow,
             self._horizon_ms,
+            pools=runtime.pools,
+            stages=self._stages,
         )
         self._operators: list[Operator] = []
         self._started = ExitStack()
@@ -218,7 +229,7 @@ class Task:
                         time.stream_ms = time_ms
                 forward(record)
                 if slices.is_cut:  # the failures of its further results still name the message
-                    time.stream_ms = earlier_ms
+                    time.stream_ms = min(earlier_ms, time.stream_ms)  # a stage may go further back
                     break
                 failures.message = None
                 if time.stream_ms >= schedules.next_due_ms:
@@ -255,15 +266,29 @@ class Task:
     def close_slice(self, is_time_up: Callable[[], bool] = bool) -> None:
         """Emits more of what is due, for as long as a slice lasts or until the time is up."""
         self.needs_commit = True
+        if self._stages is not None and self._stages.cut_by:
+            self._failures.message = self._stages.cut_by.pop()
         self._slices.run_next(self.follow_watermarks, is_time_up)
         if not self._slices.is_closing:
             self._failures.message = None
+
+    @property
+    def defers_work(self) -> bool:
+        """Whether a short turn can leave more work for the commit than a transaction survives."""
+        return any(operator.defers_work for operator in self._operators)
+
+    @property
+    def overlaps_calls(self) -> bool:
+        """Whether it has steps whose calls go on while it does other things."""
+        return self._stages is not None
 
     def tick(self) -> None:
         """Does what falls due without a record: watermarks, wall-clock schedules, idleness."""
         for source in self._inputs:
             if source.has_shrunk:  # the old offset would hide records once the log had grown again
                 source.has_shrunk, self.needs_commit = False, True
+        if self._stages is not None:
+            self._stages.pass_on_ready()
         self._follow_watermarks_if_free()
         if self._slices.is_closing:
             return
@@ -408,6 +433,8 @@ class Task:
         entries: dict[str, Forward] = {}
         for node in reversed(subtopology.nodes):
             children = {name: entries[name] for name in subtopology.children(node.name)}
+            if (stages := self._stages) is not None:
+                children = {name: stages.edge(node.name, name, it) for name, it in children.items()}
             forward = fan_out(list(children.values()))
             if isinstance(node, Sink):
                 forward = self._failures.guard(
@@ -424,6 +451,8 @@ class Task:
                 if not operator.guards_itself:
                     forward = self._failures.guard(node.name, forward)
             entries[node.name] = forward
+        if (ranks := self._stages) is not None:
+            self._operators.sort(key=lambda operator: ranks.rank_of(operator.context.name))
         plan = self._runtime.plan
         has_horizon = plan.max_ahead_ms is not None
         tables_first = sorted(subtopology.sources.items(), key=lambda item: not item[1].feeds_table)

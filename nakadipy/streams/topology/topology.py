@@ -13,6 +13,7 @@ from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.runtime.failures import ErrorClasses, Policies, Policy, error_classes
 from nakadipy.streams.runtime.plan import Partitioner, Plan, Sink, Source, Step
 from nakadipy.streams.runtime.processor import Process, Processor
+from nakadipy.streams.runtime.stages import levels_of
 from nakadipy.streams.serdes.naming import JSON, STATE_JSON, SerdeLike, for_keys, for_values
 from nakadipy.streams.serdes.plain import Json
 from nakadipy.streams.signatures import UserFunction, taking, user_function
@@ -294,12 +295,15 @@ class Topology:
         Raises:
             TopologyError: The topology cannot run.
         """
-        return self.graph.plan(
+        plan = self.graph.plan(
             self._policies,
             advance_on_idle_ms=self._idle_ms,
             max_ahead_ms=self._ahead_ms,
             watermarks=self._watermarks,
         )
+        for part in plan.subtopologies:
+            levels_of(part)
+        return plan
 
     def _parents(self, names: Names) -> tuple[str, ...]:
         parents = _several(names)

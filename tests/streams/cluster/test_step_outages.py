@@ -10,10 +10,19 @@ from tests.helpers.waiting import failure_of, wait_until
 BACKLOG = [(f"key-{number % 20}", number) for number in range(200)]
 STEPS = {
     "map_values": lambda stream, call: stream.map_values(call),
+    "concurrency": lambda stream, call: stream.foreach(call, concurrency=4),
+    "async": lambda stream, call: stream.foreach(as_async(call), concurrency=4),
     "foreach_batch": lambda stream, call: stream.foreach_batch(
         lambda records: [call(record.value) for record in records]
     ),
 }
+
+
+def as_async(function):
+    async def call(value):
+        function(value)
+
+    return call
 
 
 class Service:
@@ -65,6 +74,7 @@ def test_a_short_outage_shows_and_repeats_nothing_in_kafka(kafka, launch, builde
     wait_until(lambda: app.health().state == "consuming")
 
 
+@pytest.mark.parametrize("step", [STEPS["foreach_batch"], STEPS["async"]], ids=["batch", "async"])
 def test_an_outage_may_outlast_the_transaction_and_the_poll_interval(
     kafka, launch, builder, calling
 ):
@@ -109,13 +119,8 @@ def test_a_quota_that_outlasts_every_transaction_does_not_stop_all_progress(kafk
     source, sink = kafka.topic("in"), kafka.topic("out")
     quota = [8]
 
-    def is_aborted():
-        """The marker that ends a transaction takes an offset."""
-        written = kafka.messages(sink, "read_uncommitted")
-        return written and kafka.end(sink) > written[-1].offset() + 1
-
     def call(number):
-        if not quota[0] and not is_aborted():
+        if not quota[0] and not kafka.has_no_open_transaction(sink):
             raise Retry(after=0.2)
         quota[0] = (quota[0] or 8) - 1
         return number
@@ -125,6 +130,20 @@ def test_a_quota_that_outlasts_every_transaction_does_not_stop_all_progress(kafk
     app = launch(builder, kafka_producer={"transaction.timeout.ms": 2000})
     assert kafka.await_records(sink, 9) == numbered(9)
     assert not app.join(0)
+
+
+def test_a_batch_that_outlasts_every_transaction_is_made_smaller(kafka, launch, builder):
+    source, sink = kafka.topic("in"), kafka.topic("out")
+
+    def write(records):
+        if len(records) > 4:
+            wait_until(lambda: kafka.has_no_open_transaction(sink), timeout=60, every=0.2)
+
+    builder.stream(source).to(sink)
+    builder.stream(source).foreach_batch(write)
+    kafka.send(source, numbered(7))
+    launch(builder, kafka_producer={"transaction.timeout.ms": 2000})
+    assert kafka.await_records(sink, 7) == numbered(7)
 
 
 def test_nothing_is_committed_if_the_last_batch_fails(kafka, launch, builder):
