@@ -94,7 +94,7 @@ class Retries:
                     f"{reason}. The test driver gives up after {failed.number} attempts, "
                     "where an application would go on waiting"
                 ) from failed.error
-            if self._throttle.due():
+            if self.while_waiting is not None and self._throttle.due():
                 get_logger().warning("a step will be retried", reason=reason, **failed.log_fields)
 
         return retry(
