@@ -11,8 +11,6 @@ from nakadipy.streams import (
     Record,
     StreamsBuilder,
     TopologyError,
-    Tumbling,
-    Windowed,
     key_value_store,
 )
 from nakadipy.testing import TopologyTestDriver
@@ -85,21 +83,14 @@ def test_the_commit_covers_what_before_commit_stores():
         assert driver.read("out")[0] == Record("all", None, 9)
 
 
-def test_a_watermark_does_not_overtake_what_a_processor_holds():
-    builder = StreamsBuilder(watermarks=True)
-    windows = Tumbling(timedelta(seconds=1), grace=timedelta(0))
-    held = builder.stream("in").repartition(partitions=1).process(Buffering)
-    held.group_by_key().windowed_by(windows, emit="final").count().to_stream().to("out")
-    with TopologyTestDriver(builder.build(), partitions={"in": 2}) as driver:
-        driver.hold("in")
-        for partition in range(2):
-            for second in range(3):
-                driver.send("in", "k", 1, timestamp_ms=second * 1000, partition=partition)
-        driver.deliver("in", 0)
-        driver.deliver("in", 1)
-        driver.close_windows()
-        results = [(record.key, record.value) for record in driver.read("out")]
-    assert results == [(Windowed("k", ms, ms + 1000), 2) for ms in (0, 1000, 2000)]
+def test_a_processor_gives_up_its_records_before_idleness_moves_the_clocks():
+    builder = StreamsBuilder(advance_on_idle=timedelta(seconds=5))
+    builder.stream("in").process(Buffering).to("out")
+    with TopologyTestDriver(builder.build(), auto_commit=False) as driver:
+        driver.send("in", "k", 1, timestamp_ms=10)
+        assert driver.read("out") == []
+        driver.advance_wall_clock(timedelta(minutes=1))
+        assert driver.read("out") == [Record("k", 1, 10)]
 
 
 class Failing(Buffering):
