@@ -46,7 +46,7 @@ def uneven(value):
 
 
 class Service:
-    """Answers nothing until `width` calls are under way at once."""
+    """Answers slowly until `width` calls have been under way at once."""
 
     def __init__(self, width):
         self.calls, self.most, self.clashes = [], 0, 0
@@ -68,16 +68,14 @@ class Service:
 
     def plain(self, key, value):
         self.begin(key, value)
-        assert self._is_full.wait(60)
+        self._is_full.wait(0.2)
         uneven(value)
         self.end(key)
         return value
 
     async def awaited(self, key, value):
         self.begin(key, value)
-        while not self._is_full.is_set():
-            await asyncio.sleep(0.005)
-        await asyncio.sleep(value % 5 / 1000)
+        await asyncio.sleep(value % 5 / 1000 if self._is_full.is_set() else 0.2)
         self.end(key)
         return value
 

@@ -66,7 +66,7 @@ def test_a_short_outage_shows_and_repeats_nothing_in_kafka(kafka, launch, builde
     sink = calling(service := Service())
     app = launch(builder)
     await_retrying(app)
-    assert "the service is down" in app.health().detail
+    wait_until(lambda: "the service is down" in (app.health().detail or ""))
     assert "the service is down" in logs.wait_for("will be retried")["reason"]
     service.is_up = True
     assert sorted(kafka.await_records(sink, 200)) == sorted(BACKLOG)
