@@ -31,6 +31,7 @@ from nakadipy.streams.cluster.surveyor import Surveyor
 from nakadipy.streams.cluster.tasks import Tasks
 from nakadipy.streams.cluster.topics import Topics
 from nakadipy.streams.endpoints import CopyProgress
+from nakadipy.streams.runtime.call_pools import CallPools
 from nakadipy.streams.runtime.task import RuntimeContext
 from nakadipy.streams.runtime.watermarks.flow import Flow
 from nakadipy.support import clock
@@ -86,6 +87,8 @@ class LocalInstance:
         self._runtime = RuntimeContext(
             topics.plan, self._collector, clock.now_ms, dropped=status.dropped
         )
+        self._runtime.pools = CallPools(overlap=True)
+        cleanup.callback(self._runtime.pools.close)
         self._runtime.is_atomic = settings.is_exactly_once
         self._runtime.transaction_timeout_ms = int(settings.transaction_timeout_ms())
         self._surveyor = None
@@ -146,6 +149,7 @@ class LocalInstance:
             status=status,
             pace=CommitPace(settings, clients.throttling, status),
         )
+        self._runtime.while_waiting = self._loop.while_step_waits
         cleanup.callback(self._loop.leave_group)
         cleanup.callback(self._housekeeping.close)
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from nakadipy.monitoring.metrics import ClockReading
 from nakadipy.service.logs import get_logger
 from nakadipy.streams.records import LAST_TIME, NO_TIME
+from nakadipy.streams.runtime.call_pools import CallPools
 from nakadipy.streams.runtime.clocks import Clocks
 from nakadipy.streams.runtime.failures import FailureHandler
 from nakadipy.streams.runtime.inputs import Input, TableTimes
@@ -26,8 +27,10 @@ from nakadipy.streams.runtime.progress import (
 )
 from nakadipy.streams.runtime.punctuation import Schedules
 from nakadipy.streams.runtime.record_collector import RecordCollector
+from nakadipy.streams.runtime.retrying import WhileWaiting
 from nakadipy.streams.runtime.sinks import SinkWriter
 from nakadipy.streams.runtime.slices import Slices
+from nakadipy.streams.runtime.stages import Stages, is_concurrent
 from nakadipy.streams.runtime.timekeeper import Timekeeper
 from nakadipy.streams.runtime.upgrades import Upgrade
 from nakadipy.streams.runtime.watermarks.flow import Flow
@@ -58,6 +61,10 @@ class RuntimeContext:
     transaction_timeout_ms: int = LAST_TIME
     has_older_members: bool = False
     """Whether a task may move to an instance of a version that can hold no clock back."""
+    while_waiting: WhileWaiting | None = None
+    """Is called while a step waits out an outage. With None, a step is retried without a wait."""
+    pools: CallPools = field(default_factory=CallPools)
+    """The owner closes them, after the tasks."""
     placement: Placement = field(init=False)
 
     def __post_init__(self) -> None:
@@ -94,12 +101,21 @@ class Task:
         self._has_offsets = bool(progress)
         self._was_set_back = resumed.was_set_back
         self._failures = FailureHandler(
-            runtime.plan.policies, runtime.collector, runtime.dropped, self.id
+            runtime.plan.policies,
+            runtime.collector,
+            runtime.dropped,
+            self.id,
+            runtime.while_waiting,
         )
         self._failures.labels.update(runtime.plan.labels)
         self._slices = Slices(runtime.wall_clock, resumed.closing)
         if self._flow is None and subtopology.has_rejoining_branches:
             self._slices.keep_order_within(runtime.transaction_timeout_ms)
+        self._stages = None
+        if runtime.pools.overlap and any(map(is_concurrent, subtopology.nodes)):
+            self._stages = Stages(
+                subtopology, runtime.pools, self._failures, state.time, self._slices
+            )
         self._context = TaskContext(
             self.id,
             partition,
@@ -114,6 +130,8 @@ class Task:
             self._slices,
             self._flow,
             self._horizon_ms,
+            pools=runtime.pools,
+            stages=self._stages,
         )
         self._operators: list[Operator] = []
         self._started = ExitStack()
@@ -126,6 +144,7 @@ class Task:
         self._timekeeper = Timekeeper(self._context, self._operators, self.inputs, outputs)
         self._is_watched = bool(outputs)
         self._last_told: object = None
+        self._owes_watermarks = False
         self.heed_surveys()
         # The record count, the wall clock and stream time when the task was last seen busy.
         self._quiet_since = (self.processed, runtime.wall_clock(), resumed.latest_ms)
@@ -211,7 +230,7 @@ class Task:
                         time.stream_ms = time_ms
                 forward(record)
                 if slices.is_cut:  # the failures of its further results still name the message
-                    time.stream_ms = earlier_ms
+                    time.stream_ms = min(earlier_ms, time.stream_ms)  # a stage may go further back
                     break
                 failures.message = None
                 if time.stream_ms >= schedules.next_due_ms:
@@ -224,6 +243,8 @@ class Task:
 
     def process_until(self, deadline: float, clock: Callable[[], float]) -> bool:
         """Processes all that can be processed now. Returns True if the deadline came first."""
+        if self._owes_watermarks:
+            self._follow_watermarks_if_free()
         while True:
             if self._slices.is_closing:
                 self.close_slice(lambda: clock() >= deadline)
@@ -246,16 +267,30 @@ class Task:
     def close_slice(self, is_time_up: Callable[[], bool] = bool) -> None:
         """Emits more of what is due, for as long as a slice lasts or until the time is up."""
         self.needs_commit = True
+        if self._stages is not None and self._stages.cut_by:
+            self._failures.message = self._stages.cut_by.pop()
         self._slices.run_next(self.follow_watermarks, is_time_up)
         if not self._slices.is_closing:
             self._failures.message = None
+
+    @property
+    def defers_work(self) -> bool:
+        """Whether a short turn can leave more work for the commit than a transaction survives."""
+        return any(operator.defers_work for operator in self._operators)
+
+    @property
+    def overlaps_calls(self) -> bool:
+        """Whether it has steps whose calls go on while it does other things."""
+        return self._stages is not None
 
     def tick(self) -> None:
         """Does what falls due without a record: watermarks, wall-clock schedules, idleness."""
         for source in self._inputs:
             if source.has_shrunk:  # the old offset would hide records once the log had grown again
                 source.has_shrunk, self.needs_commit = False, True
-        self.follow_watermarks()
+        if self._stages is not None:
+            self._stages.pass_on_ready()
+        self._follow_watermarks_if_free()
         if self._slices.is_closing:
             return
         now_ms, stream_ms = self._runtime.wall_clock(), self.state.time.latest_ms
@@ -278,6 +313,10 @@ class Task:
 
     def follow_watermarks(self) -> None:
         """Moves the clocks on as far as the surveys allow, and has later tasks told of that."""
+        if self._timekeeper.is_limited and not self._slices.is_cut:
+            for operator in self._operators:
+                if operator.holds_records:
+                    operator.before_commit()
         if not self._slices.is_cut and self._timekeeper.follow_watermarks(self._horizon_ms()):
             self.needs_commit = True
         # Later tasks wait for the offsets too, even if only a transaction's marker has moved them.
@@ -299,7 +338,7 @@ class Task:
         return None if (limits := self._timekeeper.limits) is None else limits.awaited_table
 
     def flush(self, share: float = 1.0) -> None:
-        """Sends all that the next commit must cover: cached updates, and the stores' changes.
+        """Sends all that the next commit must cover: what steps hold, and the stores' changes.
 
         It also saves the stores that have no changelog.
 
@@ -307,7 +346,7 @@ class Task:
             share: The task's share of the expired entries that one commit deletes.
         """
         for operator in self._operators:
-            operator.flush()
+            operator.before_commit()
         now_ms, partition = self._runtime.wall_clock(), self._context.partition
         for spec, changes in self.state.take_changes(share):
             # By the wall clock: Kafka would expire the state of a replay of old events at once.
@@ -339,6 +378,14 @@ class Task:
     def close(self) -> None:
         """Closes the operators that were started. The stores stay open."""
         self._started.close()
+
+    def _follow_watermarks_if_free(self) -> None:
+        """While steps hold records, this waits for the commit, which has to drain them anyway."""
+        self._owes_watermarks = self._timekeeper.limits is not None and any(
+            operator.holds_records for operator in self._operators
+        )
+        if not self._owes_watermarks:
+            self.follow_watermarks()
 
     def _upgrade(self) -> None:
         runtime = self._runtime
@@ -387,6 +434,8 @@ class Task:
         entries: dict[str, Forward] = {}
         for node in reversed(subtopology.nodes):
             children = {name: entries[name] for name in subtopology.children(node.name)}
+            if (stages := self._stages) is not None:
+                children = {name: stages.edge(node.name, name, it) for name, it in children.items()}
             forward = fan_out(list(children.values()))
             if isinstance(node, Sink):
                 forward = self._failures.guard(
@@ -398,9 +447,13 @@ class Task:
                 )
                 self._operators.insert(0, operator)
                 forward = operator.process
+                if operator.is_repeatable:
+                    self._failures.repeatable[node.name] = forward
                 if not operator.guards_itself:
                     forward = self._failures.guard(node.name, forward)
             entries[node.name] = forward
+        if (ranks := self._stages) is not None:
+            self._operators.sort(key=lambda operator: ranks.rank_of(operator.context.name))
         plan = self._runtime.plan
         has_horizon = plan.max_ahead_ms is not None
         tables_first = sorted(subtopology.sources.items(), key=lambda item: not item[1].feeds_table)
