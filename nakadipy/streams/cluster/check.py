@@ -30,6 +30,7 @@ from nakadipy.streams.errors import StateError, TopologyError
 from nakadipy.streams.runtime.plan import Plan, Subtopology
 from nakadipy.streams.runtime.progress import checksum, combined, read_progress
 from nakadipy.streams.runtime.rehearsal import Rehearsal
+from nakadipy.streams.runtime.stranding import refusal_of
 from nakadipy.streams.runtime.upgrades import due_migrations, recorded_provenance
 from nakadipy.streams.state.layouts import ChangelogEntries
 from nakadipy.streams.state.provenance import Provenance
@@ -168,6 +169,8 @@ class _Check:
         for part in self._topics.counted_subtopologies:
             with self._noting_refusal("application", self._id):  # of the progress's format
                 self._check_tasks(part)
+        for store in self._mismatch.stranded_stores(self._commits):
+            self._note("store", store, Verdict.REFUSED, str(refusal_of(store)))
         self._note_the_rest()
         self._note_left_behind()
         order = ["application", "source", "topic", "store"]

@@ -15,6 +15,7 @@ from nakadipy.streams.cluster.progress_copies import PROGRESS_KEYS, copied_progr
 from nakadipy.streams.cluster.topics import Topics
 from nakadipy.streams.errors import StateError
 from nakadipy.streams.runtime.progress import HAS_FORMS, read_progress, replaced_changelogs
+from nakadipy.streams.runtime.stranding import refusal_of, stranded_in_application
 from nakadipy.streams.runtime.upgrades import followed_topics
 
 _PEEK_SECS = 5
@@ -58,10 +59,17 @@ class MismatchCheck:
         If each task were checked only as it starts, those without state would write their output
         again before one with state refused.
         """
+        if stranded := self.stranded_stores(self._admin().committed(self._topics.application_id)):
+            raise refusal_of(stranded[0])
         if self._stops and self._topics.changelog_ids:
             starts = committed(self._topics.partitions_of(self._topics.sources))
             self.check_changelogs(starts.values())
             self.check_offsets(starts, committed)
+
+    def stranded_stores(self, commits: Offsets) -> list[str]:
+        """Return the stores of waiting records that the topology lacks, given all the offsets."""
+        progress = ((partition, it.metadata) for (_, partition), it in commits.items())
+        return stranded_in_application(self._topics.plan, progress)
 
     def check_offsets(self, starts: Offsets, committed: ReadOffsets) -> None:
         """Check all of the application's offsets against what its internal topics hold."""

@@ -251,6 +251,13 @@ class JoinRequest:
             grace, stores = Grace(store, serdes.of_state, grace_ms), (*stores, store)
         operation = operations.VersionedLookupJoin(versions, grace, self.rule.keeps_left)
         node = builder.step("look-up", [parent], operation, stores, is_internal=True)
+        for step in builder.graph.steps_before(node):
+            if (
+                isinstance(earlier := step.operation, operations.VersionedLookupJoin)
+                and earlier.grace
+            ):
+                tables = (*earlier.grace.later_tables, versions)
+                builder.graph.amend(step.name, grace=replace(earlier.grace, later_tables=tables))
         return self._joiner_node(builder, [node])
 
     def _refuse_grace(self, remedy: str) -> None:

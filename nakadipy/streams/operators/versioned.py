@@ -6,7 +6,8 @@ passing a record that still needs the history:
 - It follows stream time too, which the watermarks of all the task's inputs hold back. So a table
   can be loaded far ahead of its stream, and loses nothing until the stream has caught up.
 - It waits for the records that a join holds for its grace. In return the join lets a record go
-  once the history is due to pass it, since no update could change its row after that.
+  once the history is due to pass it, since no update could change its row after that. The
+  histories that the task's later joins will need for those records wait too.
 """
 
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from nakadipy.kafka.messages import Headers
 from nakadipy.streams.operators.tables import RowTransform, TableMapOperator
 from nakadipy.streams.records import NO_TIME, Change, Record
 from nakadipy.streams.runtime.operator import NodeContext, Operator, PlanData, TaskContext
+from nakadipy.streams.runtime.stranding import holding_mark
 from nakadipy.streams.serdes.checked import checked_serde
 from nakadipy.streams.serdes.plain import Envelopes, Serde
 from nakadipy.streams.state.codec import load_state
@@ -52,6 +54,8 @@ class Grace:
     store: str
     value_serde: Serde
     grace_ms: int
+    later_tables: tuple[Versions, ...] = ()
+    """The versioned tables in which the join's results are looked up in their turn."""
 
 
 class _WaitingRecord(msgspec.Struct, array_like=True, gc=False):
@@ -77,13 +81,13 @@ class _History:
     """One task's versioned table, and how far back it goes. The table and its joins share it.
 
     Attributes:
-        joined_through: For each join with a grace, the time up to which it holds no record.
+        delaying: The joins with a grace whose waiting records will need the history.
     """
 
     def __init__(self, task: TaskContext, versions: Versions) -> None:
         stores: dict[str, Any] = task.state.stores
         self.store = VersionedStore(stores[versions.rows], stores[versions.history])
-        self.joined_through: dict[str, int] = {}
+        self.delaying: list[DelayedLookupOperator] = []
         self._task = task
         self._versions = versions
         self._mark = f"{versions.history} start"
@@ -104,7 +108,7 @@ class _History:
     def start_ms(self) -> int:
         """The earliest time that the history covers. It never goes back, even with more history."""
         marks = self._task.metadata
-        start_ms = min((self.due_start_ms(), *self.joined_through.values()))
+        start_ms = min((self.due_start_ms(), *(it.joined_through_ms for it in self.delaying)))
         marks[self._mark] = start_ms = max(start_ms, marks.get(self._mark, NO_TIME))
         return start_ms
 
@@ -212,13 +216,18 @@ class VersionedLookupOperator(Operator):
 
 
 class DelayedLookupOperator(VersionedLookupOperator):
-    """Holds each record until the stream is a grace past it, and looks it up only then."""
+    """Holds each record until the stream is a grace past it, and looks it up only then.
+
+    Attributes:
+        joined_through_ms: The time up to which it holds no record.
+    """
 
     def __init__(
         self, context: NodeContext, versions: Versions, grace: Grace, *, keeps_unmatched: bool
     ) -> None:
         super().__init__(context, versions, keeps_unmatched=keeps_unmatched)
-        self._name = grace.store
+        self.joined_through_ms = NO_TIME
+        self._mark = holding_mark(grace.store)
         self._grace_ms = grace.grace_ms
         self._clock = context.clock(grace.store)
         self._waiting = JoinStore(context.store(grace.store))
@@ -226,22 +235,31 @@ class DelayedLookupOperator(VersionedLookupOperator):
             grace.value_serde, "value", f"store {grace.store!r}", must_be_readable=True
         )
         self._slices = context.task.slices
-        self._joined_through = self._history.joined_through
-        self._joined_through[self._name] = NO_TIME
+        in_task = (it for it in grace.later_tables if it.history in context.task.state.stores)
+        self._histories = [
+            (_History.of(context, it), max(0, grace.grace_ms - it.history_ms))
+            for it in (versions, *in_task)
+        ]
+        """Each that its records need, with how much longer than that history the grace is."""
+        for history, _ in self._histories:
+            history.delaying.append(self)
 
     def advance(self, now_ms: int) -> None:
         self._release(self._clock.observe(now_ms))
 
     def flush(self) -> None:
         self._release(self._clock.now_ms)  # the table's clock may have moved
+        task = self.context.task
+        waiting = self._waiting.all(self.joined_through_ms + 1, task.horizon_ms())
+        task.metadata[self._mark] = 0 if next(waiting, None) is None else 1
 
     def earliest_result_ms(self) -> int | None:
-        return None if self._clock.seen_ms == NO_TIME else self._joined_through[self._name] + 1
+        return None if self._clock.seen_ms == NO_TIME else self.joined_through_ms + 1
 
     def _accept(self, record: Record) -> None:
         time_ms = record.timestamp_ms
         self._release(self._clock.observe(time_ms))
-        if time_ms <= self._joined_through[self._name]:
+        if time_ms <= self.joined_through_ms:
             self._join(record)
             return
         data = msgspec.msgpack.encode(
@@ -252,13 +270,12 @@ class DelayedLookupOperator(VersionedLookupOperator):
 
     def _release(self, now_ms: int) -> None:
         """Joins the records that are due, oldest first and as far as a slice goes."""
-        codec, through = self._waiting.codec, self._joined_through
-        due_ms = max(now_ms - self._grace_ms, self._history.due_start_ms())
-        if due_ms <= through[self._name] or self._slices.is_cut:
+        codec, due_ms = self._waiting.codec, self._due_ms(now_ms)
+        if due_ms <= self.joined_through_ms or self._slices.is_cut:
             return
-        due = self._waiting.all(through[self._name] + 1, due_ms)
+        due = self._waiting.all(self.joined_through_ms + 1, due_ms)
         for entry in self._slices.take(due, ()):
-            through[self._name] = entry.time_ms - 1
+            self.joined_through_ms = entry.time_ms - 1
             self._waiting.discard(entry)
             held = _decode(codec.value(entry.stored))
             value = load_state(self._values, held.value)
@@ -268,4 +285,12 @@ class DelayedLookupOperator(VersionedLookupOperator):
             except Exception as error:  # it must not cost the other records their turn
                 self.context.fail(error, record)
         if not self._slices.is_cut:
-            through[self._name] = due_ms
+            self.joined_through_ms = due_ms
+
+    def _due_ms(self, now_ms: int) -> int:
+        """The time up to which records have waited for long enough."""
+        if self._grace_ms == 0:
+            # Watermarks keep the clock behind live traffic, so by it the store would never empty.
+            return max(now_ms, self.context.task.horizon_ms())
+        ends = (history.due_start_ms() - longer_ms for history, longer_ms in self._histories)
+        return max(now_ms - self._grace_ms, *ends)

@@ -21,6 +21,7 @@ from nakadipy.streams.runtime.placement import Placement
 from nakadipy.streams.runtime.plan import Plan, Subtopology
 from nakadipy.streams.runtime.progress import combined, read_progress, resume_time
 from nakadipy.streams.runtime.record_collector import partition_of
+from nakadipy.streams.runtime.stranding import refusal_of, stranded_in_application
 from nakadipy.streams.runtime.task import RuntimeContext, Task
 from nakadipy.streams.runtime.watermarks.flow import Flow
 from nakadipy.streams.runtime.watermarks.observer import Observer
@@ -205,6 +206,9 @@ class InProcessRun:
     def restart(self, plan: Plan, *, keep_folder: bool) -> None:
         """Commit, drop the tasks, and restore those of `plan`. Global stores stay as they are."""
         self.commit()
+        commits = ((partition, text) for (_, partition), text in self._progress.items())
+        if stranded := stranded_in_application(plan, commits):
+            raise refusal_of(stranded[0])
         waiting = {}
         for subtopology in self.plan.subtopologies:
             for partition in range(self._task_counts[subtopology.number]):

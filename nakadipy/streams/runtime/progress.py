@@ -25,7 +25,9 @@ FORM_MARK, FEED_MARK = " form", " feed"
 HAS_FORMS = f"all{FORM_MARK}"
 SHAPE_MARK, REFUSAL_MARK = " shape", " refuses"
 """The endings of the names of the marks that let a window's grace change."""
-TIMELESS_MARKS = (" window", SHAPE_MARK, FORM_MARK, FEED_MARK)
+HOLDING_MARK = " holds"
+"""The ending of the names of the marks that `stranding` explains."""
+TIMELESS_MARKS = (" window", SHAPE_MARK, FORM_MARK, FEED_MARK, HOLDING_MARK)
 """The endings of the names of those marks that are no times."""
 _MOST_BYTES_WITH_FORMS = 3600
 """Less than Kafka takes, since the first release carries them on and may add marks of its own."""
@@ -118,9 +120,9 @@ def combined(texts: Iterable[str | None]) -> str | None:
     first, *others = map(read_progress, found)
     have_forms = all(HAS_FORMS in each.marks for each in (first, *others))
     for name, mark in (item for other in others for item in other.marks.items()):
-        if name.endswith((FORM_MARK, FEED_MARK)):
-            # The later migration counts, and so does any gap in a feed.
-            choose = max if name.endswith(FORM_MARK) else min
+        if name.endswith((FORM_MARK, FEED_MARK, HOLDING_MARK)):
+            # The later migration counts, and so do any gap in a feed and any waiting record.
+            choose = min if name.endswith(FEED_MARK) else max
             first.marks[name] = choose(mark, first.marks.get(name, mark))
         else:
             first.marks.setdefault(name, mark)

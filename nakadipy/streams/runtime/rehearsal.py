@@ -17,6 +17,7 @@ from nakadipy.streams.runtime.progress import read_progress, resume_time
 from nakadipy.streams.runtime.punctuation import Schedules
 from nakadipy.streams.runtime.record_collector import RecordCollector
 from nakadipy.streams.runtime.slices import Slices
+from nakadipy.streams.runtime.stranding import refusal_of, stranded_in_task
 from nakadipy.streams.runtime.upgrades import Upgrade, topics_fed_by
 from nakadipy.streams.state.layouts import ChangelogEntries
 from nakadipy.streams.state.specs import StoreSpec
@@ -68,6 +69,8 @@ class Rehearsal:
     def run(self, *, is_atomic: bool, partitions: int, consumed: set[str]) -> None:
         """Makes the operators, and upgrades the stores. The arguments are those of `Upgrade`."""
         part, task = self._part, self.context
+        for store in stranded_in_task(self._plan, task.metadata):
+            self.refusals[store] = str(refusal_of(store))
         steps = [node for node in part.nodes if isinstance(node, Step)]
         for step in steps:
             with self._noting_refusal_of(self._subject_of(step)):

@@ -21,6 +21,7 @@ from nakadipy.streams.records import NO_TIME, Change, Record
 from nakadipy.streams.runtime.operator import Operator, TableRows, TaskContext
 from nakadipy.streams.runtime.plan import Plan, Sink, Source, Step, Subtopology
 from nakadipy.streams.runtime.progress import FEED_MARK, FORM_MARK, HAS_FORMS, checksum
+from nakadipy.streams.runtime.stranding import holding_mark, refusal_of, stranded_in_task
 from nakadipy.streams.state import provenance
 from nakadipy.streams.state.migration import Migration, migrate
 from nakadipy.streams.state.provenance import Provenance, entries_of, is_empty, misreading
@@ -52,6 +53,8 @@ class Upgrade:
 
     def run(self, operators: Sequence[Operator]) -> None:
         """Call it once the stores are restored, and before any operator starts."""
+        if stranded := stranded_in_task(self.plan, self.task.metadata):
+            raise refusal_of(stranded[0])
         new_stores = self.new_stores()
         changed = {spec.name for spec in self.part.stores if self.adopt(spec)}
         behind = {it.name for it in self._steps.values() if self.has_missed_rows(it, new_stores)}
@@ -113,7 +116,7 @@ class Upgrade:
         marks[HAS_FORMS] = 1
         # After a task has been split, a copy of another's marks would go stale here.
         for other in (part for part in self.plan.subtopologies if part is not self.part):
-            stores = (_mark_of(spec.name) for spec in other.stores)
+            stores = (mark(it.name) for it in other.stores for mark in (_mark_of, holding_mark))
             for name in (*stores, *map(_feed_mark_of, followed_topics(other))):
                 marks.pop(name, None)
 

@@ -11,6 +11,7 @@ from nakadipy.streams import (
     DeadLetterTopic,
     JoinWindow,
     ProcessingError,
+    StateError,
     StreamsBuilder,
     TopologyError,
     Tumbling,
@@ -200,6 +201,89 @@ def test_less_grace_lets_the_waiting_records_go(drive):
     driver.restart(priced(grace_ms=0).build())
     driver.commit()
     assert values(driver) == [[1, None]]
+
+
+def repartitioned(name, grace_ms):
+    """Both inputs of the join's task are topics that take their names from `name`."""
+    builder = StreamsBuilder()
+    rates, orders = (builder.stream(it).select_key(lambda _: "k") for it in ("rates", "orders"))
+    table = rates.to_table(name=f"{name}-rates", history=ms(100))
+    orders.left_join(table, both, name=name, grace=ms(grace_ms)).to("out")
+    return builder
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (lambda grace_ms: priced(grace_ms=grace_ms), priced),
+        (lambda grace_ms: priced(grace_ms=grace_ms), lambda: priced(None)),
+        (lambda grace_ms: repartitioned("priced", grace_ms), lambda: repartitioned("renamed", 10)),
+    ],
+)
+def test_a_store_of_waiting_records_can_go_only_once_it_is_empty(drive, before, after):
+    refused, emptied = drive(before(10)), drive(before(10))
+    for driver in (refused, emptied):
+        send(driver, "orders", (1, 20))
+    with pytest.raises(StateError, match=r"'priced-waiting' has records .* grace=timedelta\(0\)"):
+        refused.restart(after().build())
+    emptied.restart(before(0).build())
+    emptied.restart(after().build())
+    assert values(emptied) == [[1, None]]
+
+
+def joining(topic, grace_ms):
+    builder = StreamsBuilder()
+    rates = builder.table("rates", name="rates", history=ms(100))
+    grace = None if grace_ms is None else ms(grace_ms)
+    builder.stream(topic).left_join(rates, both, name="priced", grace=grace).to("out")
+    return builder.build()
+
+
+def test_an_input_that_was_given_up_does_not_keep_the_grace_from_going(drive):
+    driver = drive(priced(grace_ms=10))
+    send(driver, "rates", ("a", 10))
+    send(driver, "orders", (1, 20))
+    driver.restart(joining("new-orders", 0))
+    driver.restart(joining("new-orders", None))
+    assert values(driver) == [[1, "a"]]
+
+
+def test_an_input_that_was_given_up_does_not_hide_waiting_records(drive):
+    driver = drive(priced(grace_ms=0))
+    send(driver, "orders", (1, 20))
+    driver.restart(joining("new-orders", 10))
+    send(driver, "new-orders", (2, 30))
+    with pytest.raises(StateError, match="'priced-waiting' has records"):
+        driver.restart(joining("new-orders", None))
+
+
+def test_with_a_grace_of_zero_nothing_waits_for_a_watermark(builder, drive):
+    orders = builder.stream(NakadiSource("orders", key="of"), timestamp=lambda order: order["at"])
+    rates = builder.table("rates", history=ms(100))
+    orders.left_join(rates, lambda order, _: order["at"], grace=ms(0)).to("out")
+    driver = drive(builder)
+    driver.hold("orders")
+    for partition, at in enumerate((50, 10)):
+        driver.publish("orders", [{"of": "k", "at": at}], partition=partition)
+    driver.deliver("orders", 0)
+    assert values(driver) == [50]
+
+
+@pytest.mark.parametrize(("grace_ms", "last_wait_ms"), [(10, 119), (300, 319)])
+def test_a_later_join_keeps_its_history_for_a_waiting_record(
+    builder, drive, grace_ms, last_wait_ms
+):
+    rates = builder.table("rates", history=ms(1000))
+    owners = builder.table("owners", history=ms(100))
+    builder.stream("orders").join(rates, both, grace=ms(grace_ms)).join(owners, both).to("out")
+    driver = drive(builder)
+    send(driver, "rates", ("a", 10))
+    send(driver, "owners", ("ada", 10))
+    send(driver, "orders", (1, 20))
+    send(driver, "owners", ("bob", 30), ("cy", last_wait_ms))
+    assert values(driver) == []
+    send(driver, "owners", ("di", 900))
+    assert (values(driver), driver.dropped) == ([[[1, "a"], "ada"]], {})
 
 
 def test_an_idle_stream_lets_its_records_go(drive):
