@@ -231,11 +231,11 @@ def test_a_store_of_waiting_records_can_go_only_once_it_is_empty(drive, before, 
     assert values(emptied) == [[1, None]]
 
 
-def joining(topic, grace_ms):
+def joining(topic, grace_ms, step=lambda stream: stream):
     builder = StreamsBuilder()
     rates = builder.table("rates", name="rates", history=ms(100))
     grace = None if grace_ms is None else ms(grace_ms)
-    builder.stream(topic).left_join(rates, both, name="priced", grace=grace).to("out")
+    step(builder.stream(topic)).left_join(rates, both, name="priced", grace=grace).to("out")
     return builder.build()
 
 
@@ -245,6 +245,15 @@ def test_an_input_that_was_given_up_does_not_keep_the_grace_from_going(drive):
     send(driver, "orders", (1, 20))
     driver.restart(joining("new-orders", 0))
     driver.restart(joining("new-orders", None))
+    assert values(driver) == [[1, "a"]]
+
+
+def test_a_task_that_the_join_has_left_does_not_keep_the_grace_from_going(drive):
+    driver = drive(priced(grace_ms=10))
+    send(driver, "rates", ("a", 10))
+    send(driver, "orders", (1, 20))
+    for grace_ms in (0, None):
+        driver.restart(joining("orders", grace_ms, lambda it: it.select_key(lambda _: "k")))
     assert values(driver) == [[1, "a"]]
 
 
