@@ -77,6 +77,7 @@ class Writer:
         if transactional_id is None or (timeout.isdecimal() and int(timeout) > SOCKET_TIMEOUT_MS):
             defaults["socket.timeout.ms"] = str(SOCKET_TIMEOUT_MS)
         self.has_written = False
+        self._has_unawaited_output = False
         self._clients = clients
         self._is_transactional = transactional_id is not None
         self._on_wait = on_wait
@@ -109,7 +110,7 @@ class Writer:
         number = BY_KEY if partition is None else partition
         # To librdkafka, the time 0 means now, which would close every window downstream.
         time_ms, listed = timestamp_ms or 1, list(headers) if headers else None
-        if self.has_written:
+        if self._has_unawaited_output:
             try:
                 self._producer.produce(
                     topic, value, key, number, self._report, None, time_ms, listed
@@ -118,6 +119,7 @@ class Writer:
             except (BufferError, KafkaException):
                 pass  # nothing was queued, and `_produce` will meet the same error and handle it
         self._produce(topic, value, key, number, self._report, None, time_ms, listed)
+        self._has_unawaited_output = True
 
     def send_rows(self, topic: str, rows: Iterable[Row]) -> None:
         """Queue many records for one topic, at less cost for each than `send`."""
@@ -149,6 +151,10 @@ class Writer:
     ) -> None:
         """Queue changelog entries for one partition. `commit` returns the offset after them."""
         topic, partition = tp
+        # A step deletes what it has emitted. If only the deletion arrived, a crash would lose that.
+        if self._has_unawaited_output and not self._is_transactional and None in entries.values():
+            self._await_acknowledgements()
+            self._has_unawaited_output = False
         # Only the last entry's offset is needed. Without a transaction, every failure is too.
         usual_report = None if self._is_transactional else self._note_end
         last, listed = len(entries), list(headers) or None
@@ -183,7 +189,7 @@ class Writer:
             self._until_answered("commit", lambda: self._producer.commit_transaction(_STEP_SECS))
         elif offsets and reader:
             reader.commit(offsets, self._on_wait)
-        self.has_written = False
+        self.has_written = self._has_unawaited_output = False
         ends, self._ends = self._ends, {}
         return ends
 

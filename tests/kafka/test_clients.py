@@ -194,6 +194,17 @@ def test_an_admin_finds_a_partitions_leader_at_any_stage_of_connecting(kafka, cl
             assert admin.starts([tp]) == {tp: int(purges)}
 
 
+def test_without_transactions_a_deletion_waits_for_the_output_before_it(kafka, clients):
+    out, changelog, answered = kafka.topic("out"), (kafka.topic("changelog"), 0), []
+    with closing(
+        Writer(clients, "client", None, ignore, lambda it, _: answered.append(it))
+    ) as writer:
+        for value in (b"first", b"second"):
+            writer.send(out, 0, b"k", value, 1, ())
+            writer.send_all(changelog, {b"k": None}, 1)
+        assert [it.value for it in answered] == [b"first", b"second"]
+
+
 def test_a_cursor_log_is_not_closed_beneath_a_thread_that_reads_it(kafka, clients, monkeypatch):
     log, key = CursorLog(clients, kafka.name), ("orders", "0")
     with closing(Admin(clients, "admin")) as admin:
