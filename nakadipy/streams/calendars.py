@@ -14,7 +14,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
 
-from nakadipy.streams.checks import millis, one_of
+from nakadipy.streams.checks import millis, unknown
 from nakadipy.streams.errors import TopologyError
 
 _DAY_MS = 86_400_000
@@ -105,7 +105,9 @@ class Calendar(msgspec.Struct, frozen=True):
 def calendar_of(size: timedelta | str, offset: timedelta, zone: str | tzinfo | None) -> Calendar:
     """Checks the arguments of `Tumbling`."""
     if isinstance(size, str):
-        one_of(size, _UNITS, "size of window named")
+        if size not in _UNITS:
+            remedy = "Give any other size as a timedelta, such as timedelta(hours=1)"
+            raise unknown(size, _UNITS, "size of window named", remedy)
         days, months = _UNITS[size]
         size_ms = days * _DAY_MS
     else:

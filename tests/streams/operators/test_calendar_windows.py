@@ -260,6 +260,7 @@ def test_days_in_utc_are_the_plain_windows_and_take_over_their_state(drive, zone
     ("size", "options", "reason"),
     [
         ("months", {}, "Did you mean 'month'"),
+        ("5m", {}, "any other size as a timedelta"),
         ("day", {"zone": "Europe/Bonn"}, "no time zone 'Europe/Bonn'"),
         ("day", {"zone": "Europe"}, "no time zone"),
         ("day", {"zone": ""}, "no time zone"),
