@@ -158,7 +158,7 @@ class Aggregation:
         parent, operation = source(name, serdes.key), operations.Collect(window)
         node = builder.step("collect", [parent], operation, stores, is_internal=True)
         serdes = Serdes(WindowedKeys(window, serdes.of_keys), _for_lists(serdes.value))
-        return TableRef(builder, node, serdes, Collected(builder.graph), window)
+        return TableRef(builder, node, serdes, Collected(builder.graph), window, is_collected=True)
 
     def transduced(
         self,

@@ -9,7 +9,6 @@ from typing import Any
 from nakadipy.streams.checks import at_least, millis, one_of
 from nakadipy.streams.dsl.graph_builder import GraphBuilder, Serdes, store_spec
 from nakadipy.streams.dsl.materialization import (
-    Collected,
     Computed,
     Materialization,
     Materialized,
@@ -38,6 +37,8 @@ class TableRef:
     serdes: Serdes
     materialization: Materialization
     window: Window | None = None
+    is_collected: bool = False
+    """Whether its rows stem from those of `collect` alone, so that each comes only once."""
 
     def cached_if(self, options: Mapping[str, Any]) -> "TableRef":
         """Adds a cache after the table if the options ask for one."""
@@ -67,7 +68,8 @@ class TableRef:
         operation = operations.TableMap(transform, materialization.sends_old)
         node = self.builder.step(f"table-{kind}", [self.node], operation, stores, is_internal=True)
         materialization.producers.append(node)
-        return TableRef(self.builder, node, serdes, materialization, self.window).cached_if(options)
+        table = replace(self, node=node, serdes=serdes, materialization=materialization)
+        return table.cached_if(options)
 
     def suppressed(
         self,
@@ -84,8 +86,8 @@ class TableRef:
             raise TopologyError("this table has no windows that could close; give a time limit")
         elif when_full == "emit":
             raise TopologyError("a result that leaves early is not final; use when_full='fail'")
-        elif isinstance(self.materialization, Collected):
-            return self  # its results are final, and a buffer would store each list in one piece
+        elif self.is_collected:
+            return self  # a buffer would delay final results, and store each list in one piece
         else:
             wait_ms = open_after_end_ms(self.window)
         records, size = (

@@ -25,7 +25,9 @@ FORM_MARK, FEED_MARK = " form", " feed"
 HAS_FORMS = f"all{FORM_MARK}"
 SHAPE_MARK, REFUSAL_MARK = " shape", " refuses"
 """The endings of the names of the marks that let a window's grace change."""
-TIMELESS_MARKS = (" window", SHAPE_MARK, FORM_MARK, FEED_MARK)
+RANK_MARK = " rank"
+"""The ending of the mark by which `collect` knows a window that is emitted but half deleted."""
+TIMELESS_MARKS = (" window", SHAPE_MARK, FORM_MARK, FEED_MARK, RANK_MARK)
 """The endings of the names of those marks that are no times."""
 _MOST_BYTES_WITH_FORMS = 3600
 """Less than Kafka takes, since the first release carries them on and may add marks of its own."""

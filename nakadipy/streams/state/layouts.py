@@ -263,9 +263,16 @@ class WindowLayout:
             for found, stored in self._write_buffer.scan(start, stop, reverse)
         )
 
-    def by_time(self, from_ms: int, to_ms: int, reverse: bool = False) -> Iterator[WindowEntry]:
-        """Yields the entries of all keys in this range, by time, key and rank."""
+    def by_time(
+        self, from_ms: int, to_ms: int, reverse: bool = False, *, after: bytes | None = None
+    ) -> Iterator[WindowEntry]:
+        """Yields the entries of all keys in this range, by time, key and rank.
+
+        At `from_ms`, it begins behind the key `after` if that is given.
+        """
         start, stop = _index_range(self._visible_from(from_ms), to_ms)
+        if after is not None:
+            start = max(start, b"T" + _TIME.pack(from_ms) + _delimited(after) + b"\xff")
         return starmap(
             _indexed_entry, self._write_buffer.scan_index(start, stop, reverse, _data_key)
         )

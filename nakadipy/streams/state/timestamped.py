@@ -12,8 +12,8 @@ an operator needs and a processor does not:
 
 import itertools
 from collections.abc import Iterator
-from operator import attrgetter, itemgetter
-from typing import Any, NamedTuple, TypeAlias
+from operator import attrgetter
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from nakadipy.streams.records import LAST_TIME, NO_TIME, Windowed
 from nakadipy.streams.state.codec import Loaded
@@ -184,27 +184,30 @@ class CollectedStore:
     def append(self, key: bytes, time_ms: int, stored: bytes | None) -> None:
         self._layout.put(key, time_ms, self._layout.next_rank, stored)
 
-    def take(self, key: bytes, from_ms: int, to_ms: int) -> tuple[list[Any], int]:
-        """Deletes the key's values in this range, and returns them with their latest timestamp.
+    def fetch(self, key: bytes, from_ms: int, to_ms: int) -> Iterator[WindowEntry]:
+        """Yields the key's entries in this range, by time and then in the order of arrival."""
+        return self._layout.of_key(key, from_ms, to_ms)
 
-        They are in the order of their timestamps, and otherwise in that of their arrival.
+    def delete(self, key: bytes, time_ms: int, rank: int) -> None:
+        self._layout.put(key, time_ms, rank, None)
+
+    def closed(
+        self, from_ms: int, to_ms: int, after: bytes | None = None
+    ) -> Iterator[ClosedWindow]:
+        """Yields the windows that start in this range, by start and key, without their values.
+
+        Of those that start at `from_ms`, it leaves out the keys up to and including `after`.
         """
-        entries = list(self._layout.of_key(key, from_ms, to_ms))
-        loaded = sorted((self.codec.load(entry.stored) for entry in entries), key=itemgetter(1))
-        for entry in entries:
-            self._layout.put(key, entry.time_ms, entry.rank, None)
-        return [value for value, _, _ in loaded], loaded[-1][1] if loaded else NO_TIME
-
-    def closed(self, from_ms: int, to_ms: int) -> Iterator[ClosedWindow]:
-        """Yields the windows that start in this range, by start and key, without their values."""
-        entries = self._layout.by_time(from_ms, to_ms)
+        entries = self._layout.by_time(from_ms, to_ms, after=after)
         for _, of_one_window in itertools.groupby(entries, attrgetter("time_ms", "key")):
             first = next(of_one_window)
             yield ClosedWindow(first.key, self._window_of(first), None, NO_TIME, first.time_ms)
 
 
-ClosingStore: TypeAlias = TimestampedWindowStore | TimestampedSessionStore | CollectedStore
-"""A store that can list its closed windows."""
+class ClosingStore(Protocol):
+    """What gives the closed windows of a range of time, in the order in which they close."""
+
+    def closed(self, from_ms: int, to_ms: int) -> Iterator[ClosedWindow]: ...
 
 
 def delete_first_closed(store: Store, order_ms: int, count: int) -> None:

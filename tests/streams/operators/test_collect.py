@@ -1,6 +1,8 @@
 """`collect` gives the lists that an appending aggregate would, from one entry for each value."""
 
+import itertools
 import random
+from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -18,6 +20,7 @@ from nakadipy.streams import (
     Tumbling,
     Windowed,
 )
+from nakadipy.streams.operators import collecting as operators
 from nakadipy.streams.runtime import slices
 from nakadipy.streams.runtime.commit import commit_tasks
 from nakadipy.streams.runtime.in_process import InProcessRun
@@ -32,6 +35,12 @@ each_kind = pytest.mark.parametrize("window", WINDOWS.values(), ids=WINDOWS)
 @dataclass
 class Order:
     cents: int
+
+
+class Replay(Processor):
+    def process(self, key, times):
+        for time_ms in times:
+            self.context.forward(key, time_ms, timestamp_ms=time_ms)
 
 
 def collecting(window, value_serde=None, **options):
@@ -58,6 +67,7 @@ def test_a_list_comes_once_its_window_closes_in_the_order_of_time_and_then_arriv
 @pytest.mark.parametrize("seed", range(4))
 def test_results_and_drops_are_those_of_an_appending_aggregate(drive, monkeypatch, window, seed):
     monkeypatch.setattr(slices, "_MOST_RESULTS", 2)
+    monkeypatch.setattr(operators, "_VALUES_IN_A_PART", 2 if seed % 2 == 0 else 1000)
     builder, chance = StreamsBuilder(), random.Random(seed)
     windowed = builder.stream("in").group_by_key().windowed_by(window, emit="final")
     lists = windowed.aggregate(list, lambda row, rows: [*rows, row], lambda a, b: a + b)
@@ -102,12 +112,6 @@ def test_a_session_keeps_its_first_values_however_long_it_lasts_and_merges(drive
 
 def test_a_session_that_awaits_its_slice_gets_no_values_of_a_later_one(builder, drive, monkeypatch):
     monkeypatch.setattr(slices, "_MOST_RESULTS", 1)
-
-    class Replay(Processor):
-        def process(self, key, times):
-            for time_ms in times:
-                self.context.forward(key, time_ms, timestamp_ms=time_ms)
-
     grouped = builder.stream("in").process_values(Replay).group_by_key()
     grouped.windowed_by(SESSIONS).collect().to_stream().to("out")
     driver = drive(builder)
@@ -141,6 +145,100 @@ def test_a_closing_that_a_crash_has_cut_short_gives_each_list_once(drive, monkey
     driver.restart()
     driver.send("in", "closer", "", timestamp_ms=1000)
     assert values(driver) == [["c", "c"], ["d", "d"], ["e", "e"]]
+
+
+@contextmanager
+def stopping_after(monkeypatch, count):
+    """Has the driver commit in the middle of a closing, once that has had so many more slices."""
+
+    def commit(run):
+        tasks = list(run._tasks.values())
+        for task in tasks * count:
+            if task.is_closing:
+                task.close_slice()
+        commit_tasks(tasks, run._commit_log)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(InProcessRun, "commit", commit)
+        patch.setattr(InProcessRun, "_finish_closing", lambda *_: None)
+        yield
+
+
+@each_kind
+@pytest.mark.parametrize("count", range(12))
+def test_a_large_window_closes_in_parts_and_comes_once_wherever_a_crash_falls(
+    drive, monkeypatch, window, count
+):
+    monkeypatch.setattr(slices, "_MOST_RESULTS", 1)
+    monkeypatch.setattr(operators, "_VALUES_IN_A_PART", 3)
+    driver = drive(collecting(window), rocksdb=count == 5)
+    for key, time_ms in itertools.product("ab", (5, 6, 7, 8, 9, 1, 2, 3)):
+        driver.send("in", key, time_ms, timestamp_ms=time_ms)
+    with stopping_after(monkeypatch, count):
+        driver.send("in", "a", 1000, timestamp_ms=1000)
+        deleted = [it for it in driver.read_raw("rows-changelog") if it.value is None]
+        assert len(deleted) <= 3 * count
+        with stopping_after(monkeypatch, 0):
+            driver.restart()
+    driver.close_windows()
+    lists = [(key.key, rows) for key, rows in pairs(driver) if rows != [1000]]
+    assert lists == [(key, [1, 2, 3, 5, 6, 7, 8, 9]) for key in "ab"]
+    assert list(driver.window_store("rows").all()) == []
+
+
+@pytest.mark.parametrize("window", [TENS, SESSIONS], ids=["tumbling", "session"])
+def test_a_half_deleted_window_gives_only_new_values_once_the_clocks_are_set_back(
+    drive, monkeypatch, window
+):
+    monkeypatch.setattr(slices, "_MOST_RESULTS", 1)
+    monkeypatch.setattr(operators, "_VALUES_IN_A_PART", 3)
+    driver = drive(collecting(window))
+    for value in range(5):
+        driver.send("in", "k", value, timestamp_ms=1)
+    with stopping_after(monkeypatch, 1):
+        driver.send("in", "k", "faulty", timestamp_ms=10**14)
+    with stopping_after(monkeypatch, 0):
+        driver.restart(collecting(window, max_ahead=ms(1000)))
+    driver.send("in", "k", "new", timestamp_ms=2)
+    driver.close_windows()
+    assert values(driver) == [[0, 1, 2, 3, 4], ["new"], ["faulty"]]
+
+
+@pytest.mark.parametrize("most", range(1, 11))
+@pytest.mark.parametrize("key", "ab")
+def test_a_session_can_reach_back_over_one_that_is_half_closed(
+    builder, drive, monkeypatch, most, key
+):
+    monkeypatch.setattr(slices, "_MOST_RESULTS", most)
+    monkeypatch.setattr(operators, "_VALUES_IN_A_PART", 2)
+    grouped = builder.stream("in").process_values(Replay).group_by_key()
+    grouped.windowed_by(SESSIONS).collect().to_stream().to("out")
+    driver = drive(builder)
+    for each in "ab":
+        driver.send("in", each, [100] * 5, timestamp_ms=100)
+    driver.send("in", key, [116, 107, 100], timestamp_ms=116)
+    driver.close_windows()
+    assert sorted((it.key, rows) for it, rows in pairs(driver)) == sorted(
+        [("a", [100] * 5), ("b", [100] * 5), (key, [100, 107, 116])]
+    )
+
+
+def test_suppress_holds_nothing_back_after_a_filter_or_a_mapping_either(builder, drive):
+    lists = builder.stream("in").group_by_key().windowed_by(TENS).collect()
+    lists.filter(lambda rows: len(rows) > 1).map_values(sum).suppress().to_stream().to("out")
+    driver = drive(builder)
+    for value, time_ms in ((1, 1), (2, 2), (9, 1000)):
+        driver.send("in", "k", value, timestamp_ms=time_ms)
+    assert values(driver) == [3]
+
+
+def test_it_refuses_the_store_of_the_aggregate_that_it_replaces(builder, drive):
+    windowed = builder.stream("in").group_by_key().windowed_by(TENS, emit="final")
+    windowed.aggregate(list, lambda row, rows: [*rows, row], name="rows").to_stream().to("out")
+    driver = drive(builder)
+    driver.send("in", "k", 1, timestamp_ms=1)
+    with pytest.raises(StateError, match="another kind of store"):
+        driver.restart(collecting(TENS))
 
 
 def test_nulls_are_dropped_and_a_late_record_goes_to_its_policy(drive):
