@@ -9,7 +9,6 @@ from typing import Any
 from nakadipy.streams.checks import at_least, millis, one_of
 from nakadipy.streams.dsl.graph_builder import GraphBuilder, Serdes, store_spec
 from nakadipy.streams.dsl.materialization import (
-    Collected,
     Computed,
     Materialization,
     Materialized,
@@ -42,6 +41,8 @@ class TableRef:
     window: Window | None = None
     versions: Versions | None = None
     """Set if the table is versioned. Its node then also forwards changes of the past."""
+    is_collected: bool = False
+    """Whether its rows stem from those of `collect` alone, so that each comes only once."""
 
     def latest(self) -> "TableRef":
         """Returns the table of each key's latest row, for the steps that know nothing of a past."""
@@ -83,7 +84,9 @@ class TableRef:
             operation = operations.VersionedTableMap(transform, materialization.sends_old)
         node = self.builder.step(f"table-{kind}", [self.node], operation, stores, is_internal=True)
         materialization.producers.append(node)
-        table = TableRef(self.builder, node, serdes, materialization, self.window, versions)
+        table = replace(
+            self, node=node, serdes=serdes, materialization=materialization, versions=versions
+        )
         return table.cached_if(options)
 
     def suppressed(
@@ -101,8 +104,8 @@ class TableRef:
             raise TopologyError("this table has no windows that could close; give a time limit")
         elif when_full == "emit":
             raise TopologyError("a result that leaves early is not final; use when_full='fail'")
-        elif isinstance(self.materialization, Collected):
-            return self  # its results are final, and a buffer would store each list in one piece
+        elif self.is_collected:
+            return self  # a buffer would delay final results, and store each list in one piece
         else:
             wait_ms = open_after_end_ms(self.window)
         records, size = (

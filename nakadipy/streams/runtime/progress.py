@@ -27,7 +27,9 @@ SHAPE_MARK, REFUSAL_MARK = " shape", " refuses"
 """The endings of the names of the marks that let a window's grace change."""
 HOLDING_MARK = " holds"
 """The ending of the names of the marks that `stranding` explains."""
-TIMELESS_MARKS = (" window", SHAPE_MARK, FORM_MARK, FEED_MARK, HOLDING_MARK)
+RANK_MARK = " rank"
+"""The ending of the mark by which `collect` knows a window that is emitted but half deleted."""
+TIMELESS_MARKS = (" window", SHAPE_MARK, FORM_MARK, FEED_MARK, HOLDING_MARK, RANK_MARK)
 """The endings of the names of those marks that are no times."""
 _MOST_BYTES_WITH_FORMS = 3600
 """Less than Kafka takes, since the first release carries them on and may add marks of its own."""
