@@ -10,6 +10,7 @@ Admin calls try once, and `retries` repeats them while Kafka is unavailable. `ex
 user's partitioner and interceptors. `errors`, `messages` and `extra` can be imported without the
 `kafka` extra, and `extra` says how to install it.
 
-`schema_registry` and `schema_formats` have the Schema Registry's client and serializers. They need
-the `schema-registry` extra, and are loaded only when a serde asks for them.
+`schema_registry` and `schema_formats` have the Schema Registry's client and serializers, and
+`protobuf_names` tells which message a record holds. They need the `schema-registry` extra, and are
+loaded only when a serde asks for them.
 """

@@ -18,13 +18,16 @@ from confluent_kafka.schema_registry.json_schema import JSONDeserializer, JSONSe
 from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer, ProtobufSerializer
 from confluent_kafka.schema_registry.serde import SchemaId
 from confluent_kafka.serialization import MessageField, SerializationContext, SerializationError
+from fastavro.schema import SchemaParseException
 from fastavro.validation import ValidationError
 from google.protobuf import json_format
 from google.protobuf.message import Message
 from referencing.exceptions import Unresolvable
 
 from nakadipy.kafka.errors import SchemaRegistryError
+from nakadipy.kafka.protobuf_names import names_at
 from nakadipy.kafka.schema_registry import IN_MEMORY
+from nakadipy.support.text import printable
 
 Coder: TypeAlias = Callable[[Any, Any], Any]
 """A serializer or deserializer. Its second argument is the result of `context_of`."""
@@ -98,7 +101,19 @@ class AvroFormat(Format):
         return write
 
     def reader(self, registry: Any, config: dict[str, Any]) -> Coder:
-        return AvroDeserializer(registry, self.text, conf=config)  # type: ignore[no-any-return]
+        deserialize = AvroDeserializer(registry, self.text, conf=config)
+
+        def read(data: bytes, context: Any) -> Any:
+            try:
+                return deserialize(data, context)
+            except SchemaParseException as error:  # it would cost every record of that producer
+                raise SchemaRegistryError(
+                    f"a record of {context.topic!r} names a schema that fastavro refuses: "
+                    f"{printable(str(error), 300)}. Read the topic with a serde of your own, and "
+                    "have its producers correct the schema"
+                ) from None
+
+        return read
 
 
 class ProtobufFormat(Format):
@@ -115,8 +130,22 @@ class ProtobufFormat(Format):
         return ProtobufSerializer(self._type, registry, config)  # type: ignore[no-any-return]
 
     def reader(self, registry: Any, config: dict[str, Any]) -> Coder:
-        # Protobuf's bytes are read without their writer's schema, so nothing need be fetched.
-        return ProtobufDeserializer(self._type, config)  # type: ignore[no-any-return]
+        # With a registry it would need descriptors, which not all give, and still check no name.
+        parse = ProtobufDeserializer(self._type, config)
+        own = self._type.DESCRIPTOR.name
+        known: dict[bytes, set[str]] = {}
+
+        def read(data: bytes, context: Any) -> Any:
+            written = SchemaId("PROTOBUF")
+            prefix = data[: confluent.prefix_schema_id_deserializer(data, context, written).tell()]
+            if (names := known.get(prefix)) is None:
+                names = known[prefix] = _message_names(registry, written, context, config)
+            # The bytes of one message mostly parse as another, but with wrong or empty fields.
+            if names and own not in names:
+                raise TypeError(f"it was written as the message {min(names)}, not as {own}")
+            return parse(data, context)
+
+        return read
 
     def from_json(self, value: Any) -> Any:
         return json_format.ParseDict(value, self._type(), ignore_unknown_fields=True)
@@ -167,6 +196,20 @@ class JsonFormat(Format):
             return confluent.prefix_schema_id_deserializer(data, context, SchemaId("JSON")).read()
 
         return read
+
+
+def _message_names(registry: Any, written: Any, context: Any, config: dict[str, Any]) -> set[str]:
+    subject = config["subject.name.strategy"](context, None)
+    try:
+        if written.id is None:
+            schema = registry.get_schema_by_guid(str(written.guid), "serialized")
+        else:
+            schema = registry.get_schema(written.id, subject, "serialized")
+    except ValueError:
+        if registry is IN_MEMORY:  # it lacks what an earlier run wrote
+            return set()
+        raise
+    return names_at(schema.schema_str, written.message_indexes or [0])
 
 
 @contextmanager

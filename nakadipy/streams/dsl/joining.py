@@ -255,7 +255,9 @@ class JoinRequest:
                 )
             held = Serdes(serdes.key, WaitingRecords(serdes.of_state))
             store = self._join_store(builder, f"{name}-waiting", held, None)
-            grace, stores = Grace(store, serdes.of_state, grace_ms), (*stores, store)
+            # Or the stream's schema would be registered for the step's first store, the table.
+            values = in_topic(serdes.of_state, Place(f"{store}-changelog", False, "state"))
+            grace, stores = Grace(store, values, grace_ms), (*stores, store)
         operation = operations.VersionedLookupJoin(versions, grace, self.rule.keeps_left)
         node = builder.step("look-up", [parent], operation, stores, is_internal=True)
         return self._joiner_node(builder, [node])

@@ -36,7 +36,7 @@ def with_places(plan: Plan) -> Plan:
     """
 
     def of_part(part: Subtopology) -> Subtopology:
-        nodes = tuple(_placed_node(node, part) for node in part.nodes)
+        nodes = tuple(_placed_node(node, part, plan) for node in part.nodes)
         stores = tuple(_changed(it, _placing(it.changelog_topic, "state")) for it in part.stores)
         return replace(part, nodes=nodes, stores=stores)
 
@@ -62,7 +62,9 @@ def for_application(plan: Plan, application_id: str, registry: "Callable[[], Reg
         assert serde.place is not None
         name = serde.place.topic
         topic = f"{application_id}-{name}" if serde.place.use == "state" else own.get(name, name)
-        return replace(serde, place=replace(serde.place, topic=topic, registry=registry))
+        meets_in = serde.place.meets_in and f"{application_id}-{serde.place.meets_in}"
+        place = replace(serde.place, topic=topic, registry=registry, meets_in=meets_in)
+        return replace(serde, place=place)
 
     return _changed(plan, change)  # type: ignore[no-any-return]
 
@@ -78,7 +80,7 @@ def serdes_in(plan: Plan) -> Iterator[InTopic]:
     return iter(found)
 
 
-def _placed_node(node: Node, part: Subtopology) -> Any:
+def _placed_node(node: Node, part: Subtopology, plan: Plan) -> Any:
     if isinstance(node, Step):
         return _changed(node, _placing(f"{_nearest_store(node, part)}-changelog", "state"))
     if node.endpoint is not None and isinstance(context_serde_in(node.value_serde), SchemaSerde):
@@ -87,9 +89,28 @@ def _placed_node(node: Node, part: Subtopology) -> Any:
             "value_serde='json' or a type"
         )
     if isinstance(node, Source):
-        return _changed(node, _placing(node.topics[0], "source", writes=False))
+        is_own = node.topics[0] in plan.internal_topics
+        meets_in = None if is_own else _shared_changelog(node, part)
+        return _changed(node, _placing(node.topics[0], "source", writes=False, meets_in=meets_in))
     assert isinstance(node, Sink)
     return _changed(node, _placing(node.topic if isinstance(node.topic, str) else "", "sink"))
+
+
+def _shared_changelog(source: Source, part: Subtopology) -> str | None:
+    """Returns the changelog of a store in which a source's keys meet those of another topic."""
+    topics_of: dict[str, set[str]] = {}
+    for node in part.nodes:
+        if isinstance(node, Source):
+            topics_of[node.name] = set(node.topics)
+        else:
+            topics_of[node.name] = {topic for up in node.parents for topic in topics_of[up]}
+    steps, keys = [it for it in part.nodes if isinstance(it, Step)], source.key_serde
+    for spec in part.stores:
+        topics = {topic for it in steps if spec.name in it.stores for topic in topics_of[it.name]}
+        is_shared = len(topics) > 1 and source.topics[0] in topics
+        if is_shared and context_serde_in(spec.key_serde) == context_serde_in(keys):
+            return spec.changelog_topic
+    return None
 
 
 def _nearest_store(step: Step, part: Subtopology) -> str:
@@ -100,9 +121,9 @@ def _nearest_store(step: Step, part: Subtopology) -> str:
     return next((_nearest_store(parent, part) for parent in parents), step.name)
 
 
-def _placing(topic: str, use: Any, *, writes: bool = True) -> _Change:
+def _placing(topic: str, use: Any, *, writes: bool = True, meets_in: str | None = None) -> _Change:
     def change(serde: InTopic, is_key: bool) -> InTopic:
-        inner, place = serde.serde, serde.place or Place(topic, is_key, use)
+        inner, place = serde.serde, serde.place or Place(topic, is_key, use, meets_in=meets_in)
         where = f"the {'key' if place.is_key else 'value'}_serde of {place.topic or 'a sink'}"
         refuse_async(inner.serialize, where)
         refuse_async(inner.deserialize, where)

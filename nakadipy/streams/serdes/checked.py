@@ -9,7 +9,7 @@ from nakadipy.service.logs import get_logger
 from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.serdes.differences import Difference, differences
 from nakadipy.streams.serdes.exact import Exact
-from nakadipy.streams.serdes.inferred import is_conversion
+from nakadipy.streams.serdes.inferred import is_conversion, is_plain_twin
 from nakadipy.streams.serdes.plain import Bytes, Json, Number, Serde, String, Wrapping, is_model
 from nakadipy.support.numpy_scalars import plain_scalar
 
@@ -129,8 +129,8 @@ def innermost(serde: Serde) -> Serde:
 
 def _is_declared(difference: Difference) -> bool:
     """Whether it is too plainly what was asked for to be worth a warning."""
-    part, back = plain_scalar(difference.part), difference.back
-    if part is not difference.part and not differences(part, back):
+    if is_plain_twin(difference):
         return True
+    part, back = plain_scalar(difference.part), difference.back
     is_number = type(part) is not bool and isinstance(part, int | float) and type(back) is float
     return is_number or (type(part) is dict and is_model(type(back)))

@@ -37,12 +37,15 @@ class Place:
         use: Whether a source reads with it, a sink writes with it, or it is for state. Only the
             first two have a record's headers.
         registry: Gives the application's Schema Registry. None stands for the one in memory.
+        meets_in: For a source's keys, the changelog of a store in which they meet the keys of
+            another topic. They do that only if both have the bytes that the serde writes.
     """
 
     topic: str
     is_key: bool
     use: Literal["source", "sink", "state"]
     registry: "Callable[[], Registry] | None" = None
+    meets_in: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -121,9 +121,12 @@ class Exact:
             return [kind.__name__, *parts]
         if (json := self._types.get(kind)) is None:
             return self._pack_undeclared(value)
-        if differences(value, json.deserialize(data := json.serialize(value))):
+        if self._has_changed(value, json.deserialize(data := json.serialize(value))):
             raise TypeError(f"a {kind.__name__} would come back changed; declare its fields' types")
         return ["class", kind.__name__, data]
+
+    def _has_changed(self, value: Any, back: Any) -> bool:
+        return bool(differences(value, back))
 
     def _pack_undeclared(self, value: Any) -> Any:
         raise TypeError(f"it holds a {type(value).__name__}, which is not among the declared types")

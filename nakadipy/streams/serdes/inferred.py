@@ -61,6 +61,9 @@ class _TemplatedJson(Json[Any]):
 class _InferredExact(Exact):
     """An `Exact` that the user did not ask for, and so takes numpy's scalars as JSON does."""
 
+    def _has_changed(self, value: Any, back: Any) -> bool:
+        return not all(map(is_plain_twin, differences(value, back)))
+
     def _pack_undeclared(self, value: Any) -> Any:
         plain = plain_scalar(value)
         return super()._pack_undeclared(value) if plain is value else self._pack(plain)
@@ -110,9 +113,11 @@ def inferred_from(sample: object) -> Serde | None:
     template = template_of(sample)
     if type(sample) in (dict, list, *_JSON_SCALARS):
         return None if template is None else _TemplatedJson(template)
-    serde = _InferredExact(type(sample)) if hasattr(sample, "_fields") else _InferredExact()
+    types = [type(sample)] if hasattr(sample, "_fields") else []
+    serde = _InferredExact(*types)
     try:
-        serde.serialize(sample)
+        # A tuple that starts with numpy's scalars is stored as JSON, and its stores must open.
+        (serde if template is None else Exact(*types)).serialize(sample)
     except TypeError:
         if template is not None:
             return _TemplatedJson(template)
@@ -148,6 +153,12 @@ def is_conversion(difference: Difference) -> bool:
     return (
         type(part) in (dict, list, *_JSON_SCALARS) and back is not None and not difference.is_lost
     )
+
+
+def is_plain_twin(difference: Difference) -> bool:
+    """Whether a scalar of numpy's has only come back as Python's equal of it."""
+    plain = plain_scalar(difference.part)
+    return plain is not difference.part and not differences(plain, difference.back)
 
 
 def _is_built_in(value: Any) -> bool:

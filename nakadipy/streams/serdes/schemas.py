@@ -89,10 +89,14 @@ class SchemaSerde(ContextSerde[T]):
     def deserialize(self, data: bytes, context: SerdeContext, /) -> T:
         """Returns the value of these bytes, or raises if they do not fit the schema."""
         # An id from a header goes in front, since confluent-kafka refuses Avro of under six bytes.
-        data = (dict(context.headers).get(_ID_HEADERS[context.is_key]) or b"") + data
-        value = self._typed(self._read(self._format, data, context))
-        if context.is_key and context._place and context._place.use == "source":
-            self._compare_ids(value, data, context)
+        in_header = dict(context.headers).get(_ID_HEADERS[context.is_key]) or b""
+        value = self._typed(self._read(self._format, in_header + data, context))
+        if context.is_key and (place := context._place) and place.use == "source":
+            if place.meets_in is None:
+                self._compare_ids(value, data, context)
+            else:
+                in_store = SerdeContext(place.meets_in, is_key=True, _place=place)
+                self._require_own_bytes(value, data, context.topic, in_store)
         return value
 
     @abstractmethod
@@ -159,6 +163,25 @@ class SchemaSerde(ContextSerde[T]):
                 f"{context.topic!r}, so equal keys would not meet. Give their subjects the same "
                 "settings, or give the serde subject='record'"
             )
+
+    def _require_own_bytes(self, key: T, data: bytes, topic: str, in_store: SerdeContext) -> None:
+        """Other bytes would have put the key on another partition than its equals in a join."""
+        try:
+            own = self._write(key, in_store, register=self._register)
+        except (TypeError, ValueError):  # the store refuses this key too, and says why
+            return
+        if own == data:
+            return
+        if own[:_PREFIX_BYTES] == data[:_PREFIX_BYTES]:
+            fault, remedy = "other bytes than key_serde writes, such as another order", "Call"
+        else:
+            fault = "another schema id than key_serde writes, or has it in a header"
+            remedy = "Give key_serde exactly the producers' schema, or call"
+        raise SchemaRegistryError(
+            f"a key of {topic!r} has {fault}, so it can lie on another partition than the equal "
+            f"keys that it is joined or merged with. {remedy} repartition() on that topic's "
+            "stream; for a table, read a stream, and call repartition().to_table()"
+        )
 
     def _compare_ids(self, key: T, data: bytes, context: SerdeContext) -> None:
         """Warns once if a topic's keys have another schema id than this serde would give them."""
@@ -244,7 +267,7 @@ class Avro(SchemaSerde[T]):
 class Protobuf(SchemaSerde[T]):
     """A serde for Protobuf messages, with its schemas in the application's Schema Registry.
 
-    Every record is read as the given class, whichever message its writer had.
+    A record is refused if it was written as a message of another name. The package may differ.
 
     Args:
         message_type: A message class that protoc has generated.

@@ -5,6 +5,7 @@ import http.client
 import json
 import threading
 from contextlib import closing, suppress
+from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
@@ -16,10 +17,11 @@ from confluent_kafka.schema_registry import (
 )
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
 from confluent_kafka.schema_registry.json_schema import JSONDeserializer
-from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer
+from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer, ProtobufSerializer
 from confluent_kafka.serialization import SerializationContext
 
 from dev.schema_registry import apicurio
+from nakadipy.cli.streams.showing import print_entries
 from nakadipy.streams import (
     AppState,
     Avro,
@@ -33,7 +35,8 @@ from nakadipy.streams import (
     StreamsBuilder,
 )
 from nakadipy.streams.cluster.check import check
-from tests.helpers.schemas import CUSTOMER, JSON_ORDER, ORDER, OrderMessage, record
+from nakadipy.streams.cluster.inspection import copies_of
+from tests.helpers.schemas import CUSTOMER, JSON_ORDER, ORDER, OrderMessage, RefundMessage, record
 from tests.helpers.waiting import failure_of, wait_until
 
 pytestmark = pytest.mark.timeout(300)
@@ -314,3 +317,54 @@ def test_a_store_is_checked_queried_and_guarded_through_the_registry(
     with pytest.raises(StateError, match="other schema ids"):
         rebuilt.join(90)
     assert rebuilt.state is AppState.ERROR
+
+
+def test_versioned_and_global_stores_have_their_own_subjects_and_are_shown(
+    kafka, run, registry, produce, capsys
+):
+    orders, tips, names, out = (kafka.topic(it, 2) for it in ("orders", "tips", "names", "out"))
+    keys, builder = Avro(json.dumps(CUSTOMER)), StreamsBuilder()
+    table = builder.table(
+        tips, key_serde=keys, value_serde=Avro("int"), name="tips", history=timedelta(hours=1)
+    )
+    builder.global_table(names, key_serde=keys, value_serde=Avro("string"), name="names")
+    stream = builder.stream(orders, key_serde=keys, value_serde=Avro(ORDER))
+    joined = stream.join(table, lambda _, tip: tip, grace=timedelta(minutes=1), name="tip")
+    joined.to(out, value_serde=Avro("int"))
+    produce(tips, [({"id": "a"}, 1)], "int", CUSTOMER)
+    produce(names, [({"id": "a"}, "Ada")], "string", CUSTOMER)
+    produce(orders, [({"id": "a"}, ADA)], ORDER, CUSTOMER)
+    app = run(builder)
+    wait_until(lambda: kafka.messages(f"{kafka.name}-tip-waiting-changelog"), 60)
+    assert app.close(60)
+    assert registry.get_versions(f"{kafka.name}-tips-changelog-value") == [1]
+    subjects, plan = set(registry.get_subjects()), builder.build().plan()
+    for name, value in (("tips", 1), ("names", "Ada")):
+        capsys.readouterr()
+        print_entries(name, copies_of(kafka.name, plan, app.settings, name), '{"id": "a"}')
+        assert json.loads(capsys.readouterr().out)["value"] == value
+    assert set(registry.get_subjects()) == subjects
+
+
+def test_a_join_ends_at_keys_with_another_id(kafka, run, produce):
+    orders, tips = kafka.topic("orders", 3), kafka.topic("tips", 3)
+    keys, builder = Avro(json.dumps(CUSTOMER)), StreamsBuilder(on_deserialization_error="skip")
+    table = builder.table(tips, key_serde=keys, value_serde=Avro("int"))
+    builder.stream(orders).select_key(lambda it: it).join(table, max, key_serde=keys)
+    produce(tips, [({"id": "a"}, 1)], "int", CUSTOMER | {"doc": "theirs"})
+    with pytest.raises(SchemaRegistryError, match=f"{tips}' has another schema id"):
+        run(builder, wait=False).join(90)
+
+
+def test_a_protobuf_message_of_another_type_goes_to_the_policy(kafka, run, registry, consume):
+    source, out, dead = (kafka.topic(name) for name in ("in", "out", "dead"))
+    builder = StreamsBuilder(on_deserialization_error=DeadLetterTopic(dead))
+    builder.stream(source, value_serde=Protobuf(OrderMessage)).to(out)
+    producer, context = kafka.producer(), SerializationContext(source, "value")
+    for key, message in ((b"refund", RefundMessage(reason="late")), (b"a", OrderMessage(**ADA))):
+        serialize = ProtobufSerializer(type(message), registry, BY_TOPIC)
+        producer.produce(source, serialize(message, context), key)
+    assert producer.flush(30) == 0
+    run(builder)
+    assert consume(out, 1, ProtobufDeserializer(OrderMessage, BY_TOPIC)) == [OrderMessage(**ADA)]
+    assert [message.key() for message in kafka.messages(dead)] == [b"refund"]

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -43,6 +44,11 @@ class Total:
     sum: float = 0.0
 
 
+class Mean(NamedTuple):
+    n: int = 0
+    sum: float = 0.0
+
+
 @pytest.mark.parametrize(
     ("initial", "add", "expected"),
     [
@@ -50,6 +56,8 @@ class Total:
         (np.int64, lambda n, total: total + np.int64(n), 3),
         (lambda: {"n": np.int64(0)}, lambda n, total: {"n": total["n"] + np.int64(n)}, {"n": 3}),
         (lambda: (0, 0.0), lambda n, total: (total[0] + np.int64(1), np.float64(n)), (2, 2.0)),
+        (Mean, lambda n, it: Mean(it.n + np.int64(1), it.sum + np.float32(n)), Mean(2, 3.0)),
+        (lambda: Mean(np.int64(0)), lambda n, it: Mean(it.n + 1, np.float64(n)), Mean(2, 2.0)),
         (Total, lambda n, total: Total(total.sum + np.float64(n)), Total(3.0)),
         (lambda: Total(np.float64(0)), lambda n, _: Total(np.int64(n)), Total(2.0)),
     ],
@@ -61,6 +69,15 @@ def test_an_aggregate_may_compute_with_numpy(builder, drive, logs, initial, add,
         driver.send("in", "a", number)
     assert repr(driver.kv_store("totals").get("a")) == repr(expected)
     assert logs.problems == []
+
+
+@pytest.mark.parametrize("make", [Mean, lambda *parts: parts], ids=["named", "plain"])
+def test_a_tuple_that_starts_with_numpy_is_stored_as_json_as_before(builder, drive, make):
+    groups = builder.stream("in").group_by_key()
+    groups.aggregate(lambda: make(np.int64(0), 0.0), lambda n, _: make(n, 0.5), name="totals")
+    driver = drive(builder)
+    driver.send("in", "a", 1)
+    assert b"[1,0.5]" in driver.read_raw("totals-changelog")[0].value
 
 
 def test_a_key_equals_its_plain_twin(builder, drive, logs):
