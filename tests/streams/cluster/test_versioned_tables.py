@@ -6,16 +6,18 @@ from tests.helpers.streams import ms
 CURRENCIES = ["CHF", "DKK", "GBP", "PLN", "SEK", "USD"]
 
 
-@pytest.mark.parametrize("is_rekeyed", [False, True])
-def test_a_backlog_joins_the_rows_of_its_time_also_after_a_restore(kafka, launch, is_rekeyed):
+@pytest.mark.parametrize("rekeyed", ["neither", "both", "table", "stream"])
+def test_a_backlog_joins_the_rows_of_its_time_also_after_a_restore(kafka, launch, rekeyed):
     rates, orders = kafka.topic("rates", 3), kafka.topic("orders", 3)
     out = kafka.topic("out", config={"retention.ms": "-1"})  # the results are of 1970
 
     def priced():
         builder = StreamsBuilder()
         table, stream = (builder.stream(it, timestamp=lambda e: e["at"]) for it in (rates, orders))
-        if is_rekeyed:
-            table, stream = (it.select_key(lambda e: e["currency"]) for it in (table, stream))
+        if rekeyed in ("both", "table"):
+            table = table.select_key(lambda e: e["currency"])
+        if rekeyed in ("both", "stream"):
+            stream = stream.select_key(lambda e: e["currency"])
         stream.left_join(
             table.to_table(name="rates", history=ms(300)),
             lambda order, rate: [order["at"], rate and rate["at"]],

@@ -52,7 +52,8 @@ class StepFunction(Generic[T]):
     """
 
     def __init__(self, before_any: T) -> None:
-        self._before_any = before_any
+        self._before_any = self._initial = before_any
+        self._known_from = 0
         self._points: list[int] = []
         self._values: list[T] = []
 
@@ -66,13 +67,16 @@ class StepFunction(Generic[T]):
             del self._points[1:-1:2], self._values[1:-1:2]
 
     def at(self, point: int) -> T:
+        """The value at a point, or the initial one if `advance_to` has forgotten that point."""
+        if point < self._known_from:
+            return self._initial
         index = bisect.bisect_right(self._points, point)
         return self._values[index - 1] if index else self._before_any
 
     def advance_to(self, point: int) -> T:
-        """`at`, for a caller that will not ask about an earlier point again."""
+        """`at`, which also forgets the values of earlier points."""
         if (index := bisect.bisect_right(self._points, point)) > 0:
-            self._before_any = self._values[index - 1]
+            self._before_any, self._known_from = self._values[index - 1], self._points[index - 1]
             del self._points[:index], self._values[:index]
         return self._before_any
 
