@@ -171,7 +171,8 @@ class StreamsBuilder:
         source = source_node(
             self._graph_builder.node_name("source"), topic, key_serde, value_serde, timestamp
         )
-        node = self._graph_builder.graph.add(replace(source, feeds_table=True))
+        self._graph_builder.note_name(name)
+        node = self._graph_builder.add(replace(source, feeds_table=True))
         options = {"name": name, "backend": backend, "ttl": ttl, "cache": cache or None}
         options["history"] = history
         if changelog is not True:

@@ -10,7 +10,7 @@ from nakadipy.streams.checks import checked_name, millis
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.operators.operations import DropNullKeys
 from nakadipy.streams.runtime.operator import Operation
-from nakadipy.streams.runtime.plan import Partitioner, Sink, Source, Step
+from nakadipy.streams.runtime.plan import Node, Partitioner, Sink, Source, Step
 from nakadipy.streams.serdes.naming import STATE_JSON, STRING, SerdeLike, for_keys, serde
 from nakadipy.streams.serdes.plain import Json, Number, Serde
 from nakadipy.streams.serdes.windowed import WindowedKeys
@@ -71,10 +71,21 @@ class GraphBuilder:
         These are counted apart from the nodes, so that adding a stateless step renames no store.
         """
         if given is not None:
-            self._named = running_call(), given
+            self.note_name(given)
             return checked_name(given, "a step")
         self._states[kind] += 1
         return f"{kind}-{self._states[kind]}"
+
+    def note_name(self, given: str | None) -> None:
+        """Has errors use this name for the nodes that the user's running call goes on to add."""
+        self._named = None if given is None else (running_call(), given)
+
+    def add(self, node: Node) -> str:
+        """Adds a node, and returns its name."""
+        self.graph.add(node)
+        if self._named is not None and self._named[0] is running_call():
+            self.graph.label(node.name, self._named[1])
+        return node.name
 
     def step(
         self,
@@ -87,10 +98,7 @@ class GraphBuilder:
     ) -> str:
         """Adds a step, and returns the name of its node."""
         name = self.node_name(kind)
-        self.graph.add(Step(name, kind, tuple(parents), operation, tuple(stores), is_internal))
-        if self._named is not None and self._named[0] is running_call():
-            self.graph.label(name, self._named[1])
-        return name
+        return self.add(Step(name, kind, tuple(parents), operation, tuple(stores), is_internal))
 
     def through_topic(
         self,
@@ -106,8 +114,8 @@ class GraphBuilder:
         self.graph.add_internal_topic(topic, partitions)
         serdes = key_serde, value_serde
         name = self.node_name("send")
-        self.graph.add(Sink(name, tuple(parents), topic, *serdes, partitioner, is_internal=True))
-        return self.graph.add(Source(self.node_name("receive"), (topic,), *serdes))
+        self.add(Sink(name, tuple(parents), topic, *serdes, partitioner, is_internal=True))
+        return self.add(Source(self.node_name("receive"), (topic,), *serdes))
 
     def without_null_keys(self, parent: str) -> str:
         """Adds a step that drops null keys, until `keep_null_keys_before` says otherwise."""

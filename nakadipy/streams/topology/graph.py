@@ -161,8 +161,8 @@ class Graph:
         for topic in topics:
             if earlier := self.source_of(checked_name(topic, "a topic")):
                 raise TopologyError(
-                    f"topic {topic!r} is read by {earlier.name} already. Use that stream or table "
-                    "twice; to_table() and to_stream() make one of the other"
+                    f"topic {topic!r} is read already ({self.labels[earlier.name]}). Use that "
+                    "stream or table twice; to_table() and to_stream() make one of the other"
                 )
 
     def _check_parents(self, node: Step | Sink) -> None:
@@ -190,9 +190,10 @@ def _check_serdes(plan: Plan) -> None:
     nodes = (node for part in parts for node in part.nodes if not isinstance(node, Step))
     users: list[Source | Sink | StoreSpec] = [*nodes, *plan.stores.values()]
     for user in users:
+        label = f"store {user.name!r}" if isinstance(user, StoreSpec) else plan.labels[user.name]
         for serde in (user.key_serde, user.value_serde):
             for method in (serde.serialize, serde.deserialize):
-                refuse_async(method, f"the serde of {user.name}")
+                refuse_async(method, f"the serde ({label})")
 
 
 def _check_endpoints(plan: Plan) -> None:

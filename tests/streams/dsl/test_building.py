@@ -81,7 +81,7 @@ MISTAKES = [
     (lambda b, s: s.process(Tagger), "subclass of Processor"),
     (lambda b, s: s.process(Idle, stores=["totals"]), "no store 'totals'"),
     (lambda b, s: s.merge(StreamsBuilder().stream("x")), "another builder"),
-    (lambda b, s: b.table("in"), "read by source-1 already"),
+    (lambda b, s: b.table("in"), r"read already .*py:\d+: source-1"),
     (lambda b, s: b.stream([]), "at least one topic"),
     (lambda b, s: s.group_by_key().count(nmae="x"), "Did you mean 'name'"),
     (lambda b, s: s.group_by_key().count(retention=ms(5)), "no option of count named 'retention'"),

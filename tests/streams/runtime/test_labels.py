@@ -2,7 +2,13 @@
 
 import pytest
 
-from nakadipy.streams import DeadLetterTopic, DeserializationError, ProcessingError, StreamsBuilder
+from nakadipy.streams import (
+    DeadLetterTopic,
+    DeserializationError,
+    ProcessingError,
+    StreamsBuilder,
+    TopologyError,
+)
 
 PROGRAM = """\
 numbers = builder.stream("in")
@@ -49,3 +55,43 @@ def test_the_log_has_the_line_but_a_dead_letter_and_the_description_do_not(drive
     assert dict(letter.headers)["nakadipy-node"] == b"aggregate-1"
     steps = [line["step"] for line in logs.saying("a record was dropped")]
     assert steps == ["app.py:7: ratios", "app.py:17: ratios"]
+
+
+def built(source):
+    builder = StreamsBuilder()
+    exec(compile(source, "app.py", "exec"), {"builder": builder, "Slow": Slow})
+    return builder
+
+
+class Slow:
+    async def serialize(self, value):
+        return value
+
+    def deserialize(self, data):
+        return data
+
+
+@pytest.mark.parametrize(
+    ("source", "value"),
+    [
+        ('builder.table("in", name="mine")', b"{"),
+        ('builder.stream("in").group_by(lambda n: n).count(name="mine")', b"1"),
+    ],
+    ids=["a table's source", "a repartition"],
+)
+def test_the_nodes_that_come_with_a_named_step_have_its_name(drive, source, value):
+    with pytest.raises((DeserializationError, ProcessingError), match=r"^app\.py:1: mine failed"):
+        drive(built(source)).send("in", "k", value, value_serde="bytes")
+
+
+@pytest.mark.parametrize(
+    ("source", "label"),
+    [
+        ('builder.stream("in")\nbuilder.table("in")', "app.py:1: source-1"),
+        ('numbers = builder.stream("in")\nnumbers.to("out", value_serde=Slow())', "app.py:2: "),
+    ],
+    ids=["a topic read twice", "an async serde"],
+)
+def test_a_refusal_that_comes_at_a_later_line_names_the_earlier_one(source, label):
+    with pytest.raises(TopologyError, match=label):
+        built(source).build()
