@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -11,8 +11,13 @@ from nakadipy.errors import NakadiError, SettingsError
 from nakadipy.streams import Windowed
 from nakadipy.streams.checks import unknown
 from nakadipy.streams.runtime.plan import Plan
+from nakadipy.streams.serdes.checked import checked_serde
+from nakadipy.streams.serdes.plain import Envelopes
+from nakadipy.streams.state.codec import load_state
 from nakadipy.streams.state.provenance import entries_of
+from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.streams.state.stores import KeyValueStore, Store
+from nakadipy.streams.state.versions import EarlierRows
 
 
 def require_store(plan: Plan, name: str) -> None:
@@ -35,12 +40,30 @@ def print_entries(name: str, partitions: Iterable[tuple[int, Store]], key: str |
 
 
 def _entries(store: Store, wanted: str | None) -> Iterator[dict[str, Any]]:
+    spec = store.codec.spec
+    is_history, unwrap = isinstance(spec.value_serde, EarlierRows), _unwrapping(spec)
+    # These use a window store only to keep their entries in the order of time.
+    has_no_windows = is_history or (spec.duplicates and not spec.window_size_ms)
     for entry in entries_of(store):
-        is_plain = isinstance(store, KeyValueStore)
-        key = store.codec.load_key(entry.key) if is_plain else store.window_of(entry)  # type: ignore[union-attr]
-        if wanted is None or _is_key(key, wanted):
-            value, timestamp_ms, _ = store.codec.load(entry.stored)
-            yield {"key": as_json(key), "value": as_json(value), "timestamp_ms": timestamp_ms}
+        if has_no_windows or isinstance(store, KeyValueStore):
+            key = store.codec.load_key(entry.key)
+        else:
+            key = store.window_of(entry)
+        if wanted is not None and not _is_key(key, wanted):
+            continue
+        stored, timestamp_ms, _ = store.codec.load(entry.stored)
+        times: dict[str, int | None] = {"timestamp_ms": timestamp_ms}
+        if is_history:  # it does not say since when a key had no row
+            times = {"timestamp_ms": timestamp_ms if stored else None, "until_ms": entry.time_ms}
+        yield {"key": as_json(key), "value": as_json(unwrap(stored)), **times}
+
+
+def _unwrapping(spec: StoreSpec) -> Callable[[Any], Any]:
+    """A function that takes the user's value out of an entry that an operator has made."""
+    if not isinstance(outer := spec.value_serde, Envelopes):
+        return lambda value: value
+    values = checked_serde(outer.inner, "value", f"store {spec.name!r}")
+    return lambda data: load_state(values, outer.value_in(data))
 
 
 def _is_key(key: object, wanted: str) -> bool:

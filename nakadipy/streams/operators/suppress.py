@@ -61,6 +61,9 @@ class BufferedUpdates(Envelopes):
         new, last = (None if it is None else change(it) for it in (held.new, held.last_emitted))
         return msgspec.msgpack.encode(msgspec.structs.replace(held, new=new, last_emitted=last))
 
+    def value_in(self, data: bytes) -> bytes | None:
+        return _decode(data).new
+
 
 class SuppressOperator(Operator):
     """Keeps each key's latest update in a store until its wait is over.

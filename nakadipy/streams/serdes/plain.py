@@ -57,6 +57,17 @@ class Envelopes(Wrapping, ABC):
     def with_contents(self, data: bytes, change: Callable[[bytes], bytes]) -> bytes:
         """Returns an entry in which the bytes of each value have gone through `change`."""
 
+    def value_in(self, data: bytes) -> bytes | None:
+        """Returns the bytes of the value that an entry holds, or None if it holds none."""
+        found: list[bytes] = []
+
+        def note(value: bytes) -> bytes:
+            found.append(value)
+            return value
+
+        self.with_contents(data, note)
+        return found[0] if found else None
+
 
 class String:
     """Text as UTF-8."""

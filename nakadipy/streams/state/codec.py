@@ -27,7 +27,7 @@ class Codec:
     """
 
     def __init__(self, spec: StoreSpec) -> None:
-        self._name = spec.name
+        self.spec = spec
         location = f"store {spec.name!r}"
         self._keys = checked_serde(spec.key_serde, "key", location)
         self._values = checked_serde(spec.value_serde, "value", location, must_be_readable=True)
@@ -35,7 +35,7 @@ class Codec:
 
     def dump_key(self, key: Any) -> bytes:
         if key is None:
-            raise SerdeError(f"store {self._name!r} cannot have None as a key")
+            raise SerdeError(f"store {self.spec.name!r} cannot have None as a key")
         return self._keys.dump(key)  # type: ignore[no-any-return]
 
     def dump(self, value: Any, timestamp_ms: int) -> bytes | None:

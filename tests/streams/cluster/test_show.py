@@ -110,3 +110,54 @@ def test_a_key_that_is_not_text_is_given_as_json(show_local):
 def test_an_absent_key_or_store_is_an_error(show_local, arguments, code, reason):
     process = show_local(*arguments)
     assert (process.code, process.out, reason in process.err) == (code, "", True)
+
+
+INNER = """
+    from datetime import timedelta
+    from nakadipy.streams import Session, StreamsBuilder, Tumbling, transducers
+
+    builder, long = StreamsBuilder(), timedelta(days=9)
+    times = builder.stream("in", timestamp=lambda ms: ms)
+    rows = times.map_values(lambda ms: {"at": ms})
+    table = rows.to_table(name="rows", history=long)
+    rows.join(table, lambda left, right: left, name="joined", grace=long)
+    grouped = rows.group_by_key()
+    grouped.count().suppress(long, name="held")
+    days = Tumbling(timedelta(days=1), grace=long, zone="Europe/Berlin")
+    grouped.windowed_by(days).collect(name="days")
+    grouped.windowed_by(Session(long, grace=long)).collect(name="visits")
+    rows.transduce(transducers.take(5), name="states")
+"""
+MIDNIGHT_MS = 1_729_980_000_000  # in Berlin, before the 25 hours of 27 October 2024
+FIRST, SECOND = MIDNIGHT_MS + 1, MIDNIGHT_MS + 2
+DAY = {"key": "ada", "start_ms": MIDNIGHT_MS, "end_ms": MIDNIGHT_MS + 25 * 3_600_000}
+
+
+def rows_under(key):
+    return [{"key": key, "value": {"at": ms}, "timestamp_ms": ms} for ms in (FIRST, SECOND)]
+
+
+@pytest.mark.parametrize(
+    ("store", "expected"),
+    [
+        (
+            "rows-history",
+            [
+                {"key": "ada", "value": None, "timestamp_ms": None, "until_ms": FIRST},
+                {"key": "ada", "value": {"at": FIRST}, "timestamp_ms": FIRST, "until_ms": SECOND},
+            ],
+        ),
+        ("joined-waiting", rows_under("ada")),
+        ("days", rows_under(DAY)),
+        ("visits", rows_under("ada")),
+        ("held", [{"key": "ada", "value": 2, "timestamp_ms": SECOND}]),
+        ("states", [{"key": "ada", "value": [3], "timestamp_ms": SECOND}]),
+    ],
+)
+def test_the_stores_that_steps_keep_for_themselves_show_the_users_values(command, store, expected):
+    command.write("inner.py", INNER)
+    events = (json.dumps({"who": "ada", "ms": ms}) for ms in (FIRST, SECOND))
+    command.write("events.jsonl", "\n".join(events))
+    feed = ("--local", "events.jsonl", "--key", "who", "--value", "ms")
+    process = command.run("streams", "show", "inner:builder", store, "ada", *feed)
+    assert entries(process) == [{"partition": 0, **entry} for entry in expected]
