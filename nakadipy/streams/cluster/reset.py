@@ -11,7 +11,6 @@ from nakadipy.settings.kafka import StreamsAppSettings
 from nakadipy.streams.cluster.folder import StateFolder
 from nakadipy.streams.cluster.start_offsets import StartOffsets, TopicStart
 from nakadipy.streams.cluster.topics import Topics, missing_inputs
-from nakadipy.streams.runtime.inputs import is_table_source
 from nakadipy.streams.runtime.plan import Plan, Start
 
 
@@ -50,7 +49,11 @@ class Reset:
             doomed = [*admin.topics(self._topics.internal.values())]
             if to is None and notes.exists():
                 doomed.append(notes.topic)
-            starts = None if to is None else notes.look_up(dict.fromkeys(self._streams(admin), to))
+            starts = None
+            if to is not None:
+                if missing := self._topics.find_inputs(admin):
+                    raise missing_inputs(map(self._topics.in_kafka, missing))
+                starts = notes.look_up(dict.fromkeys(notes.streams, to))
             return ResetPlan(sorted(doomed), starts, notes.wanted)
 
     def carry_out(self, plan: ResetPlan) -> None:
@@ -63,19 +66,6 @@ class Reset:
             admin.delete(doomed)
             if plan.starts is not None:
                 notes.replace(plan.starts)
-
-    def _streams(self, admin: Admin) -> list[str]:
-        """The inputs that a start applies to. An emptied table needs all of its topic again."""
-        topics, plan = self._topics, self._topics.plan
-        if missing := topics.find_inputs(admin):
-            raise missing_inputs(map(topics.in_kafka, missing))
-        return sorted(
-            topics.in_kafka(topic)
-            for part in plan.subtopologies
-            for topic, source in part.sources.items()
-            if topic not in plan.internal_topics
-            and (source.start != "earliest" or not is_table_source(source, part, plan))
-        )
 
     @contextmanager
     def _while_stopped(self) -> Iterator[tuple[Admin, StartOffsets]]:

@@ -27,7 +27,7 @@ from nakadipy.streams.checks import checked_name, is_name
 from nakadipy.streams.cluster.tails import read_tails
 from nakadipy.streams.cluster.topics import Topics
 from nakadipy.streams.errors import StateError
-from nakadipy.streams.runtime.inputs import as_millis
+from nakadipy.streams.runtime.inputs import as_millis, makes_only_tables
 from nakadipy.streams.runtime.plan import Start
 from nakadipy.support import clock
 
@@ -81,6 +81,18 @@ class StartOffsets:
         sources = (item for part in topics.plan.subtopologies for item in part.sources.items())
         return {topics.in_kafka(name): it.start for name, it in sources if it.start != "earliest"}
 
+    @property
+    def streams(self) -> list[str]:
+        """The inputs that a start applies to. An empty table needs all of its topic."""
+        topics, plan = self._topics, self._topics.plan
+        return sorted(
+            topics.in_kafka(topic)
+            for part in plan.subtopologies
+            for topic, source in part.sources.items()
+            if topic not in plan.internal_topics
+            and (source.start != "earliest" or not makes_only_tables(source, part, plan))
+        )
+
     def exists(self) -> bool:
         """Whether the topic of the notes does. An application without one needs no ACL for it."""
         return is_name(self.topic) and self._admin().shows_topic(self.topic)
@@ -120,8 +132,9 @@ class StartOffsets:
 
     def of(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, int]:
         """The noted offsets, for those of the partitions that have one."""
-        topics = self._topics
-        if not (inputs := [tp for tp in partitions if tp[0] not in topics.internal.values()]):
+        # A topic that is a table's now may have a note from a version that read it as a stream.
+        topics, streams = self._topics, self.streams
+        if not (inputs := [tp for tp in partitions if tp[0] in streams]):
             return {}
         # The broker that is asked now may not have heard of a topic that was only just made.
         noted = self._fixed | self.read()

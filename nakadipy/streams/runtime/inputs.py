@@ -221,18 +221,26 @@ def is_table_source(source: Source, part: Subtopology, plan: Plan) -> bool:
     return source.feeds_table or _only_fills_tables(source.name, part, plan)
 
 
-def _only_fills_tables(name: str, part: Subtopology, plan: Plan) -> bool:
+def makes_only_tables(source: Source, part: Subtopology, plan: Plan) -> bool:
+    """The same, but steps without a store may filter or change the records on their way."""
+    return source.feeds_table or _only_fills_tables(source.name, part, plan, may_change=True)
+
+
+def _only_fills_tables(
+    name: str, part: Subtopology, plan: Plan, *, may_change: bool = False
+) -> bool:
     """Whether all that a node passes on goes into tables, at most through repartition topics."""
+
+    def goes_on(name: str, part: Subtopology) -> bool:
+        return _only_fills_tables(name, part, plan, may_change=may_change)
 
     def fills(node: Source | Step | Sink) -> bool:
         if isinstance(node, Step):
-            is_on_the_way = node.kind == "drop-null-keys"
-            return (
-                _only_fills_tables(node.name, part, plan) if is_on_the_way else node.kind == "table"
-            )
+            is_on_the_way = not node.stores if may_change else node.kind == "drop-null-keys"
+            return node.kind == "table" or (is_on_the_way and goes_on(node.name, part))
         topic = str(node.topic) if isinstance(node, Sink) and node.is_internal else ""
         readers = [(it.sources[topic], it) for it in plan.subtopologies if topic in it.sources]
-        return bool(readers) and _only_fills_tables(readers[0][0].name, readers[0][1], plan)
+        return bool(readers) and goes_on(readers[0][0].name, readers[0][1])
 
     children = [node for node in part.nodes if node.name in part.children(name)]
     return bool(children) and all(map(fills, children))

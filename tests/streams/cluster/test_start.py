@@ -166,6 +166,40 @@ def test_a_reset_moves_the_streams_and_leaves_the_tables_whole(kafka, command, s
         wait_until(lambda: not kafka.partitions(f"{kafka.name}-nakadipy-starts"))
 
 
+TABLES = """
+    import os
+    from datetime import timedelta
+    from nakadipy.streams import StreamsBuilder
+
+    name, before, after = os.environ["NAME"], StreamsBuilder(), StreamsBuilder()
+    for builder in (before, after):
+        rows = builder.stream(f"{name}-rates").map(lambda _, row: (row[0], row[1]))
+        rates = rows.to_table(history=timedelta(seconds=1))
+        orders = builder.stream(f"{name}-in").left_join(rates, lambda n, rate: [n, rate])
+    before.stream(f"{name}-names").print()
+    orders.left_join(after.table(f"{name}-names"), lambda it, who: [*it, who]).to(f"{name}-out")
+"""
+
+
+def test_a_reset_cuts_no_table_that_is_made_from_a_stream_or_was_one(kafka, command):
+    def streams(*arguments):
+        where = {"kafka_bootstrap_servers": kafka.address, "application_id": kafka.name}
+        return command.start("streams", *arguments, env={"NAME": kafka.name}, **where)
+
+    command.write("app.py", TABLES)
+    source, rates, names, out = (kafka.topic(it) for it in ("in", "rates", "names", "out"))
+    kafka.send(names, [("k", "ada")], timestamp=THEN_MS - 9000)
+    for rate, offset_ms in enumerate((-9000, -5000, 5000, 60_000)):
+        kafka.send(rates, [("any", ["k", rate])], timestamp=THEN_MS + offset_ms)
+    for order, offset_ms in enumerate((-1, 0, 6000)):
+        kafka.send(source, [("k", order)], timestamp=THEN_MS + offset_ms)
+    done = streams("reset", "app:before", "--to", THEN.isoformat(), "--yes", "--json")
+    assert done.code == 0, done.err
+    assert json.loads(done.out)["starts"] == {source: [1], names: [1]}
+    streams("run", "app:after")
+    assert await_values(kafka, out, 2) == [[1, 1, "ada"], [2, 2, "ada"]]
+
+
 def test_a_reset_refuses_what_is_no_time(command):
     process = command.run("streams", "reset", "app:topology", "--to", "41")
     assert (process.code, "expected begin, end, a time" in process.err) == (2, True)
