@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from nakadipy.kafka.errors import KafkaError
 from nakadipy.streams.errors import ProcessingError, TopologyError
 from nakadipy.streams.records import Record, detached
 from nakadipy.streams.runtime.failures import summary_of
@@ -48,7 +49,7 @@ class BatchOperator(Operator):
         def attempt() -> None:
             self._check(self._function(detached(batch)))  # the function may change its records
 
-        subject = f"{self.context.name} failed on a batch of {len(batch):,}"
+        subject = f"{self.context.label} failed on a batch of {len(batch):,}"
 
         def describe(error: BaseException) -> str:
             return f"{subject}: {summary_of(error)}"
@@ -58,7 +59,7 @@ class BatchOperator(Operator):
                 attempt()
             except Exception as error:
                 self.context.task.failures.retries.repeat(attempt, error, describe)
-        except (TopologyError, ProcessingError):
+        except (TopologyError, ProcessingError, KafkaError):
             raise
         except Exception as error:  # no policy may skip it: good records would go with the bad
             raise ProcessingError(

@@ -63,7 +63,7 @@ class InTurnOperator(Operator):
                 raise first_error
             return self._attempt(record)
         except Exception as error:
-            describe = failure_text(self.context.name, message)
+            describe = failure_text(self.context.label, message)
             retries = self.context.task.failures.retries
             return retries.repeat(partial(self._attempt, record), error, describe, wait)
 

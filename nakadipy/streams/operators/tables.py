@@ -1,10 +1,10 @@
 """Steps that keep a table, or make one table's changes into another's."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from nakadipy.kafka.errors import KafkaError
 from nakadipy.streams.operators.stateless import FunctionOperator, OfRecord, as_pair
 from nakadipy.streams.records import Change, Record, detached
 from nakadipy.streams.runtime.operator import NodeContext, Operator, PlanData, forward_each
@@ -58,6 +58,15 @@ def optional_store(context: NodeContext) -> TimestampedKeyValueStore | None:
     return TimestampedKeyValueStore(context.store(context.stores[0])) if context.stores else None
 
 
+def _failed_when_new(context: NodeContext, error: Exception) -> bool:
+    """Whether an error on a row's old value is that value's fault, and not an outage.
+
+    The step then also failed when the value was new, so no later step has it to take back.
+    """
+    retries = context.task.failures.retries
+    return not (isinstance(error, KafkaError | MemoryError) or retries.covers(error))
+
+
 class TableSourceOperator(Operator):
     """Turns records into a table's changes. It knows old values only if it has a store."""
 
@@ -97,9 +106,11 @@ class TableMapOperator(Operator):
         if self._store is not None:
             old = self._store.replace(key, new, record.timestamp_ms, wants_old=self._sends_old)
         elif self._sends_old and change.old is not None:
-            # If this fails, it also failed when the value was new, so no later step has seen it.
-            with suppress(Exception):
+            try:
                 old = self._compute(key, change.old)
+            except Exception as error:
+                if not _failed_when_new(self.context, error):
+                    raise
         if not (self._is_filter and self._sends_old and new is None and old is None):
             self.forward(Record(key, Change(new, old), record.timestamp_ms, record.headers))
 
@@ -123,9 +134,11 @@ class RegroupOperator(FunctionOperator):
 
     def process(self, record: Record) -> None:
         old_key = old = new_key = new = None
-        # If this fails, it also failed when the value was new, so no group has it.
-        with suppress(Exception):
+        try:
             old_key, old = self._mapped(record.key, record.value.old)
+        except Exception as error:
+            if not _failed_when_new(self.context, error):
+                raise
         try:
             new_key, new = self._mapped(record.key, record.value.new)
         except Exception as error:  # if it is skipped, the row that it replaced is still gone

@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
+from nakadipy.errors import Retry
 from nakadipy.kafka.errors import KafkaError
 from nakadipy.kafka.messages import Headers, Message
 from nakadipy.service.logs import get_logger
@@ -241,7 +242,7 @@ class FailureHandler:
     def _repeat(self, error: Exception, node: str, record: Record | None) -> None:
         if node in self._repeating:  # the step guards itself, and the loop below is calling it
             raise error
-        process, describe = self.repeatable.get(node), failure_text(node, self.message)
+        process, describe = self.repeatable.get(node), failure_text(self.label(node), self.message)
         if process is None or record is None:
             raise ProcessingError(
                 f"{describe(error)}. This kind of step cannot be retried, so nothing was "
@@ -262,6 +263,15 @@ class FailureHandler:
                 "Give the process more memory"
             ) from failure.error
         summary = summary_of(failure.error)
+        cause = (
+            failure.error.__context__ if isinstance(failure.error, SerdeError) else failure.error
+        )
+        if isinstance(cause, Retry):  # it says that the record is good, so no policy skips it
+            raise kind(
+                f"{self.label(failure.node)} failed on {_location(failure.message)}: "
+                f"{summary_of(cause)}. A serde or a timestamp function cannot be retried, so "
+                "nothing was committed. Make the call in a stream's map_values"
+            ) from cause
         verdict = self._verdict(getattr(self._policies, setting), failure, setting)
         if verdict == "fail":
             raise kind(
@@ -314,9 +324,9 @@ class FailureHandler:
         )
 
 
-def failure_text(node: str, message: Message | None) -> Callable[[BaseException], str]:
-    """Returns a function that describes an error of this node on this input record."""
-    return lambda error: f"{node} failed on {_location(message)}: {summary_of(error)}"
+def failure_text(label: str, message: Message | None) -> Callable[[BaseException], str]:
+    """Returns a function that describes an error of a node, by its label, on this input."""
+    return lambda error: f"{label} failed on {_location(message)}: {summary_of(error)}"
 
 
 def _checked(verdict: object) -> Verdict:

@@ -67,6 +67,11 @@ class NodeContext:
     forward: Forward
     """Passes a record to all the children, and returns once they have processed it."""
 
+    @property
+    def label(self) -> str:
+        """What an error calls this node."""
+        return self.task.failures.label(self.name)
+
     def store(self, name: str) -> Any:
         """Returns the task's store of this name, or else the global one."""
         stores = self.task.state.stores

@@ -23,7 +23,9 @@ from nakadipy.streams.state.write_buffer import WriteBuffer
 from nakadipy.support.text import printable
 from nakadipy.support.unrun import require_run
 
-_NO_RECORD: Record = Record(None, None, 0)
+_NO_VALUE = object()
+"""The value of what stands in for the record in hand, where a call has only a timestamp."""
+_NO_RECORD: Record = Record(None, _NO_VALUE, 0)
 
 
 class ProcessorContext:
@@ -99,7 +101,7 @@ class ProcessorContext:
         """
         known = [*self._node.stores, *self._node.task.global_stores]
         if name not in known:
-            raise unknown(name, known, f"store of {self._node.name} named", "List it in `stores`.")
+            raise unknown(name, known, f"store of {self._node.label} named", "List it in `stores`.")
         store = self._node.store(name)
         return store if name in self._node.task.state.stores else read_only(store)
 
@@ -133,15 +135,15 @@ class ProcessorContext:
         current, children = self._record, self._node.children
         if not self._is_busy:
             raise TopologyError(
-                f"{self._node.name} can forward only in process, before_commit or a punctuator"
+                f"{self._node.label} can forward only in process, before_commit or a punctuator"
             )
-        if self._keeps_key and (key != current.key or self._node.task.failures.message is None):
+        if self._keeps_key and (key != current.key or current.value is _NO_VALUE):
             raise TopologyError(
-                f"{self._node.name} may forward only under the key of the record in hand; "
+                f"{self._node.label} may forward only under the key of the record in hand; "
                 "use process in place of process_values"
             )
         if to is not None and to not in children:
-            raise unknown(to, children, f"child of {self._node.name} named")
+            raise unknown(to, children, f"child of {self._node.label} named")
         time_ms = current.timestamp_ms if timestamp_ms is None else as_millis(timestamp_ms)
         if time_ms < 0:
             raise ValueError("a timestamp cannot be negative")
@@ -185,7 +187,7 @@ class ProcessorContext:
             if (stages := self._node.task.stages) is not None:
                 stages.drain_before(self._node.name)
             try:
-                self._call(Record(None, None, now_ms), punctuator, now_ms)
+                self._call(Record(None, _NO_VALUE, now_ms), punctuator, now_ms)
             except Exception as error:
                 self._node.task.failures.in_step(error, self._node.name, None)
 
@@ -212,7 +214,7 @@ class ProcessorContext:
             return
         if isinstance(result, tuple | Generator):
             raise TopologyError(
-                f"{self._node.name} returned or yielded its output; call context.forward"
+                f"{self._node.label} returned or yielded its output; call context.forward"
             )
         self._check(function, result)
 
@@ -223,7 +225,7 @@ class ProcessorContext:
         failures = self._node.task.failures
         if not failures.retries.covers(error):
             raise error
-        describe = failure_text(self._node.name, failures.message)
+        describe = failure_text(self._node.label, failures.message)
 
         def require_no_effects(failure: Exception) -> None:
             # Undoing the writes would not do: the processor's attributes may reflect them.
@@ -246,7 +248,7 @@ class ProcessorContext:
         return failures.retries.repeat(attempt, error, describe)
 
     def _check(self, function: object, result: object) -> None:
-        require_run(TopologyError, f"a function of {self._node.name}", function, result)
+        require_run(TopologyError, f"a function of {self._node.label}", function, result)
 
 
 class Processor(ABC, Generic[K, V]):
@@ -336,8 +338,8 @@ class ProcessorOperator(Operator):
         with self._outside_records("to start"):
             self._processor = processor = self._supplier()
             if not isinstance(processor, Processor) or hasattr(processor, "context"):
-                raise TopologyError(f"{self.context.name} needs a new Processor from each call")
-            refuse_async(processor.close, self.context.name)  # or it would show only at the end
+                raise TopologyError(f"{self.context.label} needs a new Processor from each call")
+            refuse_async(processor.close, self.context.label)  # or it would show only at the end
             hook = processor.before_commit
             self.defers_work = getattr(hook, "__func__", None) is not Processor.before_commit
             processor.context = self._processor_context
@@ -364,7 +366,7 @@ class ProcessorOperator(Operator):
         if not self.defers_work:
             return
         task, context = self.context.task, self._processor_context
-        record: Record = Record(None, None, max(0, task.state.time.latest_ms))
+        record: Record = Record(None, _NO_VALUE, max(0, task.state.time.latest_ms))
         message, task.failures.message = task.failures.message, None  # a closing keeps one set
         with self._outside_records("in before_commit"):
             context._call(record, self._processor.before_commit)
@@ -387,8 +389,7 @@ class ProcessorOperator(Operator):
             raise
         except Exception as error:
             reason = printable(repr(error), 500)
-            label = self.context.task.failures.label(self.context.name)
-            raise ProcessingError(f"{label} failed {purpose}: {reason}") from error
+            raise ProcessingError(f"{self.context.label} failed {purpose}: {reason}") from error
 
 
 @dataclass(frozen=True)

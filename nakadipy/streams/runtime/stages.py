@@ -14,7 +14,7 @@ are on a later one. Between two levels lies a `Stage`, a queue in the order of p
 
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -35,8 +35,8 @@ def is_concurrent(node: Node) -> bool:
     return isinstance(node, Step) and node.operation.is_concurrent
 
 
-def levels_of(part: Subtopology) -> dict[str, int]:
-    """Returns the lowest level that each node can have.
+def levels_of(part: Subtopology, labels: Mapping[str, str]) -> dict[str, int]:
+    """Returns the lowest level that each node can have. `labels` are for the error.
 
     Raises:
         TopologyError: A store is used both before and after a step with `concurrency`.
@@ -56,9 +56,9 @@ def levels_of(part: Subtopology) -> dict[str, int]:
             if store is not None and level > len(concurrent):  # it would rise for ever
                 step = max(concurrent, key=levels.__getitem__)
                 raise TopologyError(
-                    f"{step} has concurrency, so the steps before it run ahead, but steps on both "
-                    f"sides of it share state, such as the store {store!r}. Call repartition() "
-                    "after it, or leave concurrency out"
+                    f"{labels.get(step, step)} has concurrency, so the steps before it run ahead, "
+                    f"but steps on both sides of it share state, such as the store {store!r}. "
+                    "Call repartition() after it, or leave concurrency out"
                 )
             levels |= dict.fromkeys(names, level)
     return levels
@@ -107,7 +107,7 @@ class Stages:
         self.dropped = threading.Event()
         self.cut_by: list[Message | None] = []
         self.failure: Exception | None = None
-        self._levels = levels_of(part)
+        self._levels = levels_of(part, failures.labels)
         self._concurrent = {node.name for node in part.nodes if is_concurrent(node)}
         count = max(self._levels[name] for name in self._concurrent) + 1
         self._stages = [Stage(self) for _ in range(count)]

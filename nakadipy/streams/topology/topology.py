@@ -306,7 +306,7 @@ class Topology:
             watermarks=self._watermarks,
         )
         for part in plan.subtopologies:
-            levels_of(part)
+            levels_of(part, plan.labels)
         return plan
 
     def _parents(self, names: Names) -> tuple[str, ...]:

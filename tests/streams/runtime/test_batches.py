@@ -149,3 +149,21 @@ class Awaiting(Buffering):
 def test_bad_use_is_refused(add, message):
     with pytest.raises(TopologyError, match=message):
         add(StreamsBuilder().stream("in"))
+
+
+class Passing(Processor):
+    def process(self, key, value):
+        self.context.forward(key, value)
+
+
+def test_process_values_passes_on_what_an_earlier_step_gives_up_at_the_commit(builder, drive):
+    builder.stream("in").process(Buffering).process_values(Passing).to("out")
+    driver = drive(builder)
+    driver.send("in", "k", 1, timestamp_ms=5)
+    assert driver.read("out") == [Record("k", 1, 5)]
+
+
+def test_process_values_cannot_forward_in_before_commit(builder, drive):
+    builder.stream("in").process_values(Buffering).to("out")
+    with pytest.raises(TopologyError, match="use process in place of process_values"):
+        drive(builder).send("in", None, 1)

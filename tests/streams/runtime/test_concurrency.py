@@ -101,7 +101,7 @@ def test_a_store_on_both_sides_needs_a_topic_between_them():
         between(called).join(table, max).to("out")
         return builder.build()
 
-    with pytest.raises(TopologyError, match=r"map-values-1 .* 'rows-table'\. Call repartition"):
+    with pytest.raises(TopologyError, match=r"\.py:\d+: map-values-1 .* 'rows-table'\. Call repar"):
         build(lambda stream: stream)
     assert "map-values-1" in build(lambda stream: stream.repartition()).describe()
 

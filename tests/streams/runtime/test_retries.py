@@ -3,13 +3,16 @@
 import json
 import signal
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
 from nakadipy import Reject, Retry
 from nakadipy.streams import (
+    DeserializationError,
     ProcessingError,
     Processor,
+    SchemaRegistryError,
     StreamsBuilder,
     TopologyError,
     key_value_store,
@@ -148,7 +151,112 @@ def test_retry_on_takes_only_classes_of_exceptions(given):
         StreamsBuilder(retry_on=given)
 
 
-def test_a_local_run_waits_and_a_signal_ends_the_wait(command):
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [
+        (Retry(), ProcessingError),
+        (OSError(), ProcessingError),
+        (SchemaRegistryError("no"), SchemaRegistryError),
+    ],
+)
+@pytest.mark.parametrize(
+    "group",
+    [
+        lambda table, call: table.map_values(call).group_by(lambda value: ("all", value)),
+        lambda table, call: table.group_by(lambda value: ("all", call(value))),
+    ],
+)
+def test_an_outage_does_not_leave_a_deleted_row_in_an_aggregate(drive, group, error, kind):
+    builder, flaky = StreamsBuilder(on_processing_error="skip", retry_on=OSError), Flaky()
+    group(builder.table("in", name="rows"), flaky).count().to_stream().to("out")
+    driver = drive(builder)
+    driver.send("in", "k", 1)
+    flaky.errors.append(error)
+    with pytest.raises(kind):
+        driver.send("in", "k", None)
+
+
+def failing_serde(call):
+    return SimpleNamespace(serialize=call, deserialize=call)
+
+
+@pytest.mark.parametrize(
+    ("add", "kind"),
+    [
+        (lambda it, call: it.stream("in", timestamp=call).to("out"), DeserializationError),
+        (
+            lambda it, call: it.stream("in", value_serde=failing_serde(call)).to("out"),
+            DeserializationError,
+        ),
+        (
+            lambda it, call: it.stream("in").to("out", value_serde=failing_serde(call)),
+            ProcessingError,
+        ),
+    ],
+)
+def test_no_policy_skips_a_retry_that_is_raised_outside_a_step(drive, add, kind):
+    builder = StreamsBuilder(on_processing_error="skip", on_deserialization_error="skip")
+    add(builder, Flaky(Retry()))
+    with pytest.raises(kind, match="cannot be retried"):
+        drive(builder).send("in", "k", b"1", value_serde="bytes")
+
+
+def calling(function, method="process"):
+    methods = {"process": lambda self, key, value: None, method: lambda self, *_: function(1)}
+    return type("Calling", (Processor,), methods)
+
+
+each_kind_of_step = pytest.mark.parametrize(
+    "add",
+    [
+        lambda stream, call: stream.map_values(call),
+        lambda stream, call: stream.map_values(call, concurrency=2),
+        lambda stream, call: stream.foreach_batch(call),
+        lambda stream, call: stream.process(calling(call)),
+        lambda stream, call: stream.process(calling(call, "before_commit")),
+        lambda stream, call: stream.group_by_key().aggregate(int, lambda value, _: call(value)),
+    ],
+)
+
+
+@each_kind_of_step
+def test_an_error_of_the_schema_registry_is_neither_retried_nor_skipped(add):
+    builder = StreamsBuilder(on_processing_error="skip", retry_on=Exception)
+    add(builder.stream("in"), Flaky(SchemaRegistryError("refused")))
+    with pytest.raises(SchemaRegistryError):
+        run(builder)
+
+
+@each_kind_of_step
+def test_an_outage_is_told_with_the_users_line(add):
+    builder = StreamsBuilder()
+    add(builder.stream("in"), Flaky(*[Retry()] * 100))
+    with pytest.raises(ProcessingError, match=r"^\S*test_retries.py:\d+: [a-z-]+1 failed on "):
+        run(builder)
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda context: context.forward("other", 1),
+        lambda context: context.forward("k", 1, to="nobody"),
+        lambda context: context.store("nothing"),
+        lambda context: ("k", 1),
+    ],
+)
+def test_a_processors_misuse_is_told_with_the_users_line(misuse):
+    class Misusing(Processor):
+        def process(self, key, value):
+            return misuse(self.context)
+
+    builder = StreamsBuilder()
+    builder.stream("in").process_values(Misusing, name="mine")
+    with pytest.raises(TopologyError, match=r"test_retries.py:\d+: mine "):
+        run(builder)
+
+
+@pytest.mark.parametrize("arguments", [["run", "app:topology"], ["show", "app:topology", "calls"]])
+def test_a_local_run_waits_and_a_signal_ends_the_wait(command, arguments):
     program = """
         from nakadipy import Retry
         from nakadipy.streams import StreamsBuilder
@@ -163,12 +271,13 @@ def test_a_local_run_waits_and_a_signal_ends_the_wait(command):
             return value["n"]
 
         builder = StreamsBuilder()
-        builder.stream("in").map_values(call).to("out")
+        called = builder.stream("in").map_values(call).select_key(str)
+        called.to_table(name="calls").to_stream().to("out")
         topology = builder.build()
     """
     command.write("app.py", program)
     command.write("in.jsonl", '{"n": 1}\n{"n": 2}\n')
-    process = command.start("streams", "run", "app:topology", "--local", "in=in.jsonl")
+    process = command.start("streams", *arguments, "--local", "in=in.jsonl")
     wait_until((command.folder / "waiting").exists, timeout=60)
     process.popen.send_signal(signal.SIGTERM)
     assert process.code == 0
