@@ -120,7 +120,13 @@ class _Copier:
             internal_topics={},
             watermarks=False,
         )
-        run = InProcessRun(plan, lambda _: None, clock.now_ms, partitions=len(partitions))
+        run = InProcessRun(
+            plan,
+            lambda _: None,
+            clock.now_ms,
+            partitions=len(partitions),
+            while_waiting=lambda _: None,  # the store's processor waits out an outage here too
+        )
         with closing(run):
             for records in (records for tp in partitions for records in self._slices_of(tp)):
                 for it in records:

@@ -83,6 +83,30 @@ def test_it_shows_what_is_committed_while_the_application_runs_and_after(
         assert (refused.code, refused.out, reason in refused.err) == (1, "", True), refused.err
 
 
+def test_a_global_stores_processor_waits_out_an_outage(kafka, command):
+    program = f"""
+        from nakadipy import Retry
+        from nakadipy.streams import Processor, StreamsBuilder, key_value_store
+
+        outages = [Retry(after=0.01)] * 101
+
+        class Filling(Processor):
+            def process(self, key, value):
+                if outages:
+                    raise outages.pop()
+                self.context.store("shops").put(key, value)
+
+        builder = StreamsBuilder()
+        builder.add_global_store(key_value_store("shops"), "{kafka.name}-shops", Filling)
+        topology = builder.build()
+    """
+    command.write("outage.py", program)
+    kafka.send(kafka.topic("shops"), [("bonn", 1)])
+    where = {"kafka_bootstrap_servers": kafka.address, "application_id": kafka.name}
+    process = command.run("streams", "show", "outage:topology", "shops", **where)
+    assert pairs(process) == [("bonn", 1)]
+
+
 @pytest.fixture
 def show_local(command):
     events = [{"who": "ada", "n": 1}, {"who": HOSTILE, "n": 2}, {"who": "ada", "n": 3}]
