@@ -100,6 +100,8 @@ if TYPE_CHECKING:
         EventTypeDefinition,
         PartitionRange,
         Principal,
+        SchemaCheck,
+        SchemaVersion,
         Subscription,
     )
     from nakadipy.service.lifecycle import run_all
@@ -205,6 +207,8 @@ __all__ = [
     "Retry",
     "RetryLimitError",
     "Router",
+    "SchemaCheck",
+    "SchemaVersion",
     "ServerError",
     "Settings",
     "SettingsError",

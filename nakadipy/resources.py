@@ -95,7 +95,10 @@ class EventTypeDefinition(msgspec.Struct, frozen=True, kw_only=True):
     Events of the first two kinds must have `metadata`.
     """
     schema: Mapping[str, Any] | None = None
-    """The JSON Schema of its events, as a dict. A new type without one takes any object."""
+    """The JSON Schema of its events, or an Avro record's schema, as a dict.
+
+    A new type without one takes any JSON object.
+    """
     partition_strategy: str | None = None
     """How an event's partition is chosen: `random`, `hash` or `user_defined`.
 
@@ -128,6 +131,30 @@ class EventTypeDefinition(msgspec.Struct, frozen=True, kw_only=True):
     """When it was created."""
     updated_at: datetime | None = None
     """When it was last changed."""
+
+
+class SchemaVersion(msgspec.Struct, frozen=True):
+    """One version of an event type's schema."""
+
+    version: str
+    """The number that Nakadi gave it, such as `1.2.0`. An event has it in `metadata.version`."""
+    schema: Mapping[str, Any]
+    """The JSON Schema, or the Avro record's schema, as a dict."""
+    created_at: datetime | None = None
+    """When it was added."""
+
+
+class SchemaCheck(msgspec.Struct, frozen=True):
+    """Nakadi's verdict on whether a schema could be an event type's next version."""
+
+    compatible: bool
+    """Whether Nakadi would take it."""
+    compatibility_mode: str
+    """The event type's mode, by which it was judged: `compatible`, `forward` or `none`."""
+    validated_against_version: str
+    """The version with which it was compared."""
+    error: str | None = None
+    """What Nakadi objects to, if it is not compatible."""
 
 
 class PartitionRange(msgspec.Struct, frozen=True):

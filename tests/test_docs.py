@@ -23,6 +23,7 @@ from tests.helpers.scripted import line, stream
 FLIGHTS = ROOT / "examples" / "data" / "flights.jsonl.gz"
 BLOCKS = blocks("python")
 PROGRAM_OUTPUT = {
+    "avro-0": "[Payment(id=7, amount=Decimal('0.49'))]\n",
     "bridge-0": "{'customer': 'ada', 'orders': 2}\n",
     "connector-0": "0 [{'id': 7}]\nbehind by 0\n",
     "connector-1": "",

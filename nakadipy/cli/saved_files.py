@@ -43,7 +43,7 @@ def read_object(path: Path) -> dict[str, Any]:
 
 
 def read_schema(path: Path) -> tuple[dict[str, Any], dict[str, Any] | None]:
-    """Return a file's JSON Schema, and the event type's definition if the file is a whole one.
+    """Return a file's schema, and the event type's definition if the file is a whole one.
 
     JSON Schema ignores what it does not know, so a definition would pass as one that admits all.
     """
@@ -52,15 +52,18 @@ def read_schema(path: Path) -> tuple[dict[str, Any], dict[str, Any] | None]:
     is_named = "name" in value and value.keys() & {"schema", "category", "owning_application"}
     if is_named and not value.keys() & {"type", "properties"}:
         definition, value = value, value.get("schema")
+    language = None
     # Nakadi wraps the schema's text in an object that names its language.
     if isinstance(value, dict) and _is_wrapper(value):
-        if (language := value.get("type", "json_schema")) != "json_schema":
+        if (language := value.get("type", "json_schema")) not in ("json_schema", "avro_schema"):
             raise SettingsError([f"{path} has a schema of type {language!a}; give a JSON Schema"])
         value = value.get("schema")
     if isinstance(value, str):
         value = _object_in(value, f"the schema in {path}")
     if not isinstance(value, dict):
         raise SettingsError([f"{path} is an event type's definition without a JSON Schema in it"])
+    if language == "avro_schema" and value.get("type") != "record":
+        raise SettingsError([f"{path} has no Avro record; give a JSON Schema or a record"])
     return value, definition
 
 

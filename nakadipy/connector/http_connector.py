@@ -2,27 +2,28 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, Self
 
 import msgspec
 
 from nakadipy.connector.admin.authorization import for_subscription
-from nakadipy.connector.admin.event_types import EventTypes
+from nakadipy.connector.admin.event_types import EventTypes, fetch_schema
 from nakadipy.connector.admin.subscriptions import Cursors, Subscriptions, creation_body
 from nakadipy.connector.auth.oauth import OAuthToken
 from nakadipy.connector.auth.tokens import TokenProvider, TokenSource
+from nakadipy.connector.avro.lines import PlainLines, watching_for_avro
+from nakadipy.connector.avro.schemas import require_extra
 from nakadipy.connector.http.api import Api, path
 from nakadipy.connector.http.certificates import Cert, Verify, configured_cert
 from nakadipy.connector.http.transport import Transport
 from nakadipy.connector.protocols import ByteStream, FindsSubscription
+from nakadipy.connector.publishing.posting import post_events
 from nakadipy.connector.stream.batches import BatchStream
 from nakadipy.connector.stream.body import HttpByteStream
 from nakadipy.errors import (
     CursorUnprocessableError,
     InvalidResponseError,
-    NoEventTypeError,
-    RequestError,
     SettingsError,
 )
 from nakadipy.model import (
@@ -36,11 +37,12 @@ from nakadipy.model import (
     StreamParameters,
     SubscriptionId,
 )
+from nakadipy.service.logs import get_logger
 from nakadipy.settings import ConnectorSettings, StreamSettings
 from nakadipy.settings.base import is_as_in_a_variable
 from nakadipy.settings.subscription import DEFAULT_COMMIT_TIMEOUT_SECS, DEFAULT_FLUSH_TIMEOUT_SECS
 
-_LONGEST_WRITE_SECS = 35
+log = get_logger()
 
 
 class _CommitItem(msgspec.Struct):
@@ -50,12 +52,6 @@ class _CommitItem(msgspec.Struct):
 
 class _CommitReply(msgspec.Struct):
     items: list[_CommitItem]
-
-
-class _Problem(msgspec.Struct):
-    title: str
-    status: int
-    detail: str = ""
 
 
 class _Subscription(msgspec.Struct):
@@ -106,6 +102,9 @@ class HttpConnector:
         proxies: Mapping[str, str] | None = None,
     ) -> None:
         self.settings = settings or ConnectorSettings()
+        if self.settings.decode_avro:
+            require_extra()
+        self._has_warned_of_avro = False
         cert = cert or configured_cert(self.settings)
         self._own_oauth: OAuthToken | None = None
         if token_provider is None and self.settings.oauth_token_url:
@@ -194,7 +193,9 @@ class HttpConnector:
         # A batch that takes longer than the commit timeout to arrive could not be committed.
         timeout = parameters.commit_timeout or DEFAULT_COMMIT_TIMEOUT_SECS
         silences = self._silence_limits(parameters)
-        return HttpByteStream(StreamId(stream_id), reply, *silences, longest_line=timeout)
+        return HttpByteStream(
+            StreamId(stream_id), reply, *silences, longest_line=timeout, rewrite=self._with_avro
+        )
 
     def checkpoint(
         self, stream_id: str, subscription_id: str, cursors: Sequence[Cursor]
@@ -265,29 +266,9 @@ class HttpConnector:
             NoEventTypeError: The event type does not exist.
             ClientError: The request failed for another reason.
         """
-        reply = self._transport.send(
-            "POST",
-            path("event-types", event_type, "events"),
-            action=f"publish to {event_type}",
-            timeout=self.settings.request_timeout_secs + _LONGEST_WRITE_SECS * bool(events),
-            body=list(map(msgspec.Raw, events)),
-            kinds={404: NoEventTypeError},
-            expected={413, 422},
-            compress=compress,
+        return post_events(
+            self.api, event_type, list(map(msgspec.Raw, events)), len(events), compress
         )
-        if reply.status == 413:  # a gateway's limit counts too, because smaller requests may pass
-            raise reply.error(RequestError, reply.safe(reply.read(0).decode(errors="replace")))
-        if reply.status not in (207, 422):
-            # A gateway's sign-in or maintenance page can come with a 200 too.
-            if reply.read(0).strip() or reply.status != 200:
-                raise reply.error(InvalidResponseError, "the reply is not Nakadi's empty 200")
-            return [PublishResult("submitted")] * len(events)
-        results: list[PublishResult] | _Problem = reply.decode(list[PublishResult] | _Problem)
-        if isinstance(results, _Problem):
-            raise reply.error(RequestError, reply.safe(results.detail))
-        if len(results) != len(events):
-            raise reply.error(InvalidResponseError, "the reply does not list every event")
-        return [PublishResult(item.status, item.step, reply.safe(item.detail)) for item in results]
 
     def find_or_create_subscription(
         self,
@@ -340,6 +321,20 @@ class HttpConnector:
         if given is not None:
             return SubscriptionId(str(given))
         return self.api.retry(lambda: resolve_subscription(self, self.settings))
+
+    def _with_avro(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
+        if not self.settings.decode_avro:
+            return watching_for_avro(pieces, self._warn_of_avro)
+        fetch = functools.partial(fetch_schema, self.api)
+        return PlainLines(fetch, self.settings.line_limit).rewrite(pieces)
+
+    def _warn_of_avro(self) -> None:
+        if not self._has_warned_of_avro:
+            self._has_warned_of_avro = True
+            log.warning(
+                "Avro events arrive undecoded, so their times, decimals and bytes can be misread",
+                remedy="Set NAKADION_DECODE_AVRO=true.",
+            )
 
     def _silence_limits(self, parameters: StreamParameters) -> tuple[float, float]:
         """How long a stream may go without a line: before its first byte, and after it."""

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from nakadipy.local.access import Access
-from nakadipy.local.event_types import publishing, retention
+from nakadipy.local.event_types import binary, publishing, retention
 from nakadipy.local.event_types.event_type import EventType, Rules
 from nakadipy.local.event_types.log import NO_READER, PartitionKey, PartitionLog
 from nakadipy.local.event_types.store import Store
@@ -83,6 +83,13 @@ class Broker:
         with self.changed:
             self.event_type(name).update(request, _timestamp())
 
+    def add_schema(self, name: str, schema: dict[str, Any]) -> None:
+        with self.changed:
+            self.update_event_type(name, self.event_type(name).definition | {"schema": schema})
+
+    def check_schema(self, name: str, text: str) -> dict[str, Any]:
+        return self.event_type(name).check_schema(text, _timestamp())
+
     def delete_event_type(self, name: str) -> None:
         with self.changed:
             self.event_type(name)
@@ -103,6 +110,14 @@ class Broker:
         items = publishing.prepare(
             event_type, body, flow_id=flow_id, now=_timestamp(), partition=partition
         )
+        return [(event_type.logs[str(item.partition)], item) for item in items]
+
+    def prepare_binary(
+        self, name: str, body: bytes, flow_id: str
+    ) -> list[tuple[PartitionLog, publishing.Item]]:
+        """Do what `prepare` does, for a batch in Avro's binary form."""
+        event_type = self.event_type(name)
+        items = binary.prepare(event_type, body, flow_id=flow_id, now=_timestamp())
         return [(event_type.logs[str(item.partition)], item) for item in items]
 
     def append(

@@ -128,6 +128,11 @@ class ConnectorSettings(StreamSettings):
     """Who may read a subscription or event type that is created. None by default."""
     authorization_writers: Takes[_Principals, Texts] = described((), _PRINCIPALS)
     """Who may publish to an event type that is created. None by default."""
+    decode_avro: Switch = False
+    """Whether to decode the times, decimals and bytes in events of Avro types. Off by default.
+
+    It needs the `avro` extra. When it is off, such events come as Nakadi streams them.
+    """
     request_timeout_secs: Seconds = 10
     """The seconds for a request, from connecting to the reply's last byte. The default is 10.
 

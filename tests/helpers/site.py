@@ -16,11 +16,12 @@ from tests.helpers.waiting import wait_until
 
 
 class Site:
-    def __init__(self, url):
+    def __init__(self, url, **settings):
         self.where = {
             "nakadi_host": url,
             "access_token_fixed": os.environ.get("NAKADI_CONTRACT_TOKEN"),
             "batch_flush_timeout_secs": 1,
+            **settings,
         }
         self.connector = HttpConnector(Settings(**self.where))
         self.application = f"nakadipy-{uuid.uuid4().hex[:12]}"

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from nakadipy.bridge.to_kafka.keys import KeyRule, NoKeyError
+from nakadipy.connector.avro.span_ctx import context_of
 from nakadipy.kafka.messages import Message
 from nakadipy.support.text import without_half_pairs
 
@@ -101,6 +102,8 @@ class Converter:
         headers |= {name: value for name, value in ids.items() if isinstance(value, str)}
         if isinstance(context := metadata.get("span_ctx"), dict):
             headers |= _trace_headers(context)
+        elif isinstance(context, str):  # an Avro event that was not decoded
+            headers |= _trace_headers(context_of(context))
         columns.headers.append(headers)
         if (time_ms := _millis(metadata.get("occurred_at"))) not in accepted_ms:
             self.replaced_timestamps += 1

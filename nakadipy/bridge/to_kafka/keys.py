@@ -3,11 +3,11 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import Any, TypeAlias
 
 import msgspec
 
+from nakadipy.connector.admin.key_fields import key_paths, names_in
 from nakadipy.errors import SettingsError
 from nakadipy.resources import EventTypeDefinition
 from nakadipy.support.text import printable
@@ -18,7 +18,6 @@ KeyChoice: TypeAlias = str | Sequence[str] | Callable[[dict[str, Any]], str | by
 KeyChoices: TypeAlias = KeyChoice | Mapping[str, KeyChoice]
 
 _SCALARS = (str, int, float, bool)
-_PATH_PIECE = re.compile(r"\\.?|.", re.DOTALL)
 # A quote or a backslash anywhere else in a user's path is part of a name, as in `driver's.id`.
 _USES_QUOTING = re.compile(r"(^|\.)'|\\\.")
 
@@ -110,9 +109,7 @@ def own_key_rule(definition: EventTypeDefinition) -> KeyRule:
     already hold records under those keys.
     """
     otherwise = COMPACTION_KEY if is_compacted(definition) else KeyRule()
-    root = "data." if definition.category == "data" else ""
-    fields = definition.partition_key_fields or ()
-    paths = tuple(tuple(takewhile(bool, _names(root + path))) for path in fields)  # as Nakadi does
+    paths = key_paths(definition)
     if not paths:
         return otherwise
     if definition.partition_strategy == "hash":
@@ -133,20 +130,7 @@ def compaction_key_if_any(event: Any) -> bytes | None:
 
 
 def _given_names(path: str) -> tuple[str, ...]:
-    return tuple(_names(path) if _USES_QUOTING.search(path) else path.split("."))
-
-
-def _names(path: str) -> list[str]:
-    """The names in a path of Nakadi's, in which single quotes or a backslash protect a dot."""
-    names, is_quoted = [""], False
-    for piece in _PATH_PIECE.findall(path):
-        if piece == "'":
-            is_quoted = not is_quoted
-        elif piece == "." and not is_quoted:
-            names.append("")
-        else:
-            names[-1] += piece.removeprefix("\\")
-    return names
+    return tuple(names_in(path) if _USES_QUOTING.search(path) else path.split("."))
 
 
 def _field(event: Any, path: tuple[str, ...]) -> Any:

@@ -14,7 +14,12 @@ _NAMESPACE = uuid.UUID("7c1f0d52-6a3b-4c0e-9d57-2f4e8b1a6c93")
 
 
 def as_event(
-    message: Message, topic_id: str, definition: EventTypeDefinition, *, is_derived: bool
+    message: Message,
+    topic_id: str,
+    definition: EventTypeDefinition,
+    *,
+    needs_metadata: bool,
+    is_derived: bool,
 ) -> bytes:
     """What is no JSON object stays as it is, for the publisher to reject.
 
@@ -22,7 +27,7 @@ def as_event(
     from that one event, and readers would take them for duplicates.
     """
     assert message.value is not None
-    if definition.category == "undefined":
+    if not needs_metadata:
         return message.value
     try:
         members = members_of(message.value)

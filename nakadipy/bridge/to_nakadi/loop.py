@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing, suppress
 from nakadipy.bridge.to_kafka.routes import KEEPS_OLD_RECORDS
 from nakadipy.bridge.to_nakadi.publishing import TopicPublisher
 from nakadipy.connector import HttpConnector
+from nakadipy.connector.avro.schemas import is_avro
 from nakadipy.dead_letters.policy import ErrorPolicy
 from nakadipy.errors import ClientError
 from nakadipy.kafka.admin import Admin
@@ -117,7 +118,7 @@ class ReverseLoop:
         name = self._event_types[topic]
         self._context.phase = State.CONNECTING, f"asking Nakadi for the event type {name}"
         definition = self._waiter.call(lambda: self._definition_of(name))
-        if definition.category == "undefined":
+        if definition.category == "undefined" and not is_avro(definition.schema):
             self._context.log.warning(
                 "an event type of the category undefined has no eids to tell duplicates by",
                 event_type=name,

@@ -50,7 +50,11 @@ class TopicPublisher:
         self._policy = policy
         self._publisher = Publisher(definition, connector, retry_for=_FOR_EVER)
         self._as_event: Callable[[Message], bytes] = lambda message: as_event(
-            message, topic_id, definition, is_derived=is_derived
+            message,
+            topic_id,
+            definition,
+            needs_metadata=self._publisher._target_of_events().needs_metadata,
+            is_derived=is_derived,
         )
         self._advice = _STAYS_IN_TOPIC if is_derived else ""
         self._topic_id = topic_id

@@ -24,6 +24,7 @@ from nakadipy.cli.commands import (
     publish,
     replay,
     run,
+    schemas,
     serve,
     streams,
     subscriptions,
@@ -48,6 +49,7 @@ app.add_typer(tail.app)
 app.add_typer(publish.app)
 app.add_typer(subscriptions.app, name="subscriptions", no_args_is_help=True)
 app.add_typer(event_types.app, name="event-types", no_args_is_help=True)
+app.add_typer(schemas.app, name="schemas", no_args_is_help=True)
 app.add_typer(cursors.app, name="cursors", no_args_is_help=True)
 app.add_typer(bridge.app, name="bridge")
 app.add_typer(streams.app, name="streams", no_args_is_help=True)

@@ -64,7 +64,8 @@ def create(
     schema: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE", help="A JSON Schema, or a definition with one. By default, any object."
+            metavar="FILE",
+            help="A JSON Schema or an Avro record, or a whole definition. By default, any object.",
         ),
     ] = None,
     partitions: Annotated[int, typer.Option(min=1, help="Nakadi may cap them.")] = 1,

@@ -1,21 +1,38 @@
 """Creates, reads, changes and deletes event types."""
 
+import itertools
 import json
-from collections.abc import Sequence
-from datetime import timedelta
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
 from typing import Any
 
 import msgspec
 
 from nakadipy.connector.admin.authorization import for_event_type
+from nakadipy.connector.avro.schemas import is_avro
 from nakadipy.connector.http.api import Api, path
-from nakadipy.errors import ConflictError, InvalidResponseError, NoEventTypeError
-from nakadipy.resources import EventTypeDefinition, PartitionRange
+from nakadipy.errors import ConflictError, InvalidResponseError, NoEventTypeError, RequestError
+from nakadipy.resources import EventTypeDefinition, PartitionRange, SchemaCheck, SchemaVersion
 
 _MISSING = {404: NoEventTypeError}
 _MAX_LISTING_BYTES = 256 * 1024 * 1024  # all schemas of an installation come in one reply
 _SPELT_OTHERWISE = {"schema", "retention", "schema_version", "created_at", "updated_at"}
 _MILLISECOND = timedelta(milliseconds=1)
+_SCHEMAS_PER_PAGE = 100
+
+
+class _StoredSchema(msgspec.Struct):
+    version: str
+    schema: str
+    created_at: datetime | None = None
+
+    def parsed(self) -> SchemaVersion:
+        schema = _schema({"schema": {"schema": self.schema}})
+        return SchemaVersion(self.version, schema, self.created_at)
+
+
+class _SchemaPage(msgspec.Struct):
+    items: list[_StoredSchema]
 
 
 class EventTypes:
@@ -127,6 +144,62 @@ class EventTypes:
         action = f"read the partitions of {name}"
         return self._api.ask(list[PartitionRange], "GET", target, action, kinds=_MISSING)
 
+    def schemas(self, name: str) -> Sequence[SchemaVersion]:
+        """Return all versions of the named event type's schema, the newest first.
+
+        Raises:
+            NoEventTypeError: It does not exist.
+        """
+        found: dict[str, SchemaVersion] = {}  # a version that is added meanwhile shifts the pages
+        for offset in itertools.count(0, _SCHEMAS_PER_PAGE):
+            page = self._api.ask(
+                _SchemaPage,
+                "GET",
+                path("event-types", name, "schemas"),
+                f"list the schemas of {name}",
+                query={"offset": offset, "limit": _SCHEMAS_PER_PAGE},
+                kinds=_MISSING,
+                max_bytes=_MAX_LISTING_BYTES,
+            )
+            found |= {item.version: item.parsed() for item in page.items}
+            if len(page.items) < _SCHEMAS_PER_PAGE:
+                break
+        return list(found.values())
+
+    def schema(self, name: str, version: str = "latest") -> SchemaVersion:
+        """Return one version of the named event type's schema, such as `1.2.0`.
+
+        Raises:
+            NoEventTypeError: The latest version is asked for, and the event type does not exist.
+            RequestError: Nakadi does not know the event type in that version.
+        """
+        return self._api.retry(lambda: fetch_schema(self._api, name, version))
+
+    def check_schema(self, name: str, schema: Mapping[str, Any]) -> SchemaCheck:
+        """Ask whether a schema could follow the named event type's latest. Nothing is changed.
+
+        Raises:
+            NoEventTypeError: It does not exist.
+            RequestError: The schema is not valid in the event type's language, JSON Schema or Avro.
+        """
+        target = path("event-types", name, "schemas", "latest", "compatibility-check")
+        action = f"check a schema for {name}"
+        body = {"schema": json.dumps(dict(schema))}
+        return self._api.ask(SchemaCheck, "POST", target, action, body=body, kinds=_MISSING)
+
+    def add_schema(self, name: str, schema: Mapping[str, Any]) -> SchemaVersion:
+        """Make a schema the named event type's latest, unless it is, and return that version.
+
+        Raises:
+            NoEventTypeError: It does not exist.
+            RequestError: The schema is not valid, or the compatibility mode forbids the change.
+        """
+        if _canonical((latest := self.schema(name)).schema) == _canonical(dict(schema)):
+            return latest
+        target, action = path("event-types", name, "schemas"), f"add a schema to {name}"
+        self._api.change("POST", target, action, body=_wrapped(schema), kinds=_MISSING)
+        return self.schemas(name)[0]  # the listing, unlike the event type, comes from no cache
+
     def list(self) -> Sequence[EventTypeDefinition]:
         """Return the definitions of all event types."""
         stored = self._api.ask(
@@ -144,6 +217,22 @@ class EventTypes:
         return self._api.ask(dict, "GET", path("event-types", name), action, kinds=_MISSING)
 
 
+def fetch_schema(api: Api, name: str, version: str) -> SchemaVersion:
+    """Try once to read a version of an event type's schema."""
+    return api.ask_once(
+        _StoredSchema,
+        "GET",
+        path("event-types", name, "schemas", version),
+        f"read the schema {version} of {name}",
+        kinds=_MISSING if version == "latest" else {404: RequestError},
+    ).parsed()
+
+
+def _wrapped(schema: Mapping[str, Any]) -> dict[str, str]:
+    language = "avro_schema" if is_avro(schema) else "json_schema"
+    return {"type": language, "schema": json.dumps(dict(schema))}
+
+
 def _overlaid(stored: dict[str, Any], definition: EventTypeDefinition) -> dict[str, Any]:
     """A request body: an event type's JSON, with the definition's fields laid over it."""
     body = stored | {
@@ -156,7 +245,7 @@ def _overlaid(stored: dict[str, Any], definition: EventTypeDefinition) -> dict[s
     # Another spelling of the same schema would count as a new version.
     schema = definition.schema
     if schema is not None and _canonical(_schema(stored)) != _canonical(dict(schema)):
-        body["schema"] = {"type": stored["schema"]["type"], "schema": json.dumps(dict(schema))}
+        body["schema"] = _wrapped(schema)
     if definition.retention is not None:
         retention = {"retention_time": definition.retention // _MILLISECOND}
         body["options"] = (stored.get("options") or {}) | retention

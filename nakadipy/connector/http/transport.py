@@ -230,8 +230,8 @@ class Transport:
             headers["Authorization"] = f"Bearer {token.reveal()}"
         data = None
         if body is not None:
-            data = msgspec.json.encode(body, enc_hook=dict)
-            headers["Content-Type"] = "application/json"
+            data = body if isinstance(body, bytes) else msgspec.json.encode(body, enc_hook=dict)
+            headers.setdefault("Content-Type", "application/json")
             if compress and len(data) >= _SMALLEST_TO_COMPRESS:
                 data = gzip.compress(data, compresslevel=1)
                 headers["Content-Encoding"] = "gzip"

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypedDict, Unpack
 
 import msgspec
 
+from nakadipy.connector.avro.span_ctx import context_of
 from nakadipy.connector.publishing.follow_ups import FollowUps
 from nakadipy.monitoring.tracing import current_span_ctx
 from nakadipy.support.text import without_half_pairs
@@ -111,6 +112,7 @@ def seal(
     compacted: bool,
     omit_none: bool = False,
     follow_ups: FollowUps | None = None,
+    for_avro: bool = False,
 ) -> Sealed:
     """Encode an event for sending. Only its metadata is rewritten.
 
@@ -120,6 +122,7 @@ def seal(
         compacted: Whether the event type is compacted, and so wants a compaction key.
         omit_none: Whether to leave out the fields that are None, unless the event is bytes.
         follow_ups: Ties the event to its cause, for which it gets metadata in any category.
+        for_avro: Whether the event is to be encoded as Avro, whose metadata has more fields.
 
     Raises:
         ValueError: The event or its metadata is not a JSON object.
@@ -138,6 +141,8 @@ def seal(
     except (TypeError, msgspec.MsgspecError, RecursionError, OverflowError, UnicodeError) as error:
         raise ValueError(f"it is not a JSON object, or its metadata is none: {error}") from None
     metadata = _publishable(given, compacted=compacted)
+    if given.get("version") is not None:
+        _leave_source(metadata, given["version"], for_avro)
     if follow_ups is not None:
         if "received_at" in given or given.get("eid") == follow_ups.cause_eid:
             # A consumed event that is passed on becomes a new one, with a descent of its own.
@@ -149,6 +154,17 @@ def seal(
     if "eid" not in metadata:
         metadata["eid"] = str(uuid.uuid4())
     return Sealed(_encode(members | {"metadata": metadata}), str(metadata["eid"]))
+
+
+def _leave_source(metadata: dict[str, Any], version: object, for_avro: bool) -> None:
+    """Fit the metadata of a consumed event, which may have been Avro, to where it goes now."""
+    metadata.pop("partition_keys", None)
+    if for_avro:
+        metadata["version"] = version  # tells the encoder that the event was consumed
+        return
+    metadata.pop("event_owner", None)
+    if isinstance(text := metadata.get("span_ctx"), str):
+        metadata["span_ctx"] = context_of(text)
 
 
 def _has_random_eid(event: object) -> bool:

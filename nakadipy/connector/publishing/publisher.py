@@ -6,12 +6,16 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias, TypeVar
 
+import msgspec
+
+from nakadipy.connector.avro.publishing import AvroSender
 from nakadipy.connector.http_connector import HttpConnector
 from nakadipy.connector.publishing.envelopes import Sealed, seal
 from nakadipy.connector.publishing.follow_ups import FollowUps
 from nakadipy.connector.publishing.off_loop import PublishingThreads
+from nakadipy.connector.publishing.posting import post_events
 from nakadipy.errors import NakadiError, PublishError, RequestError, ServerError, SettingsError
 from nakadipy.model import PublishResult, Rejection, require_several
 from nakadipy.resources import EventTypeDefinition
@@ -25,6 +29,8 @@ from nakadipy.support.unrun import require_run
 
 log = get_logger()
 
+T = TypeVar("T")
+
 
 class _Event(NamedTuple):
     position: int
@@ -32,6 +38,14 @@ class _Event(NamedTuple):
 
 
 _Step: TypeAlias = list[_Event] | Rejection
+
+
+class _Target(NamedTuple):
+    """What the event type asks of its events. `avro` is None if they go as JSON."""
+
+    needs_metadata: bool
+    compacted: bool
+    avro: AvroSender | None
 
 
 @dataclass
@@ -46,6 +60,8 @@ class _Run:
     follow_ups: FollowUps | None
     queued_secs: float
     """How long the call waited for a thread, which comes off its first request's retries."""
+    target: _Target
+    deletes: bool
     published: int = 0
     taken: int = 0
     source_error: Exception | None = None
@@ -77,7 +93,10 @@ class Publisher:
         compress: Whether to gzip requests of 1 KiB or more.
         retry_for: How long each request is retried.
         omit_none: Whether to leave out every field that is None, at any depth, for a schema that
-            refuses null. Events that are given as bytes stay as they are.
+            refuses null. Events that are given as bytes stay as they are. It does not apply to
+            Avro.
+        schema_version: The version of an Avro schema to write with, such as `2.0.0`, or `latest`.
+            By default it is the latest, but an event type that began with a JSON Schema gets JSON.
 
     Raises:
         ValueError: A bound of a request is below 1.
@@ -100,6 +119,7 @@ class Publisher:
         compress: bool = True,
         retry_for: timedelta = timedelta(minutes=1),
         omit_none: bool = False,
+        schema_version: str | None = None,
     ) -> None:
         if min(max_batch_events, max_batch_bytes) < 1:
             raise ValueError("max_batch_events and max_batch_bytes must be 1 or more")
@@ -118,6 +138,8 @@ class Publisher:
         self._compress = compress
         self._retry_secs = retry_for.total_seconds()
         self._omit_none = omit_none
+        self._schema_version = schema_version
+        self._target: _Target | None = None
         self._threads = PublishingThreads()
 
     def publish(
@@ -147,6 +169,8 @@ class Publisher:
                 The error says what became of each event.
             ClientError: The event type could not be looked up. If it does not exist, this is a
                 `NoEventTypeError`.
+            SettingsError: The event type is Avro and the `avro` extra is missing, or
+                `schema_version` names a JSON Schema.
             TypeError: A single event was given in place of an iterable.
             ValueError: The cause has no metadata.
         """
@@ -185,6 +209,30 @@ class Publisher:
             functools.partial(self._publish, events, on_rejected, caused_by, time.monotonic())
         )
 
+    def delete(
+        self, events: Iterable[object], on_rejected: Callable[[Rejection], object] | None = None
+    ) -> int:
+        """Delete keys of a compacted event type, and return how many deletions Nakadi has stored.
+
+        Nakadi drops a key's events at its next compaction. Consumers are not told.
+
+        Args:
+            events: For each key, an event with its `metadata.partition_compaction_key`. It must
+                also have what leads to the key's partition: the key fields, or
+                `metadata.partition`. No schema applies to it.
+            on_rejected: As for `publish`, whose errors this raises too.
+
+        Raises:
+            SettingsError: The event type is not compacted.
+
+        Example:
+            from nakadipy import Publisher, business_event
+
+            with Publisher("customers") as publisher:
+                publisher.delete([business_event({"id": 7}, partition_compaction_key="7")])
+        """
+        return self._publish(events, on_rejected, None, time.monotonic(), deletes=True)
+
     def close(self) -> None:
         """Close the connector if the publisher made it. A connector that was given stays open."""
         self._threads.release()
@@ -215,11 +263,15 @@ class Publisher:
         on_rejected: Callable[[Rejection], object] | None,
         cause: object,
         called_at: float,
+        *,
+        deletes: bool = False,
     ) -> int:
         require_several(events)
         follow_ups = None if cause is None else FollowUps(cause, self.event_type)
         rejected: list[Rejection] = []
-        run = _Run(on_rejected or rejected.append, follow_ups, time.monotonic() - called_at)
+        queued_secs = time.monotonic() - called_at
+        target = self._target_of_deletions() if deletes else self._target_of_events()
+        run = _Run(on_rejected or rejected.append, follow_ups, queued_secs, target, deletes)
         try:
             for entries in self._batches(_until_error(events, run), run):
                 run.pending = entries[::-1]
@@ -235,12 +287,34 @@ class Publisher:
             raise PublishError(message, run.published, rejected, (), run.taken)
         return run.published
 
+    def _look_up(self) -> EventTypeDefinition:
+        self._definition = self._definition or self._connector.event_types.get(self.event_type)
+        return self._definition
+
+    def _target_of_events(self) -> _Target:
+        if self._target is None:
+            definition = self._look_up()
+            choose = functools.partial(
+                AvroSender.choose, self._connector.api, definition, self._schema_version
+            )
+            avro = self._retrying(choose, self._retry_secs)
+            needs_metadata = definition.category != "undefined" or avro is not None
+            compacted = "compact" in (definition.cleanup_policy or "")
+            self._target = _Target(needs_metadata, compacted, avro)
+        return self._target
+
+    def _target_of_deletions(self) -> _Target:
+        # Nakadi's refusal would look like a passing fault.
+        if "compact" not in (self._look_up().cleanup_policy or ""):
+            raise SettingsError(
+                [f"{self.event_type} is not compacted, so it has no keys; its events only expire"]
+            )
+        # Always JSON: of a binary deletion Nakadi makes an empty event, at which it cuts streams.
+        return _Target(needs_metadata=True, compacted=True, avro=None)
+
     def _batches(self, events: Iterable[object], run: _Run) -> Iterator[list[_Step]]:
         """Yield the input as requests, each followed by the event that failed to encode, if any."""
-        definition = self._definition or self._connector.event_types.get(self.event_type)
-        self._definition = definition
-        needs_metadata = definition.category != "undefined"
-        compacted = "compact" in (definition.cleanup_policy or "")
+        needs_metadata, compacted, avro = run.target
         batch: list[_Event] = []
         size = 0
         for position, event in enumerate(events):
@@ -250,7 +324,8 @@ class Publisher:
                     event,
                     needs_metadata=needs_metadata,
                     compacted=compacted,
-                    omit_none=self._omit_none,
+                    omit_none=self._omit_none and avro is None,
+                    for_avro=avro is not None,
                     follow_ups=run.follow_ups,
                 )
             except ValueError as error:
@@ -294,14 +369,9 @@ class Publisher:
         There are none if all was stored. If Nakadi refuses the request because of some event, they
         are smaller requests, and that event's rejection once it is known.
         """
-        until = time.monotonic() + self._retry_secs - run.queued_secs
-        run.queued_secs = 0
+        seconds, run.queued_secs = self._retry_secs - run.queued_secs, 0
         try:
-            return self._connector.api.retry(
-                lambda: self._send_once(request, run),
-                give_up=lambda failed: time.monotonic() + failed.wait_secs > until,
-                before_wait=self._log_retry,
-            )
+            return self._retrying(lambda: self._send_once(request, run), seconds)
         except RequestError as error:  # it does not say which event is to blame
             if len(request) > 1:
                 return list(_halves(request))
@@ -310,11 +380,26 @@ class Publisher:
             (event,) = request
             return [Rejection(event.position, event.sealed.eid, "parsing", error.detail or "")]
 
+    def _retrying(self, request: Callable[[], T], seconds: float) -> T:
+        until = time.monotonic() + seconds
+        return self._connector.api.retry(
+            request,
+            give_up=lambda failed: time.monotonic() + failed.wait_secs > until,
+            before_wait=self._log_retry,
+        )
+
+    def _post(self, texts: list[bytes], run: _Run) -> list[PublishResult]:
+        if run.target.avro is not None:
+            return run.target.avro.send(texts, compress=self._compress)
+        if not run.deletes:
+            return self._connector.publish_once(self.event_type, texts, compress=self._compress)
+        api, body = self._connector.api, list(map(msgspec.Raw, texts))
+        return post_events(api, self.event_type, body, len(texts), self._compress, deletes=True)
+
     def _send_once(self, request: list[_Event], run: _Run) -> list[_Step]:
         """Try the request once, and remove what was stored from it, so a retry sends the rest."""
         raise_if_stopped()
-        texts = [event.sealed.text for event in request]
-        results = self._connector.publish_once(self.event_type, texts, compress=self._compress)
+        results = self._post([event.sealed.text for event in request], run)
         left = [pair for pair in zip(request, results, strict=True) if not pair[1].is_submitted]
         run.published += len(request) - len(left)
         request[:] = [event for event, _ in left]

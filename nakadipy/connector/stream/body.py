@@ -1,7 +1,7 @@
 """The body of an open stream, which must deliver whole lines to count as alive."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from nakadipy.connector.http.transport import Reply
 from nakadipy.errors import StreamSilentError
@@ -16,7 +16,7 @@ class HttpByteStream:
     Bytes alone prove nothing: a broken gateway can drip blank lines, or one line without an end,
     for ever. A long line on a slow network must still get through, so each byte of a line wins a
     little time back, up to `longest_line` seconds in all. Only the waiting counts, not the
-    time that the caller spends between reads.
+    time that the caller spends between reads. The bytes go through `rewrite` on their way.
     """
 
     def __init__(
@@ -27,6 +27,7 @@ class HttpByteStream:
         later_silence: float,
         *,
         longest_line: float,
+        rewrite: Callable[[Iterator[bytes]], Iterator[bytes]],
     ) -> None:
         self.stream_id = stream_id
         self._reply = reply
@@ -34,8 +35,12 @@ class HttpByteStream:
         self._first_silence = first_silence
         self._later_silence = later_silence
         self._longest_line = longest_line
+        self._rewrite = rewrite
 
     def __iter__(self) -> Iterator[bytes]:
+        return self._rewrite(self._pieces())
+
+    def _pieces(self) -> Iterator[bytes]:
         pieces = self._reply.pieces()
         limit = secs_left = self._first_silence
         is_in_line, sent, to_win_back = False, "nothing", self._longest_line

@@ -84,16 +84,16 @@ def split_lines(pieces: Iterable[bytes], limit: int) -> Iterator[bytes]:
                     line = b"".join((unfinished, line))
                     unfinished = bytearray()
                 if len(line) > limit:
-                    raise _too_long(limit)
+                    raise too_long(limit)
                 if line and not line.isspace():
                     padding = 0
                     yield line
             unfinished += piece[start:]
         if max(padding, len(unfinished)) > limit:
-            raise _too_long(limit)
+            raise too_long(limit)
     if unfinished and not unfinished.isspace():
         raise ConnectionFailedError("the stream ended in the middle of a line")
 
 
-def _too_long(limit: int) -> LineTooLongError:
+def too_long(limit: int) -> LineTooLongError:
     return LineTooLongError(f"a line of the stream is longer than the limit of {limit:,} bytes")

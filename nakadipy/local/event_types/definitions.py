@@ -13,6 +13,7 @@ from nakadipy.local.problems import (
     required,
     strings,
 )
+from nakadipy.local.schemas import avro_changes
 from nakadipy.local.schemas import changes as schema_changes
 
 Definition = dict[str, Any]
@@ -68,7 +69,8 @@ def updated(old: Definition, request: dict[str, Any], now: str) -> Definition:
     new: Definition = old | given | {"updated_at": now}
     if fault := _forbidden_change(old, new, given):
         raise ProblemError(422, fault)
-    version = schema_changes.next_version(old, new)
+    has_avro = "avro_schema" in (old["schema"]["type"], new["schema"]["type"])
+    version = (avro_changes if has_avro else schema_changes).next_version(old, new)
     if version == old["schema"]["version"]:
         return new | {"schema": old["schema"]}
     return new | {"schema": new["schema"] | {"version": version, "created_at": now}}
@@ -115,9 +117,8 @@ def _enrichment(request: object) -> list[str]:
 def _schema(request: object) -> dict[str, str]:
     schema: dict[str, Any] = required(request, "schema", dict)
     required(schema, "type", str, within="schema.")
-    if choice(schema, "type", ("json_schema", "avro_schema")) != "json_schema":
-        raise ProblemError(422, "The embedded Nakadi supports only json_schema")
-    return {"type": "json_schema", "schema": required(schema, "schema", str, within="schema.")}
+    language = choice(schema, "type", ("json_schema", "avro_schema"))
+    return {"type": language, "schema": required(schema, "schema", str, within="schema.")}
 
 
 def _statistic(request: object) -> Definition:

@@ -1,13 +1,14 @@
 """An event type: its checked definition and its partitions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from nakadipy.local.event_types import definitions
 from nakadipy.local.event_types.definitions import Definition, is_valid_name
 from nakadipy.local.event_types.log import PartitionLog
 from nakadipy.local.problems import ProblemError
+from nakadipy.local.schemas.avro import AvroSchema
 
 __all__ = ["MAX_PARTITIONS", "EventType", "Rules", "is_valid_name"]
 
@@ -23,6 +24,25 @@ class Rules:
 
     definition: Definition
     fault_in: Callable[[dict[str, Any]], str | None]
+    """It judges JSON events, by the newest JSON Schema even if an Avro schema has followed that."""
+    earlier_schemas: tuple[dict[str, Any], ...] = ()
+
+    @property
+    def schemas(self) -> list[dict[str, Any]]:
+        """Every version of the schema, the newest first."""
+        return [self.definition["schema"], *self.earlier_schemas]
+
+    @property
+    def json_version(self) -> str | None:
+        """The version that JSON events get."""
+        return next((s["version"] for s in self.schemas if s["type"] == "json_schema"), None)
+
+    def schema(self, version: str) -> dict[str, Any]:
+        for schema in self.schemas:
+            if schema["version"] == version:
+                return schema
+        name = self.definition["name"]
+        raise ProblemError(404, f'EventType "{name}" has no schema with version "{version}"')
 
 
 class EventType:
@@ -48,7 +68,26 @@ class EventType:
 
     def update(self, request: dict[str, Any], now: str) -> None:
         fault_in = _checked(request, now).fault_in
-        self.rules = Rules(definitions.updated(self.definition, request, now), fault_in)
+        old, definition = self.rules, definitions.updated(self.definition, request, now)
+        if definition["schema"]["type"] == "avro_schema":
+            fault_in = old.fault_in
+        earlier = (each for each in old.schemas if each is not definition["schema"])
+        self.rules = Rules(definition, fault_in, tuple(earlier))
+
+    def check_schema(self, text: str, now: str) -> dict[str, Any]:
+        """Return the verdict on a schema as the next version. An invalid one is refused."""
+        old = self.definition
+        request = old | {"schema": {"type": old["schema"]["type"], "schema": text}}
+        _checked(request, now)
+        verdict = {
+            "compatibility_mode": old["compatibility_mode"],
+            "validated_against_version": old["schema"]["version"],
+        }
+        try:
+            definitions.updated(old, request, now)
+        except ProblemError as error:
+            return verdict | {"compatible": False, "error": error.detail}
+        return verdict | {"compatible": True}
 
     def repartition(self, count: int) -> None:
         # Nakadi answers these mistakes of the client with 500.
@@ -68,11 +107,17 @@ class EventType:
             "read_parallelism": count,
             "write_parallelism": count,
         }
-        self.rules = Rules(self.definition | {"default_statistic": statistic}, self.rules.fault_in)
+        self.rules = replace(
+            self.rules, definition=self.definition | {"default_statistic": statistic}
+        )
 
 
 def _checked(request: dict[str, Any], now: str) -> Rules:
     definition = definitions.created(request, now)
+    name = definition["name"]
+    if definition["schema"]["type"] == "avro_schema":
+        AvroSchema(definition["schema"]["schema"])
+        return Rules(definition, lambda event: f"No json_schema found for event type: {name}")
     takes_anything = (
         definition["schema"]["schema"] == "{}"
         and definition["category"] == "undefined"

@@ -19,6 +19,23 @@ def choose(definition: dict[str, Any], partitions: Collection[str], event: dict[
         return _named(event["metadata"].get("partition"), ids)
     root = "data." if definition["category"] == "data" else ""
     keys = [_key_text(event, root + path) for path in definition["partition_key_fields"]]
+    return _hashed(keys, ids)
+
+
+def choose_by_metadata(
+    definition: dict[str, Any], partitions: Collection[str], metadata: dict[str, Any]
+) -> str:
+    """For an Avro event, whose payload Nakadi does not look into."""
+    if definition["partition_strategy"] != "hash":
+        return choose(definition, partitions, {"metadata": metadata})
+    if not metadata["partition_keys"]:
+        raise NoPartitionError(
+            "Cannot calculate hash value for partitioning: partition keys not set."
+        )
+    return _hashed(metadata["partition_keys"], sorted(partitions))
+
+
+def _hashed(keys: list[str], ids: list[str]) -> str:
     return ids[abs(_signed(sum(map(_java_hash, keys)))) % len(ids)]
 
 

@@ -58,7 +58,7 @@ def prepare(
             lambda item: _choose_partition(rules, event_type.logs, partition, item),
         )
         for item in items:
-            item.stored = _enriched(rules.definition, item, flow_id, now).encode()
+            item.stored = _enriched(rules, item, flow_id, now).encode()
             item.step = "publishing"
     except ValueError as error:
         raise ProblemError(400, f"{_UNPARSABLE}{error}") from None
@@ -144,7 +144,8 @@ def _choose_partition(
     return None
 
 
-def _enriched(definition: dict[str, Any], item: Item, flow_id: str, now: str) -> str:
+def _enriched(rules: Rules, item: Item, flow_id: str, now: str) -> str:
+    definition = rules.definition
     text = minify(item.text)
     if definition["category"] == "undefined":
         return text
@@ -152,7 +153,7 @@ def _enriched(definition: dict[str, Any], item: Item, flow_id: str, now: str) ->
         "received_at": now,
         "event_type": definition["name"],
         "partition": item.partition,
-        "version": definition["schema"]["version"],
+        "version": rules.json_version,
         "published_by": "unauthenticated",
         "flow_id": item.metadata.get("flow_id") or flow_id,
     }

@@ -89,6 +89,42 @@ def _delete_event_type(broker: Broker, request: Request, name: str) -> Answer:
     return Response(200)
 
 
+@_route("GET", "event-types/*/schemas")
+def _list_schemas(broker: Broker, request: Request, name: str) -> Answer:
+    schemas = broker.event_type(name).rules.schemas
+    offset, limit = integer(request.query, "offset", 0), integer(request.query, "limit", 20)
+    if not 1 <= limit <= 1000 or offset < 0:
+        raise ProblemError(400, "'limit' must be between 1 and 1000, and 'offset' at least 0")
+    starts = {"prev": max(0, offset - limit)} if offset else {}
+    starts |= {"next": offset + limit} if offset + limit < len(schemas) else {}
+    links = {
+        link: {"href": f"/event-types/{name}/schemas?offset={start}&limit={limit}"}
+        for link, start in starts.items()
+    }
+    return Response(200, {"items": schemas[offset : offset + limit], "_links": links})
+
+
+@_route("POST", "event-types/*/schemas")
+def _add_schema(broker: Broker, request: Request, name: str) -> Answer:
+    if request.flag("fetch"):  # or a look-up would add a version
+        raise ProblemError(422, "The embedded Nakadi does not support fetch=true")
+    broker.add_schema(name, request.json())
+    return Response(200)
+
+
+@_route("GET", "event-types/*/schemas/*")
+def _get_schema(broker: Broker, request: Request, name: str, version: str) -> Answer:
+    rules = broker.event_type(name).rules
+    return Response(200, rules.schemas[0] if version == "latest" else rules.schema(version))
+
+
+@_route("POST", "event-types/*/schemas/*/compatibility-check")
+def _check_schema(broker: Broker, request: Request, name: str, version: str) -> Answer:
+    if version != "latest":
+        raise ProblemError(422, "The embedded Nakadi checks only against the version latest")
+    return Response(200, broker.check_schema(name, required(request.json(), "schema", str)))
+
+
 @_route("PUT", "event-types/*/partition-count")
 def _repartition(broker: Broker, request: Request, name: str) -> Answer:
     broker.repartition(name, optional(request.json(), "partition_count", int) or 0, wait=True)
@@ -116,7 +152,10 @@ def _get_partition(broker: Broker, request: Request, name: str, partition: str) 
 @_route("POST", "event-types/*/events")
 def _publish(broker: Broker, request: Request, name: str) -> Answer:
     reader = publishing.reader_in(request.headers["X-Consumer-Tag"])
-    batch = broker.prepare(name, request.body, request.flow_id)
+    is_binary = request.headers.get_content_type() == "application/avro-binary"
+    batch = (broker.prepare_binary if is_binary else broker.prepare)(
+        name, request.body, request.flow_id
+    )
     submitted = broker.interference.around_write(
         batch, lambda part: broker.publish(name, part, reader)
     )

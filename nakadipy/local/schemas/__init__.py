@@ -5,4 +5,6 @@ adds, such as the metadata, and replaces some of `jsonschema`'s rules with those
 which match regular expressions through `patterns`. `changes` compares two versions of a schema.
 
 `jsonschema` is slow to import, so `validation` is loaded only when an event type needs it.
+
+`avro` reads events by an Avro schema, and `avro_changes` compares two versions of one.
 """
