@@ -14,10 +14,18 @@ HEADER = bytes.fromhex("c3019c6b2afa57662485")
 TEXT, TEXTS = (["null", "string"], None), (["null", {"type": "array", "items": "string"}], None)
 METADATA = record(
     "Metadata",
-    occurred_at="long", eid="string", flow_id=TEXT,
-    received_at=(["null", "long"], None), version="string", published_by=TEXT,
-    event_type="string", partition=TEXT, partition_keys=TEXTS,
-    partition_compaction_key=TEXT, parent_eids=TEXTS, span_ctx=TEXT,
+    occurred_at="long",
+    eid="string",
+    flow_id=TEXT,
+    received_at=(["null", "long"], None),
+    version="string",
+    published_by=TEXT,
+    event_type="string",
+    partition=TEXT,
+    partition_keys=TEXTS,
+    partition_compaction_key=TEXT,
+    parent_eids=TEXTS,
+    span_ctx=TEXT,
     event_owner=TEXT,
 )
 ENVELOPE = record("Envelope", metadata=METADATA, payload="bytes")
