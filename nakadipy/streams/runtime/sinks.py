@@ -18,9 +18,14 @@ from nakadipy.support.unrun import require_run
 
 
 class SinkWriter:
-    """Serializes the records that reach a sink, and chooses their topic and partition."""
+    """Serializes the records that reach a sink, and chooses their topic and partition.
 
-    def __init__(self, sink: Sink, collector: RecordCollector) -> None:
+    Args:
+        label: What errors call the sink.
+    """
+
+    def __init__(self, sink: Sink, collector: RecordCollector, label: str) -> None:
+        self._label = label
         location = f"topic {sink.topic!r}" if isinstance(sink.topic, str) else "its topic"
         self._sink = sink
         self._topic = sink.topic if isinstance(sink.topic, str) else sink.topic.as_callable()
@@ -54,7 +59,7 @@ class SinkWriter:
             count = self._collector.partition_count(topic)
             partition = choose(record.key, record.value, count)
             if type(partition) is not int or not 0 <= partition < count:
-                role = f"the partitioner of {self._sink.name}"
+                role = f"the partitioner of {self._label}"
                 require_run(TopologyError, role, choose, partition)
                 raise ValueError(f"the partitioner chose {partition!r}, of {count} partitions")
         elif self._windowed and key is not None:  # so that a key's windows stay together

@@ -438,9 +438,8 @@ class Task:
                 children = {name: stages.edge(node.name, name, it) for name, it in children.items()}
             forward = fan_out(list(children.values()))
             if isinstance(node, Sink):
-                forward = self._failures.guard(
-                    node.name, SinkWriter(node, self._runtime.collector).write
-                )
+                writer = SinkWriter(node, self._runtime.collector, self._failures.label(node.name))
+                forward = self._failures.guard(node.name, writer.write)
             elif isinstance(node, Step):
                 operator = node.operation.create(
                     NodeContext(node.name, self._context, node.stores, children, forward)
