@@ -8,7 +8,15 @@ from typing import Any
 
 import hypothesis
 
-from dev.fuzz import batches, broker_api, broker_http, event_files, framing, store_keys
+from dev.fuzz import (
+    avro_batches,
+    batches,
+    broker_api,
+    broker_http,
+    event_files,
+    framing,
+    store_keys,
+)
 from dev.fuzz.inputs import Check
 
 TARGETS: dict[str, list[Check]] = {
@@ -16,6 +24,7 @@ TARGETS: dict[str, list[Check]] = {
     "batches": batches.CHECKS,
     "broker-http": broker_http.CHECKS,
     "broker-api": broker_api.CHECKS,
+    "avro-batches": avro_batches.CHECKS,
     "event-files": event_files.CHECKS,
     "store-keys": store_keys.CHECKS,
 }

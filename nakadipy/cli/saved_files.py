@@ -64,6 +64,10 @@ def read_schema(path: Path) -> tuple[dict[str, Any], dict[str, Any] | None]:
         raise SettingsError([f"{path} is an event type's definition without a JSON Schema in it"])
     if language == "avro_schema" and value.get("type") != "record":
         raise SettingsError([f"{path} has no Avro record; give a JSON Schema or a record"])
+    # As a JSON Schema, it would admit every event.
+    if isinstance(value.get("fields"), list) and value.get("type") not in ("record", "object"):
+        found = f"the type {value['type']!a}" if "type" in value else "no type"
+        raise SettingsError([f'{path} has Avro\'s fields, but {found}; write "type": "record"'])
     return value, definition
 
 

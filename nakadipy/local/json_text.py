@@ -7,6 +7,9 @@ from collections import Counter
 from typing import Any, NoReturn
 
 MAX_EVENT_BYTES = 999_000
+UNREADABLE = b"\xc3\x01"
+"""What is stored for an Avro event that cannot be written as JSON. No JSON text is like it."""
+BEFORE_AVRO_METADATA = b', "metadata":'
 
 _STRING_OR_SPACE = re.compile(r'("[^"\\]*+(?:\\.[^"\\]*+)*+")|[ \t\r\n]++')
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -129,9 +132,20 @@ def dumps(value: object) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
+def is_avro(event: bytes) -> bool:
+    """Say whether a stored event came as Avro. No other has white space between its tokens."""
+    return event == UNREADABLE or BEFORE_AVRO_METADATA + b"{" in event
+
+
 def batch_line(cursor: dict[str, str], events: list[bytes], note: str | None = None) -> bytes:
-    """Return one line of a stream. Without events it is a keep-alive."""
+    """Return one line of a stream. Without events it is a keep-alive.
+
+    The line breaks off before an unreadable event, and then has no line feed.
+    """
     parts = [b'{"cursor":', dumps(cursor).encode()]
+    if UNREADABLE in events:
+        written = (event + b"," for event in events[: events.index(UNREADABLE)])
+        return b"".join((*parts, b',"events":[', *written))
     if events:
         parts += [b',"events":[', b",".join(events), b"]"]
     if note is not None:

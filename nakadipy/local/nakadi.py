@@ -176,7 +176,7 @@ class LocalNakadi:
             event_type: The name of the event type.
 
         Raises:
-            NakadiError: The event type does not exist.
+            NakadiError: The event type does not exist, or has an unreadable Avro event.
         """
         return [json.loads(event) for event in self._broker.events(event_type)]
 

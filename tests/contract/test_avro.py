@@ -8,6 +8,7 @@ import fastavro
 import pytest
 
 from tests.contract.api import BUSINESS, metadata, problem, schema
+from tests.contract.stream import at
 from tests.helpers.avro import MOMENT, MONEY, record
 
 HEADER = bytes.fromhex("c3019c6b2afa57662485")
@@ -76,6 +77,61 @@ def test_a_json_event_is_never_streamed_like_an_avro_one(api):
     assert b'{"n":1,"metadata":{}}' in first_event(event_type)
 
 
+def test_a_time_in_the_wrong_unit_is_streamed_with_its_far_year(api):
+    event_type = api.event_type(schema=avro(NUMBERED), **BUSINESS)
+    assert publish(event_type, b"\x02", occurred_at=253_402_300_800_000).status_code == 200
+    assert b'"occurred_at":"+10000-01-01T00:00:00Z"' in first_event(event_type)
+
+
+def test_text_that_is_not_utf_8_is_streamed_with_replacements(api):
+    event_type = api.event_type(schema=avro(record(text="string")), **BUSINESS)
+    assert publish(event_type, b"\x04a\xff").status_code == 200
+    assert json.loads(first_event(event_type))["events"][0]["text"] == "a\ufffd"
+
+
+@pytest.mark.parametrize(
+    ("document", "payload"),
+    [
+        (avro(NUMBERED), b""),
+        (avro(record(text="string")), b"\x20short"),
+        (avro(NUMBERED), encoded("long", 2**40)),
+        (avro(record(n=["int", "null"])), encoded("int", -1)),
+        (avro({"type": "map", "values": "int"}), b"\x02\x02k\x02\x00"),
+    ],
+)
+def test_a_payload_that_does_not_fit_is_stored_and_cuts_the_stream(api, document, payload):
+    event_type = api.event_type(schema=document, **BUSINESS)
+    assert publish(event_type, payload).status_code == 200
+    start, _, rest = first_event(event_type).partition(b',"events":[')
+    assert json.loads(start + b"}") == {"cursor": {"partition": "0", "offset": at(0)}}
+    assert json.loads(rest)["status"] == 500
+
+
+def test_a_payload_for_a_json_schema_is_stored(api):
+    event_type = api.event_type(**BUSINESS)
+    assert publish(event_type, b"\x02").status_code == 200
+    assert not first_event(event_type).endswith(b"\n")
+
+
+def test_a_cut_drops_the_session_and_counts_as_no_failure(api):
+    event_type = api.event_type(schema=avro(NUMBERED), **BUSINESS)
+    for payload in (b"\x02", b"\x04", b"\x06", b"", b"\x08", b"\x0a"):
+        assert publish(event_type, payload).status_code == 200
+    subscription = event_type.subscribe(
+        annotations={
+            "nakadi.zalando.org/subscription-max-event-send-count": "2",
+            "nakadi.zalando.org/subscription-unprocessable-event-policy": "SKIP_EVENT",
+        }
+    )
+    for _ in range(3):
+        response = api.call("GET", f"{subscription.path}/events", params={"batch_limit": 2})
+        whole, half = response.content.split(b"\n")
+        assert json.loads(whole)["info"] == {"debug": "Stream started"}
+        batch = json.loads(half.removesuffix(b",") + b"]}")
+        assert (batch["cursor"]["offset"], [each["n"] for each in batch["events"]]) == (at(3), [3])
+        assert subscription.commit(response.headers["X-Nakadi-StreamId"], 1).status_code == 422
+
+
 def test_json_is_refused(api):
     event_type = api.event_type(schema=avro(NUMBERED), **BUSINESS)
     response = event_type.publish([{"n": 1, "metadata": metadata()}])
@@ -104,8 +160,20 @@ def test_a_batch_without_the_header_is_refused(api):
     assert event_type.publish(b"x" * 20, Content_Type="application/avro-binary").status_code == 400
 
 
-def test_an_invalid_schema_is_refused(api):
-    status, detail = problem(api.try_create(api.definition(schema=avro(record(n="number")))))
+@pytest.mark.parametrize(
+    "document",
+    [
+        record(n="number"),
+        record(**{"order-id": "int"}),
+        record("", n="int"),
+        record(None, n="int"),
+        record(n=["int", "int"]),
+        record(n=["null", ["int", "string"]]),
+        NUMBERED | {"fields": NUMBERED["fields"] * 2},
+    ],
+)
+def test_an_invalid_schema_is_refused(api, document):
+    status, detail = problem(api.try_create(api.definition(schema=avro(document))))
     assert (status, "failed to parse avro schema" in detail) == (422, True)
 
 
@@ -142,7 +210,11 @@ def test_the_mode_decides_which_change_is_taken(api, mode, before, after, is_com
 
 def test_json_can_give_way_to_avro_but_not_come_back(api):
     path = api.event_type().path + "/schemas"
-    for document in (NUMBERED, NUMBERED | {"doc": "makes no new version"}):
+    for document in (
+        NUMBERED,
+        NUMBERED | {"doc": "makes no new version"},
+        record(n={"type": "int"}),
+    ):
         assert api.call("POST", path, json=avro(document)).status_code == 200
     assert problem(api.call("POST", path, json=schema({})))[0] == 422
     page = api.call("GET", path, params={"limit": 1}).json()

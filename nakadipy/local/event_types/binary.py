@@ -2,13 +2,14 @@
 
 import functools
 import json
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from nakadipy.local.event_types import partitioning
 from nakadipy.local.event_types.event_type import EventType, Rules
 from nakadipy.local.event_types.publishing import Item
+from nakadipy.local.json_text import BEFORE_AVRO_METADATA, UNREADABLE
 from nakadipy.local.problems import ProblemError
 from nakadipy.local.schemas.avro import AvroSchema
 
@@ -29,11 +30,10 @@ _METADATA = {
     "event_owner": ["null", "string"],
 }
 
+_CALENDAR_CYCLE_MS = 146_097 * 86_400_000
+"""The calendar repeats every 400 years."""
+
 _schema = functools.lru_cache(maxsize=64)(AvroSchema)
-
-
-class _CheckFailedError(Exception):
-    pass
 
 
 def prepare(event_type: EventType, body: bytes, *, flow_id: str, now: str) -> list[Item]:
@@ -42,35 +42,50 @@ def prepare(event_type: EventType, body: bytes, *, flow_id: str, now: str) -> li
     envelopes = _envelopes_in(body)
     if not envelopes:
         raise ProblemError(500, "events have to be present when publishing")
-    items = [Item("", {"metadata": each["metadata"]}, "publishing") for each in envelopes]
+    items = [
+        Item("", {"metadata": each["metadata"]}, "publishing", each["metadata"]["partition"])
+        for each in envelopes
+    ]
+    _run_check(items, lambda item: _check_version(rules, item.metadata))
+    _run_check(items, lambda item: _choose_partition(rules, event_type.logs, item))
     for item, envelope in zip(items, envelopes, strict=True):
-        try:
-            schema = _schema_for(rules, item.metadata)
-            item.partition = _partition_for(rules, event_type.logs, item.metadata)
-        except _CheckFailedError as error:
+        item.stored = _streamed(
+            rules.schema(item.metadata["version"]),
+            envelope["payload"].encode("latin-1"),
+            _enriched(rules, item, flow_id, now),
+        )
+    return items
+
+
+def _run_check(items: list[Item], check: Callable[[Item], str | None]) -> None:
+    for item in items:
+        if failure := check(item):
             # As in Nakadi, with the status and the step of a write that may work next time.
             reports = [
-                other.report("failed", str(error)) if other is item else other.report("aborted")
+                other.report("failed", failure) if other is item else other.report("aborted")
                 for other in items
             ]
-            raise ProblemError(207, str(error), reports) from None
-        try:
-            record = _schema(schema).streamed(envelope["payload"])
-            metadata = _enriched(rules, item, flow_id, now)
-        except (ValueError, OverflowError, RecursionError) as error:
-            complaint = f"Nakadi would store an event at which it cuts every stream: {error}"
-            raise ProblemError(422, complaint) from None
+            raise ProblemError(207, failure, reports)
+
+
+def _streamed(schema: dict[str, Any], payload: bytes, metadata: dict[str, Any]) -> bytes:
+    """Nakadi first looks at a payload when it streams it, so a bad one is no reason to refuse."""
+    if schema["type"] != "avro_schema":
+        return UNREADABLE
+    try:
+        record = _schema(schema["schema"]).record(payload)
         fields = json.dumps(record, ensure_ascii=False).removesuffix("}")
-        compact = json.dumps(metadata, ensure_ascii=False, separators=(",", ":"))
-        item.stored = f'{fields}, "metadata":{compact}}}'.encode()
-    return items
+    except (ValueError, RecursionError):
+        return UNREADABLE
+    compact = json.dumps(metadata, ensure_ascii=False, separators=(",", ":"))
+    return b"%b%b%b}" % (fields.encode(), BEFORE_AVRO_METADATA, compact.encode())
 
 
 def _envelopes_in(body: bytes) -> list[dict[str, Any]]:
     for schema in _batch_schemas():
         if body.startswith(schema.header):
             try:
-                return list(schema.read(body.removeprefix(schema.header))["events"])
+                return list(schema.record(body)["events"])
             except ValueError:
                 break
     raise ProblemError(400, "Error occurred when parsing avro.")
@@ -94,30 +109,40 @@ def _batch_schemas() -> list[AvroSchema]:
     return schemas
 
 
-def _schema_for(rules: Rules, metadata: dict[str, Any]) -> str:
+def _check_version(rules: Rules, metadata: dict[str, Any]) -> str | None:
     if metadata["event_type"] != rules.definition["name"]:
-        raise _CheckFailedError("event type does not match")
+        return "event type does not match"
     try:
-        return str(rules.schema(metadata["version"])["schema"])
+        rules.schema(metadata["version"])
     except ProblemError as error:
-        raise _CheckFailedError(error.detail) from None
+        return error.detail
+    return None
 
 
-def _partition_for(rules: Rules, ids: Collection[str], metadata: dict[str, Any]) -> str:
+def _choose_partition(rules: Rules, ids: Collection[str], item: Item) -> str | None:
     try:
-        return partitioning.choose_by_metadata(rules.definition, ids, metadata)
+        item.partition = partitioning.choose_by_metadata(rules.definition, ids, item.metadata)
     except partitioning.NoPartitionError as error:
-        raise _CheckFailedError(str(error)) from None
+        return str(error)
+    return None
 
 
 def _enriched(rules: Rules, item: Item, flow_id: str, now: str) -> dict[str, Any]:
     metadata = {name: value for name, value in item.metadata.items() if value is not None}
     for name in metadata.keys() & {"occurred_at", "received_at"}:
-        moment = datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=metadata[name])
-        precision = "milliseconds" if moment.microsecond else "seconds"
-        metadata[name] = moment.isoformat(timespec=precision).replace("+00:00", "Z")
+        metadata[name] = _instant(metadata[name])
     metadata["partition"] = item.partition
     if rules.definition["category"] != "undefined":
         metadata |= {"received_at": now, "published_by": "unauthenticated"}
         metadata["flow_id"] = metadata.get("flow_id") or flow_id
     return metadata
+
+
+def _instant(time_ms: int) -> str:
+    """Write a time as Java does, also in the years that Python lacks: a wrong unit leads there."""
+    cycles, rest_ms = divmod(time_ms, _CALENDAR_CYCLE_MS)
+    moment = datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=rest_ms)
+    year = moment.year + 400 * cycles
+    text = moment.isoformat(timespec="milliseconds" if moment.microsecond else "seconds")
+    year_text = f"{year:04d}" if 0 <= year <= 9999 else f"{year:+05d}"
+    return year_text + text[4:].replace("+00:00", "Z")

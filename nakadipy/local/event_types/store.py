@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from nakadipy.local.event_types import retention
 from nakadipy.local.event_types.event_type import MAX_PARTITIONS, EventType
 from nakadipy.local.event_types.log import PartitionKey, PartitionLog
+from nakadipy.local.json_text import UNREADABLE
 from nakadipy.local.problems import ProblemError
 
 
@@ -39,7 +40,11 @@ class Store:
 
     def events(self, name: str) -> list[bytes]:
         entries = (log.entries() for log in self.event_type(name).logs.values())
-        return [event for _, event in heapq.merge(*entries) if event]  # a tombstone is empty
+        events = [event for _, event in heapq.merge(*entries) if event]  # a tombstone is empty
+        if UNREADABLE in events:
+            number = events.index(UNREADABLE) + 1
+            raise ProblemError(500, f"Event {number} of {name} does not fit its Avro schema")
+        return events
 
     def logs_for_subscription(self, names: list[str]) -> dict[PartitionKey, PartitionLog]:
         if missing := [f"'{name}'" for name in names if name not in self.event_types]:

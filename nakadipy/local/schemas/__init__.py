@@ -6,5 +6,6 @@ which match regular expressions through `patterns`. `changes` compares two versi
 
 `jsonschema` is slow to import, so `validation` is loaded only when an event type needs it.
 
-`avro` reads events by an Avro schema, and `avro_changes` compares two versions of one.
+`avro` checks an Avro schema and has `avro_values` read events by it. `avro_changes` compares two
+versions of one.
 """

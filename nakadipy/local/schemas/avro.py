@@ -1,14 +1,15 @@
-"""An Avro schema: reading a value by it, and writing that value as JSON as Nakadi does."""
+"""An Avro schema: which ones Nakadi takes, and reading a value by one."""
 
-import io
 import json
-import math
-import struct
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 from nakadipy.local.problems import ProblemError
+from nakadipy.local.schemas.avro_values import ValueReader
 
 HEADER_MARK = b"\xc3\x01"
+_RECORDS = ("record", "error")
 
 
 class AvroSchema:
@@ -29,13 +30,14 @@ class AvroSchema:
             ) from None
         self.named: dict[str, Any] = {}
         try:
-            self.root: Any = fastavro.parse_schema(json.loads(text), self.named)
-            # This form has no logical types, which Nakadi does not apply either.
+            document = json.loads(text, object_hook=_with_a_name)
+            self.root: Any = fastavro.parse_schema(document, self.named)
+            self._check(self.root)
             canonical = fastavro.schema.to_parsing_canonical_form(self.root)
-            self._bare = fastavro.parse_schema(json.loads(canonical))
+        except KeyError as error:
+            raise ProblemError(422, f"failed to parse avro schema: {error} is missing") from None
         except Exception as error:  # fastavro's errors have no common base
             raise ProblemError(422, f"failed to parse avro schema {error}") from None
-        self._read: Any = fastavro.schemaless_reader
         fingerprint = fastavro.schema.fingerprint(canonical, "CRC-64-AVRO")
         self.header = HEADER_MARK + bytes.fromhex(fingerprint)
 
@@ -43,60 +45,69 @@ class AvroSchema:
         """Return a union as a list, and any other type as a dict."""
         return self.named.get(kind, {"type": kind}) if isinstance(kind, str) else kind
 
-    def read(self, data: bytes, *, with_names: bool = False) -> Any:
-        """Decode a value, or raise `ValueError`. `with_names` pairs named branches with names."""
-        try:
-            return self._read(io.BytesIO(data), self._bare, return_named_type=with_names)
-        except Exception as error:
-            raise ValueError(f"it cannot be read: {type(error).__name__}") from None
+    def record(self, data: bytes) -> dict[str, Any]:
+        """Return a record as a JSON stream has it, or raise `ValueError` if Nakadi could not.
 
-    def streamed(self, payload: bytes) -> dict[str, Any]:
-        """Return a payload as a JSON stream has it, or raise `ValueError` if Nakadi could not."""
-        if HEADER_MARK.startswith(payload[:2]):
-            if not payload.startswith(self.header):
+        The data may start with this schema's header. Bytes after the record are ignored.
+        """
+        if HEADER_MARK.startswith(data[:2]):
+            if not data.startswith(self.header):
                 raise ValueError("it is empty, or starts like a header that is not its schema's")
-            payload = payload.removeprefix(self.header)
-        record = self._shown(self.read(payload, with_names=True), self.root)
-        if not isinstance(record, dict) or not record or "metadata" in record:
-            raise ValueError("it must be a record with fields, none of which is named metadata")
-        return record
+            data = data.removeprefix(self.header)
+        reader = ValueReader(data, self.resolve)
+        kind = reader.branch(self.root)
+        if kind["type"] not in _RECORDS or not kind["fields"]:
+            raise ValueError("it is not a record with fields")
+        try:
+            return dict(reader.value(kind))
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
 
-    def _shown(self, value: Any, kind: Any) -> Any:
-        kind = self.resolve(kind)
+    def _check(self, kind: Any) -> None:
+        """Refuse what fastavro takes and Java's parser does not."""
         if isinstance(kind, list):
-            if isinstance(value, tuple):
-                return self._shown(value[1], value[0])
-            wanted = "array" if isinstance(value, list) else "map" if isinstance(value, dict) else 0
-            branches = (each for each in map(self.resolve, kind) if each["type"] == wanted)
-            is_single = "float" in kind and "double" not in kind
-            return self._shown(value, next(branches, "float" if is_single else "double"))
-        if kind["type"] == "record":
-            return {f["name"]: self._shown(value[f["name"]], f["type"]) for f in kind["fields"]}
-        if kind["type"] == "array":
-            return [self._shown(item, kind["items"]) for item in value]
-        if kind["type"] == "map":
-            return {key: self._shown(item, kind["values"]) for key, item in value.items()}
-        return _shown_scalar(value, kind["type"])
+            if any(isinstance(branch, list) for branch in kind):
+                raise ValueError("Nested union")
+            branches = map(self.resolve, kind)
+            _check_unique("in union", (_name_in_union(each) for each in branches))
+            inner = kind
+        elif isinstance(kind, str):
+            return
+        elif kind["type"] in _RECORDS:
+            names = [field["name"] for field in kind["fields"]]
+            _check_unique("field", names)
+            _check_names(kind["name"].rpartition(".")[2], *names)
+            inner = [field["type"] for field in kind["fields"]]
+        elif kind["type"] in ("enum", "fixed"):
+            _check_names(kind["name"].rpartition(".")[2])
+            if kind["type"] == "fixed" and (type(kind["size"]) is not int or kind["size"] < 0):
+                raise ValueError(f"Invalid fixed size: {kind['size']}")
+            return
+        else:
+            key = {"array": "items", "map": "values"}.get(kind["type"])
+            inner = [kind[key]] if key else []
+        for each in inner:
+            self._check(each)
 
 
-def _shown_scalar(value: Any, kind: str) -> Any:
-    if kind == "fixed":
-        return list(struct.unpack(f"{len(value)}b", value))
-    if isinstance(value, bytes):
-        return value.decode("latin-1")
-    if not isinstance(value, float):
-        return value
-    if not math.isfinite(value):
-        return json.dumps(value)
-    if kind != "float":
-        return value
-    # Java writes a float with the fewest digits that give it back.
-    shorter = (float(f"{value:.{digits}g}") for digits in range(1, 10))
-    return next((each for each in shorter if _as_single(each) == value), value)
+def _with_a_name(part: dict[str, Any]) -> dict[str, Any]:
+    """fastavro's own complaint at such a name does not mention it."""
+    if part.keys() & {"fields", "symbols"} and not isinstance(part.get("name", ""), str):
+        raise ValueError(f"A name must be a string, not {json.dumps(part['name'])}")
+    return part
 
 
-def _as_single(number: float) -> float:
-    try:
-        return float(struct.unpack("<f", struct.pack("<f", number))[0])
-    except OverflowError:
-        return math.inf
+def _name_in_union(kind: dict[str, Any]) -> str:
+    return str(kind["name"] if kind["type"] in (*_RECORDS, "enum", "fixed") else kind["type"])
+
+
+def _check_unique(what: str, names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"Duplicate {what}: {name}")
+
+
+def _check_names(*names: str) -> None:
+    for name in names:
+        if not name.replace("_", "a").isalnum() or name[0].isdigit():
+            raise ValueError(f"Illegal name: {name!r}")

@@ -41,6 +41,8 @@ def _essence(part: Any) -> Any:
     if not isinstance(part, dict):
         return part
     kept = {name: value for name, value in part.items() if name not in _NO_PART_OF_IT}
+    if kept.keys() == {"type"}:  # the long way to write a primitive type
+        return kept["type"]
     return {name: value if name == "default" else _essence(value) for name, value in kept.items()}
 
 

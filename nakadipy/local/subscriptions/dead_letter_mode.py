@@ -14,7 +14,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from nakadipy.local.event_types.log import offset_text
-from nakadipy.local.problems import invalid_field
+from nakadipy.local.json_text import is_avro
+from nakadipy.local.problems import ProblemError, invalid_field
 from nakadipy.local.subscriptions.slots import Slot
 
 QUEUE = "nakadi.dead.letter.queue"
@@ -105,6 +106,8 @@ def letter(slot: Slot, position: int, occurred_at: str) -> bytes:
         "metadata": {"eid": str(uuid.uuid4()), "occurred_at": occurred_at},
     }
     [event] = slot.log.read([position])
+    if is_avro(event):
+        raise ProblemError(422, "Nakadi cannot make a dead letter of an Avro event")
     return b'%b,"event":%b}' % (json.dumps(fields).encode().removesuffix(b"}"), event)
 
 

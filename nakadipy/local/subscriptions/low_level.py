@@ -8,7 +8,7 @@ from typing import Any
 
 from nakadipy.local.event_types.fetching import Fetcher
 from nakadipy.local.event_types.log import PartitionLog, offset_text
-from nakadipy.local.json_text import batch_line
+from nakadipy.local.json_text import UNREADABLE, batch_line, dumps
 from nakadipy.local.problems import ProblemError, optional
 from nakadipy.local.subscriptions.stream_options import LowLevelOptions
 
@@ -35,6 +35,7 @@ class LowLevelStream:
         self, options: LowLevelOptions, start: Mapping[PartitionLog, int], now: float
     ) -> None:
         self.is_over = False
+        self._is_cut = False
         self._options = options
         self._partitions = {log: _Progress(log, at, at, now) for log, at in start.items()}
         self._fetcher = Fetcher()
@@ -68,7 +69,7 @@ class LowLevelStream:
 
     def _full_batches(self, now: float) -> bytearray:
         lines = bytearray()
-        while self._events_left and len(lines) < _BYTES_PER_TURN:
+        while self._events_left and not self._is_cut and len(lines) < _BYTES_PER_TURN:
             polled = self._fetcher.poll({log: each.read for log, each in self._partitions.items()})
             if not polled:
                 break
@@ -94,7 +95,15 @@ class LowLevelStream:
         each.last_line_at = now
         each.keep_alives = 0 if positions else each.keep_alives + 1
         cursor = {"partition": each.log.partition, "offset": offset_text(each.sent)}
-        return batch_line(cursor, each.log.read(positions))
+        if self._is_cut:
+            return b""
+        events = each.log.read(positions)
+        if UNREADABLE not in events:
+            return batch_line(cursor, events)
+        self._is_cut = self.is_over = True
+        # Nakadi answers with a problem, although the response is under way.
+        problem = ProblemError(500, "Decoding datum failed")
+        return batch_line(cursor, events) + dumps(problem.body).encode()
 
 
 def starting_positions(

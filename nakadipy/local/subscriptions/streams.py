@@ -9,6 +9,8 @@ A stream does not notice that its client has gone until a write fails. Each fail
 shutdown, and so does each limit or timeout that is reached, but the pass goes on to its end. One
 request puts the stream in its closing state, where it waits for the commits of all that it counts
 as sent. A second request in the same pass ends that state too, so the session is gone at once.
+
+An Avro event that cannot be read ends the session at once too, in the middle of its line.
 """
 
 import math
@@ -17,7 +19,7 @@ from collections.abc import Collection, Sequence
 from enum import Enum, auto
 
 from nakadipy.local.event_types.fetching import Fetcher
-from nakadipy.local.json_text import batch_line
+from nakadipy.local.json_text import UNREADABLE, batch_line
 from nakadipy.local.subscriptions.dead_letter_mode import DeadLetterMode, tracking_note
 from nakadipy.local.subscriptions.slots import Slot
 from nakadipy.local.subscriptions.stream_options import StreamOptions
@@ -48,6 +50,8 @@ class ServedStream:
         self.options = options
         self.dead_letter_mode = dead_letter_mode
         self.state = ServedStreamState.STREAMING
+        self.is_cut = False
+        """Whether it has come to an unreadable event. It then never has a closing state."""
         self._slots = slots
         self._fetcher = Fetcher()
         self._ends_at = now + options.stream_timeout
@@ -126,7 +130,7 @@ class ServedStream:
         return [slot for slot in self._slots if slot.owner == self.id]
 
     def _shut_down_if_asked(self) -> None:
-        if self._shutdowns > 1:
+        if self._shutdowns > 1 or self.is_cut:
             self.state = ServedStreamState.CLOSED
         elif self._shutdowns:
             self.state = ServedStreamState.CLOSING
@@ -238,7 +242,10 @@ class ServedStream:
         return note
 
     def _write(self, slot: Slot, events: list[bytes], note: str | None) -> None:
+        if self.is_cut:
+            return
         self._started = True
+        self.is_cut = UNREADABLE in events
         if self.has_client:
             self._outbox.append(batch_line(slot.cursor(slot.sent), events, note))
             self._outbox_bytes += len(self._outbox[-1])

@@ -306,7 +306,10 @@ class StoredSubscription:
         return True
 
     def _count_failures(self, ended: ServedStream) -> None:
-        for slot in self.slots.values() if ended.dead_letter_mode else ():
+        # Nakadi counts in the closing state, so this mode never gets past an unreadable event.
+        if ended.is_cut or not ended.dead_letter_mode:
+            return
+        for slot in self.slots.values():
             if slot.owner == ended.id and slot.outstanding:
                 slot.failures += 1
 

@@ -39,6 +39,8 @@ def test_a_schema_is_taken_out_of_a_definition(create, admin, saved, category):
         ({"name": "orders", "category": "dta", "schema": WRAPPED}, "category 'dta'; use one of"),
         ({"name": "orders", "schema": WRAPPED | {"type": "avro_schema"}}, "give a JSON Schema"),
         ({"name": "orders", "schema": WRAPPED | {"schema": "{"}}, "schema in saved.json is not"),
+        ({"name": "Order", "fields": []}, 'but no type; write "type": "record"'),
+        ({"name": "Order", "type": "Record", "fields": []}, "but the type 'Record'; write"),
     ],
 )
 def test_a_definition_without_a_usable_schema_is_refused(create, saved, complaint):
