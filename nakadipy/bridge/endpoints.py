@@ -82,6 +82,7 @@ class NakadiSource(_Connected, SourceEndpoint):
     subscription_id: str | UUID | None = None
     _converter: Converter = field(init=False, compare=False, repr=False)
     _feeds_table: bool = field(default=False, init=False, compare=False, repr=False)
+    _classes: tuple[Any, ...] = field(default=(), init=False, compare=False, repr=False)
     origin_header = PARTITION_HEADER
 
     def __post_init__(self) -> None:
@@ -112,6 +113,12 @@ class NakadiSource(_Connected, SourceEndpoint):
         if self.key is None:
             converter = Converter(self.event_type, key_rule(compaction_key_if_any))
             object.__setattr__(twin, "_converter", converter)
+        return twin
+
+    def read_as(self, classes: Sequence[Any]) -> Self:
+        """The same source, whose bridge copies no Avro event that one of these would misread."""
+        twin = copy.copy(self)
+        object.__setattr__(twin, "_classes", tuple(classes))
         return twin
 
     def as_message(self, data: bytes, now_ms: int, origin: str = "0") -> Message:
@@ -161,6 +168,7 @@ class NakadiSource(_Connected, SourceEndpoint):
         own |= {"stop_at_stream_end": False}  # the application would still have work to do
         return SourceBridge(
             [source.event_type for source in group if source._feeds_table],
+            {source.event_type: source._classes for source in group},
             topics={source.event_type: source.in_kafka(application_id) for source in group},
             key={source.event_type: source.key for source in group if source.key is not None},
             settings=BridgeSettings.of(self._values(kafka) | own),

@@ -14,6 +14,7 @@ from nakadipy.connector.auth.oauth import OAuthToken
 from nakadipy.connector.auth.tokens import TokenProvider, TokenSource
 from nakadipy.connector.avro.lines import PlainLines, watching_for_avro
 from nakadipy.connector.avro.schemas import require_extra
+from nakadipy.connector.avro.stream_schemas import StreamSchemas
 from nakadipy.connector.http.api import Api, path
 from nakadipy.connector.http.certificates import Cert, Verify, configured_cert
 from nakadipy.connector.http.transport import Transport
@@ -193,8 +194,15 @@ class HttpConnector:
         # A batch that takes longer than the commit timeout to arrive could not be committed.
         timeout = parameters.commit_timeout or DEFAULT_COMMIT_TIMEOUT_SECS
         silences = self._silence_limits(parameters)
+        fetch = functools.partial(fetch_schema, self.api)
+        schemas = StreamSchemas(fetch, is_decoded=self.settings.decode_avro)
         return HttpByteStream(
-            StreamId(stream_id), reply, *silences, longest_line=timeout, rewrite=self._with_avro
+            StreamId(stream_id),
+            reply,
+            *silences,
+            longest_line=timeout,
+            rewrite=functools.partial(self._with_avro, schemas),
+            check_class=schemas.check,
         )
 
     def checkpoint(
@@ -322,17 +330,17 @@ class HttpConnector:
             return SubscriptionId(str(given))
         return self.api.retry(lambda: resolve_subscription(self, self.settings))
 
-    def _with_avro(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
+    def _with_avro(self, schemas: StreamSchemas, pieces: Iterator[bytes]) -> Iterator[bytes]:
         if not self.settings.decode_avro:
             return watching_for_avro(pieces, self._warn_of_avro)
-        fetch = functools.partial(fetch_schema, self.api)
-        return PlainLines(fetch, self.settings.line_limit).rewrite(pieces)
+        return PlainLines(schemas, self.settings.line_limit).rewrite(pieces)
 
     def _warn_of_avro(self) -> None:
         if not self._has_warned_of_avro:
             self._has_warned_of_avro = True
             log.warning(
-                "Avro events arrive undecoded, so their times, decimals and bytes can be misread",
+                "Avro events arrive undecoded, so dicts and records have their times as numbers, "
+                "and their decimals as bytes",
                 remedy="Set NAKADION_DECODE_AVRO=true.",
             )
 

@@ -57,6 +57,8 @@ class StartedRoutes(dict[str, StartedHandler]):
                     if route not in self._started:
                         self._started[route] = StartedHandler(route, context, event_loop)
                     self.handlers[name] = self._started[route]
+            classes = {name: [it.parts.event_class] for name, it in self.handlers.items()}
+            context.note_classes({name: classes.get(name, []) for name in routes})
             on_failure.pop_all()
 
     def find(self, event_type: str) -> StartedHandler | None:

@@ -38,6 +38,7 @@ class HandlerParts:
     """
 
     handle: Callable[[Any, Any], Any]
+    event_class: Any
     decode: Decode
     decode_line: DecodeLine | None
     hooks: Hooks
@@ -175,7 +176,7 @@ def _parts_of(handler: object, source: HandlerSource) -> HandlerParts:
     event_class = dict if event_class is None else event_class
     decode = decoder_for(event_class)
     decode_line = None if per_event else line_decoder_for(event_class)
-    return HandlerParts(handle, decode, decode_line, hooks, per_event, key, caution)
+    return HandlerParts(handle, event_class, decode, decode_line, hooks, per_event, key, caution)
 
 
 def _hooks_of(owner: object) -> Hooks:

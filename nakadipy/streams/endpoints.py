@@ -48,6 +48,10 @@ class SourceEndpoint(Endpoint):
         """Returns an equal endpoint that knows that a table keeps one row for each of its keys."""
 
     @abstractmethod
+    def read_as(self, classes: Sequence[Any]) -> "SourceEndpoint":
+        """Returns an equal endpoint that knows as which classes the topology reads its JSON."""
+
+    @abstractmethod
     def copy_progress(self, services: Sequence["Service"]) -> CopyProgress:
         """Returns the means to follow its service, which is among those that `services` gave."""
 

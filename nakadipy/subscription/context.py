@@ -3,11 +3,12 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Set
+from collections.abc import Callable, Collection, Mapping, Set
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from nakadipy.connector import NakadiConnector
+from nakadipy.connector.avro.misreading import may_misread
 from nakadipy.connector.http.retries import RetryPolicy
 from nakadipy.errors import StreamGoneError
 from nakadipy.model import StreamId, SubscriptionId
@@ -93,6 +94,8 @@ class ClientContext(ServiceContext):
         cursor_doubts: Grows whenever the stored cursors may have moved unseen: at a reset, and when
             a lost commit may have been stored after all. No earlier work is committed late then.
         checks: Look for a deleted subscription, expired events and streams that keep being cut.
+        classes_at_risk: By event type, the classes of its events that could misread Avro. None
+            stands for the other event types. It is empty if there is no such class.
     """
 
     def __init__(self, settings: ClientSettings, connector: NakadiConnector) -> None:
@@ -109,6 +112,14 @@ class ClientContext(ServiceContext):
         )
         self.cursor_doubts = 0
         self.checks = Checks(self)
+        self.classes_at_risk: dict[str | None, frozenset[Any]] = {}
+
+    def note_classes(self, classes: Mapping[str | None, Collection[Any]]) -> None:
+        """Learn as which classes each event type is read, before its events are."""
+        at_risk = {name: frozenset(filter(may_misread, its)) for name, its in classes.items()}
+        if any(at_risk.values()):
+            known = self.classes_at_risk
+            known |= {name: its.union(known.get(name, ())) for name, its in at_risk.items()}
 
     def activity(self) -> Activity:
         """One verdict for all streams: the main stream's phase, unless others are being read."""

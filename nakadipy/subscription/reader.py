@@ -75,10 +75,12 @@ class StreamReader:
             ),
             decode=self._dispatcher.decode_line,
         )
-        broken = None
+        broken, classes = None, self._context.classes_at_risk
         while self._wants_line():
             try:
                 line = next(lines)
+                if classes and isinstance(line, Batch):
+                    self._check_classes(line)
             except StopIteration:
                 break
             except ConnectionFailedError as error:
@@ -158,6 +160,13 @@ class StreamReader:
             if leaving := assignment and assignment.leaving(session.stream_id):
                 return Ending(EndReason.HAND_OVER_MISSED, explain_missed_hand_over(leaving))
         return Ending(EndReason.SILENCE, str(error))
+
+    def _check_classes(self, batch: Batch) -> None:
+        """End the client at an Avro event that it would misread, out of `ON_ERROR`'s reach."""
+        if isinstance(self._stream, HttpByteStream) and not self._context.stop.requested:
+            classes, event_type = self._context.classes_at_risk, batch.cursor.event_type
+            for event_class in classes.get(event_type, classes.get(None, ())):
+                self._stream.check_class(event_class, event_type, batch.raw_events)
 
     def _take(self, batch: Batch) -> None:
         context, session, counters = self._context, self.session, self._context.counters

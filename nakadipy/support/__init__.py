@@ -1,8 +1,8 @@
 """Plumbing that every layer may use, and that imports nothing else of nakadipy.
 
 `text` decodes files and makes text safe to show. `typed_json` reads JSON as a user's type, with
-`fine_times` and `long_numbers` for the values that the libraries would round. `clock` gives the
-time and throttles repeated log lines. `lazy` lets a package import its public names when they are
-first used. `logs` finds the program's log, and `sandbox` keeps tests and local runs away from the
-real Nakadi. `field_types` tells type checkers what a field takes.
+`fine_times` and `long_numbers` for the values that the libraries would round, and `shapes` lists
+its fields. `clock` gives the time and throttles repeated log lines. `lazy` lets a package import
+its public names when they are first used. `logs` finds the program's log, and `sandbox` keeps tests
+and local runs away from the real Nakadi. `field_types` tells type checkers what a field takes.
 """

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from nakadipy import EventTypeDefinition, Publisher, business_event
+from nakadipy import EventTypeDefinition, Publisher, SettingsError, business_event
 from nakadipy.bridge import NakadiSink, NakadiSource, ReverseBridge
 from nakadipy.streams import Json, StreamsApp, StreamsBuilder
 from tests.helpers.avro import NOON, PAYMENT, TRACE, Payment, record
@@ -37,6 +37,18 @@ def test_the_reverse_bridge_sets_aside_what_does_not_fit(site):
     wait_until(lambda: bridge.join(0) or bridge.metrics().published_events == 2, 60)
     got = [(each["n"], each["metadata"]["occurred_at"]) for each in site.nakadi.events(site.name)]
     assert got == [(1, "1970-01-01T00:00:05Z"), (3, "1970-01-01T00:00:05Z")]
+
+
+def test_a_source_copies_nothing_that_its_class_would_misread(site, monkeypatch):
+    publish(site.create(schema=PAYMENT, partition_key_fields=("id",)), 1)
+    for name, value in site.values(subscription_id="", on_error="skip").items():
+        monkeypatch.setenv(f"NAKADION_{name.upper()}", str(value))
+    builder = StreamsBuilder()
+    source = NakadiSource(site.name, kafka_topic=site.name)
+    builder.stream(source, value_serde=Json(Payment)).foreach(print)
+    with pytest.raises(SettingsError, match=r"Payment would misread `\$.amount`"):
+        StreamsApp(site.kafka.name, builder.build()).run()
+    assert site.messages() == []
 
 
 def test_a_topology_reads_and_writes_avro(site, monkeypatch):

@@ -109,8 +109,19 @@ class Bridge(Subscriber):
 
 
 class SourceBridge(Bridge):
-    """The bridge behind `NakadiSource`s. `tables` are the event types that are read as tables."""
+    """The bridge behind `NakadiSource`s.
 
-    def __init__(self, tables: Collection[str], **arguments: Any) -> None:
+    Args:
+        tables: The event types that are read as tables.
+        classes: For each event type, what the topology reads its events as.
+    """
+
+    def __init__(
+        self,
+        tables: Collection[str],
+        classes: Mapping[str | None, Collection[Any]],
+        **arguments: Any,
+    ) -> None:
         super().__init__(**arguments)
+        self._context.note_classes(classes)
         self._routes.tables = tables

@@ -8,4 +8,7 @@ use the third, plain JSON, which is how msgspec writes a `datetime`, a `Decimal`
 `reading` makes plain JSON of the streamed form, and `lines` does that to a whole stream. `schemas`
 is the one module that uses fastavro, and imports it only when a schema is parsed. `span_ctx` has
 the trace context, which is a text in Avro's metadata.
+
+`misreading` compares a class of the user's with a schema. `stream_schemas` reads the schemas of a
+stream's events, and refuses a class that would misread them.
 """

@@ -7,21 +7,12 @@ from typing import Any, cast
 import msgspec
 
 from nakadipy.connector.avro.reading import plain_record
-from nakadipy.connector.avro.schemas import AvroSchema, is_avro
+from nakadipy.connector.avro.schemas import AvroSchema
 from nakadipy.connector.avro.span_ctx import context_of
+from nakadipy.connector.avro.stream_schemas import MARK, StreamSchemas
 from nakadipy.connector.stream.decoding import decode_envelope
 from nakadipy.connector.stream.framing import too_long
-from nakadipy.errors import (
-    ClientError,
-    ConnectionFailedError,
-    ForbiddenError,
-    RequestError,
-    TokenError,
-)
-from nakadipy.resources import SchemaVersion
 
-# How Nakadi joins the metadata to an Avro event. It takes the blanks out of a JSON event.
-_MARK = b', "metadata":{'
 _BYTES_TO_WATCH = 256 * 1024
 
 
@@ -29,7 +20,7 @@ def watching_for_avro(pieces: Iterator[bytes], found: Callable[[], None]) -> Ite
     """Pass the bytes on, and call `found` if there is an Avro event among the first of them."""
     watched = 0
     for piece in pieces:
-        if _MARK in piece:
+        if MARK in piece:
             found()
         yield piece
         if (watched := watched + len(piece)) > _BYTES_TO_WATCH:
@@ -41,12 +32,12 @@ class PlainLines:
     """Decodes the Avro events of one stream, each by the schema that it was written with.
 
     Args:
-        fetch: Tries once to read a schema, given the event type and the version.
+        stored: Where the schemas come from.
         line_limit: The most bytes that a line may have.
     """
 
-    def __init__(self, fetch: Callable[[str, str], SchemaVersion], line_limit: int) -> None:
-        self._fetch = fetch
+    def __init__(self, stored: StreamSchemas, line_limit: int) -> None:
+        self._stored = stored
         self._line_limit = line_limit
         self._schemas: dict[tuple[str, str], AvroSchema | None] = {}
 
@@ -71,7 +62,7 @@ class PlainLines:
                 yield head + bracket
 
     def _line(self, line: bytes) -> bytes:
-        if _MARK not in line:
+        if MARK not in line:
             return line
         try:
             events = decode_envelope(line).events or ()
@@ -81,7 +72,7 @@ class PlainLines:
         done = 0
         for event in map(bytes, events):
             start = line.index(event, max(done, line.index(b"[")))
-            parts += line[done:start], self._event(event) if _MARK in event else event
+            parts += line[done:start], self._event(event) if MARK in event else event
             done = start + len(event)
         return b"".join([*parts, line[done:]])
 
@@ -101,13 +92,7 @@ class PlainLines:
 
     def _schema(self, name: str, version: str) -> AvroSchema | None:
         if (name, version) not in self._schemas:
-            try:
-                schema = self._fetch(name, version).schema
-            except (ForbiddenError, RequestError):
-                raise
-            except (ClientError, TokenError) as error:
-                # No event is to blame. A new stream brings them again, and waits the outage out.
-                raise ConnectionFailedError(f"an Avro event needs its schema: {error}") from None
+            schema = self._stored.get(name, version)
             subject = f"version {version} of the schema of {name}"
-            self._schemas[name, version] = AvroSchema(schema, subject) if is_avro(schema) else None
+            self._schemas[name, version] = AvroSchema(schema, subject) if schema else None
         return self._schemas[name, version]

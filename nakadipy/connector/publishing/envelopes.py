@@ -1,5 +1,6 @@
 """Gives an event the metadata that Nakadi asks for, and takes away what it refuses."""
 
+import functools
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
@@ -8,11 +9,14 @@ from typing import Any, Literal, NamedTuple, TypedDict, Unpack
 
 import msgspec
 
+from nakadipy.connector.avro.misreading import BASE64_ADVICE
 from nakadipy.connector.avro.span_ctx import context_of
 from nakadipy.connector.publishing.follow_ups import FollowUps
 from nakadipy.monitoring.tracing import current_span_ctx
 from nakadipy.support.numpy_scalars import plain_scalar
+from nakadipy.support.shapes import shape_of
 from nakadipy.support.text import without_half_pairs
+from nakadipy.support.typed_json import mentions_pydantic
 
 _SET_BY_NAKADI = ("received_at", "version", "published_by", "event_type")
 _OPERATIONS = {"create": "C", "update": "U", "delete": "D", "snapshot": "S"}
@@ -29,10 +33,13 @@ class MetadataOptions(TypedDict, total=False):
     flow_id: str
 
 
-class _DefaultedMetadata(dict[str, Any]):
-    """A helper's metadata whose eid nobody chose, so that `publish(caused_by=)` may derive one."""
+class _HelperMetadata(dict[str, Any]):
+    """A helper's metadata, with what the publisher cannot see in the event itself."""
 
-    random_eid: str
+    random_eid: str | None = None
+    """An eid that nobody chose, so that `publish(caused_by=)` may derive one."""
+    unfit_for_avro: str | None = None
+    """Why the payload must not go to an Avro event type."""
 
 
 def business_event(
@@ -59,10 +66,11 @@ def business_event(
         event = business_event({"order": "A-17"}, flow_id="checkout-4711")
         print(event["metadata"]["eid"])
     """
-    fields = _fields(payload)
+    classes: set[type] = set()
+    fields = _fields(payload, classes)
     if fields.pop("metadata", None) is not None:
         raise ValueError("the payload has metadata already; publish it as it is")
-    return {"metadata": _metadata(metadata, caused_by, fields)} | fields
+    return {"metadata": _metadata(metadata, caused_by, fields, classes)} | fields
 
 
 def data_change_event(
@@ -95,8 +103,13 @@ def data_change_event(
     """
     if operation not in _OPERATIONS:
         raise ValueError(f"the operation must be one of {', '.join(_OPERATIONS)}")
-    fields = {"data_op": _OPERATIONS[operation], "data_type": data_type, "data": _fields(data)}
-    return {"metadata": _metadata(metadata, caused_by, fields)} | fields
+    classes: set[type] = set()
+    fields = {
+        "data_op": _OPERATIONS[operation],
+        "data_type": data_type,
+        "data": _fields(data, classes),
+    }
+    return {"metadata": _metadata(metadata, caused_by, fields, classes)} | fields
 
 
 class Sealed(NamedTuple):
@@ -126,13 +139,11 @@ def seal(
         for_avro: Whether the event is to be encoded as Avro, whose metadata has more fields.
 
     Raises:
-        ValueError: The event or its metadata is not a JSON object.
+        ValueError: The event or its metadata is not a JSON object, or it is for Avro and has a
+            pydantic model that does not write its bytes as base64.
     """
     try:
-        if isinstance(event, bytes | bytearray):
-            text = bytes(event)
-        else:
-            text = _without_nulls(_encode(event)) if omit_none else _encode(event)
+        text = _json_of(event, omit_none, for_avro)
         # msgspec does not look into raw values, and Nakadi would store U+FFFD for a bad byte.
         text.decode()
         members = members_of(text)
@@ -157,6 +168,15 @@ def seal(
     return Sealed(_encode(members | {"metadata": metadata}), str(metadata["eid"]))
 
 
+def _json_of(event: object, omit_none: bool, for_avro: bool) -> bytes:
+    if isinstance(event, bytes | bytearray):
+        return bytes(event)
+    if for_avro:
+        _refuse(getattr(_metadata_of(event), "unfit_for_avro", None))
+        return _encode_for_avro(event)
+    return _without_nulls(_encode(event)) if omit_none else _encode(event)
+
+
 def _leave_source(metadata: dict[str, Any], version: object, for_avro: bool) -> None:
     """Fit the metadata of a consumed event, which may have been Avro, to where it goes now."""
     metadata.pop("partition_keys", None)
@@ -168,9 +188,34 @@ def _leave_source(metadata: dict[str, Any], version: object, for_avro: bool) -> 
         metadata["span_ctx"] = context_of(text)
 
 
+def _metadata_of(event: object) -> object:
+    return event.get("metadata") if isinstance(event, dict) else None
+
+
 def _has_random_eid(event: object) -> bool:
-    metadata = event.get("metadata") if isinstance(event, dict) else None
-    return isinstance(metadata, _DefaultedMetadata) and metadata.get("eid") == metadata.random_eid
+    metadata = _metadata_of(event)
+    if not isinstance(metadata, _HelperMetadata) or metadata.random_eid is None:
+        return False
+    return metadata.get("eid") == metadata.random_eid
+
+
+@functools.lru_cache(maxsize=256)
+def _unfit_for_avro(cls: type) -> str | None:
+    """The complaint about a model that writes bytes as text, which would be taken for base64."""
+    for path, shape in shape_of(cls).within() if mentions_pydantic(cls) else ():
+        if shape.writes_utf8:
+            return f"{cls.__name__} would miswrite the bytes at `{path}` for Avro; {BASE64_ADVICE}"
+    return None
+
+
+def _refuse(complaint: str | None) -> None:
+    if complaint is not None:
+        raise ValueError(complaint)
+
+
+def _plain_for_avro(value: Any) -> Any:
+    _refuse(_unfit_for_avro(value.__class__))
+    return _plain(value)
 
 
 def _without_nulls(text: bytes) -> bytes:
@@ -225,7 +270,9 @@ def _publishable(given: dict[str, Any], *, compacted: bool) -> dict[str, Any]:
     return metadata
 
 
-def _metadata(options: MetadataOptions, cause: object, payload: dict[str, Any]) -> dict[str, Any]:
+def _metadata(
+    options: MetadataOptions, cause: object, payload: dict[str, Any], classes: set[type]
+) -> dict[str, Any]:
     given: dict[str, Any] = dict(options)
     if unknown := given.keys() - MetadataOptions.__annotations__.keys():
         raise TypeError(
@@ -237,17 +284,24 @@ def _metadata(options: MetadataOptions, cause: object, payload: dict[str, Any]) 
         given["parent_eids"] = list(given["parent_eids"])
     if given.get("partition") is not None:
         given["partition"] = str(given["partition"])
-    metadata = _fields(_publishable(given, compacted=True))
+    metadata = _HelperMetadata(_fields(_publishable(given, compacted=True), set()))
+    if complaint := next(filter(None, map(_unfit_for_avro, classes)), None):
+        metadata.unfit_for_avro = complaint
     if cause is not None:
         FollowUps(cause).mark(metadata, _decode_members(_encode(payload)))
     elif "eid" not in metadata:
-        metadata = _DefaultedMetadata(metadata, eid=str(uuid.uuid4()))
-        metadata.random_eid = metadata["eid"]
-    return metadata
+        metadata["eid"] = metadata.random_eid = str(uuid.uuid4())
+    return metadata if vars(metadata) else dict(metadata)
 
 
-def _fields(payload: object) -> dict[str, Any]:
-    fields = msgspec.to_builtins(payload, builtin_types=[Decimal], enc_hook=_plain)
+def _fields(payload: object, classes: set[type]) -> dict[str, Any]:
+    """The payload as JSON's values. The classes that msgspec cannot write go into `classes`."""
+
+    def plain(value: object) -> Any:
+        classes.add(type(value))
+        return _plain(value)
+
+    fields = msgspec.to_builtins(payload, builtin_types=[Decimal], enc_hook=plain)
     if not isinstance(fields, dict):
         raise TypeError(f"a {type(payload).__name__} has no fields; give a dict or a dataclass")
     return fields
@@ -271,6 +325,7 @@ def event_encoder(order: Literal["deterministic"] | None = None) -> Callable[[An
 
 
 _encode = event_encoder()
+_encode_for_avro = msgspec.json.Encoder(enc_hook=_plain_for_avro, decimal_format="number").encode
 _decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _decode_metadata = msgspec.json.Decoder(dict[str, Any] | None).decode

@@ -9,7 +9,9 @@ import msgspec
 from structlog.typing import FilteringBoundLogger
 
 from nakadipy.connector.protocols import ByteStream
+from nakadipy.connector.stream.body import HttpByteStream
 from nakadipy.connector.stream.decoding import (
+    CheckClass,
     DecodedEvents,
     DecodeLine,
     Line,
@@ -31,6 +33,16 @@ T = TypeVar("T")
 _MAX_NOTE_CHARS = 500
 # Only at the start of the line: further on, the same text could belong to an event.
 _LEADING_CURSOR = re.compile(rb'\s*\{\s*"cursor"\s*:\s*(\{[^{}]{1,4096}\})')
+
+
+class _CheckedEvents(list[msgspec.Raw]):
+    """A batch's events, with their stream's check of the class that is to read them."""
+
+    __slots__ = ("check_class",)
+    check_class: CheckClass
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)  # a connector cannot be pickled
 
 
 class Batch(msgspec.Struct, frozen=True, gc=False):
@@ -61,10 +73,14 @@ class Batch(msgspec.Struct, frozen=True, gc=False):
 
         Raises:
             EventDecodeError: An event does not fit the class.
-            SettingsError: JSON cannot be decoded as that class.
+            SettingsError: JSON cannot be decoded as that class, or it would misread an Avro event.
+            ClientError: The schema of an Avro event is needed to tell that, and could not be read.
             MemoryError: There is not enough memory for the events.
         """
-        return decode_events(self.raw_events, decoder_for(event_class), self.cursor)
+        decode, events = decoder_for(event_class), self.raw_events
+        if isinstance(events, _CheckedEvents):
+            events.check_class(event_class, self.cursor.event_type, events)
+        return decode_events(events, decode, self.cursor)
 
 
 def read_batches(
@@ -186,10 +202,17 @@ class BatchStream:
                 if isinstance(batch, UnparsableBatchError):
                     raise batch
                 if batch.raw_events:
-                    yield batch
+                    yield self._with_check(batch)
         except ConnectionFailedError:
             if not self._interrupted:
                 raise
+
+    def _with_check(self, batch: Batch) -> Batch:
+        if not isinstance(self._stream, HttpByteStream):
+            return batch
+        events = _CheckedEvents(batch.raw_events)
+        events.check_class = self._stream.check_class
+        return Batch(batch.cursor, events, batch.note, batch.size)
 
     def commit(self, *batches: Batch | Cursor) -> list[CommitResult]:
         """Commit these batches, and with them all earlier ones of their partitions.

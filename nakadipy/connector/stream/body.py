@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from nakadipy.connector.http.transport import Reply
+from nakadipy.connector.stream.decoding import CheckClass
 from nakadipy.errors import StreamSilentError
 from nakadipy.model import StreamId
 
@@ -28,8 +29,10 @@ class HttpByteStream:
         *,
         longest_line: float,
         rewrite: Callable[[Iterator[bytes]], Iterator[bytes]],
+        check_class: CheckClass,
     ) -> None:
         self.stream_id = stream_id
+        self.check_class = check_class
         self._reply = reply
         self.connection = reply.hold_connection()
         self._first_silence = first_silence

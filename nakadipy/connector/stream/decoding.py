@@ -19,6 +19,9 @@ from nakadipy.support.typed_json import (
 
 Decode: TypeAlias = Callable[[msgspec.Raw], Any]
 
+CheckClass: TypeAlias = Callable[[Any, str, Sequence[msgspec.Raw]], None]
+"""Takes a class, an event type and events, and raises if the class would misread them."""
+
 T = TypeVar("T")
 
 _MAX_REASON_CHARS = 500

@@ -9,7 +9,8 @@ from nakadipy.monitoring.health import Health, State
 from nakadipy.service.lifecycle import Service, stop_all, when_ended
 from nakadipy.settings.kafka import KafkaSettings
 from nakadipy.streams.endpoints import CopyProgress, Endpoint, SourceEndpoint
-from nakadipy.streams.runtime.plan import Plan
+from nakadipy.streams.runtime.plan import Plan, Source
+from nakadipy.streams.serdes.plain import Json
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class EndpointServices:
         """Make the services, without starting them. Endpoints of one kind may share a service."""
         by_kind: dict[type[Endpoint], list[Endpoint]] = {}
         for endpoint in plan.endpoints.values():
-            by_kind.setdefault(type(endpoint), []).append(endpoint)
+            by_kind.setdefault(type(endpoint), []).append(_with_classes(endpoint, plan))
         made = cls()
         for kind, endpoints in by_kind.items():
             side = made.sources if issubclass(kind, SourceEndpoint) else made.sinks
@@ -75,3 +76,13 @@ class EndpointServices:
 
 def _stands_by(health: Health) -> bool:
     return health.state is State.WAITING_FOR_SLOT
+
+
+def _with_classes(endpoint: Endpoint, plan: Plan) -> Endpoint:
+    if not isinstance(endpoint, SourceEndpoint):
+        return endpoint
+    nodes = (node for part in (*plan.subtopologies, *plan.global_stores) for node in part.nodes)
+    serdes = (
+        it.value_serde for it in nodes if isinstance(it, Source) and endpoint.topic in it.topics
+    )
+    return endpoint.read_as([it.shape for it in serdes if isinstance(it, Json) and it.shape])
