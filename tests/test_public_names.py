@@ -28,7 +28,7 @@ HANDED_OUT = re.compile(
 BETWEEN_MODULES = {
     *("last_closed", "starts", "window_of", "without_window", "plan", "from_settings"),
     *("in_kafka", "services", "as_message", "changelog_topic", "remedy"),
-    *("copy_progress", "origin_header", "for_table", "value_writer"),
+    *("copy_progress", "origin_header", "for_table", "read_as", "value_writer"),
     *("calendar", "end_of"),
 }
 CONNECTORS_PARTS = {"event_types": EventTypes, "subscriptions": Subscriptions, "cursors": Cursors}

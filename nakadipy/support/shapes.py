@@ -67,7 +67,9 @@ def spelt(step: str) -> str:
 def shape_of(cls: Any) -> Shape:
     """The shape of a type for which there is a `json_decoder`."""
     if mentions_pydantic(cls):
-        return _of_pydantic(pydantic.TypeAdapter(cls).core_schema, {}, {}, {})
+        schema: object = pydantic.TypeAdapter(cls).core_schema
+        # A model that names an undefined type has none, and reads nothing.
+        return _of_pydantic(schema, {}, {}, {}) if isinstance(schema, dict) else Shape()
     return _of_msgspec(inspect.type_info(cls), {})
 
 
@@ -126,10 +128,8 @@ def _of_pydantic(
             shape.kind = Kind.BASE64_BYTES
         case "definition-ref":
             shape.choices = [of(named[part["schema_ref"]])]
-        case "call":  # a named tuple
-            arguments = part["arguments_schema"]["arguments_schema"]
-            shape.inner = _fields({each["name"]: each for each in arguments}, of)
-            shape.inner += [(ITEMS, of(each["schema"])) for each in arguments]
+        case "call":  # a named tuple, in earlier versions of pydantic
+            shape.choices = [of(part["arguments_schema"])]
         case "union":
             shape.choices = [of(it[0] if isinstance(it, tuple) else it) for it in part["choices"]]
         case "tagged-union":
@@ -148,6 +148,11 @@ def _inner(part: Any, of: Any) -> list[tuple[str, Shape]]:
             return _fields(part["fields"], of)
         case {"type": "dataclass-args"}:
             return _fields({each["name"]: each for each in part["fields"]}, of)
+        case {"type": "named-tuple", "fields": fields} | {
+            "type": "arguments",
+            "arguments_schema": fields,
+        }:
+            return [(step, of(each["schema"])) for each in fields for step in (each["name"], ITEMS)]
         case {"items_schema": items}:
             return [(ITEMS, of(each)) for each in (items if part["type"] == "tuple" else [items])]
         case {"values_schema": values}:

@@ -7,25 +7,13 @@ from datetime import timedelta
 import pytest
 
 from nakadipy.streams import Processor, StreamsBuilder, Tumbling
+from tests.helpers.buffering import Buffering
 from tests.helpers.waiting import wait_until
 
 HOUR_MS = 3_600_000
 START_MS = 1_700_002_800_000  # a midnight in Berlin
 HOURS = 240
 KEYS = ["EUR", "PLN", "CHF", "SEK"]
-
-
-class Buffering(Processor):
-    def init(self, context):
-        self.held = []
-
-    def process(self, key, value):
-        self.held.append((key, value, self.context.timestamp_ms))
-
-    def before_commit(self):
-        for key, value, time_ms in self.held:
-            self.context.forward(key, value, timestamp_ms=time_ms)
-        self.held.clear()
 
 
 def buffered(stream):

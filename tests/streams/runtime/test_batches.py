@@ -14,19 +14,7 @@ from nakadipy.streams import (
     key_value_store,
 )
 from nakadipy.testing import TopologyTestDriver
-
-
-class Buffering(Processor):
-    def init(self, context):
-        self.held = []
-
-    def process(self, key, value):
-        self.held.append((key, value, self.context.timestamp_ms))
-
-    def before_commit(self):
-        for key, value, time_ms in self.held:
-            self.context.forward(key, value, timestamp_ms=time_ms)
-        self.held.clear()
+from tests.helpers.buffering import Buffering
 
 
 def values_of(batches):
