@@ -4,7 +4,7 @@ import copy
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 from uuid import UUID
 
 from nakadipy.bridge.to_kafka.conversion import PARTITION_HEADER, Converter
@@ -19,6 +19,7 @@ from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.records import LAST_TIME
 
 if TYPE_CHECKING:
+    from nakadipy.bridge.to_nakadi.bridge import ResultsBridge
     from nakadipy.connector.auth.tokens import TokenProvider
     from nakadipy.dead_letters.choosing import SinkLike
     from nakadipy.service.lifecycle import Service
@@ -230,11 +231,16 @@ class NakadiSink(_Connected, SinkEndpoint):
         """The Kafka topic that stands for it in this application."""
         return f"{application_id}-to-nakadi-{self.event_type}"
 
-    def value_writer(self, serde: "Serde") -> Callable[[Any], bytes | None]:
+    def value_writer(
+        self, serde: "Serde", service: "Service | None"
+    ) -> Callable[[Any], bytes | None]:
         """A function that writes a value as `Publisher` would, and refuses what is no event."""
         from nakadipy.bridge.to_nakadi.values import event_writer
 
-        return event_writer(serde, self.event_type)
+        bridge = cast("ResultsBridge | None", service)
+        return event_writer(
+            serde, self.event_type, lambda: bridge is not None and bridge.takes_avro
+        )
 
     @classmethod
     def services(

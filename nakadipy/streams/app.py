@@ -297,7 +297,7 @@ class StreamsApp(Service):
                 self._topics,
                 self._folder,
                 self._status,
-                self._endpoint_services.copy_progress,
+                self._endpoint_services,
                 cleanup,
             )
             super()._prepare()

@@ -68,7 +68,9 @@ class SinkEndpoint(Endpoint):
     """An endpoint whose service reads the topic that the topology writes."""
 
     @abstractmethod
-    def value_writer(self, serde: "Serde") -> Callable[[Any], bytes | None]:
+    def value_writer(
+        self, serde: "Serde", service: "Service | None"
+    ) -> Callable[[Any], bytes | None]:
         """Returns the function that serializes values, given the stream's serde.
 
         That raises `SerdeError` for a value which the service could not pass on.

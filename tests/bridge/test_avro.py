@@ -3,11 +3,12 @@
 import dataclasses
 from decimal import Decimal
 
+import pydantic
 import pytest
 
 from nakadipy import EventTypeDefinition, Publisher, SettingsError, business_event
 from nakadipy.bridge import NakadiSink, NakadiSource, ReverseBridge
-from nakadipy.streams import Json, StreamsApp, StreamsBuilder
+from nakadipy.streams import Json, StreamsApp, StreamsBuilder, TopologyError
 from tests.helpers.avro import NOON, PAYMENT, TRACE, Payment, record
 from tests.helpers.waiting import wait_until
 
@@ -66,3 +67,28 @@ def test_a_topology_reads_and_writes_avro(site, monkeypatch):
     wait_until(lambda: app.join(0) or len(site.nakadi.events("doubled")) >= 300, 90)
     got = {(each["id"], each["amount"]) for each in site.nakadi.events("doubled")}
     assert got == {(n, chr(98)) for n in range(300)}
+
+
+@pytest.mark.parametrize("is_avro", [True, False])
+def test_a_sink_refuses_bytes_as_text_only_for_avro(site, monkeypatch, is_avro):
+    site.kafka.topic("orders")
+    site.create()
+    site.kafka.send(site.name, [("k", "abcd")], timestamp=5000)
+    for name, value in site.values(subscription_id="").items():
+        monkeypatch.setenv(f"NAKADION_{name.upper()}", str(value))
+    model = pydantic.create_model("Blob", v=(bytes, ...))
+    builder = StreamsBuilder(on_processing_error="skip")
+    source = builder.stream(site.name).map_values(lambda text: model(v=text.encode()))
+    schema = record(v="bytes") if is_avro else {"type": "object"}
+    target = EventTypeDefinition(name="blobs", owning_application="shop", schema=schema)
+    site.nakadi.connector().event_types.create(target)
+    source.to(NakadiSink("blobs"))
+    app = StreamsApp(site.kafka.name, builder.build())
+    if is_avro:
+        with pytest.raises(TopologyError, match=r"Blob would miswrite the bytes at `\$.v`"):
+            app.run()
+        assert site.nakadi.events("blobs") == []
+    else:
+        with app:
+            wait_until(lambda: app.join(0) or site.nakadi.events("blobs"), 60)
+        assert [each["v"] for each in site.nakadi.events("blobs")] == ["abcd"]

@@ -1,5 +1,6 @@
 """The bridge from Kafka to Nakadi, as a service: its settings, health and life."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
@@ -8,8 +9,10 @@ from nakadipy.bridge.arguments import connect, topic_pairs
 from nakadipy.bridge.to_nakadi.loop import ReverseLoop
 from nakadipy.connector import HttpConnector
 from nakadipy.connector.auth.tokens import TokenProvider
+from nakadipy.connector.avro.schemas import has_extra, is_avro
 from nakadipy.dead_letters.choosing import SinkLike, choose_sink, try_sink
 from nakadipy.dead_letters.policy import ErrorPolicy
+from nakadipy.errors import ClientError, TokenError
 from nakadipy.monitoring.counters import Counters
 from nakadipy.monitoring.metrics import ReverseMetrics
 from nakadipy.service.context import Activity, ServiceContext
@@ -17,6 +20,7 @@ from nakadipy.service.event_loop import EventLoop
 from nakadipy.service.lifecycle import Service
 from nakadipy.settings import BridgeSettings, SettingsGroup
 from nakadipy.settings.bridge import event_types_by_topic
+from nakadipy.streams.errors import StreamsError
 from nakadipy.subscription.subscriber import setting_values
 
 if TYPE_CHECKING:
@@ -80,7 +84,7 @@ class ReverseBridge(Service):
         super().__init__(context, "nakadipy-reverse", registry, name or self.group)
         self._cleanup, event_loop = ExitStack(), EventLoop()
         self._cleanup.callback(event_loop.close)
-        connector = connect(chosen, connector, token_provider, self._cleanup)
+        self._connector = connector = connect(chosen, connector, token_provider, self._cleanup)
         self._sink = choose_sink(chosen, dead_letter_sink, connector, event_loop.run)
         self._counters = Counters()
         policy = ErrorPolicy(context, chosen, self._sink, self._counters)
@@ -117,3 +121,18 @@ class ResultsBridge(ReverseBridge):
     """The reverse bridge behind a `NakadiSink`, which creates and purges its topic."""
 
     _owns_topics = True
+
+    @functools.cached_property
+    def takes_avro(self) -> bool:
+        """Whether its events go out as Avro. Without fastavro none can, and Nakadi is not asked.
+
+        Raises:
+            StreamsError: Nakadi cannot say. No error policy skips a record for that.
+        """
+        if not has_extra():
+            return False
+        connector, name = self._connector, str(self.name)
+        try:
+            return is_avro(connector.api.retry(lambda: connector.event_types.get(name)).schema)
+        except (ClientError, TokenError) as error:
+            raise StreamsError(f"cannot find out if {name} is an Avro type: {error}") from None

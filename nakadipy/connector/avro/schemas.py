@@ -34,8 +34,12 @@ def is_avro(schema: Mapping[str, Any] | None) -> bool:
     return schema is not None and schema.get("type") == "record"
 
 
+def has_extra() -> bool:
+    return importlib.util.find_spec("fastavro") is not None
+
+
 def require_extra() -> None:
-    if importlib.util.find_spec("fastavro") is None:
+    if not has_extra():
         advice = "pip install '.[avro]' in its checkout, or put [avro] after the wheel's path"
         raise SettingsError([f"Avro event types need nakadipy's `avro` extra: {advice}"])
 

@@ -200,7 +200,7 @@ def _has_random_eid(event: object) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _unfit_for_avro(cls: type) -> str | None:
+def unfit_for_avro(cls: type) -> str | None:
     """The complaint about a model that writes bytes as text, which would be taken for base64."""
     for path, shape in shape_of(cls).within() if mentions_pydantic(cls) else ():
         if shape.writes_utf8:
@@ -214,7 +214,7 @@ def _refuse(complaint: str | None) -> None:
 
 
 def _plain_for_avro(value: Any) -> Any:
-    _refuse(_unfit_for_avro(value.__class__))
+    _refuse(unfit_for_avro(value.__class__))
     return _plain(value)
 
 
@@ -285,7 +285,7 @@ def _metadata(
     if given.get("partition") is not None:
         given["partition"] = str(given["partition"])
     metadata = _HelperMetadata(_fields(_publishable(given, compacted=True), set()))
-    if complaint := next(filter(None, map(_unfit_for_avro, classes)), None):
+    if complaint := next(filter(None, map(unfit_for_avro, classes)), None):
         metadata.unfit_for_avro = complaint
     if cause is not None:
         FollowUps(cause).mark(metadata, _decode_members(_encode(payload)))
@@ -296,11 +296,7 @@ def _metadata(
 
 def _fields(payload: object, classes: set[type]) -> dict[str, Any]:
     """The payload as JSON's values. The classes that msgspec cannot write go into `classes`."""
-
-    def plain(value: object) -> Any:
-        classes.add(type(value))
-        return _plain(value)
-
+    plain = functools.partial(_plain_noting, classes)
     fields = msgspec.to_builtins(payload, builtin_types=[Decimal], enc_hook=plain)
     if not isinstance(fields, dict):
         raise TypeError(f"a {type(payload).__name__} has no fields; give a dict or a dataclass")
@@ -319,9 +315,20 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
 
 
-def event_encoder(order: Literal["deterministic"] | None = None) -> Callable[[Any], bytes]:
-    """A function that writes JSON as events are sent, with a Decimal as a number."""
-    return msgspec.json.Encoder(enc_hook=_plain, decimal_format="number", order=order).encode
+def _plain_noting(classes: set[type], value: object) -> Any:
+    classes.add(type(value))
+    return _plain(value)
+
+
+def event_encoder(
+    order: Literal["deterministic"] | None = None, classes: set[type] | None = None
+) -> Callable[[Any], bytes]:
+    """A function that writes JSON as events are sent, with a Decimal as a number.
+
+    It adds the classes that msgspec cannot write by itself to `classes`, if that is given.
+    """
+    plain = _plain if classes is None else functools.partial(_plain_noting, classes)
+    return msgspec.json.Encoder(enc_hook=plain, decimal_format="number", order=order).encode
 
 
 _encode = event_encoder()

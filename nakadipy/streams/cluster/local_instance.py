@@ -1,7 +1,6 @@
 """The instance that runs in this process: how its parts are wired, started and closed."""
 
 import socket
-from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from functools import partial
 
@@ -16,6 +15,7 @@ from nakadipy.streams.cluster.admin import InstanceAdmin
 from nakadipy.streams.cluster.assignment import client_id_of, static_id_of
 from nakadipy.streams.cluster.commit_pace import CommitPace
 from nakadipy.streams.cluster.committer import Committer
+from nakadipy.streams.cluster.endpoint_services import EndpointServices
 from nakadipy.streams.cluster.folder import StateFolder
 from nakadipy.streams.cluster.global_stores import GlobalStores
 from nakadipy.streams.cluster.housekeeping import Housekeeping
@@ -30,7 +30,6 @@ from nakadipy.streams.cluster.status import Status
 from nakadipy.streams.cluster.surveyor import Surveyor
 from nakadipy.streams.cluster.tasks import Tasks
 from nakadipy.streams.cluster.topics import Topics
-from nakadipy.streams.endpoints import CopyProgress
 from nakadipy.streams.runtime.call_pools import CallPools
 from nakadipy.streams.runtime.task import RuntimeContext
 from nakadipy.streams.runtime.watermarks.flow import Flow
@@ -56,7 +55,7 @@ class LocalInstance:
         topics: Topics,
         folder: StateFolder,
         status: Status,
-        copy_progress: Mapping[str, CopyProgress],
+        services: EndpointServices,
         cleanup: ExitStack,
     ) -> None:
         group = topics.application_id
@@ -91,10 +90,11 @@ class LocalInstance:
         cleanup.callback(self._runtime.pools.close)
         self._runtime.is_atomic = settings.is_exactly_once
         self._runtime.transaction_timeout_ms = int(settings.transaction_timeout_ms())
+        self._runtime.sink_services = {str(sink.name): sink for sink in services.sinks}
         self._surveyor = None
         if topics.plan.has_watermarks:
             self._runtime.flow = flow = Flow(topics.plan)
-            self._surveyor = Surveyor(flow, topics, admin, status, copy_progress)
+            self._surveyor = Surveyor(flow, topics, admin, status, services.copy_progress)
             self._runtime.surveys = self._surveyor.surveys
             cleanup.callback(self._surveyor.close)
 

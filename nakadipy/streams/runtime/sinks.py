@@ -1,7 +1,7 @@
 """Writes records to a topic."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from nakadipy.kafka.messages import as_headers
 from nakadipy.streams.checks import is_name
@@ -16,6 +16,9 @@ from nakadipy.streams.serdes.contextual import carrying, context_serde_in
 from nakadipy.streams.serdes.windowed import WindowedKeys
 from nakadipy.support.unrun import require_run
 
+if TYPE_CHECKING:
+    from nakadipy.service.lifecycle import Service
+
 
 class SinkWriter:
     """Serializes the records that reach a sink, and chooses their topic and partition.
@@ -24,7 +27,9 @@ class SinkWriter:
         label: What errors call the sink.
     """
 
-    def __init__(self, sink: Sink, collector: RecordCollector, label: str) -> None:
+    def __init__(
+        self, sink: Sink, collector: RecordCollector, label: str, services: Mapping[str, "Service"]
+    ) -> None:
         self._label = label
         location = f"topic {sink.topic!r}" if isinstance(sink.topic, str) else "its topic"
         self._sink = sink
@@ -35,7 +40,7 @@ class SinkWriter:
         self._dump_value = (
             bind(sink.value_serde, "value", location).dump
             if sink.endpoint is None
-            else sink.endpoint.value_writer(sink.value_serde)
+            else sink.endpoint.value_writer(sink.value_serde, services.get(sink.endpoint.topic))
         )
         self._windowed = sink.key_serde if isinstance(sink.key_serde, WindowedKeys) else None
         self._needs_context = any(map(context_serde_in, (sink.key_serde, sink.value_serde)))

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from nakadipy.monitoring.metrics import ClockReading
 from nakadipy.service.logs import get_logger
@@ -40,6 +41,9 @@ from nakadipy.streams.state.stores import Store
 from nakadipy.streams.state.task_state import TaskState
 from nakadipy.streams.state.timestamped import closed_mark, delete_first_closed
 
+if TYPE_CHECKING:
+    from nakadipy.service.lifecycle import Service
+
 
 @dataclass
 class RuntimeContext:
@@ -65,6 +69,8 @@ class RuntimeContext:
     """Is called while a step waits out an outage. With None, a step is retried without a wait."""
     pools: CallPools = field(default_factory=CallPools)
     """The owner closes them, after the tasks."""
+    sink_services: dict[str, "Service"] = field(default_factory=dict)
+    """The service behind each sink outside Kafka, by its topic. Only Kafka runs have them."""
     placement: Placement = field(init=False)
 
     def __post_init__(self) -> None:
@@ -438,7 +444,12 @@ class Task:
                 children = {name: stages.edge(node.name, name, it) for name, it in children.items()}
             forward = fan_out(list(children.values()))
             if isinstance(node, Sink):
-                writer = SinkWriter(node, self._runtime.collector, self._failures.label(node.name))
+                writer = SinkWriter(
+                    node,
+                    self._runtime.collector,
+                    self._failures.label(node.name),
+                    self._runtime.sink_services,
+                )
                 forward = self._failures.guard(node.name, writer.write)
             elif isinstance(node, Step):
                 operator = node.operation.create(
