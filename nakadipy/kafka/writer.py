@@ -158,9 +158,15 @@ class Writer:
         # Only the last entry's offset is needed. Without a transaction, every failure is too.
         usual_report = None if self._is_transactional else self._note_end
         last, listed = len(entries), list(headers) or None
+        if entries and not self.has_written:
+            self._begin()
+        produce = self._producer.produce
         for number, (key, value) in enumerate(entries.items(), 1):
             report = self._note_end if number == last else usual_report
-            self._produce(topic, value, key, partition, report, None, timestamp_ms, listed)
+            try:
+                produce(topic, value, key, partition, report, None, timestamp_ms, listed)
+            except (BufferError, KafkaException):
+                self._produce(topic, value, key, partition, report, None, timestamp_ms, listed)
 
     def serve_reports(self) -> None:
         """Take in the broker's answers so far, without waiting."""

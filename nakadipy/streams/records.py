@@ -1,7 +1,7 @@
 """The values that pass through a topology."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Generic
 
 import msgspec
@@ -17,7 +17,6 @@ T = TypeVar("T")
 NO_TIME = -1
 """Stands for a time that is not known yet. It is earlier than every valid timestamp."""
 LAST_TIME = 2**63 - 1
-_IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
 
 
 class Record(msgspec.Struct, Generic[K, V], frozen=True, gc=False):
@@ -59,6 +58,16 @@ class Change(msgspec.Struct, frozen=True, gc=False):
 
     new: Any
     old: Any = None
+
+
+class Undecoded(msgspec.Struct, frozen=True, gc=False):
+    """Takes the place of a value that no step looks at. Only an error policy has it loaded."""
+
+    data: bytes
+    load: Callable[[bytes], Any]
+
+
+_IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None), Undecoded})
 
 
 def detached(value: T) -> T:

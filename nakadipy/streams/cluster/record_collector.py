@@ -12,7 +12,7 @@ from nakadipy.service.retries import FailedAttempt, retry
 from nakadipy.streams.cluster.admin import InstanceAdmin
 from nakadipy.streams.cluster.status import Status
 from nakadipy.streams.cluster.topics import Topics
-from nakadipy.streams.runtime.record_collector import partition_of
+from nakadipy.streams.runtime.record_collector import Route, partition_of
 
 _SHOWN_BYTES = 200
 
@@ -73,8 +73,15 @@ class KafkaRecordCollector:
         return self._topics.found[self._name_of(topic)].partitions
 
     def partition_for(self, topic: str, key: bytes) -> int:
-        count = self.partition_count(topic)
-        return choose_partition(self._extensions, self._name_of(topic), key, count)
+        name = self._names.get(topic) or self._name_of(topic)
+        return choose_partition(self._extensions, name, key, self._topics.found[name].partitions)
+
+    def route(self, topic: str) -> Route | None:
+        """Straight to the writer. That is replaced only once the tasks have been dropped."""
+        name = self._topics.in_kafka(topic)
+        return (
+            Route(self.writer.send, name) if self._is_plain and name in self._topics.found else None
+        )
 
     def send(
         self,

@@ -7,10 +7,11 @@ from typing import Any, TypeAlias, TypeVar
 
 from nakadipy.service.logs import get_logger
 from nakadipy.streams.errors import TopologyError
-from nakadipy.streams.records import Change, Record, detached
-from nakadipy.streams.runtime.operator import NodeContext, Operator, PlanData
+from nakadipy.streams.records import Change, detached
+from nakadipy.streams.runtime.code import Code, Fields
+from nakadipy.streams.runtime.operator import FusedOperator, NodeContext, PlanData
 from nakadipy.streams.signatures import UserFunction, result_check
-from nakadipy.streams.state.timestamped import TimestampedKeyValueStore
+from nakadipy.streams.state.aggregates import Aggregates, WindowAggregates
 from nakadipy.support.unrun import ResultCheck, Use, described
 
 T = TypeVar("T")
@@ -31,6 +32,17 @@ class FoldFunctions:
     initial: Callable[[], Any] | None = None
     subtract: Aggregator | None = None
     merge: Aggregator | None = None
+    counts: bool = False
+
+    def write_added(self, code: Code, key: str, value: str, aggregate: str) -> str:
+        """An expression for `added`."""
+        if self.counts:
+            return f"1 if {aggregate} is None else {aggregate} + 1"
+        return f"{code.name_of('added', self.added)}({key}, {value}, {aggregate})"
+
+    def write_changed(self, code: Code, key: str, change: str, aggregate: str) -> str:
+        """An expression for `changed`."""
+        return f"{code.name_of('changed', self.changed)}({key}, {change}, {aggregate})"
 
     def added(self, key: Any, value: Any, aggregate: Any) -> Any:
         """Returns the aggregate with a value added. An aggregate of None has not begun."""
@@ -80,6 +92,7 @@ class CountFold(PlanData):
             initial=int,
             subtract=lambda key, value, count: count - 1,
             merge=lambda key, first, second: first + second,
+            counts=True,
         )
 
 
@@ -140,30 +153,55 @@ Fold: TypeAlias = CountFold | ReduceFold | AggregateFold
 """How values become an aggregate, as a plan holds it. `as_callables` takes the store's name."""
 
 
-class AggregateOperator(Operator):
-    """Keeps one aggregate for each key. `update` gives the next from the key, a value and the last.
+WriteUpdate: TypeAlias = Callable[[Code, str, str, str], str]
+"""Returns the expression for the next aggregate, given those for a key, a value and the last."""
+
+
+def write_update(
+    code: Code,
+    store: Aggregates | WindowAggregates,
+    place: str,
+    record: Fields,
+    update: WriteUpdate,
+    *,
+    sends_old: bool,
+) -> Fields:
+    """Adds the statements that update one aggregate, and returns the change to forward.
 
     The result has the later of the record's timestamp and the last aggregate's. A new key has no
     old value. Kafka Streams sends the initializer's, which a later `group_by` would subtract.
-    """
 
-    def __init__(self, context: NodeContext, update: Aggregator, sends_old: bool) -> None:
+    Args:
+        place: The arguments by which the store finds the aggregate.
+    """
+    last, time_ms, stored = map(code.variable, ("last", "time_ms", "stored"))
+    code.add(f"""
+        {last}, {time_ms}, {stored} = {code.name_of("get", store.get)}({place})
+        if {time_ms} < {record.time_ms}:
+            {time_ms} = {record.time_ms}
+    """)
+    new = code.assign("new", update(code, record.key, record.value, last))
+    code.add(f"{code.name_of('put', store.put)}({place}, {new}, {time_ms})")
+    old = "None"
+    if sends_old:  # decoded again, because the aggregator may have changed its copy in place
+        old = f"{last} if {stored} is None else {code.name_of('load', store.codec.value)}({stored})"
+    change = code.assign("change", f"{code.name_of('Change', Change)}({new}, {old})")
+    return record._replace(value=change, time_ms=time_ms)
+
+
+class AggregateOperator(FusedOperator):
+    """Keeps one aggregate for each key."""
+
+    def __init__(self, context: NodeContext, update: WriteUpdate, sends_old: bool) -> None:
         super().__init__(context)
         self._update = update
         self._sends_old = sends_old
-        self._store = TimestampedKeyValueStore(context.store(context.stores[0]))
+        self._store = Aggregates(context.store(context.stores[0]))
 
-    def process(self, record: Record) -> None:
-        if record.key is None or record.value is None:
-            self.context.drop("null_key" if record.key is None else "null_value")
-            return
-        store = self._store
-        key = store.codec.dump_key(record.key)
-        aggregate, time_ms, stored = store.get(key)
-        if time_ms < record.timestamp_ms:
-            time_ms = record.timestamp_ms
-        aggregate = self._update(record.key, record.value, aggregate)
-        store.put(key, aggregate, time_ms)
-        # Decoded again, because the aggregator may have changed its copy in place.
-        old = store.codec.value(stored) if self._sends_old else None
-        self.forward(Record(record.key, Change(aggregate, old), time_ms, record.headers))
+    def write(self, code: Code, record: Fields) -> None:
+        with self.context.unless_null(code, key=record.key, value=record.value):
+            key = code.dump(self._store.codec.keys, record.key)
+            result = write_update(
+                code, self._store, key, record, self._update, sends_old=self._sends_old
+            )
+            self.context.write_forward(code, result)

@@ -42,26 +42,26 @@ class WindowClock:
         store = context.stores[0]
         _pin_shape(metadata, store, window, awaits_closing=awaits_closing)
         self._mark = closed_mark(store) if awaits_closing else checksum(clock_name) + REFUSAL_MARK
-        self._closed_before_ms = metadata.setdefault(self._mark, NO_TIME)
+        self.closed_before_ms = metadata.setdefault(self._mark, NO_TIME)
         self._slices, self._slices_name = context.task.slices, checksum(store)
         self._deletes = deletes
         self._scan = self._slices.scans[store]
         if (count := self._slices.emitted.get(self._slices_name)) is not None:
-            self._closed_before_ms += 1
-            self._scan.last = self._closed_before_ms, count
+            self.closed_before_ms += 1
+            self._scan.last = self.closed_before_ms, count
 
     def last_closed(self, now_ms: int) -> int:
         """The window's `last_closed`, or what an earlier version has closed if that is later."""
         last_ms = self.window.last_closed(now_ms)
-        return last_ms if last_ms > self._closed_before_ms else self._closed_before_ms
+        return last_ms if last_ms > self.closed_before_ms else self.closed_before_ms
 
     def newly_closed(
         self, store: ClosingStore, now_ms: int, headers: Headers
     ) -> Iterable[ClosedWindow]:
         """The closed windows that are yet to be emitted, in their order, as far as a slice goes."""
         through_ms = self.window.last_closed(now_ms)
-        if through_ms < self._closed_before_ms:
-            through_ms = self._closed_before_ms
+        if through_ms < self.closed_before_ms:
+            through_ms = self.closed_before_ms
         is_due = through_ms > self._metadata[self._mark]
         return self._next_slice(store, through_ms, headers) if is_due else ()
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import TextIO
 
 from nakadipy.streams.operators import foreign_key, stateless, stream_joins, tables, versioned
-from nakadipy.streams.operators.aggregates import AggregateOperator, Fold
+from nakadipy.streams.operators.aggregates import AggregateOperator, CountFold, Fold
 from nakadipy.streams.operators.collecting import HoppingCollectOperator, SessionCollectOperator
 from nakadipy.streams.operators.sliding import SlidingAggregateOperator
 from nakadipy.streams.operators.suppress import Suppression, SuppressOperator
@@ -31,6 +31,8 @@ from nakadipy.support.text import printable
 @dataclass(frozen=True)
 class Pass(Operation):
     """Forwards each record as it is. It is the node at which streams merge, or a branch starts."""
+
+    passes_values = passes_keys = True
 
     def create(self, context: NodeContext) -> Operator:
         return stateless.PassOperator(context)
@@ -68,12 +70,16 @@ class FilterNot(FunctionOperation):
 class Peek(FunctionOperation):
     """Calls the function for its side effect, and forwards the record."""
 
+    passes_keys = True
+
     def create(self, context: NodeContext) -> Operator:
         return stateless.PeekOperator(context, self.function)
 
 
 class MapValues(FunctionOperation):
     """Replaces the value with the function's result."""
+
+    passes_keys = True
 
     def create(self, context: NodeContext) -> Operator:
         return stateless.MapValuesOperator(context, self.function)
@@ -161,6 +167,8 @@ class DropNullKeys(Operation):
     is_bypassed: bool = False
     """Set once a left or outer join follows, which has a result for such records too."""
 
+    passes_values = passes_keys = True
+
     def create(self, context: NodeContext) -> Operator:
         if self.is_bypassed:
             return stateless.PassOperator(context)
@@ -183,6 +191,10 @@ class Transduce(Operation):
 @dataclass(frozen=True)
 class ToTable(Operation):
     """Reads each record as the new row of its key."""
+
+    @property
+    def reads_by_key(self) -> bool:
+        return True
 
     def create(self, context: NodeContext) -> Operator:
         return tables.TableSourceOperator(context)
@@ -268,9 +280,17 @@ class Aggregate(Operation):
     def needs_all_changes(self) -> bool:
         return self.of_table
 
+    @property
+    def reads_by_key(self) -> bool:
+        return True
+
+    @property
+    def ignores_values(self) -> bool:
+        return isinstance(self.fold, CountFold) and not self.of_table
+
     def create(self, context: NodeContext) -> Operator:
         folding = self.fold.as_callables(context.stores[0])
-        update = folding.changed if self.of_table else folding.added
+        update = folding.write_changed if self.of_table else folding.write_added
         return AggregateOperator(context, update, self.sends_old)
 
 
@@ -284,6 +304,10 @@ class WindowAggregate(Operation):
     final: bool
     """Whether a window has one result as it closes, in place of one for each update."""
     sends_old: bool = False
+
+    @property
+    def ignores_values(self) -> bool:
+        return isinstance(self.fold, CountFold)
 
     def create(self, context: NodeContext) -> Operator:
         store, window = context.store(context.stores[0]), self.window
@@ -331,6 +355,10 @@ class LookupJoin(Operation):
     key: UserFunction | None
     """Gives the key to look up. Without it, that is the record's key."""
     keeps_unmatched: bool
+
+    @property
+    def reads_by_key(self) -> bool:
+        return self.key is None
 
     def create(self, context: NodeContext) -> Operator:
         return stream_joins.LookupJoinOperator(

@@ -8,13 +8,13 @@ right window of the record before it.
 A window's timestamp is that of its latest record, which is how earlier records' times are found.
 """
 
-from nakadipy.streams.operators.windowed import WindowAggregateOperator
+from nakadipy.streams.operators.windowed import MovingWindowOperator
 from nakadipy.streams.records import Record, detached
 from nakadipy.streams.state.timestamped import TimestampedWindowStore
 from nakadipy.streams.windows import Sliding
 
 
-class SlidingAggregateOperator(WindowAggregateOperator[Sliding, TimestampedWindowStore]):
+class SlidingAggregateOperator(MovingWindowOperator[Sliding, TimestampedWindowStore]):
     """Aggregates in sliding windows. Unlike the other kinds, it drops null values."""
 
     def process(self, record: Record) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from nakadipy.streams.records import Record, as_items, detached
-from nakadipy.streams.runtime.operator import NodeContext, Operator
+from nakadipy.streams.runtime.code import Code, Fields, copy_of_key
+from nakadipy.streams.runtime.operator import FusedOperator, NodeContext, Operator
 from nakadipy.streams.signatures import UserFunction
 from nakadipy.support.unrun import Use
 
@@ -12,11 +13,11 @@ OfRecord: TypeAlias = Callable[[Any, Any], Any]
 """A function of a record's key and value."""
 
 
-class PassOperator(Operator):
+class PassOperator(FusedOperator):
     """Forwards each record as it is."""
 
-    def process(self, record: Record) -> None:
-        self.forward(record)
+    def write(self, code: Code, record: Fields) -> None:
+        self.context.write_forward(code, record)
 
 
 class WholeRecordsOperator(Operator):
@@ -38,86 +39,66 @@ class FunctionOperator(Operator):
         self.check = function.result_check(self.use)
         self.passed = self.check.passed
         self.function = function.as_callable(self.check)
-        self.of_value = None if function.takes_key else function.function
-        """The user's own function if it takes no key. Calling it directly saves a call.
-
-        The caller must then `check` the result.
-        """
+        self.given = function
 
 
-class FilterOperator(FunctionOperator):
+class FusedFunctionOperator(FunctionOperator, FusedOperator):
+    """The same as source code."""
+
+    def write_call(self, code: Code, key: str, *arguments: str) -> str:
+        """Adds what `function` does, and returns the variable of its result."""
+        if self.given.takes_key:
+            arguments = copy_of_key(key), *arguments
+        function = code.name_of("function", self.given.function)
+        result = code.assign("result", f"{function}({', '.join(arguments)})")
+        code.check(self.check, result)
+        return result
+
+
+class FilterOperator(FusedFunctionOperator):
     """Forwards the records for which the function is true."""
 
-    guards_itself = True
     use = Use.VERDICT
 
-    def process(self, record: Record) -> None:
-        of_value = self.of_value
-        try:
-            keep = of_value(record.value) if of_value else self.function(record.key, record.value)
-            if keep is True or (keep and (type(keep) in self.passed or self.check(keep))):
-                self.forward(record)
-        except Exception as error:
-            self.context.fail(error, record)
+    def write(self, code: Code, record: Fields) -> None:
+        with code.block(f"if {self.write_call(code, record.key, record.value)}"):
+            self.context.write_forward(code, record)
 
 
-class FilterNotOperator(FunctionOperator):
+class FilterNotOperator(FusedFunctionOperator):
     """Forwards the records for which the function is false."""
 
     use = Use.VERDICT
 
-    def process(self, record: Record) -> None:
-        if not self.function(record.key, record.value):
-            self.forward(record)
+    def write(self, code: Code, record: Fields) -> None:
+        with code.block(f"if not {self.write_call(code, record.key, record.value)}"):
+            self.context.write_forward(code, record)
 
 
-class PeekOperator(FunctionOperator):
+class PeekOperator(FusedFunctionOperator):
     """Calls the function, ignores its result, and forwards the record."""
 
-    guards_itself = True
     use = Use.NOTHING
 
-    def process(self, record: Record) -> None:
-        of_value = self.of_value
-        try:
-            result = of_value(record.value) if of_value else self.function(record.key, record.value)
-            if result is not None and type(result) not in self.passed:
-                self.check(result)
-            self.forward(record)
-        except Exception as error:
-            self.context.fail(error, record)
+    def write(self, code: Code, record: Fields) -> None:
+        self.write_call(code, record.key, record.value)
+        self.context.write_forward(code, record)
 
 
-class MapValuesOperator(FunctionOperator):
+class MapValuesOperator(FusedFunctionOperator):
     """Forwards each record with the function's result as its value."""
 
-    guards_itself = True
-
-    def process(self, record: Record) -> None:
-        of_value = self.of_value
-        try:
-            value = of_value(record.value) if of_value else self.function(record.key, record.value)
-            if type(value) not in self.passed:
-                self.check(value)
-            self.forward(Record(record.key, value, record.timestamp_ms, record.headers))
-        except Exception as error:
-            self.context.fail(error, record)
+    def write(self, code: Code, record: Fields) -> None:
+        value = self.write_call(code, record.key, record.value)
+        self.context.write_forward(code, record._replace(value=value))
 
 
-class SelectKeyOperator(FunctionOperator):
+class SelectKeyOperator(FusedFunctionOperator):
     """Forwards each record with the function's result as its key."""
 
-    guards_itself = True
-
-    def process(self, record: Record) -> None:
-        of_value = self.of_value
-        try:
-            key = of_value(record.value) if of_value else self.function(record.key, record.value)
-            if type(key) not in self.passed:
-                self.check(key)
-            self.forward(Record(key, record.value, record.timestamp_ms, record.headers))
-        except Exception as error:
-            self.context.fail(error, record)
+    def write(self, code: Code, record: Fields) -> None:
+        key = self.write_call(code, record.key, record.value)
+        self.context.write_forward(code, record._replace(key=key))
 
 
 class MapOperator(FunctionOperator):
@@ -173,14 +154,12 @@ class SplitOperator(Operator):
             self._default(record)
 
 
-class DropNullKeysOperator(Operator):
+class DropNullKeysOperator(FusedOperator):
     """Forwards the records that have a key, and counts the others as dropped."""
 
-    def process(self, record: Record) -> None:
-        if record.key is not None:
-            self.forward(record)
-        else:
-            self.context.drop("null_key")
+    def write(self, code: Code, record: Fields) -> None:
+        with self.context.unless_null(code, key=record.key):
+            self.context.write_forward(code, record)
 
 
 def as_pair(result: object) -> Sequence[Any]:

@@ -10,8 +10,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nakadipy.kafka.messages import Headers
+from nakadipy.streams.operators.stateless import FusedFunctionOperator
 from nakadipy.streams.operators.tables import Lookup
 from nakadipy.streams.records import NO_TIME, Record, detached
+from nakadipy.streams.runtime.code import Code, Fields
 from nakadipy.streams.runtime.operator import NodeContext, Operator
 from nakadipy.streams.signatures import UserFunction
 from nakadipy.streams.state.timestamped import JoinRecord, JoinStore
@@ -175,19 +177,9 @@ class LookupJoinOperator(Operator):
             self.context.drop("null_key")
 
 
-class JoinerOperator(Operator):
+class JoinerOperator(FusedFunctionOperator):
     """Calls the user's joiner with each pair that the operators above forward."""
 
-    guards_itself = True
-    is_repeatable = True
-
-    def __init__(self, context: NodeContext, joiner: UserFunction) -> None:
-        super().__init__(context)
-        self._joiner = joiner.as_callable()
-
-    def process(self, record: Record) -> None:
-        try:
-            value = self._joiner(record.key, *record.value)
-            self.forward(Record(record.key, value, record.timestamp_ms, record.headers))
-        except Exception as error:
-            self.context.fail(error, record)
+    def write(self, code: Code, record: Fields) -> None:
+        value = self.write_call(code, record.key, f"{record.value}[0]", f"{record.value}[1]")
+        self.context.write_forward(code, record._replace(value=value))

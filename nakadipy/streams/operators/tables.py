@@ -7,7 +7,14 @@ from typing import Any, TypeAlias
 from nakadipy.kafka.errors import KafkaError
 from nakadipy.streams.operators.stateless import FunctionOperator, OfRecord, as_pair
 from nakadipy.streams.records import Change, Record, detached
-from nakadipy.streams.runtime.operator import NodeContext, Operator, PlanData, forward_each
+from nakadipy.streams.runtime.code import Code, Fields
+from nakadipy.streams.runtime.operator import (
+    FusedOperator,
+    NodeContext,
+    Operator,
+    PlanData,
+    forward_each,
+)
 from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.serdes.plain import Serde
 from nakadipy.streams.signatures import UserFunction
@@ -115,13 +122,12 @@ class TableMapOperator(Operator):
             self.forward(Record(key, Change(new, old), record.timestamp_ms, record.headers))
 
 
-class ToStreamOperator(Operator):
+class ToStreamOperator(FusedOperator):
     """Replaces each `Change` with its new value."""
 
-    guards_itself = True  # nothing in it can fail
-
-    def process(self, record: Record) -> None:
-        self.forward(Record(record.key, record.value.new, record.timestamp_ms, record.headers))
+    def write(self, code: Code, record: Fields) -> None:
+        new = code.assign("new", f"{record.value}.new")
+        self.context.write_forward(code, record._replace(value=new))
 
 
 class RegroupOperator(FunctionOperator):

@@ -4,10 +4,12 @@ from abc import abstractmethod
 from typing import Any, Generic, TypeVar
 
 from nakadipy.kafka.messages import Headers
-from nakadipy.streams.operators.aggregates import FoldFunctions
+from nakadipy.streams.operators.aggregates import FoldFunctions, write_update
 from nakadipy.streams.operators.closing import WindowClock
 from nakadipy.streams.records import Change, Record, Windowed, detached
-from nakadipy.streams.runtime.operator import NodeContext, Operator
+from nakadipy.streams.runtime.code import Code, Fields, copy_of_key
+from nakadipy.streams.runtime.operator import FusedOperator, NodeContext, Operator
+from nakadipy.streams.state.aggregates import WindowAggregates
 from nakadipy.streams.state.timestamped import TimestampedSessionStore, TimestampedWindowStore
 from nakadipy.streams.windows import Hopping, Session, Window
 
@@ -41,6 +43,25 @@ class WindowAggregateOperator(Operator, Generic[W, S]):
         self.closing = WindowClock(context, clock_name, window, awaits_closing=final)
         self._observe = self.closing.clock.observe
 
+    def advance(self, now_ms: int) -> None:
+        now_ms = self._observe(now_ms)
+        if self.final:
+            self._emit_closed(now_ms, self.context.task.slices.headers)
+
+    def earliest_result_ms(self) -> int | None:
+        return self.closing.earliest_result_ms()
+
+    def flush(self) -> None:
+        self.closing.save()
+
+    def _emit_closed(self, now_ms: int, headers: Headers) -> None:
+        for closed in self.closing.newly_closed(self.store, now_ms, headers):
+            self.forward(Record(closed.window, Change(closed.value), closed.timestamp_ms, headers))
+
+
+class MovingWindowOperator(WindowAggregateOperator[W, S]):
+    """What sliding windows and sessions share, whose bounds follow from the key's records."""
+
     def process(self, record: Record) -> None:
         if record.key is None:
             self.context.drop("null_key")
@@ -55,17 +76,6 @@ class WindowAggregateOperator(Operator, Generic[W, S]):
     def take(self, record: Record, key: bytes, last_closed_ms: int) -> None:
         """Adds a record to its windows. `last_closed_ms` is from the window's `last_closed`."""
 
-    def advance(self, now_ms: int) -> None:
-        now_ms = self._observe(now_ms)
-        if self.final:
-            self._emit_closed(now_ms, self.context.task.slices.headers)
-
-    def earliest_result_ms(self) -> int | None:
-        return self.closing.earliest_result_ms()
-
-    def flush(self) -> None:
-        self.closing.save()
-
     def emit(
         self, record: Record, start_ms: int, end_ms: int, change: Change, time_ms: int
     ) -> None:
@@ -79,34 +89,63 @@ class WindowAggregateOperator(Operator, Generic[W, S]):
         # Decoded again, because the aggregator may have changed its copy in place.
         return Change(new, self.store.codec.value(stored) if self.sends_old else None)
 
-    def _emit_closed(self, now_ms: int, headers: Headers) -> None:
-        for closed in self.closing.newly_closed(self.store, now_ms, headers):
-            self.forward(Record(closed.window, Change(closed.value), closed.timestamp_ms, headers))
 
-
-class HoppingAggregateOperator(WindowAggregateOperator[Hopping, TimestampedWindowStore]):
+class HoppingAggregateOperator(
+    WindowAggregateOperator[Hopping, TimestampedWindowStore], FusedOperator
+):
     """Aggregates in hopping windows, of which tumbling windows are a special case."""
 
-    def take(self, record: Record, key: bytes, last_closed_ms: int) -> None:
-        store, starts = self.store, self.window.starts(record.timestamp_ms)
-        for start_ms in starts:
-            if start_ms <= last_closed_ms:
-                self.closing.drop_late(record, start_ms, is_first=start_ms == starts[0])
-                continue
-            aggregate, time_ms, stored = store.get(key, start_ms)
-            if time_ms < record.timestamp_ms:
-                time_ms = record.timestamp_ms
-            # The aggregator may change the value, so every window but the last gets a copy.
-            value = record.value if start_ms == starts[-1] else detached(record.value)
-            aggregate = self.folding.added(record.key, value, aggregate)
-            store.put(key, start_ms, aggregate, time_ms)
-            if not self.final:  # this spells out `emit`, to spare each record a call
-                change = Change(aggregate, store.codec.value(stored) if self.sends_old else None)
-                window = Windowed(detached(record.key), start_ms, self.window.end_of(start_ms))
-                self.forward(Record(window, change, time_ms, record.headers))
+    def write(self, code: Code, record: Fields) -> None:
+        with self.context.unless_null(code, key=record.key):
+            key = code.dump(self.store.codec.keys, record.key)
+            observe = code.name_of("observe", self._observe)
+            now = code.assign("now_ms", f"{observe}({record.time_ms})")
+            if self.final:
+                code.add(f"{code.name_of('emit', self._emit_closed)}({now}, {record.headers})")
+            window = self.window
+            if window.calendar is None and window.advance_ms == window.size_ms:
+                self._write_tumbling(code, record, key, now)
+            else:
+                self._write_each_window(code, record, key, now)
+
+    def _write_tumbling(self, code: Code, record: Fields, key: str, now: str) -> None:
+        """The usual case, with the window's arithmetic written out."""
+        size_ms, closing = self.window.size_ms, code.name_of("closing", self.closing)
+        start = code.assign("start_ms", f"{record.time_ms} - {record.time_ms} % {size_ms}")
+        closes = f"{start} + {size_ms + self.window.grace_ms}"
+        with code.block(f"if {closes} <= {now} or {start} <= {closing}.closed_before_ms"):
+            code.add(f"{closing}.drop_late({record.record}, {start})")
+        with code.block("else"):
+            self._write_add(code, record, key, start, f"{start} + {size_ms}")
+
+    def _write_each_window(self, code: Code, record: Fields, key: str, now: str) -> None:
+        closing, window = code.name_of("closing", self.closing), code.name_of("window", self.window)
+        last_closed = code.assign("last_closed_ms", f"{closing}.last_closed({now})")
+        starts = code.assign("starts", f"{window}.starts({record.time_ms})")
+        start = code.variable("start_ms")
+        with code.block(f"for {start} in {starts}"):
+            code.add(f"""
+                if {start} <= {last_closed}:
+                    {closing}.drop_late({record.record}, {start}, is_first={start} == {starts}[0])
+                    continue
+            """)
+            if not self.folding.counts:  # every window but the last gets a copy that it may change
+                value = f"{record.value} if {start} == {starts}[-1] else detached({record.value})"
+                record = record._replace(value=code.assign("value", value))
+            self._write_add(code, record, key, start, f"{window}.end_of({start})")
+
+    def _write_add(self, code: Code, record: Fields, key: str, start: str, end: str) -> None:
+        store = WindowAggregates(self.context.store(self.context.stores[0]))
+        update, sends_old = self.folding.write_added, self.sends_old and not self.final
+        result = write_update(code, store, f"{key}, {start}", record, update, sends_old=sends_old)
+        if not self.final:
+            windowed = (
+                f"{code.name_of('Windowed', Windowed)}({copy_of_key(record.key)}, {start}, {end})"
+            )
+            self.context.write_forward(code, result._replace(key=code.assign("key", windowed)))
 
 
-class SessionAggregateOperator(WindowAggregateOperator[Session, TimestampedSessionStore]):
+class SessionAggregateOperator(MovingWindowOperator[Session, TimestampedSessionStore]):
     """Aggregates in sessions. A record replaces all sessions within the gap by a merged one."""
 
     def take(self, record: Record, key: bytes, last_closed_ms: int) -> None:

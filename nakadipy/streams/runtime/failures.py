@@ -21,7 +21,7 @@ from nakadipy.streams.errors import (
     StreamsError,
     TopologyError,
 )
-from nakadipy.streams.records import Record
+from nakadipy.streams.records import Record, Undecoded
 from nakadipy.streams.runtime.record_collector import RecordCollector
 from nakadipy.streams.runtime.retrying import Retries, WhileWaiting
 from nakadipy.streams.signatures import taking
@@ -146,7 +146,6 @@ class FailureHandler:
         """What errors call the nodes, in place of their names."""
         self.retries = Retries(policies.retry_on, while_waiting)
         self.repeatable: dict[str, Callable[[Record], None]] = {}
-        self._repeating: set[str] = set()
         self._policies = policies
         self._collector = collector
         self._counts = counts
@@ -154,11 +153,7 @@ class FailureHandler:
         self._logged: Counter[tuple[str, str]] = Counter()
 
     def guard(self, node: str, process: Callable[[Record], None]) -> Callable[[Record], None]:
-        """Wraps a step so that its errors go to the policy.
-
-        A skipped failure so ends with the step that raised it, and the step before can finish its
-        work.
-        """
+        """Wraps a part of a step so that its errors go to the policy."""
 
         def guarded(record: Record) -> None:
             try:
@@ -182,7 +177,7 @@ class FailureHandler:
         if self.retries.covers(error):
             self._repeat(error, node, record)
             return
-        failure = Failure(error, node, record, self.message)
+        failure = self._failure(error, node, record)
         self._settle(failure, "on_processing_error", ProcessingError)
 
     def unreadable(self, error: Exception, node: str, message: Message) -> None:
@@ -194,7 +189,7 @@ class FailureHandler:
         """Counts a late record, and applies `on_late_record`. It returns unless that is to fail."""
         policy = self._policies.on_late_record
         if policy != "skip":
-            failure, summary = Failure(error, node, record, self.message), summary_of(error)
+            failure, summary = self._failure(error, node, record), summary_of(error)
             verdict = self._verdict(policy, failure, "on_late_record", or_else="skip")
             if verdict == "fail":
                 raise ProcessingError(
@@ -239,22 +234,25 @@ class FailureHandler:
                 **({} if late is None else _facts_of(late)),
             )
 
+    def _failure(self, error: Exception, node: str, record: Record | None) -> Failure:
+        if record is not None and type(value := record.value) is Undecoded:
+            try:
+                record = msgspec.structs.replace(record, value=value.load(value.data))
+            except SerdeError:  # it has a number that is too large for Python
+                record = None
+        return Failure(error, node, record, self.message)
+
     def _repeat(self, error: Exception, node: str, record: Record | None) -> None:
-        if node in self._repeating:  # the step guards itself, and the loop below is calling it
-            raise error
         process, describe = self.repeatable.get(node), failure_text(self.label(node), self.message)
         if process is None or record is None:
             raise ProcessingError(
                 f"{describe(error)}. This kind of step cannot be retried, so nothing was "
                 "committed. Make the call in a stream's map_values before it"
             ) from error
-        self._repeating.add(node)
         try:
             self.retries.repeat(lambda: process(record), error, describe)
         except Exception as last:
             self.in_step(last, node, record)
-        finally:
-            self._repeating.remove(node)
 
     def _settle(self, failure: Failure, setting: str, kind: type[StreamsError]) -> None:
         if isinstance(failure.error, MemoryError):  # no fault of the record, so no policy skips it

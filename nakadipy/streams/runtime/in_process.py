@@ -100,6 +100,9 @@ class InProcessRun:
     def partition_count(self, topic: str) -> int:
         return self._counts[topic]
 
+    def route(self, topic: str) -> None:
+        return None
+
     def partition_for(self, topic: str, key: bytes) -> int:
         return partition_of(key, self._counts[topic])
 

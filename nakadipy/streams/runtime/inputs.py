@@ -1,21 +1,24 @@
 """One partition of a source topic, as a task sees it."""
 
+import functools
 from collections import deque
 from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
 from nakadipy.kafka.errors import SchemaRegistryError
-from nakadipy.kafka.messages import Message
+from nakadipy.kafka.messages import Headers, Message
 from nakadipy.streams.errors import SerdeError, TopologyError
 from nakadipy.streams.records import LAST_TIME, NO_TIME, Record
+from nakadipy.streams.runtime.code import Code, Fields
 from nakadipy.streams.runtime.failures import FailureHandler
-from nakadipy.streams.runtime.operator import Forward
+from nakadipy.streams.runtime.lookahead import CheckedOnly
 from nakadipy.streams.runtime.plan import Plan, Sink, Source, Step, Subtopology
 from nakadipy.streams.runtime.watermarks.flow import Flow
 from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.serdes.contextual import carrying, context_serde_in
-from nakadipy.streams.serdes.plain import Bytes, Json, Number, Serde, String
+from nakadipy.streams.serdes.plain import Bytes, Json, Number, String
 from nakadipy.streams.state.layouts import TaskTime
 from nakadipy.support.unrun import ResultCheck, Use
 
@@ -33,20 +36,21 @@ class Input:
         table_times: Calls the `timestamp` function, if the source is a table's and has one.
         own_time: The task's, if the topic is internal. Its records have had their effects upstream,
             so one from beyond the horizon gets the task's time and is not refused.
+        needs_values: Whether any step looks at the values.
     """
 
     def __init__(
         self,
         topic: str,
         source: Source,
-        forward: Forward,
         failures: FailureHandler,
         horizon_ms: Callable[[], int] | None = None,
         table_times: "TableTimes | None" = None,
         own_time: TaskTime | None = None,
+        *,
+        needs_values: bool = True,
     ) -> None:
         self.topic = topic
-        self.forward = forward
         self.queue: deque[Message] = deque()
         self.caught_up = False
         """Whether the log is known to hold nothing beyond the queue."""
@@ -73,13 +77,13 @@ class Input:
         self._table_times = table_times
         self._own_time = own_time
         self._failures = failures
-        self._load_key = _loader(source.key_serde, "key", topic)
-        self._load_value = _loader(source.value_serde, "value", topic)
+        self._keys = BoundSerde(source.key_serde, "key", f"topic {topic!r}")
+        self._values = BoundSerde(source.value_serde, "value", f"topic {topic!r}")
+        if not needs_values:
+            self._values = CheckedOnly(self._values)
         self.ready: Record | None = None
         """The first message of the queue as a record, once `head` has deserialized it."""
         self._end: int | None = None
-        if context_serde_in(source.key_serde) or context_serde_in(source.value_serde):
-            self.read = self._read_in_context  # type: ignore[method-assign]
 
     @property
     def is_behind(self) -> bool:
@@ -96,7 +100,7 @@ class Input:
         Messages before it that cannot be read, or have no time, are handled and removed.
         """
         while self.ready is None and self.queue:
-            self.ready = self.read(self.queue[0])
+            self.ready = self._read(self.queue[0])
             if self.ready is None:
                 self.passed(self.queue.popleft())
         return self.ready
@@ -118,45 +122,72 @@ class Input:
         if not self.queue and self.caught_up and self._end is not None:
             self.position = self._end
 
-    def read(self, message: Message) -> Record | None:
-        """Deserializes a message, and finds its time.
+    def write_read(self, code: Code, skip: str) -> Fields:
+        """Adds the statements that deserialize `message`, and find its time.
 
-        Returns None if the message is unusable, after passing it to the policy or counting its
-        drop.
+        An unusable message goes to the policy or is counted as dropped, and `skip` is run.
         """
-        extract = self._extract_timestamp
-        try:
-            key, value = self._load_key(message.key), self._load_value(message.value)
-            if extract is None:
-                if (timestamp_ms := message.timestamp_ms) < 0:
-                    raise SerdeError("it has no timestamp; give its source a `timestamp` function")
-            elif self._table_times is not None:
-                timestamp_ms = self._table_times.time_of(message, key, value, extract)
+        source, this = self._source, code.name_of("input", self)
+        with code.block("try"), ExitStack() as blocks:
+            if context_serde_in(source.key_serde) or context_serde_in(source.value_serde):
+                blocks.enter_context(code.block(f"with {this}._in_context(message)"))
+            key = _write_load(code, self._keys, "message.key")
+            value = _write_load(code, self._values, "message.value")
+            if source.timestamp is None and self._horizon_ms is None:
+                time_ms = code.assign("time_ms", "message.timestamp_ms")
+                with code.block(f"if {time_ms} < 0"):
+                    code.add(f"{this}._time_of(message, {key}, {value})  # raises")
             else:
-                timestamp_ms = as_millis(extract(key, value))
-            if self._horizon_ms is not None and timestamp_ms > self._horizon_ms():
-                timestamp_ms = self._in_place_of(timestamp_ms)
-        except (TopologyError, SchemaRegistryError):  # no fault of the record
-            raise
-        except Exception as error:
-            self._failures.unreadable(error, self._source.name, message)
-            return None
-        if timestamp_ms < 0:
-            self._failures.dropped(self._source.name, "no_timestamp", message)
-            return None
-        headers = message.headers
-        if (latest := self.latest_by_origin) is not None:
-            # A search would cost more. Without its header, a record only helps no clock on.
-            is_named = len(headers) > 1 and headers[1][0] == self._origin_header
-            origin = headers[1][1] if is_named else None
-            if timestamp_ms > latest.get(origin, -1):
-                latest[origin] = timestamp_ms
-        return Record(key, value, timestamp_ms, headers)
+                time_ms = code.assign("time_ms", f"{this}._time_of(message, {key}, {value})")
+        code.add(f"""
+            except Exception as error:
+                {this}._unreadable(error, message)
+                {skip}
+        """)
+        if source.timestamp is not None:
+            with code.block(f"if {time_ms} < 0"):
+                code.add(f"{this}._drop_untimed(message)")
+                code.add(skip)
+        with code.block(f"if {this}.latest_by_origin is not None"):
+            code.add(f"{this}._note_origin(message.headers, {time_ms})")
+        return Fields(key, value, time_ms, code.assign("headers", "message.headers"))
 
-    def _read_in_context(self, message: Message) -> Record | None:
-        """Stands in for `read` if a serde needs the headers, so that other serdes pay nothing."""
-        with carrying(message.headers, self.topic if len(self._source.topics) > 1 else None):
-            return Input.read(self, message)
+    @functools.cached_property
+    def _read(self) -> Callable[[Message], Record | None]:
+        code = Code("message")
+        code.add(f"return {self.write_read(code, skip='return None').record}")
+        return code.function()
+
+    def _in_context(self, message: Message) -> AbstractContextManager[object]:
+        return carrying(message.headers, self.topic if len(self._source.topics) > 1 else None)
+
+    def _time_of(self, message: Message, key: Any, value: Any) -> int:
+        if (extract := self._extract_timestamp) is None:
+            if (timestamp_ms := message.timestamp_ms) < 0:
+                raise SerdeError("it has no timestamp; give its source a `timestamp` function")
+        elif self._table_times is not None:
+            timestamp_ms = self._table_times.time_of(message, key, value, extract)
+        else:
+            timestamp_ms = as_millis(extract(key, value))
+        if self._horizon_ms is not None and timestamp_ms > self._horizon_ms():
+            return self._in_place_of(timestamp_ms)
+        return timestamp_ms
+
+    def _unreadable(self, error: Exception, message: Message) -> None:
+        if isinstance(error, TopologyError | SchemaRegistryError):  # no fault of the record
+            raise error
+        self._failures.unreadable(error, self._source.name, message)
+
+    def _drop_untimed(self, message: Message) -> None:
+        self._failures.dropped(self._source.name, "no_timestamp", message)
+
+    def _note_origin(self, headers: Headers, timestamp_ms: int) -> None:
+        assert self.latest_by_origin is not None
+        # A search would cost more. Without its header, a record only helps no clock on.
+        is_named = len(headers) > 1 and headers[1][0] == self._origin_header
+        origin = headers[1][1] if is_named else None
+        if timestamp_ms > self.latest_by_origin.get(origin, -1):
+            self.latest_by_origin[origin] = timestamp_ms
 
     def _in_place_of(self, faulty_ms: int) -> int:
         if self._own_time is None:
@@ -255,20 +286,13 @@ def _only_fills_tables(
     return bool(children) and all(map(fills, children))
 
 
-def _loader(serde: Serde, role: str, topic: str) -> Callable[[bytes | None], Any]:
-    """Returns a function that deserializes keys or values, and checks a user's serde's results."""
-    load = BoundSerde(serde, role, f"topic {topic!r}").load
-    if isinstance(serde, String | Json | Bytes | Number):
-        return load
-    whose = f"the {role}_serde of topic {topic!r}"
-    check = ResultCheck(TopologyError, whose, serde.deserialize, Use.VALUE)
-    passed = check.passed
-
-    def load_and_check(data: bytes | None) -> Any:
-        result = load(data)
-        return result if type(result) in passed else check(result)
-
-    return load_and_check
+def _write_load(code: Code, bound: BoundSerde, data: str) -> str:
+    """Deserializes a key or a value, and checks the result if the serde is the user's."""
+    result, serde = code.load(bound, data), bound.serde
+    if not isinstance(serde, String | Json | Bytes | Number):
+        whose = f"the {bound.role}_serde of {bound.location}"
+        code.check(ResultCheck(TopologyError, whose, serde.deserialize, Use.VALUE), result)
+    return result
 
 
 def as_millis(time: Any) -> int:

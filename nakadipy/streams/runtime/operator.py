@@ -1,11 +1,14 @@
 """The contract between a task and its steps.
 
 A plan holds an `Operation` for each step, which is data. Every task has it create an `Operator`,
-which does the work and reaches the rest of the task through its `NodeContext`.
+which does the work and reaches the rest of the task through its `NodeContext`. An operator
+either has a `process` method, or is a `FusedOperator` and writes source code for the `engine`.
 """
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
@@ -13,6 +16,7 @@ from nakadipy.streams.errors import LateRecordError
 from nakadipy.streams.records import Record, detached
 from nakadipy.streams.runtime.call_pools import CallPools
 from nakadipy.streams.runtime.clocks import Clock, Clocks
+from nakadipy.streams.runtime.code import Code, Fields
 from nakadipy.streams.runtime.failures import FailureHandler
 from nakadipy.streams.runtime.punctuation import Schedules
 from nakadipy.streams.runtime.slices import Slices
@@ -24,6 +28,8 @@ if TYPE_CHECKING:
     from nakadipy.streams.runtime.watermarks.flow import Flow
 
 Forward: TypeAlias = Callable[[Record], None]
+WriteCode: TypeAlias = Callable[[Code, Fields], None]
+"""Adds the statements that process a record, which is in these variables."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,8 @@ class NodeContext:
     children: Mapping[str, Forward]
     forward: Forward
     """Passes a record to all the children, and returns once they have processed it."""
+    write_forward: WriteCode
+    """The same as source code."""
 
     @property
     def label(self) -> str:
@@ -80,6 +88,14 @@ class NodeContext:
     def drop(self, reason: str) -> None:
         """Counts and logs that this node drops the record in hand."""
         self.task.failures.dropped(self.name, reason)
+
+    def unless_null(self, code: Code, **parts: str) -> AbstractContextManager[None]:
+        """Adds the drop of a record whose `key` or `value` is None, and opens a block for others."""
+        drop = code.name_of("drop", self.drop)
+        for number, (role, variable) in enumerate(parts.items()):
+            with code.block(f"{'elif' if number else 'if'} {variable} is None"):
+                code.add(f"{drop}('null_{role}')")
+        return code.block("else")
 
     def fail(self, error: Exception, record: Record) -> None:
         """Hands this node's error to the error policy. It returns if the record is skipped."""
@@ -103,12 +119,6 @@ class Operator(ABC):
     place. To keep a part, or forward it twice, it must make a copy with `detached`.
     """
 
-    guards_itself = False
-    """Whether `process` hands its own errors to `context.fail`.
-
-    Otherwise the task wraps it in a function that does, which costs a call for each record.
-    """
-
     defers_work = False
     """Whether it can take records quickly, and leave slow work on them for the commit."""
 
@@ -122,6 +132,10 @@ class Operator(ABC):
     @abstractmethod
     def process(self, record: Record) -> None:
         """Handles one record, and forwards any results."""
+
+    def write(self, code: Code, record: Fields) -> None:
+        """Adds the statements that handle one record, and forward any results."""
+        code.add(f"{code.name_of('process', self.process)}({record.record})")
 
     def start(self) -> None:  # noqa: B027
         """Called once the stores are restored and all nodes exist."""
@@ -150,6 +164,28 @@ class Operator(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Called when the task leaves this instance."""
+
+
+class FusedOperator(Operator):
+    """An operator that is given as source code, so that it costs neither a call nor a `Record`."""
+
+    @abstractmethod
+    def write(self, code: Code, record: Fields) -> None:
+        """See `Operator.write`. It passes results to `context.write_forward`, in one place."""
+
+    def process(self, record: Record) -> None:
+        self._on_its_own(record)
+
+    @functools.cached_property
+    def _on_its_own(self) -> Forward:
+        return compiled(self.write)
+
+
+def compiled(write: WriteCode) -> Forward:
+    """Returns the function of a record that has these statements."""
+    code = Code("record")
+    write(code, code.unpack("record"))
+    return code.function()
 
 
 class PlanData:
@@ -182,6 +218,22 @@ class TableRows(Protocol):
 
 class Operation(PlanData, ABC):
     """What a step does, as data. A plan has one for each step, and all tasks share it."""
+
+    # What `lookahead` may assume. False is always safe.
+    passes_values = False
+    """Whether it forwards records without looking at their values."""
+    passes_keys = False
+    """Whether it forwards all records that have a key, under that key."""
+
+    @property
+    def ignores_values(self) -> bool:
+        """Whether it asks of a value only if it is None, and does not forward it."""
+        return False
+
+    @property
+    def reads_by_key(self) -> bool:
+        """Whether it reads the entry for each record's key from its first store."""
+        return False
 
     @property
     def is_concurrent(self) -> bool:
@@ -218,11 +270,7 @@ def fan_out(children: Sequence[Forward]) -> Forward:
 
     Each child but the last gets a copy, so that none sees what another has done to the record.
     """
-    if not children:
-        return lambda record: None
     *others, last = children
-    if not others:
-        return last
 
     def forward(record: Record) -> None:
         for child in others:

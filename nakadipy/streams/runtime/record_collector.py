@@ -2,12 +2,19 @@
 
 import functools
 import struct
-from collections.abc import Mapping
-from typing import Protocol
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, Protocol
 
 from nakadipy.kafka.messages import Headers
 
 _SEED, _FACTOR, _MASK = 0x9747B28C, 0x5BD1E995, 0xFFFFFFFF
+
+
+class Route(NamedTuple):
+    """A shorter way to one topic: a function like `RecordCollector.send`, and its name for it."""
+
+    send: Callable[[str, int | None, bytes | None, bytes | None, int, Headers], None]
+    topic: str
 
 
 class RecordCollector(Protocol):
@@ -35,6 +42,9 @@ class RecordCollector(Protocol):
         headers: Headers,
     ) -> None:
         """Writes a record. Without a partition, it goes where `partition_for` puts its key."""
+
+    def route(self, topic: str) -> Route | None:
+        """Returns a shorter way than `send`, if there is one. It lasts as long as the task."""
 
     def partition_for(self, topic: str, key: bytes) -> int: ...
 

@@ -12,11 +12,13 @@ from nakadipy.service.logs import get_logger
 from nakadipy.streams.records import LAST_TIME, NO_TIME
 from nakadipy.streams.runtime.call_pools import CallPools
 from nakadipy.streams.runtime.clocks import Clocks
+from nakadipy.streams.runtime.engine import NOWHERE, Entrance, Run, called, entrance_of, loop_of
 from nakadipy.streams.runtime.failures import FailureHandler
 from nakadipy.streams.runtime.inputs import Input, TableTimes
-from nakadipy.streams.runtime.operator import Forward, NodeContext, Operator, TaskContext, fan_out
+from nakadipy.streams.runtime.lookahead import ReadAhead, needs_values
+from nakadipy.streams.runtime.operator import NodeContext, Operator, TaskContext, fan_out
 from nakadipy.streams.runtime.placement import Placement
-from nakadipy.streams.runtime.plan import Plan, Sink, Step, Subtopology
+from nakadipy.streams.runtime.plan import Plan, Sink, Source, Step, Subtopology
 from nakadipy.streams.runtime.progress import (
     FORMAT,
     TIMELESS_MARKS,
@@ -141,6 +143,7 @@ class Task:
         )
         self._operators: list[Operator] = []
         self._started = ExitStack()
+        self._loops: dict[str, tuple[Run, ReadAhead]] = {}
         self.inputs = self._create_nodes(subtopology)
         self._inputs = list(self.inputs.values())
         state.time.held_ms = self._context.clocks.held_ms
@@ -208,43 +211,18 @@ class Task:
 
         Returns whether the deadline has come. With the defaults it always has, so exactly one
         record is taken.
-
-        This is the runtime's innermost loop. It is one loop over local variables, not a method that
-        is called for each record, because that call would be a measurable part of a record's cost.
         """
-        time, schedules, failures = self.state.time, self._context.stream_schedules, self._failures
-        queue, read, forward = source.queue, source.read, source.forward
-        open_until, limit_ms = source.open_until, time.limit_ms
-        if (slices := self._slices).is_cut or not queue or queue[0].offset >= open_until:
+        queue = source.queue
+        if self._slices.is_cut or not queue or queue[0].offset >= source.open_until:
             return False
         self.needs_commit = True
         if queue[0].offset >= source.sample_at:
             source.sample_at = self._runtime.placement.sample(source.topic, queue)
-        ready, source.ready = source.ready, None
-        is_time_up = False
-        while queue and not is_time_up and queue[0].offset < open_until:
-            message = queue.popleft()
-            record = read(message) if ready is None else ready
-            ready = None
-            if record is not None:
-                failures.message = message
-                self.processed += 1
-                earlier_ms = time.stream_ms
-                if (time_ms := record.timestamp_ms) > time.latest_ms:
-                    time.latest_ms = time_ms
-                    if time_ms <= limit_ms:
-                        time.stream_ms = time_ms
-                forward(record)
-                if slices.is_cut:  # the failures of its further results still name the message
-                    time.stream_ms = min(earlier_ms, time.stream_ms)  # a stage may go further back
-                    break
-                failures.message = None
-                if time.stream_ms >= schedules.next_due_ms:
-                    schedules.run_due(time.stream_ms)
-                    if slices.is_cut:
-                        break
-            is_time_up = clock() >= deadline
-        source.passed(message)
+        run, read_ahead = self._loops[source.topic]
+        if queue[0].offset >= read_ahead.at:
+            read_ahead.look_at(queue)
+        is_time_up, processed = run(deadline, clock)
+        self.processed += processed
         return is_time_up
 
     def process_until(self, deadline: float, clock: Callable[[], float]) -> bool:
@@ -259,7 +237,10 @@ class Task:
                 if not self._slices.is_closing:
                     return is_time_up
             elif chosen := self.next_input():
-                self.process(chosen)
+                if any(it.queue for it in self._inputs if it is not chosen):
+                    self.process(chosen)
+                elif self.process(chosen, deadline, clock):
+                    return True
             else:
                 return False
             if clock() >= deadline:
@@ -434,48 +415,56 @@ class Task:
     def _create_nodes(self, subtopology: Subtopology) -> dict[str, Input]:
         """Creates and connects the operators and sinks, and returns the inputs by topic.
 
-        Children are created first, because each node is given the functions that enter its
-        children.
+        Children are created first, because each node is given the ways into its children.
         """
-        entries: dict[str, Forward] = {}
+        entrances: dict[str, Entrance] = {}
+        runtime, failures = self._runtime, self._failures
         for node in reversed(subtopology.nodes):
-            children = {name: entries[name] for name in subtopology.children(node.name)}
-            if (stages := self._stages) is not None:
-                children = {name: stages.edge(node.name, name, it) for name, it in children.items()}
-            forward = fan_out(list(children.values()))
+            children = {
+                name: self._edge(node.name, name, entrances[name])
+                for name in subtopology.children(node.name)
+            }
+            calls = {name: child.call for name, child in children.items()}
+            onward = next(iter(children.values()), NOWHERE)
+            if len(children) > 1:
+                onward = called(fan_out(list(calls.values())))
             if isinstance(node, Sink):
-                writer = SinkWriter(
-                    node,
-                    self._runtime.collector,
-                    self._failures.label(node.name),
-                    self._runtime.sink_services,
-                )
-                forward = self._failures.guard(node.name, writer.write)
+                label = failures.label(node.name)
+                sink = SinkWriter(node, runtime.collector, label, runtime.sink_services)
+                onward = entrance_of(node.name, sink, failures)
             elif isinstance(node, Step):
                 operator = node.operation.create(
-                    NodeContext(node.name, self._context, node.stores, children, forward)
+                    NodeContext(
+                        node.name, self._context, node.stores, calls, onward.call, onward.write
+                    )
                 )
                 self._operators.insert(0, operator)
-                forward = operator.process
                 if operator.is_repeatable:
-                    self._failures.repeatable[node.name] = forward
-                if not operator.guards_itself:
-                    forward = self._failures.guard(node.name, forward)
-            entries[node.name] = forward
+                    failures.repeatable[node.name] = operator.process
+                onward = entrance_of(node.name, operator, failures)
+            entrances[node.name] = onward
         if (ranks := self._stages) is not None:
             self._operators.sort(key=lambda operator: ranks.rank_of(operator.context.name))
-        plan = self._runtime.plan
-        has_horizon = plan.max_ahead_ms is not None
         tables_first = sorted(subtopology.sources.items(), key=lambda item: not item[1].feeds_table)
-        return {
-            topic: Input(
-                topic,
-                source,
-                entries[source.name],
-                self._failures,
-                self._horizon_ms if has_horizon else None,
-                TableTimes.of(source, subtopology, plan, self.state.time, self._horizon_ms),
-                self.state.time if topic in plan.internal_topics else None,
-            )
-            for topic, source in tables_first
-        }
+        return {topic: self._input(topic, it, entrances[it.name]) for topic, it in tables_first}
+
+    def _edge(self, parent: str, child: str, entrance: Entrance) -> Entrance:
+        if self._stages is None:
+            return entrance
+        enter = self._stages.edge(parent, child, entrance.call)
+        return entrance if enter is entrance.call else called(enter)
+
+    def _input(self, topic: str, source: Source, children: Entrance) -> Input:
+        plan, part, time = self._runtime.plan, self._subtopology, self.state.time
+        made = Input(
+            topic,
+            source,
+            self._failures,
+            None if plan.max_ahead_ms is None else self._horizon_ms,
+            TableTimes.of(source, part, plan, time, self._horizon_ms),
+            time if topic in plan.internal_topics else None,
+            needs_values=needs_values(source, part),
+        )
+        read_ahead = ReadAhead(source, part, self.state)
+        self._loops[topic] = loop_of(made, children, self._context), read_ahead
+        return made

@@ -22,6 +22,10 @@ class BoundSerde:
 
     `check` gets a value and its bytes, and returns how many writes may pass before it is called
     again. It raises to refuse the value.
+
+    Attributes:
+        decode: The core of `load`, for data that is not None. Its errors must go to `mend`.
+        encode: The core of `dump`, if that is one call of C. After an error, call `dump`.
     """
 
     def __init__(
@@ -36,12 +40,16 @@ class BoundSerde:
         self._check = check
         self._to_skip = 0
         self._serialize = serde.serialize
-        self._deserialize = serde.deserialize
         # The usual cases go straight to C, since each record passes here several times.
         self._is_text = type(serde) is String
         self._is_json = type(serde) in (Json, UnnamedJson)
-        if self._is_json:
-            self._deserialize = serde.decode  # type: ignore[attr-defined]
+        self.decode: Callable[[bytes], Any] = serde.deserialize
+        self.encode: Callable[[Any], bytes] | None = None
+        if self._is_text:
+            self.decode, self.encode = bytes.decode, str.encode
+        elif isinstance(serde, Json) and self._is_json:
+            self.decode = serde.decode
+            self.encode = serde._encode if check is None and type(serde) is Json else None
         self.role = role
         self.location = location
 
@@ -68,20 +76,23 @@ class BoundSerde:
         return data
 
     def load(self, data: bytes | None) -> Any:
+        if data is None:
+            return None
         try:
-            if data is None:
-                return None
-            return data.decode() if self._is_text else self._deserialize(data)
-        except (MemoryError, SchemaRegistryError):
-            raise
+            return self.decode(data)
         except Exception as error:
-            # JSON may escape half of a surrogate pair, which msgspec refuses. Mend it, and retry.
-            if self._is_json and data and (mended := without_half_pairs(data)) != data:
-                return self.load(mended)
-            raise SerdeError(
-                f"a {self.role} of {self.location} does not fit its {self.role}_serde: "
-                f"{_reason(error)}"
-            ) from None
+            return self.mend(data, error)
+
+    def mend(self, data: bytes, error: Exception) -> Any:
+        """Returns the value of data on which `decode` has failed, or raises what `load` does."""
+        if isinstance(error, MemoryError | SchemaRegistryError):
+            raise error
+        # JSON may escape half of a surrogate pair, which msgspec refuses.
+        if self._is_json and data and (mended := without_half_pairs(data)) != data:
+            return self.load(mended)
+        raise SerdeError(
+            f"a {self.role} of {self.location} does not fit its {self.role}_serde: {_reason(error)}"
+        ) from None
 
 
 def _reason(error: Exception) -> str:

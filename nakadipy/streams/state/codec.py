@@ -29,14 +29,14 @@ class Codec:
     def __init__(self, spec: StoreSpec) -> None:
         self.spec = spec
         location = f"store {spec.name!r}"
-        self._keys = checked_serde(spec.key_serde, "key", location)
+        self.keys = checked_serde(spec.key_serde, "key", location)
         self._values = checked_serde(spec.value_serde, "value", location, must_be_readable=True)
         self._must_read_back = is_unchecked_shape(spec.value_serde)
 
     def dump_key(self, key: Any) -> bytes:
         if key is None:
             raise SerdeError(f"store {self.spec.name!r} cannot have None as a key")
-        return self._keys.dump(key)  # type: ignore[no-any-return]
+        return self.keys.dump(key)  # type: ignore[no-any-return]
 
     def dump(self, value: Any, timestamp_ms: int) -> bytes | None:
         """Encodes a value with its timestamp. None stays None, which deletes."""
@@ -48,7 +48,7 @@ class Codec:
         return None if data is None else STAMP.pack(FORMAT, timestamp_ms) + data
 
     def load_key(self, data: bytes) -> Any:
-        return load_state(self._keys, data)
+        return load_state(self.keys, data)
 
     def load(self, stored: bytes | None) -> Loaded:
         """Decodes what `dump` gave. A missing entry is `(None, NO_TIME, None)`."""

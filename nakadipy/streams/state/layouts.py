@@ -10,11 +10,13 @@ import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, starmap
-from typing import NamedTuple, TypeAlias
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from nakadipy.streams.errors import StateError
 from nakadipy.streams.records import LAST_TIME, NO_TIME
 from nakadipy.streams.state.write_buffer import WriteBuffer
+
+P = TypeVar("P")
 
 ChangelogEntries: TypeAlias = Sequence[tuple[bytes, bytes | None]]
 
@@ -99,14 +101,36 @@ class _Expiry:
         return keys
 
 
-class KeyValueLayout:
+class _Decoded(Generic[P]):
+    """A layout's entries that are not encoded yet. See `aggregates`, which fills `decoded`.
+
+    Attributes:
+        decoded: The value, the timestamp and None, by the entry's place.
+        encode: Makes a stamped value of the first two.
+    """
+
+    def __init__(self, write_buffer: WriteBuffer) -> None:
+        self.decoded: dict[P, tuple[Any, int, None]] = {}
+        self.encode: Callable[[Any, int], bytes | None] = stamped
+        self._write_buffer = write_buffer
+
+    def _encode_all(self, put: Callable[[P, bytes | None], object]) -> None:
+        entries, encode = self.decoded.copy(), self.encode
+        self.decoded.clear()
+        was_written = self._write_buffer.was_written  # a processor that only reads may cause this
+        for place, (value, timestamp_ms, _) in entries.items():
+            put(place, encode(value, timestamp_ms))
+        self._write_buffer.was_written = was_written
+
+
+class KeyValueLayout(_Decoded[bytes]):
     """One entry for each key. With a TTL, an entry expires that long after its timestamp.
 
     An expired entry is hidden at once, and deleted at a later commit with the help of the index.
     """
 
     def __init__(self, write_buffer: WriteBuffer, time: TaskTime, ttl_ms: int | None) -> None:
-        self._write_buffer = write_buffer
+        super().__init__(write_buffer)
         self._time = time
         self._ttl_ms = ttl_ms
         self.expiry = _Expiry(write_buffer)
@@ -115,10 +139,18 @@ class KeyValueLayout:
             self._index_anew()
 
     def get(self, key: bytes) -> bytes | None:
+        if key in self.decoded:
+            self._encode_all(self.put)
         stored = self._write_buffer.get(b"D" + key)
         return None if self._ttl_ms and stored and self._has_expired(stored) else stored
 
+    def read_ahead(self, keys: set[bytes]) -> None:
+        """Prepares for a `get` of each of these keys."""
+        self._write_buffer.read_ahead([b"D" + key for key in keys.difference(self.decoded)])
+
     def put(self, key: bytes, stored: bytes | None) -> None:
+        if key in self.decoded:
+            self._encode_all(self.put)
         if self._ttl_ms and stored and self._has_expired(stored):
             stored = None
         self._changes[key] = stored
@@ -144,6 +176,7 @@ class KeyValueLayout:
     def scan(
         self, start: bytes, stop: bytes | None, reverse: bool
     ) -> Iterator[tuple[bytes, bytes]]:
+        self._encode_all(self.put)
         entries = self._write_buffer.scan(
             b"D" + start, b"E" if stop is None else b"D" + stop, reverse
         )
@@ -158,6 +191,7 @@ class KeyValueLayout:
 
         They include those deletions, or the changelog would keep what the store has dropped.
         """
+        self._encode_all(self.put)
         if self._ttl_ms:
             for index_key in self.expiry.take(self._time.stream_ms - self._ttl_ms, most_expired):
                 self._write_buffer.put(index_key, None)
@@ -198,7 +232,7 @@ class WindowEntry(NamedTuple):
     stored: bytes
 
 
-class WindowLayout:
+class WindowLayout(_Decoded[tuple[bytes, int]]):
     """Entries by key, time and rank, for window stores and session stores.
 
     For a window, the time is its start, and the rank is a sequence number among duplicates or else
@@ -208,6 +242,9 @@ class WindowLayout:
     The layout's clock is the latest time put into it. An entry `retention_ms` or more behind the
     clock is hidden at once, and deleted at a later commit. But it stays for as long as `time` says
     that records for it may still come, or that its final result has yet to be emitted.
+
+    An entry may wait in `decoded`, by its key and time, only if that time is after `old_through_ms`
+    and not after `clock_ms`. Putting it then neither moves the clock nor can be refused.
     """
 
     def __init__(
@@ -215,25 +252,29 @@ class WindowLayout:
     ) -> None:
         self._time = time or TaskTime()
         self._closed_mark = closed_mark(write_buffer.name)
-        self._write_buffer = write_buffer
+        super().__init__(write_buffer)
         self._retention_ms = retention_ms
         self.expiry = _Expiry(write_buffer)
         self._changes: dict[bytes, bytes | None] = {}
         self._saved_clock = write_buffer.get(b"Mclock") or _TIME_AND_RANK.pack(0, 0)
         if len(self._saved_clock) != _TIME_AND_RANK.size:
             raise _damaged(write_buffer.name)
-        self._clock_ms, self.next_rank = _TIME_AND_RANK.unpack(self._saved_clock)
-        if self._clock_ms > LAST_TIME:
+        self.clock_ms, self.next_rank = _TIME_AND_RANK.unpack(self._saved_clock)
+        if self.clock_ms > LAST_TIME:
             raise _damaged(write_buffer.name)
+        self.old_through_ms = self.clock_ms - retention_ms
 
     def get(self, key: bytes, time_ms: int, rank: int = 0) -> bytes | None:
-        is_old = time_ms <= self._clock_ms - self._retention_ms
-        if time_ms < 0 or (is_old and time_ms <= self._expired_through()):
+        if self.decoded and (key, time_ms) in self.decoded:
+            self._encode_all(self._put_at)
+        if time_ms < 0 or (time_ms <= self.old_through_ms and time_ms <= self._expired_through()):
             return None
         return self._write_buffer.get(b"D" + _delimited(key) + _TIME_AND_RANK.pack(time_ms, rank))
 
     def put(self, key: bytes, time_ms: int, rank: int, stored: bytes | None) -> bool:
         """Writes or deletes an entry. Returns False, and does neither, if it is too old to keep."""
+        if self.decoded:
+            self._encode_all(self._put_at)
         if kept := self._apply(key, time_ms, rank, stored):
             self._changes[key + _TIME_AND_RANK.pack(time_ms, rank)] = stored
         return kept
@@ -256,6 +297,8 @@ class WindowLayout:
         self, key: bytes, from_ms: int, to_ms: int, reverse: bool = False
     ) -> Iterator[WindowEntry]:
         """Yields one key's entries from `from_ms` to `to_ms`, both included, by time and rank."""
+        if self.decoded:
+            self._encode_all(self._put_at)
         prefix = b"D" + _delimited(key)
         start, stop = _time_range(prefix, self._visible_from(from_ms), to_ms)
         return (
@@ -270,6 +313,7 @@ class WindowLayout:
 
         At `from_ms`, it begins behind the key `after` if that is given.
         """
+        self._encode_all(self._put_at)
         start, stop = _index_range(self._visible_from(from_ms), to_ms)
         if after is not None:
             start = max(start, b"T" + _TIME.pack(from_ms) + _delimited(after) + b"\xff")
@@ -282,22 +326,26 @@ class WindowLayout:
 
         They leave out those deletions, because the changelog topic has a retention of its own.
         """
+        self._encode_all(self._put_at)
         for index_key in self.expiry.take(self._expired_through(), most_expired):
             self._write_buffer.put(index_key, None)
             self._write_buffer.put(_data_key(index_key), None)
-        if (clock := _TIME_AND_RANK.pack(self._clock_ms, self.next_rank)) != self._saved_clock:
+        if (clock := _TIME_AND_RANK.pack(self.clock_ms, self.next_rank)) != self._saved_clock:
             self._write_buffer.put(b"Mclock", clock)
             self._saved_clock = clock
         changes, self._changes = self._changes, {}
         return changes
 
+    def _put_at(self, place: tuple[bytes, int], stored: bytes | None) -> None:
+        self.put(place[0], place[1], 0, stored)
+
     def _apply(self, key: bytes, time_ms: int, rank: int, stored: bytes | None) -> bool:
         time, order, delimited = _TIME.pack(time_ms), _TIME.pack(rank), _delimited(key)
-        if time_ms > self._clock_ms:
-            self._clock_ms = time_ms
+        if time_ms > self.clock_ms:
+            self.clock_ms, self.old_through_ms = time_ms, time_ms - self._retention_ms
         if rank >= self.next_rank:
             self.next_rank = rank + 1
-        if time_ms <= self._clock_ms - self._retention_ms and time_ms <= self._expired_through():
+        if time_ms <= self.old_through_ms and time_ms <= self._expired_through():
             return False
         self._write_buffer.put(b"D" + delimited + time + order, stored)
         self._write_buffer.put(b"T" + time + delimited + order, None if stored is None else b"")
@@ -307,7 +355,7 @@ class WindowLayout:
         return max(time_ms, self._expired_through() + 1)
 
     def _expired_through(self) -> int:
-        time, clock_ms = self._time, self._clock_ms
+        time, clock_ms = self._time, self.clock_ms
         if time.bounds_retention:
             clock_ms = min(clock_ms, time.stream_ms, time.held_ms())
         through_ms = min(

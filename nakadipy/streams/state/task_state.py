@@ -114,7 +114,7 @@ class TaskState:
     @property
     def unsaved_entries(self) -> int:
         """How many writes are waiting in memory for the commit."""
-        return sum(len(write_buffer.pending) for write_buffer in self._write_buffers.values())
+        return sum(map(self._unsaved_in, self.specs))
 
     @property
     def has_expired_entries(self) -> bool:
@@ -163,8 +163,7 @@ class TaskState:
         """
         for name, spec in self.specs.items():
             most = math.ceil(_EXPIRED_IN_A_COMMIT * share / len(self.specs))
-            written = len(self._write_buffers[name].pending)
-            changes = self.stores[name].layout.take_changes(most + written)
+            changes = self.stores[name].layout.take_changes(most + self._unsaved_in(name))
             if changes and spec.changelog is not None:
                 yield spec, _for_changelog(spec, changes)
 
@@ -235,6 +234,9 @@ class TaskState:
         _check_format(spec, write_buffer)
         self._write_buffers[name] = write_buffer
         self.stores[name] = STORE_CLASSES[spec.kind](spec, write_buffer, self.time)
+
+    def _unsaved_in(self, name: str) -> int:
+        return len(self._write_buffers[name].pending) + len(self.stores[name].layout.decoded)
 
     def _save(self, name: str, until: int | None) -> None:
         if until is not None:

@@ -13,6 +13,9 @@ from nakadipy.support.text import printable
 
 Entries: TypeAlias = Iterator[tuple[bytes, bytes]]
 
+_FIRST_KEYS = 32
+_MOST_BYTES_AHEAD = 256 * 1024
+
 
 class WriteBuffer:
     """The writes since the last commit, laid over a backend. Reads see both.
@@ -27,9 +30,27 @@ class WriteBuffer:
         self.pending: dict[bytes, bytes | None] = {}
         self.was_written = False
         self._order: SortedList[bytes] | None = None  # kept only once somebody scans
+        self._read_ahead: dict[bytes, bytes | None] = {}
+        """What the backend has for some keys."""
 
     def get(self, key: bytes) -> bytes | None:
         return self.pending[key] if key in self.pending else self._saved(key)
+
+    def read_ahead(self, keys: list[bytes]) -> None:
+        """Reads these keys at once, if the backend can, in place of those that were read before."""
+        if (get_many := getattr(self.backend, "get_many", None)) is None:
+            return
+        self._read_ahead = found = {}
+        keys = [key for key in keys if key not in self.pending]
+        count, size = _FIRST_KEYS, 0
+        while keys and size < _MOST_BYTES_AHEAD:  # in growing parts, since values can be large
+            part, keys = keys[:count], keys[count:]
+            try:
+                values = get_many(part)
+            except Exception as error:
+                raise backend_failure(self.name, error) from error
+            found.update(zip(part, values, strict=True))
+            count, size = count * 4, size + sum(map(len, filter(None, values)))
 
     def put(self, key: bytes, value: bytes | None) -> None:
         self.was_written = True
@@ -78,6 +99,7 @@ class WriteBuffer:
 
     def save(self) -> None:
         """Writes what is pending to the backend, in one batch."""
+        self._read_ahead = {}
         if not self.pending:
             return
         try:
@@ -92,6 +114,8 @@ class WriteBuffer:
         return self._order.irange(start, stop, (True, False), reverse)
 
     def _saved(self, key: bytes) -> bytes | None:
+        if key in self._read_ahead:
+            return self._read_ahead[key]
         try:
             return self.backend.get(key)
         except QueryError:

@@ -1,0 +1,69 @@
+"""The stores of aggregates, which keep numbers decoded between commits.
+
+A busy key is updated many times for each commit, and only its last value is logged and saved. An
+aggregate that is a number therefore waits in its layout's `decoded` as it is. The layout encodes it
+before anything else can see the entry, and at the latest for the commit.
+
+Any other aggregate is encoded at once and decoded for each update. The user's code could change it
+in place and then fail, and a value that its serde refuses must fail with the record that made it.
+"""
+
+from typing import Any
+
+from nakadipy.streams.serdes.inferred import UnnamedJson
+from nakadipy.streams.serdes.naming import JSON
+from nakadipy.streams.serdes.plain import Number, Serde
+from nakadipy.streams.state.codec import Loaded
+from nakadipy.streams.state.stores import KeyValueStore, WindowStore
+
+_LOW, _HIGH = -(2**63), 2**63
+"""Both NaN and the infinities are outside these bounds."""
+
+
+class Aggregates:
+    """One aggregate and timestamp for each key. A `Loaded` has no bytes while it is decoded."""
+
+    def __init__(self, store: KeyValueStore[Any, Any]) -> None:
+        self.codec = store.codec
+        self._layout = store.layout
+        self._decoded, store.layout.encode = store.layout.decoded, store.codec.dump
+        spec = store.codec.spec
+        self._numbers = () if spec.retention_ms else _numbers_kept_by(spec.value_serde)
+
+    def get(self, key: bytes) -> Loaded:
+        return self._decoded.get(key) or self.codec.load(self._layout.get(key))
+
+    def put(self, key: bytes, value: Any, timestamp_ms: int) -> None:
+        if type(value) in self._numbers and _LOW <= value < _HIGH:
+            self._decoded[key] = value, timestamp_ms, None
+        else:
+            self._layout.put(key, self.codec.dump(value, timestamp_ms))
+
+
+class WindowAggregates:
+    """The same for each key and window. A window is named by its start."""
+
+    def __init__(self, store: WindowStore[Any, Any]) -> None:
+        self.codec = store.codec
+        self._layout = store.layout
+        self._decoded, store.layout.encode = store.layout.decoded, store.codec.dump
+        self._numbers = _numbers_kept_by(store.codec.spec.value_serde)
+
+    def get(self, key: bytes, start_ms: int) -> Loaded:
+        entry = self._decoded.get((key, start_ms))
+        return entry or self.codec.load(self._layout.get(key, start_ms))
+
+    def put(self, key: bytes, start_ms: int, value: Any, timestamp_ms: int) -> None:
+        layout = self._layout
+        is_number = type(value) in self._numbers and _LOW <= value < _HIGH
+        if is_number and layout.old_through_ms < start_ms <= layout.clock_ms:
+            self._decoded[key, start_ms] = value, timestamp_ms, None
+        else:
+            layout.put(key, start_ms, 0, self.codec.dump(value, timestamp_ms))
+
+
+def _numbers_kept_by(serde: Serde) -> tuple[type, ...]:
+    """The types of the numbers within the bounds that a serde brings back exactly."""
+    if type(serde) is Number:
+        return {"q": (int,), "d": (float,)}.get(serde.code, ())
+    return (int, float) if type(serde) is UnnamedJson or serde == JSON else ()
