@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, cast
 
 import rocksdict
 
@@ -54,6 +55,14 @@ class RocksBackend:
     def get(self, key: bytes) -> bytes | None:
         try:
             return self._db.get(key)
+        except Exception as error:
+            self._note_damage(error)
+            raise
+
+    def get_many(self, keys: list[bytes]) -> list[bytes | None]:
+        """Returns what `get` would for each key, at a lower cost for each."""
+        try:
+            return cast("list[bytes | None]", self._db.get(cast("Any", keys)))
         except Exception as error:
             self._note_damage(error)
             raise
