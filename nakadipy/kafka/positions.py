@@ -1,11 +1,13 @@
 """Tells records that come again from new ones at offsets that a shrunken log uses again."""
 
 from collections.abc import Callable
+from operator import lt
 from typing import Any
 
 from confluent_kafka import KafkaError as Code
 
 from nakadipy.kafka.messages import TopicPartition
+from nakadipy.kafka.runs import Run
 from nakadipy.service.logs import get_logger
 
 
@@ -61,6 +63,28 @@ class Positions:
         self._leader_epochs.clear()
         self._epoch_starts.clear()
         self._unchecked.clear()
+
+    def follow(self, runs: list[Run]) -> bool:
+        """Move past these runs if each simply goes on from the last. If not, they need `sift`."""
+        moved: dict[TopicPartition, int] = {}
+        for tp, raws, offsets, error in runs:
+            if error is not None and error.code() != Code._PARTITION_EOF:
+                continue
+            if offsets[0] < moved.get(tp, self._next_offsets.get(tp, 0)):
+                return False
+            if error is None:
+                # A log's epochs never fall, so the ends of a run speak for all of it.
+                epochs = {raws[0].leader_epoch(), raws[-1].leader_epoch()}
+                is_rising = all(map(lt, offsets, offsets[1:]))
+                if (
+                    tp in self._unchecked
+                    or epochs != {self._leader_epochs.get(tp)}
+                    or not is_rising
+                ):
+                    return False
+                moved[tp] = offsets[-1] + 1
+        self._next_offsets |= moved
+        return True
 
     def sift(self, raws: list[Any]) -> tuple[list[Any], dict[TopicPartition, int]]:
         """Drop the repeats from what librdkafka has delivered.

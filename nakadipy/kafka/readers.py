@@ -4,6 +4,8 @@ import gc
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain, repeat
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException
@@ -15,6 +17,7 @@ from nakadipy.kafka.clients import Clients, is_final, unmasked
 from nakadipy.kafka.errors import KafkaError, TransactionLostError
 from nakadipy.kafka.messages import End, Message, TopicPartition
 from nakadipy.kafka.positions import Positions
+from nakadipy.kafka.runs import Run, runs_of
 from nakadipy.service.abandonable import AbandonableCall
 
 _TIMEOUT_SECS = 2.0
@@ -51,24 +54,17 @@ class _Reader:
 
     def read(self, most: int, wait_secs: float) -> list[Message | End]:
         """Up to `most` records and ends of partitions. It waits only if there are none yet."""
-        items: list[Message | End] = []
-        raws = self._raw(most, wait_secs)
-        for raw, headers in zip(raws, self._headers(raws), strict=True):
-            if raw.error() is None:
-                items.append(
-                    Message(
-                        raw.key(),
-                        raw.value(),
-                        raw.timestamp()[1],
-                        tuple(headers) if headers else (),
-                        raw.topic(),
-                        raw.partition(),
-                        raw.offset(),
-                    )
-                )
-            elif self._is_end(raw):
-                items.append(End(raw.topic(), raw.partition(), raw.offset()))
-        return items
+        return list(chain.from_iterable(self.read_runs(most, wait_secs)))
+
+    def read_runs(self, most: int, wait_secs: float) -> list[list[Message] | tuple[End]]:
+        """The same in groups: records that follow each other in a partition, or its end."""
+        groups: list[list[Message] | tuple[End]] = []
+        for run in self._runs(most, wait_secs):
+            if run.error is None:
+                groups.append(self._messages(run))
+            elif self._is_end(run.raws[0]):
+                groups.append((End(*run.tp, run.offsets[0]),))
+        return groups
 
     def close(self) -> None:
         self._consumer.close()
@@ -83,6 +79,21 @@ class _Reader:
             )
         except KafkaException as error:
             raise self._clients.failure("read", error.args[0]) from None
+
+    def _runs(self, most: int, wait_secs: float) -> list[Run]:
+        return runs_of(self._raw(most, wait_secs))
+
+    def _messages(self, run: Run) -> list[Message]:
+        raws, headers = run.raws, self._headers(run.raws)
+        columns = (
+            map(Raw.key, raws),
+            map(Raw.value, raws),
+            map(itemgetter(1), map(Raw.timestamp, raws)),
+            [tuple(pairs or ()) for pairs in headers] if any(headers) else repeat(()),
+            *map(repeat, run.tp),
+            run.offsets,
+        )
+        return list(map(Message, *columns))
 
     def _headers(self, raws: list[Any]) -> list[Any]:
         """The headers of each message.
@@ -213,12 +224,12 @@ class GroupReader(_Reader):
             on_lost=lambda *_: self._call(on_lost),
         )
 
-    def read(self, most: int, wait_secs: float) -> list[Message | End]:
-        items = super().read(most, wait_secs)
+    def read_runs(self, most: int, wait_secs: float) -> list[list[Message] | tuple[End]]:
+        groups = super().read_runs(most, wait_secs)
         failure, self._failure = self._failure, None
         if failure is not None:
             raise failure
-        return items
+        return groups
 
     def close(self) -> None:
         """Leave the group. That waits for Kafka to take the last commit, so it may be abandoned."""
@@ -333,8 +344,11 @@ class GroupReader(_Reader):
         """The group's name for it, which changes if it is expelled and comes back."""
         return self._consumer.memberid()  # type: ignore[no-any-return]
 
-    def _raw(self, most: int, wait_secs: float) -> list[Any]:
-        fresh, seeks = self._positions.sift(super()._raw(most, wait_secs))
+    def _runs(self, most: int, wait_secs: float) -> list[Run]:
+        runs = super()._runs(most, wait_secs)
+        if self._positions.follow(runs):
+            return runs
+        fresh, seeks = self._positions.sift([raw for run in runs for raw in run.raws])
         for tp, offset in seeks.items():
             epoch = self._positions.epoch_to_check(tp)
             try:
@@ -345,7 +359,7 @@ class GroupReader(_Reader):
                     reason = self._clients.describe(error.args[0])
                     raise TransactionLostError(f"cannot go back in {tp[0]}: {reason}") from None
             self._positions.note_seek(tp)
-        return fresh
+        return runs_of(fresh)
 
     def _call(self, callback: Callable[..., None], *arguments: object) -> None:
         if self._is_closed:  # closing serves an assignment that was queued, and never revokes it

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 
 from nakadipy.kafka.errors import (
@@ -11,7 +11,7 @@ from nakadipy.kafka.errors import (
     TopicError,
     TransactionLostError,
 )
-from nakadipy.kafka.messages import End, Message, TopicPartition
+from nakadipy.kafka.messages import Message, TopicPartition
 from nakadipy.kafka.readers import GroupReader
 from nakadipy.monitoring.health import AppState, State
 from nakadipy.service.logs import get_logger
@@ -131,7 +131,7 @@ class Loop:
             return
         running, self._is_step_waiting = self._tasks.running, True
         try:
-            self._deliver(self.reader.read(1, 0))
+            self._read(1, 0)
             self._regulate_inputs()
             self._reporter.report_wait(self.reader)
         except Exception as error:  # as it is, it could pass for an error of the step
@@ -176,14 +176,13 @@ class Loop:
         # Overlapping calls need the keys of many partitions, so reading then runs ahead.
         most = 1 if self._has_backlog and not self._overlaps_calls else _READ_RECORDS
         is_busy = self._has_backlog or self._is_restoring
-        items = self.reader.read(most, 0 if is_busy else _WAIT_SECS)
-        self._deliver(items)
+        count = self._read(most, 0 if is_busy else _WAIT_SECS)
         self._is_restoring = self._global_stores.step()
         self._is_restoring |= self._tasks.advance(self.reader, self._housekeeping.standbys)
         self._tasks.age_standbys(self._housekeeping.standby_progress)
         self._may_read = True
         try:
-            self._process_and_commit(is_behind=len(items) == most)
+            self._process_and_commit(is_behind=count == most)
         except WaitEnded as ended:
             self._drop_interrupted_work(ended)
         finally:
@@ -211,24 +210,23 @@ class Loop:
         if cause is not None:
             raise cause
 
-    def _deliver(self, items: Iterable[Message | End]) -> None:
-        """Put what was read into the queues of the tasks' inputs."""
-        inputs, intercept = self._tasks.inputs, self._on_consume
-        topic = partition = source = None
-        for item in items:
-            if item.partition != partition or item.topic != topic:
-                topic, partition = item.topic, item.partition
-                source = inputs.get((topic, partition))
-            if source is None:
-                if type(item) is Message:  # going on would skip it
-                    raise TransactionLostError(f"{item.topic} was read before its task could start")
-            elif isinstance(item, Message):
-                source.queue.append(item if intercept is None else intercept(item))
-                source.caught_up = False
+    def _read(self, most: int, wait_secs: float) -> int:
+        """Read into the queues of the tasks' inputs, and return how many records and ends came."""
+        runs, intercept = self.reader.read_runs(most, wait_secs), self._on_consume
+        for run in runs:
+            first = run[0]
+            source = self._tasks.inputs.get((first.topic, first.partition))
+            if not isinstance(run, list):
+                if source is not None:
+                    source.reached_end(first.offset)
+            elif source is None:  # going on would skip them
+                raise TransactionLostError(f"{first.topic} was read before its task could start")
             else:
-                source.reached_end(item.offset)
+                source.queue.extend(run if intercept is None else map(intercept, run))
+                source.caught_up = False
         if self.reader.vanished:
             self._check_sources()
+        return sum(map(len, runs))
 
     def _process(self) -> None:
         """Let the tasks work through their queues, until the turn's time is up."""

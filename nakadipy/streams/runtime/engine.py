@@ -35,8 +35,7 @@ And the plan says which values need no decoding, and which keys can be read ahea
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 from msgspec.structs import astuple
 
@@ -61,8 +60,7 @@ class Writable(Protocol):
     def write(self, code: Code, record: Fields) -> None: ...
 
 
-@dataclass(frozen=True)
-class Entrance:
+class Entrance(NamedTuple):
     """The two ways into a node, or into all children of one: by a call, or fused."""
 
     call: Forward

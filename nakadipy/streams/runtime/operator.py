@@ -90,7 +90,7 @@ class NodeContext:
         self.task.failures.dropped(self.name, reason)
 
     def unless_null(self, code: Code, **parts: str) -> AbstractContextManager[None]:
-        """Adds the drop of a record whose `key` or `value` is None, and opens a block for others."""
+        """Drops a record whose `key` or `value` is None, and opens a block for the others."""
         drop = code.name_of("drop", self.drop)
         for number, (role, variable) in enumerate(parts.items()):
             with code.block(f"{'elif' if number else 'if'} {variable} is None"):

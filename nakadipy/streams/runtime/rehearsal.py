@@ -10,6 +10,7 @@ from typing import cast
 from nakadipy.streams.errors import StateError
 from nakadipy.streams.records import LAST_TIME
 from nakadipy.streams.runtime.clocks import Clocks
+from nakadipy.streams.runtime.engine import NOWHERE
 from nakadipy.streams.runtime.failures import FailureHandler
 from nakadipy.streams.runtime.operator import NodeContext, TaskContext
 from nakadipy.streams.runtime.plan import Plan, Step, Subtopology
@@ -74,8 +75,9 @@ class Rehearsal:
         steps = [node for node in part.nodes if isinstance(node, Step)]
         for step in steps:
             with self._noting_refusal_of(self._subject_of(step)):
-                children = dict.fromkeys(part.children(step.name), _drop)
-                step.operation.create(NodeContext(step.name, task, step.stores, children, _drop))
+                children = dict.fromkeys(part.children(step.name), NOWHERE.call)
+                context = NodeContext(step.name, task, step.stores, children, *NOWHERE)
+                step.operation.create(context)
         upgrade = Upgrade(
             self._plan, part, task, self._has_offsets, is_atomic, partitions, consumed
         )
@@ -104,7 +106,3 @@ class Rehearsal:
 def _in_memory(specs: tuple[StoreSpec, ...], partition: int) -> TaskState:
     in_memory = [replace(spec, backend="memory") for spec in specs]
     return TaskState(in_memory, partition, Folders(Path(), by_default=False))
-
-
-def _drop(_: object) -> None:
-    pass

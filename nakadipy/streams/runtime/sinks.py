@@ -66,7 +66,7 @@ class SinkWriter:
             place = code.name_of("partition_for", self._collector.partition_for)
             inner = f"{key}[:-{self._windowed._suffix.size}]"
             partition = f"None if {key} is None else {place}({topic}, {inner})"
-        send = self._collector.send
+        send: object = self._collector.send
         if isinstance(self._topic, str) and (route := self._collector.route(self._topic)):
             send, topic = route.send, code.name_of("topic", route.topic)
         arguments = topic, partition, key, value, record.time_ms, headers

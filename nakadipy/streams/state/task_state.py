@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from nakadipy.kafka import extra
 from nakadipy.service import open_files
@@ -230,7 +231,10 @@ class TaskState:
         return [buffer for name, buffer in self._write_buffers.items() if name in names]
 
     def _start_write_buffer(self, name: str) -> None:
-        spec, write_buffer = self.specs[name], WriteBuffer(name, self._backends[name])
+        spec = self.specs[name]
+        backend: Any = self._backends[name]
+        is_rocksdb = _backend_of(spec, self._folders) == "rocksdb"
+        write_buffer = WriteBuffer(name, backend, backend.get_many if is_rocksdb else None)
         _check_format(spec, write_buffer)
         self._write_buffers[name] = write_buffer
         self.stores[name] = STORE_CLASSES[spec.kind](spec, write_buffer, self.time)

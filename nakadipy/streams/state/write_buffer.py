@@ -12,6 +12,7 @@ from nakadipy.streams.state.backend import Backend
 from nakadipy.support.text import printable
 
 Entries: TypeAlias = Iterator[tuple[bytes, bytes]]
+GetMany: TypeAlias = Callable[[list[bytes]], list[bytes | None]]
 
 _FIRST_KEYS = 32
 _MOST_BYTES_AHEAD = 256 * 1024
@@ -24,7 +25,8 @@ class WriteBuffer:
     `was_written` is set by each `put`, and is for its reader to clear.
     """
 
-    def __init__(self, name: str, backend: Backend) -> None:
+    def __init__(self, name: str, backend: Backend, get_many: GetMany | None = None) -> None:
+        self._get_many = get_many
         self.name = name
         self.backend = backend
         self.pending: dict[bytes, bytes | None] = {}
@@ -38,18 +40,18 @@ class WriteBuffer:
 
     def read_ahead(self, keys: list[bytes]) -> None:
         """Reads these keys at once, if the backend can, in place of those that were read before."""
-        if (get_many := getattr(self.backend, "get_many", None)) is None:
+        if self._get_many is None:
             return
-        self._read_ahead = found = {}
+        self._read_ahead = {}
         keys = [key for key in keys if key not in self.pending]
         count, size = _FIRST_KEYS, 0
         while keys and size < _MOST_BYTES_AHEAD:  # in growing parts, since values can be large
             part, keys = keys[:count], keys[count:]
             try:
-                values = get_many(part)
+                values = self._get_many(part)
             except Exception as error:
                 raise backend_failure(self.name, error) from error
-            found.update(zip(part, values, strict=True))
+            self._read_ahead.update(zip(part, values, strict=True))
             count, size = count * 4, size + sum(map(len, filter(None, values)))
 
     def put(self, key: bytes, value: bytes | None) -> None:
