@@ -32,6 +32,7 @@ from nakadipy.streams.runtime.retrying import WaitEnded
 from nakadipy.streams.runtime.task import Task
 
 _READ_RECORDS = 2000
+_READ_AT_ONCE = 500  # 700 of confluent_kafka's messages would set off Python's garbage collector
 _WAIT_SECS = 0.05
 _TURN_SECS = 0.1
 _SHARE_SECS = 0.005
@@ -212,6 +213,12 @@ class Loop:
 
     def _read(self, most: int, wait_secs: float) -> int:
         """Read into the queues of the tasks' inputs, and return how many records and ends came."""
+        count = last = self._read_once(min(most, _READ_AT_ONCE), wait_secs)
+        while last == _READ_AT_ONCE and count < most:
+            count += (last := self._read_once(_READ_AT_ONCE, 0))
+        return count
+
+    def _read_once(self, most: int, wait_secs: float) -> int:
         runs, intercept = self.reader.read_runs(most, wait_secs), self._on_consume
         for run in runs:
             first = run[0]

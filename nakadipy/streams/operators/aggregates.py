@@ -11,7 +11,7 @@ from nakadipy.streams.records import Change, detached
 from nakadipy.streams.runtime.code import Code, Fields
 from nakadipy.streams.runtime.operator import FusedOperator, NodeContext, PlanData
 from nakadipy.streams.signatures import UserFunction, result_check
-from nakadipy.streams.state.aggregates import Aggregates, WindowAggregates
+from nakadipy.streams.state.aggregates import HIGH, LOW, Aggregates, WindowAggregates
 from nakadipy.support.unrun import ResultCheck, Use, described
 
 T = TypeVar("T")
@@ -172,16 +172,24 @@ def write_update(
     old value. Kafka Streams sends the initializer's, which a later `group_by` would subtract.
 
     Args:
-        place: The arguments by which the store finds the aggregate.
+        place: The expression by which the store finds the aggregate.
     """
     last, time_ms, stored = map(code.variable, ("last", "time_ms", "stored"))
+    this, decoded = code.name_of("store", store), code.name_of("decoded", store.decoded)
+    place = code.assign("place", place)
+    found = code.assign("found", f"{decoded}.get({place})")
     code.add(f"""
-        {last}, {time_ms}, {stored} = {code.name_of("get", store.get)}({place})
+        {last}, {time_ms}, {stored} = {found} or {this}.load({place})
         if {time_ms} < {record.time_ms}:
             {time_ms} = {record.time_ms}
     """)
     new = code.assign("new", update(code, record.key, record.value, last))
-    code.add(f"{code.name_of('put', store.put)}({place}, {new}, {time_ms})")
+    code.add(f"""
+        if {found} and type({new}) is type({last}) and {LOW} <= {new} < {HIGH}:
+            {decoded}[{place}] = {new}, {time_ms}, None
+        else:
+            {this}.put({place}, {new}, {time_ms})
+    """)
     old = "None"
     if sends_old:  # decoded again, because the aggregator may have changed its copy in place
         old = f"{last} if {stored} is None else {code.name_of('load', store.codec.value)}({stored})"

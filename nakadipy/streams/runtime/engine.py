@@ -39,6 +39,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 from msgspec.structs import astuple
 
+from nakadipy.streams.records import LAST_TIME
 from nakadipy.streams.runtime.code import Code, Fields
 from nakadipy.streams.runtime.failures import FailureHandler
 from nakadipy.streams.runtime.inputs import Input
@@ -111,15 +112,16 @@ def loop_of(source: Input, children: Entrance, task: TaskContext) -> Run:
         slices=task.slices,
         schedules=task.stream_schedules,
     )
-    code.add("""
+    code.add(f"""
         open_until, limit_ms = source.open_until, time.limit_ms
+        is_limited = open_until != {LAST_TIME}
         ready, source.ready = source.ready, None
         is_time_up, processed = False, 0
     """)
     # Python 3.11 tunes a loop only if it jumps back without a condition.
     with code.block("while True"):
         code.add("""
-            if is_time_up or not queue or queue[0].offset >= open_until:
+            if is_time_up or not queue or (is_limited and queue[0].offset >= open_until):
                 break
             message = queue.popleft()
         """)

@@ -7,6 +7,7 @@ from nakadipy.kafka.errors import SchemaRegistryError
 from nakadipy.streams.errors import SerdeError
 from nakadipy.streams.serdes.inferred import UnnamedJson
 from nakadipy.streams.serdes.plain import Json, Serde, String
+from nakadipy.streams.serdes.windowed import WindowedKeys
 from nakadipy.support.text import printable, without_half_pairs
 from nakadipy.support.typed_json import fault_of
 
@@ -25,7 +26,7 @@ class BoundSerde:
 
     Attributes:
         decode: The core of `load`, for data that is not None. Its errors must go to `mend`.
-        encode: The core of `dump`, if that is one call of C. After an error, call `dump`.
+        encode: The core of `dump`, if that is a single call. After an error, call `dump`.
     """
 
     def __init__(
@@ -50,6 +51,8 @@ class BoundSerde:
         elif isinstance(serde, Json) and self._is_json:
             self.decode = serde.decode
             self.encode = serde._encode if check is None and type(serde) is Json else None
+        elif type(serde) is WindowedKeys and type(serde.inner) is String and check is None:
+            self.encode = serde._text_encoder()
         self.role = role
         self.location = location
 

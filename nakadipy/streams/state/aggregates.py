@@ -16,26 +16,31 @@ from nakadipy.streams.serdes.plain import Number, Serde
 from nakadipy.streams.state.codec import Loaded
 from nakadipy.streams.state.stores import KeyValueStore, WindowStore
 
-_LOW, _HIGH = -(2**63), 2**63
+LOW, HIGH = -(2**63), 2**63
 """Both NaN and the infinities are outside these bounds."""
 
 
 class Aggregates:
-    """One aggregate and timestamp for each key. A `Loaded` has no bytes while it is decoded."""
+    """One aggregate and timestamp for each key.
+
+    Attributes:
+        decoded: The entries that wait, each as a `Loaded` without bytes. A step looks here before
+            it calls `load`, and may replace a number by another of its type within the bounds.
+    """
 
     def __init__(self, store: KeyValueStore[Any, Any]) -> None:
         self.codec = store.codec
         self._layout = store.layout
-        self._decoded, store.layout.encode = store.layout.decoded, store.codec.dump
+        self.decoded, store.layout.encode = store.layout.decoded, store.codec.dump
         spec = store.codec.spec
         self._numbers = () if spec.retention_ms else _numbers_kept_by(spec.value_serde)
 
-    def get(self, key: bytes) -> Loaded:
-        return self._decoded.get(key) or self.codec.load(self._layout.get(key))
+    def load(self, key: bytes) -> Loaded:
+        return self.codec.load(self._layout.get(key))
 
     def put(self, key: bytes, value: Any, timestamp_ms: int) -> None:
-        if type(value) in self._numbers and _LOW <= value < _HIGH:
-            self._decoded[key] = value, timestamp_ms, None
+        if type(value) in self._numbers and LOW <= value < HIGH:
+            self.decoded[key] = value, timestamp_ms, None
         else:
             self._layout.put(key, self.codec.dump(value, timestamp_ms))
 
@@ -46,18 +51,17 @@ class WindowAggregates:
     def __init__(self, store: WindowStore[Any, Any]) -> None:
         self.codec = store.codec
         self._layout = store.layout
-        self._decoded, store.layout.encode = store.layout.decoded, store.codec.dump
+        self.decoded, store.layout.encode = store.layout.decoded, store.codec.dump
         self._numbers = _numbers_kept_by(store.codec.spec.value_serde)
 
-    def get(self, key: bytes, start_ms: int) -> Loaded:
-        entry = self._decoded.get((key, start_ms))
-        return entry or self.codec.load(self._layout.get(key, start_ms))
+    def load(self, place: tuple[bytes, int]) -> Loaded:
+        return self.codec.load(self._layout.get(*place))
 
-    def put(self, key: bytes, start_ms: int, value: Any, timestamp_ms: int) -> None:
-        layout = self._layout
-        is_number = type(value) in self._numbers and _LOW <= value < _HIGH
+    def put(self, place: tuple[bytes, int], value: Any, timestamp_ms: int) -> None:
+        layout, (key, start_ms) = self._layout, place
+        is_number = type(value) in self._numbers and LOW <= value < HIGH
         if is_number and layout.old_through_ms < start_ms <= layout.clock_ms:
-            self._decoded[key, start_ms] = value, timestamp_ms, None
+            self.decoded[place] = value, timestamp_ms, None
         else:
             layout.put(key, start_ms, 0, self.codec.dump(value, timestamp_ms))
 
