@@ -56,6 +56,8 @@ class Writer:
 
     Attributes:
         has_written: Whether anything has been sent since the last commit.
+        has_unawaited_output: Whether `send` has queued records that nobody has waited for yet.
+            While it has, a caller may spare that call and use `producer` and `report` as it does.
     """
 
     def __init__(
@@ -77,7 +79,7 @@ class Writer:
         if transactional_id is None or (timeout.isdecimal() and int(timeout) > SOCKET_TIMEOUT_MS):
             defaults["socket.timeout.ms"] = str(SOCKET_TIMEOUT_MS)
         self.has_written = False
-        self._has_unawaited_output = False
+        self.has_unawaited_output = False
         self._clients = clients
         self._is_transactional = transactional_id is not None
         self._on_wait = on_wait
@@ -85,16 +87,16 @@ class Writer:
         self._failure: tuple[str, Any] | None = None
         self._abort_secs = _ABORT_SECS
         self._ends: dict[TopicPartition, int] = {}
-        self._producer: Any = clients.create(Producer, "producer", own, defaults)
+        self.producer: Any = clients.create(Producer, "producer", own, defaults)
         self._timeout_ms = timeout
         # A transaction fails by itself if one of its records does, so it needs no reports.
-        self._report = self._on_delivery if on_acknowledge or not self._is_transactional else None
+        self.report = self._on_delivery if on_acknowledge or not self._is_transactional else None
 
     def start(self) -> None:
         """Fence any earlier writer with this transactional id, and settle its transaction."""
         if self._is_transactional:
             self._until_answered(
-                "begin transactions", lambda: self._producer.init_transactions(_STEP_SECS)
+                "begin transactions", lambda: self.producer.init_transactions(_STEP_SECS)
             )
 
     def send(
@@ -110,22 +112,20 @@ class Writer:
         number = BY_KEY if partition is None else partition
         # To librdkafka, the time 0 means now, which would close every window downstream.
         time_ms, listed = timestamp_ms or 1, list(headers) if headers else None
-        if self._has_unawaited_output:
+        if self.has_unawaited_output:
             try:
-                self._producer.produce(
-                    topic, value, key, number, self._report, None, time_ms, listed
-                )
+                self.producer.produce(topic, value, key, number, self.report, None, time_ms, listed)
                 return
             except (BufferError, KafkaException):
                 pass  # nothing was queued, and `_produce` will meet the same error and handle it
-        self._produce(topic, value, key, number, self._report, None, time_ms, listed)
-        self._has_unawaited_output = True
+        self._produce(topic, value, key, number, self.report, None, time_ms, listed)
+        self.has_unawaited_output = True
 
     def send_rows(self, topic: str, rows: Iterable[Row]) -> None:
         """Queue many records for one topic, at less cost for each than `send`."""
         if not self.has_written:
             self._begin()
-        produce, report = self._producer.produce, self._report
+        produce, report = self.producer.produce, self.report
         for number, key, value, time_ms, headers in rows:
             try:
                 produce(topic, value, key, number, report, None, time_ms or 1, headers)
@@ -135,11 +135,11 @@ class Writer:
     def send_alone(self, topic: str, row: Row) -> None:
         """Send a record and wait for the answer, to learn whether this very one is too large."""
         self._await_acknowledgements()
-        usual, self._report = self._report, self._on_delivery
+        usual, self.report = self.report, self._on_delivery
         try:
             self.send_rows(topic, [row])
         finally:
-            self._report = usual
+            self.report = usual
         self._await_acknowledgements(may_be_too_large=True)
 
     def send_all(
@@ -152,15 +152,15 @@ class Writer:
         """Queue changelog entries for one partition. `commit` returns the offset after them."""
         topic, partition = tp
         # A step deletes what it has emitted. If only the deletion arrived, a crash would lose that.
-        if self._has_unawaited_output and not self._is_transactional and None in entries.values():
+        if self.has_unawaited_output and not self._is_transactional and None in entries.values():
             self._await_acknowledgements()
-            self._has_unawaited_output = False
+            self.has_unawaited_output = False
         # Only the last entry's offset is needed. Without a transaction, every failure is too.
         usual_report = None if self._is_transactional else self._note_end
         last, listed = len(entries), list(headers) or None
         if entries and not self.has_written:
             self._begin()
-        produce = self._producer.produce
+        produce = self.producer.produce
         for number, (key, value) in enumerate(entries.items(), 1):
             report = self._note_end if number == last else usual_report
             try:
@@ -170,7 +170,7 @@ class Writer:
 
     def serve_reports(self) -> None:
         """Take in the broker's answers so far, without waiting."""
-        self._serve(self._producer.poll, 0)
+        self._serve(self.producer.poll, 0)
 
     def commit(
         self,
@@ -192,22 +192,22 @@ class Writer:
         if self._is_transactional:
             if offsets and reader:
                 self._send_offsets(offsets, reader, began)
-            self._until_answered("commit", lambda: self._producer.commit_transaction(_STEP_SECS))
+            self._until_answered("commit", lambda: self.producer.commit_transaction(_STEP_SECS))
         elif offsets and reader:
             reader.commit(offsets, self._on_wait)
-        self.has_written = self._has_unawaited_output = False
+        self.has_written = self.has_unawaited_output = False
         ends, self._ends = self._ends, {}
         return ends
 
     def close(self) -> None:
         """Give up what is not committed, and free the producer."""
         with suppress(KafkaException):
-            self._producer.purge(in_queue=True, in_flight=True, blocking=False)
+            self.producer.purge(in_queue=True, in_flight=True, blocking=False)
             if self._is_transactional and self.has_written:  # or readers wait for its timeout
-                _served(self._producer.abort_transaction, self._abort_secs)
+                _served(self.producer.abort_transaction, self._abort_secs)
         with suppress(KafkaException):
-            _served(self._producer.flush, 0)
-        self._producer = self._report = None  # its threads end when it is freed
+            _served(self.producer.flush, 0)
+        self.producer = self.report = None  # its threads end when it is freed
 
     def _produce(self, topic: str, *message: Any) -> None:
         """Queue a record by the slow path, which waits for room and explains a refusal."""
@@ -215,10 +215,10 @@ class Writer:
             self._begin()
         while True:
             try:
-                self._producer.produce(topic, *message)
+                self.producer.produce(topic, *message)
                 return
             except BufferError:
-                if not self._serve(self._producer.poll, _STEP_SECS):
+                if not self._serve(self.producer.poll, _STEP_SECS):
                     self._on_wait("Kafka takes no records, and the producer's queue is full")
             except KafkaException as raised:
                 error = raised.args[0]
@@ -236,9 +236,9 @@ class Writer:
         """
         if error.code() in _AFTERMATH:
             try:
-                _served(self._producer.poll, 0)
+                _served(self.producer.poll, 0)
                 if self._is_transactional:  # the commit cannot succeed, and says why
-                    _served(self._producer.commit_transaction, 0.1)
+                    _served(self.producer.commit_transaction, 0.1)
             except KafkaException as raised:
                 return raised.args[0]
         return error
@@ -246,7 +246,7 @@ class Writer:
     def _begin(self) -> None:
         if self._is_transactional:
             try:
-                self._producer.begin_transaction()
+                self.producer.begin_transaction()
             except KafkaException as raised:
                 raise self._lost("begin a transaction", raised.args[0]) from None
         self.has_written = True
@@ -274,7 +274,7 @@ class Writer:
         timeout, throttling = self._clients.acknowledgement_timeout, self._clients.throttling
         before, began = 0, time.monotonic()
         moved_at = began
-        while waiting := self._serve(self._producer.flush, _STEP_SECS):
+        while waiting := self._serve(self.producer.flush, _STEP_SECS):
             now, reason = time.monotonic(), f"Kafka has not acknowledged {waiting:,} records"
             if waiting != before or throttling.is_recent:
                 before, moved_at = waiting, now
@@ -314,7 +314,7 @@ class Writer:
         expiry = time.monotonic() + int(self._timeout_ms) / 1000
 
         def send() -> None:
-            self._producer.send_offsets_to_transaction(partitions, membership, _STEP_SECS)
+            self.producer.send_offsets_to_transaction(partitions, membership, _STEP_SECS)
 
         def check_deadline() -> None:
             now = time.monotonic()

@@ -6,13 +6,14 @@ from nakadipy.kafka.errors import KafkaError, TransactionLostError
 from nakadipy.kafka.extensions import Extensions
 from nakadipy.kafka.messages import Headers, Message
 from nakadipy.kafka.retries import QUICK_BACKOFF
-from nakadipy.kafka.writer import RecordTooLargeError, Writer
+from nakadipy.kafka.writer import BY_KEY, RecordTooLargeError, Writer
 from nakadipy.monitoring.health import State
 from nakadipy.service.retries import FailedAttempt, retry
 from nakadipy.streams.cluster.admin import InstanceAdmin
 from nakadipy.streams.cluster.status import Status
 from nakadipy.streams.cluster.topics import Topics
-from nakadipy.streams.runtime.record_collector import Route, partition_of
+from nakadipy.streams.runtime.code import Code
+from nakadipy.streams.runtime.record_collector import Outgoing, partition_of
 
 _SHOWN_BYTES = 200
 
@@ -74,14 +75,38 @@ class KafkaRecordCollector:
 
     def partition_for(self, topic: str, key: bytes) -> int:
         name = self._names.get(topic) or self._name_of(topic)
-        return choose_partition(self._extensions, name, key, self._topics.found[name].partitions)
+        partitions = self._topics.found[name].partitions
+        if self._is_plain:
+            return partition_of(key, partitions)
+        return choose_partition(self._extensions, name, key, partitions)
 
-    def route(self, topic: str) -> Route | None:
-        """Straight to the writer. That is replaced only once the tasks have been dropped."""
-        name = self._topics.in_kafka(topic)
-        return (
-            Route(self.writer.send, name) if self._is_plain and name in self._topics.found else None
+    def write_send(self, code: Code, topic: str, record: Outgoing) -> None:
+        """Goes straight to the producer, which is replaced only once the tasks have been dropped.
+
+        This spells out the quick path of `Writer.send`. A `produce` that raises has queued nothing.
+        """
+        in_full = f"{code.name_of('send', self.send)}({code.name_of('topic', topic)}, {record})"
+        if not self._is_plain or (name := self._topics.in_kafka(topic)) not in self._topics.found:
+            code.add(in_full)
+            return
+        writer, (partition, key, value, time_ms, headers) = (
+            code.name_of("writer", self.writer),
+            record,
         )
+        if partition is not None:
+            partition = f"{BY_KEY} if {partition} is None else {partition}"
+        code.add(f"""
+            if {writer}.has_unawaited_output:
+                try:
+                    {writer}.producer.produce(
+                        {code.name_of("topic", name)}, {value}, {key}, {partition or BY_KEY},
+                        {writer}.report, None, {time_ms} or 1, [*{headers}] if {headers} else None,
+                    )
+                except Exception:
+                    {in_full}
+            else:
+                {in_full}
+        """)
 
     def send(
         self,

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from nakadipy.streams.records import Record, detached
 from nakadipy.streams.serdes.bound import BoundSerde
+from nakadipy.streams.serdes.plain import String
 from nakadipy.support.unrun import ResultCheck
 
 
@@ -49,6 +50,8 @@ class Code:
         self._lines = [f"def fused({parameters}):"]
         self._objects = {"Record": Record, "detached": detached, **objects}
         self._names = 0
+        self._encoded: dict[str, str] = {}
+        """For a variable with a text that was loaded, the expression for its bytes."""
 
     def add(self, lines: str) -> None:
         """Adds statements. Several lines may have any indentation in common."""
@@ -96,10 +99,14 @@ class Code:
             except Exception as error:
                 {value} = {self.name_of("mend", serde.mend)}({data}, error)
         """)
+        if type(serde.serde) is String:
+            self._encoded[value] = data
         return value
 
     def dump(self, serde: BoundSerde, value: str) -> str:
         """Does what `serde.dump` does, if possible without that call, and returns the variable."""
+        if type(serde.serde) is String and value in self._encoded:
+            return self.assign("data", self._encoded[value])
         in_full = f"{self.name_of('dump', serde.dump)}({value})"
         if serde.encode is None:
             return self.assign("data", in_full)

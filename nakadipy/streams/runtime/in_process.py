@@ -15,12 +15,13 @@ from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.records import LAST_TIME
 from nakadipy.streams.runtime.backlog import Backlog
 from nakadipy.streams.runtime.commit import Checkpoint, commit_tasks
+from nakadipy.streams.runtime.code import Code
 from nakadipy.streams.runtime.computed_topics import ComputedTopics, own_topics
 from nakadipy.streams.runtime.inputs import Input
 from nakadipy.streams.runtime.placement import Placement
 from nakadipy.streams.runtime.plan import Plan, Subtopology
 from nakadipy.streams.runtime.progress import combined, read_progress, resume_time
-from nakadipy.streams.runtime.record_collector import partition_of
+from nakadipy.streams.runtime.record_collector import Outgoing, partition_of
 from nakadipy.streams.runtime.retrying import WhileWaiting
 from nakadipy.streams.runtime.stranding import refusal_of, stranded_in_application
 from nakadipy.streams.runtime.task import RuntimeContext, Task
@@ -100,8 +101,8 @@ class InProcessRun:
     def partition_count(self, topic: str) -> int:
         return self._counts[topic]
 
-    def route(self, topic: str) -> None:
-        return None
+    def write_send(self, code: Code, topic: str, record: Outgoing) -> None:
+        code.add(f"{code.name_of('send', self.send)}({code.name_of('topic', topic)}, {record})")
 
     def partition_for(self, topic: str, key: bytes) -> int:
         return partition_of(key, self._counts[topic])

@@ -2,19 +2,26 @@
 
 import functools
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 from nakadipy.kafka.messages import Headers
+from nakadipy.streams.runtime.code import Code
 
 _SEED, _FACTOR, _MASK = 0x9747B28C, 0x5BD1E995, 0xFFFFFFFF
 
 
-class Route(NamedTuple):
-    """A shorter way to one topic: a function like `RecordCollector.send`, and its name for it."""
+class Outgoing(NamedTuple):
+    """The arguments of `RecordCollector.send` after the topic, as variables of fused source."""
 
-    send: Callable[[str, int | None, bytes | None, bytes | None, int, Headers], None]
-    topic: str
+    partition: str | None
+    key: str
+    value: str
+    time_ms: str
+    headers: str
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self))
 
 
 class RecordCollector(Protocol):
@@ -43,8 +50,8 @@ class RecordCollector(Protocol):
     ) -> None:
         """Writes a record. Without a partition, it goes where `partition_for` puts its key."""
 
-    def route(self, topic: str) -> Route | None:
-        """Returns a shorter way than `send`, if there is one. It lasts as long as the task."""
+    def write_send(self, code: Code, topic: str, record: Outgoing) -> None:
+        """Adds statements that do what `send` does, for as long as the task lasts."""
 
     def partition_for(self, topic: str, key: bytes) -> int: ...
 

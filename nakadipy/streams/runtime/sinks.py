@@ -10,7 +10,7 @@ from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.runtime.code import Code, Fields
 from nakadipy.streams.runtime.computed_topics import IN_KAFKA
 from nakadipy.streams.runtime.plan import Sink
-from nakadipy.streams.runtime.record_collector import RecordCollector
+from nakadipy.streams.runtime.record_collector import Outgoing, RecordCollector
 from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.serdes.checked import checked_serde
 from nakadipy.streams.serdes.contextual import carrying, context_serde_in
@@ -59,18 +59,19 @@ class SinkWriter:
         else:
             key, value = self._write_dumps(code, record)
             topic = code.assign("topic", chosen) if is_computed else topic
-        partition = "None"
+        partition = None
         if self._sink.partitioner:
             partition = f"{this}._partitioned({topic}, {record.key}, {record.value})"
         elif self._windowed:  # so that a key's windows stay together
             place = code.name_of("partition_for", self._collector.partition_for)
             inner = f"{key}[:-{self._windowed._suffix.size}]"
             partition = f"None if {key} is None else {place}({topic}, {inner})"
-        send: object = self._collector.send
-        if isinstance(self._topic, str) and (route := self._collector.route(self._topic)):
-            send, topic = route.send, code.name_of("topic", route.topic)
-        arguments = topic, partition, key, value, record.time_ms, headers
-        code.add(f"{code.name_of('send', send)}({', '.join(arguments)})")
+        partition = partition and code.assign("partition", partition)
+        outgoing = Outgoing(partition, key, value, record.time_ms, headers)
+        if isinstance(self._topic, str):
+            self._collector.write_send(code, self._topic, outgoing)
+        else:
+            code.add(f"{code.name_of('send', self._collector.send)}({topic}, {outgoing})")
 
     def _write_dumps(self, code: Code, record: Fields) -> tuple[str, str]:
         key = code.dump(self._keys, record.key)

@@ -263,13 +263,18 @@ class WindowLayout(_Decoded[tuple[bytes, int]]):
         if self.clock_ms > LAST_TIME:
             raise _damaged(write_buffer.name)
         self.old_through_ms = self.clock_ms - retention_ms
+        self._at_save = -1, LAST_TIME
+        """The number of a save, and the clock at that time. The backend then had nothing later."""
 
     def get(self, key: bytes, time_ms: int, rank: int = 0) -> bytes | None:
         if self.decoded and (key, time_ms) in self.decoded:
             self._encode_all(self._put_at)
         if time_ms < 0 or (time_ms <= self.old_through_ms and time_ms <= self._expired_through()):
             return None
-        return self._write_buffer.get(b"D" + _delimited(key) + _TIME_AND_RANK.pack(time_ms, rank))
+        data_key = b"D" + _delimited(key) + _TIME_AND_RANK.pack(time_ms, rank)
+        buffer, (saves, saved_ms) = self._write_buffer, self._at_save
+        is_new = time_ms > saved_ms and saves == buffer.saves  # as most windows of a backlog are
+        return buffer.pending.get(data_key) if is_new else buffer.get(data_key)
 
     def put(self, key: bytes, time_ms: int, rank: int, stored: bytes | None) -> bool:
         """Writes or deletes an entry. Returns False, and does neither, if it is too old to keep."""
@@ -342,6 +347,8 @@ class WindowLayout(_Decoded[tuple[bytes, int]]):
     def _apply(self, key: bytes, time_ms: int, rank: int, stored: bytes | None) -> bool:
         time, order, delimited = _TIME.pack(time_ms), _TIME.pack(rank), _delimited(key)
         if time_ms > self.clock_ms:
+            if self._at_save[0] != self._write_buffer.saves:
+                self._at_save = self._write_buffer.saves, self.clock_ms
             self.clock_ms, self.old_through_ms = time_ms, time_ms - self._retention_ms
         if rank >= self.next_rank:
             self.next_rank = rank + 1

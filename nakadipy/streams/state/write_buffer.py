@@ -31,6 +31,7 @@ class WriteBuffer:
         self.backend = backend
         self.pending: dict[bytes, bytes | None] = {}
         self.was_written = False
+        self.saves = 0
         self._order: SortedList[bytes] | None = None  # kept only once somebody scans
         self._read_ahead: dict[bytes, bytes | None] = {}
         """What the backend has for some keys."""
@@ -102,6 +103,7 @@ class WriteBuffer:
     def save(self) -> None:
         """Writes what is pending to the backend, in one batch."""
         self._read_ahead = {}
+        self.saves += 1
         if not self.pending:
             return
         try:
