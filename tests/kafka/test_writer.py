@@ -124,7 +124,7 @@ def test_a_call_that_times_out_is_repeated_and_its_producer_is_still_freed_on_cl
         describe=lambda error: error.str(),
     )
     writer = Writer(clients, "client", "transactions", waits.append)
-    producer = weakref.ref(writer._producer)
+    producer = weakref.ref(writer.producer)
     gc.disable()
     try:
         with pytest.raises(TransactionLostError, match="fenced"):

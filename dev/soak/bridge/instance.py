@@ -45,7 +45,7 @@ def set_trap(step: str, count: int, name: str) -> None:
         is_the_bridges = threading.current_thread().name in ("nakadipy-writer", "nakadipy-worker")
         if is_the_bridges and next(calls) == count:
             if writers := [each for each in arguments if isinstance(each, Writer)]:
-                writers[0]._producer.flush(5)  # so that the broker has what was sent
+                writers[0].producer.flush(5)  # so that the broker has what was sent
             if step == "committing":  # while the request is under way
                 threading.Timer(_COMMIT_SECS, spring).start()
             else:

@@ -14,8 +14,8 @@ from nakadipy.streams.checks import at_least, unknown
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.records import LAST_TIME
 from nakadipy.streams.runtime.backlog import Backlog
-from nakadipy.streams.runtime.commit import Checkpoint, commit_tasks
 from nakadipy.streams.runtime.code import Code
+from nakadipy.streams.runtime.commit import Checkpoint, commit_tasks
 from nakadipy.streams.runtime.computed_topics import ComputedTopics, own_topics
 from nakadipy.streams.runtime.inputs import Input
 from nakadipy.streams.runtime.placement import Placement
@@ -74,6 +74,7 @@ class InProcessRun:
         self._global_tasks: set[Task] = set()
         self._busy: dict[Task, None] = {}
         """The tasks that have input queued, in the order in which they got it."""
+        self._queued = 0
         self._readers: dict[TopicPartition, list[Task]] = defaultdict(list)
         self.backlog = Backlog(self._ends, lambda topic: self._counts[topic])
         self._observer: Observer | None = None
@@ -132,6 +133,7 @@ class InProcessRun:
         for task in self._readers.get(tp, ()):
             task.inputs[topic].queue.append(message)
             self._busy[task] = None
+            self._queued += 1
         self._listener(message)
 
     def default_partition(self, topic: str, key: bytes | None) -> int:
@@ -184,7 +186,11 @@ class InProcessRun:
             if not ready:  # what is queued waits for a backlog
                 return
             _, task, chosen = min(ready, key=lambda option: option[0])
-            task.process(chosen)
+            if len(self._busy) == 1 and sum(bool(it.queue) for it in task.inputs.values()) == 1:
+                # Until it queues a record somewhere, there is nothing else to choose.
+                task.process(chosen, self._queued + 1, lambda: self._queued)
+            else:
+                task.process(chosen)
             self._finish_closing(task)
 
     def tick(self) -> None:

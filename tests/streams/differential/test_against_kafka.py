@@ -4,6 +4,7 @@ import base64
 import gzip
 import itertools
 import json
+import random
 import re
 
 import pytest
@@ -40,6 +41,39 @@ def replay(name, run, *, restart_every=None, rocksdb=False):
 def test_each_input_gives_kafkas_records(name):
     for run in RUNS:
         replay(name, run)
+
+
+def in_batches(name, run, topics):
+    """Cuts a run into batches of random sizes, each for one topic, with Kafka's records for it."""
+    chance = random.Random(f"{name} {run}")
+    steps = zip(KAFKA["runs"][run], KAFKA["outputs"][name][run], strict=True)
+    for topic, rest in itertools.groupby(steps, lambda it: topics[it[0]["side"] % len(topics)]):
+        while batch := list(itertools.islice(rest, chance.choice([1, 2, 3, 7, 20, 50]))):
+            yield topic, [given for given, _ in batch], [out for _, outs in batch for out in outs]
+
+
+@pytest.mark.parametrize("name", TOPOLOGIES)
+def test_batches_of_random_sizes_give_kafkas_records(name):
+    # A cache and a foreign-key join leave out updates that a later one in the batch has overtaken.
+    compared = as_table if name.startswith("cached-") or "foreign-key" in name else list
+    # On a backlog, watermarks would hold a history back, and keep rows that Kafka drops as too old.
+    topology = build(name, watermarks=False if name.startswith("versioned-foreign-key") else None)
+    for run in (0, 2, 3):
+        output, expected = [], []
+        with TopologyTestDriver(topology, rocksdb=run == 0) as driver:
+            for topic, inputs, records in in_batches(name, run, input_topics(topology)):
+                driver.hold(topic)
+                for given in inputs:
+                    driver.send(topic, given["key"], given["value"], timestamp_ms=given["time"])
+                driver.deliver(topic)
+                output += [[out.key, out.value, out.timestamp_ms] for out in driver.read("out")]
+                expected += records
+                assert compared(output) == compared(expected), f"run {run}, to {topic}: {inputs}"
+
+
+def as_table(records):
+    rows = {key: value for key, value, _ in records}
+    return {key: value for key, value in rows.items() if value is not None}
 
 
 @pytest.mark.parametrize("name", RESTARTABLE)

@@ -15,8 +15,8 @@ from nakadipy.streams import (
 )
 
 
-def build(name):
-    builder = StreamsBuilder()
+def build(name, **options):
+    builder = StreamsBuilder(**options)
     result = TOPOLOGIES[name](builder)
     stream = result.to_stream() if isinstance(result, Table) else result
     stream.map(lambda key, value: (text(key), text(value))).to("out")
