@@ -46,6 +46,7 @@ class _Reader:
     """What both readers share: turning librdkafka's messages and errors into ours."""
 
     def __init__(self, clients: Clients, config: Mapping[str, str]) -> None:
+        self._only_topic: str | None = None
         self.vanished: set[TopicPartition] = set()
         """Partitions whose topic, or the offset to be read, is gone. The caller clears it."""
         self._clients = clients
@@ -81,7 +82,7 @@ class _Reader:
             raise self._clients.failure("read", error.args[0]) from None
 
     def _runs(self, most: int, wait_secs: float) -> list[Run]:
-        return runs_of(self._raw(most, wait_secs))
+        return runs_of(self._raw(most, wait_secs), self._only_topic)
 
     def _messages(self, run: Run) -> list[Message]:
         raws, headers = run.raws, self._headers(run.raws)
@@ -217,6 +218,7 @@ class GroupReader(_Reader):
 
         # If it is a member already, no more must come from its partitions until they are revoked.
         self._consumer.pause(self._consumer.assignment())
+        self._only_topic = next(iter(topics)) if len(topics) == 1 else None
         self._consumer.subscribe(
             list(topics),
             on_assign=assign,

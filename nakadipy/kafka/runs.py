@@ -23,13 +23,14 @@ class Run(NamedTuple):
     error: Any = None
 
 
-def runs_of(raws: list[Any]) -> list[Run]:
+def runs_of(raws: list[Any], only_topic: str | None = None) -> list[Run]:
+    """`only_topic` spares asking each record for its topic."""
     if not any(map(Raw.error, raws)):
-        return _of_records(raws)
+        return _of_records(raws, only_topic)
     runs = []
     for is_record, alike in groupby(raws, lambda raw: raw.error() is None):
         if is_record:
-            runs += _of_records(list(alike))
+            runs += _of_records(list(alike), only_topic)
         else:
             runs += (
                 Run((it.topic(), it.partition()), [it], [it.offset()], it.error()) for it in alike
@@ -37,9 +38,9 @@ def runs_of(raws: list[Any]) -> list[Run]:
     return runs
 
 
-def _of_records(raws: list[Any]) -> list[Run]:
+def _of_records(raws: list[Any], only_topic: str | None) -> list[Run]:
     runs = []
-    for topic, of_topic in groupby(raws, Raw.topic):
+    for topic, of_topic in [(only_topic, raws)] if only_topic else groupby(raws, Raw.topic):
         for partition, of_partition in groupby(of_topic, Raw.partition):
             tp: Any = topic, partition
             records = list(of_partition)

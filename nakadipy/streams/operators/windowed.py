@@ -39,7 +39,7 @@ class WindowAggregateOperator(Operator, Generic[W, S]):
         self.folding = folding
         self.sends_old = sends_old
         self.window = window
-        self.final = final
+        self.final = self.acts_on_time = final
         self.closing = WindowClock(context, clock_name, window, awaits_closing=final)
         self._observe = self.closing.clock.observe
 

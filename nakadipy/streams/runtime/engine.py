@@ -54,6 +54,17 @@ It returns whether the deadline has come, and how many records it has processed.
 _DEEPEST = 12
 """Python allows twenty nested blocks, and one step can add six."""
 
+_AFTER_TIMED_STEPS = """
+    if slices.is_cut:  # the failures of its further results still name the message
+        time.stream_ms = min(earlier_ms, time.stream_ms)  # a stage may go further back
+        break
+    failures.message = None
+    if time.stream_ms >= schedules.next_due_ms:
+        schedules.run_due(time.stream_ms)
+        if slices.is_cut:
+            break
+"""
+
 
 class Writable(Protocol):
     """An operator or a sink."""
@@ -101,7 +112,7 @@ def called(forward: Forward) -> Entrance:
 NOWHERE = Entrance(lambda record: None, lambda code, record: None)
 
 
-def loop_of(source: Input, children: Entrance, task: TaskContext) -> Run:
+def loop_of(source: Input, children: Entrance, task: TaskContext, *, acts_on_time: bool) -> Run:
     """Compiles the innermost loop, which reads an input's messages and passes them on."""
     code = Code(
         "deadline, clock",
@@ -130,27 +141,19 @@ def loop_of(source: Input, children: Entrance, task: TaskContext) -> Run:
         with code.block("else"):
             code.add(f"{', '.join(record)} = {code.name_of('parts', astuple)}(ready)")
             code.add("ready = None")
+        if acts_on_time:
+            code.add("earlier_ms = time.stream_ms")
         code.add(f"""
             failures.message = message
             processed += 1
-            earlier_ms = time.stream_ms
             if {record.time_ms} > time.latest_ms:
                 time.latest_ms = {record.time_ms}
                 if {record.time_ms} <= limit_ms:
                     time.stream_ms = {record.time_ms}
         """)
         children.write(code, record)
-        code.add("""
-            if slices.is_cut:  # the failures of its further results still name the message
-                time.stream_ms = min(earlier_ms, time.stream_ms)  # a stage may go further back
-                break
-            failures.message = None
-            if time.stream_ms >= schedules.next_due_ms:
-                schedules.run_due(time.stream_ms)
-                if slices.is_cut:
-                    break
-            is_time_up = clock() >= deadline
-        """)
+        code.add(_AFTER_TIMED_STEPS if acts_on_time else "failures.message = None")
+        code.add("is_time_up = clock() >= deadline")
     code.add("source.passed(message)")
     code.add("return is_time_up, processed")
     return code.function()

@@ -125,6 +125,9 @@ class Operator(ABC):
     is_repeatable = False
     """Whether `process` has had no effect when it fails, and so may be called again."""
 
+    acts_on_time = True
+    """Whether it may have schedules, or emit in `slices`. The engine then checks on those."""
+
     def __init__(self, context: NodeContext) -> None:
         self.context = context
         self.forward = context.forward
@@ -168,6 +171,8 @@ class Operator(ABC):
 
 class FusedOperator(Operator):
     """An operator that is given as source code, so that it costs neither a call nor a `Record`."""
+
+    acts_on_time = False
 
     @abstractmethod
     def write(self, code: Code, record: Fields) -> None:

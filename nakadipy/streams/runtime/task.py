@@ -465,6 +465,7 @@ class Task:
             time if topic in plan.internal_topics else None,
             needs_values=needs_values(source, part),
         )
-        read_ahead = ReadAhead(source, part, self.state)
-        self._loops[topic] = loop_of(made, children, self._context), read_ahead
+        acts_on_time = self._stages is not None or any(it.acts_on_time for it in self._operators)
+        loop = loop_of(made, children, self._context, acts_on_time=acts_on_time)
+        self._loops[topic] = loop, ReadAhead(source, part, self.state)
         return made
