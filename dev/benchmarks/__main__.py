@@ -31,6 +31,17 @@ def main() -> None:
     parser.add_argument("--rounds", type=_count, default=15)
     parser.add_argument("--jvm", action="store_true", help="add Java peers; needs Java and Maven")
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the consumer's chart in")
+    parser.add_argument(
+        "--against",
+        metavar="COMMIT",
+        default="f724126",
+        help="the release that the streams suite compares with (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--kafka",
+        metavar="ADDRESS",
+        help="a running broker for the streams suite; its bench-* inputs stay for the next run",
+    )
     options = parser.parse_args()
     if options.jvm and not maven.is_available():
         parser.error("--jvm needs java and mvn on the PATH")
@@ -57,10 +68,17 @@ def _consumer(options: argparse.Namespace) -> None:
 
 
 def _streams(options: argparse.Namespace) -> None:
-    _require_java("streams")
+    if not options.kafka:
+        _require_java("streams")
     from dev.benchmarks.streams.run import run_suite
 
-    run_suite(options.rounds, options.only, with_jvm=options.jvm)
+    run_suite(
+        options.rounds,
+        options.only,
+        with_jvm=options.jvm,
+        against=options.against,
+        address=options.kafka,
+    )
 
 
 def _calls(options: argparse.Namespace) -> None:

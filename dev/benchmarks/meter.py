@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 _TIMEOUT_SECS = 120
 
@@ -21,6 +22,8 @@ class Sample:
     """Of the whole process, over all its threads."""
     peak_mb: float
     p99_ms: float = math.nan
+    thread_cpu_secs: float = math.nan
+    """Of the thread that processes the events."""
 
     @property
     def rate(self) -> float:
@@ -29,6 +32,10 @@ class Sample:
     @property
     def cpu_us(self) -> float:
         return self.cpu_secs / self.events * 1e6
+
+    @property
+    def thread_cpu_us(self) -> float:
+        return self.thread_cpu_secs / self.events * 1e6
 
 
 class Meter:
@@ -64,5 +71,8 @@ class Meter:
 
 
 def peak_mb() -> float:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak / 1e6 if sys.platform == "darwin" else peak * 1024 / 1e6
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    # On Linux, getrusage would report the parent's peak if that is higher.
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6

@@ -1,5 +1,6 @@
-"""Measures the stream runtime beside Quix Streams, Kafka Streams and a bare loop.
+"""Measures the stream runtime beside a release of it, Quix Streams, Kafka Streams and a bare loop.
 
-`inputs` fills the topics of one real broker, and `run` starts a process of `contenders`, or the
-Java peer in `kafka_streams`, for each measurement.
+`cases` says what is measured, and `inputs` fills the topics of one real broker. `run` starts a
+process of `contenders`, or the Java peer in `kafka_streams`, for each measurement. `latency` times
+records from outside such a process, and `report` holds the targets and prints the tables.
 """

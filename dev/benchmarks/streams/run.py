@@ -1,179 +1,181 @@
-"""Runs the contenders in turn, and prints the tables."""
+"""Runs the chosen cases in turn, each in processes of its own."""
 
 import dataclasses
 import json
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 import uuid
 import venv
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from dev import ROOT, maven
-from dev.benchmarks.harness import (
-    Spread,
-    print_table,
-    sample_columns,
-    verdict,
-    without_local_settings,
-)
+from dev.benchmarks.harness import without_local_settings
 from dev.benchmarks.meter import Sample
-from dev.benchmarks.streams import inputs
-from dev.benchmarks.streams.contenders import Run
+from dev.benchmarks.streams import cases, inputs, latency
+from dev.benchmarks.streams.contenders import JOIN, RESTORE, Run
+from dev.benchmarks.streams.report import report
 from dev.kafka_broker import Broker
 
 FOLDER = Path(__file__).resolve().parent
-WORKLOADS = ("filter and map", "count per key", "tumbling count")
-KEY_COUNTS = (1000, 1_000_000, 10_000_000)
 MOST_ROUNDS = 3
-_MOST_MB = 500
-
-Samples = Mapping[str, Sequence[Sample]]
 
 
 class _Arena:
-    def __init__(self, address: str, only: re.Pattern[str], with_jvm: bool) -> None:
+    """Measures cases on one broker, and keeps their figures."""
+
+    def __init__(self, address: str, programs: dict[str, list[str]], release: Path) -> None:
         self.samples: dict[str, list[Sample]] = defaultdict(list)
-        self._address = address
-        self._only = only
+        self.p99s_ms: dict[str, list[float]] = defaultdict(list)
+        self._address, self._programs, self._release = address, programs, release
         self._inputs = inputs.Inputs(address)
-        self._programs = {"nakadipy": _python(sys.executable), "bare": _python(sys.executable)}
-        if any(only.search(f"{workload}: quix") for workload in WORKLOADS):
-            self._programs["quix"] = _python(_quix_interpreter())
-        if with_jvm:
-            folder = FOLDER / "kafka_streams"
-            self._programs["java"] = [
-                "java",
-                "-cp",
-                maven.class_path(folder),
-                str(folder / "Peer.java"),
-            ]
 
-    def workloads(self, rounds: int) -> None:
-        cases = {
-            name: run
-            for name, run in self._cases()
-            if self._only.search(name) and run.contender in self._programs
-        }
-        if cases:
-            self._inputs.orders("orders")
-        for number in range(rounds if cases else 0):
-            print(f"round {number + 1} of {rounds}", file=sys.stderr)
-            for name, run in cases.items():
-                run = dataclasses.replace(run, name=uuid.uuid4().hex)
-                self._inputs.create(f"{run.name}-out")
-                self.samples[name] += self._measure(run, most_records=inputs.ORDERS)
-                self._inputs.delete_all_of(run.name)
+    def provide_input(self, case: str) -> None:
+        work = case.partition(":")[0]
+        if work == RESTORE:
+            self._inputs.provide_changelog()
+        elif work in cases.KEY_COUNTS:
+            self._inputs.provide_counts(cases.KEY_COUNTS[work])
+        elif work != cases.LATENCY:
+            self._inputs.provide_flights()
+        if work == JOIN:
+            self._inputs.provide_gates()
 
-    def restore(self, rounds: int) -> None:
-        if not self._only.search("restore: nakadipy"):
-            return
-        self._inputs.changelog(changelog := "restore-counts-changelog")
-        source, span = (
-            self._inputs.create("restore-in"),
-            (inputs.RESTORED // 20, inputs.RESTORED),
-        )
-        for _ in range(rounds):
-            for contender, topic, name in (
-                ("bare", changelog, uuid.uuid4().hex),
-                ("nakadipy", source, "restore"),
-            ):
-                run = Run(contender, "restore", self._address, topic, name, spans=(span,))
-                self.samples[f"restore: {contender}"] += self._measure(run)
-        self._inputs.delete_all_of("restore-")
+    def measure(self, case: str, run: Run) -> None:
+        began, name = time.monotonic(), run.name or f"bench-{uuid.uuid4().hex}"
+        checkout = self._release if run.contender == "release" else ROOT
+        run = dataclasses.replace(run, name=name, address=self._address, checkout=str(checkout))
+        with self._inputs.application(name):
+            if case.startswith(cases.LATENCY):
+                self.p99s_ms[case].append(p99_ms := self._latency(run))
+                figures = f"p99 {p99_ms:.0f} ms"
+            else:
+                self.samples[case] += (samples := self._throughput(run))
+                figures = "; ".join(f"{s.rate:,.0f}/s, {s.thread_cpu_us:.2f} µs" for s in samples)
+        print(f"  {case}: {figures} (took {time.monotonic() - began:.0f} s)", file=sys.stderr)
 
-    def many_keys(self) -> None:
-        if self._only.search("keys: nakadipy"):
-            spans = self._inputs.growing_keys("keys", KEY_COUNTS)
-            run = Run(
-                "nakadipy",
-                "count per key",
-                self._address,
-                "keys",
-                "many",
-                spans=tuple(spans),
-            )
-            for count, sample in zip(KEY_COUNTS, self._measure(run), strict=True):
-                self.samples[f"{count:,} keys: nakadipy"].append(sample)
-
-    def _cases(self) -> Iterator[tuple[str, Run]]:
-        for workload in WORKLOADS:
-            run = Run("nakadipy", workload, self._address, "orders", "")
-            yield f"{workload}: quix", dataclasses.replace(run, contender="quix")
-            yield f"{workload}: nakadipy", run
-            yield f"{workload}: at least once", dataclasses.replace(run, guarantee="at_least_once")
-            # From the millionth record on, by when the JVM has compiled what it needs.
-            late = ((inputs.ORDERS // 2, inputs.ORDERS * 9 // 10),)
-            yield f"{workload}: java", dataclasses.replace(run, contender="java", spans=late)
-            if workload == WORKLOADS[0]:
-                yield (
-                    f"{workload}: bare",
-                    dataclasses.replace(run, contender="bare", spans=late),
-                )
-
-    def _measure(self, run: Run, most_records: float = float("inf")) -> list[Sample]:
-        command = [*self._programs[run.contender], json.dumps(dataclasses.asdict(run))]
-        with without_local_settings(), tempfile.TemporaryDirectory() as state:
-            printed = subprocess.check_output(command, cwd=state, timeout=1200)
-        outcome = json.loads(printed.splitlines()[-1])
-        if outcome["seen"] >= most_records and not run.spans:
-            raise RuntimeError(f"{run.contender} ran out of input; raise ORDERS")
-        samples = [Sample(**sample) for sample in outcome["samples"]]
-        rates = ", ".join(f"{sample.rate:,.0f}/s" for sample in samples)
-        print(f"  {run.workload}, {run.contender}, {run.guarantee}: {rates}", file=sys.stderr)
+    def _throughput(self, run: Run) -> list[Sample]:
+        with self._at_work(run) as processes:
+            for process in processes:
+                print("go", file=process.stdin, flush=True)
+            parts = [[Sample(**each) for each in json.loads(_line_of(p))] for p in processes]
+        samples = list(map(_together, zip(*parts, strict=True)))
+        # The filter passes about half, and some of that may not have been sent yet.
+        least = 0 if run.workload == RESTORE else sum(sample.events for sample in samples) // 4
+        if (written := self._inputs.size(f"{run.name}-out")) < least:
+            raise RuntimeError(f"{run.contender} wrote only {written} results, so its rate is void")
         return samples
 
+    def _latency(self, run: Run) -> float:
+        run = dataclasses.replace(run, topic=self._inputs.create(f"{run.name}-live"))
+        with latency.steady_input(run.address, run.topic), self._at_work(run):
+            return latency.p99_ms(run.address, f"{run.name}-out")
 
-def run_suite(rounds: int, only: re.Pattern[str], *, with_jvm: bool) -> None:
-    with Broker() as broker:
-        arena = _Arena(broker.address, only, with_jvm)
-        arena.workloads(min(rounds, MOST_ROUNDS))
-        arena.restore(min(rounds, MOST_ROUNDS))
-        arena.many_keys()
-    print_table(("Case", "Records/s", "CPU µs/record", "Peak MB"), _rates(arena.samples))
-    print_table(("Ratio of rates", "Measured", "Floor", "Aim", "Verdict"), _ratios(arena.samples))
-    peaks = ((name, runs[0].peak_mb) for name, runs in arena.samples.items() if " keys" in name)
-    print_table(
-        ("Case", "Peak MB", "Limit", "Verdict"),
-        (
-            (name, f"{mb:.0f}", str(_MOST_MB), "met" if mb < _MOST_MB else "MISSED")
-            for name, mb in peaks
-        ),
+    @contextmanager
+    def _at_work(self, run: Run) -> Iterator[list[subprocess.Popen[str]]]:
+        command = [*self._programs[run.contender], json.dumps(dataclasses.asdict(run))]
+        with ExitStack() as stack:
+            processes = [stack.enter_context(_process(command)) for _ in range(run.instances)]
+            for process in processes:
+                _line_of(process)
+            yield processes
+            for process in processes:
+                process.stdin.close()
+
+
+def run_suite(
+    rounds: int, only: re.Pattern[str], *, with_jvm: bool, against: str, address: str | None
+) -> None:
+    """Measure the cases that `only` matches, on the broker at `address` or else on a new one."""
+    rounds = min(rounds, MOST_ROUNDS)
+    repeated, single = dict(cases.each_round()), dict(cases.once(rounds))
+    known = repeated | single
+    with ExitStack() as stack:
+        release = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        wanted = {run.contender for case, run in known.items() if only.search(case)}
+        programs = _programs(wanted if with_jvm else wanted - {"java"}, against, release)
+        chosen = [case for case in known if only.search(case) and known[case].contender in programs]
+        if not chosen:
+            raise SystemExit(f"--only matches no case that can run. There are: {'; '.join(known)}")
+        arena = _Arena(address or stack.enter_context(Broker()).address, programs, release)
+        stack.enter_context(without_local_settings())
+        for case in chosen:
+            arena.provide_input(case)
+        for number in range(rounds):
+            print(f"round {number + 1} of {rounds}", file=sys.stderr)
+            for case in filter(repeated.__contains__, chosen):
+                arena.measure(case, known[case])
+        for case in filter(single.__contains__, chosen):
+            arena.measure(case, known[case])
+    report(arena.samples, arena.p99s_ms)
+
+
+def _programs(wanted: set[str], against: str, release: Path) -> dict[str, list[str]]:
+    programs = {"nakadipy": _python(sys.executable), "bare": _python(sys.executable)}
+    if "release" in wanted and _export(against, release):
+        programs["release"] = _python(sys.executable, release)
+    if "quix" in wanted:
+        programs["quix"] = _python(_quix_interpreter())
+    if "java" in wanted:
+        folder = FOLDER / "kafka_streams"
+        programs["java"] = ["java", "-cp", maven.class_path(folder), str(folder / "Peer.java")]
+    return programs
+
+
+def _export(commit: str, folder: Path) -> bool:
+    """Put that commit's package into the folder. Returns False if this clone does not have it."""
+    command = ["git", "archive", "--end-of-options", commit, "nakadipy"]
+    archive = subprocess.run(command, cwd=ROOT, capture_output=True, check=False)
+    if archive.returncode:
+        reason = archive.stderr.decode().strip()
+        print(f"The release's rows are left out: {commit} is not in this clone ({reason}).\n")
+        return False
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    print(f"The release is {commit}.\n")
+    return True
+
+
+@contextmanager
+def _process(command: list[str]) -> Iterator[subprocess.Popen[str]]:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with tempfile.TemporaryDirectory() as cwd, subprocess.Popen(command, cwd=cwd, **pipes) as child:
+        watchdog = threading.Timer(cases.MOST_SECS, child.kill)
+        watchdog.start()
+        try:
+            yield child
+            if child.wait():
+                raise RuntimeError("a contender failed, so its figures are void")
+        finally:
+            watchdog.cancel()
+            child.kill()
+
+
+def _line_of(process: subprocess.Popen[str]) -> str:
+    if not (line := process.stdout.readline()):
+        raise RuntimeError(f"a contender ended early, with status {process.wait()}")
+    return line
+
+
+def _together(parts: Sequence[Sample]) -> Sample:
+    """The sample of instances that ran at the same time."""
+    return Sample(
+        events=sum(part.events for part in parts),
+        seconds=statistics.mean(part.seconds for part in parts),
+        cpu_secs=sum(part.cpu_secs for part in parts),
+        peak_mb=sum(part.peak_mb for part in parts),
+        thread_cpu_secs=sum(part.thread_cpu_secs for part in parts),
     )
 
 
-def _rates(samples: Samples) -> Iterator[tuple[str, ...]]:
-    for name, runs in samples.items():
-        yield name, *sample_columns(runs)
-
-
-def _ratios(samples: Samples) -> Iterator[tuple[str, ...]]:
-    targets = [
-        (f"{workload}: nakadipy", f"{workload}: {base}", floor, aim)
-        for base, floor, aim in (
-            ("quix", 3, 5),
-            ("at least once", 0.75, None),
-            ("java", None, None),
-            ("bare", None, None),
-        )
-        for workload in WORKLOADS
-    ]
-    targets.append(("restore: nakadipy", "restore: bare", 0.5, None))
-    few, million, most = (f"{count:,} keys: nakadipy" for count in KEY_COUNTS)
-    targets += [(million, few, 0.5, None), (most, few, 0.5, None), (most, million, 0.5, None)]
-    for case, base, floor, aim in targets:
-        if case in samples and base in samples:
-            pairs = zip(samples[case], samples[base], strict=True)
-            ratio = Spread.of(ours.rate / theirs.rate for ours, theirs in pairs)
-            bounds = (f"{bound:g}" if bound else "" for bound in (floor, aim))
-            yield f"{case}, to {base}", f"{ratio:.2f}", *bounds, verdict(ratio.median, floor, aim)
-
-
-def _python(interpreter: str) -> list[str]:
-    start = f"import sys; sys.path.insert(0, {str(ROOT)!r}); "
+def _python(interpreter: str, package_folder: Path = ROOT) -> list[str]:
+    start = f"import sys; sys.path[:0] = {[str(package_folder), str(ROOT)]!r}; "
     return [interpreter, "-c", f"{start}from dev.benchmarks.streams.contenders import main; main()"]
 
 

@@ -2,6 +2,8 @@ import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import java.io.IOException;
 import java.io.UncheckedIOException;
+import java.lang.management.ManagementFactory;
+import java.lang.management.ThreadMXBean;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -14,6 +16,8 @@ import org.apache.kafka.streams.KafkaStreams;
 import org.apache.kafka.streams.StreamsBuilder;
 import org.apache.kafka.streams.kstream.Consumed;
 import org.apache.kafka.streams.kstream.Grouped;
+import org.apache.kafka.streams.kstream.KGroupedStream;
+import org.apache.kafka.streams.kstream.KStream;
 import org.apache.kafka.streams.kstream.Produced;
 import org.apache.kafka.streams.kstream.TimeWindows;
 import org.apache.kafka.streams.kstream.WindowedSerdes;
@@ -22,6 +26,8 @@ import org.apache.kafka.streams.kstream.WindowedSerdes;
 public class Peer {
     static final ObjectMapper JSON = new ObjectMapper();
     static final AtomicLong RECORDS = new AtomicLong();
+    static final ThreadMXBean THREADS = ManagementFactory.getThreadMXBean();
+    static volatile Thread processingThread;
 
     public static void main(String[] args) throws Exception {
         var run = JSON.readTree(args[0]);
@@ -41,14 +47,21 @@ public class Peer {
         });
         streams.start();
 
-        var span = run.get("spans").get(0);
-        long[] first = markAt(span.get(0).asLong()), last = markAt(span.get(1).asLong());
-        var sample = Map.of(
-                "events", last[0] - first[0],
-                "seconds", (last[1] - first[1]) / 1e9,
-                "cpu_secs", (last[2] - first[2]) / 1e9,
-                "peak_mb", peakMegabytes());
-        System.out.println(JSON.writeValueAsString(Map.of("seen", last[0], "samples", List.of(sample))));
+        while (RECORDS.get() == 0) {
+            Thread.sleep(10);
+        }
+        System.out.println("ready");
+        if (System.in.read() >= 0) {
+            long[] first = readClocksAt(run.get("marks").get(0)), last = readClocksAt(run.get("marks").get(1));
+            var sample = Map.of(
+                    "events", last[0] - first[0],
+                    "seconds", (last[1] - first[1]) / 1e9,
+                    "cpu_secs", (last[2] - first[2]) / 1e9,
+                    "thread_cpu_secs", (last[3] - first[3]) / 1e9,
+                    "peak_mb", peakMegabytes());
+            System.out.println(JSON.writeValueAsString(List.of(sample)));
+            System.in.readAllBytes();
+        }
         Runtime.getRuntime().halt(0);
     }
 
@@ -56,15 +69,14 @@ public class Peer {
         var builder = new StreamsBuilder();
         var output = run.get("name").asText() + "-out";
         var text = Serdes.String();
-        var orders = builder.stream(run.get("topic").asText(), Consumed.with(text, Serdes.ByteArray()))
+        var flights = builder.stream(run.get("topic").asText(), Consumed.with(text, Serdes.ByteArray()))
                 .mapValues(Peer::decode);
-        var grouped = orders.groupByKey(Grouped.keySerde(text));
         switch (run.get("workload").asText()) {
-            case "filter and map" -> orders.filter((key, order) -> order.get("total").asDouble() >= 55)
+            case "filter and map" -> flights.filter((key, flight) -> flight.get("distance").asInt() >= 1000)
                     .mapValues(Peer::summary)
                     .to(output, Produced.with(text, text));
-            case "count per key" -> grouped.count().toStream().to(output, Produced.with(text, Serdes.Long()));
-            default -> grouped
+            case "count per key" -> grouped(flights).count().toStream().to(output, Produced.with(text, Serdes.Long()));
+            default -> grouped(flights)
                     .windowedBy(TimeWindows.ofSizeAndGrace(Duration.ofSeconds(10), Duration.ofSeconds(60)))
                     .count()
                     .toStream()
@@ -74,8 +86,15 @@ public class Peer {
         return builder;
     }
 
+    static KGroupedStream<String, JsonNode> grouped(KStream<String, JsonNode> flights) {
+        return flights.filter((key, flight) -> flight.get("distance").asInt() > 0)
+                .groupByKey(Grouped.keySerde(Serdes.String()));
+    }
+
     static JsonNode decode(byte[] value) {
-        RECORDS.incrementAndGet();
+        if (RECORDS.incrementAndGet() == 1) {
+            processingThread = Thread.currentThread();
+        }
         try {
             return JSON.readTree(value);
         } catch (IOException error) {
@@ -83,20 +102,22 @@ public class Peer {
         }
     }
 
-    static String summary(JsonNode order) {
+    static String summary(JsonNode flight) {
         var summary = JSON.createObjectNode();
-        summary.set("order", order.get("order_number"));
-        summary.set("total", order.get("total"));
-        summary.set("city", order.get("address").get("city"));
+        for (var field : List.of("flight", "dest", "distance")) {
+            summary.set(field, flight.get(field));
+        }
         return summary.toString();
     }
 
-    static long[] markAt(long count) throws InterruptedException {
-        while (RECORDS.get() < count) {
-            Thread.sleep(5);
+    static long[] readClocksAt(JsonNode mark) throws InterruptedException {
+        var deadline = System.nanoTime() + (long) (mark.get(1).asDouble() * 1e9);
+        while (RECORDS.get() < mark.get(0).asLong() && System.nanoTime() < deadline) {
+            Thread.sleep(10);
         }
+        var threadCpu = THREADS.getThreadCpuTime(processingThread.getId());
         var cpu = ProcessHandle.current().info().totalCpuDuration().orElseThrow();
-        return new long[] {RECORDS.get(), System.nanoTime(), cpu.toNanos()};
+        return new long[] {RECORDS.get(), System.nanoTime(), cpu.toNanos(), threadCpu};
     }
 
     static double peakMegabytes() throws IOException {
