@@ -8,6 +8,7 @@ from dev.benchmarks.streams.contenders import (
     COUNT,
     FILTER,
     JOIN,
+    MANY_KEYS,
     RESTORE,
     SESSION,
     TUMBLING,
@@ -25,6 +26,7 @@ MOST_SECS = 600
 _OURS = ("nakadipy", "release")
 _WARM_UP_SECS, _SPAN_SECS = 1, 2.5
 _JVM_WARM_UP_RECORDS = 1_000_000
+_QUIX_SPAN_SECS = 5  # its commit interval, so that a span has one commit
 _UPDATES_TO_WARM_UP, _UPDATES_IN_A_SPAN = 100_000, 200_000
 
 
@@ -38,12 +40,14 @@ def each_round() -> Iterator[tuple[str, Run]]:
         yield f"{workload}: release", replace(run, contender="release")
         yield f"{workload}: nakadipy", run
         if workload == COUNT:
-            yield f"{workload}: two processes", replace(run, instances=2)
+            halves = [(count // 2, secs) for count, secs in marks]
+            yield f"{workload}: two processes", replace(run, instances=2, marks=halves)
         if workload in WITH_PEERS:
             yield f"{workload}: at least once", replace(run, guarantee="at_least_once")
             late = ((_JVM_WARM_UP_RECORDS, MOST_SECS), span)
             yield f"{workload}: java", replace(run, contender="java", marks=late)
-            yield f"{workload}: quix", replace(run, contender="quix")
+            longer = (marks[0], (span[0], _QUIX_SPAN_SECS))
+            yield f"{workload}: quix", replace(run, contender="quix", marks=longer)
             yield f"{workload}: bare", replace(run, contender="bare")
     whole = ((inputs.RESTORED // 20, MOST_SECS), (inputs.RESTORED, MOST_SECS))
     run = Run("bare", RESTORE, inputs.changelog_of(inputs.RESTORER), inputs.RESTORED, whole)
@@ -61,8 +65,6 @@ def once(rounds: int) -> Iterator[tuple[str, Run]]:
     The spans go by records, so that each contender's caches have seen the same keys.
     """
     marks = [(_UPDATES_TO_WARM_UP + _UPDATES_IN_A_SPAN * n, MOST_SECS) for n in range(rounds + 1)]
-    for label, keys in KEY_COUNTS.items():
-        name = inputs.counter_of(keys)
+    for label in KEY_COUNTS:
         for contender in _OURS:
-            run = Run(contender, UNREAD, f"{name}-in", inputs.UPDATES, marks, name=name)
-            yield f"{label}: {contender}", run
+            yield f"{label}: {contender}", Run(contender, MANY_KEYS, "", inputs.UPDATES, marks)

@@ -2,12 +2,14 @@
 
 It prints a line when it is at work, measures itself once it has read a line, and prints its
 samples. It works on until its standard input is closed, so that the two instances of a pair are
-each measured while the other one runs.
+each measured while the other one runs. Then it commits, and prints how many records it has
+processed in all.
 
 It also runs in Quix Streams' environment, so each contender imports its own libraries.
 """
 
 import dataclasses
+import hashlib
 import itertools
 import json
 import logging
@@ -28,7 +30,7 @@ from dev.benchmarks.meter import Sample, peak_mb
 
 FILTER, COUNT, TUMBLING = "filter and map", "count per key", "tumbling count"
 UNREAD, JOIN, SESSION = "count of unread values", "stream-table join", "session count"
-RESTORE = "restore"
+MANY_KEYS, RESTORE = "count of many keys", "restore"
 PARTITIONS = 4
 TABLE_TOPIC = "bench-gates"
 WINDOW = timedelta(seconds=10)
@@ -36,6 +38,7 @@ GAP = timedelta(seconds=2)
 GRACE = timedelta(seconds=60)
 _BARE_BATCH = 250
 _STALL_SECS = 30
+_RESTORED_KEYS_CHECKED = 5000
 # librdkafka would otherwise offer its own statistics to the broker.
 _NO_TELEMETRY = {"enable.metrics.push": False}
 
@@ -68,7 +71,8 @@ class Probe:
     """The one that processes the records."""
     count: Callable[[], int]
     is_ready: Callable[[], bool]
-    close: Callable[[], object] = lambda: None
+    close: Callable[[], object]
+    """Stops the work, and returns once its output is committed."""
 
 
 def is_long(flight: dict) -> bool:
@@ -86,6 +90,15 @@ def summary(flight: dict) -> dict:
 
 def with_gate(flight: dict, gate: dict) -> dict:
     return {"flight": flight["flight"], "dest": flight["dest"], "gate": gate["gate"]}
+
+
+def scattered_key(number: int) -> bytes:
+    """Keys in their sorted order would flatter RocksDB."""
+    return b"key-%016x" % (number * 0x9E3779B97F4A7C15 % 2**64)
+
+
+def restored_value(key: bytes) -> str:
+    return hashlib.blake2b(key, digest_size=45).hexdigest()
 
 
 def nakadipy(run: Run) -> None:
@@ -119,14 +132,25 @@ def nakadipy(run: Run) -> None:
             return False
         return count() > 0
 
-    with StreamsApp(run.name, _topology(run), settings=settings) as app:
+    def close() -> None:
+        if run.workload == RESTORE:
+            _check_restored(app.kv_store("counts"), run.records)
+        app.close()
+
+    with StreamsApp(run.name, topology(run), settings=settings) as app:
         [thread] = (each for each in threading.enumerate() if each.name == "nakadipy-streams")
-        # Another run may use the same changelog, so it must find no member and no transaction.
-        _watch(run, Probe(thread, count, is_ready, app.close))
+        _watch(run, Probe(thread, count, is_ready, close))
         app.join()
 
 
-def _topology(run: Run) -> Any:
+def _check_restored(store: Any, records: int) -> None:
+    """Look up keys from all over the changelog, beginning with its last."""
+    for key in map(scattered_key, range(records - 1, -1, -records // _RESTORED_KEYS_CHECKED)):
+        if (found := store.get(key.decode())) != restored_value(key):
+            raise RuntimeError(f"the restored store has {found} for {key}")
+
+
+def topology(run: Run) -> Any:
     from nakadipy.streams import Session, StreamsBuilder, Tumbling
 
     builder = StreamsBuilder()
@@ -136,7 +160,7 @@ def _topology(run: Run) -> Any:
     elif run.workload == JOIN:
         results = flights.join(builder.table(TABLE_TOPIC, name="gates"), with_gate)
     else:
-        is_read = run.workload not in (UNREAD, RESTORE)
+        is_read = run.workload not in (UNREAD, MANY_KEYS, RESTORE)
         groups = (flights.filter(has_route) if is_read else flights).group_by_key()
         if run.workload == TUMBLING:
             groups = groups.windowed_by(Tumbling(WINDOW, grace=GRACE))
@@ -169,19 +193,26 @@ def quix(run: Run) -> None:
         loglevel=None,
         on_message_processed=note_record,
         consumer_extra_config=_NO_TELEMETRY,
-        producer_extra_config=_NO_TELEMETRY,
+        producer_extra_config=_NO_TELEMETRY | {"compression.type": "lz4"},
     )
     flights = app.dataframe(app.topic(run.topic))
     if run.workload == FILTER:
         results = flights.filter(is_long).apply(summary)
     elif run.workload == TUMBLING:
         windows = flights.filter(has_route).tumbling_window(WINDOW, GRACE)
-        results = windows.agg(count=Count()).current()
+        results = windows.agg(count=Count()).current().apply(lambda window: window["count"])
     else:
         results = flights.filter(has_route).apply(count_key, stateful=True)
     results.to_topic(app.topic(f"{run.name}-out"))
-    _watch(run, Probe(threading.current_thread(), lambda: seen, lambda: seen > 0))
+    ended = threading.Event()
+
+    def close() -> None:
+        app.stop()
+        ended.wait()
+
+    _watch(run, Probe(threading.current_thread(), lambda: seen, lambda: seen > 0, close))
     app.run()
+    ended.set()
 
 
 def bare(run: Run) -> None:
@@ -200,11 +231,17 @@ def bare(run: Run) -> None:
     output, window_ms = itertools.repeat(f"{run.name}-out"), WINDOW // timedelta(milliseconds=1)
     counts: dict[bytes, int] = {}
     seen = 0
-    _watch(run, Probe(threading.current_thread(), lambda: seen, lambda: seen > 0))
-    while run.workload == RESTORE:
+    stopped, ended = threading.Event(), threading.Event()
+
+    def close() -> None:
+        stopped.set()
+        ended.wait()
+
+    _watch(run, Probe(threading.current_thread(), lambda: seen, lambda: seen > 0, close))
+    while run.workload == RESTORE and not stopped.is_set():
         messages = consumer.consume(min(2000, run.records - seen) or 1, 0.1)
         seen += len([(message.key(), message.value()) for message in messages])
-    while True:
+    while not stopped.is_set():
         messages = consumer.consume(_BARE_BATCH, 0.1)
         flights = list(map(decode, map(Message.value, messages)))
         passes = list(map(is_long if run.workload == FILTER else has_route, flights))
@@ -223,11 +260,14 @@ def bare(run: Run) -> None:
             for key in keys:
                 counts[key] = total = counts.get(key, 0) + 1
                 results.append(total)
-        deque(map(producer.produce, output, map(encode, results), keys), maxlen=0)
+        partitions = map(Message.partition, kept)  # so that a key's windows stay together
+        deque(map(producer.produce, output, map(encode, results), keys, partitions), maxlen=0)
         producer.poll(0)
         while len(producer) > 90_000:  # `produce` raises at 100,000
             producer.poll(0.001)
         seen += len(messages)
+    producer.flush()
+    ended.set()
 
 
 def _watch(run: Run, probe: Probe) -> None:
@@ -245,6 +285,7 @@ def _measure(run: Run, probe: Probe) -> None:
             print(json.dumps(list(map(dataclasses.asdict, samples))), flush=True)
             sys.stdin.read()
         probe.close()
+        print(probe.count(), flush=True)
     except BaseException:
         traceback.print_exc()
         os._exit(1)

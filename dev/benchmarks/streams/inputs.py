@@ -8,11 +8,12 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+import msgspec
 from confluent_kafka import KafkaError, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from dev import ROOT
-from dev.benchmarks.streams.contenders import PARTITIONS, TABLE_TOPIC
+from dev.benchmarks.streams.contenders import PARTITIONS, TABLE_TOPIC, restored_value, scattered_key
 from nakadipy.streams.state.layouts import stamped
 
 FLIGHTS_TOPIC = "bench-flights"
@@ -21,30 +22,28 @@ HOT_KEYS = 1000
 UPDATES = 800_000
 RESTORER = "bench-restore"
 RESTORED = 2_000_000
-_COMPACTED = {"cleanup.policy": "compact"}
+# The lag keeps the broker's cleaner from working during a measurement.
+_COMPACTED = {"cleanup.policy": "compact", "min.compaction.lag.ms": str(365 * 86_400_000)}
 
 Pairs = Iterable[tuple[bytes, bytes]]
-
-
-def counter_of(keys: int) -> str:
-    """The id of the application whose changelog has that many keys."""
-    return f"bench-{keys}-keys"
 
 
 def changelog_of(application_id: str) -> str:
     return f"{application_id}-counts-changelog"
 
 
+def example_flights() -> list[bytes]:
+    return gzip.decompress((ROOT / "examples/data/flights.jsonl.gz").read_bytes()).splitlines()
+
+
 def keyed_flights() -> Iterator[tuple[bytes, bytes]]:
     """The example flights, over and over, each under a random one of the hot keys."""
-    lines = gzip.decompress((ROOT / "examples/data/flights.jsonl.gz").read_bytes()).splitlines()
-    chance = random.Random(1)
-    return ((b"key-%d" % chance.randrange(HOT_KEYS), line) for line in itertools.cycle(lines))
+    chance, lines = random.Random(1), itertools.cycle(example_flights())
+    return ((b"key-%d" % chance.randrange(HOT_KEYS), line) for line in lines)
 
 
-def _scattered_key(number: int) -> bytes:
-    """Keys in their sorted order would flatter RocksDB."""
-    return b"key-%016x" % (number * 0x9E3779B97F4A7C15 % 2**64)
+def gate_of(key: bytes) -> dict:
+    return {"gate": key.decode().replace("key-", "B"), "terminal": 2}
 
 
 class Inputs:
@@ -77,43 +76,46 @@ class Inputs:
         finally:
             self._forget(name)
 
-    def size(self, topic: str) -> int:
-        """The sum of the partitions' end offsets, which is 0 if there is no such topic."""
-        if (found := self._topics().get(topic)) is None:
-            return 0
-        latest = {TopicPartition(topic, number): OffsetSpec.latest() for number in found.partitions}
-        return sum(end.result().offset for end in self._admin.list_offsets(latest).values())
+    def ends(self, topic: str) -> dict[int, int]:
+        """The end offset of each partition."""
+        numbers = self._topics()[topic].partitions
+        latest = {TopicPartition(topic, number): OffsetSpec.latest() for number in numbers}
+        found = self._admin.list_offsets(latest)
+        return {where.partition: end.result().offset for where, end in found.items()}
 
     def provide_flights(self) -> None:
         self._provide(FLIGHTS_TOPIC, FLIGHTS, keyed_flights())
 
     def provide_gates(self) -> None:
         """A row for each hot key. They are older than the flights, so that every flight joins."""
-        rows = ((b"key-%d" % n, b'{"gate":"B%d","terminal":2}' % n) for n in range(HOT_KEYS))
+        keys = (b"key-%d" % number for number in range(HOT_KEYS))
+        rows = ((key, msgspec.json.encode(gate_of(key))) for key in keys)
         self._provide(TABLE_TOPIC, HOT_KEYS, rows, config=_COMPACTED, age_days=30)
 
-    def provide_counts(self, keys: int) -> None:
-        """A changelog in which that many keys have a count, and an input that picks among them."""
-        name, chance, one = counter_of(keys), random.Random(1), stamped(b"1", 0)
-        counts = ((_scattered_key(number), one) for number in range(keys))
+    def provide_counts(self, name: str, keys: int) -> str:
+        """Give that many keys a count of 1, and return a topic whose records pick among them.
+
+        Each application gets its own changelog. In one that another had added to, the keys about
+        to be counted would be the last restored, and so the quickest to read.
+        """
+        chance, one = random.Random(1), stamped(b"1", 0)
+        counts = ((scattered_key(number), one) for number in range(keys))
         self._provide(changelog_of(name), keys, counts, partitions=1, config=_COMPACTED)
-        updates = ((_scattered_key(chance.randrange(keys)), b"1") for _ in range(UPDATES))
-        self._provide(f"{name}-in", UPDATES, updates, partitions=1)
+        updates = ((scattered_key(chance.randrange(keys)), b"1") for _ in range(UPDATES))
+        self._provide(topic := f"{name}-updates", UPDATES, updates, partitions=1)
+        return topic
 
     def provide_changelog(self) -> None:
-        chance = random.Random(1)
-        pairs = (
-            (b"key-%016x" % chance.getrandbits(64), stamped(chance.randbytes(46).hex().encode(), 0))
-            for _ in range(RESTORED)
-        )
+        keys = map(scattered_key, range(RESTORED))
+        pairs = ((key, stamped(msgspec.json.encode(restored_value(key)), 0)) for key in keys)
         self._provide(changelog_of(RESTORER), RESTORED, pairs, config=_COMPACTED)
         self._provide(f"{RESTORER}-in", 0, ())
 
     def fill(self, topic: str, pairs: Pairs, age_days: int = 1) -> None:
-        """Write the pairs with timestamps that are a millisecond apart."""
+        """Write the pairs with timestamps a millisecond apart, from the start of a minute."""
         own = {"compression.type": "lz4", "linger.ms": 50, "partitioner": "murmur2_random"}
         producer = Producer(self._config | own | {"enable.idempotence": True, "max.in.flight": 1})
-        began_ms = int(time.time() - 86_400 * age_days) * 1000
+        began_ms = int(time.time() - 86_400 * age_days) // 60 * 60_000
         for number, (key, value) in enumerate(pairs):
             producer.produce(topic, value, key, timestamp=began_ms + number)
             if number % 10_000 == 0:
@@ -133,7 +135,7 @@ class Inputs:
         age_days: int = 1,
     ) -> None:
         if topic in self._topics():
-            if self.size(topic) >= records:
+            if sum(self.ends(topic).values()) >= records:
                 return
             self._delete([topic])
         print(f"filling {topic} with {records:,} records", file=sys.stderr)

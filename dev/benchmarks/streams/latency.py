@@ -13,7 +13,7 @@ from dev.benchmarks.streams import inputs
 from dev.benchmarks.streams.contenders import PARTITIONS
 
 RATE = 1000
-_WARM_UP_SECS, _SPAN_SECS, _PATIENCE_SECS = 1, 4, 30
+_WARM_UP_SECS, _SPAN_SECS, _PATIENCE_SECS = 1, 6, 30
 
 
 @contextmanager

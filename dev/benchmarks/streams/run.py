@@ -19,7 +19,7 @@ from pathlib import Path
 from dev import ROOT, maven
 from dev.benchmarks.harness import without_local_settings
 from dev.benchmarks.meter import Sample
-from dev.benchmarks.streams import cases, inputs, latency
+from dev.benchmarks.streams import cases, inputs, latency, results
 from dev.benchmarks.streams.contenders import JOIN, RESTORE, Run
 from dev.benchmarks.streams.report import report
 from dev.kafka_broker import Broker
@@ -41,9 +41,7 @@ class _Arena:
         work = case.partition(":")[0]
         if work == RESTORE:
             self._inputs.provide_changelog()
-        elif work in cases.KEY_COUNTS:
-            self._inputs.provide_counts(cases.KEY_COUNTS[work])
-        elif work != cases.LATENCY:
+        elif work not in (cases.LATENCY, *cases.KEY_COUNTS):
             self._inputs.provide_flights()
         if work == JOIN:
             self._inputs.provide_gates()
@@ -53,25 +51,30 @@ class _Arena:
         checkout = self._release if run.contender == "release" else ROOT
         run = dataclasses.replace(run, name=name, address=self._address, checkout=str(checkout))
         with self._inputs.application(name):
+            if keys := cases.KEY_COUNTS.get(case.partition(":")[0]):
+                run = dataclasses.replace(run, topic=self._inputs.provide_counts(name, keys))
             if case.startswith(cases.LATENCY):
                 self.p99s_ms[case].append(p99_ms := self._latency(run))
                 figures = f"p99 {p99_ms:.0f} ms"
             else:
-                self.samples[case] += (samples := self._throughput(run))
+                samples, processed = self._throughput(run)
+                self.samples[case] += samples
                 figures = "; ".join(f"{s.rate:,.0f}/s, {s.thread_cpu_us:.2f} µs" for s in samples)
+                if run.workload != RESTORE:  # which has no output, and looks into its own store
+                    compared = results.check(run, processed, self._inputs.ends(f"{name}-out"))
+                    figures += f"; {compared:,} results checked"
         print(f"  {case}: {figures} (took {time.monotonic() - began:.0f} s)", file=sys.stderr)
 
-    def _throughput(self, run: Run) -> list[Sample]:
+    def _throughput(self, run: Run) -> tuple[list[Sample], int]:
+        """Return the samples, and how many records were processed from start to stop."""
         with self._at_work(run) as processes:
             for process in processes:
                 print("go", file=process.stdin, flush=True)
             parts = [[Sample(**each) for each in json.loads(_line_of(p))] for p in processes]
-        samples = list(map(_together, zip(*parts, strict=True)))
-        # The filter passes about half, and some of that may not have been sent yet.
-        least = 0 if run.workload == RESTORE else sum(sample.events for sample in samples) // 4
-        if (written := self._inputs.size(f"{run.name}-out")) < least:
-            raise RuntimeError(f"{run.contender} wrote only {written} results, so its rate is void")
-        return samples
+            for process in processes:
+                process.stdin.close()
+            processed = sum(int(_line_of(process)) for process in processes)
+        return list(map(_together, zip(*parts, strict=True))), processed
 
     def _latency(self, run: Run) -> float:
         run = dataclasses.replace(run, topic=self._inputs.create(f"{run.name}-live"))
@@ -110,7 +113,8 @@ def run_suite(
             arena.provide_input(case)
         for number in range(rounds):
             print(f"round {number + 1} of {rounds}", file=sys.stderr)
-            for case in filter(repeated.__contains__, chosen):
+            # Every other round runs backwards, so that no contender always follows the same one.
+            for case in filter(repeated.__contains__, chosen[::-1] if number % 2 else chosen):
                 arena.measure(case, known[case])
         for case in filter(single.__contains__, chosen):
             arena.measure(case, known[case])

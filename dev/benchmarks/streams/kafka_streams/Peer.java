@@ -36,6 +36,9 @@ public class Peer {
         settings.put("application.id", run.get("name").asText());
         settings.put("processing.guarantee", "exactly_once_v2");
         settings.put("statestore.cache.max.bytes", 0); // so that it too writes every update
+        // As nakadipy has them with a backlog. The defaults, 100 ms and 16 kB, would slow it down.
+        settings.put("commit.interval.ms", 500);
+        settings.put("producer.batch.size", 1_000_000);
         settings.put("producer.compression.type", "lz4");
         settings.put("enable.metrics.push", false);
         settings.put("state.dir", "state");
@@ -62,6 +65,8 @@ public class Peer {
             System.out.println(JSON.writeValueAsString(List.of(sample)));
             System.in.readAllBytes();
         }
+        streams.close();
+        System.out.println(RECORDS.get());
         Runtime.getRuntime().halt(0);
     }
 
@@ -75,13 +80,17 @@ public class Peer {
             case "filter and map" -> flights.filter((key, flight) -> flight.get("distance").asInt() >= 1000)
                     .mapValues(Peer::summary)
                     .to(output, Produced.with(text, text));
-            case "count per key" -> grouped(flights).count().toStream().to(output, Produced.with(text, Serdes.Long()));
+            case "count per key" -> grouped(flights)
+                    .count()
+                    .toStream()
+                    .mapValues(count -> count.toString())
+                    .to(output, Produced.with(text, text));
             default -> grouped(flights)
                     .windowedBy(TimeWindows.ofSizeAndGrace(Duration.ofSeconds(10), Duration.ofSeconds(60)))
                     .count()
                     .toStream()
-                    .to(output, Produced.with(
-                            WindowedSerdes.timeWindowedSerdeFrom(String.class, 10_000), Serdes.Long()));
+                    .mapValues(count -> count.toString())
+                    .to(output, Produced.with(WindowedSerdes.timeWindowedSerdeFrom(String.class, 10_000), text));
         }
         return builder;
     }
