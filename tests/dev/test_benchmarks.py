@@ -1,5 +1,7 @@
 """The benchmark counts right. How fast anything is, is not judged here."""
 
+import itertools
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +10,9 @@ import pytest
 
 from dev.benchmarks.consumer import source, tape
 from dev.benchmarks.harness import server_process
+from dev.benchmarks.streams import cases, contenders, inputs, results
 from nakadipy import HttpConnector, Settings, StreamSilentError
+from nakadipy.testing import TopologyTestDriver
 
 pytestmark = pytest.mark.slow
 
@@ -60,3 +64,21 @@ def test_a_run_prints_each_case_and_its_verdict():
         "Ratio of rates",
         "Background commits, batch 1, to pynakadi",
     ]
+
+
+@pytest.mark.parametrize("workload", [*cases.WITH_PEERS, *cases.WITHOUT_PEERS])
+def test_a_streams_workload_passes_the_check_of_results_unless_one_is_lost_or_doubled(workload):
+    run = contenders.Run("nakadipy", workload, "flights", records=0, marks=(), name="bench")
+    with TopologyTestDriver(contenders.topology(run)) as driver:
+        if workload == contenders.JOIN:
+            for key in (f"key-{number}" for number in range(inputs.HOT_KEYS)):
+                gate = inputs.gate_of(key.encode())
+                driver.send(contenders.TABLE_TOPIC, key, gate, timestamp_ms=0)
+        for ms, (key, flight) in enumerate(itertools.islice(inputs.keyed_flights(), 12_000)):
+            driver.send("flights", key.decode(), json.loads(flight), timestamp_ms=ms)
+        output = [(message.key, message.value) for message in driver.read_raw("bench-out")]
+
+    assert results.compare(workload, output) == len(output) > 5000
+    for wrong in (output[1:], [output[0], *output]):
+        with pytest.raises(results.WrongResultsError):
+            results.compare(workload, wrong)
