@@ -26,6 +26,7 @@ MOST_SECS = 600
 _OURS = ("nakadipy", "release")
 _WARM_UP_SECS, _SPAN_SECS = 1, 2.5
 _JVM_WARM_UP_RECORDS = 1_000_000
+_RECORDS_UNTIL_EXPIRY = 70_000  # sessions are too slow to get this far in the usual warm-up
 _QUIX_SPAN_SECS = 5  # its commit interval, so that a span has one commit
 _UPDATES_TO_WARM_UP, _UPDATES_IN_A_SPAN = 100_000, 200_000
 
@@ -37,6 +38,8 @@ def each_round() -> Iterator[tuple[str, Run]]:
     marks = ((inputs.FLIGHTS // 4, _WARM_UP_SECS), span)
     for workload in (*WITH_PEERS, *WITHOUT_PEERS):
         run = Run("nakadipy", workload, inputs.FLIGHTS_TOPIC, inputs.FLIGHTS, marks)
+        if workload == SESSION:
+            run = replace(run, marks=((_RECORDS_UNTIL_EXPIRY, MOST_SECS), span))
         yield f"{workload}: release", replace(run, contender="release")
         yield f"{workload}: nakadipy", run
         if workload == COUNT:
