@@ -20,6 +20,8 @@ WITH_PEERS = (FILTER, COUNT, TUMBLING)
 WITHOUT_PEERS = (UNREAD, JOIN, SESSION)
 LATENCY = "latency"
 KEY_COUNTS = {"1 million keys": 1_000_000, "10 million keys": 10_000_000}
+FIRST_ROUND_ONLY = (": quix", ": at least once")
+"""These ratios are far from their floors, and more rounds would add minutes to a run."""
 MOST_SECS = 600
 """No run takes this long, so a mark with these seconds goes by its count of records alone."""
 

@@ -83,7 +83,8 @@ def _ratios(
     for work, base, floor, aim, contender in targets:
         ours, theirs = (samples.get(f"{work}: {who}") for who in (contender, base))
         if ours and theirs:
-            ratio = Spread.of(speed(a) / speed(b) for a, b in zip(ours, theirs, strict=True))
+            rounds = zip(ours, theirs, strict=False)  # some cases run in the first round only
+            ratio = Spread.of(speed(a) / speed(b) for a, b in rounds)
             bounds = (f"{bound:g}" if bound else "" for bound in (floor, aim))
             judged = verdict(ratio.median, floor, aim)
             yield f"{work}: {contender}, to {base}", f"{ratio:.2f}", *bounds, judged

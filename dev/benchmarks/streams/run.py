@@ -115,7 +115,8 @@ def run_suite(
             print(f"round {number + 1} of {rounds}", file=sys.stderr)
             # Every other round runs backwards, so that no contender always follows the same one.
             for case in filter(repeated.__contains__, chosen[::-1] if number % 2 else chosen):
-                arena.measure(case, known[case])
+                if number == 0 or not case.endswith(cases.FIRST_ROUND_ONLY):
+                    arena.measure(case, known[case])
         for case in filter(single.__contains__, chosen):
             arena.measure(case, known[case])
     report(arena.samples, arena.p99s_ms)

@@ -7,6 +7,7 @@ import java.lang.management.ThreadMXBean;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.Properties;
@@ -55,14 +56,20 @@ public class Peer {
         }
         System.out.println("ready");
         if (System.in.read() >= 0) {
-            long[] first = readClocksAt(run.get("marks").get(0)), last = readClocksAt(run.get("marks").get(1));
-            var sample = Map.of(
-                    "events", last[0] - first[0],
-                    "seconds", (last[1] - first[1]) / 1e9,
-                    "cpu_secs", (last[2] - first[2]) / 1e9,
-                    "thread_cpu_secs", (last[3] - first[3]) / 1e9,
-                    "peak_mb", peakMegabytes());
-            System.out.println(JSON.writeValueAsString(List.of(sample)));
+            var marks = run.get("marks");
+            var samples = new ArrayList<Map<String, Number>>();
+            var first = readClocksAt(marks.get(0));
+            for (int number = 1; number < marks.size(); number++) {
+                var last = readClocksAt(marks.get(number));
+                samples.add(Map.of(
+                        "events", last[0] - first[0],
+                        "seconds", (last[1] - first[1]) / 1e9,
+                        "cpu_secs", (last[2] - first[2]) / 1e9,
+                        "thread_cpu_secs", (last[3] - first[3]) / 1e9,
+                        "peak_mb", peakMegabytes()));
+                first = last;
+            }
+            System.out.println(JSON.writeValueAsString(samples));
             System.in.readAllBytes();
         }
         streams.close();
