@@ -4,7 +4,8 @@ import gc
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from itertools import groupby
+from typing import Any, NamedTuple, cast
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException
 from confluent_kafka import KafkaError as Code
@@ -35,7 +36,8 @@ class Committed(NamedTuple):
 class RestoreBatch:
     """Keys and values of one partition, and the offset that comes after them."""
 
-    entries: list[tuple[Any, bytes | None]] = field(default_factory=list)
+    keys: list[Any] = field(default_factory=list)
+    values: list[bytes | None] = field(default_factory=list)
     until: int = 0
 
 
@@ -137,19 +139,19 @@ class LogReader(_Reader):
     def read_restore_batches(self, most: int) -> dict[TopicPartition, RestoreBatch]:
         """A cheaper `read` for a restore, which needs only keys and values. It never waits."""
         batches: dict[TopicPartition, RestoreBatch] = {}
-        topic = partition = None
-        for raw in self._raw(most, 0):
-            is_record = raw.error() is None
-            if not is_record and not self._is_end(raw):
-                continue
-            if raw.partition() != partition or raw.topic() != topic:
-                topic, partition = tp = raw.topic(), raw.partition()
-                batch = batches.setdefault(tp, RestoreBatch())
-            if is_record:
-                batch.entries.append((raw.key(), raw.value()))
-                batch.until = raw.offset() + 1
-            else:
-                batch.until = raw.offset()
+        # Records come in long runs of one partition, and `map` takes each run apart in C.
+        for topic, of_topic in groupby(self._raw(most, 0), Raw.topic):
+            for partition, run in groupby(of_topic, Raw.partition):
+                records = raws = list(run)
+                if any(map(Raw.error, raws)):
+                    raws = [raw for raw in raws if raw.error() is None or self._is_end(raw)]
+                    records = [raw for raw in raws if raw.error() is None]
+                if raws:
+                    batch = batches.setdefault(cast("Any", (topic, partition)), RestoreBatch())
+                    batch.keys += map(Raw.key, records)
+                    batch.values += map(Raw.value, records)
+                    last = raws[-1]
+                    batch.until = last.offset() if last.error() else last.offset() + 1
         return batches
 
 

@@ -1,8 +1,11 @@
 """Brings this instance's copies of stores up to their changelogs, a slice at a time."""
 
+import gc
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import compress
 
 from nakadipy.kafka.errors import TopicError
 from nakadipy.kafka.messages import TopicPartition
@@ -18,6 +21,8 @@ from nakadipy.streams.state.task_state import TaskState
 from nakadipy.support import clock
 
 _SLICE_RECORDS = 10_000
+_LONG_RESTORE_OFFSETS = 100_000
+"""From here on, doing without the write-ahead log saves more than the flush at the end costs."""
 _REPORT_SECS = 5
 
 
@@ -33,6 +38,8 @@ class _Tail:
     """The changelog's end when the restore began."""
     is_headless: bool
     """Whether the copy starts empty although Kafka has deleted the changelog's beginning."""
+    is_long: bool
+    """Whether so much is missing that it is loaded in bulk, up to the target."""
     first_time_ms: int | None = None
     """For a headless window or session store, the time of the first entry that is left."""
 
@@ -80,7 +87,9 @@ class Restorer:
         for tp, (state, spec) in wanted.items():
             offset = self._usable_offset(state, spec, tp, range(starts[tp], ends[tp] + 1))
             is_headless = offset < starts[tp]
-            self._tails[tp] = _Tail(state, spec, max(offset, starts[tp]), ends[tp], is_headless)
+            offset = max(offset, starts[tp])
+            is_long = ends[tp] - offset >= _LONG_RESTORE_OFFSETS
+            self._tails[tp] = _Tail(state, spec, offset, ends[tp], is_headless, is_long)
         self._assign()
 
     def stop(self) -> None:
@@ -92,6 +101,10 @@ class Restorer:
         """Apply one slice of the changelogs, and return whether there was anything to read."""
         if not self._tails:
             return False
+        with _without_garbage_collection():
+            return self._apply_slice()
+
+    def _apply_slice(self) -> bool:
         batches = self._reader.read_restore_batches(_SLICE_RECORDS)
         for tp, batch in batches.items():
             if tail := self._tails.get(tp):
@@ -119,13 +132,22 @@ class Restorer:
         self._reader.assign({tp: tail.offset for tp, tail in self._tails.items()})
 
     def _apply(self, tail: _Tail, batch: RestoreBatch) -> None:
-        entries = [it for it in batch.entries if it[1] is not None or it[0] not in PROGRESS_KEYS]
-        if tail.is_headless and tail.first_time_ms is None and entries and expires(tail.spec):
-            tail.first_time_ms = time_in_changelog_key(entries[0][0])
-        if batch.until > tail.offset:
-            tail.offset = batch.until
-            tail.state.restore(tail.spec.name, entries, batch.until)
-            self._status.counts["restored_records"] += len(entries)
+        keys, values = batch.keys, batch.values
+        if not all(values):  # copies of the progress are tombstones
+            kept = [it[1] is not None or it[0] not in PROGRESS_KEYS for it in zip(keys, values, strict=True)]
+            keys, values = list(compress(keys, kept)), list(compress(values, kept))
+        if tail.is_headless and tail.first_time_ms is None and keys and expires(tail.spec):
+            tail.first_time_ms = time_in_changelog_key(keys[0])
+        if batch.until <= tail.offset:
+            return
+        state, name = tail.state, tail.spec.name
+        is_bulk = tail.is_long and tail.offset < tail.target and state.can_load(name)
+        tail.offset = batch.until
+        if is_bulk:
+            state.load(name, keys, values, batch.until, is_last=batch.until >= tail.target)
+        else:
+            state.restore(name, list(zip(keys, values, strict=True)), batch.until)
+        self._status.counts["restored_records"] += len(keys)
 
     def _usable_offset(
         self, state: TaskState, spec: StoreSpec, tp: TopicPartition, held: range
@@ -166,6 +188,21 @@ class Restorer:
                 partition=tp[1],
                 advice="raise its retention.ms; `nakadipy streams reset` rebuilds the state",
             )
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Pauses the cycle collector, for a block that frees all the many objects that it makes.
+
+    They would outlive the young generations, and so set off one full collection after another.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _why_unusable(

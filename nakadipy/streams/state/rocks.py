@@ -1,6 +1,6 @@
 """The RocksDB backend."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
@@ -11,7 +11,11 @@ from nakadipy.streams.state.backend import PAGE, Page, by_pages
 from nakadipy.streams.state.memory_budget import MemoryBudget
 
 _BLOOM_BITS_PER_KEY = 10
+_MEMTABLE_FILTER_SHARE = 0.02
 _KIB = 1024
+_BLOCK_BYTES = 2 * _KIB
+"""A read that misses the cache decompresses a whole block. Smaller ones compress much worse."""
+_PARTITIONED = "{index_type=kTwoLevelIndexSearch;partition_filters=true}"
 _LARGEST_LOG_BYTES = 512 * _KIB
 _LARGEST_MANIFEST_BYTES = 4096 * _KIB
 _DAMAGE_NOTE = "DAMAGED"
@@ -39,6 +43,7 @@ class RocksBackend:
 
     def __init__(self, folder: Path, budget: MemoryBudget, *, is_restorable: bool) -> None:
         self._budget = budget
+        self._has_skipped_wal = self._filters_memtables = self._is_partitioned = False
         self._damage_note = folder / _DAMAGE_NOTE if is_restorable else None
         if self._damage_note is not None and self._damage_note.exists():
             raise DamagedError(self._damage_note.read_text(errors="replace"))
@@ -51,6 +56,7 @@ class RocksBackend:
             if str(error).startswith(_SIGNS_OF_DAMAGE):
                 raise DamagedError(str(error)) from None
             raise
+        self._fit_indexes()
 
     def get(self, key: bytes) -> bytes | None:
         try:
@@ -81,33 +87,85 @@ class RocksBackend:
         return by_pages(self._page, start, stop, reverse)
 
     def write(self, changes: Mapping[bytes, bytes | None]) -> None:
-        batch = rocksdict.WriteBatch(raw_mode=True)
-        for key in sorted(changes):  # RocksDB saves more by that than sorting costs
-            if (value := changes[key]) is None:
-                batch.delete(key)
-            else:
-                batch.put(key, value)
-        try:
-            self._db.write(batch)
-        except Exception as error:
-            self._note_damage(error)  # a compaction that meets damage fails all later writes
-            raise
-        size = self._db.property_int_value("rocksdb.cur-size-active-mem-table")
-        self._budget.note_size(self, size or 0)
+        keys = sorted(changes)  # RocksDB saves more by that than sorting costs
+        self._write(zip(keys, map(changes.__getitem__, keys), strict=True), skips_wal=False)
+
+    def load(self, changes: Iterable[tuple[bytes, bytes | None]]) -> None:
+        """A cheaper `write`, which leaves out the write-ahead log. A key's last change counts.
+
+        Until the next `write`, a crash may lose the latest loads. It never keeps a part of one, or
+        a later one without an earlier one, because memtables are flushed whole and in order.
+        """
+        self._write(changes, skips_wal=True)
 
     def start_flush(self) -> None:
         # The caller is writing to another store. This one's next write meets the same error.
         with suppress(Exception):
+            size = self._db.property_int_value("rocksdb.cur-size-active-mem-table") or 0
+            if size < self._budget.memtable_bytes // 4:
+                self._filter_memtables(is_wanted=False)
             self._db.flush(wait=False)
 
     def close(self) -> None:
         self._budget.forget(self)
+        self._budget.note_indexes(self, 0)
         try:
             self._db.close()
         except Exception as error:
             with suppress(DamagedError):
                 self._note_damage(error)
                 raise
+
+    def _write(self, changes: Iterable[tuple[bytes, bytes | None]], *, skips_wal: bool) -> None:
+        batch, options = rocksdict.WriteBatch(raw_mode=True), rocksdict.WriteOptions()
+        options.disable_wal = skips_wal
+        for key, value in changes:
+            if value is None:
+                batch.delete(key)
+            else:
+                batch.put(key, value)
+        try:
+            if self._has_skipped_wal and not skips_wal:
+                self._db.flush(wait=True)  # or a crash could keep this write and lose the loads
+            self._has_skipped_wal = skips_wal
+            self._db.write(batch, options)
+        except Exception as error:
+            self._note_damage(error)  # a compaction that meets damage fails all later writes
+            raise
+        size = self._db.property_int_value("rocksdb.cur-size-active-mem-table") or 0
+        if not skips_wal and size > self._budget.memtable_bytes // 4:
+            self._filter_memtables(is_wanted=True)
+        self._budget.note_size(self, size)
+        self._fit_indexes()
+
+    def _filter_memtables(self, *, is_wanted: bool) -> None:
+        """Gives the next memtables a Bloom filter, or none.
+
+        It saves most reads the search of a large memtable. But it takes its full size at once,
+        which hundreds of small stores could not afford.
+        """
+        if is_wanted != self._filters_memtables:
+            share = _MEMTABLE_FILTER_SHARE if is_wanted else 0
+            self._set_option("memtable_prefix_bloom_size_ratio", str(share))
+            self._filters_memtables = is_wanted
+
+    def _set_option(self, name: str, value: str) -> None:
+        # RocksDB applies it before it rewrites its options file, which no opening relies on. That
+        # can fail on a full disk, and must not make a write that is done look as if it had failed.
+        with suppress(Exception):
+            self._db.set_options({name: value})
+
+    def _fit_indexes(self) -> None:
+        """Charges the indexes and filters to the budget, and partitions new ones once it is spent.
+
+        Whole ones stay in memory, which makes a read much faster, but they grow with the state.
+        Partitioned ones are read through the block cache, a piece at a time.
+        """
+        size = self._db.property_int_value("rocksdb.estimate-table-readers-mem")
+        self._budget.note_indexes(self, size or 0)
+        if not self._is_partitioned and not self._budget.has_room_for_indexes:
+            self._set_option("block_based_table_factory", _PARTITIONED)
+            self._is_partitioned = True
 
     def _page(self, start: bytes, stop: bytes, reverse: bool) -> Page:
         cursor = self._cursor(stop)
@@ -152,14 +210,14 @@ def _options(budget: MemoryBudget) -> rocksdict.Options:
     tables = rocksdict.BlockBasedOptions()
     tables.set_block_cache(budget.cache)
     tables.set_bloom_filter(_BLOOM_BITS_PER_KEY, False)
-    # Indexes and filters grow with the state. In partitions, they are kept in the block cache.
-    tables.set_index_type(rocksdict.BlockBasedIndexType.two_level_index_search())
-    tables.set_partition_filters(True)
+    tables.set_block_size(_BLOCK_BYTES)
     # Raw, or rocksdict would pickle what it does not know.
     options = rocksdict.Options(raw_mode=True)
     options.create_if_missing(True)
     options.set_block_based_table_factory(tables)
+    options.set_compression_type(rocksdict.DBCompressionType.lz4())
     options.set_write_buffer_size(budget.memtable_bytes)
+    options.set_memtable_whole_key_filtering(True)
     # By default each of these takes a megabyte or more, in each of hundreds of databases.
     options.set_arena_block_size(32 * _KIB)
     options.set_writable_file_max_buffer_size(64 * _KIB)

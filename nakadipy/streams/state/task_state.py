@@ -5,8 +5,10 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice, repeat
+from operator import concat, itemgetter
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from nakadipy.kafka import extra
 from nakadipy.service import open_files
@@ -28,6 +30,9 @@ from nakadipy.streams.state.stores import STORE_CLASSES, Store
 from nakadipy.streams.state.write_buffer import WriteBuffer, backend_failure
 from nakadipy.support import clock
 from nakadipy.support.text import printable
+
+if TYPE_CHECKING:
+    from nakadipy.streams.state.rocks import RocksBackend
 
 # A changelog's keys do not show what wrote them, so the upper half of its values' first byte does.
 _KINDS = ("key-value", "window", "session", "window with duplicates")
@@ -153,6 +158,27 @@ class TaskState:
             layout.take_changes(_EXPIRED_IN_A_COMMIT + len(entries))
         self._save(name, until)
 
+    def can_load(self, name: str) -> bool:
+        """Returns whether a store is in RocksDB, and has just one entry there for each record."""
+        spec = self.specs[name]
+        is_plain = spec.kind == "key-value" and not spec.ttl_ms
+        return is_plain and _backend_of(spec, self._folders) == "rocksdb"
+
+    def load(
+        self, name: str, keys: list[bytes], values: list[bytes | None], until: int, *, is_last: bool
+    ) -> None:
+        """A faster `restore` of very many records, for a store that `can_load`.
+
+        Until shortly after the last call, a crash may set the store and its offset back together.
+        """
+        backend = cast("RocksBackend", self._backends[name])
+        _check_logged(self.specs[name], values)
+        self._note_offset(name, until)
+        entries = zip(map(concat, repeat(b"D"), keys), values, strict=True)
+        self._write_buffers[name].save(lambda notes: backend.load(chain(notes.items(), entries)))
+        if is_last:
+            backend.start_flush()
+
     def take_changes(
         self, share: float
     ) -> Iterator[tuple[StoreSpec, Mapping[bytes, bytes | None]]]:
@@ -238,9 +264,12 @@ class TaskState:
 
     def _save(self, name: str, until: int | None) -> None:
         if until is not None:
-            self.set_note(name, "offset", str(until))
-            self.set_note(name, "saved", str(clock.now_ms()))
+            self._note_offset(name, until)
         self._write_buffers[name].save()
+
+    def _note_offset(self, name: str, until: int) -> None:
+        self.set_note(name, "offset", str(until))
+        self.set_note(name, "saved", str(clock.now_ms()))
 
 
 def remove_whole(folder: Path) -> None:
@@ -316,14 +345,23 @@ def _for_changelog(
 
 
 def _from_changelog(spec: StoreSpec, entries: ChangelogEntries) -> ChangelogEntries:
-    """Undoes `_for_changelog`. Another format or kind is refused now, not when its key is read."""
-    kind, plain = _KINDS.index(_kind(spec)), bytes([FORMAT])
-    for first in {logged[:1] for _, logged in entries if logged is not None}:
-        if not first or first[0] & 0x0F != FORMAT:
+    """Undoes `_for_changelog`."""
+    _check_logged(spec, [logged for _, logged in entries])
+    if not _KINDS.index(_kind(spec)):
+        return entries
+    plain = bytes([FORMAT])
+    return [(key, logged and plain + logged[1:]) for key, logged in entries]
+
+
+def _check_logged(spec: StoreSpec, values: list[bytes | None]) -> None:
+    """Refuses a changelog's values of another format or kind now, not when their keys are read."""
+    if not all(values) and b"" in values:
+        raise other_format()
+    for first in set(map(itemgetter(0), filter(None, values))):
+        if first & 0x0F != FORMAT:
             raise other_format()
-        if first[0] >> 4 != kind:
+        if first >> 4 != _KINDS.index(_kind(spec)):
             raise other_kind(spec.name)
-    return [(key, logged and plain + logged[1:]) for key, logged in entries] if kind else entries
 
 
 def _check_format(spec: StoreSpec, write_buffer: WriteBuffer) -> None:

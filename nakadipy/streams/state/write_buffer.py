@@ -76,12 +76,12 @@ class WriteBuffer:
         )
         return _overlaid(newer, older, reverse)
 
-    def save(self) -> None:
-        """Writes what is pending to the backend, in one batch."""
+    def save(self, write: Callable[[Mapping[bytes, bytes | None]], None] | None = None) -> None:
+        """Writes what is pending to the backend, in one batch, by `write` if that is given."""
         if not self.pending:
             return
         try:
-            self.backend.write(self.pending)
+            (write or self.backend.write)(self.pending)
         except Exception as error:
             raise backend_failure(self.name, error) from error
         self.pending, self._order = {}, None
