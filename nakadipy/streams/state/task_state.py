@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import chain, islice, repeat
 from operator import concat, itemgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from nakadipy.kafka import extra
 from nakadipy.service import open_files
@@ -119,7 +119,7 @@ class TaskState:
     @property
     def unsaved_entries(self) -> int:
         """How many writes are waiting in memory for the commit."""
-        return sum(len(write_buffer.pending) for write_buffer in self._write_buffers.values())
+        return sum(map(self._unsaved_in, self.specs))
 
     @property
     def has_expired_entries(self) -> bool:
@@ -189,8 +189,7 @@ class TaskState:
         """
         for name, spec in self.specs.items():
             most = math.ceil(_EXPIRED_IN_A_COMMIT * share / len(self.specs))
-            written = len(self._write_buffers[name].pending)
-            changes = self.stores[name].layout.take_changes(most + written)
+            changes = self.stores[name].layout.take_changes(most + self._unsaved_in(name))
             if changes and spec.changelog is not None:
                 yield spec, _for_changelog(spec, changes)
 
@@ -257,10 +256,16 @@ class TaskState:
         return [buffer for name, buffer in self._write_buffers.items() if name in names]
 
     def _start_write_buffer(self, name: str) -> None:
-        spec, write_buffer = self.specs[name], WriteBuffer(name, self._backends[name])
+        spec = self.specs[name]
+        backend: Any = self._backends[name]
+        is_rocksdb = _backend_of(spec, self._folders) == "rocksdb"
+        write_buffer = WriteBuffer(name, backend, backend.get_many if is_rocksdb else None)
         _check_format(spec, write_buffer)
         self._write_buffers[name] = write_buffer
         self.stores[name] = STORE_CLASSES[spec.kind](spec, write_buffer, self.time)
+
+    def _unsaved_in(self, name: str) -> int:
+        return len(self._write_buffers[name].pending) + len(self.stores[name].layout.decoded)
 
     def _save(self, name: str, until: int | None) -> None:
         if until is not None:
