@@ -85,6 +85,7 @@ class Restorer:
             raise TopicError(f"changelog {changed[0]!r} was deleted or resized while in use")
         starts, ends = admin.starts(wanted), admin.ends(wanted)
         for tp, (state, spec) in wanted.items():
+            state.end_load(spec.name)  # one that a rebalance has cut short
             offset = self._usable_offset(state, spec, tp, range(starts[tp], ends[tp] + 1))
             is_headless = offset < starts[tp]
             offset = max(offset, starts[tp])
@@ -144,7 +145,9 @@ class Restorer:
         is_bulk = tail.is_long and tail.offset < tail.target and state.can_load(name)
         tail.offset = batch.until
         if is_bulk:
-            state.load(name, keys, values, batch.until, is_last=batch.until >= tail.target)
+            state.load(name, keys, values, batch.until)
+            if batch.until >= tail.target:
+                state.end_load(name)
         else:
             state.restore(name, list(zip(keys, values, strict=True)), batch.until)
         self._status.counts["restored_records"] += len(keys)

@@ -1,7 +1,7 @@
 """Lets other threads read a backend, which may be closed at any moment."""
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 
 from nakadipy.streams.errors import QueryError
@@ -28,6 +28,14 @@ class SharedBackend:
 
     def write(self, changes: Mapping[bytes, bytes | None]) -> None:
         raise QueryError("a query cannot write", retry=False)
+
+    def reopen(self, open_again: Callable[[], Backend]) -> Backend:
+        """Closes the backend and returns its successor. Reads wait for that, and do not fail."""
+        with self._lock:
+            earlier, self._backend = self._open(), None
+            earlier.close()
+            self._backend = open_again()
+            return self._backend
 
     def close(self) -> None:
         with self._lock:

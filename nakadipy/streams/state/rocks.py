@@ -11,7 +11,8 @@ from nakadipy.streams.state.backend import PAGE, Page, by_pages
 from nakadipy.streams.state.memory_budget import MemoryBudget
 
 _BLOOM_BITS_PER_KEY = 10
-_MEMTABLE_FILTER_SHARE = 0.02
+_BULK_LOAD_FILES = 8
+"""So many files of a bulk load are compacted at once, which is twice the usual number."""
 _KIB = 1024
 _BLOCK_BYTES = 2 * _KIB
 """A read that misses the cache decompresses a whole block. Smaller ones compress much worse."""
@@ -36,19 +37,37 @@ class RocksBackend:
     Args:
         is_restorable: Whether its entries can be had again. If not, no damage is noted, because
             what can still be read is all that there is.
+        for_bulk_load: Whether to make writes cheap and reads very slow. There is then no
+            write-ahead log, and the memtable is a plain list, which a background thread sorts as
+            it flushes it. A crash may lose the latest writes. It never keeps a part of one, or a
+            later one without an earlier one, because memtables are flushed whole and in order.
 
     Raises:
         DamagedError: It cannot be opened, or was found to be damaged when it was last open.
     """
 
-    def __init__(self, folder: Path, budget: MemoryBudget, *, is_restorable: bool) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        budget: MemoryBudget,
+        *,
+        is_restorable: bool,
+        for_bulk_load: bool = False,
+    ) -> None:
+        self._folder = folder
         self._budget = budget
-        self._has_skipped_wal = self._filters_memtables = self._is_partitioned = False
+        self._is_partitioned = False
+        self._write_options = rocksdict.WriteOptions()
+        self._write_options.disable_wal = for_bulk_load
         self._damage_note = folder / _DAMAGE_NOTE if is_restorable else None
         if self._damage_note is not None and self._damage_note.exists():
             raise DamagedError(self._damage_note.read_text(errors="replace"))
         folder.mkdir(parents=True, exist_ok=True)
         options = _options(budget)
+        if for_bulk_load:
+            options.set_memtable_factory(rocksdict.MemtableFactory.vector())
+            options.set_allow_concurrent_memtable_write(False)
+            options.set_level_zero_file_num_compaction_trigger(_BULK_LOAD_FILES)
         try:
             # Or rocksdict would reopen it from its options file, without the cache and the filter.
             self._db = rocksdict.Rdict(str(folder), options, {"default": options})
@@ -57,6 +76,13 @@ class RocksBackend:
                 raise DamagedError(str(error)) from None
             raise
         self._fit_indexes()
+
+    def opened_again(self, *, for_bulk_load: bool) -> "RocksBackend":
+        """Returns a new backend on the database that this one has closed."""
+        is_restorable = self._damage_note is not None
+        return RocksBackend(
+            self._folder, self._budget, is_restorable=is_restorable, for_bulk_load=for_bulk_load
+        )
 
     def get(self, key: bytes) -> bytes | None:
         try:
@@ -88,22 +114,28 @@ class RocksBackend:
 
     def write(self, changes: Mapping[bytes, bytes | None]) -> None:
         keys = sorted(changes)  # RocksDB saves more by that than sorting costs
-        self._write(zip(keys, map(changes.__getitem__, keys), strict=True), skips_wal=False)
+        self.write_in_order(zip(keys, map(changes.__getitem__, keys), strict=True))
 
-    def load(self, changes: Iterable[tuple[bytes, bytes | None]]) -> None:
-        """A cheaper `write`, which leaves out the write-ahead log. A key's last change counts.
-
-        Until the next `write`, a crash may lose the latest loads. It never keeps a part of one, or
-        a later one without an earlier one, because memtables are flushed whole and in order.
-        """
-        self._write(changes, skips_wal=True)
+    def write_in_order(self, changes: Iterable[tuple[bytes, bytes | None]]) -> None:
+        """Like `write`, but a key may come several times. Its last change counts."""
+        batch = rocksdict.WriteBatch(raw_mode=True)
+        for key, value in changes:
+            if value is None:
+                batch.delete(key)
+            else:
+                batch.put(key, value)
+        try:
+            self._db.write(batch, self._write_options)
+        except Exception as error:
+            self._note_damage(error)  # a compaction that meets damage fails all later writes
+            raise
+        size = self._db.property_int_value("rocksdb.cur-size-active-mem-table")
+        self._budget.note_size(self, size or 0)
+        self._fit_indexes()
 
     def start_flush(self) -> None:
         # The caller is writing to another store. This one's next write meets the same error.
         with suppress(Exception):
-            size = self._db.property_int_value("rocksdb.cur-size-active-mem-table") or 0
-            if size < self._budget.memtable_bytes // 4:
-                self._filter_memtables(is_wanted=False)
             self._db.flush(wait=False)
 
     def close(self) -> None:
@@ -115,39 +147,6 @@ class RocksBackend:
             with suppress(DamagedError):
                 self._note_damage(error)
                 raise
-
-    def _write(self, changes: Iterable[tuple[bytes, bytes | None]], *, skips_wal: bool) -> None:
-        batch, options = rocksdict.WriteBatch(raw_mode=True), rocksdict.WriteOptions()
-        options.disable_wal = skips_wal
-        for key, value in changes:
-            if value is None:
-                batch.delete(key)
-            else:
-                batch.put(key, value)
-        try:
-            if self._has_skipped_wal and not skips_wal:
-                self._db.flush(wait=True)  # or a crash could keep this write and lose the loads
-            self._has_skipped_wal = skips_wal
-            self._db.write(batch, options)
-        except Exception as error:
-            self._note_damage(error)  # a compaction that meets damage fails all later writes
-            raise
-        size = self._db.property_int_value("rocksdb.cur-size-active-mem-table") or 0
-        if not skips_wal and size > self._budget.memtable_bytes // 4:
-            self._filter_memtables(is_wanted=True)
-        self._budget.note_size(self, size)
-        self._fit_indexes()
-
-    def _filter_memtables(self, *, is_wanted: bool) -> None:
-        """Gives the next memtables a Bloom filter, or none.
-
-        It saves most reads the search of a large memtable. But it takes its full size at once,
-        which hundreds of small stores could not afford.
-        """
-        if is_wanted != self._filters_memtables:
-            share = _MEMTABLE_FILTER_SHARE if is_wanted else 0
-            self._set_option("memtable_prefix_bloom_size_ratio", str(share))
-            self._filters_memtables = is_wanted
 
     def _set_option(self, name: str, value: str) -> None:
         # RocksDB applies it before it rewrites its options file, which no opening relies on. That
@@ -217,7 +216,6 @@ def _options(budget: MemoryBudget) -> rocksdict.Options:
     options.set_block_based_table_factory(tables)
     options.set_compression_type(rocksdict.DBCompressionType.lz4())
     options.set_write_buffer_size(budget.memtable_bytes)
-    options.set_memtable_whole_key_filtering(True)
     # By default each of these takes a megabyte or more, in each of hundreds of databases.
     options.set_arena_block_size(32 * _KIB)
     options.set_writable_file_max_buffer_size(64 * _KIB)

@@ -96,6 +96,9 @@ class TaskState:
         self._write_buffers: dict[str, WriteBuffer] = {}
         self._backends: dict[str, Backend] = {}
         self._for_queries: dict[str, SharedBackend] = {}
+        self._loading: dict[str, int] = {}
+        """The offset of each store that is in the middle of a `load`."""
+        self._queried: set[str] = set()
         try:
             for name in self.specs:
                 self._open(name)
@@ -128,6 +131,7 @@ class TaskState:
 
     def committed(self, name: str) -> Store:
         """Returns a view of a store without its unsaved writes, which any thread may read."""
+        self._queried.add(name)
         spec = self.specs[name]
         return STORE_CLASSES[spec.kind](spec, WriteBuffer(name, self._for_queries[name]), self.time)
 
@@ -151,6 +155,7 @@ class TaskState:
 
     def restore(self, name: str, entries: ChangelogEntries, until: int) -> None:
         """Applies and saves records of a store's changelog. `until` is the offset after them."""
+        self.end_load(name)
         layout = self.stores[name].layout
         layout.restore(_from_changelog(self.specs[name], entries))
         # What a TTL ends is left to the running task, because only that can log the deletion.
@@ -159,25 +164,41 @@ class TaskState:
         self._save(name, until)
 
     def can_load(self, name: str) -> bool:
-        """Returns whether a store is in RocksDB, and has just one entry there for each record."""
-        spec = self.specs[name]
-        is_plain = spec.kind == "key-value" and not spec.ttl_ms
-        return is_plain and _backend_of(spec, self._folders) == "rocksdb"
+        """Returns whether a store can be restored by `load`.
 
-    def load(
-        self, name: str, keys: list[bytes], values: list[bytes | None], until: int, *, is_last: bool
-    ) -> None:
+        It must be in RocksDB, and have just one entry there for each record. Nor may anybody have
+        queried it, because each read in the middle of a load sorts a whole memtable.
+        """
+        spec = self.specs[name]
+        is_plain = spec.kind == "key-value" and not spec.retention_ms
+        is_rocksdb = _backend_of(spec, self._folders) == "rocksdb"
+        return is_plain and is_rocksdb and name not in self._queried
+
+    def load(self, name: str, keys: list[bytes], values: list[bytes | None], until: int) -> None:
         """A faster `restore` of very many records, for a store that `can_load`.
 
-        Until shortly after the last call, a crash may set the store and its offset back together.
+        Until `end_load`, reads are very slow, and a crash may set the store and its offset back
+        together.
         """
-        backend = cast("RocksBackend", self._backends[name])
         _check_logged(self.specs[name], values)
-        self._note_offset(name, until)
+        if name not in self._loading:
+            self._reopen(name, for_bulk_load=True)
+        write = cast("RocksBackend", self._backends[name]).write_in_order
         entries = zip(map(concat, repeat(b"D"), keys), values, strict=True)
-        self._write_buffers[name].save(lambda notes: backend.load(chain(notes.items(), entries)))
-        if is_last:
-            backend.start_flush()
+        self._note_offset(name, until)
+        self._write_buffers[name].save(lambda notes: write(chain(notes.items(), entries)))
+        self._loading[name] = until
+
+    def end_load(self, name: str) -> None:
+        """Puts on disk what `load` has got, if anything, and makes the store fit for use."""
+        if (until := self._loading.pop(name, None)) is None:
+            return
+        self._reopen(name, for_bulk_load=False)
+        if self.restored_until(name) != until:  # going on would leave a gap in the store
+            raise StateError(
+                f"store {name!r} could not be written to disk after its restore. Check that "
+                f"{self._folders.root} has room; the next start resumes the restore"
+            )
 
     def take_changes(
         self, share: float
@@ -230,6 +251,7 @@ class TaskState:
 
     def wipe(self, name: str) -> None:
         """Empties a store, so that it can be restored from the start."""
+        self._loading.pop(name, None)
         self._for_queries[name].close()
         remove_whole(_folder_of(name, self.partition, self._folders))
         backend = self._open(name)
@@ -243,6 +265,18 @@ class TaskState:
         with ExitStack() as stack:
             for backend in self._for_queries.values():
                 stack.callback(backend.close)
+
+    def _reopen(self, name: str, *, for_bulk_load: bool) -> None:
+        """RocksDB takes its kind of memtable only when it is opened."""
+        self._write_buffers[name].save()
+        backend = cast("RocksBackend", self._backends[name])
+        try:
+            self._backends[name] = self._for_queries[name].reopen(
+                lambda: backend.opened_again(for_bulk_load=for_bulk_load)
+            )
+        except Exception as error:
+            raise backend_failure(name, error) from error
+        self._start_write_buffer(name)
 
     def _open(self, name: str) -> Backend:
         spec = self.specs[name]
