@@ -22,7 +22,7 @@ from nakadipy.support import clock
 
 _SLICE_RECORDS = 10_000
 _LONG_RESTORE_OFFSETS = 100_000
-"""From here on, doing without the write-ahead log saves more than the flush at the end costs."""
+"""A bulk load opens its store twice more, which a shorter restore would not make up for."""
 _REPORT_SECS = 5
 
 
@@ -38,8 +38,8 @@ class _Tail:
     """The changelog's end when the restore began."""
     is_headless: bool
     """Whether the copy starts empty although Kafka has deleted the changelog's beginning."""
-    is_long: bool
-    """Whether so much is missing that it is loaded in bulk, up to the target."""
+    is_bulk: bool
+    """Whether the copy is being loaded in bulk. That ends soon after it has reached the target."""
     first_time_ms: int | None = None
     """For a headless window or session store, the time of the first entry that is left."""
 
@@ -89,8 +89,8 @@ class Restorer:
             offset = self._usable_offset(state, spec, tp, range(starts[tp], ends[tp] + 1))
             is_headless = offset < starts[tp]
             offset = max(offset, starts[tp])
-            is_long = ends[tp] - offset >= _LONG_RESTORE_OFFSETS
-            self._tails[tp] = _Tail(state, spec, offset, ends[tp], is_headless, is_long)
+            is_bulk = ends[tp] - offset >= _LONG_RESTORE_OFFSETS and state.can_load(spec.name)
+            self._tails[tp] = _Tail(state, spec, offset, ends[tp], is_headless, is_bulk)
         self._assign()
 
     def stop(self) -> None:
@@ -110,11 +110,21 @@ class Restorer:
         for tp, batch in batches.items():
             if tail := self._tails.get(tp):
                 self._apply(tail, batch)
+        self._end_loads()
         return bool(batches)
+
+    def _end_loads(self) -> None:
+        """End the bulk loads that are complete, without making the others wait for a flush."""
+        loads = [tail for tail in self._tails.values() if tail.is_bulk]
+        done = [tail for tail in loads if tail.offset >= tail.target]
+        for tail in done:
+            if len(done) == len(loads) or not tail.state.is_flushing(tail.spec.name):
+                tail.state.end_load(tail.spec.name)
+                tail.is_bulk = False
 
     def take_complete(self) -> list[TaskState]:
         """Stop following the tasks that are complete, and return their states."""
-        waiting = {tail.state for tail in self._tails.values() if tail.offset < tail.target}
+        waiting = {it.state for it in self._tails.values() if it.offset < it.target or it.is_bulk}
         done = {tp: tail for tp, tail in self._tails.items() if tail.state not in waiting}
         for tp, tail in done.items():
             del self._tails[tp]
@@ -135,19 +145,20 @@ class Restorer:
     def _apply(self, tail: _Tail, batch: RestoreBatch) -> None:
         keys, values = batch.keys, batch.values
         if not all(values):  # copies of the progress are tombstones
-            kept = [it[1] is not None or it[0] not in PROGRESS_KEYS for it in zip(keys, values, strict=True)]
+            kept = [
+                it[1] is not None or it[0] not in PROGRESS_KEYS
+                for it in zip(keys, values, strict=True)
+            ]
             keys, values = list(compress(keys, kept)), list(compress(values, kept))
         if tail.is_headless and tail.first_time_ms is None and keys and expires(tail.spec):
             tail.first_time_ms = time_in_changelog_key(keys[0])
         if batch.until <= tail.offset:
             return
         state, name = tail.state, tail.spec.name
-        is_bulk = tail.is_long and tail.offset < tail.target and state.can_load(name)
+        tail.is_bulk = tail.is_bulk and tail.offset < tail.target and state.can_load(name)
         tail.offset = batch.until
-        if is_bulk:
-            state.load(name, keys, values, batch.until)
-            if batch.until >= tail.target:
-                state.end_load(name)
+        if tail.is_bulk:
+            state.load(name, keys, values, batch.until, is_last=batch.until >= tail.target)
         else:
             state.restore(name, list(zip(keys, values, strict=True)), batch.until)
         self._status.counts["restored_records"] += len(keys)

@@ -7,12 +7,16 @@ from typing import Any, cast
 
 import rocksdict
 
+from nakadipy.service.abandonable import AbandonableCall
 from nakadipy.streams.state.backend import PAGE, Page, by_pages
 from nakadipy.streams.state.memory_budget import MemoryBudget
 
 _BLOOM_BITS_PER_KEY = 10
 _BULK_LOAD_FILES = 8
 """So many files of a bulk load are compacted at once, which is twice the usual number."""
+_KEYS_FOR_TWO_THREADS = 400
+_FLUSH_THREADS = 2
+"""For all databases together. One cannot sort memtables as fast as a bulk load fills them."""
 _KIB = 1024
 _BLOCK_BYTES = 2 * _KIB
 """A read that misses the cache decompresses a whole block. Smaller ones compress much worse."""
@@ -65,6 +69,7 @@ class RocksBackend:
         folder.mkdir(parents=True, exist_ok=True)
         options = _options(budget)
         if for_bulk_load:
+            rocksdict.Env().set_high_priority_background_threads(_FLUSH_THREADS)
             options.set_memtable_factory(rocksdict.MemtableFactory.vector())
             options.set_allow_concurrent_memtable_write(False)
             options.set_level_zero_file_num_compaction_trigger(_BULK_LOAD_FILES)
@@ -76,6 +81,10 @@ class RocksBackend:
                 raise DamagedError(str(error)) from None
             raise
         self._fit_indexes()
+
+    @property
+    def is_flushing(self) -> bool:
+        return bool(self._db.property_int_value("rocksdb.num-immutable-mem-table"))
 
     def opened_again(self, *, for_bulk_load: bool) -> "RocksBackend":
         """Returns a new backend on the database that this one has closed."""
@@ -92,12 +101,19 @@ class RocksBackend:
             raise
 
     def get_many(self, keys: list[bytes]) -> list[bytes | None]:
-        """Returns what `get` would for each key, at a lower cost for each."""
+        """Returns what `get` would for each key, at a lower cost for each.
+
+        RocksDB reads without the interpreter lock, so another thread takes half of a long list.
+        """
+        if len(keys) < _KEYS_FOR_TWO_THREADS:
+            return self._get_many(keys)
+        half = len(keys) // 2
+        other = AbandonableCall(lambda: self._get_many(keys[half:]))
         try:
-            return cast("list[bytes | None]", self._db.get(cast("Any", keys)))
-        except Exception as error:
-            self._note_damage(error)
-            raise
+            first = self._get_many(keys[:half])
+        finally:
+            other.thread.join()  # the database must not be closed under it
+        return first + other.result(lambda: None)
 
     def scan(self, start: bytes, stop: bytes, reverse: bool) -> Iterator[tuple[bytes, bytes]]:
         # By pages, because a cursor that is left open keeps the folder locked even after `close`.
@@ -147,6 +163,13 @@ class RocksBackend:
             with suppress(DamagedError):
                 self._note_damage(error)
                 raise
+
+    def _get_many(self, keys: list[bytes]) -> list[bytes | None]:
+        try:
+            return cast("list[bytes | None]", self._db.get(cast("Any", keys)))
+        except Exception as error:
+            self._note_damage(error)
+            raise
 
     def _set_option(self, name: str, value: str) -> None:
         # RocksDB applies it before it rewrites its options file, which no opening relies on. That

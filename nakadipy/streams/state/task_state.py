@@ -174,7 +174,9 @@ class TaskState:
         is_rocksdb = _backend_of(spec, self._folders) == "rocksdb"
         return is_plain and is_rocksdb and name not in self._queried
 
-    def load(self, name: str, keys: list[bytes], values: list[bytes | None], until: int) -> None:
+    def load(
+        self, name: str, keys: list[bytes], values: list[bytes | None], until: int, *, is_last: bool
+    ) -> None:
         """A faster `restore` of very many records, for a store that `can_load`.
 
         Until `end_load`, reads are very slow, and a crash may set the store and its offset back
@@ -183,11 +185,18 @@ class TaskState:
         _check_logged(self.specs[name], values)
         if name not in self._loading:
             self._reopen(name, for_bulk_load=True)
-        write = cast("RocksBackend", self._backends[name]).write_in_order
+        self._loading[name], backend = until, self._rocksdb(name)
         entries = zip(map(concat, repeat(b"D"), keys), values, strict=True)
         self._note_offset(name, until)
-        self._write_buffers[name].save(lambda notes: write(chain(notes.items(), entries)))
-        self._loading[name] = until
+        self._write_buffers[name].save(
+            lambda notes: backend.write_in_order(chain(notes.items(), entries))
+        )
+        if is_last:
+            backend.start_flush()
+
+    def is_flushing(self, name: str) -> bool:
+        """Returns whether `end_load` would have to wait for the flush after the last `load`."""
+        return name in self._loading and self._rocksdb(name).is_flushing
 
     def end_load(self, name: str) -> None:
         """Puts on disk what `load` has got, if anything, and makes the store fit for use."""
@@ -266,10 +275,13 @@ class TaskState:
             for backend in self._for_queries.values():
                 stack.callback(backend.close)
 
+    def _rocksdb(self, name: str) -> "RocksBackend":
+        return cast("RocksBackend", self._backends[name])
+
     def _reopen(self, name: str, *, for_bulk_load: bool) -> None:
         """RocksDB takes its kind of memtable only when it is opened."""
         self._write_buffers[name].save()
-        backend = cast("RocksBackend", self._backends[name])
+        backend = self._rocksdb(name)
         try:
             self._backends[name] = self._for_queries[name].reopen(
                 lambda: backend.opened_again(for_bulk_load=for_bulk_load)
