@@ -94,6 +94,8 @@ class Restorer:
         self._assign()
 
     def stop(self) -> None:
+        for tail in self._tails.values():
+            tail.state.flush_load(tail.spec.name)  # it may be queried before it is followed again
         if self._tails or self.is_cut_off:
             self._tails = {}
             self._assign()
@@ -158,7 +160,9 @@ class Restorer:
         tail.is_bulk = tail.is_bulk and tail.offset < tail.target and state.can_load(name)
         tail.offset = batch.until
         if tail.is_bulk:
-            state.load(name, keys, values, batch.until, is_last=batch.until >= tail.target)
+            state.load(name, keys, values, batch.until)
+            if tail.offset >= tail.target:
+                state.flush_load(name)
         else:
             state.restore(name, list(zip(keys, values, strict=True)), batch.until)
         self._status.counts["restored_records"] += len(keys)

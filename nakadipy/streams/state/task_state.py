@@ -174,9 +174,7 @@ class TaskState:
         is_rocksdb = _backend_of(spec, self._folders) == "rocksdb"
         return is_plain and is_rocksdb and name not in self._queried
 
-    def load(
-        self, name: str, keys: list[bytes], values: list[bytes | None], until: int, *, is_last: bool
-    ) -> None:
+    def load(self, name: str, keys: list[bytes], values: list[bytes | None], until: int) -> None:
         """A faster `restore` of very many records, for a store that `can_load`.
 
         Until `end_load`, reads are very slow, and a crash may set the store and its offset back
@@ -191,11 +189,14 @@ class TaskState:
         self._write_buffers[name].save(
             lambda notes: backend.write_in_order(chain(notes.items(), entries))
         )
-        if is_last:
-            backend.start_flush()
+
+    def flush_load(self, name: str) -> None:
+        """Begins to put on disk what `load` has got. Reads are fast again once that is done."""
+        if name in self._loading:
+            self._rocksdb(name).start_flush()
 
     def is_flushing(self, name: str) -> bool:
-        """Returns whether `end_load` would have to wait for the flush after the last `load`."""
+        """Returns whether `end_load` would have to wait for `flush_load`."""
         return name in self._loading and self._rocksdb(name).is_flushing
 
     def end_load(self, name: str) -> None:
@@ -271,6 +272,7 @@ class TaskState:
 
     def close(self) -> None:
         """Closes the backends. Unsaved writes are dropped."""
+        self._loading.clear()
         with ExitStack() as stack:
             for backend in self._for_queries.values():
                 stack.callback(backend.close)

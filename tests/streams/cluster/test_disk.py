@@ -43,6 +43,14 @@ def test_many_stores_keep_their_latest_writes_within_one_budget(tmp_path):
         assert [len(list(store.scan(b"", b"a", False))) for store in stores] == [800] * 12
 
 
+def test_a_long_list_of_keys_is_read_in_its_order(tmp_path):
+    keys = [b"%d" % n for n in range(1001)]
+    entries = {key: key * 2 for key in keys[::3]}
+    with closing(RocksBackend(tmp_path, MemoryBudget(), is_restorable=True)) as store:
+        store.write(entries)
+        assert store.get_many(keys) == [entries.get(key) for key in keys]
+
+
 def test_rocksdb_s_log_is_rotated(tmp_path, monkeypatch):
     monkeypatch.setattr("nakadipy.streams.state.rocks._LARGEST_LOG_BYTES", 40_000)
     with closing(RocksBackend(tmp_path, MemoryBudget(), is_restorable=True)) as store:

@@ -1,4 +1,5 @@
 import functools
+import random
 import struct
 import threading
 import time
@@ -7,6 +8,7 @@ import pytest
 
 from nakadipy.streams import AppState, StateError, StreamsBuilder, Tumbling
 from nakadipy.streams.state.backend import MemoryBackend
+from nakadipy.streams.state.task_state import TaskState
 from tests.helpers.streams import ms
 from tests.helpers.waiting import wait_until
 
@@ -149,6 +151,72 @@ def test_a_rebalance_in_the_middle_of_a_restore_loses_nothing(kafka, launch):
     second = launch(counting.topology(), wait=False)
     wait_until(lambda: first.metrics().rebalances == 2)
     assert first.metrics().restored_records < 2 * len(MANY)
+    wait_until(lambda: first.state is second.state is AppState.RUNNING, timeout=60)
+    assert contents(first) == contents(second) == MANY
+
+
+@pytest.fixture
+def in_bulk(monkeypatch):
+    """Makes a short changelog count as long, and come in many slices."""
+    monkeypatch.setattr("nakadipy.streams.cluster.restoring._LONG_RESTORE_OFFSETS", 100)
+    monkeypatch.setattr("nakadipy.streams.cluster.restoring._SLICE_RECORDS", 70)
+
+
+def write_at_random(counting, partitions):
+    """Writes, overwrites and deletes counts. Returns what is left of the committed ones."""
+    chance, left = random.Random(1), {}
+    for number, ending in enumerate(["commit", None, "abort", "commit", None] * partitions):
+        partition = number // 5
+        counts = {
+            f"{partition}-{chance.randrange(400)}": chance.choice([None, number, number + 100])
+            for _ in range(300)
+        }
+        counting.write(counts, ending, partition)
+        if ending != "abort":
+            left |= counts
+    return {key: count for key, count in left.items() if count is not None}
+
+
+def test_a_bulk_load_restores_what_was_committed_and_is_kept(kafka, launch, in_bulk):
+    counting = Counting(kafka, 2)
+    expected = write_at_random(counting, 2)
+    app = launch(counting.topology(), folder="a")
+    assert contents(app) == expected
+    app.close()
+    app = launch(counting.topology(), folder="a")
+    assert (app.metrics().restored_records, contents(app)) == (0, expected)
+
+
+def test_a_standby_that_was_loaded_in_bulk_goes_on_following(kafka, launch, in_bulk):
+    counting = Counting(kafka)
+    expected = write_at_random(counting, 1)
+    apps = [launch(counting.topology(), standby_replicas=1) for _ in range(2)]
+    wait_until(lambda: all(app.metrics().restored_records for app in apps))
+    kafka.send(counting.source, [("new", 1)])
+
+    def copies():
+        return [dict(app.kv_store("counts", stale=True).all()) for app in apps]
+
+    wait_until(lambda: copies() == [expected | {"new": 1}] * 2)
+
+
+def test_a_rebalance_in_the_middle_of_a_bulk_load_loses_nothing(kafka, launch, monkeypatch):
+    monkeypatch.setattr("nakadipy.streams.cluster.restoring._LONG_RESTORE_OFFSETS", 100)
+    counting, load, hurry = Counting(kafka, 2), TaskState.load, threading.Event()
+    for partition in range(2):
+        in_small_batches(counting, partition)
+
+    def load_slowly(*arguments):
+        hurry.wait(0.5)
+        load(*arguments)
+
+    monkeypatch.setattr(TaskState, "load", load_slowly)
+    first = launch(counting.topology(), wait=False, kafka_consumer=SMALL_FETCHES)
+    wait_until(lambda: first.metrics().restored_records, timeout=60)
+    second = launch(counting.topology(), wait=False)
+    wait_until(lambda: first.metrics().rebalances == 2, timeout=60)
+    assert first.metrics().restored_records < 2 * len(MANY)
+    hurry.set()
     wait_until(lambda: first.state is second.state is AppState.RUNNING, timeout=60)
     assert contents(first) == contents(second) == MANY
 
