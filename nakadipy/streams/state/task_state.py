@@ -5,8 +5,8 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from itertools import chain, islice, repeat
-from operator import concat, itemgetter
+from itertools import chain, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -184,7 +184,7 @@ class TaskState:
         if name not in self._loading:
             self._reopen(name, for_bulk_load=True)
         self._loading[name], backend = until, self._rocksdb(name)
-        entries = zip(map(concat, repeat(b"D"), keys), values, strict=True)
+        entries = zip([b"D" + key for key in keys], values, strict=True)
         self._note_offset(name, until)
         self._write_buffers[name].save(
             lambda notes: backend.write_in_order(chain(notes.items(), entries))
