@@ -69,10 +69,7 @@ class RocksBackend:
         folder.mkdir(parents=True, exist_ok=True)
         options = _options(budget)
         if for_bulk_load:
-            rocksdict.Env().set_high_priority_background_threads(_FLUSH_THREADS)
-            options.set_memtable_factory(rocksdict.MemtableFactory.vector())
-            options.set_allow_concurrent_memtable_write(False)
-            options.set_level_zero_file_num_compaction_trigger(_BULK_LOAD_FILES)
+            _tune_for_bulk_load(options)
         try:
             # Or rocksdict would reopen it from its options file, without the cache and the filter.
             self._db = rocksdict.Rdict(str(folder), options, {"default": options})
@@ -249,3 +246,13 @@ def _options(budget: MemoryBudget) -> rocksdict.Options:
     options.set_keep_log_file_num(2)
     options.set_max_manifest_file_size(_LARGEST_MANIFEST_BYTES)
     return options
+
+
+def _tune_for_bulk_load(options: rocksdict.Options) -> None:
+    rocksdict.Env().set_high_priority_background_threads(_FLUSH_THREADS)
+    options.set_memtable_factory(rocksdict.MemtableFactory.vector())
+    options.set_allow_concurrent_memtable_write(False)
+    options.set_level_zero_file_num_compaction_trigger(_BULK_LOAD_FILES)
+    # A compaction soon rewrites what is flushed, and compresses it then.
+    kinds = rocksdict.DBCompressionType
+    options.set_compression_per_level([kinds.none(), kinds.lz4()])
