@@ -61,8 +61,8 @@ class RocksBackend:
         self._folder = folder
         self._budget = budget
         self._is_partitioned = False
-        self._write_options: Any = rocksdict.WriteOptions()
-        self._write_options.disable_wal = for_bulk_load
+        self._write_options = rocksdict.WriteOptions()
+        self._write_options.disable_wal = for_bulk_load  # type: ignore[method-assign, assignment]
         self._damage_note = folder / _DAMAGE_NOTE if is_restorable else None
         if self._damage_note is not None and self._damage_note.exists():
             raise DamagedError(self._damage_note.read_text(errors="replace"))

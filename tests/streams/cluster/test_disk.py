@@ -43,6 +43,19 @@ def test_many_stores_keep_their_latest_writes_within_one_budget(tmp_path):
         assert [len(list(store.scan(b"", b"a", False))) for store in stores] == [800] * 12
 
 
+def test_indexes_take_their_memory_from_the_cache_and_stop_growing_with_the_state(tmp_path):
+    budget, keys = MemoryBudget(2_000_000), [b"%020d" % n for n in range(600_000)]
+    with closing(RocksBackend(tmp_path, budget, is_restorable=True)) as store:
+        for start in range(0, len(keys), 2000):
+            store.write(dict.fromkeys(keys[start : start + 2000], b"v" * 30))
+        indexes, cache = (
+            store._db.property_int_value(f"rocksdb.{name}")
+            for name in ("estimate-table-readers-mem", "block-cache-capacity")
+        )
+        assert (indexes < 1_000_000, cache <= 500_000) == (True, True)  # whole ones take 1.4 MB
+        assert store.get_many(keys[::1000]) == [b"v" * 30] * 600
+
+
 def test_a_long_list_of_keys_is_read_in_its_order(tmp_path):
     keys = [b"%d" % n for n in range(1001)]
     entries = {key: key * 2 for key in keys[::3]}
