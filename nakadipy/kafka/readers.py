@@ -38,7 +38,8 @@ class Committed(NamedTuple):
 class RestoreBatch:
     """Keys and values of one partition, and the offset that comes after them."""
 
-    entries: list[tuple[Any, bytes | None]] = field(default_factory=list)
+    keys: list[Any] = field(default_factory=list)
+    values: list[bytes | None] = field(default_factory=list)
     until: int = 0
 
 
@@ -149,19 +150,14 @@ class LogReader(_Reader):
     def read_restore_batches(self, most: int) -> dict[TopicPartition, RestoreBatch]:
         """A cheaper `read` for a restore, which needs only keys and values. It never waits."""
         batches: dict[TopicPartition, RestoreBatch] = {}
-        topic = partition = None
-        for raw in self._raw(most, 0):
-            is_record = raw.error() is None
-            if not is_record and not self._is_end(raw):
-                continue
-            if raw.partition() != partition or raw.topic() != topic:
-                topic, partition = tp = raw.topic(), raw.partition()
+        for tp, raws, offsets, error in runs_of(self._raw(most, 0)):
+            if error is None:
                 batch = batches.setdefault(tp, RestoreBatch())
-            if is_record:
-                batch.entries.append((raw.key(), raw.value()))
-                batch.until = raw.offset() + 1
-            else:
-                batch.until = raw.offset()
+                batch.keys += map(Raw.key, raws)
+                batch.values += map(Raw.value, raws)
+                batch.until = offsets[-1] + 1
+            elif self._is_end(raws[0]):
+                batches.setdefault(tp, RestoreBatch()).until = offsets[0]
         return batches
 
 

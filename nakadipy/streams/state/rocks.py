@@ -1,17 +1,26 @@
 """The RocksDB backend."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
 import rocksdict
 
+from nakadipy.service.abandonable import AbandonableCall
 from nakadipy.streams.state.backend import PAGE, Page, by_pages
 from nakadipy.streams.state.memory_budget import MemoryBudget
 
 _BLOOM_BITS_PER_KEY = 10
+_BULK_LOAD_FILES = 8
+"""So many files of a bulk load are compacted at once, which is twice the usual number."""
+_KEYS_FOR_TWO_THREADS = 400
+_FLUSH_THREADS = 2
+"""For all databases together. One cannot sort memtables as fast as a bulk load fills them."""
 _KIB = 1024
+_BLOCK_BYTES = 2 * _KIB
+"""A read that misses the cache decompresses a whole block. Smaller ones compress much worse."""
+_PARTITIONED = "{index_type=kTwoLevelIndexSearch;partition_filters=true}"
 _LARGEST_LOG_BYTES = 512 * _KIB
 _LARGEST_MANIFEST_BYTES = 4096 * _KIB
 _DAMAGE_NOTE = "DAMAGED"
@@ -32,18 +41,35 @@ class RocksBackend:
     Args:
         is_restorable: Whether its entries can be had again. If not, no damage is noted, because
             what can still be read is all that there is.
+        for_bulk_load: Whether to make writes cheap and reads very slow. There is then no
+            write-ahead log, and the memtable is a plain list, which a background thread sorts as
+            it flushes it. A crash may lose the latest writes. It never keeps a part of one, or a
+            later one without an earlier one, because memtables are flushed whole and in order.
 
     Raises:
         DamagedError: It cannot be opened, or was found to be damaged when it was last open.
     """
 
-    def __init__(self, folder: Path, budget: MemoryBudget, *, is_restorable: bool) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        budget: MemoryBudget,
+        *,
+        is_restorable: bool,
+        for_bulk_load: bool = False,
+    ) -> None:
+        self._folder = folder
         self._budget = budget
+        self._is_partitioned = False
+        self._write_options = rocksdict.WriteOptions()
+        self._write_options.disable_wal = for_bulk_load  # type: ignore[method-assign, assignment]
         self._damage_note = folder / _DAMAGE_NOTE if is_restorable else None
         if self._damage_note is not None and self._damage_note.exists():
             raise DamagedError(self._damage_note.read_text(errors="replace"))
         folder.mkdir(parents=True, exist_ok=True)
         options = _options(budget)
+        if for_bulk_load:
+            _tune_for_bulk_load(options)
         try:
             # Or rocksdict would reopen it from its options file, without the cache and the filter.
             self._db = rocksdict.Rdict(str(folder), options, {"default": options})
@@ -51,6 +77,18 @@ class RocksBackend:
             if str(error).startswith(_SIGNS_OF_DAMAGE):
                 raise DamagedError(str(error)) from None
             raise
+        self._fit_indexes()
+
+    @property
+    def is_flushing(self) -> bool:
+        return bool(self._db.property_int_value("rocksdb.num-immutable-mem-table"))
+
+    def opened_again(self, *, for_bulk_load: bool) -> "RocksBackend":
+        """Returns a new backend on the database that this one has closed."""
+        is_restorable = self._damage_note is not None
+        return RocksBackend(
+            self._folder, self._budget, is_restorable=is_restorable, for_bulk_load=for_bulk_load
+        )
 
     def get(self, key: bytes) -> bytes | None:
         try:
@@ -60,12 +98,19 @@ class RocksBackend:
             raise
 
     def get_many(self, keys: list[bytes]) -> list[bytes | None]:
-        """Returns what `get` would for each key, at a lower cost for each."""
+        """Returns what `get` would for each key, at a lower cost for each.
+
+        RocksDB reads without the interpreter lock, so another thread takes half of a long list.
+        """
+        if len(keys) < _KEYS_FOR_TWO_THREADS:
+            return self._get_many(keys)
+        half = len(keys) // 2
+        other = AbandonableCall(lambda: self._get_many(keys[half:]))
         try:
-            return cast("list[bytes | None]", self._db.get(cast("Any", keys)))
-        except Exception as error:
-            self._note_damage(error)
-            raise
+            first = self._get_many(keys[:half])
+        finally:
+            other.thread.join()  # the database must not be closed under it
+        return first + other.result(lambda: None)
 
     def scan(self, start: bytes, stop: bytes, reverse: bool) -> Iterator[tuple[bytes, bytes]]:
         # By pages, because a cursor that is left open keeps the folder locked even after `close`.
@@ -81,19 +126,25 @@ class RocksBackend:
         return by_pages(self._page, start, stop, reverse)
 
     def write(self, changes: Mapping[bytes, bytes | None]) -> None:
+        keys = sorted(changes)  # RocksDB saves more by that than sorting costs
+        self.write_in_order(zip(keys, map(changes.__getitem__, keys), strict=True))
+
+    def write_in_order(self, changes: Iterable[tuple[bytes, bytes | None]]) -> None:
+        """Like `write`, but a key may come several times. Its last change counts."""
         batch = rocksdict.WriteBatch(raw_mode=True)
-        for key in sorted(changes):  # RocksDB saves more by that than sorting costs
-            if (value := changes[key]) is None:
+        for key, value in changes:
+            if value is None:
                 batch.delete(key)
             else:
                 batch.put(key, value)
         try:
-            self._db.write(batch)
+            self._db.write(batch, self._write_options)
         except Exception as error:
             self._note_damage(error)  # a compaction that meets damage fails all later writes
             raise
         size = self._db.property_int_value("rocksdb.cur-size-active-mem-table")
         self._budget.note_size(self, size or 0)
+        self._fit_indexes()
 
     def start_flush(self) -> None:
         # The caller is writing to another store. This one's next write meets the same error.
@@ -102,12 +153,38 @@ class RocksBackend:
 
     def close(self) -> None:
         self._budget.forget(self)
+        self._budget.note_indexes(self, 0)
         try:
             self._db.close()
         except Exception as error:
             with suppress(DamagedError):
                 self._note_damage(error)
                 raise
+
+    def _get_many(self, keys: list[bytes]) -> list[bytes | None]:
+        try:
+            return cast("list[bytes | None]", self._db.get(cast("Any", keys)))
+        except Exception as error:
+            self._note_damage(error)
+            raise
+
+    def _set_option(self, name: str, value: str) -> None:
+        # RocksDB applies it before it rewrites its options file, which no opening relies on. That
+        # can fail on a full disk, and must not make a write that is done look as if it had failed.
+        with suppress(Exception):
+            self._db.set_options({name: value})
+
+    def _fit_indexes(self) -> None:
+        """Charges the indexes and filters to the budget, and partitions new ones once it is spent.
+
+        Whole ones stay in memory, which makes a read much faster, but they grow with the state.
+        Partitioned ones are read through the block cache, a piece at a time.
+        """
+        size = self._db.property_int_value("rocksdb.estimate-table-readers-mem")
+        self._budget.note_indexes(self, size or 0)
+        if not self._is_partitioned and not self._budget.has_room_for_indexes:
+            self._set_option("block_based_table_factory", _PARTITIONED)
+            self._is_partitioned = True
 
     def _page(self, start: bytes, stop: bytes, reverse: bool) -> Page:
         cursor = self._cursor(stop)
@@ -152,13 +229,12 @@ def _options(budget: MemoryBudget) -> rocksdict.Options:
     tables = rocksdict.BlockBasedOptions()
     tables.set_block_cache(budget.cache)
     tables.set_bloom_filter(_BLOOM_BITS_PER_KEY, False)
-    # Indexes and filters grow with the state. In partitions, they are kept in the block cache.
-    tables.set_index_type(rocksdict.BlockBasedIndexType.two_level_index_search())
-    tables.set_partition_filters(True)
+    tables.set_block_size(_BLOCK_BYTES)
     # Raw, or rocksdict would pickle what it does not know.
     options = rocksdict.Options(raw_mode=True)
     options.create_if_missing(True)
     options.set_block_based_table_factory(tables)
+    options.set_compression_type(rocksdict.DBCompressionType.lz4())
     options.set_write_buffer_size(budget.memtable_bytes)
     # By default each of these takes a megabyte or more, in each of hundreds of databases.
     options.set_arena_block_size(32 * _KIB)
@@ -170,3 +246,13 @@ def _options(budget: MemoryBudget) -> rocksdict.Options:
     options.set_keep_log_file_num(2)
     options.set_max_manifest_file_size(_LARGEST_MANIFEST_BYTES)
     return options
+
+
+def _tune_for_bulk_load(options: rocksdict.Options) -> None:
+    rocksdict.Env().set_high_priority_background_threads(_FLUSH_THREADS)
+    options.set_memtable_factory(rocksdict.MemtableFactory.vector())
+    options.set_allow_concurrent_memtable_write(False)
+    options.set_level_zero_file_num_compaction_trigger(_BULK_LOAD_FILES)
+    # A compaction soon rewrites what is flushed, and compresses it then.
+    kinds = rocksdict.DBCompressionType
+    options.set_compression_per_level([kinds.none(), kinds.lz4()])

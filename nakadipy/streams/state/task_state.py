@@ -5,9 +5,10 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from nakadipy.kafka import extra
 from nakadipy.service import open_files
@@ -29,6 +30,9 @@ from nakadipy.streams.state.stores import STORE_CLASSES, Store
 from nakadipy.streams.state.write_buffer import WriteBuffer, backend_failure
 from nakadipy.support import clock
 from nakadipy.support.text import printable
+
+if TYPE_CHECKING:
+    from nakadipy.streams.state.rocks import RocksBackend
 
 # A changelog's keys do not show what wrote them, so the upper half of its values' first byte does.
 _KINDS = ("key-value", "window", "session", "window with duplicates")
@@ -92,6 +96,9 @@ class TaskState:
         self._write_buffers: dict[str, WriteBuffer] = {}
         self._backends: dict[str, Backend] = {}
         self._for_queries: dict[str, SharedBackend] = {}
+        self._loading: dict[str, int] = {}
+        """The offset of each store that is in the middle of a `load`."""
+        self._queried: set[str] = set()
         try:
             for name in self.specs:
                 self._open(name)
@@ -124,6 +131,7 @@ class TaskState:
 
     def committed(self, name: str) -> Store:
         """Returns a view of a store without its unsaved writes, which any thread may read."""
+        self._queried.add(name)
         spec = self.specs[name]
         return STORE_CLASSES[spec.kind](spec, WriteBuffer(name, self._for_queries[name]), self.time)
 
@@ -147,12 +155,60 @@ class TaskState:
 
     def restore(self, name: str, entries: ChangelogEntries, until: int) -> None:
         """Applies and saves records of a store's changelog. `until` is the offset after them."""
+        self.end_load(name)
         layout = self.stores[name].layout
         layout.restore(_from_changelog(self.specs[name], entries))
         # What a TTL ends is left to the running task, because only that can log the deletion.
         if not isinstance(layout, KeyValueLayout):
             layout.take_changes(_EXPIRED_IN_A_COMMIT + len(entries))
         self._save(name, until)
+
+    def can_load(self, name: str) -> bool:
+        """Returns whether a store can be restored by `load`.
+
+        It must be in RocksDB, and have just one entry there for each record. Nor may anybody have
+        queried it, because each read in the middle of a load sorts a whole memtable.
+        """
+        spec = self.specs[name]
+        is_plain = spec.kind == "key-value" and not spec.retention_ms
+        is_rocksdb = _backend_of(spec, self._folders) == "rocksdb"
+        return is_plain and is_rocksdb and name not in self._queried
+
+    def load(self, name: str, keys: list[bytes], values: list[bytes | None], until: int) -> None:
+        """A faster `restore` of very many records, for a store that `can_load`.
+
+        Until `end_load`, reads are very slow, and a crash may set the store and its offset back
+        together.
+        """
+        _check_logged(self.specs[name], values)
+        if name not in self._loading:
+            self._reopen(name, for_bulk_load=True)
+        self._loading[name], backend = until, self._rocksdb(name)
+        entries = zip([b"D" + key for key in keys], values, strict=True)
+        self._note_offset(name, until)
+        self._write_buffers[name].save(
+            lambda notes: backend.write_in_order(chain(notes.items(), entries))
+        )
+
+    def flush_load(self, name: str) -> None:
+        """Begins to put on disk what `load` has got. Reads are fast again once that is done."""
+        if name in self._loading:
+            self._rocksdb(name).start_flush()
+
+    def is_flushing(self, name: str) -> bool:
+        """Returns whether `end_load` would have to wait for `flush_load`."""
+        return name in self._loading and self._rocksdb(name).is_flushing
+
+    def end_load(self, name: str) -> None:
+        """Puts on disk what `load` has got, if anything, and makes the store fit for use."""
+        if (until := self._loading.pop(name, None)) is None:
+            return
+        self._reopen(name, for_bulk_load=False)
+        if self.restored_until(name) != until:  # going on would leave a gap in the store
+            raise StateError(
+                f"store {name!r} could not be written to disk after its restore. Check that "
+                f"{self._folders.root} has room; the next start resumes the restore"
+            )
 
     def take_changes(
         self, share: float
@@ -205,6 +261,7 @@ class TaskState:
 
     def wipe(self, name: str) -> None:
         """Empties a store, so that it can be restored from the start."""
+        self._loading.pop(name, None)
         self._for_queries[name].close()
         remove_whole(_folder_of(name, self.partition, self._folders))
         backend = self._open(name)
@@ -215,9 +272,25 @@ class TaskState:
 
     def close(self) -> None:
         """Closes the backends. Unsaved writes are dropped."""
+        self._loading.clear()
         with ExitStack() as stack:
             for backend in self._for_queries.values():
                 stack.callback(backend.close)
+
+    def _rocksdb(self, name: str) -> "RocksBackend":
+        return cast("RocksBackend", self._backends[name])
+
+    def _reopen(self, name: str, *, for_bulk_load: bool) -> None:
+        """RocksDB takes its kind of memtable only when it is opened."""
+        self._write_buffers[name].save()
+        backend = self._rocksdb(name)
+        try:
+            self._backends[name] = self._for_queries[name].reopen(
+                lambda: backend.opened_again(for_bulk_load=for_bulk_load)
+            )
+        except Exception as error:
+            raise backend_failure(name, error) from error
+        self._start_write_buffer(name)
 
     def _open(self, name: str) -> Backend:
         spec = self.specs[name]
@@ -244,9 +317,12 @@ class TaskState:
 
     def _save(self, name: str, until: int | None) -> None:
         if until is not None:
-            self.set_note(name, "offset", str(until))
-            self.set_note(name, "saved", str(clock.now_ms()))
+            self._note_offset(name, until)
         self._write_buffers[name].save()
+
+    def _note_offset(self, name: str, until: int) -> None:
+        self.set_note(name, "offset", str(until))
+        self.set_note(name, "saved", str(clock.now_ms()))
 
 
 def remove_whole(folder: Path) -> None:
@@ -322,14 +398,23 @@ def _for_changelog(
 
 
 def _from_changelog(spec: StoreSpec, entries: ChangelogEntries) -> ChangelogEntries:
-    """Undoes `_for_changelog`. Another format or kind is refused now, not when its key is read."""
-    kind, plain = _KINDS.index(_kind(spec)), bytes([FORMAT])
-    for first in {logged[:1] for _, logged in entries if logged is not None}:
-        if not first or first[0] & 0x0F != FORMAT:
+    """Undoes `_for_changelog`."""
+    _check_logged(spec, [logged for _, logged in entries])
+    if not _KINDS.index(_kind(spec)):
+        return entries
+    plain = bytes([FORMAT])
+    return [(key, logged and plain + logged[1:]) for key, logged in entries]
+
+
+def _check_logged(spec: StoreSpec, values: list[bytes | None]) -> None:
+    """Refuses a changelog's values of another format or kind now, not when their keys are read."""
+    if not all(values) and b"" in values:
+        raise other_format()
+    for first in set(map(itemgetter(0), filter(None, values))):
+        if first & 0x0F != FORMAT:
             raise other_format()
-        if first[0] >> 4 != kind:
+        if first >> 4 != _KINDS.index(_kind(spec)):
             raise other_kind(spec.name)
-    return [(key, logged and plain + logged[1:]) for key, logged in entries] if kind else entries
 
 
 def _check_format(spec: StoreSpec, write_buffer: WriteBuffer) -> None:
