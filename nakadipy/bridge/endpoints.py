@@ -127,7 +127,7 @@ class NakadiSource(_Connected, SourceEndpoint):
         made = self._converter.convert([data], origin, range(LAST_TIME // 2), now_ms)
         if made.refused:
             raise made.refused[0]
-        headers = as_headers(made.headers[0])
+        headers = as_headers(*made.headers)
         return Message(made.keys[0], data, made.times_ms[0], headers, self.topic, -1, -1)
 
     @classmethod

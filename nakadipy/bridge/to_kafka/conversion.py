@@ -1,12 +1,12 @@
 """Makes events' keys, timestamps and headers. It does no I/O, and is handed the time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from math import floor
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 
@@ -14,6 +14,10 @@ from nakadipy.bridge.to_kafka.keys import KeyRule, NoKeyError
 from nakadipy.connector.avro.span_ctx import context_of
 from nakadipy.kafka.messages import Message
 from nakadipy.support.text import without_half_pairs
+
+EventBytes: TypeAlias = bytes | msgspec.Raw
+"""An event's JSON. A `Raw` is a view of the line that the event came in."""
+RecordHeaders: TypeAlias = list[tuple[str, str | bytes | None]]
 
 _EVENT_TYPE = "nakadi-event-type"
 PARTITION_HEADER = "nakadi-partition"
@@ -32,12 +36,34 @@ _USUAL_METADATA: Mapping[tuple[str, ...], Any] = {
 
 
 @dataclass(slots=True)
+class _UsualHeaders:
+    """The headers of a batch's events, each made only when it is read.
+
+    A whole window of records waits for its transaction. Headers that waited too would keep the
+    garbage collector busy, and be out of the processor's cache by the time they are sent.
+    """
+
+    event_type: bytes
+    partition: bytes
+    eids: list[str]
+    flow_ids: list[str]
+    traces: list[RecordHeaders | None]
+
+    def __iter__(self) -> Iterator[RecordHeaders]:
+        event_type, partition = (_EVENT_TYPE, self.event_type), (PARTITION_HEADER, self.partition)
+        for eid, flow_id, trace in zip(self.eids, self.flow_ids, self.traces, strict=True):
+            headers: RecordHeaders = [event_type, partition, (_EID, eid), (_FLOW_ID, flow_id)]
+            yield headers + trace if trace else headers
+
+
+@dataclass(slots=True)
 class Columns:
     """An entry for each event. Not rows: that many tuples would keep the garbage collector busy."""
 
     keys: list[bytes | None] = field(default_factory=list)
     times_ms: list[int] = field(default_factory=list)
-    headers: list[dict[str, str]] = field(default_factory=list)
+    headers: Iterable[RecordHeaders] = field(default_factory=list)
+    """It can be read any number of times."""
     refused: dict[int, ValueError] = field(default_factory=dict)
     """Why some events cannot become records, such as that they should have a key and have none."""
 
@@ -58,17 +84,25 @@ class Converter:
             )
 
     def convert(
-        self, events: Sequence[bytes], partition: str, accepted_ms: range, now_ms: int
+        self, events: Sequence[EventBytes], partition: str, accepted_ms: range, now_ms: int
     ) -> Columns:
         if usual := self._convert_usual(events, partition, accepted_ms):
             return usual
-        columns = Columns()
-        for data in events:
-            self._add(columns, _whatever_can_be_read(data), partition, accepted_ms, now_ms)
+        headers: list[RecordHeaders] = []
+        columns = Columns(headers=headers)
+        for event in map(_whatever_can_be_read, events):
+            metadata = _metadata_of(event)
+            headers.append(self._headers(metadata, partition))
+            columns.times_ms.append(self._time_ms(metadata, accepted_ms, now_ms))
+            try:
+                columns.keys.append(self._rule.key_of(event))  # last: a function may change it
+            except NoKeyError as error:
+                columns.refused[len(columns.keys)] = error
+                columns.keys.append(None)
         return columns
 
     def _convert_usual(
-        self, events: Sequence[bytes], partition: str, accepted_ms: range
+        self, events: Sequence[EventBytes], partition: str, accepted_ms: range
     ) -> Columns | None:
         """The same at a third of the cost, for a batch in which nothing is missing."""
         if self._decode_usual is None or not events:
@@ -81,42 +115,35 @@ class Converter:
         times = _all_millis(list(map(_OCCURRED_AT, found)))
         if min(times) not in accepted_ms or max(times) not in accepted_ms:
             return None
-        name = self._event_type
-        headers = [
-            {_EVENT_TYPE: name, PARTITION_HEADER: partition, _EID: it.eid, _FLOW_ID: it.flow_id}
-            for it in found
-        ]
-        if any(contexts := [it.span_ctx for it in found]):
-            for own, context in zip(headers, contexts, strict=True):
-                own |= _trace_headers(context or {})
+        headers = _UsualHeaders(
+            self._event_type.encode(),
+            partition.encode(),
+            [it.eid for it in found],
+            [it.flow_id for it in found],
+            [_trace_headers(it.span_ctx) if it.span_ctx else None for it in found],
+        )
         if self._key_field is None:
             return Columns([None] * len(events), times, headers)
         return Columns([str(key).encode() for key in map(self._key_field, decoded)], times, headers)
 
-    def _add(
-        self, columns: Columns, event: Any, partition: str, accepted_ms: range, now_ms: int
-    ) -> None:
-        metadata = _metadata_of(event)
+    def _headers(self, metadata: dict[str, Any], partition: str) -> RecordHeaders:
         ids = {_EID: metadata.get("eid"), _FLOW_ID: metadata.get("flow_id")}
-        headers = {_EVENT_TYPE: self._event_type, PARTITION_HEADER: partition}
-        headers |= {name: value for name, value in ids.items() if isinstance(value, str)}
+        headers: RecordHeaders = [(_EVENT_TYPE, self._event_type), (PARTITION_HEADER, partition)]
+        headers += [(name, value) for name, value in ids.items() if isinstance(value, str)]
         if isinstance(context := metadata.get("span_ctx"), dict):
-            headers |= _trace_headers(context)
+            headers += _trace_headers(context)
         elif isinstance(context, str):  # an Avro event that was not decoded
-            headers |= _trace_headers(context_of(context))
-        columns.headers.append(headers)
+            headers += _trace_headers(context_of(context))
+        return headers
+
+    def _time_ms(self, metadata: dict[str, Any], accepted_ms: range, now_ms: int) -> int:
         if (time_ms := _millis(metadata.get("occurred_at"))) not in accepted_ms:
             self.replaced_timestamps += 1
             time_ms = _millis(metadata.get("received_at"))
-        columns.times_ms.append(time_ms if time_ms in accepted_ms else now_ms)
-        try:
-            columns.keys.append(self._rule.key_of(event))  # last: a function may change the event
-        except NoKeyError as error:
-            columns.refused[len(columns.keys)] = error
-            columns.keys.append(None)
+        return time_ms if time_ms in accepted_ms else now_ms
 
 
-def origin_of(data: bytes) -> tuple[str | None, str | None]:
+def origin_of(data: EventBytes) -> tuple[str | None, str | None]:
     """The event type and the partition that an event was first published to, if it names them."""
     metadata = _metadata_of(_whatever_can_be_read(data))
     name, partition = metadata.get("event_type"), metadata.get("partition")
@@ -156,20 +183,20 @@ def _all_millis(texts: list[str]) -> list[int]:
         return list(map(_millis, texts))
 
 
-def _trace_headers(context: dict[str, Any]) -> dict[str, str]:
+def _trace_headers(context: dict[str, Any]) -> RecordHeaders:
     """Under their own names, such as traceparent, which is where tracers look for them."""
-    return {
-        name: value
+    return [
+        (name, value)
         for name, value in context.items()
         if isinstance(value, str) and name.isprintable() and not name.startswith("nakadi-")
-    }
+    ]
 
 
-def _whatever_can_be_read(data: bytes) -> Any:
+def _whatever_can_be_read(data: EventBytes) -> Any:
     with suppress(*_UNREADABLE):
         return msgspec.json.decode(data)
     with suppress(*_UNREADABLE):
-        return msgspec.json.decode(without_half_pairs(data))
+        return msgspec.json.decode(without_half_pairs(bytes(data)))
     return None
 
 

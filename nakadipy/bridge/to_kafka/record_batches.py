@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nakadipy.bridge.to_kafka.context import BridgeContext
-from nakadipy.bridge.to_kafka.conversion import Columns, origin_of
+from nakadipy.bridge.to_kafka.conversion import Columns, EventBytes, origin_of
 from nakadipy.bridge.to_kafka.keys import NoKeyError
 from nakadipy.bridge.to_kafka.routes import Route, Routes, Target
 from nakadipy.dead_letters.policy import FailedEvent
@@ -30,7 +30,7 @@ class RecordBatch:
     receipt: Receipt
     size: int
     arrived_at: float
-    events: Sequence[bytes] = ()
+    events: Sequence[EventBytes] = ()
     """As they came, for a dead letter. An interceptor may change the values."""
     values: list[Any] = field(default_factory=list)
     topics: list[str] = field(default_factory=list)
@@ -44,7 +44,7 @@ class RecordBatch:
     """How many events have been found good or set aside, which a second try must not repeat."""
 
     def rows(self) -> Iterator[Row]:
-        columns = self.columns
+        columns: Any = self.columns  # the producer also takes a header's value as text
         return zip(
             self.partitions,
             columns.keys,
@@ -62,9 +62,9 @@ def pack(bridge: BridgeContext, routes: Routes, job: Job) -> RecordBatch:
         failure = FailedEvent.of_line(job.error, job.session.subscription_id)
         bridge.policy.settle(job.error, failure, job.session)
         return batch
-    batch.events, cursor = list(map(bytes, job.batch.raw_events)), job.batch.cursor
+    batch.events, cursor = job.batch.raw_events, job.batch.cursor
     if (route := routes.by_event_type.get(cursor.event_type)) is None:
-        for event in batch.events:
+        for event in map(bytes, batch.events):
             _add_redriven(bridge, routes, batch, event)
     else:
         _convert(bridge, route, batch, cursor.partition)
@@ -121,8 +121,9 @@ def _add_redriven(bridge: BridgeContext, routes: Routes, batch: RecordBatch, eve
             f"subscription has only {', '.join(routes.by_event_type)}"
         )
         alone.values, alone.partitions = [event], [BY_KEY]
-        alone.columns = Columns([None], [0], [{}], {0: fault})
-    index, columns = len(batch.values), batch.columns
+        alone.columns = Columns([None], [0], [[]], {0: fault})
+    index = len(batch.values)
+    columns: Any = batch.columns
     batch.topics.append(route.target.topic if route else "")
     batch.values += alone.values
     batch.partitions += alone.partitions
@@ -180,7 +181,7 @@ def _judge(
         message = f"event {index} of the batch at {cursor} cannot go to Kafka: {fault}"
         error = EventRefusedError(message)
         error.__cause__ = fault.__cause__
-        raw = batch.events[index]
+        raw = bytes(batch.events[index])
         failure = FailedEvent.of_event(error, session.subscription_id, cursor, index, raw)
         bridge.policy.settle(error, failure, session)
         batch.set_aside.add(index)
@@ -200,8 +201,7 @@ def _settle_refused(bridge: BridgeContext, job: Job, batch: RecordBatch) -> None
 
 def _size(row: Row) -> int:
     _, key, value, _, headers = row
-    pairs = headers.items() if isinstance(headers, dict) else headers
-    parts = (key, value, *(part for pair in pairs for part in pair))
+    parts = (key, value, *(part for pair in headers for part in pair))
     encoded = (part.encode() if isinstance(part, str) else part or b"" for part in parts)
     return _FRAMING_BYTES + sum(len(part) + 5 for part in encoded)
 
@@ -210,6 +210,7 @@ def _extend(bridge: BridgeContext, target: Target, batch: RecordBatch) -> None:
     """Apply the user's interceptors and partitioner."""
     intercept, choose = bridge.extensions.on_produce, bridge.extensions.partition
     columns: Any = batch.columns
+    batch.values, columns.headers = list(map(bytes, batch.values)), list(columns.headers)
     for index, (partition, key, value, time_ms, _) in enumerate(batch.rows()):
         if index in columns.refused:
             continue

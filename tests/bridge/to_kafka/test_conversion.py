@@ -1,10 +1,13 @@
 import json
+from datetime import datetime
 
+import msgspec
 from hypothesis import given
 from hypothesis import strategies as st
 
 from nakadipy.bridge.to_kafka.conversion import Converter
-from nakadipy.bridge.to_kafka.keys import key_rule
+from nakadipy.bridge.to_kafka.keys import KeyRule, key_rule
+from nakadipy.kafka.messages import as_headers
 
 SCALARS = (
     st.none()
@@ -22,14 +25,66 @@ METADATA = st.fixed_dictionaries(
 EVENTS = st.fixed_dictionaries(
     {"metadata": METADATA, "a b": st.fixed_dictionaries({"eid": SCALARS})}
 )
+USUAL_EVENTS = st.builds(
+    lambda metadata, moment, zone, key: {
+        "metadata": metadata | {"occurred_at": moment.isoformat() + zone, "key": key},
+        "a b": {"eid": key},
+    },
+    METADATA,
+    st.datetimes(datetime(1971, 1, 1), datetime(2090, 1, 1)),
+    st.sampled_from(["Z", "z", "+05:30"]),
+    st.text() | st.integers(),
+)
+BROKEN_EVENTS = st.sampled_from(
+    [
+        b"[",
+        b"7",
+        b"{}",
+        b'{"metadata":null,"a b":{"eid":"k"}}',
+        b'{"metadata":{"eid":1,"received_at":"2024-03-01T12:00:00Z"},"a b":{"eid":"k"}}',
+        b'{"metadata":{"eid":"e","span_ctx":"text"},"a b":{"eid":"\\ud800"}}',
+    ]
+)
+KEYS = st.sampled_from([[], "a b.eid", "metadata.key", "metadata.eid", "metadata"])
 
 
-@given(EVENTS, st.sampled_from([[], "a b.eid", "metadata.key", "metadata.eid", "metadata"]))
+class WholeEventRule(KeyRule):
+    """A rule that makes a converter decode each event in full, and take no short cut."""
+
+    needs_whole_event = True
+
+
+def as_json(events):
+    return events.map(lambda event: json.dumps(event).encode())
+
+
+@st.composite
+def batches(draw):
+    """Usual events, with up to two others among them."""
+    usual = draw(st.lists(as_json(USUAL_EVENTS), min_size=1, max_size=5))
+    others = draw(st.lists(as_json(EVENTS) | BROKEN_EVENTS, max_size=2))
+    return draw(st.permutations(usual + others))
+
+
+def records(converter, events):
+    """Each event's key, time and headers, and the reason if it is refused."""
+    made = converter.convert(events, "0", range(4 * 10**12), 7)
+    assert list(made.headers) == list(made.headers)  # a lost transaction reads them again
+    reasons = [str(made.refused.get(index, "")) for index in range(len(events))]
+    return list(zip(made.keys, made.times_ms, map(as_headers, made.headers), reasons, strict=True))
+
+
+@given(as_json(EVENTS | USUAL_EVENTS), KEYS)
 def test_an_event_becomes_the_same_record_whatever_else_is_in_its_batch(event, key):
-    converter, data = Converter("orders", key_rule(key)), json.dumps(event).encode()
-    alone, beside_a_bad_one = (
-        converter.convert(batch, "0", range(4 * 10**12), 7) for batch in ([data], [data, b"["])
-    )
-    for column in ("keys", "times_ms", "headers"):
-        assert getattr(alone, column) == getattr(beside_a_bad_one, column)[:1]
-    assert (0 in alone.refused) == (0 in beside_a_bad_one.refused)
+    converter = Converter("orders", key_rule(key))
+    assert records(converter, [event]) == records(converter, [event, b"["])[:1]
+
+
+@given(batches(), KEYS)
+def test_a_batch_becomes_the_records_that_its_events_become_one_by_one(events, key):
+    rule = key_rule(key)
+    at_once = Converter("orders", rule)
+    in_turn = Converter("orders", WholeEventRule(rule.paths))
+    expected = [record for event in events for record in records(in_turn, [event])]
+    assert records(at_once, list(map(msgspec.Raw, events))) == expected
+    assert at_once.replaced_timestamps == in_turn.replaced_timestamps
