@@ -84,6 +84,6 @@ class ReadAhead:
         count = min(len(queue), _MOST_KEYS)
         self.at = queue[count - 1].offset + 1
         if self._layouts and count >= _FEWEST_KEYS:
-            keys = set(map(_key_of, islice(queue, count))) - {None}
+            keys = dict.fromkeys(map(_key_of, islice(queue, count)))
             for layout in self._layouts:
                 layout.read_ahead(keys)

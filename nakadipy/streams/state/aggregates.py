@@ -8,12 +8,16 @@ Any other aggregate is encoded at once and decoded for each update. The user's c
 in place and then fail, and a value that its serde refuses must fail with the record that made it.
 """
 
+from collections.abc import Callable
 from typing import Any
+
+import msgspec
 
 from nakadipy.streams.serdes.inferred import UnnamedJson
 from nakadipy.streams.serdes.naming import JSON
 from nakadipy.streams.serdes.plain import Number, Serde
-from nakadipy.streams.state.codec import Loaded
+from nakadipy.streams.state.codec import Codec, Loaded
+from nakadipy.streams.state.layouts import FORMAT, STAMP
 from nakadipy.streams.state.stores import KeyValueStore, WindowStore
 
 LOW, HIGH = -(2**63), 2**63
@@ -31,7 +35,7 @@ class Aggregates:
     def __init__(self, store: KeyValueStore[Any, Any]) -> None:
         self.codec = store.codec
         self._layout = store.layout
-        self.decoded, store.layout.encode = store.layout.decoded, store.codec.dump
+        self.decoded, store.layout.encode = store.layout.decoded, _encoder_for(store.codec)
         spec = store.codec.spec
         self._numbers = () if spec.retention_ms else _numbers_kept_by(spec.value_serde)
 
@@ -51,7 +55,7 @@ class WindowAggregates:
     def __init__(self, store: WindowStore[Any, Any]) -> None:
         self.codec = store.codec
         self._layout = store.layout
-        self.decoded, store.layout.encode = store.layout.decoded, store.codec.dump
+        self.decoded, store.layout.encode = store.layout.decoded, _encoder_for(store.codec)
         self._numbers = _numbers_kept_by(store.codec.spec.value_serde)
 
     def load(self, place: tuple[bytes, int]) -> Loaded:
@@ -71,3 +75,10 @@ def _numbers_kept_by(serde: Serde) -> tuple[type, ...]:
     if type(serde) is Number:
         return {"q": (int,), "d": (float,)}.get(serde.code, ())
     return (int, float) if type(serde) is UnnamedJson or serde == JSON else ()
+
+
+def _encoder_for(codec: Codec) -> Callable[[Any, int], bytes]:
+    """Does what `codec.dump` does with such a number, which needs none of its checks."""
+    serde, stamp = codec.spec.value_serde, STAMP.pack
+    serialize = serde.serialize if type(serde) is Number else msgspec.json.encode
+    return lambda value, timestamp_ms: stamp(FORMAT, timestamp_ms) + serialize(value)

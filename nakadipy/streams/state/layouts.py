@@ -7,7 +7,7 @@ Arguments named `stored` are stamped values: a format byte, a timestamp, and the
 """
 
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, starmap
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
@@ -144,9 +144,11 @@ class KeyValueLayout(_Decoded[bytes]):
         stored = self._write_buffer.get(b"D" + key)
         return None if self._ttl_ms and stored and self._has_expired(stored) else stored
 
-    def read_ahead(self, keys: set[bytes]) -> None:
-        """Prepares for a `get` of each of these keys."""
-        self._write_buffer.read_ahead([b"D" + key for key in keys.difference(self.decoded)])
+    def read_ahead(self, keys: Iterable[bytes | None]) -> None:
+        """Prepares for a `get` of each of these keys, in this order."""
+        decoded = self.decoded
+        wanted = [b"D" + it for it in keys if it not in decoded and it is not None]
+        self._write_buffer.read_ahead(wanted)
 
     def put(self, key: bytes, stored: bytes | None) -> None:
         if key in self.decoded:
@@ -191,7 +193,12 @@ class KeyValueLayout(_Decoded[bytes]):
 
         They include those deletions, or the changelog would keep what the store has dropped.
         """
-        self._encode_all(self.put)
+        if self.decoded:  # all at once, as only a store without a TTL has any
+            encode, entries = self.encode, self.decoded.items()
+            encoded = {key: encode(value, time_ms) for key, (value, time_ms, _) in entries}
+            self.decoded.clear()
+            self._changes |= encoded
+            self._write_buffer.put_all({b"D" + key: stored for key, stored in encoded.items()})
         if self._ttl_ms:
             for index_key in self.expiry.take(self._time.stream_ms - self._ttl_ms, most_expired):
                 self._write_buffer.put(index_key, None)

@@ -1,6 +1,6 @@
 """The RocksDB backend."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
@@ -14,7 +14,6 @@ from nakadipy.streams.state.memory_budget import MemoryBudget
 _BLOOM_BITS_PER_KEY = 10
 _BULK_LOAD_FILES = 8
 """So many files of a bulk load are compacted at once, which is twice the usual number."""
-_KEYS_FOR_TWO_THREADS = 400
 _FLUSH_THREADS = 2
 """For all databases together. One cannot sort memtables as fast as a bulk load fills them."""
 _KIB = 1024
@@ -61,6 +60,7 @@ class RocksBackend:
         self._folder = folder
         self._budget = budget
         self._is_partitioned = False
+        self._reading: AbandonableCall[list[bytes | None]] | None = None
         self._write_options = rocksdict.WriteOptions()
         self._write_options.disable_wal = for_bulk_load  # type: ignore[method-assign, assignment]
         self._damage_note = folder / _DAMAGE_NOTE if is_restorable else None
@@ -97,20 +97,22 @@ class RocksBackend:
             self._note_damage(error)
             raise
 
-    def get_many(self, keys: list[bytes]) -> list[bytes | None]:
-        """Returns what `get` would for each key, at a lower cost for each.
+    def start_get_many(self, keys: list[bytes]) -> Callable[[], list[bytes | None]]:
+        """Begins `get_many` on another thread, and returns a function that waits for its result.
 
-        RocksDB reads without the interpreter lock, so another thread takes half of a long list.
+        RocksDB reads without the interpreter lock, so the caller's own work goes on meanwhile.
         """
-        if len(keys) < _KEYS_FOR_TWO_THREADS:
-            return self._get_many(keys)
-        half = len(keys) // 2
-        other = AbandonableCall(lambda: self._get_many(keys[half:]))
+        self._await_reading()
+        self._reading = call = AbandonableCall(lambda: self.get_many(keys))
+        return lambda: call.result(lambda: None)
+
+    def get_many(self, keys: list[bytes]) -> list[bytes | None]:
+        """Returns what `get` would for each key."""
         try:
-            first = self._get_many(keys[:half])
-        finally:
-            other.thread.join()  # the database must not be closed under it
-        return first + other.result(lambda: None)
+            return cast("list[bytes | None]", self._db.get(cast("Any", keys)))
+        except Exception as error:
+            self._note_damage(error)
+            raise
 
     def scan(self, start: bytes, stop: bytes, reverse: bool) -> Iterator[tuple[bytes, bytes]]:
         # By pages, because a cursor that is left open keeps the folder locked even after `close`.
@@ -152,6 +154,7 @@ class RocksBackend:
             self._db.flush(wait=False)
 
     def close(self) -> None:
+        self._await_reading()
         self._budget.forget(self)
         self._budget.note_indexes(self, 0)
         try:
@@ -161,12 +164,10 @@ class RocksBackend:
                 self._note_damage(error)
                 raise
 
-    def _get_many(self, keys: list[bytes]) -> list[bytes | None]:
-        try:
-            return cast("list[bytes | None]", self._db.get(cast("Any", keys)))
-        except Exception as error:
-            self._note_damage(error)
-            raise
+    def _await_reading(self) -> None:
+        if self._reading is not None:
+            self._reading.thread.join()
+            self._reading = None
 
     def _set_option(self, name: str, value: str) -> None:
         # RocksDB applies it before it rewrites its options file, which no opening relies on. That

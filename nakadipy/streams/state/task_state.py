@@ -25,6 +25,7 @@ from nakadipy.streams.state.layouts import (
     other_kind,
 )
 from nakadipy.streams.state.memory_budget import MemoryBudget
+from nakadipy.streams.state.prefetching import Prefetcher
 from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.streams.state.stores import STORE_CLASSES, Store
 from nakadipy.streams.state.write_buffer import WriteBuffer, backend_failure
@@ -307,7 +308,7 @@ class TaskState:
         spec = self.specs[name]
         backend: Any = self._backends[name]
         is_rocksdb = _backend_of(spec, self._folders) == "rocksdb"
-        write_buffer = WriteBuffer(name, backend, backend.get_many if is_rocksdb else None)
+        write_buffer = WriteBuffer(name, backend, Prefetcher(backend) if is_rocksdb else None)
         _check_format(spec, write_buffer)
         self._write_buffers[name] = write_buffer
         self.stores[name] = STORE_CLASSES[spec.kind](spec, write_buffer, self.time)

@@ -9,13 +9,10 @@ from sortedcontainers import SortedList
 
 from nakadipy.streams.errors import QueryError, StateError
 from nakadipy.streams.state.backend import Backend
+from nakadipy.streams.state.prefetching import Prefetcher
 from nakadipy.support.text import printable
 
 Entries: TypeAlias = Iterator[tuple[bytes, bytes]]
-GetMany: TypeAlias = Callable[[list[bytes]], list[bytes | None]]
-
-_FIRST_KEYS = 32
-_MOST_BYTES_AHEAD = 256 * 1024
 
 
 class WriteBuffer:
@@ -25,35 +22,25 @@ class WriteBuffer:
     `was_written` is set by each `put`, and is for its reader to clear.
     """
 
-    def __init__(self, name: str, backend: Backend, get_many: GetMany | None = None) -> None:
-        self._get_many = get_many
+    def __init__(self, name: str, backend: Backend, prefetcher: Prefetcher | None = None) -> None:
+        self._prefetcher = prefetcher
         self.name = name
         self.backend = backend
         self.pending: dict[bytes, bytes | None] = {}
         self.was_written = False
         self.saves = 0
         self._order: SortedList[bytes] | None = None  # kept only once somebody scans
-        self._read_ahead: dict[bytes, bytes | None] = {}
-        """What the backend has for some keys."""
 
     def get(self, key: bytes) -> bytes | None:
         return self.pending[key] if key in self.pending else self._saved(key)
 
     def read_ahead(self, keys: list[bytes]) -> None:
-        """Reads these keys at once, if the backend can, in place of those that were read before."""
-        if self._get_many is None:
-            return
-        self._read_ahead = {}
-        keys = [key for key in keys if key not in self.pending]
-        count, size = _FIRST_KEYS, 0
-        while keys and size < _MOST_BYTES_AHEAD:  # in growing parts, since values can be large
-            part, keys = keys[:count], keys[count:]
+        """Prepares for a `get` of each of these keys, in this order, if the backend can."""
+        if self._prefetcher is not None:
             try:
-                values = self._get_many(part)
+                self._prefetcher.fetch([key for key in keys if key not in self.pending])
             except Exception as error:
                 raise backend_failure(self.name, error) from error
-            self._read_ahead.update(zip(part, values, strict=True))
-            count, size = count * 4, size + sum(map(len, filter(None, values)))
 
     def put(self, key: bytes, value: bytes | None) -> None:
         self.was_written = True
@@ -102,7 +89,8 @@ class WriteBuffer:
 
     def save(self, write: Callable[[Mapping[bytes, bytes | None]], None] | None = None) -> None:
         """Writes what is pending to the backend, in one batch, by `write` if that is given."""
-        self._read_ahead = {}
+        if self._prefetcher is not None:
+            self._prefetcher.forget()
         self.saves += 1
         if not self.pending:
             return
@@ -118,10 +106,8 @@ class WriteBuffer:
         return self._order.irange(start, stop, (True, False), reverse)
 
     def _saved(self, key: bytes) -> bytes | None:
-        if key in self._read_ahead:
-            return self._read_ahead[key]
         try:
-            return self.backend.get(key)
+            return (self._prefetcher or self.backend).get(key)
         except QueryError:
             raise
         except Exception as error:
