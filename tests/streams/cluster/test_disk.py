@@ -56,14 +56,6 @@ def test_indexes_take_their_memory_from_the_cache_and_stop_growing_with_the_stat
         assert store.get_many(keys[::1000]) == [b"v" * 30] * 600
 
 
-def test_a_long_list_of_keys_is_read_in_its_order(tmp_path):
-    keys = [b"%d" % n for n in range(1001)]
-    entries = {key: key * 2 for key in keys[::3]}
-    with closing(RocksBackend(tmp_path, MemoryBudget(), is_restorable=True)) as store:
-        store.write(entries)
-        assert store.get_many(keys) == [entries.get(key) for key in keys]
-
-
 def test_rocksdb_s_log_is_rotated(tmp_path, monkeypatch):
     monkeypatch.setattr("nakadipy.streams.state.rocks._LARGEST_LOG_BYTES", 40_000)
     with closing(RocksBackend(tmp_path, MemoryBudget(), is_restorable=True)) as store:

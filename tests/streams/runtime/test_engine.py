@@ -3,6 +3,7 @@
 import json
 import random
 import traceback
+from collections import Counter
 
 import pytest
 
@@ -161,3 +162,17 @@ def test_sums_are_exact_however_batches_commits_and_restarts_fall(builder, drive
         for topic, results in expected.items():
             assert [(it.key, json.dumps(it.value)) for it in driver.read(topic)] == results
         chance.choice([list, list, driver.commit, driver.restart])()
+
+
+def test_counts_are_exact_when_many_keys_are_read_ahead(builder, drive):
+    chance, counts = random.Random(1), Counter()
+    builder.stream("in").group_by_key().count().to_stream().to("out")
+    driver = drive(builder, auto_commit=False, rocksdb=True)
+    for _ in range(8):
+        keys, expected = [f"k{chance.randrange(3000)}" for _ in range(2500)], []
+        for key in keys:
+            counts[key] += 1
+            expected.append((key, counts[key]))
+        send_batch(driver, [(key, "x") for key in keys])
+        assert pairs(driver) == expected
+        chance.choice([list, driver.commit, driver.commit])()
