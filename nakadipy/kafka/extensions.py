@@ -72,9 +72,15 @@ def _checked(changed: object, hook: Callable[..., object]) -> Message:
         require_run(KafkaError, "an interceptor", hook, changed)
         raise KafkaError(f"{hook_name} must return a Message, or None to keep it")
     try:
-        return replace(changed, headers=as_headers(changed.headers or ()))
+        headers = as_headers(changed.headers or ())
     except (TypeError, ValueError) as error:
         raise KafkaError(f"{hook_name} returned unfit headers: {error}") from None
+    return replace(changed, key=_frozen(changed.key), value=_frozen(changed.value), headers=headers)
+
+
+def _frozen(data: bytes | bytearray | memoryview | None) -> bytes | None:
+    """The engine hashes keys, and calls the methods of `bytes` directly."""
+    return bytes(data) if isinstance(data, bytearray | memoryview) else data
 
 
 def _broadcast(

@@ -58,7 +58,7 @@ class _Reader:
         return list(chain.from_iterable(self.read_runs(most, wait_secs)))
 
     def read_runs(self, most: int, wait_secs: float) -> list[list[Message] | tuple[End]]:
-        """The same in groups: records that follow each other in a partition, or its end."""
+        """What `read` gives, in groups: records that follow each other, or a partition's end."""
         groups: list[list[Message] | tuple[End]] = []
         for run in self._runs(most, wait_secs):
             if run.error is None:

@@ -8,6 +8,7 @@ from nakadipy.errors import HandlerError, NakadiError
 from nakadipy.support.text import printable, without_credentials
 
 _PACKAGE = Path(__file__).parents[1]
+_OURS_WITHOUT_FILES = "<frozen importlib", "<nakadipy "  # the stream engine compiles the second
 
 
 class ErrorFields(TypedDict):
@@ -54,4 +55,4 @@ def traceback_field(error: BaseException | None) -> dict[str, str]:
 
 
 def _is_ours(filename: str) -> bool:
-    return Path(filename).is_relative_to(_PACKAGE) or filename.startswith("<frozen importlib")
+    return Path(filename).is_relative_to(_PACKAGE) or filename.startswith(_OURS_WITHOUT_FILES)

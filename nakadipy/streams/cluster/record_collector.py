@@ -89,10 +89,8 @@ class KafkaRecordCollector:
         if not self._is_plain or (name := self._topics.in_kafka(topic)) not in self._topics.found:
             code.add(in_full)
             return
-        writer, (partition, key, value, time_ms, headers) = (
-            code.name_of("writer", self.writer),
-            record,
-        )
+        writer = code.name_of("writer", self.writer)
+        partition, key, value, time_ms, headers = record
         if partition is not None:
             partition = f"{BY_KEY} if {partition} is None else {partition}"
         code.add(f"""

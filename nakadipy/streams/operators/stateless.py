@@ -43,7 +43,7 @@ class FunctionOperator(Operator):
 
 
 class FusedFunctionOperator(FunctionOperator, FusedOperator):
-    """The same as source code."""
+    """A fused operator that calls one function of the user's."""
 
     def write_call(self, code: Code, key: str, *arguments: str) -> str:
         """Adds what `function` does, and returns the variable of its result."""

@@ -139,10 +139,9 @@ class HoppingAggregateOperator(
         update, sends_old = self.folding.write_added, self.sends_old and not self.final
         result = write_update(code, store, f"{key}, {start}", record, update, sends_old=sends_old)
         if not self.final:
-            windowed = (
-                f"{code.name_of('Windowed', Windowed)}({copy_of_key(record.key)}, {start}, {end})"
-            )
-            self.context.write_forward(code, result._replace(key=code.assign("key", windowed)))
+            windowed = code.name_of("Windowed", Windowed)
+            window = code.assign("key", f"{windowed}({copy_of_key(record.key)}, {start}, {end})")
+            self.context.write_forward(code, result._replace(key=window))
 
 
 class SessionAggregateOperator(MovingWindowOperator[Session, TimestampedSessionStore]):

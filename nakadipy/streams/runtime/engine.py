@@ -45,7 +45,7 @@ from nakadipy.streams.runtime.failures import FailureHandler
 from nakadipy.streams.runtime.inputs import Input
 from nakadipy.streams.runtime.operator import Forward, TaskContext, WriteCode, compiled
 
-Run: TypeAlias = Callable[[float, Callable[[], float]], tuple[bool, int]]
+InputLoop: TypeAlias = Callable[[float, Callable[[], float]], tuple[bool, int]]
 """Processes an input's queue, which must not be empty, until a deadline on a clock.
 
 It returns whether the deadline has come, and how many records it has processed.
@@ -112,7 +112,9 @@ def called(forward: Forward) -> Entrance:
 NOWHERE = Entrance(lambda record: None, lambda code, record: None)
 
 
-def loop_of(source: Input, children: Entrance, task: TaskContext, *, acts_on_time: bool) -> Run:
+def loop_of(
+    source: Input, children: Entrance, task: TaskContext, *, acts_on_time: bool
+) -> InputLoop:
     """Compiles the innermost loop, which reads an input's messages and passes them on."""
     code = Code(
         "deadline, clock",

@@ -45,7 +45,10 @@ class CheckedOnly(BoundSerde):
             # The check of the syntax does not look at the characters within a text.
             if data[:1] != b"{" or not data.isascii():
                 return decode(data)
-            _check_syntax(data)
+            try:
+                _check_syntax(data)
+            except Exception:
+                return decode(data)  # for the error, which the decoder words differently
             return Undecoded(data, load)
 
         self.decode = check

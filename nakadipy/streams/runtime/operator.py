@@ -73,7 +73,7 @@ class NodeContext:
     forward: Forward
     """Passes a record to all the children, and returns once they have processed it."""
     write_forward: WriteCode
-    """The same as source code."""
+    """Adds the statements that do what `forward` does."""
 
     @property
     def label(self) -> str:

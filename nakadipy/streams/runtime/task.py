@@ -12,7 +12,14 @@ from nakadipy.service.logs import get_logger
 from nakadipy.streams.records import LAST_TIME, NO_TIME
 from nakadipy.streams.runtime.call_pools import CallPools
 from nakadipy.streams.runtime.clocks import Clocks
-from nakadipy.streams.runtime.engine import NOWHERE, Entrance, Run, called, entrance_of, loop_of
+from nakadipy.streams.runtime.engine import (
+    NOWHERE,
+    Entrance,
+    InputLoop,
+    called,
+    entrance_of,
+    loop_of,
+)
 from nakadipy.streams.runtime.failures import FailureHandler
 from nakadipy.streams.runtime.inputs import Input, TableTimes
 from nakadipy.streams.runtime.lookahead import ReadAhead, needs_values
@@ -143,7 +150,7 @@ class Task:
         )
         self._operators: list[Operator] = []
         self._started = ExitStack()
-        self._loops: dict[str, tuple[Run, ReadAhead]] = {}
+        self._loops: dict[str, tuple[InputLoop, ReadAhead]] = {}
         self.inputs = self._create_nodes(subtopology)
         self._inputs = list(self.inputs.values())
         state.time.held_ms = self._context.clocks.held_ms

@@ -46,7 +46,7 @@ class Aggregates:
 
 
 class WindowAggregates:
-    """The same for each key and window. A window is named by its start."""
+    """One aggregate and timestamp for each key and window. A window is named by its start."""
 
     def __init__(self, store: WindowStore[Any, Any]) -> None:
         self.codec = store.codec

@@ -114,3 +114,16 @@ def test_batches_are_compressed(kafka, builder, launch):
     kafka.send(topic, [("k", "a")])
     launch(builder)
     assert kafka.await_records(out, 1) == [("k", "a" * 100_000)]
+
+
+@pytest.mark.parametrize("kind", [bytearray, memoryview])
+def test_an_interceptor_may_give_keys_and_values_as_buffers(kafka, builder, launch, kind):
+    class Decrypt:
+        def on_consume(self, message):
+            return replace(message, key=kind(message.key), value=kind(message.value))
+
+    topic, out = kafka.topic("in"), kafka.topic("out")
+    builder.stream(topic).group_by_key().count().to_stream().to(out, value_serde="json")
+    kafka.send(topic, [("k", {"n": 1})] * 40)
+    launch(builder, interceptors=[Decrypt()])
+    assert kafka.await_records(out, 40) == [("k", count) for count in range(1, 41)]

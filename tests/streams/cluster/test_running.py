@@ -4,6 +4,7 @@ import sys
 import threading
 
 import pytest
+from structlog.testing import capture_logs
 
 from nakadipy.streams import (
     AppState,
@@ -16,7 +17,7 @@ from nakadipy.streams import (
 )
 from tests.helpers.command import ROOT
 from tests.helpers.streams import ms
-from tests.helpers.waiting import wait_until
+from tests.helpers.waiting import failure_of, wait_until
 
 GUARANTEES = ["exactly_once", "at_least_once"]
 
@@ -239,3 +240,13 @@ def test_the_manuals_program_prints_its_count(kafka, command):
     )
     process = command.run("app.py", program=sys.executable, kafka_bootstrap_servers=kafka.address)
     assert (process.code, process.out) == (0, "1\n")
+
+
+def test_the_logged_traceback_of_a_failed_step_begins_in_the_users_code(kafka, builder, launch):
+    topic = kafka.topic("in")
+    builder.stream(topic).map_values(lambda value: 1 / value).to(kafka.topic("out"))
+    kafka.send(topic, [("k", 0)])
+    with capture_logs() as logs:
+        failure_of(launch(builder, wait=False), ProcessingError)
+    [trace] = [it["exception"] for it in logs if it["event"] == "application failed"]
+    assert __file__ in trace.splitlines()[1]

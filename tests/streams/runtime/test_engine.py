@@ -90,6 +90,19 @@ def test_a_value_that_no_step_reads_still_goes_to_the_policy_if_it_is_no_json(dr
     assert driver.dropped["null_value"] == 2
 
 
+@pytest.mark.parametrize("data", UNREADABLE)
+def test_bad_json_has_the_same_error_whether_or_not_a_step_reads_it(drive, data):
+    errors = []
+    for reads in True, False:
+        builder = StreamsBuilder(
+            on_deserialization_error=lambda failure: errors.append(str(failure.error)) or "skip"
+        )
+        stream = builder.stream("in")
+        (stream.filter(bool) if reads else stream).group_by_key().count()
+        drive(builder).send("in", "k", data, value_serde="bytes")
+    assert errors[0] == errors[1]
+
+
 def test_a_policy_gets_the_value_that_no_step_has_read(drive):
     late = []
     builder = StreamsBuilder(on_late_record=lambda failure: late.append(failure.record) or "skip")
