@@ -9,11 +9,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import msgspec
-from confluent_kafka import KafkaError, Producer, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from dev import ROOT
 from dev.benchmarks.streams.contenders import PARTITIONS, TABLE_TOPIC, restored_value, scattered_key
+from nakadipy.kafka.retries import QUICK_BACKOFF
+from nakadipy.service.retries import retry
 from nakadipy.streams.state.layouts import stamped
 
 FLIGHTS_TOPIC = "bench-flights"
@@ -57,9 +59,15 @@ class Inputs:
         self._admin = AdminClient(self._config)
 
     def create(self, topic: str, partitions: int = PARTITIONS, config: dict | None = None) -> str:
-        self._admin.create_topics([NewTopic(topic, partitions, config=config or {})])[
-            topic
-        ].result()
+        new = NewTopic(topic, partitions, config=config or {})
+        self._admin.create_topics([new])[topic].result()
+        retry(  # until its partitions have their leaders
+            lambda: self.ends(topic),
+            on=(KafkaException, KeyError),
+            backoff=QUICK_BACKOFF,
+            sleep=time.sleep,
+            give_up=lambda failed: failed.number > 20,
+        )
         return topic
 
     def delete_all_of(self, name: str) -> None:
