@@ -1,5 +1,4 @@
 import json
-import re
 import sys
 import threading
 
@@ -15,7 +14,7 @@ from nakadipy.streams import (
     StateError,
     StreamsBuilder,
 )
-from tests.helpers.command import ROOT
+from tests.helpers.manual import file_of
 from tests.helpers.streams import ms
 from tests.helpers.waiting import failure_of, wait_until
 
@@ -232,9 +231,7 @@ def test_queries_see_only_what_is_committed_and_say_whether_to_retry(kafka, laun
 def test_the_manuals_program_prints_its_count(kafka, command):
     source = kafka.topic("text")
     kafka.send(source, [(None, "to be")])
-    program = re.search(
-        r"```python\n(.*?)```", (ROOT / "docs" / "kafka.md").read_text(), re.DOTALL
-    )[1]
+    program = file_of("kafka", "count.py")
     command.write(
         "app.py", program.replace('"text"', repr(source)).replace("word-count", kafka.name)
     )

@@ -1,0 +1,67 @@
+"""Runs the files on the pages about handlers."""
+
+import sys
+from datetime import UTC, datetime
+
+import nakadipy
+import nakadipy.bridge
+import nakadipy.streams
+from nakadipy.testing import HandlerDriver
+from tests.helpers.flights import FLIGHTS
+from tests.helpers.manual import file_of
+from tests.helpers.scripted import line, stream
+
+
+def test_the_event_handler_sees_each_flight_once(command, flights):
+    command.write("app.py", file_of("event-handlers", "app.py"))
+    process = command.run("run", "app:Miles", "--local", FLIGHTS, use_concurrent_worker="false")
+    seen = sorted((words[-1], int(words[0])) for words in map(str.split, process.out.splitlines()))
+    assert seen == sorted((flight["metadata"]["eid"], flight["distance"]) for flight in flights)
+
+
+def test_the_router_gives_each_event_type_its_model(capsys):
+    namespace = {}
+    exec(file_of("event-handlers", "routes.py"), namespace)
+    moment = datetime(2030, 1, 1, tzinfo=UTC)
+    with HandlerDriver(namespace["router"]) as driver:
+        order = nakadipy.business_event({"customer_id": 7}, occurred_at=moment)
+        driver.send([order], event_type="order.created")
+        change = nakadipy.data_change_event("update", "customer", {"id": 7, "city": "Bonn"})
+        driver.send([change], event_type="customer.changed")
+    assert capsys.readouterr().out == "customer 7 ordered in 2030\ncustomer 7 lives in Bonn\n"
+
+
+def test_the_manuals_tests_pass_on_the_readmes_handler(command):
+    command.write("app.py", file_of("README", "app.py"))
+    command.write("test_with_broker.py", file_of("testing", "test_with_broker.py"))
+    command.write("test_with_driver.py", file_of("testing", "test_with_driver.py"))
+    command.write("test_async.py", file_of("testing", "test_async.py"))
+    assert "4 passed" in command.run("-m", "pytest", "-q", program=sys.executable).out
+
+
+def test_the_buffering_handler_stores_everything_once(command):
+    command.write("app.py", file_of("handlers", "buffering.py"))
+    process = command.run("run", "app:Buffering", "--local", FLIGHTS)
+    stored = [int(line.split()[1]) for line in process.out.splitlines()]
+    assert (process.code, sum(stored)) == (0, 5000)
+
+
+def test_the_buffering_handler_survives_a_failing_store_and_a_routine_end(server, start, logs):
+    namespace = {}
+    exec(file_of("handlers", "buffering.py"), namespace)
+    stored, failures = [], [OSError("the store is down")]
+
+    class Flaky(namespace["Buffering"]):
+        on_tick = None
+
+        def store(self, events):
+            if failures:
+                raise failures.pop()
+            stored.extend(event["n"] for event in events)
+
+    closing = line(10, [], note="Stream timeout reached")
+    server.streams.answer(stream(*map(line, range(11)), closing))
+    start(Flaky())
+    assert logs.wait_for("stream ended")["uncommitted_events"] == 0
+    assert stored == list(range(11))
+    assert server.committed == [("stream-1", "7"), ("stream-1", "10")]
