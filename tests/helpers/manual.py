@@ -2,7 +2,7 @@
 
 A block of Python is a *file* if its first line is a comment such as `# app.py`. Some test must then
 ask for it by `file_of`. Any other block is a *program*, which is run as it is. If its next
-paragraph is followed by a `text` block, that is what it must print, and otherwise it prints nothing.
+paragraph is followed by a `text` block, it must print that, and otherwise nothing.
 """
 
 import re
