@@ -31,8 +31,30 @@ def test_the_router_gives_each_event_type_its_model(capsys):
     assert capsys.readouterr().out == "customer 7 ordered in 2030\ncustomer 7 lives in Bonn\n"
 
 
-def test_the_manuals_tests_pass_on_the_readmes_handler(command):
-    command.write("app.py", file_of("README", "app.py"))
+def test_the_shipping_handler_waits_out_an_outage_and_rejects_a_poison_event(nakadi, capsys):
+    namespace = {}
+    exec(file_of("bad-events", "shipping.py"), namespace)
+    send, failures, letters = namespace["send_to_warehouse"], [ConnectionError()] * 2, []
+
+    def send_after_an_outage(order):
+        if failures:
+            raise failures.pop()
+        send(order)
+
+    namespace["send_to_warehouse"] = send_after_an_outage
+    nakadi.publish("orders", [{"address": "Bonn"}, {}], partition="0")
+    nakadi.drain(
+        namespace["ship"],
+        on_error="dead_letter",
+        dead_letter_sink=letters.extend,
+        handler_backoff_secs=0.01,
+    )
+    assert capsys.readouterr().out == "shipping to Bonn\n"
+    assert [letter.error_kind for letter in letters] == ["Reject"]
+
+
+def test_the_testing_pages_tests_pass_on_its_handler(command):
+    command.write("app.py", file_of("testing", "app.py"))
     command.write("test_with_broker.py", file_of("testing", "test_with_broker.py"))
     command.write("test_with_driver.py", file_of("testing", "test_with_driver.py"))
     command.write("test_async.py", file_of("testing", "test_async.py"))
