@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import nakadipy
 import nakadipy.bridge
 import nakadipy.streams
-from nakadipy.testing import HandlerDriver
+from nakadipy.testing import HandlerDriver, NakadiFixture
 from tests.helpers.flights import FLIGHTS
 from tests.helpers.manual import file_of
 from tests.helpers.scripted import line, stream
@@ -31,7 +31,7 @@ def test_the_router_gives_each_event_type_its_model(capsys):
     assert capsys.readouterr().out == "customer 7 ordered in 2030\ncustomer 7 lives in Bonn\n"
 
 
-def test_the_shipping_handler_waits_out_an_outage_and_rejects_a_poison_event(nakadi, capsys):
+def test_the_shipping_handler_waits_out_an_outage_and_rejects_a_poison_event(capsys):
     namespace = {}
     exec(file_of("bad-events", "shipping.py"), namespace)
     send, failures, letters = namespace["send_to_warehouse"], [ConnectionError()] * 2, []
@@ -42,13 +42,14 @@ def test_the_shipping_handler_waits_out_an_outage_and_rejects_a_poison_event(nak
         send(order)
 
     namespace["send_to_warehouse"] = send_after_an_outage
-    nakadi.publish("orders", [{"address": "Bonn"}, {}], partition="0")
-    nakadi.drain(
-        namespace["ship"],
-        on_error="dead_letter",
-        dead_letter_sink=letters.extend,
-        handler_backoff_secs=0.01,
-    )
+    with NakadiFixture() as nakadi:
+        nakadi.publish("orders", [{"address": "Bonn"}, {}], partition="0")
+        nakadi.drain(
+            namespace["ship"],
+            on_error="dead_letter",
+            dead_letter_sink=letters.extend,
+            handler_backoff_secs=0.01,
+        )
     assert capsys.readouterr().out == "shipping to Bonn\n"
     assert [letter.error_kind for letter in letters] == ["Reject"]
 
