@@ -168,7 +168,7 @@ class HttpConnector:
 
         Args:
             subscription_id: The subscription to read.
-            parameters: The batch limit, the window and the stream's other limits.
+            parameters: The batch limit, the uncommitted limit and the stream's other limits.
 
         Raises:
             ConflictError: Every partition has a consumer already, or the cursors are being reset.

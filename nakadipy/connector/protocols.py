@@ -48,7 +48,7 @@ class ReadsStream(Protocol):
 
         Args:
             subscription_id: The subscription to read.
-            parameters: The batch size, window, timeouts and partitions to ask for.
+            parameters: The batch size, uncommitted limit, timeouts and partitions to ask for.
 
         Raises:
             ConflictError: No slot is free, or the cursors are being reset.

@@ -168,9 +168,9 @@ class Faults:
     def miss_commits(self, times: int | None = 1) -> None:
         """Store the next commits and answer them as usual, but keep them from their streams.
 
-        The stream never learns of that commit, or of later ones on the same partition. Its window
-        fills, it sends only keep-alives, and it ends at its commit timeout. A stream that begins
-        to close before that reads the stored cursors again. The next stream works as usual.
+        The stream never learns of that commit, or of later ones on the same partition. It reaches
+        its uncommitted limit, sends only keep-alives, and ends at its commit timeout. A stream that
+        begins to close before that reads the stored cursors again. The next stream works as usual.
 
         Args:
             times: For how many partitions a commit is missed. Only a cursor that moves forward

@@ -30,7 +30,7 @@ class State(StrEnum):
     SLOW_CALL = "slow_call"
     """A call of your code has run for 30 seconds, or for 70% of a shorter commit timeout."""
     HOLDING_BACK = "holding_back"
-    """Batches that the handler has not committed fill the window, so Nakadi sends no more."""
+    """Batches that the handler holds back reach the uncommitted limit, so Nakadi sends no more."""
     STUCK = "stuck"
     """Its streams are cut at the same place again and again. The detail says how to get past."""
     PAUSED = "paused"

@@ -31,7 +31,7 @@ class EndReason(StrEnum):
     STOPPING = "stopping"
     """The client was asked to stop."""
     HAND_OVER = "hand_over"
-    """The client left the stream, because its window would have held up a hand-over."""
+    """The client left the stream, because its uncommitted events would have held up a hand-over."""
     PAUSED = "paused"
     """The client was paused for most of the commit timeout, with batches waiting."""
     WINDOW_TOO_NARROW = "window_too_narrow"

@@ -22,9 +22,9 @@ _KeyField = Annotated[str, Field(pattern=r"^([\w.-]+=)?[^=.]+(\.[^=.]+)*$")]
 class BridgeSettings(KafkaSettings, Settings):
     """Every setting of a bridge, in either direction: `Settings`, `KafkaSettings` and its own.
 
-    By default a bridge's window is 20 batches, and at least 40,000 events. `SettingsGroup`
-    describes the arguments, the order of the sources and the `SettingsError` that a faulty value
-    raises.
+    By default a bridge's uncommitted limit is 20 batches, and at least 40,000 events.
+    `SettingsGroup` describes the arguments, the order of the sources and the `SettingsError` that a
+    faulty value raises.
     """
 
     bridge_topics: Takes[

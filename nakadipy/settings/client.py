@@ -19,7 +19,7 @@ _LEAST_EVENTS_PER_TIMEOUT = 1.5
 
 
 class ConsumerSettings(StreamSettings, WorkerSettings):
-    """The stream's and the worker's settings together, since the default window depends on both."""
+    """The stream's and the worker's settings together, since the uncommitted limit needs both."""
 
     @field_validator("commit_timeout_secs")
     @classmethod
@@ -35,7 +35,7 @@ class ConsumerSettings(StreamSettings, WorkerSettings):
 
     @property
     def window(self) -> int:
-        """The window in force, in events, which `max_events_per_sec` may have narrowed."""
+        """The uncommitted limit in force, which `max_events_per_sec` may have lowered."""
         if (rate := self._rate()) is None:
             return super().window
         return min(super().window, max(1, int(rate * self.commit_timeout * _RATE_SHARE_OF_TIMEOUT)))

@@ -77,7 +77,7 @@ class StreamSettings(SettingsGroup):
     batch_limit: Events = None
     """The most events in one batch. Nakadi's default of 1 costs a commit for every event."""
     max_uncommitted_events: Events = None
-    """The window: how many events Nakadi may send ahead of the commits.
+    """The uncommitted limit: how many events Nakadi may send ahead of the commits.
 
     It must hold a whole batch. By default it is ten batches and at least 100 events, and wider for
     the concurrent worker, for background commits and for a bridge.
@@ -120,8 +120,8 @@ class StreamSettings(SettingsGroup):
     """Whether to stop when a stream reaches a bound, instead of opening the next. Off by default.
 
     The bounds are `stream_limit`, `stream_timeout_secs` and `stream_keep_alive_limit`. None of them
-    means that all events were read: Nakadi also sends keep-alives while the window is full, and
-    before it has fetched anything. To read all, use the client's `until_caught_up`.
+    means that all events were read: Nakadi also sends keep-alives at the uncommitted limit,
+    and before it has fetched anything. To read all, use the client's `until_caught_up`.
     """
     connect_max_attempts: int = Field(default=0, ge=0, description="a whole number, 0 or more")
     """How many tries in a row may give no healthy stream before `RetryLimitError` is raised.
@@ -182,7 +182,7 @@ class StreamSettings(SettingsGroup):
 
     @property
     def window(self) -> int:
-        """The window in force, in events: `max_uncommitted_events`, or else a derived value."""
+        """The uncommitted limit in force: `max_uncommitted_events`, or else a derived value."""
         return self.max_uncommitted_events or min(self._derived_window(), JAVA_INT_MAX)
 
     def _derived_window(self) -> int:

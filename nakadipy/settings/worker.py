@@ -40,8 +40,8 @@ class WorkerSettings(MonitoringSettings):
     )
     """The most events that the client gives to the handler in a second. No limit by default.
 
-    Retries count too. The window and the batches are narrowed to what is handled well within the
-    commit timeout at that rate.
+    Retries count too. The uncommitted limit and the batch size are lowered to what is handled well
+    within the commit timeout at that rate.
     """
     on_error: Annotated[
         Literal["stop", "retry", "skip", "dead_letter"], BeforeValidator(lower_case)
@@ -70,7 +70,7 @@ class WorkerSettings(MonitoringSettings):
     max_streams: Count | None = Field(default=None, description="a whole number, 1 or more")
     """The most streams that the concurrent worker opens. By default, as many as help.
 
-    With 1 it reads one stream, whose window does not depend on the handler's pace.
+    With 1 it reads one stream, whose uncommitted limit does not depend on the handler's pace.
     """
     worker_buffer_size: Count = 10
     """How many batches the concurrent worker may queue for each thread. The default is 10.

@@ -24,7 +24,7 @@ def test_the_manual_names_every_error_and_every_reason_for_a_disconnect():
 
 def test_every_link_leads_to_a_file_and_a_heading():
     broken = []
-    for page in [*PAGES.values(), ROOT / "CONTRIBUTING.md", ROOT / "dev/soak/README.md"]:
+    for page in [*PAGES.values(), ROOT / "CONTRIBUTING.md", *ROOT.glob("dev/*/README.md")]:
         for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text()):
             path, _, anchor = link.partition("#")
             target = page.parent / path if path else page
