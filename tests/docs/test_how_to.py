@@ -170,14 +170,15 @@ def database(request):
 
 
 @pytest.fixture
-def check_exact_totals(nakadi, subscribe, database):
+def check_exact_totals(shell, nakadi, subscribe, database):
     """Takes a consumer through a kill before its commit, and a transaction that is cut in two."""
 
-    def check(start, table):
+    def check(line, table):
         twice = payment(1, 0.1)
         subscription = subscribe(PAYMENTS, [twice])
         nakadi.faults.fail_commits(times=None)
-        killed = start()
+        # Nakadi keeps the killed consumer's partition until its commit timeout.
+        killed = shell(f"NAKADION_COMMIT_TIMEOUT_SECS=2 {line}")
         wait_for(killed, lambda: database.totals(table) == {1: Decimal("0.1")})
         killed.popen.kill()
         killed.popen.wait()
@@ -185,7 +186,7 @@ def check_exact_totals(nakadi, subscribe, database):
         nakadi.faults.clear()
         assert nakadi.lag(subscription) == 1
 
-        process = start()
+        process = shell(line)
         wait_for(process, lambda: nakadi.lag(subscription) == 0)
         with psycopg.connect(database.url) as blocker:
             blocker.execute(f"LOCK TABLE {table}")
@@ -200,10 +201,10 @@ def check_exact_totals(nakadi, subscribe, database):
     return check
 
 
-def test_totals_in_postgresql_stay_exact(command, shell, database, check_exact_totals):
+def test_totals_in_postgresql_stay_exact(command, database, check_exact_totals):
     command.write("app.py", file_of("how-to/postgresql", "app.py"))
     line = block("postgresql", "bash").replace("postgresql:///shop", f"'{database.url}'")
-    check_exact_totals(lambda: shell(line), "totals")
+    check_exact_totals(line, "totals")
 
 
 MANAGE = """
@@ -233,7 +234,7 @@ def test_totals_in_django_stay_exact(command, shell, database, check_exact_total
     *migrations, line = block("django", "bash").splitlines()
     for migration in migrations:
         finish(shell(migration))
-    check_exact_totals(lambda: shell(line), "shop_account")
+    check_exact_totals(line, "shop_account")
 
 
 @pytest.fixture
@@ -315,6 +316,7 @@ def test_each_run_of_the_cron_job_exports_what_is_new(command, nakadi, tmp_path)
         assert sorted(json.loads(file.read_text())["number"] for file in files) == numbers
         for file in files:
             file.unlink()
+        nakadi.faults.cut_streams()  # or the next run would wait for the last one's slot
 
 
 @pytest.fixture
