@@ -309,14 +309,15 @@ def test_each_run_of_the_cron_job_exports_what_is_new(command, nakadi, tmp_path)
     command.write(".env", block("cron", "ini"))
     Path(".venv").symlink_to(sys.prefix)
     job = block("cron", "text").split(maxsplit=5)[-1].replace("/srv/export", str(tmp_path))
+    job = job.replace(" 50m ", " 50s ")
     for numbers in ([1, 2], [3]):
         nakadi.publish("order.created", [business_event({"number": n}) for n in numbers])
-        finish(command.start("-c", job, program="sh"))
+        # The second run waits for the first one's slot, for up to the commit timeout.
+        finish(command.start("-c", job, program="sh", commit_timeout_secs=3))
         files = list(Path("exported").iterdir())
         assert sorted(json.loads(file.read_text())["number"] for file in files) == numbers
         for file in files:
             file.unlink()
-        nakadi.faults.cut_streams()  # or the next run would wait for the last one's slot
 
 
 @pytest.fixture
@@ -329,8 +330,8 @@ def replay(command, shell, nakadi):
         EventTypeDefinition(name="order.created", owning_application="shop", category="business")
     )
     nakadi.publish("order.created", [{"number": n, "customer_id": 7} for n in (1, 2)])
-    subscription = connector.subscriptions.create("shop", "order.created").id
-    nakadi.reset_cursors(subscription, "end")
+    subscription = connector.subscriptions.create("shop", "order.created", read_from="begin").id
+    nakadi.drain(lambda events, info: AfterBatchAction.CONTINUE, subscription_id=subscription)
 
     def run(number):
         lines = block("replay", "bash", number).splitlines()
