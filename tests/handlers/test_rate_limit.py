@@ -3,8 +3,9 @@ import time
 
 import pytest
 
-from nakadipy import AfterBatchAction, EventInfo, Router, Settings, SettingsError
+from nakadipy import AfterBatchAction, EventInfo, Retry, Router, Settings, SettingsError
 from nakadipy.settings import BridgeSettings
+from nakadipy.testing import NakadiFixture
 from tests.helpers.keyed import AsyncKeyed, Keyed, Noting
 from tests.helpers.waiting import wait_until
 
@@ -94,3 +95,20 @@ def test_a_bridge_says_that_it_has_no_rate_limit(logs):
     where = HOST | {"kafka_bootstrap_servers": "127.0.0.1:1"}
     assert BridgeSettings(**where, max_events_per_sec=1).window == 40_000
     assert logs.saying("does not apply to a bridge")
+
+
+@pytest.mark.parametrize("events", [1, 60])
+def test_a_retry_gets_its_turn_whether_or_not_other_events_wait(worker, events):
+    router, done = Router(), []
+
+    @router.on("orders", key=lambda order: order["id"])
+    def handle(order: dict, info: EventInfo):
+        if order["id"] == 0 and info.attempt < 3:
+            raise Retry(after=0.01)
+        done.append(order["id"])
+
+    with NakadiFixture() as nakadi:
+        nakadi.publish("orders", [{"id": number} for number in range(events)])
+        nakadi.drain(router, max_events_per_sec=50, **worker)
+    assert sorted(done) == list(range(events))
+    assert done.index(0) < 59

@@ -103,6 +103,9 @@ class Scheduler:
                 self.is_held_up = True
                 break
             runs.append(lanes.take(now))
+            if self._rate_limit is not None and run.outcome.retry_at:
+                # The next turn is another event's, if there is any.
+                lanes.rest_retries(now, 2 / self._rate_limit.events_per_sec)
             run.finishes_a_batch = self._streams[run.delivery.job.session].phase is not _WORKING
         self._has_room = len(runs) < most and not self._context.is_paused and not self.is_held_up
         return runs
@@ -157,8 +160,6 @@ class Scheduler:
         if now < self._booked_at:
             return False
         self._booked_at = None
-        if run.outcome.retry_at:  # the next turn is another event's, if there is any
-            self._lanes.rest_retries(now, 2 / rate_limit.events_per_sec)
         return True
 
     def _judge(self, run: Run, error: BaseException) -> FailedEvent | None:
