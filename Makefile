@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: kafka demo test test-quick lint fuzz soak soak-consumer soak-keys soak-streams soak-bridge soak-backlog soak-cluster pipeline bench record-streams clean
+.PHONY: kafka demo test test-quick lint docs fuzz soak soak-consumer soak-keys soak-streams soak-bridge soak-backlog soak-cluster pipeline bench record-streams clean
 
 demo: $(VENV)/.runtime
 	@$(BIN)/nakadipy run examples.flight_delays:FlightDelays --local examples/data/flights.jsonl.gz
@@ -22,6 +22,12 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Every build starts afresh, because Sphinx checks only the pages that it has just read.
+docs: $(VENV)/.docs
+	@rm -rf build/docs
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --conf-dir dev/docs --doctree-dir build/docs/doctrees . build/docs/site
+	@echo "The manual is at build/docs/site/index.html"
 
 fuzz: $(VENV)/.dev
 	$(BIN)/python -m dev.fuzz $(ARGS)
@@ -61,7 +67,7 @@ kafka: $(VENV)/.created
 	$(BIN)/python -m dev.kafka_broker $(ARGS)
 
 clean:
-	rm -rf $(VENV) dist .*_cache .hypothesis
+	rm -rf $(VENV) build dist .*_cache .hypothesis
 
 $(VENV)/.created:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("nakadipy needs Python 3.11 or later; try: make PYTHON=python3.11")'
@@ -78,6 +84,10 @@ $(VENV)/.kafka: $(VENV)/.created pyproject.toml constraints.txt
 
 $(VENV)/.dev: $(VENV)/.created pyproject.toml constraints.txt
 	$(INSTALL) -e '.[dev]'
+	@touch $@ $(VENV)/.runtime
+
+$(VENV)/.docs: $(VENV)/.created pyproject.toml constraints.txt
+	$(INSTALL) -e '.[docs]'
 	@touch $@ $(VENV)/.runtime
 
 $(VENV)/.bench: $(VENV)/.created pyproject.toml constraints.txt

@@ -1,0 +1,37 @@
+"""Sphinx's configuration. The source folder is the repository's root, as it is for GitHub."""
+
+from importlib.metadata import version as installed_version
+
+project = "nakadipy"
+release = installed_version(project)
+
+extensions = [
+    "myst_parser",
+    "sphinx.ext.autodoc",
+    "sphinx.ext.napoleon",
+    "dev.docs.api",
+    "dev.docs.links",
+    "dev.docs.navigation",
+    "dev.docs.settings",
+]
+
+root_doc = "docs/index"
+include_patterns = ["docs/**.md", "README.md", "CONTRIBUTING.md", "dev/**.md", "examples/**.md"]
+exclude_patterns = [".*", "build", "**/target"]
+
+myst_heading_anchors = 6
+highlight_language = "text"
+smartquotes = False  # they would turn the two hyphens of an option into a dash
+
+add_module_names = False
+autodoc_preserve_defaults = True
+maximum_signature_line_length = 88
+python_use_unqualified_type_names = True
+toc_object_entries_show_parents = "hide"
+
+html_theme = "furo"
+html_title = f"{project} {release}"
+html_copy_source = False
+html_show_copyright = False
+html_use_index = False
+html_domain_indices = False
