@@ -12,10 +12,12 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
+from docutils import nodes
 from sphinx.application import Sphinx
-from sphinx.ext.napoleon import GoogleDocstring
 from sphinx.util.inspect import signature, stringify_signature
+from sphinx.util.typing import stringify_annotation
 
+import nakadipy
 from dev.docs import docstrings
 from nakadipy.connector.admin.event_types import EventTypes
 from nakadipy.connector.admin.subscriptions import Cursors, Subscriptions
@@ -46,7 +48,15 @@ def _package(name: str) -> Iterator[str]:
     yield f".. py:module:: {name}\n"
     for each in sorted(package.__all__, key=lambda each: (each.endswith("Error"), each.lower())):
         found, path = getattr(package, each), f"{name}.{each}"
-        if inspect.isclass(found):
+        if inspect.ismodule(found):
+            continue  # a package has a marker of its own
+        if (
+            package is not nakadipy
+            and each in nakadipy.__all__
+            and found is getattr(nakadipy, each)
+        ):
+            yield _directive(f"py:class:: {each}", f"The same as :py:obj:`nakadipy.{each}`.")
+        elif inspect.isclass(found):
             yield _class(path, found)
         elif inspect.isfunction(found):
             if not found.__doc__:
@@ -67,7 +77,7 @@ def _class(path: str, kind: type) -> str:
     if issubclass(kind, SettingsGroup):
         return _directive(head, "Its fields are described in :doc:`settings`.")
 
-    exported = {*importlib.import_module(package).__all__, *importlib.import_module("nakadipy").__all__}
+    exported = {*importlib.import_module(package).__all__, *nakadipy.__all__}
     bases = [base for base in docstrings.our_bases(kind)[1:] if base.__name__ in exported]
     body = [f"It extends :py:class:`.{bases[0].__name__}`."] if bases else []
     for member in _members(path):
@@ -82,7 +92,9 @@ def _members(path: str) -> list[str]:
 
 
 def _is_inherited(kind: type, base: type, name: str) -> bool:
-    owners = (each for each in kind.__mro__ if name in {*vars(each), *inspect.get_annotations(each)})
+    owners = (
+        each for each in kind.__mro__ if name in {*vars(each), *inspect.get_annotations(each)}
+    )
     return next(owners, None) in base.__mro__
 
 
@@ -95,10 +107,21 @@ def _member(path: str, kind: type) -> str:
             docstrings.report_missing(path)
         entry = _directive(f"{'autoproperty' if is_property else 'automethod'}:: {name}")
     else:
-        entry = _described(f"py:attribute:: {name}", path, docstrings.of_attribute(kind, name))
+        entry = _described(
+            f"py:attribute:: {name}{_type_option(kind, name)}",
+            path,
+            docstrings.of_attribute(kind, name),
+        )
     if part := _PARTS.get(path):
         entry += textwrap.indent("\n".join(_methods_of_part(path, part)), "   ")
     return entry
+
+
+def _type_option(kind: type, name: str) -> str:
+    for base in docstrings.our_bases(kind):
+        if annotation := inspect.get_annotations(base).get(name):
+            return f"\n   :type: {stringify_annotation(annotation, 'smart')}"
+    return ""
 
 
 def _methods_of_part(path: str, part: type) -> Iterator[str]:
@@ -107,10 +130,10 @@ def _methods_of_part(path: str, part: type) -> Iterator[str]:
         method = getattr(part, name)
         if not method.__doc__:
             docstrings.report_missing(f"{path}.{name}")
-        bound = signature(method, bound_method=True)
-        head = f"py:method:: {attribute}.{name}{stringify_signature(bound, unqualified_typehints=True)}"
+        arguments = stringify_signature(signature(method, bound_method=True))
+        head = f"py:method:: {attribute}.{name}{arguments}"
         text = docstrings.as_rest(inspect.getdoc(method) or "")
-        yield "\n" + _directive(head, str(GoogleDocstring(text)))
+        yield "\n" + _directive(head, text)
 
 
 def expand(app: Sphinx, docname: str, source: list[str]) -> None:
@@ -120,10 +143,20 @@ def expand(app: Sphinx, docname: str, source: list[str]) -> None:
     source[0] = _MARKER.sub(reference, source[0])
 
 
-def convert(app: Sphinx, what: str, name: str, found: object, options: object, lines: list[str]) -> None:
+def convert(
+    app: Sphinx, what: str, name: str, found: object, options: object, lines: list[str]
+) -> None:
     lines[:] = docstrings.as_rest("\n".join(lines)).split("\n")
+
+
+def keep_members_out_of_contents(
+    app: Sphinx, domain: str, what: str, content: nodes.Element
+) -> None:
+    if what in ("attribute", "method", "property"):
+        content.parent["no-contents-entry"] = True
 
 
 def setup(app: Sphinx) -> None:
     app.connect("source-read", expand)
-    app.connect("autodoc-process-docstring", convert, priority=100)  # before Napoleon
+    app.connect("autodoc-process-docstring", convert)
+    app.connect("object-description-transform", keep_members_out_of_contents)

@@ -8,7 +8,6 @@ release = installed_version(project)
 extensions = [
     "myst_parser",
     "sphinx.ext.autodoc",
-    "sphinx.ext.napoleon",
     "dev.docs.api",
     "dev.docs.links",
     "dev.docs.navigation",
@@ -21,7 +20,6 @@ exclude_patterns = [".*", "build", "**/target"]
 
 myst_heading_anchors = 6
 highlight_language = "text"
-smartquotes = False  # they would turn the two hyphens of an option into a dash
 
 add_module_names = False
 autodoc_preserve_defaults = True

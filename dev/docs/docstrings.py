@@ -5,6 +5,7 @@ import re
 import sys
 import textwrap
 
+from sphinx.ext.napoleon import GoogleDocstring
 from sphinx.pycode import ModuleAnalyzer
 from sphinx.util import logging
 
@@ -55,10 +56,12 @@ def _string_below(module: str, scope: str, name: str) -> str:
 
 
 def as_rest(docstring: str) -> str:
-    """Prepare a docstring for Napoleon. `Attributes` is dropped: each gets an entry of its own."""
+    """A docstring as reST, without `Attributes`, since each attribute has an entry of its own."""
     prose, _, example = docstring.partition("Example:\n")
     prose = re.sub(rf"^Attributes:{_INDENTED}", "", prose, flags=re.M)
-    prose = _CODE.sub(_code_as_rest, prose)
+    # Napoleon would take the words before a colon for the result's type.
+    prose = re.sub(r"^Returns:\n +", ":returns: ", prose, flags=re.M)
+    prose = str(GoogleDocstring(_CODE.sub(_code_as_rest, prose)))
     if not example:
         return prose
     return f"{prose}\n.. rubric:: Example\n\n.. code-block:: python\n\n{example}\n"

@@ -1,11 +1,9 @@
 """Replaces each `<!-- settings: CLASS -->` in a page with the settings that the class defines."""
 
 import re
-from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Literal, Union, get_args, get_origin
 
-from pydantic import SecretStr
 from pydantic.fields import FieldInfo
 from sphinx.application import Sphinx
 
@@ -45,7 +43,7 @@ def _type_of(annotation: object) -> str:
 def _default_of(field: FieldInfo) -> str:
     value = field.get_default(call_default_factory=True)
     if field.is_required():
-        return "none"
+        return "none, because the setting is required"
     if isinstance(value, bool):
         return f"`{str(value).lower()}`"
     return f"`{value}`" if value or value == 0 else "unset"
