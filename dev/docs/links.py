@@ -59,9 +59,12 @@ def source_pages(app: Sphinx) -> Iterator[tuple[str, dict[str, Any], str]]:
     """A page for each linked file and folder, and for everything in such a folder."""
     for path in sorted({below for linked in _linked for below in _tree(linked)}):
         if (page := _page_of(app, path)) not in app.env.found_docs:
-            title = escape(path.relative_to(app.srcdir).as_posix())
+            title, place = escape(path.name), escape(path.relative_to(app.srcdir).as_posix())
             content = _listing(app, path) if path.is_dir() else _highlighted(app, path)
-            yield page, {"title": title, "body": f"<h1>{title}</h1>{content}"}, "page.html"
+            body = (
+                f"<h1>{title}</h1><p>This is <code>{place}</code> in the repository.</p>{content}"
+            )
+            yield page, {"title": title, "body": body}, "page.html"
 
 
 def _entries(folder: Path) -> list[Path]:
