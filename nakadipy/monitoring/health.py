@@ -56,7 +56,7 @@ class Health:
     ready: bool
     """False while a client starts or stops, and once it has ended.
 
-    A stream application is ready while it connects and restores, but not while it is not `live`.
+    A stream application is ready while it connects and restores.
     """
     consuming: bool
     """Whether nothing hinders it, which is when `state` is `CONSUMING`."""
