@@ -94,8 +94,6 @@ def _highlighted(app: Sphinx, file: Path) -> str:
 
 
 def setup(app: Sphinx) -> None:
-    # Drawing a Mermaid diagram takes a script from the network, so the site shows its text.
-    app.add_lexer("mermaid", TextLexer)
     # Both must run before Sphinx collects the page's table of contents and its downloads.
     app.connect("doctree-read", use_github_anchors, priority=100)
     app.connect("doctree-read", link_to_sources, priority=100)
