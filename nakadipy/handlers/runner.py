@@ -80,7 +80,8 @@ class Runner:
             self.policy.settle(error, FailedEvent.of_line(error, session.subscription_id), session)
             self._act(ALL_SET_ASIDE, job)
             return
-        if self.rate_limit is not None:
+        # A first batch may have waited for a request about late commits, and a pause come since.
+        if self.rate_limit is not None or (self.context.is_paused and job.receipt.is_first):
             self._attempts_of(job).await_turn(len(job.batch.raw_events))
             if not session.state.starts_batches:
                 return

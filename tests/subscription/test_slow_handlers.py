@@ -273,3 +273,27 @@ def test_a_stop_interrupts_a_late_commits_request_for_the_stored_cursors(server,
     client.stop()
     assert client.join(20)
     assert (handler.seen, server.committed) == ([1], [])
+
+
+def test_a_pause_during_a_late_commit_holds_the_next_call_back(
+    orders, start, outlast, logs, monkeypatch
+):
+    source, get_cursors, threads = orders(range(1)), HttpConnector.get_cursors, []
+
+    def slow(info):
+        threads.append(threading.current_thread())
+        return outlast(info)
+
+    def pausing(connector, subscription_id):
+        if threading.current_thread() not in threads or len(logs.saying("stream opened")) != 2:
+            return get_cursors(connector, subscription_id)
+        client.pause()
+        return []  # so that the batch is not committed late, but is due for the handler again
+
+    monkeypatch.setattr(HttpConnector, "get_cursors", pausing)
+    client = start(handler := Recorder(slow), commit_timeout_secs=2, **source.where)
+    logs.wait_for("client paused")
+    wait_until(lambda: len(logs.reasons) == 2)
+    assert handler.seen == [0]
+    client.resume()
+    source.wait_until_committed()
