@@ -345,7 +345,10 @@ def test_a_reset_brings_events_back_and_a_restore_calls_that_off(replay):
     assert [replay(0), replay(1)] == [([], 2), ([], 0)]
 
 
-def test_a_second_subscription_replays_without_moving_the_first(replay, nakadi):
+def test_a_second_subscription_replays_without_moving_the_first(replay, nakadi, tmp_path):
+    [first] = nakadi.connector().subscriptions.list()
+    with (tmp_path / ".env").open("a") as settings:
+        settings.write(f"\nNAKADION_SUBSCRIPTION_ID={first.id}")
     assert [replay(2), replay(3)] == [(["1", "2"], 0), ([], 0)]
     assert [each.consumer_group for each in nakadi.connector().subscriptions.list()] == ["default"]
 
