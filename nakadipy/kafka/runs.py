@@ -13,8 +13,8 @@ class Run(NamedTuple):
 
     Attributes:
         raws: librdkafka's messages.
-        offsets: Theirs.
-        error: Such as the partition's end. It is None for records.
+        offsets: The offset of each of those messages.
+        error: The error, such as the partition's end, or None for records.
     """
 
     tp: TopicPartition
@@ -24,7 +24,11 @@ class Run(NamedTuple):
 
 
 def runs_of(raws: list[Any], only_topic: str | None = None) -> list[Run]:
-    """`only_topic` spares asking each record for its topic."""
+    """Cuts librdkafka's messages into runs, in their order.
+
+    Args:
+        only_topic: The topic of all the records, if it is known. That spares asking each of them.
+    """
     if not any(map(Raw.error, raws)):
         return _of_records(raws, only_topic)
     runs = []

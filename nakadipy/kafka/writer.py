@@ -18,7 +18,7 @@ from nakadipy.service.retries import Backoff, FailedAttempt, retry
 T = TypeVar("T")
 
 BY_KEY = -1
-Row = tuple[int, bytes | None, bytes | None, int, dict[str, str] | list[tuple[str, bytes | None]]]
+Row = tuple[int, bytes | None, bytes | None, int, list[tuple[str, str | bytes | None]]]
 """A partition or `BY_KEY`, key, value, timestamp and headers."""
 
 _STEP_SECS = 1.0

@@ -39,7 +39,7 @@ _USUAL_METADATA: Mapping[tuple[str, ...], Any] = {
 class _UsualHeaders:
     """The headers of a batch's events, each made only when it is read.
 
-    A whole window of records waits for its transaction. Headers that waited too would keep the
+    Thousands of records wait for their transaction. Headers that waited too would keep the
     garbage collector busy, and be out of the processor's cache by the time they are sent.
     """
 

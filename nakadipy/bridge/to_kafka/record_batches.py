@@ -44,7 +44,7 @@ class RecordBatch:
     """How many events have been found good or set aside, which a second try must not repeat."""
 
     def rows(self) -> Iterator[Row]:
-        columns: Any = self.columns  # the producer also takes a header's value as text
+        columns = self.columns
         return zip(
             self.partitions,
             columns.keys,

@@ -85,7 +85,7 @@ class KafkaRecordCollector:
 
         This spells out the quick path of `Writer.send`. A `produce` that raises has queued nothing.
         """
-        in_full = f"{code.name_of('send', self.send)}({code.name_of('topic', topic)}, {record})"
+        in_full = record.sent(code, self, code.name_of("topic", topic))
         if not self._is_plain or (name := self._topics.in_kafka(topic)) not in self._topics.found:
             code.add(in_full)
             return

@@ -103,7 +103,7 @@ class InProcessRun:
         return self._counts[topic]
 
     def write_send(self, code: Code, topic: str, record: Outgoing) -> None:
-        code.add(f"{code.name_of('send', self.send)}({code.name_of('topic', topic)}, {record})")
+        code.add(record.sent(code, self, code.name_of("topic", topic)))
 
     def partition_for(self, topic: str, key: bytes) -> int:
         return partition_of(key, self._counts[topic])

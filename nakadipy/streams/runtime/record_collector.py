@@ -20,8 +20,9 @@ class Outgoing(NamedTuple):
     time_ms: str
     headers: str
 
-    def __str__(self) -> str:
-        return ", ".join(map(str, self))
+    def sent(self, code: Code, collector: "RecordCollector", topic: str) -> str:
+        """Returns the statement that calls `send`, for the topic in this variable."""
+        return f"{code.name_of('send', collector.send)}({topic}, {', '.join(map(str, self))})"
 
 
 class RecordCollector(Protocol):

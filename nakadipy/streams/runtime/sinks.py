@@ -71,7 +71,7 @@ class SinkWriter:
         if isinstance(self._topic, str):
             self._collector.write_send(code, self._topic, outgoing)
         else:
-            code.add(f"{code.name_of('send', self._collector.send)}({topic}, {outgoing})")
+            code.add(outgoing.sent(code, self._collector, topic))
 
     def _write_dumps(self, code: Code, record: Fields) -> tuple[str, str]:
         key = code.dump(self._keys, record.key)
