@@ -7,7 +7,13 @@ from typing import TYPE_CHECKING
 import typer
 
 from nakadipy.cli.options import LogFormat, LogLevel
-from nakadipy.errors import NakadiError, SettingsError
+from nakadipy.errors import (
+    ConnectionFailedError,
+    NakadiError,
+    ServerError,
+    SettingsError,
+    TokenError,
+)
 from nakadipy.kafka.extra import MissingExtraError
 
 if TYPE_CHECKING:
@@ -15,6 +21,23 @@ if TYPE_CHECKING:
 
 FAILURE = 1
 BAD_USAGE = 2
+
+# A consumer retries these errors, so they come with no remedy of their own.
+_REMEDIES = {
+    ConnectionFailedError: "Check NAKADION_NAKADI_HOST, the network and any HTTPS_PROXY.",
+    ServerError: "Nakadi is in trouble. Try again, or give its operator the flow id.",
+    TokenError: "Correct the NAKADION_ACCESS_TOKEN_* or NAKADION_OAUTH_* settings.",
+}
+
+
+def remedy_for(error: NakadiError) -> str:
+    """Return what the user of a command can do about the error. It may be empty."""
+    fallbacks = (text for kind, text in _REMEDIES.items() if isinstance(error, kind))
+    return error.remedy or next(fallbacks, "")
+
+
+def exit_code_for(error: NakadiError) -> int:
+    return BAD_USAGE if isinstance(error, SettingsError) else FAILURE
 
 
 @contextmanager
@@ -29,8 +52,9 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except NakadiError as error:
+        error.remedy = remedy_for(error)
         typer.echo(f"nakadipy: {error}", err=True)
-        raise typer.Exit(BAD_USAGE if isinstance(error, SettingsError) else FAILURE) from None
+        raise typer.Exit(exit_code_for(error)) from None
 
 
 @contextmanager

@@ -34,7 +34,8 @@ def connected(given: str | None) -> Iterator[tuple["HttpConnector", str]]:
         if found is None:
             raise NakadiError(
                 f"there is no subscription of {description(connector.settings)}. "
-                "Correct the settings, or create it: nakadipy subscriptions create"
+                "Correct the settings, or create it: run the consumer, or "
+                "nakadipy subscriptions create"
             )
         yield connector, found
 
@@ -45,7 +46,7 @@ def find_subscription(connector: "HttpConnector") -> str | None:
     if settings.subscription_id is not None:
         return str(settings.subscription_id)
     if not (settings.owning_application and settings.event_types):
-        raise SettingsError([NO_SUBSCRIPTION])
+        raise SettingsError([NO_SUBSCRIPTION + _note_for_stream_application()])
     candidates = connector.subscriptions.list(
         owning_application=settings.owning_application, event_types=settings.event_types
     )
@@ -56,8 +57,22 @@ def find_subscription(connector: "HttpConnector") -> str | None:
     return next((item.id for item in matches), None)
 
 
+def _note_for_stream_application() -> str:
+    """Return more advice if the settings are those of a stream application."""
+    from nakadipy.settings import Settings
+    from nakadipy.settings.sources import Sources
+
+    variables = Sources(Settings, {}).variables
+    if not any(item.setting == "application_id" and item.value for item in variables):
+        return ""
+    return (
+        ". A stream application needs none of these to run, because it creates its own "
+        "subscriptions. Find their ids for --subscription with: nakadipy subscriptions list"
+    )
+
+
 def description(settings: "ConnectorSettings") -> str:
     return (
         f"{settings.owning_application} to {', '.join(settings.event_types)} "
-        f"in the group {settings.consumer_group or 'default'}"
+        f"(consumer group: {settings.consumer_group or 'default'})"
     )

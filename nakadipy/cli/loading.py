@@ -1,6 +1,5 @@
 """Finds what `MODULE:NAME` names."""
 
-import importlib
 import inspect
 import os
 import sys
@@ -86,7 +85,7 @@ def _import(name: str) -> ModuleType:
         raise SettingsError([f"{name!r} is not a module's name"])
     sys.path[:0] = dict.fromkeys((str(folder), str(Path.cwd())))
     try:
-        return importlib.import_module(name)
+        __import__(name)  # unlike importlib's function, it leaves no frames in a traceback
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise SettingsError(
@@ -95,3 +94,4 @@ def _import(name: str) -> ModuleType:
         if isinstance(error, SettingsError | MissingExtraError):
             raise
         raise HandlerError(f"importing {name} failed: {type(error).__name__}: {error}") from error
+    return sys.modules[name]

@@ -203,6 +203,7 @@ def check_exact_totals(shell, nakadi, subscribe, database):
 
 def test_totals_in_postgresql_stay_exact(command, database, check_exact_totals):
     command.write("app.py", file_of("how-to/postgresql", "app.py"))
+    command.write(".env", block("postgresql", "ini"))
     line = block("postgresql", "bash").replace("postgresql:///shop", f"'{database.url}'")
     check_exact_totals(line, "totals")
 

@@ -1,4 +1,4 @@
-"""`nakadipy check`: shows the settings, and tries them on Nakadi and Kafka.
+"""`nakadipy check`: tries the settings on Nakadi and Kafka, and shows them.
 
 The command only reads: it creates no subscription, and opens no stream.
 """
@@ -9,31 +9,19 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import typer
 
-from nakadipy.cli.exits import BAD_USAGE, FAILURE, plain_errors
+from nakadipy.cli.exits import BAD_USAGE, exit_code_for, plain_errors, remedy_for
 from nakadipy.cli.finding import description, find_subscription
 from nakadipy.cli.options import Json, SubscriptionOption, examples
-from nakadipy.cli.output import counted, print_json, print_table, say
-from nakadipy.errors import (
-    ClientError,
-    ConnectionFailedError,
-    InvalidResponseError,
-    NakadiError,
-    ServerError,
-    SettingsError,
-    TokenError,
-)
+from nakadipy.cli.output import console, counted, print_json, print_table, say
+from nakadipy.errors import ClientError, InvalidResponseError, NakadiError, SettingsError
 from nakadipy.kafka.extra import MissingExtraError, require_extra
 
 if TYPE_CHECKING:
+    from nakadipy.cli.effective_settings import EffectiveSetting
     from nakadipy.connector import HttpConnector
     from nakadipy.settings import KafkaSettings, Settings
 
 _NAKADI_CHECKS = ("host", "token", "subscription", "slots")
-_REMEDIES = {
-    ConnectionFailedError: "Check NAKADION_NAKADI_HOST, the network and any HTTPS_PROXY.",
-    ServerError: "Nakadi is in trouble. Try again, or give its operator the flow id.",
-    TokenError: "Correct the NAKADION_ACCESS_TOKEN_* or NAKADION_OAUTH_* settings.",
-}
 
 
 app = typer.Typer()
@@ -41,7 +29,7 @@ app = typer.Typer()
 
 @app.command(epilog=examples("nakadipy check", "nakadipy check --json | jq .checks"))
 def check(subscription: SubscriptionOption = None, as_json: Json = False) -> None:
-    """Show the settings, and try them out.
+    """Try the settings out, and show those that are set.
 
     It tries host, token, subscription and free slots, and Kafka's brokers if a NAKADION_KAFKA_*
     variable is set. It changes nothing on the servers.
@@ -67,7 +55,7 @@ class _Listing(TypedDict):
 
 
 def check_all(given: str | None, as_json: bool) -> int:
-    """Print the settings and the result of each check, and return the exit code."""
+    """Print the result of each check and the settings, and return the exit code."""
     from nakadipy.cli.effective_settings import effective_settings, load_groups
     from nakadipy.settings import Settings
     from nakadipy.settings.sources import Sources
@@ -81,17 +69,17 @@ def check_all(given: str | None, as_json: bool) -> int:
         raise
     groups = [group for group in (nakadi, kafka) if group is not None]
     shown = [item for group in groups for item in effective_settings(group, given, variables)]
-    if not as_json:  # before the trials, which can take a while
-        rows = [(item.name, _text(item.value), item.origin) for item in shown]
-        print_table(("SETTING", "VALUE", "FROM"), rows)
-    findings, code = _try_nakadi(nakadi)
-    if kafka is not None:
-        finding, kafka_code = _try_kafka(kafka)
-        findings, code = [*findings, finding], max(code, kafka_code)
+    with console(err=True).status("Waiting for the servers"):  # shows only on a terminal
+        findings, code = _try_nakadi(nakadi)
+        if kafka is not None:
+            finding, kafka_code = _try_kafka(kafka)
+            findings, code = [*findings, finding], max(code, kafka_code)
     if as_json:
         print_json({"ok": not code, "settings": shown, "checks": findings})
     else:
         _print_findings(findings)
+        say("")
+        _print_settings(shown)
     return code
 
 
@@ -113,11 +101,14 @@ def _try_kafka(settings: "KafkaSettings") -> tuple[_Finding, int]:
         cause, _, remedy = str(error).partition(": ")
         return _Finding("kafka", "failed", cause, remedy), BAD_USAGE
     except NakadiError as error:
-        return _failure("kafka", error), _exit_code(error)
+        return _failure("kafka", error), exit_code_for(error)
 
 
-def _exit_code(error: NakadiError) -> int:
-    return BAD_USAGE if isinstance(error, SettingsError) else FAILURE
+def _print_settings(settings: Sequence["EffectiveSetting"]) -> None:
+    # The dozens of defaults would push the results off the screen.
+    rows = [(it.name, _text(it.value), it.origin) for it in settings if it.origin != "default"]
+    print_table(("SETTING", "VALUE", "FROM"), rows)
+    say(f"{len(settings) - len(rows)} more settings have their defaults; --json lists them too.")
 
 
 def _text(value: object) -> str:
@@ -129,7 +120,6 @@ def _text(value: object) -> str:
 
 
 def _print_findings(findings: Sequence[_Finding]) -> None:
-    say("")
     rows: list[tuple[str, str, str]] = []
     for finding in findings:
         status = (
@@ -144,8 +134,7 @@ def _print_findings(findings: Sequence[_Finding]) -> None:
 def _failure(name: str, error: NakadiError) -> _Finding:
     if isinstance(error, SettingsError):
         return _Finding(name, "failed", "; ".join(error.problems), "Correct the settings.")
-    fallbacks = (text for kind, text in _REMEDIES.items() if isinstance(error, kind))
-    remedy = error.remedy or next(fallbacks, None)
+    remedy = remedy_for(error) or None
     return _Finding(name, "failed", str(error).removesuffix(error.remedy).strip(), remedy)
 
 
@@ -179,7 +168,7 @@ class _Trials:
             with HttpConnector(self._settings, provider) as connector:
                 return _Finding(name, "ok", trial(connector))
         except NakadiError as error:
-            self.code = _exit_code(error)
+            self.code = exit_code_for(error)
             return _failure(name, error)
 
     def _host(self, connector: "HttpConnector") -> str:
@@ -202,7 +191,7 @@ class _Trials:
         if self._subscription_id is None:
             for name in self._settings.event_types:
                 connector.event_types.get(name)
-            return f"none yet; the first run creates that of {description(self._settings)}"
+            return f"none yet; the first run subscribes {description(self._settings)}"
         found = connector.subscriptions.get(self._subscription_id)
         if policy := found.unprocessable_event_policy:
             self._warnings.append(_dead_letter_warning(policy))

@@ -1,6 +1,7 @@
 """`nakadipy dead-letters`: counts, lists and shows dead letters."""
 
 import queue
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -96,7 +97,7 @@ def list_all(
             say(_ROW.format("FAILED AT", "EID", "SOURCE", "ERROR"))
             for letter in letters:
                 source = _source(letter) or "-"
-                say(_ROW.format(_time(letter.failed_at), _eids(letter), source, letter.error))
+                say(_ROW.format(_time(letter.failed_at), _eids(letter), source, _reason(letter)))
 
 
 @app.command(
@@ -200,6 +201,14 @@ def _place(letter: "DeadLetter") -> str:
     part = "the whole line" if letter.index is None else f"index {letter.index} of the batch"
     place = f" at {letter.cursor}" if letter.cursor else ""
     return f"{part}{place}, subscription {letter.subscription_id}"
+
+
+def _reason(letter: "DeadLetter") -> str:
+    """The letter's error, without the opening words that say where its event was."""
+    place = str(letter.cursor) if letter.cursor else f"offset {letter.index}"
+    # No colon may come before the place, or it is a part of the user's own message.
+    reason = re.sub(rf"^[^:]*{re.escape(place)}:? ", "", letter.error)
+    return re.sub(rf"^[\w.]+\.(?={re.escape(letter.error_kind)}\b)", "", reason)
 
 
 def _eids(letter: "DeadLetter") -> str:

@@ -95,7 +95,10 @@ def create(
             granted = len(connector.event_types.partitions(created.name))
     if granted != partitions:
         say(f"Nakadi gave it {counted(granted, 'partition')}, not {partitions}.", err=True)
-    print_fields(asdict(created) | {"partitions": granted}, as_json)
+    if as_json:
+        print_json(asdict(created) | {"partitions": granted})
+    else:
+        say(f"Created the event type {created.name} with {counted(granted, 'partition')}.")
 
 
 @app.command("delete", epilog=examples("nakadipy event-types delete orders --dry-run"))

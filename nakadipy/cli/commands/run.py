@@ -51,8 +51,8 @@ def run(
 ) -> None:
     """Run a handler until it, or a signal, asks for a stop.
 
-    Without --local it needs NAKADION_NAKADI_HOST and NAKADION_SUBSCRIPTION_ID.
-    `nakadipy check` lists all settings, and tries them out.
+    Without --local it needs NAKADION_NAKADI_HOST and a subscription: NAKADION_SUBSCRIPTION_ID, or
+    NAKADION_OWNING_APPLICATION and NAKADION_EVENT_TYPES. `nakadipy check` tries the settings out.
     """
     from nakadipy.cli.loading import load_handler
     from nakadipy.cli.logs import configure_logging

@@ -36,9 +36,29 @@ def test_it_names_each_origin_and_masks_secrets(command, nakadi, orders):
     assert ["NAKADION_BATCH_LIMIT", "7", ".env"] in rows
     assert ["NAKADION_ACCESS_TOKEN_FIXED", "***", ".env"] in rows
     assert ["NAKADION_NAKADI_HOST", nakadi.url, "environment"] in rows
-    assert ["NAKADION_EVENT_TYPES", "-", "default"] in rows
-    assert rows[-1] == ["slots", "ok", "2", "of", "2", "free"]
+    assert not any("NAKADION_EVENT_TYPES" in row for row in rows)  # the id silences it
+    assert rows[4] == ["slots", "ok", "2", "of", "2", "free"]
     assert "s3cret" not in process.out + process.err
+
+
+def test_the_results_come_first_and_only_json_lists_the_defaults(check, orders, capsys):
+    _, report = check(**orders().where)
+    check_all(None, as_json=False)
+    out, err = capsys.readouterr()
+    results, settings = (part.splitlines() for part in out.split("\n\n"))
+    names = [item["name"] for item in report["checks"]]
+    defaults = [item for item in report["settings"] if item["origin"] == "default"]
+    assert [line.split()[0] for line in results] == ["CHECK", *names]
+    assert len(settings[1:-1]) == len(report["settings"]) - len(defaults)
+    assert settings[-1].startswith(f"{len(defaults)} more settings have their defaults")
+    assert err == ""
+
+
+def test_a_stream_application_is_told_how_to_find_its_subscription(check, nakadi):
+    _, report = check(nakadi_host=nakadi.url)
+    assert "stream application" not in report["checks"][2]["detail"]
+    _, report = check(application_id="revenue")
+    assert report["checks"][2]["detail"].endswith("nakadipy subscriptions list")
 
 
 def test_it_creates_no_subscription(command, nakadi, admin):
@@ -90,7 +110,7 @@ def test_kafka_alone_needs_no_nakadi(command, broker_address):
     rows = [line.split() for line in process.out.splitlines()]
     assert (process.code, process.err) == (0, "")
     assert ["NAKADION_KAFKA_LINGER_MS", "5", "environment"] in rows
-    assert rows[-1] == ["kafka", "ok", broker_address, "answers"]
+    assert rows[5] == ["kafka", "ok", broker_address, "answers"]
 
 
 def test_brokers_that_are_down_come_with_cause_and_remedy(check, orders, monkeypatch, logs):

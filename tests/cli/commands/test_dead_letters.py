@@ -49,6 +49,20 @@ def test_a_letter_is_listed_if_it_passes_every_filter(command, filters, expected
     assert (listed.code, eids) == (0, list(map(eid, expected)))
 
 
+def test_a_list_gives_each_reason_without_the_place(command):
+    ours, bridged = LETTERS[1], LETTERS[3]
+    at = f"the batch at {ours.cursor}"
+    cases = [
+        (ours, f"the handler failed on event 2 of {at}: shop.db.KeyError: 'a'", "KeyError: 'a'"),
+        (ours, f"event 2 of 3 in {at} does not fit: no `n`", "does not fit: no `n`"),
+        (ours, f"on_tick failed: {at} is odd", f"on_tick failed: {at} is odd"),
+        (bridged, "totals rejects the record at topic t, partition 2, offset 17: big", "big"),
+    ]
+    DeadLetterFile("dead").write([replace(letter, error=error) for letter, error, _ in cases])
+    lines = command.run("dead-letters", "list", "dead").out.splitlines()[1:]
+    assert [line.split(maxsplit=3)[3] for line in lines] == [reason for *_, reason in cases]
+
+
 def test_released_letters_are_written_again_as_they_were(command):
     assert command.run("dead-letters", "list", RELEASED, "--json").out == RELEASED.read_text()
 

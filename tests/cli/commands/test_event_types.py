@@ -54,7 +54,8 @@ def test_an_event_type_from_creation_to_deletion(command, nakadi, admin):
 
     command.write("schema.json", '{"type": "object", "description": "[red]x"}')
     options = ("--application", "shop", "--partitions", 2, "--schema", "schema.json")
-    assert run("create", "orders", "--category", "undefined", *options).code == 0
+    created = run("create", "orders", "--category", "undefined", *options)
+    assert (created.code, created.out) == (0, "Created the event type orders with 2 partitions.\n")
     nakadi.publish("orders", [{}, {}], partition="1")
     assert run("list").out.splitlines()[1].split() == ["orders", "shop", "undefined"]
     assert "[red]x" in run("show", "orders").out

@@ -12,6 +12,13 @@ def test_lag_is_unknown_until_the_first_stream(command, orders):
     assert "only once a subscription has been read" in process.err
 
 
+def test_a_host_that_is_down_comes_with_a_remedy(command):
+    with LocalNakadi() as gone:
+        where = Orders(gone, [1]).where
+    process = command.run("lag", max_backoff_secs=0.01, **where)
+    assert (process.code, "Check NAKADION_NAKADI_HOST" in process.err) == (1, True)
+
+
 def test_a_described_subscription_is_found_but_never_created(command, nakadi, orders, admin):
     orders([1, 2], [3])
     described = {"nakadi_host": nakadi.url, "owning_application": "shop", "event_types": "orders"}

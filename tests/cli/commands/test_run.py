@@ -141,7 +141,7 @@ def test_a_module_that_fails_to_import_shows_where(command, where):
     command.write("broken.py", "import a_missing_library\n")
     process = command.run("run", "broken:handler", **where)
     assert process.code == 1
-    assert 'broken.py", line 1' in process.logs[-1]["exception"]
+    assert 'broken.py", line 1' in process.logs[-1]["exception"].splitlines()[1]
 
 
 def test_a_run_until_caught_up_ends_by_itself(command, orders):
