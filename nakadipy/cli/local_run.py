@@ -12,12 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import structlog
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from nakadipy.cli.exits import service_logs_errors
 from nakadipy.cli.loading import load_handler
 from nakadipy.cli.local_broker import local_broker
+from nakadipy.cli.output import progress_bar
 from nakadipy.client import NakadiClient
 from nakadipy.connector import HttpConnector
 from nakadipy.errors import EventDecodeError, EventFileError, HandlerError, SettingsError
@@ -214,15 +213,7 @@ class _ProgressBar:
     """Shows how much of the files is committed, if standard error is a terminal."""
 
     def __init__(self) -> None:
-        self._progress = Progress(
-            BarColumn(),
-            TaskProgressColumn(),
-            TextColumn("{task.fields[events]:,} events committed"),
-            TimeElapsedColumn(),
-            console=Console(stderr=True, soft_wrap=True),
-            transient=True,
-            redirect_stdout=sys.stdout.isatty(),  # else the handler's output would leave its pipe
-        )
+        self._progress = progress_bar("committed")
         self._task = self._progress.add_task("", total=None, events=0)
         if sys.stderr.isatty():
             self._progress.live.start(refresh=True)

@@ -6,6 +6,9 @@ from typing import Annotated
 
 import typer
 
+TIME_HELP = "TIME is an ISO time with its zone, or a span such as 24h for that long ago."
+NO_APPLICATION = "give --application, or set NAKADION_OWNING_APPLICATION"
+
 
 class LogFormat(StrEnum):
     """The values of `--log-format`."""
@@ -53,8 +56,7 @@ ToOption = Annotated[
     str,
     typer.Option(
         metavar="begin|end|TIME|OFFSET",
-        help="Reading resumes at the time, or after the offset. "
-        "TIME is an ISO time with its zone, or a span such as 24h for that long ago.",
+        help=f"Reading resumes at the time, or after the offset. {TIME_HELP}",
     ),
 ]
 PartitionsOption = Annotated[

@@ -4,18 +4,24 @@ Events and Nakadi's replies can hold escape sequences. What is printed through h
 harmless, so that it cannot drive a terminal.
 """
 
+import io
 import json
+import os
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 import typer
 
+from nakadipy.errors import NakadiError
 from nakadipy.support.text import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.progress import Progress
     from rich.table import Table
 
 UNKNOWN = "unknown"
@@ -31,6 +37,20 @@ def print_json(value: object, *, one_line: bool = False) -> None:
     import msgspec
 
     typer.echo(json.dumps(msgspec.to_builtins(value), indent=None if one_line else 2))
+
+
+@contextmanager
+def printing_results() -> Iterator[None]:
+    """Make standard output UTF-8, and end the block quietly if its reader has gone."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    try:
+        yield
+    except OSError as error:
+        # Without this, Python would try to flush the output again at exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise NakadiError(f"cannot write the results: {error.strerror}") from None
 
 
 def harmless_json(line: bytes) -> str:
@@ -54,6 +74,10 @@ def total(numbers: Iterable[int | None]) -> int | None:
     return None if None in parts else sum(part or 0 for part in parts)
 
 
+def utc_time(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
 def cell(value: object) -> str:
     if value is None:
         return UNKNOWN
@@ -66,6 +90,22 @@ def console(*, err: bool = False) -> "Console":
     on_terminal = (sys.stderr if err else sys.stdout).isatty()
     width = None if on_terminal else _NO_WRAPPING
     return Console(stderr=err, width=width, markup=False, emoji=False, highlight=False)
+
+
+def progress_bar(verb: str) -> "Progress":
+    """Build a bar for standard error, which shows its task's field `events` as "7 events VERB"."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+    return Progress(
+        BarColumn(),
+        TaskProgressColumn(),
+        TextColumn("{task.fields[events]:,} events " + verb),
+        TimeElapsedColumn(),
+        console=Console(stderr=True, soft_wrap=True, markup=False, emoji=False, highlight=False),
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),  # else what is printed would leave its pipe
+    )
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":

@@ -2,13 +2,24 @@
 
 import re
 from datetime import datetime, timedelta
+from typing import TYPE_CHECKING
 
 from nakadipy.connector.admin.time_search import past_moment
+from nakadipy.errors import SettingsError
+
+if TYPE_CHECKING:
+    from nakadipy.streams.runtime.plan import Start
 
 TIME_FORMS = "a time such as 2026-03-01T09:30:00Z, or a span such as 90s, 15m, 24h or 7d"
 
 _UNIT_SECS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _TERM = r"([0-9]{1,6}(?:\.[0-9]+)?)([smhdw])"
+_ENDS: dict[str, "Start"] = {
+    "begin": "earliest",
+    "earliest": "earliest",
+    "end": "latest",
+    "latest": "latest",
+}
 
 
 def moment_of(text: str) -> datetime | None:
@@ -26,3 +37,10 @@ def moment_of(text: str) -> datetime | None:
         return past_moment(datetime.fromisoformat(text.upper()))
     except ValueError:
         return None
+
+
+def start_of(text: str) -> "Start":
+    """Read `streams reset --to`, which takes the words of `cursors reset` and those of `start=`."""
+    if (start := _ENDS.get(text.lower()) or moment_of(text)) is None:
+        raise SettingsError([f"--to {text!r}: expected begin, end, {TIME_FORMS}"])
+    return start

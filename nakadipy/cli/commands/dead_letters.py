@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,7 +14,7 @@ import typer
 from nakadipy.cli.exits import plain_errors
 from nakadipy.cli.letter_options import Eids, Errors, LetterEventType, LetterFile, Since
 from nakadipy.cli.options import Json, examples
-from nakadipy.cli.output import counted, harmless_json, print_json, print_table, say
+from nakadipy.cli.output import counted, harmless_json, print_json, print_table, say, utc_time
 from nakadipy.errors import DeadLetterError, SettingsError
 
 if TYPE_CHECKING:
@@ -97,7 +97,7 @@ def list_all(
             say(_ROW.format("FAILED AT", "EID", "SOURCE", "ERROR"))
             for letter in letters:
                 source = _source(letter) or "-"
-                say(_ROW.format(_time(letter.failed_at), _eids(letter), source, _reason(letter)))
+                say(_ROW.format(utc_time(letter.failed_at), _eids(letter), source, _reason(letter)))
 
 
 @app.command(
@@ -115,7 +115,7 @@ def show(
         for letter in letters:
             fields = {
                 "eid": _eids(letter),
-                "failed at": _time(letter.failed_at),
+                "failed at": utc_time(letter.failed_at),
                 "source": _place(letter),
                 "error kind": letter.error_kind,
                 "error": letter.error,
@@ -159,7 +159,13 @@ def _print_counts(groups: list[_Group], as_json: bool) -> None:
         print_json({"letters": total, "groups": groups})
         return
     rows = [
-        (it.source, it.error_kind, it.letters, _time(it.first_failed_at), _time(it.last_failed_at))
+        (
+            it.source,
+            it.error_kind,
+            it.letters,
+            utc_time(it.first_failed_at),
+            utc_time(it.last_failed_at),
+        )
         for it in groups
     ]
     if rows:
@@ -215,7 +221,3 @@ def _eids(letter: "DeadLetter") -> str:
     from nakadipy.dead_letters.selection import eids_of
 
     return " ".join(eids_of(letter)) or "-"
-
-
-def _time(moment: datetime) -> str:
-    return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"

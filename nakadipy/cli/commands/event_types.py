@@ -9,7 +9,15 @@ import typer
 from nakadipy.cli.consent import Consent, Proposal
 from nakadipy.cli.exits import plain_errors
 from nakadipy.cli.finding import connect
-from nakadipy.cli.options import ApplicationOption, DryRun, EventTypeArgument, Json, Yes, examples
+from nakadipy.cli.options import (
+    NO_APPLICATION,
+    ApplicationOption,
+    DryRun,
+    EventTypeArgument,
+    Json,
+    Yes,
+    examples,
+)
 from nakadipy.cli.output import counted, print_fields, print_json, print_table, say, total
 from nakadipy.errors import SettingsError
 
@@ -90,7 +98,7 @@ def create(
         )
         with connect() as connector:
             if not (definition.owning_application or connector.settings.owning_application):
-                raise SettingsError(["give --application, or set NAKADION_OWNING_APPLICATION"])
+                raise SettingsError([NO_APPLICATION])
             created = connector.event_types.create(definition, partitions=partitions)
             granted = len(connector.event_types.partitions(created.name))
     if granted != partitions:

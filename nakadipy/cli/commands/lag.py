@@ -1,6 +1,5 @@
 """`nakadipy lag`: shows how far behind each of a subscription's partitions is."""
 
-import os
 import signal
 import sys
 import time
@@ -14,7 +13,18 @@ import typer
 from nakadipy.cli.exits import plain_errors
 from nakadipy.cli.finding import connected
 from nakadipy.cli.options import Json, SubscriptionOption, examples
-from nakadipy.cli.output import UNKNOWN, cell, console, print_json, print_table, say, table, total
+from nakadipy.cli.output import (
+    UNKNOWN,
+    cell,
+    console,
+    print_json,
+    print_table,
+    printing_results,
+    say,
+    table,
+    total,
+    utc_time,
+)
 from nakadipy.errors import (
     ClientError,
     ConnectionFailedError,
@@ -173,17 +183,14 @@ def _show_live(subscription_id: str, samples: Iterator[_Sample]) -> None:
 
 
 def _print_lines(subscription_id: str, samples: Iterator[_Sample], as_json: bool) -> None:
-    try:
+    with printing_results():
         for sample in samples:
-            now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+            now = utc_time(datetime.now(UTC))
             if as_json:
                 head = {"time": now, "subscription_id": subscription_id}
                 print_json(head | _facts(sample), one_line=True)
             else:
                 say(f"{now} {_line(sample)}")
-    except BrokenPipeError:
-        # Without this, Python would try to flush the output again at exit, and complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _facts(sample: _Sample) -> dict[str, object]:

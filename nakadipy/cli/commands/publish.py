@@ -14,7 +14,7 @@ import typer
 from nakadipy.cli.exits import FAILURE, plain_errors
 from nakadipy.cli.finding import connect
 from nakadipy.cli.options import EventTypeArgument, Json, examples
-from nakadipy.cli.output import console, counted, print_json, say
+from nakadipy.cli.output import counted, print_json, progress_bar, say
 from nakadipy.errors import NakadiError, PublishError
 
 if TYPE_CHECKING:
@@ -225,16 +225,6 @@ def _progress(file: "EventFile") -> Iterator[Callable[[int], None]]:
     if not sys.stderr.isatty():
         yield lambda published: None
         return
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
-
-    text = TextColumn("{task.fields[events]:,} events published")
-    with Progress(
-        BarColumn(),
-        TaskProgressColumn(),
-        text,
-        console=console(err=True),
-        transient=True,
-        redirect_stdout=sys.stdout.isatty(),
-    ) as bar:
+    with progress_bar("published") as bar:
         task = bar.add_task("", total=None if file.is_pipe else 1, events=0)
         yield lambda published: bar.update(task, completed=file.share_read, events=published)

@@ -8,6 +8,7 @@ import typer
 from nakadipy.cli.consent import Consent
 from nakadipy.cli.exits import FAILURE, plain_errors, service_logs_errors
 from nakadipy.cli.options import (
+    TIME_HELP,
     DryRun,
     FormatOption,
     Json,
@@ -144,10 +145,7 @@ def run(
             return
         if key or value or close_windows or partitions != 1:
             raise SettingsError([_NEED_LOCAL])
-        require_extra()
-        from nakadipy.cli.streams.on_kafka import load_app
-
-        application = load_app(target, application_id, to_run=True)
+        application = _load_app(target, application_id, to_run=True)
         _prepare(application, processes)
         if processes > 1:
             from nakadipy.cli.streams.child import Job
@@ -205,12 +203,9 @@ def show(
             return
         if key or value or close_windows or partitions != 1:
             raise SettingsError([f"{_NEED_LOCAL}; to show one key, put it after the store's name"])
-        with reporting_stream_errors():
-            require_extra()
-            from nakadipy.cli.streams.on_kafka import load_app
-            from nakadipy.streams.cluster.inspection import copies_of
+        application = _load_app(target, application_id)
+        from nakadipy.streams.cluster.inspection import copies_of
 
-            application = load_app(target, application_id)
         require_store(plan := application.topology.plan(), store)
         copies = copies_of(application.application_id, plan, application.settings, store, only_key)
         with closing(copies):
@@ -233,15 +228,10 @@ def check(
 
     It exits with 1 if the start would be refused.
     """
-    from nakadipy.cli.streams.target import reporting_stream_errors
-
     with plain_errors():
-        with reporting_stream_errors():
-            require_extra()
-            from nakadipy.cli.streams.checking import check_app
-            from nakadipy.cli.streams.on_kafka import load_app
+        application = _load_app(target, application_id)
+        from nakadipy.cli.streams.checking import check_app
 
-            application = load_app(target, application_id)
         if not check_app(application, records, as_json=as_json):
             raise typer.Exit(FAILURE)
 
@@ -259,8 +249,7 @@ def reset(
         str | None,
         typer.Option(
             metavar="begin|end|TIME",
-            help="Where its streams are then read from, instead of their start=. "
-            "TIME is an ISO time with its zone, or a span such as 24h for that long ago.",
+            help=f"Where its streams are then read from, instead of their start=. {TIME_HELP}",
         ),
     ] = None,
     yes: Yes = False,
@@ -268,17 +257,25 @@ def reset(
     as_json: Json = False,
 ) -> None:
     """Delete an application's offsets and state, so that it starts afresh."""
-    from nakadipy.cli.streams.target import reporting_stream_errors
+    from nakadipy.cli.times import start_of
 
     with plain_errors():
-        with reporting_stream_errors():
-            require_extra()
-            from nakadipy.cli.streams.on_kafka import load_app
-            from nakadipy.cli.streams.resetting import reset_app, start_of
+        start = None if to is None else start_of(to)
+        application = _load_app(target, application_id)
+        from nakadipy.cli.streams.resetting import reset_app
 
-            start = None if to is None else start_of(to)
-            application = load_app(target, application_id)
         reset_app(application, start, Consent(yes, dry_run, as_json))
+
+
+def _load_app(target: str, application_id: str | None, *, to_run: bool = False) -> "StreamsApp":
+    """Load an application for Kafka. Call this before importing what needs the `kafka` extra."""
+    from nakadipy.cli.streams.target import reporting_stream_errors
+
+    with reporting_stream_errors():
+        require_extra()
+        from nakadipy.cli.streams.on_kafka import load_app
+
+        return load_app(target, application_id, to_run=to_run)
 
 
 def _prepare(application: "StreamsApp", processes: int) -> None:

@@ -9,6 +9,7 @@ from nakadipy.cli.consent import Consent, Proposal
 from nakadipy.cli.exits import plain_errors
 from nakadipy.cli.finding import connect, connected
 from nakadipy.cli.options import (
+    NO_APPLICATION,
     ApplicationOption,
     DryRun,
     Edge,
@@ -83,7 +84,7 @@ def create(
         settings = connector.settings
         application = application or settings.owning_application
         if not application:
-            raise SettingsError(["give --application, or set NAKADION_OWNING_APPLICATION"])
+            raise SettingsError([NO_APPLICATION])
         event_types = names or settings.event_types
         if not event_types:
             raise SettingsError(["name the event types, or set NAKADION_EVENT_TYPES"])

@@ -15,7 +15,7 @@ import typer
 
 from nakadipy.cli.exits import plain_errors
 from nakadipy.cli.finding import connect
-from nakadipy.cli.options import EventTypesArgument, JsonAnyway, examples
+from nakadipy.cli.options import TIME_HELP, EventTypesArgument, JsonAnyway, examples
 from nakadipy.cli.output import harmless_json, say
 from nakadipy.errors import (
     ClientError,
@@ -58,8 +58,7 @@ def tail(
         typer.Option(
             "--from",
             metavar="begin|end|TIME",
-            help="Where to start. "
-            "TIME is an ISO time with its zone, or a span such as 24h for that long ago.",
+            help=f"Where to start. {TIME_HELP}",
         ),
     ] = "end",
     limit: Annotated[

@@ -10,8 +10,9 @@ from contextlib import ExitStack, closing, contextmanager, redirect_stdout, supp
 
 import structlog
 
+from nakadipy.cli.output import printing_results
 from nakadipy.cli.streams.feeds import InputRecord, TopicFeed, in_order, outside_topics
-from nakadipy.cli.streams.printing import Printer, printing_results
+from nakadipy.cli.streams.printing import Printer
 from nakadipy.cli.streams.showing import print_entries
 from nakadipy.errors import EventFileError
 from nakadipy.service.signals import stop_on_signals

@@ -2,19 +2,15 @@
 
 import base64
 import functools
-import io
-import os
 import sys
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 import pydantic
 
 from nakadipy.cli.output import harmless_json
-from nakadipy.errors import NakadiError
 from nakadipy.kafka.messages import Message
 from nakadipy.streams import SerdeError
 from nakadipy.streams.runtime.plan import Plan
@@ -61,20 +57,6 @@ class Printer:
         if message.headers:
             fields["headers"] = [(name, _readable(value)) for name, value in message.headers]
         return json_line(fields)
-
-
-@contextmanager
-def printing_results() -> Iterator[None]:
-    """Make standard output UTF-8, and end the block quietly if its reader has gone."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")
-    try:
-        yield
-    except OSError as error:
-        # Without this, Python would try to flush the output again at exit, and complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if not isinstance(error, BrokenPipeError):
-            raise NakadiError(f"cannot write the results: {error.strerror}") from None
 
 
 def json_line(fields: Mapping[str, Any]) -> str:

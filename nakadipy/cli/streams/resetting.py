@@ -4,26 +4,11 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from nakadipy.cli.consent import Consent, Proposal
-from nakadipy.cli.times import TIME_FORMS, moment_of
 from nakadipy.errors import SettingsError
 from nakadipy.streams import StreamsApp
 from nakadipy.streams.cluster.folder import StateFolder
 from nakadipy.streams.cluster.reset import Reset, ResetPlan
 from nakadipy.streams.runtime.plan import Start
-
-_ENDS: dict[str, Start] = {
-    "begin": "earliest",
-    "earliest": "earliest",
-    "end": "latest",
-    "latest": "latest",
-}
-
-
-def start_of(text: str) -> Start:
-    """Read `--to`, which takes the words of `cursors reset` and those of `start=`."""
-    if (start := _ENDS.get(text.lower()) or moment_of(text)) is None:
-        raise SettingsError([f"--to {text!r}: expected begin, end, {TIME_FORMS}"])
-    return start
 
 
 def reset_app(application: StreamsApp, to: Start | None, consent: Consent) -> None:

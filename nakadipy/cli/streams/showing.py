@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from nakadipy.cli.streams.printing import as_json, json_line, printing_results
+from nakadipy.cli.output import printing_results
+from nakadipy.cli.streams.printing import as_json, json_line
 from nakadipy.errors import NakadiError, SettingsError
 from nakadipy.streams import Windowed
 from nakadipy.streams.checks import unknown
