@@ -30,6 +30,7 @@ class SessionLoop:
         self._waiter = Waiter(context)
         self._committer = BackgroundCommitter(context)
         self._planner = planner = Planner(context, handlers)
+        self.held_partitions = planner.held_partitions
         self._slot = StreamSlot(context, dispatcher, self._waiter)
         self._extras = ExtraStreams(context, dispatcher)
         self._steering = Steering(context, planner, handlers, self._extras)

@@ -29,6 +29,12 @@ from nakadipy.subscription.loop import SessionLoop
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
 
+_EXPLAINED_BY_HELD_PARTITIONS = (
+    State.CONSUMING,
+    State.WAITING_FOR_SLOT,
+    State.WAITING_FOR_PARTITIONS,
+)
+
 
 class Subscriber(Service):
     """A service that runs a session loop, and reports on its streams.
@@ -91,6 +97,12 @@ class Subscriber(Service):
         stuck_at = self._context.checks.cuts.explanation()
         if stuck_at and health.state in (State.CONNECTING, State.CONSUMING):
             return replace(health, consuming=False, state=State.STUCK, detail=stuck_at)
+        held = self._loop.held_partitions.explanation
+        if held and health.state in _EXPLAINED_BY_HELD_PARTITIONS:
+            # A stream that has partitions of its own is consuming, whatever the others do.
+            if health.state is State.CONSUMING and session and session.silent_since is not None:
+                health = replace(health, consuming=False, state=State.WAITING_FOR_PARTITIONS)
+            return replace(health, detail=held)
         return health
 
     def _failure(self) -> BaseException | None:

@@ -21,7 +21,7 @@ from nakadipy.service.deadlines import RequestScope
 from nakadipy.service.stop import Stopped
 from nakadipy.service.waiting import STRAGGLER_SECS, Waiter
 from nakadipy.subscription.catch_up.backlog import Backlog
-from nakadipy.subscription.checks.lookups import partition_name
+from nakadipy.subscription.checks.lookups import partition_names
 from nakadipy.subscription.checks.watching import end_as_overtaken
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.ledger import PartitionKey
@@ -40,7 +40,8 @@ _POLLS_PER_LOOK = 5
 _HOLD_SECS = 2.0
 _HOLD_SHARE_WITH_TICKS = 0.75
 _PROGRESS_SECS = 30
-_MOST_NAMED = 8
+_RELEASE_SECS = 1.5  # a flush timeout, and a margin
+_RELEASE_POLL_SECS = 0.2
 
 
 class _Unchanged:
@@ -124,6 +125,8 @@ class CatchUp:
                 self._thread.join()
                 with suppress(Stopped):
                     self._await_last_commits()
+            if self._is_caught_up:
+                self._await_release()
         finally:
             self._own.stop.request()
             self._thread.join(STRAGGLER_SECS)
@@ -279,6 +282,22 @@ class CatchUp:
                 self._own.stop.sleep(self._poll_secs())
         self._is_caught_up = True
 
+    def _await_release(self) -> None:
+        """Wait briefly until Nakadi has noticed that the run's streams are closed.
+
+        It notices when its next keep-alive fails. If it wrote an event first, it would keep the
+        stream for a commit timeout, and so hold up a run that follows at once.
+        """
+        ours, backlog = set(self._context.sessions.recent_ids), self._backlog
+        assert backlog is not None
+        until = time.monotonic() + _RELEASE_SECS
+        scope = RequestScope(self._own, secs=_RELEASE_SECS, retries=False)
+        with suppress(NakadiError, Stopped), scope:  # the run has succeeded whatever comes of this
+            while ours and time.monotonic() < until:
+                if ours.isdisjoint(self._lookups.owners(backlog.subscription_id).values()):
+                    return
+                self._own.stop.sleep(_RELEASE_POLL_SECS)
+
     def _held_error(self) -> HandlerError:
         failure = f"the run has not caught up, and leaves {self._describe_left()} uncommitted"
         if self._was_full:
@@ -293,11 +312,8 @@ class CatchUp:
         )
 
     def _describe_left(self) -> str:
-        names = [partition_name(key) for key in sorted(self._left)]
-        if len(names) > _MOST_NAMED:
-            names[_MOST_NAMED:] = [f"{len(names) - _MOST_NAMED} more"]
         count = sum(self._left.values())
-        return f"{count:,} {'event' if count == 1 else 'events'} of {', '.join(names)}"
+        return f"{count:,} {'event' if count == 1 else 'events'} of {partition_names(self._left)}"
 
     def _progress_fields(self) -> dict[str, int]:
         left = self._left

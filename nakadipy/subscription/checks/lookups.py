@@ -1,6 +1,6 @@
 """The questions that a client's checks put to Nakadi, beyond what any connector can answer."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 
 from nakadipy.connector import HttpConnector
@@ -10,6 +10,8 @@ from nakadipy.model import SubscriptionId
 from nakadipy.resources import PartitionRange, Subscription
 from nakadipy.subscription.ledger import PartitionKey
 from nakadipy.subscription.steering.assignment import Assignment
+
+_MOST_NAMED = 8
 
 
 class Lookups:
@@ -92,3 +94,11 @@ def by_event_type(keys: set[PartitionKey]) -> Iterator[tuple[str, list[Partition
 def partition_name(key: PartitionKey) -> str:
     """A partition as the settings and the commands spell it."""
     return ":".join(key)
+
+
+def partition_names(keys: Iterable[PartitionKey]) -> str:
+    """Partitions as a list for a message, which names only the first few."""
+    names = [partition_name(key) for key in sorted(keys)]
+    if len(names) > _MOST_NAMED:
+        names[_MOST_NAMED:] = [f"{len(names) - _MOST_NAMED} more"]
+    return ", ".join(names)

@@ -10,5 +10,7 @@ statistics, through `inquiries` and as an `assignment`, and shows them to three 
 - `hand_overs` sees to it that a partition which Nakadi wants to move does leave in time.
 - `missed_commits` notices a stream that Nakadi has stopped serving.
 
+`held_partitions` explains the wait for partitions that an ended consumer's stream still has.
+
 Consuming never depends on any of this: without the statistics, a client reads one stream.
 """

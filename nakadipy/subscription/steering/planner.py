@@ -15,9 +15,11 @@ from nakadipy.service.waiting import Waiter
 from nakadipy.subscription.checks.lookups import Lookups
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.dispatcher import Handlers
+from nakadipy.subscription.ledger import PartitionKey
 from nakadipy.subscription.plan import StreamPlan
 from nakadipy.subscription.session import StreamSession
 from nakadipy.subscription.steering.assignment import Assignment
+from nakadipy.subscription.steering.held_partitions import HeldPartitions
 from nakadipy.subscription.steering.inquiries import inquire, read_assignment
 from nakadipy.subscription.steering.pace import Pace
 from nakadipy.subscription.steering.sizing import Sizing
@@ -38,6 +40,7 @@ class Planner:
     def __init__(self, context: ClientContext, handlers: Handlers | None) -> None:
         self.pace = Pace()
         self.sizing = Sizing(context.settings, self.pace)
+        self.held_partitions = HeldPartitions(context.settings.commit_timeout)
         self._context = context
         self._handlers = handlers
         self._lookups = context.checks.lookups
@@ -86,6 +89,13 @@ class Planner:
             self._known_at = time.monotonic()
         return assignment
 
+    def stored_offsets(self) -> dict[PartitionKey, str] | None:
+        """The committed offset of each partition, or None if Nakadi does not say promptly."""
+        lookups, subscription_id = self._lookups, self._context.subscription_id
+        if lookups is None or subscription_id is None:
+            return None
+        return self._try(lambda: lookups.stored(subscription_id))
+
     def is_compacted(self, event_type: str) -> bool:
         """Whether the event type may have tombstones. True also if that cannot be found out."""
         lookups = self._lookups
@@ -102,7 +112,10 @@ class Planner:
         if is_fresh or not self._context.settings.lag_interval_secs:
             return
         assignment = self.look(_QUESTION_SECS)
-        if assignment is not None and not assignment.has_lags and subscription.read_from != "end":
+        if assignment is None:
+            return
+        self.held_partitions.suspect(assignment.streams, time.monotonic())
+        if not assignment.has_lags and subscription.read_from != "end":
             self._backlog = self._try(lambda: _events_held(lookups, subscription)) or 0
 
     def _heed_dead_letter_mode(self, subscription: Subscription) -> None:

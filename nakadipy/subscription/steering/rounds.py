@@ -15,9 +15,11 @@ from nakadipy.subscription.extra_streams import ExtraStreams
 from nakadipy.subscription.session import StreamSession
 from nakadipy.subscription.steering.assignment import Assignment
 from nakadipy.subscription.steering.hand_overs import HandOvers, is_overdue
+from nakadipy.subscription.steering.inquiries import read_assignment
 from nakadipy.subscription.steering.missed_commits import MissedCommits
 from nakadipy.subscription.steering.planner import Planner
 from nakadipy.subscription.steering.scaling import Scaling, Situation, has_settled
+from nakadipy.support.clock import LogThrottle
 
 _IDLE_ROUND_SECS = 0.5
 _BUSY_ROUND_SECS = 0.1
@@ -28,6 +30,8 @@ _LOOK_SECS = 2.0
 _LOOKS_PER_TIMEOUT = 8
 _LONGEST_LOOK_SECS = 5.0
 _LONG_CALL_SECS = 1.0
+_HELD_LOOK_SECS = 1.0
+_HELD_REPEAT_SECS = 30.0
 _LONGEST_WAIT_OF_MAIN_SECS = 6.0
 _SHARE_OF_TIME_TO_RESUME = 0.25
 
@@ -35,8 +39,9 @@ _SHARE_OF_TIME_TO_RESUME = 0.25
 class Steering:
     """Looks at a client's streams several times a second, and at Nakadi's statistics if need be.
 
-    The statistics are asked for only while a slow handler has a backlog, or a stream has fallen
-    quiet after much traffic. `scaling`, `hand_overs` and `missed_commits` say what follows.
+    The statistics are asked for only while a slow handler has a backlog, a stream has fallen quiet
+    after much traffic, or an older stream has yet to commit. `scaling`, `hand_overs`,
+    `missed_commits` and `held_partitions` say what follows.
     """
 
     def __init__(
@@ -54,6 +59,7 @@ class Steering:
         self._scaling = Scaling(context.settings, self._pace, self._sizing, thread_of)
         self._hand_overs = HandOvers(self._pace)
         self._missed_commits = MissedCommits(planner.is_compacted)
+        self._held_throttle = LogThrottle(_HELD_REPEAT_SECS)
         self._look_secs = min(_LOOK_SECS, context.settings.commit_timeout / _LOOKS_PER_TIMEOUT)
         self._looked_at = self._hurry_until = -math.inf
         self._busy_since = math.inf
@@ -89,6 +95,7 @@ class Steering:
                 if self._closed or context.stop.requested:
                     return
                 self._round()
+                self._report_held_partitions()
                 context.sessions.changed.wait(self._secs_to_next_round())
 
     def _secs_to_next_round(self) -> float:
@@ -128,6 +135,17 @@ class Steering:
             # Otherwise they may list a stream that this client does not know to be its own.
             if not (was_opening or self._is_opening) and context.sessions.current == current:
                 self._scale(assignment, main_waits)
+
+    def _report_held_partitions(self) -> None:
+        context, held = self._context, self._planner.held_partitions
+        if time.monotonic() < held.look_at or self._closed or context.stop.requested:
+            return
+        assignment = read_assignment(context, _HELD_LOOK_SECS)
+        stored = self._planner.stored_offsets() if assignment and assignment.streams else {}
+        ours = {session.stream_id for session in context.sessions.taking_commits()}
+        held.observe(assignment, stored, ours, time.monotonic())
+        if held.explanation is not None and self._held_throttle.due():
+            context.log.info("partitions are held by another stream", detail=held.explanation)
 
     @property
     def _is_opening(self) -> bool:
