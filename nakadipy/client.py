@@ -116,7 +116,7 @@ class NakadiClient(Subscriber):
         worker = (ConcurrentWorker if is_concurrent else SequentialWorker)(runner, routing)
         self._catch_up = None
         if until_caught_up:
-            self._catch_up = CatchUp(context, _possible_hooks(source), self._holds_the_window)
+            self._catch_up = CatchUp(context, _possible_hooks(source), self._holds_up_to_limit)
         loop = SessionLoop(context, worker, self._before_stream, handlers=worker)
         super().__init__(context, loop, sink, connection, event_loop, registry, name)
 
@@ -219,7 +219,7 @@ class NakadiClient(Subscriber):
         with nullcontext() if self._catch_up is None else self._catch_up.watching():
             super()._run_loop()
 
-    def _holds_the_window(self) -> bool:
+    def _holds_up_to_limit(self) -> bool:
         hindrance = self._hindrance()
         return hindrance is not None and hindrance[0] is State.HOLDING_BACK
 

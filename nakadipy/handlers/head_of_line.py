@@ -8,10 +8,11 @@ from nakadipy.subscription.session import StreamSession
 from nakadipy.support.clock import LogThrottle
 
 _LASTING_SECS = 1.0
+_USES_UP_THE_LIMIT = "uses up the uncommitted limit"
 
 
 class HeadOfLineBlocking:
-    """Notices when the window or the queues stay full while some partitions have no work."""
+    """Notices when the uncommitted limit or full queues keep some partitions without work."""
 
     def __init__(self, context: ClientContext) -> None:
         self._context = context
@@ -26,10 +27,10 @@ class HeadOfLineBlocking:
             return  # the partitions that wait are given streams of their own
         partitions = list(session.ledger.partitions.copy().values())
         busy = [progress for progress in partitions if progress.unfinished]
-        window_full = session.ledger.uncommitted > plan.window - plan.batch_limit
+        is_at_limit = session.ledger.uncommitted > plan.uncommitted_limit - plan.batch_limit
         # With only one partition seen so far, the others may never have had their turn.
         others_wait = len(busy) == 1 or 0 < len(busy) < len(partitions)
-        if not ((queues_full or window_full) and others_wait):
+        if not ((queues_full or is_at_limit) and others_wait):
             self._since = math.inf
             return
         self._since = min(self._since, now)
@@ -38,7 +39,7 @@ class HeadOfLineBlocking:
         slowest = max(busy, key=lambda progress: progress.unfinished)
         limit = "WORKER_BUFFER_SIZE and _BYTES" if queues_full else "MAX_UNCOMMITTED_EVENTS"
         session.log.warning(
-            f"a slow partition fills {'the queues' if queues_full else 'the window'}, "
+            f"a slow partition {'fills the queues' if queues_full else _USES_UP_THE_LIMIT}, "
             "which holds up any other partition",
             event_type=slowest.key[0],
             partition=slowest.key[1],

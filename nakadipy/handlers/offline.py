@@ -66,7 +66,7 @@ class OfflineClient:
         stream_id: str | None = None,
         loop: asyncio.AbstractEventLoop | None = None,
     ) -> None:
-        # Not loaded, so that no variable plays a part. There is no window that could fill.
+        # Not loaded, so that no variable plays a part. No uncommitted limit applies here.
         settings = ClientSettings.model_construct(
             commit_strategy="each_batch", max_uncommitted_events=sys.maxsize
         )

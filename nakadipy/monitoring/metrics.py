@@ -34,7 +34,7 @@ class EndReason(StrEnum):
     """The client left the stream, because its uncommitted events would have held up a hand-over."""
     PAUSED = "paused"
     """The client was paused for most of the commit timeout, with batches waiting."""
-    WINDOW_TOO_NARROW = "window_too_narrow"
+    UNCOMMITTED_LIMIT_TOO_LOW = "uncommitted_limit_too_low"
     """The handler held back all that the client had asked for, so the client asks for more."""
 
     COMMIT_TIMEOUT = "commit_timeout"

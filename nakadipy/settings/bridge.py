@@ -23,8 +23,7 @@ class BridgeSettings(KafkaSettings, Settings):
     """Every setting of a bridge, in either direction: `Settings`, `KafkaSettings` and its own.
 
     By default a bridge's uncommitted limit is 20 batches, and at least 40,000 events.
-    `SettingsGroup` describes the arguments, the order of the sources and the `SettingsError` that a
-    faulty value raises.
+    It takes its values and raises `SettingsError` as `nakadipy.Settings` does.
     """
 
     bridge_topics: Takes[
@@ -58,8 +57,8 @@ class BridgeSettings(KafkaSettings, Settings):
         if self.max_events_per_sec:
             yield "NAKADION_MAX_EVENTS_PER_SEC limits handlers, and does not apply to a bridge"
 
-    def _derived_window(self) -> int:
-        # One transaction takes half of the window, and the other half arrives while it commits.
+    def _derived_uncommitted_limit(self) -> int:
+        # One transaction takes half of the limit, and the other half arrives while it commits.
         return max(40_000, 20 * (self.batch_limit or 1))
 
     @property

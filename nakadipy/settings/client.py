@@ -13,7 +13,7 @@ from nakadipy.settings.worker import WorkerSettings
 if TYPE_CHECKING:
     from nakadipy.model import StreamParameters
 
-# A stream that Nakadi is closing must have its whole window committed within one timeout.
+# A stream that Nakadi is closing must have all its events committed within one timeout.
 _RATE_SHARE_OF_TIMEOUT = 1 / 3
 _LEAST_EVENTS_PER_TIMEOUT = 1.5
 
@@ -34,18 +34,21 @@ class ConsumerSettings(StreamSettings, WorkerSettings):
         return timeout
 
     @property
-    def window(self) -> int:
+    def uncommitted_limit(self) -> int:
         """The uncommitted limit in force, which `max_events_per_sec` may have lowered."""
         if (rate := self._rate()) is None:
-            return super().window
-        return min(super().window, max(1, int(rate * self.commit_timeout * _RATE_SHARE_OF_TIMEOUT)))
+            return super().uncommitted_limit
+        events_in_time = int(rate * self.commit_timeout * _RATE_SHARE_OF_TIMEOUT)
+        return min(super().uncommitted_limit, max(1, events_in_time))
 
     @property
     def batch_size(self) -> int:
         """The most events in one batch: `batch_limit`, unless `max_events_per_sec` lowers it."""
         limit = self.batch_limit or 1
-        # A second batch can then be on its way while the first is handled.
-        return min(limit, max(1, self.window // 2)) if self.window < super().window else limit
+        if self.uncommitted_limit < super().uncommitted_limit:
+            # A second batch can then be on its way while the first is handled.
+            return min(limit, max(1, self.uncommitted_limit // 2))
+        return limit
 
     def stream_parameters(self) -> "StreamParameters":
         """The parameters with which to open a stream, under Nakadi's names."""
@@ -55,10 +58,10 @@ class ConsumerSettings(StreamSettings, WorkerSettings):
     def _rate(self) -> float | None:
         return self.max_events_per_sec
 
-    def _derived_window(self) -> int:
+    def _derived_uncommitted_limit(self) -> int:
         batch_limit = self.batch_limit or 1
-        least = super()._derived_window()
-        if self.use_concurrent_worker:  # any wider, and one partition could fill the queues first
+        least = super()._derived_uncommitted_limit()
+        if self.use_concurrent_worker:  # any higher, and one partition could fill the queues
             return max(least, self.max_workers * self.worker_buffer_size * batch_limit)
         if self.commits_in_background:  # enough to go on while a commit is under way
             return max(1000, min(100 * batch_limit, 10_000), 20 * batch_limit)
@@ -68,10 +71,13 @@ class ConsumerSettings(StreamSettings, WorkerSettings):
 class Settings(ConnectorSettings, ConsumerSettings):
     """Every setting of a `NakadiClient`: those of `ConnectorSettings` and of `WorkerSettings`.
 
-    A value given in code wins over its `NAKADION_*` variable, which wins over `.env`.
+    A value given in code wins over its `NAKADION_*` variable, which wins over `.env`. The settings
+    are checked when they are created, and cannot be changed afterwards.
 
     Args:
-        _env_file: The env file or files to read in place of `.env`, or None to read none.
+        _env_file: The env file to read in place of `.env`, or a list of them in which later files
+            win, or None to read none. A missing file is skipped with a warning. A client, bridge
+            or application that is given these settings takes its others from the same files.
         _env_file_encoding: The files' encoding, if it is not UTF-8, UTF-16 or UTF-32.
         **values: Settings by name.
 

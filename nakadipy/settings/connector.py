@@ -66,8 +66,8 @@ class ConnectorSettings(StreamSettings):
     """The settings of an `HttpConnector`: Nakadi's address, the token and the timeouts.
 
     It has those of `StreamSettings` too. Give at most one source of tokens: a fixed token, a token
-    file or OAuth. With none, no token is sent. `SettingsGroup` describes the arguments, the order
-    of the sources and the `SettingsError` that a faulty value raises.
+    file or OAuth. With none, no token is sent. It takes its values and raises `SettingsError` as
+    `Settings` does.
     """
 
     # The empty default fails validation. It spares callers who rely on the variable a type error.

@@ -103,8 +103,8 @@ class KafkaSettings(SettingsGroup):
 
     Any `NAKADION_KAFKA_*` variable that is not a setting is passed on as a property, in lower case,
     with a dot for `_` and `_` for `__`. So `NAKADION_KAFKA_SASL_USERNAME` becomes `sasl.username`
-    in `kafka`. A dict given in code is laid over those variables. `SettingsGroup` describes the
-    arguments, the order of the sources and the `SettingsError` that a faulty value raises.
+    in `kafka`. A dict given in code is laid over those variables. The group takes its values and
+    raises `SettingsError` as `nakadipy.Settings` does.
 
     Example:
         from nakadipy import KafkaSettings
@@ -198,8 +198,7 @@ class KafkaSettings(SettingsGroup):
 class StreamsAppSettings(KafkaSettings, MonitoringSettings):
     """Every setting of a `StreamsApp`: those of `KafkaSettings`, of monitoring, and its own.
 
-    `SettingsGroup` describes the arguments, the order of the sources and the `SettingsError` that a
-    faulty value raises.
+    It takes its values and raises `SettingsError` as `nakadipy.Settings` does.
 
     Example:
         from nakadipy.streams import StreamsAppSettings

@@ -40,8 +40,8 @@ class StreamSettings(SettingsGroup):
     """The settings that say which subscription to read, and how.
 
     A client that has a connector of your own needs no others. A stream parameter that is unset or 0
-    is left to Nakadi, except for `max_uncommitted_events`. `SettingsGroup` describes the arguments,
-    the order of the sources and the `SettingsError` that a faulty value raises.
+    is left to Nakadi, except for `max_uncommitted_events`. It takes its values and raises
+    `SettingsError` as `Settings` does.
     """
 
     owning_application: Name = None
@@ -79,7 +79,7 @@ class StreamSettings(SettingsGroup):
     max_uncommitted_events: Events = None
     """The uncommitted limit: how many events Nakadi may send ahead of the commits.
 
-    It must hold a whole batch. By default it is ten batches and at least 100 events, and wider for
+    It must hold a whole batch. By default it is ten batches and at least 100 events, and more for
     the concurrent worker, for background commits and for a bridge.
     """
     if TYPE_CHECKING:
@@ -138,14 +138,14 @@ class StreamSettings(SettingsGroup):
 
     @field_validator("max_uncommitted_events")
     @classmethod
-    def _window_holds_a_batch(cls, window: int | None, info: ValidationInfo) -> int | None:
+    def _holds_a_batch(cls, limit: int | None, info: ValidationInfo) -> int | None:
         batch_limit = info.data.get("batch_limit") or 1
-        if window and window < batch_limit:
+        if limit and limit < batch_limit:
             raise ContradictionError(
                 f"it is below NAKADION_BATCH_LIMIT={batch_limit}, and Nakadi cuts every batch down "
-                f"to this window; raise it to at least {batch_limit}, or leave it unset"
+                f"to this limit; raise it to at least {batch_limit}, or leave it unset"
             )
-        return window
+        return limit
 
     def _cautions(self) -> Iterator[str]:
         yield from super()._cautions()
@@ -181,11 +181,16 @@ class StreamSettings(SettingsGroup):
         return self.commit_timeout_secs or DEFAULT_COMMIT_TIMEOUT_SECS
 
     @property
-    def window(self) -> int:
+    def uncommitted_limit(self) -> int:
         """The uncommitted limit in force: `max_uncommitted_events`, or else a derived value."""
-        return self.max_uncommitted_events or min(self._derived_window(), JAVA_INT_MAX)
+        return self.max_uncommitted_events or min(self._derived_uncommitted_limit(), JAVA_INT_MAX)
 
-    def _derived_window(self) -> int:
+    @property
+    def window(self) -> int:
+        """The first release's name for `uncommitted_limit`."""
+        return self.uncommitted_limit
+
+    def _derived_uncommitted_limit(self) -> int:
         # Room to read ahead and for a handler to buffer, yet soon drained when a partition moves.
         return max(100, 10 * (self.batch_limit or 1))
 
@@ -203,7 +208,7 @@ class StreamSettings(SettingsGroup):
         pairs = (name.split(":") for name in dict.fromkeys(self.partitions))
         return StreamParameters(
             batch_limit=self.batch_limit or None,
-            max_uncommitted_events=self.window,
+            max_uncommitted_events=self.uncommitted_limit,
             batch_flush_timeout=self.batch_flush_timeout_secs or None,
             batch_timespan=self.batch_timespan_secs or None,
             stream_limit=self.stream_limit or None,

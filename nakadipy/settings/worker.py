@@ -22,8 +22,8 @@ from nakadipy.settings.monitoring import MonitoringSettings
 class WorkerSettings(MonitoringSettings):
     """The settings that say how the handler is called, and what happens when it fails.
 
-    It has the settings for metrics and probes too. `SettingsGroup` describes the arguments, the
-    order of the sources and the `SettingsError` that a faulty value raises.
+    It has the settings for metrics and probes too. It takes its values and raises `SettingsError`
+    as `Settings` does.
     """
 
     handler_max_attempts: Count = 3

@@ -17,7 +17,7 @@ from nakadipy.model import Cursor
 PartitionKey: TypeAlias = tuple[str, str]
 
 _COMMIT_DELAY_SECS = 0.05
-_WINDOW_SHARE_PER_COMMIT = 0.25
+_LIMIT_SHARE_PER_COMMIT = 0.25
 _RIGHT_AFTER_SECS = 0.1
 _ARRIVAL_STEP_SECS = 0.1
 _MOST_ARRIVALS = 1000
@@ -123,7 +123,9 @@ class Ledger:
         keeps_reserve: Whether the newest requests wait for later ones on a backlog (rule 8).
     """
 
-    def __init__(self, commit_timeout: float, window: int, *, keeps_reserve: bool = False) -> None:
+    def __init__(
+        self, commit_timeout: float, uncommitted_limit: int, *, keeps_reserve: bool = False
+    ) -> None:
         self.partitions: dict[PartitionKey, PartitionProgress] = {}
         self._stored_before: dict[PartitionKey, str] = {}
         self.received = 0
@@ -139,11 +141,11 @@ class Ledger:
         self.batch_secs = 0.0
         self._commit_timeout = commit_timeout
         self._delay_began_at = self._delay_ended_at = -math.inf
-        self._window = window
-        self._events_per_commit = window * _WINDOW_SHARE_PER_COMMIT
+        self._uncommitted_limit = uncommitted_limit
+        self._events_per_commit = uncommitted_limit * _LIMIT_SHARE_PER_COMMIT
         self._unsent: dict[PartitionProgress, Receipt] = {}
         self._unsent_events = 0
-        self._reserve_from = window if keeps_reserve else math.inf
+        self._reserve_from = uncommitted_limit if keeps_reserve else math.inf
         self._reserve: tuple[_Reserved, _Reserved] = None, None
         self._reserved_at = math.inf
 
@@ -271,7 +273,7 @@ class Ledger:
         Given the time, it leaves out the reserve if later batches will soon take its place.
         """
         self.commit_due_at = self._reserved_at + _COMMIT_DELAY_SECS
-        if self.requested < self.received and 2 * self.uncommitted > self._window:
+        if self.requested < self.received and 2 * self.uncommitted > self._uncommitted_limit:
             self.commit_due_at += min(2 * self.batch_secs, self._commit_timeout / 4)
         if reserve := [receipt for receipt, _ in filter(None, self._reserve)]:
             self.commit_due_at = min(self.commit_due_at, self.deadline - self._commit_timeout / 2)

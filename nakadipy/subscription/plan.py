@@ -25,7 +25,7 @@ class StreamPlan:
     partition_count: int = 0
 
     @cached_property
-    def window(self) -> int:
+    def uncommitted_limit(self) -> int:
         assert self.parameters.max_uncommitted_events is not None
         return self.parameters.max_uncommitted_events
 

@@ -135,10 +135,10 @@ class StreamReader:
         return self.session.ending is None or self._last_lines.begin()
 
     def _read_on_at_stop(self) -> bool:
-        """To part from a stream, the client must have seen that its window is full."""
+        """To part from a stream, the client must have seen it reach its uncommitted limit."""
         if self._reads_on_at_stop is None:
             self._reads_on_at_stop = self.session.begin_stop()
-        if not self._reads_on_at_stop or self.session.is_window_full:
+        if not self._reads_on_at_stop or self.session.is_at_limit:
             return False
         return not self._is_waiting_for_a_line or self._last_lines.begin(_READ_ON_AT_STOP_SECS)
 

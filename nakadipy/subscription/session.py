@@ -27,7 +27,8 @@ SLOW_HANDLER_ADVICE = (
     "make the handler faster, lower NAKADION_BATCH_LIMIT, "
     "or raise NAKADION_COMMIT_TIMEOUT_SECS as far as Nakadi allows"
 )
-_SMALLEST_WINDOW_WITH_RESERVE = 8  # in batches
+HELD_TO_THE_LIMIT = "batches held back by CONTINUE_NO_CHECKPOINT reach the uncommitted limit"
+_LOWEST_LIMIT_WITH_RESERVE = 8  # in batches
 _POLL_SECS = 0.05
 
 
@@ -68,16 +69,18 @@ class StreamSession:
         self._keeps_reserve = (
             settings.commits_in_background
             and not plan.is_extra
-            and plan.window >= _SMALLEST_WINDOW_WITH_RESERVE * plan.batch_limit
+            and plan.uncommitted_limit >= _LOWEST_LIMIT_WITH_RESERVE * plan.batch_limit
         )
-        self.ledger = Ledger(plan.commit_timeout, plan.window, keeps_reserve=self._keeps_reserve)
+        self.ledger = Ledger(
+            plan.commit_timeout, plan.uncommitted_limit, keeps_reserve=self._keeps_reserve
+        )
         self._machine = StreamMachine(plan, self.ledger, self.opened_at)
         self._context = context
         self._on_discard = on_discard
         self._on_finish = on_finish
         self._cursor_doubts_before = context.cursor_doubts
         self._in_background = settings.commits_in_background
-        self._window_warning = LogThrottle()
+        self._limit_warning = LogThrottle()
         self._lock = threading.Lock()
         self._commit_lock = threading.Lock()  # keeps the requests in order
         self._sender = CommitSender(context, subscription_id, stream_id, self.log, self.has_expired)
@@ -134,8 +137,8 @@ class StreamSession:
 
     @property
     def is_saturated(self) -> bool:
-        """Whether the window is mostly full. It is never quite full just after a commit."""
-        return 2 * self.ledger.uncommitted > self.plan.window
+        """Whether over half of the uncommitted limit is in use. A commit briefly frees some."""
+        return 2 * self.ledger.uncommitted > self.plan.uncommitted_limit
 
     @property
     def drains_soon(self) -> bool:
@@ -147,9 +150,9 @@ class StreamSession:
         return self.uncommitted_age() > 2 * self.plan.release_secs
 
     @property
-    def is_window_full(self) -> bool:
+    def is_at_limit(self) -> bool:
         """Whether Nakadi can send no more. A commit that is under way may be making room."""
-        return not self._is_committing and self._machine.is_window_full
+        return not self._is_committing and self._machine.is_at_limit
 
     @property
     def is_leaving(self) -> bool:
@@ -258,13 +261,13 @@ class StreamSession:
         """The batch was handled, but only a later request on its partition may commit it."""
         with self._lock:
             self.ledger.hold(receipt, time.monotonic())
-        window = self._context.settings.window  # a narrower one is widened without a warning
-        if self.ledger.held >= window and self._window_warning.due():
+        # Not the plan's limit: where that is lower, it is raised without a warning.
+        limit = self._context.settings.uncommitted_limit
+        if self.ledger.held >= limit and self._limit_warning.due():
             self.log.warning(
-                "batches held back by CONTINUE_NO_CHECKPOINT fill the window, "
-                "so Nakadi sends no more until the handler commits",
+                f"{HELD_TO_THE_LIMIT}, so Nakadi sends no more until the handler commits",
                 held_events=self.ledger.held,
-                window=window,
+                window=limit,  # the first release's name for this field
                 advice="commit more often, or raise NAKADION_MAX_UNCOMMITTED_EVENTS",
             )
 
@@ -347,7 +350,7 @@ class StreamSession:
         self.discard(ending.reason, ending.detail)
 
     def give_back(self, why: str) -> None:
-        """Have Nakadi close this releasable stream, or leave it if its window takes too long."""
+        """Have Nakadi close this releasable stream, or leave it if its batches take too long."""
         self.log.debug("giving the stream back", detail=why)
         if self._has_slowed_down and not self.ledger.has_held:
             if self.partition_count == 1:
@@ -372,7 +375,7 @@ class StreamSession:
         """
         ledger, machine = self.ledger, self._machine
         machine.withheld_until = -math.inf
-        has_backlog = ledger.received >= self.plan.window and ledger.uncommitted > 0
+        has_backlog = ledger.received >= self.plan.uncommitted_limit and ledger.uncommitted > 0
         # Its keep-alive limit frees such a stream for certain, whereas parting can fail.
         is_dropped_anyway = self.plan.is_releasable and self.partition_count == 1
         may_part = self._keeps_reserve and not is_dropped_anyway and self._context.failure is None

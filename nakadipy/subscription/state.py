@@ -5,9 +5,9 @@ A stream
 A stream is one long HTTP response, on which Nakadi sends the batches of the partitions that it has
 assigned to that stream. Each batch has a cursor. Committing a cursor, in a separate request that
 names the stream, tells Nakadi that everything up to it on its partition is done. Nakadi sends no
-more than the window (`max_uncommitted_events`) ahead of the commits. If events are outstanding and
-no commit moves a cursor for the commit timeout, it drops the stream and sends them again, to
-whichever stream gets their partition next.
+more than the uncommitted limit (`max_uncommitted_events`) ahead of the commits. If events are
+outstanding and no commit moves a cursor for the commit timeout, it drops the stream and sends them
+again, to whichever stream gets their partition next.
 
 Three things end at different times: the lines, our wish to start the batches that were read, and
 Nakadi's willingness to take their commits. A stream can take commits long after its last line,
@@ -57,15 +57,15 @@ timeout has passed. After two in a row it drops the stream at once, and refuses 
 connection stays open until the last commit, and there are two ways to leave a backlog quickly:
 
 - A releasable stream (see `sizing`) is *given back*. Its commits are withheld until Nakadi, which
-  has had nothing to send, closes it. The client then finishes the window and commits it. At a stop
+  has had nothing to send, closes it. The client then finishes and commits its batches. At a stop
   there is no time for that. But with one partition, a keep-alive that fails and the limit that it
   reaches count as two. So the client commits, and hangs up such that the last keep-alive is the
   first write to fail.
-- Any other stream is *parted* from. With the window full, Nakadi has nothing to write. The client
-  hangs up, and then commits more than one batch. Nakadi stores that, fails to write the batches
-  that it lets in, and drops the stream. So that a stop has two batches to commit, background
-  commits on a backlog leave the newest two in *reserve*. Should a server not drop the stream, its
-  partitions are free after the commit timeout, as they would have been anyway.
+- Any other stream is *parted* from. At the uncommitted limit, Nakadi has nothing to write. The
+  client hangs up, and then commits more than one batch. Nakadi stores that, fails to write the
+  batches that it lets in, and drops the stream. So that a stop has two batches to commit,
+  background commits on a backlog leave the newest two in *reserve*. Should a server not drop the
+  stream, its partitions are free after the commit timeout, as they would have been anyway.
 
 `ledger` keeps the counts behind the first three rules. Only `session` changes a `StreamMachine`.
 """
@@ -165,7 +165,7 @@ _ROUTINE = _BOUNDS | {
     EndReason.STOPPING,
     EndReason.HAND_OVER,
     EndReason.PAUSED,
-    EndReason.WINDOW_TOO_NARROW,
+    EndReason.UNCOMMITTED_LIMIT_TOO_LOW,
 }
 _PARTING = frozenset({EndReason.STOPPING, EndReason.HAND_OVER})
 # After any other end, a commit is worth a try.
@@ -223,7 +223,7 @@ class StreamMachine:
         last_partition: The partition that sent the newest events.
         line_came_at: When each partition sent its newest line.
         resends_until: Until when `is_resent` is worth asking about a partition that has sent one.
-        has_run_dry: Whether Nakadi closed it for want of events, although its window had room.
+        has_run_dry: Whether Nakadi closed it for want of events, well below its uncommitted limit.
     """
 
     def __init__(self, plan: StreamPlan, ledger: Ledger, now: float) -> None:
@@ -276,7 +276,7 @@ class StreamMachine:
         if reason := note and closing_reason(note):
             return Ending(EndReason(reason), note)
         if not events and self._plan.is_releasable and self._is_last_keep_alive(key, now):
-            had_room = 2 * self.ledger.uncommitted <= self._plan.window
+            had_room = 2 * self.ledger.uncommitted <= self._plan.uncommitted_limit
             had_more = self._events < (self._parameters.stream_limit or math.inf)
             self.has_run_dry |= had_room and had_more and not self.ledger.closing
             self._seems_closed = self.ledger.closing = True
@@ -290,16 +290,16 @@ class StreamMachine:
         """Whether this stream has delivered the batch before.
 
         A stream that starts during a rebalance can lose a partition and get it back within
-        milliseconds, and then sends its first window of it again.
+        milliseconds, and then sends that partition's first batches again.
         """
         progress = self.ledger.partitions.get((cursor.event_type, cursor.partition))
         if progress is None:
             self.resends_until = now + _RESEND_SECS
-        elif progress.received > self._plan.window:
+        elif progress.received > self._plan.uncommitted_limit:
             return False
         place = (cursor.event_type, cursor.partition, cursor.offset)
         if (events_before := self._first_batches.get(place)) is not None:
-            return self._events - events_before <= 2 * self._plan.window
+            return self._events - events_before <= 2 * self._plan.uncommitted_limit
         if len(self._first_batches) < _MOST_FIRST_BATCHES:
             self._first_batches[place] = self._events
         return False
@@ -414,9 +414,9 @@ class StreamMachine:
         return max(0 if self._is_ending and due_at < math.inf else due_at, self.withheld_until)
 
     @property
-    def is_window_full(self) -> bool:
+    def is_at_limit(self) -> bool:
         """Whether Nakadi can send no further event. Batches that were dropped unseen count too."""
-        return self._events - self.ledger.committed >= self._plan.window
+        return self._events - self.ledger.committed >= self._plan.uncommitted_limit
 
     @property
     def has_enough_to_part(self) -> bool:
@@ -435,7 +435,7 @@ class StreamMachine:
         Two keep-alives that met the closed connection would cost that commit, so this looks for a
         moment at which none is due.
         """
-        is_ready = self.has_enough_to_part and self.is_window_full
+        is_ready = self.has_enough_to_part and self.is_at_limit
         if not (is_ready and self._is_connected and now < self.withheld_until):
             return None
         period, margin = self._plan.flush_secs, max(_SAFE_MARGIN_SECS, 3 * self._commit_secs)
@@ -459,7 +459,7 @@ class StreamMachine:
         If that one write failed, it would keep the stream. Left to its keep-alives, it drops it.
         `has_arrived` says whether anything has come since the reading ended.
         """
-        has_more = self._plan.backlog > self._events and not self.is_window_full
+        has_more = self._plan.backlog > self._events and not self.is_at_limit
         secs = _REFILL_SECS if has_arrived else _LATE_REFILL_SECS
         return has_more and self._is_connected and now < self._committed_at + secs
 

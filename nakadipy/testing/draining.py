@@ -62,7 +62,7 @@ def finish(client: NakadiClient, handler: Any, lag: Callable[[], int], timeout: 
         raise HandlerError(
             f"{left:,} events were never committed. After CONTINUE_NO_CHECKPOINT, "
             "call info.checkpoint(), for instance from on_tick and on_stop, and before "
-            f"max_uncommitted_events ({client.settings.window:,}) are held"
+            f"max_uncommitted_events ({client.settings.uncommitted_limit:,}) are held"
         )
     return client.metrics()
 
@@ -72,7 +72,8 @@ def _wait(client: NakadiClient, lag: Callable[[], int], timeout: float, hold_sec
 
     A handler that holds back all the events that it can get has `hold_secs` to commit some.
     """
-    deadline, holding = time.monotonic() + timeout, HoldTimeout(client.settings.window, hold_secs)
+    deadline = time.monotonic() + timeout
+    holding = HoldTimeout(client.settings.uncommitted_limit, hold_secs)
     while not client.join(_POLL_SECS):
         now, metrics, left = time.monotonic(), client.metrics(), lag()
         if not left or holding.is_stuck(

@@ -30,7 +30,7 @@ def assert_dropped(stream):
     assert problem(stream.commit(3)) == (422, f"Session with stream id {stream.id} not found")
 
 
-def with_a_full_window(subscription, **parameters):
+def at_the_limit(subscription, **parameters):
     stream = subscription.open(max_uncommitted_events=4, **LONG | parameters)
     stream.batches(4)
     return stream
@@ -39,7 +39,7 @@ def with_a_full_window(subscription, **parameters):
 @pytest.mark.parametrize(("hang_up", "batches"), [("reset", 2), ("close", 3)])
 def test_85_two_failed_writes_drop_the_session_but_the_commit_is_taken(api, hang_up, batches):
     subscription = api.prepare(100)
-    stream = with_a_full_window(subscription)
+    stream = at_the_limit(subscription)
     getattr(stream, hang_up)()
     assert stream.commit(batches - 1).status_code == 204
     assert_dropped(stream)
@@ -48,7 +48,7 @@ def test_85_two_failed_writes_drop_the_session_but_the_commit_is_taken(api, hang
 
 @pytest.mark.parametrize(("hang_up", "batches"), [("reset", 1), ("close", 2)])
 def test_86_after_one_failed_write_the_session_waits_for_its_events_too(api, hang_up, batches):
-    stream = with_a_full_window(api.prepare(100))
+    stream = at_the_limit(api.prepare(100))
     getattr(stream, hang_up)()
     assert stream.commit(batches - 1).status_code == 204
     assert_outlives(stream, 1)
@@ -86,7 +86,7 @@ def test_89_the_keep_alives_of_several_partitions_drop_the_session(api):
 
 def test_90_at_its_keep_alive_limit_a_full_stream_waits_for_commits_in_silence(api):
     limits = {"batch_flush_timeout": 1, "stream_keep_alive_limit": 1}
-    stream = with_a_full_window(api.prepare(100), **limits)
+    stream = at_the_limit(api.prepare(100), **limits)
     assert stream.line().summary == (at(3), 0, None)
     assert stream.during() == []
     assert stream.commit(1).status_code == 204
@@ -99,13 +99,13 @@ def test_90_at_its_keep_alive_limit_a_full_stream_waits_for_commits_in_silence(a
     "limits", [{"batch_flush_timeout": 2, "stream_keep_alive_limit": 1}, {"stream_timeout": 2}]
 )
 def test_91_a_failed_write_together_with_a_limit_drops_the_session(api, limits):
-    stream = with_a_full_window(api.prepare(100), **limits)
+    stream = at_the_limit(api.prepare(100), **limits)
     stream.reset()
     assert_dropped(stream)
 
 
 def test_92_a_failed_keep_alive_alone_leaves_the_session_waiting(api):
-    stream = with_a_full_window(api.prepare(100), batch_flush_timeout=1)
+    stream = at_the_limit(api.prepare(100), batch_flush_timeout=1)
     stream.reset()
     assert_outlives(stream, 3)
     assert stream.commit(3).status_code == 204

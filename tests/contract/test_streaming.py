@@ -67,7 +67,7 @@ def test_06_full_batches_go_at_once_and_the_rest_at_the_flush_timeout(api):
     assert 0.5 < lines[2].arrived - lines[1].arrived < 2.5
 
 
-def test_07_commits_make_room_in_the_window(api):
+def test_07_commits_make_room_below_the_uncommitted_limit(api):
     stream = api.prepare(15).open(max_uncommitted_events=5)
     assert (stream.batches(5)[-1].offset, stream.during()) == (at(4), [])
     assert stream.commit(4).status_code == 204
@@ -76,7 +76,7 @@ def test_07_commits_make_room_in_the_window(api):
     assert (stream.batches(2)[-1].offset, stream.during()) == (at(11), [])
 
 
-def test_08_a_batch_shrinks_to_the_window_and_does_not_wait(api):
+def test_08_a_batch_shrinks_to_the_uncommitted_limit_and_does_not_wait(api):
     stream = api.prepare(50).open(batch_limit=100)
     line = stream.line()
     assert line.summary == (at(9), 10, STARTED)
@@ -84,7 +84,7 @@ def test_08_a_batch_shrinks_to_the_window_and_does_not_wait(api):
     assert stream.during() == []
 
 
-def test_09_the_window_is_shared_by_the_partitions(api):
+def test_09_the_uncommitted_limit_is_shared_by_the_partitions(api):
     stream = api.prepare(10, 10).open(max_uncommitted_events=6)
     stream.batches(6)
     assert stream.during() == []

@@ -134,7 +134,7 @@ def test_the_commit_after_a_slow_handler_is_not_blamed_too(server, start, logs):
     assert logs.saying("overdue") == []
 
 
-def test_deferred_commits_do_not_deadlock_against_a_small_window(nakadi, start):
+def test_deferred_commits_do_not_deadlock_against_a_low_uncommitted_limit(nakadi, start):
     nakadi.create_event_type("orders")
     nakadi.publish("orders", [{"n": n} for n in range(203)])
     subscription = nakadi.subscribe("orders")
@@ -166,10 +166,10 @@ def test_deferred_commits_arrive_before_a_stop_completes(server, start):
     assert client.metrics().committed_events == 3
 
 
-def test_held_batches_that_fill_the_window_draw_a_warning_but_no_commit(server, start, logs):
+def test_held_batches_that_reach_the_limit_draw_a_warning_but_no_commit(server, start, logs):
     server.streams.answer(stream(*map(line, range(1, 11))))
     client = start(Recorder(then=HOLD), max_uncommitted_events=10)
-    assert logs.wait_for("fill the window")["held_events"] == 10
+    assert logs.wait_for("reach the uncommitted limit")["held_events"] == 10
     client.stop()
     client.join()
     assert server.committed == []

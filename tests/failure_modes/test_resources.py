@@ -112,12 +112,12 @@ def test_zeros_are_not_sent_and_no_slash_is_doubled(server, start):
     assert server.commits.requests[0].target == f"{base}/cursors"
 
 
-def test_the_default_window_does_not_throttle_the_batch_limit(server, start, worker):
+def test_the_default_uncommitted_limit_does_not_throttle_the_batch_limit(server, start, worker):
     start(Recorder(), batch_limit=100)
     server.streams.wait_for(1)
     query = server.streams.requests[0].query
-    window = "16000" if worker["use_concurrent_worker"] else "1000"
-    assert query == {"batch_limit": "100", "max_uncommitted_events": window}
+    limit = "16000" if worker["use_concurrent_worker"] else "1000"
+    assert query == {"batch_limit": "100", "max_uncommitted_events": limit}
 
 
 def test_contradictions_are_explained_before_connecting(server, start, logs):

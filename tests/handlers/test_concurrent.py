@@ -133,11 +133,11 @@ def test_full_queues_pause_the_reader_and_the_log_names_the_partition(
     wait_until(lambda: client.metrics().committed_events == 31)
 
 
-def test_a_partition_that_takes_the_whole_window_is_named(orders, start, logs):
+def test_a_partition_that_uses_up_the_uncommitted_limit_is_named(orders, start, logs):
     source = orders(range(50), [])
     handler = Blocking()
     start(handler, max_uncommitted_events=20, commit_timeout_secs=10, **source.where)
-    warning = logs.wait_for("a slow partition fills the window")
+    warning = logs.wait_for("a slow partition uses up the uncommitted limit")
     assert (warning["partition"], warning["waiting_events"]) == ("0", 20)
     handler.release.set()
     source.wait_until_committed()

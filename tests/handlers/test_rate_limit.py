@@ -73,7 +73,7 @@ def test_it_never_causes_a_commit_timeout(orders, start, logs, takes_batches):
 
 
 @pytest.mark.parametrize(
-    ("given", "window", "batch_limit"),
+    ("given", "limit", "batch_limit"),
     [
         ({"max_events_per_sec": 10, "batch_limit": 500}, 200, 100),
         ({"max_events_per_sec": 10, "max_uncommitted_events": 5000}, 200, None),
@@ -81,19 +81,19 @@ def test_it_never_causes_a_commit_timeout(orders, start, logs, takes_batches):
         ({"max_events_per_sec": 1000, "batch_limit": 100, "max_uncommitted_events": 100}, 100, 100),
     ],
 )
-def test_it_narrows_the_window(given, window, batch_limit):
+def test_it_lowers_the_uncommitted_limit(given, limit, batch_limit):
     parameters = Settings(**HOST, **given).stream_parameters()
-    assert (parameters.max_uncommitted_events, parameters.batch_limit) == (window, batch_limit)
+    assert (parameters.max_uncommitted_events, parameters.batch_limit) == (limit, batch_limit)
 
 
-def test_a_rate_that_no_window_fits_is_refused():
+def test_a_rate_that_no_uncommitted_limit_fits_is_refused():
     with pytest.raises(SettingsError, match=r"raise the rate above 0\.025"):
         Settings(**HOST, max_events_per_sec=0.01)
 
 
 def test_a_bridge_says_that_it_has_no_rate_limit(logs):
     where = HOST | {"kafka_bootstrap_servers": "127.0.0.1:1"}
-    assert BridgeSettings(**where, max_events_per_sec=1).window == 40_000
+    assert BridgeSettings(**where, max_events_per_sec=1).uncommitted_limit == 40_000
     assert logs.saying("does not apply to a bridge")
 
 

@@ -88,10 +88,10 @@ def test_after_a_reset_a_commit_of_two_batches_costs_the_session(api, nakadi):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("window", "status"), [(1, 204), (2, 422)])
-def test_failed_keep_alives_share_a_pass_unless_the_window_is_full(api, nakadi, window, status):
+@pytest.mark.parametrize(("limit", "status"), [(1, 204), (2, 422)])
+def test_failed_keep_alives_share_a_pass_unless_at_the_limit(api, nakadi, limit, status):
     subscription = api.prepare(1, 0, 0)
-    stream = api.open(subscription, max_uncommitted_events=window, batch_flush_timeout=1)
+    stream = api.open(subscription, max_uncommitted_events=limit, batch_flush_timeout=1)
     stream.batch()
     nakadi.faults.reset_connections()
     clock = api.open(nakadi.subscribe("e"), partitions=["1"], batch_flush_timeout=2)

@@ -51,10 +51,10 @@ def test_a_failing_batch_or_commit_shows_for_as_long_as_it_lasts(server, start, 
     assert port.get("/health/live").json()["clients"][0]["stream_id"] == "stream-1"
 
 
-def test_a_window_full_of_held_batches_shows(server, start, port):
+def test_held_batches_at_the_uncommitted_limit_show(server, start, port):
     server.streams.answer(stream(line(1), line(2)))
     start(Recorder(then=AfterBatchAction.CONTINUE_NO_CHECKPOINT), max_uncommitted_events=2)
-    assert "fill the window" in port.wait_for_state("holding_back")
+    assert "reach the uncommitted limit" in port.wait_for_state("holding_back")
 
 
 def test_a_call_past_the_limit_fails_liveness_until_it_returns(server, start, port):

@@ -90,7 +90,7 @@ def test_worker_settings_need_no_host():
 
 
 @pytest.mark.parametrize(
-    ("settings", "window"),
+    ("settings", "limit"),
     [
         ({}, 100),
         ({"commit_strategy": "background"}, 1000),
@@ -101,8 +101,9 @@ def test_worker_settings_need_no_host():
         ({"use_concurrent_worker": True, "max_uncommitted_events": 5}, 5),
     ],
 )
-def test_an_unset_window_is_wide_enough_for_threads_and_background_commits(settings, window):
-    assert Settings(nakadi_host=HOST, **settings).window == window
+def test_an_unset_limit_is_high_enough_for_threads_and_background_commits(settings, limit):
+    made = Settings(nakadi_host=HOST, **settings)
+    assert (made.uncommitted_limit, made.window) == (limit, limit)
 
 
 def test_code_wins_over_the_environment_which_wins_over_the_file(environment):

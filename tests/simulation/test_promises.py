@@ -35,11 +35,11 @@ answers = st.sampled_from(
 
 
 @functools.cache
-def settings(on_error, commit_strategy, is_concurrent, window, max_streams):
+def settings(on_error, commit_strategy, is_concurrent, limit, max_streams):
     return Settings(
         nakadi_host="http://127.0.0.1",
         subscription_id="00000000-0000-4000-8000-000000000000",
-        max_uncommitted_events=window,
+        max_uncommitted_events=limit,
         max_streams=max_streams,
         worker_buffer_size=3,
         handler_max_attempts=1,
@@ -63,16 +63,16 @@ class TwoConsumers(RuleBasedStateMachine):
         on_error=st.sampled_from(["dead_letter", "retry", "stop"]),
         strategy=st.sampled_from(["background", "each_batch"]),
         is_concurrent=st.sampled_from([True, True, False]),
-        window=st.sampled_from([8, None]),
+        limit=st.sampled_from([8, None]),
         max_streams=st.sampled_from([THREADS, THREADS, None, 1]),
         seed=st.integers(0, 2**32),
     )
-    def begin(self, on_error, strategy, is_concurrent, window, max_streams, seed):
+    def begin(self, on_error, strategy, is_concurrent, limit, max_streams, seed):
         self.cluster = Cluster()
         for key in KEYS:
             self.cluster.publish(key, 6)
         self.scheduler = Scheduler(lambda: self.cluster.now, random.Random(seed))
-        chosen = settings(on_error, strategy, is_concurrent, window, max_streams)
+        chosen = settings(on_error, strategy, is_concurrent, limit, max_streams)
         self.new_consumer = functools.partial(
             self.consumer_class, self.cluster, self.scheduler, chosen
         )

@@ -47,7 +47,7 @@ def test_a_closing_line_sends_the_commit_without_waiting_for_the_timer(server, s
     assert server.committed == [("stream-1", "1")]
 
 
-def test_a_quarter_of_the_window_sends_it_too(server, start, monkeypatch):
+def test_a_quarter_of_the_limit_sends_it_too(server, start, monkeypatch):
     monkeypatch.setattr("nakadipy.subscription.ledger._COMMIT_DELAY_SECS", 1000)
     server.streams.answer(stream(*map(line, range(1, 6))))
     start(Recorder(), max_uncommitted_events=20)

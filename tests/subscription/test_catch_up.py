@@ -186,7 +186,7 @@ def test_events_that_stay_uncommitted_fail_the_run(orders, run):
 
 
 @pytest.mark.slow
-def test_a_handler_that_holds_the_whole_window_fails_the_run(orders, run):
+def test_a_handler_that_holds_up_to_the_limit_fails_the_run(orders, run):
     source = orders(range(8))
     error = failure_of(run(FlushingOnStop(), source.where, max_uncommitted_events=5), HandlerError)
     assert "leaves 3 events" in str(error)

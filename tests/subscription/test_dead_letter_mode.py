@@ -46,7 +46,7 @@ def test_only_the_event_that_keeps_failing_is_skipped(where, start, nakadi, logs
     assert (warning["log_level"], warning["policy"]) == ("warning", "SKIP_EVENT")
 
 
-def test_a_window_that_the_user_has_set_is_kept_with_a_warning(where, start, logs):
+def test_an_uncommitted_limit_that_the_user_has_set_is_kept_with_a_warning(where, start, logs):
     client = start(
         lambda events, info: AfterBatchAction.CONTINUE_NO_CHECKPOINT,
         **where,

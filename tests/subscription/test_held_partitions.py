@@ -24,7 +24,7 @@ def test_after_a_failure_on_a_backlog_the_next_run_says_why_it_waits(
 ):
     made = orders(*backlogs)
     failing = start(Recorder(then=ValueError("bad")), **made.where, handler_max_attempts=1)
-    assert isinstance(failure_of(failing), HandlerError)
+    failure_of(failing, HandlerError)
     client = start(Recorder(), **made.where, lag_interval_secs=15, until_caught_up=True)
     logged = logs.wait_for("partitions are held by another stream")["detail"]
     health = client.health()

@@ -66,7 +66,7 @@ def test_after_a_stop_on_a_backlog_the_next_process_goes_on(
     [{}, WITHOUT_A_TRIAL, {"use_concurrent_worker": False}],
     ids=["releasable", "wide", "sequential"],
 )
-def test_a_partition_is_handed_over_although_its_window_would_take_minutes(
+def test_a_partition_is_handed_over_although_its_batches_would_take_minutes(
     orders, start, nakadi, logs, settings
 ):
     made, first, second = orders([], range(3000)), Waiting(1), Waiting(1)
@@ -99,7 +99,7 @@ def test_a_missed_hand_over_is_named(orders, start, logs):
     assert "wanted to hand orders:1 to another consumer" in ended["detail"]
 
 
-def test_a_first_window_that_nakadi_sends_twice_is_handled_once(start, server):
+def test_first_batches_that_nakadi_sends_twice_are_handled_once(start, server):
     server.streams.answer(stream(line(0), line(1), line(0), line(1), line(2)))
     handler = Recorder()
     client = start(handler)

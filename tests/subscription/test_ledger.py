@@ -78,7 +78,7 @@ def test_only_the_newest_receipt_of_each_partition_is_sent():
     assert (ledger.take_unsent(), ledger.take_unsent()) == ([other, new], [])
 
 
-def test_a_commit_falls_due_after_a_moment_or_a_quarter_of_the_window():
+def test_a_commit_falls_due_after_a_moment_or_a_quarter_of_the_limit():
     ledger = Ledger(60, 100)
     first, second, third = (ledger.receive(cursor(0), 12, now=0) for _ in range(3))
     ledger.request_commit(first, now=1)
@@ -106,7 +106,7 @@ def test_the_deadline_follows_nakadis_one_clock():
 
 
 def test_the_reserve_waits_for_later_batches_but_not_past_half_the_commit_timeout():
-    ledger = Ledger(commit_timeout=60, window=8, keeps_reserve=True)
+    ledger = Ledger(commit_timeout=60, uncommitted_limit=8, keeps_reserve=True)
     ledger.batch_secs = 25
     first, *_ = (ledger.receive(Cursor("orders", "0", str(n), "t"), 1, now=0) for n in range(8))
     ledger.request_commit(first, now=25)

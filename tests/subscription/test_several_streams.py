@@ -62,7 +62,7 @@ def test_the_settings_limit_the_streams(orders, start, settings, seconds, stream
     assert max(seen) == streams
 
 
-def test_a_quick_handler_keeps_one_stream_and_the_wide_window(orders, start, logs):
+def test_a_quick_handler_keeps_one_stream_and_the_high_limit(orders, start, logs):
     made, gate, batches = backlog(orders, 2000), threading.Event(), []
 
     def handle(events, info):
@@ -167,7 +167,7 @@ def test_a_handler_that_holds_batches_back_keeps_one_stream_unless_more_are_allo
     assert max(seen) == 1
 
 
-def test_a_handler_without_hooks_gets_the_window_that_it_holds_batches_for(orders, start, logs):
+def test_a_handler_without_hooks_gets_the_limit_that_it_holds_batches_for(orders, start, logs):
     made, seen = backlog(orders, 1000, partitions=1), []
 
     def handle(events, info):
@@ -177,7 +177,7 @@ def test_a_handler_without_hooks_gets_the_window_that_it_holds_batches_for(order
 
     start(handle, **concurrently(made))
     made.wait_until_committed()
-    assert (seen, logs.reasons) == ([0, *range(1000)], ["window_too_narrow"])
+    assert (seen, logs.reasons) == ([0, *range(1000)], ["uncommitted_limit_too_low"])
 
 
 def test_reconnect_brings_back_what_was_held_on_every_stream(orders, start):

@@ -31,7 +31,7 @@ STEPS = {
 def new_stream():
     return StreamMachine(
         StreamPlan(StreamParameters(max_uncommitted_events=100)),
-        Ledger(commit_timeout=60, window=100),
+        Ledger(commit_timeout=60, uncommitted_limit=100),
         now=0,
     )
 
@@ -105,7 +105,7 @@ def test_a_stream_that_is_given_back_commits_a_moment_after_its_last_keep_alive(
     parameters = StreamParameters(
         max_uncommitted_events=1, batch_flush_timeout=4, stream_keep_alive_limit=2
     )
-    ledger = Ledger(commit_timeout=60, window=1)
+    ledger = Ledger(commit_timeout=60, uncommitted_limit=1)
     stream = StreamMachine(StreamPlan(parameters, is_releasable=True), ledger, now=0)
     stream.count_line(KEY, 1, None, now=0)
     receipt = ledger.receive(CURSOR, 1, now=0)

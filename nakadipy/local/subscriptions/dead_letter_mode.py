@@ -72,7 +72,7 @@ class DeadLetterMode:
             slot.forget_failures()
 
     def room_for(self, slot: Slot, room: int) -> int:
-        """Return how many events the partition may send, given the room in the stream's window."""
+        """Return how many events the partition may send, given the room that the stream has."""
         if slot.isolated_through is None:
             return room
         return 0 if slot.outstanding or self.gives_up_on(slot) else 1

@@ -1,9 +1,9 @@
 """When a stream sends which line, and when it ends.
 
-A stream works as Nakadi's does. While its window has room, it polls events into a read-ahead
-buffer. After each poll, after each commit and at each flush timeout it makes a pass over its
-partitions, and writes every line that is due. A partition that is being handed over is polled no
-more, but what is in the buffer is still sent.
+A stream works as Nakadi's does. While it is below its uncommitted limit, it polls events into a
+read-ahead buffer. After each poll, after each commit and at each flush timeout it makes a pass over
+its partitions, and writes every line that is due. A partition that is being handed over is polled
+no more, but what is in the buffer is still sent.
 
 A stream does not notice that its client has gone until a write fails. Each failed write asks for a
 shutdown, and so does each limit or timeout that is reached, but the pass goes on to its end. One
@@ -82,7 +82,7 @@ class ServedStream:
             self._await_commits(owned, now)
 
     def take_lines(self, now: float) -> bytes:
-        """Poll and send for as long as the window allows, and return the lines that are new."""
+        """Poll and send up to the uncommitted limit, and return the lines that are new."""
         owned = self._owned()
         while self.state is ServedStreamState.STREAMING:
             polled = self._poll(owned)
@@ -164,7 +164,7 @@ class ServedStream:
             self.close_gracefully()
 
     def _poll(self, owned: list[Slot]) -> bool:
-        """Read more into the buffer, unless the window is full. Return whether there was more."""
+        """Read more into the buffer, if the limits leave room. Return whether there was more."""
         if not self._room(sum(slot.outstanding for slot in owned)):
             return False
         kept = {slot.log: slot for slot in owned if not slot.next_owner}
@@ -192,7 +192,7 @@ class ServedStream:
                 continue
             self._send(slot, due, now)
             # Nakadi's keep-alives fall due milliseconds apart, and share a pass when a poll has
-            # kept the stream waiting. With a full window there is no poll, so each has its own.
+            # kept the stream waiting. At the uncommitted limit there is no poll, so none share one.
             if self._shutdowns and not flush and not self._room(outstanding):
                 break
         quiet = min((slot.keep_alives for slot in owned), default=0)

@@ -65,11 +65,11 @@ class CatchUp:
 
     Args:
         hooks: The names of the hooks that the handler has, or may have.
-        holds_the_window: Whether the batches that the handler holds back fill a stream's window.
+        holds_up_to_limit: Whether the batches that the handler holds reach the uncommitted limit.
     """
 
     def __init__(
-        self, context: ClientContext, hooks: Collection[str], holds_the_window: Callable[[], bool]
+        self, context: ClientContext, hooks: Collection[str], holds_up_to_limit: Callable[[], bool]
     ) -> None:
         if (lookups := context.checks.lookups) is None:
             problem = "until_caught_up needs an HttpConnector, to read the partitions' offsets"
@@ -90,9 +90,9 @@ class CatchUp:
         self._left: dict[PartitionKey, int] = {}
         self._is_caught_up = False
         self._has_stopped_client = False
-        self._holds_the_window = holds_the_window
+        self._holds_up_to_limit = holds_up_to_limit
         self._held: set[PartitionKey] = set()
-        self._was_full = False
+        self._was_at_limit = False
         self._holding = _Unchanged()
         self._rest = _Unchanged()
         self._look_again_at = 0.0
@@ -220,12 +220,12 @@ class CatchUp:
         self, backlog: Backlog, held: set[PartitionKey], unhandled: set[PartitionKey]
     ) -> bool:
         """Whether the handler holds events back, and only its `on_stop` can take the run on."""
-        self._held, self._was_full = held, self._holds_the_window()
-        if not self._was_full and not held - unhandled:
+        self._held, self._was_at_limit = held, self._holds_up_to_limit()
+        if not self._was_at_limit and not held - unhandled:
             return False
         if not unhandled and not self._commits_only_on_tick:
             return True
-        if unhandled and not self._was_full and not self._are_elsewhere(backlog, unhandled):
+        if unhandled and not self._was_at_limit and not self._are_elsewhere(backlog, unhandled):
             return False
         # A new stream that brings the same events again does not restart this clock.
         committed = self._context.counters.snapshot().committed_events
@@ -269,7 +269,7 @@ class CatchUp:
         assert backlog is not None
         with RequestScope(self._own):
             while not self._judge(backlog, stored := self._lookups.stored(backlog.subscription_id)):
-                if self._was_full or self._held & self._left.keys():
+                if self._was_at_limit or self._held & self._left.keys():
                     raise self._held_error()
                 resting = {key: stored[key] for key in self._left}
                 if (secs := self._rest.secs_of(resting)) > timeout:
@@ -300,11 +300,12 @@ class CatchUp:
 
     def _held_error(self) -> HandlerError:
         failure = f"the run has not caught up, and leaves {self._describe_left()} uncommitted"
-        if self._was_full:
+        if self._was_at_limit:
+            limit = self._context.settings.uncommitted_limit
             return HandlerError(
                 f"{failure}, because the handler held back as many as Nakadi sends ahead. After "
                 "CONTINUE_NO_CHECKPOINT, call info.checkpoint() before "
-                f"NAKADION_MAX_UNCOMMITTED_EVENTS ({self._context.settings.window:,}) are held"
+                f"NAKADION_MAX_UNCOMMITTED_EVENTS ({limit:,}) are held"
             )
         return HandlerError(
             f"{failure}, because the handler holds them back. After CONTINUE_NO_CHECKPOINT, call "

@@ -8,7 +8,7 @@ only sign of a hand-over is in the subscription's statistics.
 import time
 
 from nakadipy.monitoring.metrics import EndReason
-from nakadipy.subscription.checks.lookups import partition_name
+from nakadipy.subscription.checks.lookups import partition_names
 from nakadipy.subscription.ledger import PartitionKey
 from nakadipy.subscription.plan import StreamPlan
 from nakadipy.subscription.session import StreamSession
@@ -18,12 +18,12 @@ from nakadipy.support.clock import LogThrottle
 
 _EVENTS_FETCHED_AHEAD = 500  # by Nakadi, from Kafka
 _SHARE_OF_TIMEOUT_TO_WAIT = 0.25
-_PATIENCE_SECS = 1.0
-_PATIENCE_WITH_NAKADI_SECS = 6.0
+_HAND_OVER_WAIT_SECS = 1.0
+_WAIT_FOR_NAKADI_SECS = 6.0
 
 
 def explain_missed_hand_over(leaving: list[PartitionKey]) -> str:
-    names = ", ".join(map(partition_name, leaving))
+    names = partition_names(leaving)
     return (
         f"Nakadi wanted to hand {names} to another consumer, but what it had sent was not all "
         "committed within the commit timeout, so it closed the stream. Commit held batches sooner, "
@@ -41,10 +41,10 @@ def is_overdue(session: StreamSession, now: float) -> bool:
     )
 
 
-def _patience_secs(session: StreamSession, leaving: list[PartitionKey]) -> float:
+def _allowed_wait_secs(session: StreamSession, leaving: list[PartitionKey]) -> float:
     """How long to let a hand-over wait. It is longer if Nakadi seems to be the slow side."""
     is_held_up_here = any(key in leaving for key in session.partitions_at_work())
-    secs = _PATIENCE_SECS if is_held_up_here else _PATIENCE_WITH_NAKADI_SECS
+    secs = _HAND_OVER_WAIT_SECS if is_held_up_here else _WAIT_FOR_NAKADI_SECS
     return min(secs, session.plan.commit_timeout * _SHARE_OF_TIMEOUT_TO_WAIT)
 
 
@@ -57,7 +57,7 @@ class HandOvers:
         self._since: dict[StreamSession, float] = {}
 
     def could_be_slow(self, plan: StreamPlan) -> bool:
-        return self._is_too_much(plan.window + _EVENTS_FETCHED_AHEAD, plan)
+        return self._is_too_much(plan.uncommitted_limit + _EVENTS_FETCHED_AHEAD, plan)
 
     def observe(
         self, assignment: Assignment, sessions: list[StreamSession], *, has_held: bool
@@ -74,12 +74,12 @@ class HandOvers:
             plan, leaving = session.plan, assignment.leaving(session.stream_id)
             if now - since >= plan.commit_timeout:
                 session.discard(EndReason.HAND_OVER_MISSED, explain_missed_hand_over(leaving))
-            elif session.is_leaving or now - since < _patience_secs(session, leaving):
+            elif session.is_leaving or now - since < _allowed_wait_secs(session, leaving):
                 continue
             elif plan.is_releasable:
                 session.give_back("another stream waits for one of its partitions")
             elif not has_held:  # giving up the stream would repeat the held batches
-                most = plan.window + _EVENTS_FETCHED_AHEAD
+                most = plan.uncommitted_limit + _EVENTS_FETCHED_AHEAD
                 if self._is_too_much(min(most, max(map(assignment.lag, leaving))), plan):
                     session.part()
 
@@ -91,7 +91,7 @@ class HandOvers:
             session.log.warning(
                 "Nakadi has handed partitions to the stream, but sends nothing of them. It has "
                 "missed the hand-over, and will find that out within the commit timeout",
-                partitions=", ".join(map(partition_name, owned)),
+                partitions=partition_names(owned),
             )
 
     def _is_too_much(self, events: int, plan: StreamPlan) -> bool:

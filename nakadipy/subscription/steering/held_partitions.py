@@ -7,7 +7,7 @@ its next commit, so this module only informs, and the client acts on none of it.
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Set
 from dataclasses import dataclass
 
 from nakadipy.subscription.checks.lookups import partition_names
@@ -46,10 +46,10 @@ class HeldPartitions:
         self.look_at = math.inf
         self.explanation: str | None = None
         self._commit_timeout = commit_timeout
-        self._listed: set[str] = set()
+        self._listed: Set[str] = set()
         self._suspects: dict[str, _Suspect] = {}
 
-    def suspect(self, streams: set[str], now: float) -> None:
+    def suspect(self, streams: Set[str], now: float) -> None:
         """Watch those of the streams that are new. Call this before opening a stream."""
         for stream_id in streams - self._listed:
             self._suspects[stream_id] = _Suspect(now + self._commit_timeout)

@@ -1,11 +1,11 @@
 """Notices a stream that has missed a commit.
 
 Now and then Nakadi stores a commit, but the part of it that serves the stream never hears of it, or
-of any later one on that partition. That part takes the window for full and sends no more events,
-until the commit timeout. Committing again does not help. A new stream does.
+of any later one on that partition. That part believes that the uncommitted limit is reached, and
+sends no more events until the commit timeout. Committing again does not help. A new stream does.
 
-The sign is a stream that has delivered a window's worth of events and has had them all committed,
-and then sends none, although the statistics show more on its partitions, twice in a row.
+The sign is a stream that has delivered at least as many events as its limit, has had them all
+committed, and then sends none, although the statistics twice show more on its partitions.
 """
 
 import math
@@ -67,15 +67,15 @@ class MissedCommits:
                 received.append((now, session.ledger.received))
             while len(received) > 1 and received[1][0] < now - plan.commit_timeout:
                 received.popleft()
-            could_be_full = received[-1][1] - received[0][1] >= plan.window
+            could_be_at_limit = received[-1][1] - received[0][1] >= plan.uncommitted_limit
             if session.ending is not None:
-                if could_be_full and session.has_run_dry:
+                if could_be_at_limit and session.has_run_dry:
                     watch.look_at = min(watch.look_at, now)
                 else:
                     del self._watches[session]
             elif (since := session.quiet_since if is_reading else math.inf) != watch.quiet_since:
                 watch.quiet_since, watch.looks, watch.suspects = since, 0, set()
-                watch.look_at = since + _LOOK_SECS if could_be_full else math.inf
+                watch.look_at = since + _LOOK_SECS if could_be_at_limit else math.inf
 
     def observe(self, assignment: Assignment | None) -> None:
         """Take the statistics, or None if they could not be read."""
@@ -112,7 +112,7 @@ class MissedCommits:
         lag, plan = lags.lag(key), session.plan
         if lag < max(2, plan.batch_limit):
             return False
-        return lag > plan.window or not self._is_compacted(key[0])
+        return lag > plan.uncommitted_limit or not self._is_compacted(key[0])
 
 
 def _explanation(key: PartitionKey, assignment: Assignment) -> str:

@@ -123,11 +123,11 @@ class Planner:
         self.sizing.server_counts_failures = policy is not None and self._handlers is not None
         if policy is None:
             return
-        narrows = self._handlers is not None and not self._context.settings.max_uncommitted_events
+        has_own_limit = bool(self._context.settings.max_uncommitted_events)
         effect = (
             "The client reads only one batch at a time, which is slower, so that healthy events "
             "are rarely among them"
-            if narrows
+            if self._handlers is not None and not has_own_limit
             else "Events that were only read ahead count too, so healthy ones can be lost"
         )
         self._context.log.warning(

@@ -170,10 +170,13 @@ class Steering:
                 session.discard(EndReason.PAUSED)
         elif self._sizing.adapts and ledger.closing and has_waiting and session.has_expired(margin):
             session.abandon_closing()
-        elif plan.window <= ledger.held and plan.window < context.settings.window:
-            session.discard(EndReason.WINDOW_TOO_NARROW, "the handler holds batches back")
-        elif not session.is_leaving and self._sizing.is_too_narrow(plan):
-            session.give_back("its window has become too narrow for the handler")
+        elif (
+            plan.uncommitted_limit <= ledger.held
+            and plan.uncommitted_limit < context.settings.uncommitted_limit
+        ):
+            session.discard(EndReason.UNCOMMITTED_LIMIT_TOO_LOW, "the handler holds batches back")
+        elif not session.is_leaving and self._sizing.has_too_low_a_limit(plan):
+            session.give_back("its uncommitted limit has become too low for the handler")
 
     def _is_in_a_long_hook(self, now: float) -> bool:
         return any(

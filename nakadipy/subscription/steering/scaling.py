@@ -39,7 +39,7 @@ _SECS_TO_OFFER_AMONG_OTHERS = 40.0
 _SHORTEST_TIME_BETWEEN_OFFERS_SECS = 10.0
 # A consumer that is between two streams is missing from the statistics.
 _CONSUMER_MEMORY_SECS = 15.0
-_FIRST_LINE_PATIENCE_SECS = 0.5
+_FIRST_LINE_WAIT_SECS = 0.5
 _QUICKEST_BATCH_SECS = 0.002
 _MOST_CPU_SHARE = 0.8  # Python's threads share one core
 _LEAST_WORK_SECS = 1.0
@@ -83,7 +83,7 @@ class Situation:
 
 def has_settled(extra: "StreamSession", now: float) -> bool:
     """Whether a new stream has had its first events, or its time for them."""
-    return extra.silent_since is None or now - extra.silent_since > _FIRST_LINE_PATIENCE_SECS
+    return extra.silent_since is None or now - extra.silent_since > _FIRST_LINE_WAIT_SECS
 
 
 class Scaling:

@@ -16,6 +16,6 @@ def test_patience_starts_when_all_that_is_left_is_held():
     assert verdicts(*samples) == [False, False, False, True]
 
 
-def test_a_commit_renews_the_patience_with_a_full_window():
+def test_a_commit_renews_the_patience_at_the_limit():
     samples = (0, 0, 10, 50), (2, 10, 10, 40), (4, 10, 10, 40)
     assert verdicts(*samples) == [False, False, True]
