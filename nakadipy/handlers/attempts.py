@@ -93,7 +93,11 @@ class Attempts:
         return self._retry(attempt, BATCH_FAILED, self._may_be_cured, lambda n: n >= limit)
 
     def of_event(self, attempt: Callable[[], T]) -> T:
-        """Fewer, quicker and silent, because the batch has had its time and may hold many such."""
+        """Retry a single event of a batch that has failed.
+
+        The attempts are fewer and quicker than a batch's, and are not logged, because the batch has
+        had its own attempts and may hold many failing events.
+        """
         limit = min(self._context.settings.handler_max_attempts, _MOST_ATTEMPTS_OF_AN_EVENT)
         return retry(
             attempt,

@@ -67,7 +67,7 @@ class Bisection:
         attempts = self._attempts
         try:
             interruption = attempts.until_expiry(
-                self._sift, TOO_MANY_FAILURES, attempts.blames_the_events
+                self._handle_parts, TOO_MANY_FAILURES, attempts.blames_the_events
             )
         except HandlerError as last:
             if attempts.blames_the_events(last):
@@ -82,7 +82,7 @@ class Bisection:
                 return AfterBatchAction.CONTINUE_NO_CHECKPOINT
             return AfterBatchAction.CONTINUE if self._asked_through else ALL_SET_ASIDE
 
-    def _sift(self) -> tuple[object] | None:
+    def _handle_parts(self) -> tuple[object] | None:
         """Work the pending parts off, in order.
 
         If a part gives an answer that leaves the batch uncommitted, such as `RECONNECT`, this ends

@@ -50,7 +50,7 @@ class HookLock:
             self._changed.notify_all()
 
     def _begin(self, job: Job) -> bool:
-        """False if the client was paused while the batch waited for a hook, as by that hook."""
+        """Wait for any running hook, and count the batch in. False if the client is paused."""
         with self._changed:
             self._changed.wait_for(lambda: not self._hook_waits)
             if self._context.holds_back(job.session):
@@ -73,12 +73,12 @@ class HookLock:
         if alone:
             self._call("on_tick")
             self.tick_at = time.monotonic() + TICK_SECS
-        self._end_turn()
+        self._unlock()
 
     def stop(self) -> None:
-        self._await_turn()
+        self._lock_for_hook()
         self._call("on_stop")
-        self._end_turn()
+        self._unlock()
 
     def end_stream(self, ended: StreamSession) -> None:
         """Call `on_stream_end`, which names no stream, so the handler drops all that it holds.
@@ -88,7 +88,7 @@ class HookLock:
         """
         if not self.hears_of_stream_ends:
             return
-        self._await_turn()
+        self._lock_for_hook()
         holding = {each: session for each, session in self._holding.items() if each.held_back}
         others = self._holding = {
             progress: session
@@ -99,9 +99,9 @@ class HookLock:
             self._call("on_stream_end")
             for progress, session in others.items():
                 session.forget_held(progress)
-        self._end_turn()
+        self._unlock()
 
-    def _await_turn(self) -> None:
+    def _lock_for_hook(self) -> None:
         with self._changed:
             self._changed.wait_for(lambda: not self._hook_waits)
             self._hook_waits = True
@@ -111,7 +111,7 @@ class HookLock:
         with self._context.failing_on_error():
             self.routes.hook(hook)
 
-    def _end_turn(self) -> None:
+    def _unlock(self) -> None:
         with self._changed:
             self._hook_waits = False
             self._changed.notify_all()

@@ -106,7 +106,7 @@ class OfflineClient:
 
     def _run_events(self, job: Job, handler: StartedHandler) -> AfterBatchAction:
         calls = EventCalls(self._context, self._event_loop, lambda *_: True)
-        for run in Intake(self._context, may_pass_unfit=True).runs_of(job, handler):
+        for run in Intake(self._context, may_overtake_keyless=True).runs_of(job, handler):
             contextvars.copy_context().run(calls.make, run, handler)
             if run.error is not None:
                 raise run.error

@@ -65,7 +65,7 @@ class Replay:
             if action is AfterBatchAction.STOP or not go_on():
                 return False
             try:
-                action = self._handle_patiently(client, letter, go_on)
+                action = self._handle_with_retries(client, letter, go_on)
             except Stopped:
                 return False
             except (HandlerError, UnparsableBatchError) as error:
@@ -83,7 +83,7 @@ class Replay:
                 tick_at = time.monotonic() + TICK_SECS
         return True
 
-    def _handle_patiently(
+    def _handle_with_retries(
         self, client: OfflineClient, letter: DeadLetter, go_on: Callable[[], bool]
     ) -> AfterBatchAction:
         """`Retry` is waited out, because in an outage every letter would fail again."""

@@ -211,7 +211,10 @@ def _check_event_handler(handler: object, hooks: Hooks, key: Key | None) -> None
 
 
 def _ignored_annotation(handle: Callable[..., object]) -> str | None:
-    """Outside a router a batch handler's annotation decides nothing, and programs rely on that."""
+    """A warning for a batch handler that is annotated with a class, but will get dicts.
+
+    Outside a router, the annotation has never chosen the class, and programs rely on that.
+    """
     with suppress(Exception):  # an annotation can be anything, and must not end such a program
         named = annotated_event_class(handle, per_event=False)
         is_class = isinstance(named, type) and not getattr(named, "_is_protocol", False)

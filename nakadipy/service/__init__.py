@@ -14,5 +14,6 @@ that take too long. Neither needs any help from a thread that is stuck.
 `retries` has the one retry loop. `deadlines` bounds the HTTP requests that a block of code makes,
 and lets a stop interrupt them. `waiting` and `abandonable` make calls that cannot be interrupted
 on another thread, which a stop leaves behind. `event_loop` runs the user's coroutines, `logs`
-hands out the logger, and `signals` turns SIGTERM into a stop.
+hands out the logger, and `signals` turns SIGTERM into a stop. `stderr_guard` keeps a blocked log
+from holding that stop up, and `open_files` raises the process's limit on open files.
 """

@@ -24,8 +24,8 @@ class ExtraStreams:
     Each is tried once and not replaced, since the main stream reads its partition in its absence.
     For the same reason, an error in opening one is left for the main stream to meet and to judge.
 
-    At a stop they end in the steps in which the main stream does: `stop_reading`, then `close` once
-    the dispatcher has closed.
+    At a stop they end in the steps in which the main stream does: `stop_reading` first, and then,
+    once the dispatcher has closed, `begin_closing` and `join`.
     """
 
     def __init__(self, context: ClientContext, dispatcher: Dispatcher) -> None:

@@ -203,7 +203,7 @@ class Ledger:
         if receipt.through > progress.held:
             progress.held, progress.newest_held = receipt.through, receipt
         self.held += progress.held_back
-        _catch_up(progress, now)
+        _make_waiting_reports(progress, now)
 
     def block(self, receipt: Receipt, *, unless_requested: bool = False) -> None:
         """The batch must come again, so neither it nor a later one can be committed.
@@ -226,7 +226,7 @@ class Ledger:
             return
         if receipt.progress.held_back:
             receipt.progress.skipped = receipt
-            _catch_up(receipt.progress, now)
+            _make_waiting_reports(receipt.progress, now)
         else:
             self.request_commit(receipt, now)
 
@@ -241,7 +241,7 @@ class Ledger:
             return
         self._request(receipt, now)
         if progress.ahead:
-            _catch_up(progress, now)
+            _make_waiting_reports(progress, now)
 
     def _request(self, receipt: Receipt, now: float) -> None:
         progress = receipt.progress
@@ -318,7 +318,7 @@ def _finish_in_turn(report: _Report, receipt: Receipt) -> bool:
     return True
 
 
-def _catch_up(progress: PartitionProgress, now: float) -> None:
+def _make_waiting_reports(progress: PartitionProgress, now: float) -> None:
     """Make the reports whose turn has come."""
     ahead, progress.ahead = progress.ahead, {}  # or each report would make the next, ever deeper
     while (waiting := ahead.pop(progress.finished, None)) is not None:

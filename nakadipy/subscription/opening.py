@@ -55,7 +55,7 @@ class Opener:
         self._prepare = prepare
 
     def open(self) -> tuple[ByteStream, StreamPlan]:
-        """Waiting for a free slot is no failure, so it has a backoff apart from the reconnects'."""
+        """Open a stream. Waiting for a free slot is no failure, so it has a backoff of its own."""
         settings = self._context.settings
         missing = (NoSubscriptionError,) if settings.wait_for_subscription else ()
         return retry(
@@ -104,7 +104,7 @@ class Opener:
             context.log.info(f"waiting for {wanted}", detail=detail, seconds=seconds)
 
     def _see_who_has_the_slots(self) -> None:
-        """It may be this client's own last stream, or a consumer that is repeating its events."""
+        """Read the statistics, to learn whether another consumer may be repeating our events."""
         context = self._context
         if context.sessions.watches_for_others:
             self._waiter.call(lambda: read_assignment(context, _QUESTION_SECS), OPENING_CALL)

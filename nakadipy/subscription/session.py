@@ -459,7 +459,7 @@ class StreamSession:
             self.discard(EndReason.HAND_OVER, detail)
 
     def _await_giving_back(self) -> None:
-        """A commit would keep a stream open that is being given back."""
+        """Wait while the stream is being given back, because a commit would keep it open."""
         while self._is_withholding and not self._machine.is_parting:
             if self._context.stop.wait(_POLL_SECS):
                 return

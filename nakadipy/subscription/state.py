@@ -390,7 +390,7 @@ class StreamMachine:
         return is_due
 
     def note_stored(self, offsets: Mapping[PartitionKey, str], now: float) -> None:
-        """A survey's result. After the deadline it is void, since others may have moved them."""
+        """Note the stored cursors, unless the stream has expired and others may have moved them."""
         if not self.has_expired(now):
             self.ledger.note_stored(offsets)
 
@@ -501,7 +501,10 @@ class StreamMachine:
         return NextStep.RECONNECT if reached_bound else NextStep.RECONNECT_AFTER_JITTER
 
     def _proved_healthy(self, now: float) -> bool:
-        """Connecting proves nothing: a poison batch or a sick server would make a tight loop."""
+        """Whether the stream has worked well enough for the next one to open without a backoff.
+
+        Having connected is not enough: a poison batch or a sick server would make a tight loop.
+        """
         age = now - self._opened_at
         committed = self.ledger.committed > 0 or self._has_caught_up
         idled = not self._events and bool(self._keep_alives_in_a_row) and age >= _QUIET_PROOF_SECS

@@ -3,8 +3,9 @@
 import difflib
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+_MOST_LISTED = 8
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
 _ESCAPE = re.compile(
     rb"\\(?:ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(ud[89a-f][0-9a-f]{2})|.)", re.IGNORECASE
@@ -37,6 +38,12 @@ def printable(text: str, limit: int | None = None) -> str:
 def without_credentials(text: str) -> str:
     """Hide the user and password of every URL in the text."""
     return _URL_CREDENTIALS.sub("***@", text)
+
+
+def first_few(items: Sequence[str]) -> str:
+    """The items as a list for a message. Of many, it names the first and counts the rest."""
+    listed, rest = ", ".join(items[:_MOST_LISTED]), len(items) - _MOST_LISTED
+    return f"{listed}, {rest} more" if rest > 0 else listed
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:

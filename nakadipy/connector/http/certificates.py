@@ -40,14 +40,15 @@ def for_requests(
         return trusted, None
     if isinstance(cert, str | os.PathLike):
         return trusted, os.fspath(cert)
-    return trusted, (
-        os.fspath(cert[0]),
-        cast(str, cert[1] and os.fspath(cert[1])),
-    )  # it may be None
+    key = cert[1] and os.fspath(cert[1])  # requests also takes a pair whose key is None
+    return trusted, (os.fspath(cert[0]), cast(str, key))
 
 
 def check_files(verify: bool | str, cert: str | tuple[str, str] | None) -> None:
-    """requests reports a file that it cannot load as a broken connection, and does not name it."""
+    """Raise an `OSError` that names a certificate file, if one cannot be loaded.
+
+    requests reports such a file as a broken connection, and does not name it.
+    """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         if isinstance(verify, str) and Path(verify).is_file():

@@ -5,7 +5,7 @@ from nakadipy.support import sandbox
 
 
 class Diversion:
-    """The sandbox's say in where one connector's requests go.
+    """Redirects one connector's requests while a sandbox is open.
 
     Args:
         host: The host that the connector was given.

@@ -16,7 +16,7 @@ from nakadipy.errors import (
 _TRANSIENT = (ConnectionFailedError, ServerError, ConflictError)
 _REFUSALS = (UnauthorizedError, TokenError)
 _WRONG_SERVER = (CertificateError, InvalidResponseError)
-_START_UP_PATIENCE_SECS = 3.0
+_START_UP_RETRY_SECS = 3.0
 
 
 class RetryPolicy:
@@ -50,6 +50,6 @@ class RetryPolicy:
         refused = isinstance(error, _REFUSALS)
         limit = self._auth_retry_secs if refused else math.inf
         if not self._proven:
-            limit = min(limit, _START_UP_PATIENCE_SECS)
+            limit = min(limit, _START_UP_RETRY_SECS)
         now = self._clock()
         return now - self._doubted_since.setdefault(refused, now) < limit

@@ -257,7 +257,7 @@ class HeldConnection:
         return bool(self._receive(1, socket.MSG_PEEK))
 
     def discard_unread_bytes(self) -> None:
-        """They would turn an orderly close into a reset."""
+        """Drop what has arrived unread, which would turn an orderly close into a reset."""
         for _ in range(_MOST_DISCARDS):
             if not self._receive(_DISCARD_BYTES):
                 return

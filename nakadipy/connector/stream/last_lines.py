@@ -17,7 +17,7 @@ class LastLines:
         self._is_closed = False
 
     def begin(self, secs: float = _LAST_LINES_SECS) -> bool:
-        """Start the moment, unless it has begun. False once it is over."""
+        """Start the timer, unless it is running. Returns False once it has run out."""
         with self._lock:
             if self._is_closed:
                 return False

@@ -15,7 +15,7 @@ which its runs wait their turn. From that follow the promises:
    again, they get those outcomes, so that no finished work is repeated and no wait is cut short.
 
 `work` has those units. `intake` makes them, with the help of `memory` for the last rule.
-`scheduler` keeps the runs in `lanes` and acts on what becomes of them, which `setbacks` decides
+`scheduler` keeps the runs in `lanes` and acts on what becomes of them, which `retries` decides
 after a failure and `streams` at a stream's end. `calls` makes one run's calls. The sequential
 worker does all that on its own thread, through `inline`. The concurrent worker has a `pool`, with a
 thread for the scheduler, and threads or `tasks` for the calls.

@@ -89,7 +89,7 @@ class EventCalls:
                 call.started_at, call.warnings = now, 0
                 if (earlier := HANDLER_CALL.get()) is None or earlier[1]:  # it has published
                     HANDLER_CALL.set((subscription_id, {}))
-                event, raw = decode_event(delivery, index, run.unfit), raw_events[index]
+                event, raw = decode_event(delivery, index, run.key_error), raw_events[index]
                 info = EventInfo(cursor.event_type, cursor.partition, raw, outcome.attempts)  # type: ignore[arg-type]
                 try:
                     if is_traced:

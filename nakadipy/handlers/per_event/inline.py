@@ -27,7 +27,7 @@ class InlineEvents:
         self._context = context = runner.context
         self._policy = runner.policy
         self._has_rate_limit = runner.rate_limit is not None
-        self._intake = Intake(context, may_pass_unfit=runner.policy.sets_aside)
+        self._intake = Intake(context, may_overtake_keyless=runner.policy.sets_aside)
         self._scheduler = Scheduler(context, runner.policy, runner.rate_limit)
         self._calls = EventCalls(context, runner.event_loop, self._scheduler.may_call)
         self._taken_bytes = 0

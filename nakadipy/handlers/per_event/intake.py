@@ -27,16 +27,17 @@ class Intake:
     take several times the room while they wait.
 
     Args:
-        may_pass_unfit: Whether later events may overtake one whose key cannot be found. It could
-            have the key of any of them, so that is right only if it will never be handled.
+        may_overtake_keyless: Whether later events may overtake one whose key cannot be found. It
+            could have the key of any of them, so that is right only if it will never be handled.
     """
 
-    def __init__(self, context: ClientContext, *, may_pass_unfit: bool) -> None:
+    def __init__(self, context: ClientContext, *, may_overtake_keyless: bool) -> None:
         self._context = context
         self._memory = Memory(context)
-        self._may_pass_unfit = may_pass_unfit
-        self._barred: weakref.WeakKeyDictionary[StreamSession, set[PartitionKey]]
-        self._barred = weakref.WeakKeyDictionary()
+        self._may_overtake_keyless = may_overtake_keyless
+        # The partitions that go in order, because an event without a key must not be overtaken.
+        self._in_one_lane: weakref.WeakKeyDictionary[StreamSession, set[PartitionKey]]
+        self._in_one_lane = weakref.WeakKeyDictionary()
 
     def runs_of(self, job: Job, handler: StartedHandler) -> list[Run]:
         outcomes, partition = self._memory.outcomes_of(job), job.receipt.progress.key
@@ -59,29 +60,29 @@ class Intake:
 
     def _by_key(self, delivery: Delivery) -> list[Run]:
         session, partition = delivery.job.session, delivery.job.receipt.progress.key
-        is_barred = partition in self._barred.get(session, ())
+        is_in_one_lane = partition in self._in_one_lane.get(session, ())
         runs: list[Run] = []
         for index in range(len(delivery.outcomes)):
             try:
-                lane = (partition, _NO_KEY if is_barred else _key_of(delivery, index))
+                lane = (partition, _NO_KEY if is_in_one_lane else _key_of(delivery, index))
             except HandlerError as error:
-                is_barred = not self._may_pass_unfit
+                is_in_one_lane = not self._may_overtake_keyless
                 lane = (partition, _NO_KEY)
                 runs.append(Run(delivery, lane, index, index + 1, error))
-                if is_barred:
-                    self._barred.setdefault(session, set()).add(partition)
+                if is_in_one_lane:
+                    self._in_one_lane.setdefault(session, set()).add(partition)
                 continue
-            if runs and runs[-1].lane == lane and runs[-1].unfit is None:
+            if runs and runs[-1].lane == lane and runs[-1].key_error is None:
                 runs[-1].stop += 1
             else:
                 runs.append(Run(delivery, lane, index, index + 1))
         return runs
 
 
-def decode_event(delivery: Delivery, index: int, unfit: Exception | None = None) -> object:
-    """The event as its handler's class. Raises `EventDecodeError`, or `unfit` if that is given."""
-    if unfit is not None:
-        raise unfit.with_traceback(None)
+def decode_event(delivery: Delivery, index: int, key_error: Exception | None = None) -> object:
+    """The event as its handler's class. Raises `EventDecodeError`, or the `key_error`, if any."""
+    if key_error is not None:
+        raise key_error.with_traceback(None)
     batch, decode = delivery.job.batch, delivery.handler.parts.decode
     try:
         return decode(batch.raw_events[index])

@@ -28,7 +28,7 @@ _SHARE_OF_TIME_TO_ASK = 0.25
 
 
 @dataclass
-class _Trail:
+class _History:
     """One partition's uncommitted events, on the stream that has delivered it last.
 
     Attributes:
@@ -52,8 +52,10 @@ class _Trail:
         is_only_slow = self.session.has_timed_out and not any(
             outcome.trouble and not outcome.is_done for outcome in outcomes
         )
-        has_company = context.sessions.others_seen_at >= self.session.opened_at
-        return list(map(_undone, outcomes)) if has_company and not is_only_slow else outcomes
+        has_other_consumers = context.sessions.others_seen_at >= self.session.opened_at
+        if has_other_consumers and not is_only_slow:
+            return list(map(_undone, outcomes))
+        return outcomes
 
     def needs_proof_for(self, receipt: Receipt) -> bool:
         """Whether the batch may repeat events that were begun, from a position that is in doubt."""
@@ -72,7 +74,7 @@ class Memory:
 
     def __init__(self, context: ClientContext) -> None:
         self._context = context
-        self._trails: dict[PartitionKey, _Trail] = {}
+        self._histories: dict[PartitionKey, _History] = {}
         self._lock = threading.Lock()  # never held during a request
 
     def outcomes_of(self, job: Job) -> list[Outcome]:
@@ -81,28 +83,28 @@ class Memory:
         receipt, progress = job.receipt, job.receipt.progress
         self._context.sessions.watches_for_others = True
         with self._lock:
-            trail = self._trails.get(progress.key)
-            if trail is not None and trail.progress is progress and not trail.awaited:
-                _add(trail, receipt, outcomes)
+            history = self._histories.get(progress.key)
+            if history is not None and history.progress is progress and not history.awaited:
+                _add(history, receipt, outcomes)
                 return outcomes
-            needs_proof = trail is not None and trail.needs_proof_for(receipt)
+            needs_proof = history is not None and history.needs_proof_for(receipt)
         offsets = (
             stored_offsets(self._context, job.session, _SHARE_OF_TIME_TO_ASK) if needs_proof else {}
         )
         if (stored := offsets.get(progress.key)) is not None and receipt.is_first:
             owned_partitions(self._context, job.session)  # which shows any other consumer
         with self._lock:
-            if not job.session.state.starts_batches:  # it must not displace its successor's trail
+            if not job.session.state.starts_batches:  # it must not displace its successor's history
                 return outcomes
-            if trail is None or trail.progress is not progress:
-                is_intact = trail is not None and receipt.is_first and trail.stands_at(stored)
-                awaited = deque(trail.to_await(self._context) if trail and is_intact else ())
-                trail = _Trail(job.session, progress, stored, awaited=awaited)
-                self._trails[progress.key] = trail
-            elif needs_proof and not trail.stands_at(stored):
-                trail.awaited.clear()
-            _recognise(trail, receipt, outcomes)
-            _add(trail, receipt, outcomes)
+            if history is None or history.progress is not progress:
+                is_intact = history is not None and receipt.is_first and history.stands_at(stored)
+                awaited = deque(history.to_await(self._context) if history and is_intact else ())
+                history = _History(job.session, progress, stored, awaited=awaited)
+                self._histories[progress.key] = history
+            elif needs_proof and not history.stands_at(stored):
+                history.awaited.clear()
+            _recognise(history, receipt, outcomes)
+            _add(history, receipt, outcomes)
         return outcomes
 
 
@@ -111,9 +113,9 @@ def _undone(outcome: Outcome) -> Outcome:
     return Outcome(outcome.digest) if outcome.is_done else msgspec.structs.replace(outcome)
 
 
-def _recognise(trail: _Trail, receipt: Receipt, outcomes: list[Outcome]) -> None:
+def _recognise(history: _History, receipt: Receipt, outcomes: list[Outcome]) -> None:
     """Put the awaited outcomes in place of the new ones, for as long as their events match."""
-    awaited, batches = trail.awaited, trail.batches
+    awaited, batches = history.awaited, history.batches
     if batches and batches[-1][0].through != receipt.start:  # an unreadable line lies between
         awaited.clear()
     for index, new in enumerate(outcomes):
@@ -123,9 +125,9 @@ def _recognise(trail: _Trail, receipt: Receipt, outcomes: list[Outcome]) -> None
         outcomes[index] = awaited.popleft()
 
 
-def _add(trail: _Trail, receipt: Receipt, outcomes: list[Outcome]) -> None:
-    batches = trail.batches
-    committed = trail.progress.committed
+def _add(history: _History, receipt: Receipt, outcomes: list[Outcome]) -> None:
+    batches = history.batches
+    committed = history.progress.committed
     while batches and batches[0][0].through <= committed:
         batches.popleft()
     batches.append((receipt, outcomes))

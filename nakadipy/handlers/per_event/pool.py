@@ -48,7 +48,7 @@ class EventPool:
         self._context = context = runner.context
         self._event_loop = runner.event_loop
         self._start_own = start_own
-        self._intake = Intake(context, may_pass_unfit=runner.policy.sets_aside)
+        self._intake = Intake(context, may_overtake_keyless=runner.policy.sets_aside)
         self._scheduler = Scheduler(context, runner.policy, runner.rate_limit)
         self._calls = EventCalls(context, runner.event_loop, self._scheduler.may_call)
         self._inbox: queue.SimpleQueue[_Message] = queue.SimpleQueue()

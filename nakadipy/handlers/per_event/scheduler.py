@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from nakadipy.dead_letters.policy import ErrorPolicy, FailedEvent, Redeliver
 from nakadipy.errors import StreamGoneError
 from nakadipy.handlers.per_event.lanes import Lanes
-from nakadipy.handlers.per_event.setbacks import Setbacks
+from nakadipy.handlers.per_event.retries import EventRetries
 from nakadipy.handlers.per_event.streams import Phase, StreamWork
 from nakadipy.handlers.per_event.work import Delivery, Run
 from nakadipy.handlers.rate_limit import RateLimit
@@ -49,7 +49,7 @@ class Scheduler:
         self._rate_limit = rate_limit
         self._booked_at: float | None = None
         self._lanes = Lanes()
-        self._setbacks = Setbacks(context, policy)
+        self._retries = EventRetries(context, policy)
         self._streams: dict[StreamSession, StreamWork] = {}
         self._last_finish: dict[PartitionKey, float] = {}
 
@@ -72,7 +72,7 @@ class Scheduler:
         for run in runs:
             self._lanes.add(run)
             if run.delivery.outcomes[run.index].retry_at:
-                self._setbacks.track(run)
+                self._retries.track(run)
 
     def adopt(self, started: Run, later: list[Run]) -> None:
         """Take the rest of a batch that was begun while there was no other, and settle its run."""
@@ -127,7 +127,7 @@ class Scheduler:
         for run in runs:
             job = run.delivery.job
             if run.has_succeeded:
-                self._setbacks.succeeded(run)
+                self._retries.succeeded(run)
             if run.error is not None and (failure := self._judge(run, run.error)) is not None:
                 bad.setdefault(job.session, []).append((run, failure))
             else:
@@ -169,7 +169,7 @@ class Scheduler:
             # Retries that fail slowly, as timeouts do, leave at least half the time to the others.
             self._lanes.rest_retries(now, (now - run.started_at) / self.workers)
         try:
-            return self._setbacks.judge(run, error, now)
+            return self._retries.judge(run, error, now)
         except BaseException as fatal:
             if self._context.failure is None:  # many calls may be failing alike
                 self._context.fail(fatal)
@@ -194,13 +194,13 @@ class Scheduler:
         delivery = run.delivery
         if run.index < run.stop:
             self._lanes.put_back(run)
-            self._setbacks.track(run)
+            self._retries.track(run)
             work = self._streams[delivery.job.session]
             # Looking through all runs after each call would take long, so this looks at one.
             work.may_have_obsolete |= work.is_obsolete(run, time.monotonic())
             return
         self._lanes.finish(run)
-        self._setbacks.forget(run)
+        self._retries.forget(run)
         delivery.runs_left -= 1
         if not delivery.runs_left:
             finished.append(delivery)
@@ -231,7 +231,7 @@ class Scheduler:
                 detail = "events were still waiting or being retried"
                 session.discard(EndReason.COMMIT_TIMEOUT, detail)
             for run in dropped:
-                self._setbacks.forget(run)
+                self._retries.forget(run)
                 run.delivery.runs_left -= 1
                 if not run.delivery.runs_left:
                     self._let_go(run.delivery)

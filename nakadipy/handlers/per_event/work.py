@@ -47,7 +47,7 @@ class Run(msgspec.Struct, eq=False):
     lane: Hashable
     index: int
     stop: int
-    unfit: Exception | None = None
+    key_error: Exception | None = None
     """Why the run's one event has no key. Every attempt then fails with this error."""
     error: BaseException | None = None
     """What the last call has raised, for the event at `index`."""

@@ -102,7 +102,7 @@ class CatchUp:
         self._thread = threading.Thread(target=self._watch, name="nakadipy-catch-up", daemon=True)
 
     def prepare(self, subscription_id: SubscriptionId, waiter: Waiter) -> None:
-        """Take the backlog's measure before the first stream, which may then not be needed."""
+        """Measure the backlog before the first stream. If there is none, no stream is opened."""
         with self._lock:
             if self._backlog is None or self._backlog.subscription_id != subscription_id:
                 self._backlog = waiter.call(lambda: self._measure(subscription_id))
@@ -111,7 +111,7 @@ class CatchUp:
             raise Stopped
 
     def give_up(self) -> None:
-        """Someone else has asked for a stop, which is an ordinary one whenever it comes."""
+        """The user has asked for a stop, so end without an error even if events are left."""
         self._own.stop.request()
 
     @contextmanager
@@ -167,7 +167,7 @@ class CatchUp:
                     with RequestScope(context):
                         self._poll(backlog)
                 except NakadiError as error:
-                    self._bear(error)
+                    self._warn_or_raise(error)
                 else:
                     self._retry_policy.succeeded()
 
@@ -175,7 +175,7 @@ class CatchUp:
         share = (time.monotonic() - self._began_at) * _POLL_SHARE_OF_RUN
         return min(max(share, _SHORTEST_POLL_SECS), _LONGEST_POLL_SECS)
 
-    def _bear(self, error: NakadiError) -> None:
+    def _warn_or_raise(self, error: NakadiError) -> None:
         context = self._context
         is_awaited = (
             isinstance(error, NoSubscriptionError) and context.settings.wait_for_subscription
@@ -289,11 +289,12 @@ class CatchUp:
         stream for a commit timeout, and so hold up a run that follows at once.
         """
         ours, backlog = set(self._context.sessions.recent_ids), self._backlog
-        assert backlog is not None
+        if not ours or backlog is None:
+            return
         until = time.monotonic() + _RELEASE_SECS
         scope = RequestScope(self._own, secs=_RELEASE_SECS, retries=False)
         with suppress(NakadiError, Stopped), scope:  # the run has succeeded whatever comes of this
-            while ours and time.monotonic() < until:
+            while time.monotonic() < until:
                 if ours.isdisjoint(self._lookups.owners(backlog.subscription_id).values()):
                     return
                 self._own.stop.sleep(_RELEASE_POLL_SECS)

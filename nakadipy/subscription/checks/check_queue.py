@@ -83,7 +83,7 @@ class CheckQueue:
         return True
 
     def _report(self, error: Exception) -> None:
-        """A test double that knows only streams and commits gets a short run with a quiet log."""
+        """Log a failure. The first few are quiet, as a user's mock server may lack the routes."""
         self._failures += 1
         is_notable = self._has_worked or self._failures >= _FAILURES_UNTIL_NOTABLE
         log = self._context.log

@@ -18,6 +18,7 @@ from nakadipy.subscription.checks.check_queue import CheckQueue
 from nakadipy.subscription.checks.lookups import Lookups, partition_name
 from nakadipy.subscription.ledger import PartitionKey
 from nakadipy.support.clock import LogThrottle
+from nakadipy.support.text import first_few
 
 if TYPE_CHECKING:
     from nakadipy.subscription.context import ClientContext
@@ -26,7 +27,6 @@ _CUTS_UNTIL_STUCK = 3
 _WAIT_SECS = 1.0
 _MARGIN_SECS = 2.0
 _REPEAT_SECS = 60
-_MOST_NAMED = 8
 _ONE_AT_A_TIME = "NAKADION_BATCH_LIMIT=1 and NAKADION_MAX_UNCOMMITTED_EVENTS=1"
 _CAUSE = "Nakadi does that at an event that it cannot send, such as a corrupt Avro payload"
 
@@ -190,14 +190,12 @@ class CutCheck:
 
     def _report_suspects(self, place: _Place, positions: Mapping[PartitionKey, str]) -> None:
         named = [f"{partition_name(key)} after {offset}" for key, offset in positions.items()]
-        if len(named) > _MOST_NAMED:
-            named[_MOST_NAMED:] = [f"{len(named) - _MOST_NAMED} more"]
         first = partition_name(next(iter(positions)))
         advice = (
             f"To find it, run on one partition at a time, as with NAKADION_PARTITIONS={first}, "
             f"and with {_ONE_AT_A_TIME}"
         )
-        self._report(place, f"before the next batch of one of: {', '.join(named)}", advice, {})
+        self._report(place, f"before the next batch of one of: {first_few(named)}", advice, {})
 
     def _report(self, place: _Place, where: str, advice: str, fields: Mapping[str, str]) -> None:
         if place.last_cut.cursor is None:

@@ -144,7 +144,11 @@ class ExpiryCheck:
         self._report(key, _Loss(events, stored, None), _NOTE.format(events))
 
     def _withhold_if_unchecked(self, arrival: Arrival) -> None:
-        """Only once until a check works again, or a partition with many gaps would hardly move."""
+        """Withhold a line that follows a gap, if Nakadi has not explained the gap in time.
+
+        This is done only once until a check works again, or a partition with many gaps would
+        hardly move.
+        """
         key = arrival.key
         never_works = self._survey_of(key).has_failed and key[0] not in self._surveyed
         if arrival.is_checked:

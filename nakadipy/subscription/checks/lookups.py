@@ -10,8 +10,7 @@ from nakadipy.model import SubscriptionId
 from nakadipy.resources import PartitionRange, Subscription
 from nakadipy.subscription.ledger import PartitionKey
 from nakadipy.subscription.steering.assignment import Assignment
-
-_MOST_NAMED = 8
+from nakadipy.support.text import first_few
 
 
 class Lookups:
@@ -98,7 +97,4 @@ def partition_name(key: PartitionKey) -> str:
 
 def partition_names(keys: Iterable[PartitionKey]) -> str:
     """Partitions as a list for a message, which names only the first few."""
-    names = [partition_name(key) for key in sorted(keys)]
-    if len(names) > _MOST_NAMED:
-        names[_MOST_NAMED:] = [f"{len(names) - _MOST_NAMED} more"]
-    return ", ".join(names)
+    return first_few([partition_name(key) for key in sorted(keys)])

@@ -102,7 +102,7 @@ class MissedCommits:
             watch.suspects = behind
 
     def _explain_end(self, session: StreamSession, assignment: Assignment) -> None:
-        """A releasable stream cures itself, since Nakadi closes it when it sends nothing."""
+        """Log a missed commit of a releasable stream, which Nakadi has closed for being quiet."""
         key = session.last_partition
         if key is not None and self._has_events(key, session, assignment):
             session.log.warning("the stream had stalled", detail=_explanation(key, assignment))

@@ -44,10 +44,10 @@ class Planner:
         self._context = context
         self._handlers = handlers
         self._lookups = context.checks.lookups
-        self._heeded: SubscriptionId | None = None
+        self._checked_id: SubscriptionId | None = None
         self._backlog = self._partitions = 0
         self._known_at = self._ask_at = -math.inf
-        self._was_in_vain = False
+        self._last_stream_was_empty = False
 
     def start(self) -> None:
         """Call this once the handlers have started."""
@@ -70,7 +70,9 @@ class Planner:
         If the last one got no events, the lag is on the partitions of other consumers.
         """
         is_known = time.monotonic() - self._known_at <= _SECS_BETWEEN_TRIES + _QUESTION_SECS
-        return is_known and not self._was_in_vain and self.sizing.is_backlog(self._backlog)
+        return (
+            is_known and not self._last_stream_was_empty and self.sizing.is_backlog(self._backlog)
+        )
 
     def stream_ended(self, session: StreamSession) -> None:
         self.pace.sample_calls(self._context.counters.batch_time())
@@ -78,7 +80,7 @@ class Planner:
         has_had_partitions = session.silent_since is None
         self.sizing.awaits_hand_over = not has_had_partitions
         is_empty = has_had_partitions and not session.ledger.received
-        self._was_in_vain = session.plan.is_releasable and is_empty
+        self._last_stream_was_empty = session.plan.is_releasable and is_empty
         self._ask_at = -math.inf
 
     def look(self, secs: float) -> Assignment | None:
@@ -105,9 +107,9 @@ class Planner:
         subscription = self._try(lambda: lookups.definition(subscription_id))
         if subscription is None:
             return
-        if subscription.id != self._heeded:
-            self._heeded = subscription.id
-            self._heed_dead_letter_mode(subscription)
+        if subscription.id != self._checked_id:
+            self._checked_id = subscription.id
+            self._check_dead_letter_mode(subscription)
         is_fresh = time.monotonic() - self._known_at < _FRESH_SECS
         if is_fresh or not self._context.settings.lag_interval_secs:
             return
@@ -118,7 +120,7 @@ class Planner:
         if not assignment.has_lags and subscription.read_from != "end":
             self._backlog = self._try(lambda: _events_held(lookups, subscription)) or 0
 
-    def _heed_dead_letter_mode(self, subscription: Subscription) -> None:
+    def _check_dead_letter_mode(self, subscription: Subscription) -> None:
         policy = subscription.unprocessable_event_policy
         self.sizing.server_counts_failures = policy is not None and self._handlers is not None
         if policy is None:

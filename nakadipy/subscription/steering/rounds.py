@@ -113,7 +113,7 @@ class Steering:
         if (current := context.sessions.current) != self._streams:
             self._streams, self._hurry_until = current, now + _HURRY_SECS
         for session in context.sessions.taking_commits():
-            self._tend(session)
+            self._review(session)
         reading = [session for session in current if session.ending is None]
         is_busy = not context.is_paused and any(session.ledger.uncommitted for session in current)
         self._busy_since = min(self._busy_since, now) if is_busy else math.inf
@@ -151,7 +151,7 @@ class Steering:
     def _is_opening(self) -> bool:
         return self._extras.is_opening or bool(self._context.sessions.requests)
 
-    def _tend(self, session: StreamSession) -> None:
+    def _review(self, session: StreamSession) -> None:
         """What can be decided about a stream without asking Nakadi."""
         context, ledger, plan = self._context, session.ledger, session.plan
         batch_secs = self._pace.batch_secs or 0

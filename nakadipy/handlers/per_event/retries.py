@@ -19,7 +19,7 @@ _LOG_EVERY_SECS = 5.0
 _MOST_SUCCESSES = 256
 
 
-class Setbacks:
+class EventRetries:
     """Judges failed events, and shows those that are being retried in the log and the health."""
 
     def __init__(self, context: ClientContext, policy: ErrorPolicy) -> None:
