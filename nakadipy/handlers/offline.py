@@ -66,7 +66,7 @@ class OfflineClient:
         stream_id: str | None = None,
         loop: asyncio.AbstractEventLoop | None = None,
     ) -> None:
-        # Not loaded, so that no variable plays a part. There is no window that could fill.
+        # Not loaded, so that no variable plays a part. No uncommitted limit applies here.
         settings = ClientSettings.model_construct(
             commit_strategy="each_batch", max_uncommitted_events=sys.maxsize
         )
@@ -106,7 +106,7 @@ class OfflineClient:
 
     def _run_events(self, job: Job, handler: StartedHandler) -> AfterBatchAction:
         calls = EventCalls(self._context, self._event_loop, lambda *_: True)
-        for run in Intake(self._context, may_pass_unfit=True).runs_of(job, handler):
+        for run in Intake(self._context, may_overtake_keyless=True).runs_of(job, handler):
             contextvars.copy_context().run(calls.make, run, handler)
             if run.error is not None:
                 raise run.error

@@ -21,7 +21,7 @@ from nakadipy.service.deadlines import RequestScope
 from nakadipy.service.stop import Stopped
 from nakadipy.service.waiting import STRAGGLER_SECS, Waiter
 from nakadipy.subscription.catch_up.backlog import Backlog
-from nakadipy.subscription.checks.lookups import partition_name
+from nakadipy.subscription.checks.lookups import partition_names
 from nakadipy.subscription.checks.watching import end_as_overtaken
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.ledger import PartitionKey
@@ -40,7 +40,8 @@ _POLLS_PER_LOOK = 5
 _HOLD_SECS = 2.0
 _HOLD_SHARE_WITH_TICKS = 0.75
 _PROGRESS_SECS = 30
-_MOST_NAMED = 8
+_RELEASE_SECS = 1.5  # a flush timeout, and a margin
+_RELEASE_POLL_SECS = 0.2
 
 
 class _Unchanged:
@@ -64,11 +65,11 @@ class CatchUp:
 
     Args:
         hooks: The names of the hooks that the handler has, or may have.
-        holds_the_window: Whether the batches that the handler holds back fill a stream's window.
+        holds_up_to_limit: Whether the batches that the handler holds reach the uncommitted limit.
     """
 
     def __init__(
-        self, context: ClientContext, hooks: Collection[str], holds_the_window: Callable[[], bool]
+        self, context: ClientContext, hooks: Collection[str], holds_up_to_limit: Callable[[], bool]
     ) -> None:
         if (lookups := context.checks.lookups) is None:
             problem = "until_caught_up needs an HttpConnector, to read the partitions' offsets"
@@ -89,9 +90,9 @@ class CatchUp:
         self._left: dict[PartitionKey, int] = {}
         self._is_caught_up = False
         self._has_stopped_client = False
-        self._holds_the_window = holds_the_window
+        self._holds_up_to_limit = holds_up_to_limit
         self._held: set[PartitionKey] = set()
-        self._was_full = False
+        self._was_at_limit = False
         self._holding = _Unchanged()
         self._rest = _Unchanged()
         self._look_again_at = 0.0
@@ -101,7 +102,7 @@ class CatchUp:
         self._thread = threading.Thread(target=self._watch, name="nakadipy-catch-up", daemon=True)
 
     def prepare(self, subscription_id: SubscriptionId, waiter: Waiter) -> None:
-        """Take the backlog's measure before the first stream, which may then not be needed."""
+        """Measure the backlog before the first stream. If there is none, no stream is opened."""
         with self._lock:
             if self._backlog is None or self._backlog.subscription_id != subscription_id:
                 self._backlog = waiter.call(lambda: self._measure(subscription_id))
@@ -110,7 +111,7 @@ class CatchUp:
             raise Stopped
 
     def give_up(self) -> None:
-        """Someone else has asked for a stop, which is an ordinary one whenever it comes."""
+        """The user has asked for a stop, so end without an error even if events are left."""
         self._own.stop.request()
 
     @contextmanager
@@ -124,6 +125,8 @@ class CatchUp:
                 self._thread.join()
                 with suppress(Stopped):
                     self._await_last_commits()
+            if self._is_caught_up:
+                self._await_release()
         finally:
             self._own.stop.request()
             self._thread.join(STRAGGLER_SECS)
@@ -164,7 +167,7 @@ class CatchUp:
                     with RequestScope(context):
                         self._poll(backlog)
                 except NakadiError as error:
-                    self._bear(error)
+                    self._warn_or_raise(error)
                 else:
                     self._retry_policy.succeeded()
 
@@ -172,7 +175,7 @@ class CatchUp:
         share = (time.monotonic() - self._began_at) * _POLL_SHARE_OF_RUN
         return min(max(share, _SHORTEST_POLL_SECS), _LONGEST_POLL_SECS)
 
-    def _bear(self, error: NakadiError) -> None:
+    def _warn_or_raise(self, error: NakadiError) -> None:
         context = self._context
         is_awaited = (
             isinstance(error, NoSubscriptionError) and context.settings.wait_for_subscription
@@ -217,12 +220,12 @@ class CatchUp:
         self, backlog: Backlog, held: set[PartitionKey], unhandled: set[PartitionKey]
     ) -> bool:
         """Whether the handler holds events back, and only its `on_stop` can take the run on."""
-        self._held, self._was_full = held, self._holds_the_window()
-        if not self._was_full and not held - unhandled:
+        self._held, self._was_at_limit = held, self._holds_up_to_limit()
+        if not self._was_at_limit and not held - unhandled:
             return False
         if not unhandled and not self._commits_only_on_tick:
             return True
-        if unhandled and not self._was_full and not self._are_elsewhere(backlog, unhandled):
+        if unhandled and not self._was_at_limit and not self._are_elsewhere(backlog, unhandled):
             return False
         # A new stream that brings the same events again does not restart this clock.
         committed = self._context.counters.snapshot().committed_events
@@ -266,7 +269,7 @@ class CatchUp:
         assert backlog is not None
         with RequestScope(self._own):
             while not self._judge(backlog, stored := self._lookups.stored(backlog.subscription_id)):
-                if self._was_full or self._held & self._left.keys():
+                if self._was_at_limit or self._held & self._left.keys():
                     raise self._held_error()
                 resting = {key: stored[key] for key in self._left}
                 if (secs := self._rest.secs_of(resting)) > timeout:
@@ -279,13 +282,31 @@ class CatchUp:
                 self._own.stop.sleep(self._poll_secs())
         self._is_caught_up = True
 
+    def _await_release(self) -> None:
+        """Wait briefly until Nakadi has noticed that the run's streams are closed.
+
+        It notices when its next keep-alive fails. If it wrote an event first, it would keep the
+        stream for a commit timeout, and so hold up a run that follows at once.
+        """
+        ours, backlog = set(self._context.sessions.recent_ids), self._backlog
+        if not ours or backlog is None:
+            return
+        until = time.monotonic() + _RELEASE_SECS
+        scope = RequestScope(self._own, secs=_RELEASE_SECS, retries=False)
+        with suppress(NakadiError, Stopped), scope:  # the run has succeeded whatever comes of this
+            while time.monotonic() < until:
+                if ours.isdisjoint(self._lookups.owners(backlog.subscription_id).values()):
+                    return
+                self._own.stop.sleep(_RELEASE_POLL_SECS)
+
     def _held_error(self) -> HandlerError:
         failure = f"the run has not caught up, and leaves {self._describe_left()} uncommitted"
-        if self._was_full:
+        if self._was_at_limit:
+            limit = self._context.settings.uncommitted_limit
             return HandlerError(
                 f"{failure}, because the handler held back as many as Nakadi sends ahead. After "
                 "CONTINUE_NO_CHECKPOINT, call info.checkpoint() before "
-                f"NAKADION_MAX_UNCOMMITTED_EVENTS ({self._context.settings.window:,}) are held"
+                f"NAKADION_MAX_UNCOMMITTED_EVENTS ({limit:,}) are held"
             )
         return HandlerError(
             f"{failure}, because the handler holds them back. After CONTINUE_NO_CHECKPOINT, call "
@@ -293,11 +314,8 @@ class CatchUp:
         )
 
     def _describe_left(self) -> str:
-        names = [partition_name(key) for key in sorted(self._left)]
-        if len(names) > _MOST_NAMED:
-            names[_MOST_NAMED:] = [f"{len(names) - _MOST_NAMED} more"]
         count = sum(self._left.values())
-        return f"{count:,} {'event' if count == 1 else 'events'} of {', '.join(names)}"
+        return f"{count:,} {'event' if count == 1 else 'events'} of {partition_names(self._left)}"
 
     def _progress_fields(self) -> dict[str, int]:
         left = self._left

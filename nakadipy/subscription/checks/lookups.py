@@ -1,6 +1,6 @@
 """The questions that a client's checks put to Nakadi, beyond what any connector can answer."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 
 from nakadipy.connector import HttpConnector
@@ -10,6 +10,7 @@ from nakadipy.model import SubscriptionId
 from nakadipy.resources import PartitionRange, Subscription
 from nakadipy.subscription.ledger import PartitionKey
 from nakadipy.subscription.steering.assignment import Assignment
+from nakadipy.support.text import first_few
 
 
 class Lookups:
@@ -92,3 +93,8 @@ def by_event_type(keys: set[PartitionKey]) -> Iterator[tuple[str, list[Partition
 def partition_name(key: PartitionKey) -> str:
     """A partition as the settings and the commands spell it."""
     return ":".join(key)
+
+
+def partition_names(keys: Iterable[PartitionKey]) -> str:
+    """Partitions as a list for a message, which names only the first few."""
+    return first_few([partition_name(key) for key in sorted(keys)])

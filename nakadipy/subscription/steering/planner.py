@@ -15,9 +15,11 @@ from nakadipy.service.waiting import Waiter
 from nakadipy.subscription.checks.lookups import Lookups
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.dispatcher import Handlers
+from nakadipy.subscription.ledger import PartitionKey
 from nakadipy.subscription.plan import StreamPlan
 from nakadipy.subscription.session import StreamSession
 from nakadipy.subscription.steering.assignment import Assignment
+from nakadipy.subscription.steering.held_partitions import HeldPartitions
 from nakadipy.subscription.steering.inquiries import inquire, read_assignment
 from nakadipy.subscription.steering.pace import Pace
 from nakadipy.subscription.steering.sizing import Sizing
@@ -38,13 +40,14 @@ class Planner:
     def __init__(self, context: ClientContext, handlers: Handlers | None) -> None:
         self.pace = Pace()
         self.sizing = Sizing(context.settings, self.pace)
+        self.held_partitions = HeldPartitions(context.settings.commit_timeout)
         self._context = context
         self._handlers = handlers
         self._lookups = context.checks.lookups
-        self._heeded: SubscriptionId | None = None
+        self._checked_id: SubscriptionId | None = None
         self._backlog = self._partitions = 0
         self._known_at = self._ask_at = -math.inf
-        self._was_in_vain = False
+        self._last_stream_was_empty = False
 
     def start(self) -> None:
         """Call this once the handlers have started."""
@@ -67,7 +70,9 @@ class Planner:
         If the last one got no events, the lag is on the partitions of other consumers.
         """
         is_known = time.monotonic() - self._known_at <= _SECS_BETWEEN_TRIES + _QUESTION_SECS
-        return is_known and not self._was_in_vain and self.sizing.is_backlog(self._backlog)
+        return (
+            is_known and not self._last_stream_was_empty and self.sizing.is_backlog(self._backlog)
+        )
 
     def stream_ended(self, session: StreamSession) -> None:
         self.pace.sample_calls(self._context.counters.batch_time())
@@ -75,7 +80,7 @@ class Planner:
         has_had_partitions = session.silent_since is None
         self.sizing.awaits_hand_over = not has_had_partitions
         is_empty = has_had_partitions and not session.ledger.received
-        self._was_in_vain = session.plan.is_releasable and is_empty
+        self._last_stream_was_empty = session.plan.is_releasable and is_empty
         self._ask_at = -math.inf
 
     def look(self, secs: float) -> Assignment | None:
@@ -86,6 +91,13 @@ class Planner:
             self._known_at = time.monotonic()
         return assignment
 
+    def stored_offsets(self) -> dict[PartitionKey, str] | None:
+        """The committed offset of each partition, or None if Nakadi does not say promptly."""
+        lookups, subscription_id = self._lookups, self._context.subscription_id
+        if lookups is None or subscription_id is None:
+            return None
+        return self._try(lambda: lookups.stored(subscription_id))
+
     def is_compacted(self, event_type: str) -> bool:
         """Whether the event type may have tombstones. True also if that cannot be found out."""
         lookups = self._lookups
@@ -95,26 +107,29 @@ class Planner:
         subscription = self._try(lambda: lookups.definition(subscription_id))
         if subscription is None:
             return
-        if subscription.id != self._heeded:
-            self._heeded = subscription.id
-            self._heed_dead_letter_mode(subscription)
+        if subscription.id != self._checked_id:
+            self._checked_id = subscription.id
+            self._check_dead_letter_mode(subscription)
         is_fresh = time.monotonic() - self._known_at < _FRESH_SECS
         if is_fresh or not self._context.settings.lag_interval_secs:
             return
         assignment = self.look(_QUESTION_SECS)
-        if assignment is not None and not assignment.has_lags and subscription.read_from != "end":
+        if assignment is None:
+            return
+        self.held_partitions.suspect(assignment.streams, time.monotonic())
+        if not assignment.has_lags and subscription.read_from != "end":
             self._backlog = self._try(lambda: _events_held(lookups, subscription)) or 0
 
-    def _heed_dead_letter_mode(self, subscription: Subscription) -> None:
+    def _check_dead_letter_mode(self, subscription: Subscription) -> None:
         policy = subscription.unprocessable_event_policy
         self.sizing.server_counts_failures = policy is not None and self._handlers is not None
         if policy is None:
             return
-        narrows = self._handlers is not None and not self._context.settings.max_uncommitted_events
+        has_own_limit = bool(self._context.settings.max_uncommitted_events)
         effect = (
             "The client reads only one batch at a time, which is slower, so that healthy events "
             "are rarely among them"
-            if narrows
+            if self._handlers is not None and not has_own_limit
             else "Events that were only read ahead count too, so healthy ones can be lost"
         )
         self._context.log.warning(
