@@ -3,19 +3,23 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: kafka demo test test-quick lint docs fuzz soak soak-consumer soak-keys soak-streams soak-bridge soak-backlog soak-cluster pipeline bench record-streams clean
+.PHONY: kafka demo test test-quick lint docs fuzz soak soak-short soak-consumer soak-keys soak-streams soak-bridge soak-backlog soak-cluster pipeline bench record-streams clean
 
 demo: $(VENV)/.runtime
 	@$(BIN)/nakadipy run examples.flight_delays:FlightDelays --local examples/data/flights.jsonl.gz
 
-# Where Python may not write bytecode, each of the tests' 300 processes would compile the package.
+# Most tests wait more than they compute, so there are more workers than a small machine has cores.
+# Without bytecode, each worker and each of the tests' processes would compile all that it imports.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest
+
 test: $(VENV)/.dev
-	@$(BIN)/python -m compileall -q nakadipy dev
-	$(BIN)/python -m pytest --numprocesses 4
+	$(PYTEST) --numprocesses 8 --dist loadfile --no-loadscope-reorder -m "not soak"
 
 test-quick: $(VENV)/.dev
-	@$(BIN)/python -m compileall -q nakadipy dev
-	$(BIN)/python -m pytest --numprocesses 4 --quick
+	$(PYTEST) --numprocesses 4 --quick
+
+soak-short: $(VENV)/.dev
+	$(PYTEST) --numprocesses 3 -m soak
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

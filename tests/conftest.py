@@ -1,6 +1,8 @@
 import functools
+import gc
 import os
 import threading
+from collections import Counter
 from contextlib import ExitStack, contextmanager
 
 import hypothesis
@@ -40,10 +42,23 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     def is_slow(item):
-        return item.get_closest_marker("slow") or SLOW_FIXTURES & set(item.fixturenames)
+        is_marked = item.get_closest_marker("slow") or item.get_closest_marker("soak")
+        return is_marked or SLOW_FIXTURES & set(item.fixturenames)
 
     if config.getoption("quick"):
         items[:] = [item for item in items if not is_slow(item)]
+
+    # The files that look longest go first, so that no worker is left alone with one at the end.
+    weights = Counter()
+    for item in items:
+        is_long = item.get_closest_marker("timeout") or item.get_closest_marker("soak")
+        weights[item.path] += 200 if is_long else 20 if is_slow(item) else 1
+    if hasattr(config, "workerinput"):
+        items.sort(key=lambda item: (-weights[item.path], item.path))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that no collection walks through thousands of tests in the middle of one
 
 
 @pytest.fixture(autouse=True)

@@ -24,6 +24,7 @@ EXPECTED = expected_outputs(1000)
 
 
 @pytest.mark.timeout(300)
+@pytest.mark.soak
 def test_a_short_soak_passes_with_every_kind_of_fault(needs_java, tmp_path):
     outcome = soak(Plan(faults=len(KINDS)), tmp_path)
     assert outcome.violations == []
@@ -32,6 +33,7 @@ def test_a_short_soak_passes_with_every_kind_of_fault(needs_java, tmp_path):
 
 
 @pytest.mark.timeout(300)
+@pytest.mark.soak
 def test_at_least_once_shows_duplicates_after_sigkill_and_loses_nothing(needs_java, tmp_path):
     plan = Plan(faults=4, kinds=["kill"], guarantee="at_least_once", commit_interval_ms=1000)
     outcome = soak(plan, tmp_path)
@@ -40,6 +42,7 @@ def test_at_least_once_shows_duplicates_after_sigkill_and_loses_nothing(needs_ja
 
 
 @pytest.mark.timeout(300)
+@pytest.mark.soak
 def test_a_backlog_gives_the_results_of_a_local_run_through_a_kill(broker_address, tmp_path):
     outcome = backlog.soak(backlog.Plan(flights=3000, kills=1), broker_address, tmp_path)
     assert (outcome.violations, outcome.kills) == ([], 1)
@@ -47,6 +50,7 @@ def test_a_backlog_gives_the_results_of_a_local_run_through_a_kill(broker_addres
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.soak
 def test_a_bridge_and_two_instances_on_three_brokers_lose_and_repeat_nothing(needs_java, tmp_path):
     outage = "cut_broker" if network.is_available() else "kill_leader"
     kinds, outcome = [outage, "kill_instance"], cluster.Outcome()

@@ -15,7 +15,7 @@ from tests.helpers.command import ROOT
 from tests.helpers.waiting import wait_until
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-# So short a run can end before the window of events in hand has first been full.
+# So short a run can end before the uncommitted limit has first been reached.
 WITH_KEYS = ("--keys", "--growth-mib", 20)
 
 
@@ -44,6 +44,7 @@ def is_running(pid):
 
 @needs_proc
 @pytest.mark.parametrize("short_soak", [(), WITH_KEYS], indirect=True, ids=["batches", "keys"])
+@pytest.mark.soak
 def test_a_short_soak_passes_with_every_kind_of_fault(short_soak):
     assert (short_soak.code, short_soak.err) == (0, ""), short_soak.out
     assert "100,000 of 100,000 handled" in short_soak.out

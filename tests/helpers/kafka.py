@@ -124,7 +124,7 @@ class Kafka:
         ]
 
     def await_records(self, topic, count):
-        wait_until(lambda: len(self.messages(topic)) >= count, timeout=60)
+        wait_until(lambda: len(self.messages(topic)) >= count, timeout=60, every=0.1)
         return self.read(topic)
 
 

@@ -268,11 +268,13 @@ def simulate(machine, examples):
     run_state_machine_as_test(machine, settings=runs)
 
 
+@pytest.mark.timeout(600)
 def test_the_promises_hold():
     simulate(TwoConsumers, 100)
     assert TwoConsumers.moments_with_several_streams > 30
 
 
+@pytest.mark.timeout(600)
 def test_the_promises_hold_for_each_key():
     simulate(TwoConsumersWithKeys, 60)
     assert min(SEEN[what] for what in ("overlap", "retry", "spared")) > 10

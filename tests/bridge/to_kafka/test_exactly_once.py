@@ -191,12 +191,14 @@ def test_a_cursor_topic_that_would_expire_is_refused(site):
 
 
 @pytest.mark.timeout(300)
+@pytest.mark.soak
 def test_the_flights_survive_kills_a_suspension_and_trades(broker_address, tmp_path):
     plan = Plan(kills=("committed", "claimed", "cursor_sent"), suspensions=("read",), trades=2)
     assert soak(plan, broker_address, tmp_path) == []
 
 
 @pytest.mark.timeout(300)
+@pytest.mark.soak
 def test_at_least_once_loses_nothing_and_the_soak_sees_its_duplicates(broker_address, tmp_path):
     plan = Plan(kills=("committed",), suspensions=(), trades=1, guarantee="at_least_once")
     violations = " ".join(soak(plan, broker_address, tmp_path))

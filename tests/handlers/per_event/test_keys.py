@@ -147,7 +147,7 @@ def test_an_outage_still_costs_no_more_than_ten_events(orders, start):
     handler = OwnKeys(raising(OSError, lambda n: is_down and n > 50))
     settings = {"batch_limit": 50, "on_error": "skip", "handler_max_backoff_secs": 0.1}
     client = start(handler, **backlog.where, **settings, max_workers=1)
-    wait_until(lambda: len(handler.calls) > 1500)
+    wait_until(lambda: len(handler.calls) > 1500, progress=lambda: len(handler.calls))
     assert client.metrics().skipped_events == 10
     is_down = False
     backlog.wait_until_committed()
