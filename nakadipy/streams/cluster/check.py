@@ -34,9 +34,8 @@ from nakadipy.streams.runtime.plan import Plan, Subtopology
 from nakadipy.streams.runtime.progress import checksum, combined, read_progress
 from nakadipy.streams.runtime.rehearsal import Rehearsal
 from nakadipy.streams.runtime.stranding import refusal_of
-from nakadipy.streams.runtime.upgrades import due_migrations, recorded_provenance
+from nakadipy.streams.runtime.upgrades import due_migrations, provenance_in, recorded_provenance
 from nakadipy.streams.state.layouts import ChangelogEntries
-from nakadipy.streams.state.provenance import Provenance
 from nakadipy.streams.state.specs import StoreSpec
 
 _ATTEMPTS, _RETRY_SECS = 3, 30
@@ -290,13 +289,11 @@ class _Check:
         resumed = [read_progress(text) for text in progress]
         records = {recorded_provenance(it.marks, spec.name) for it in resumed}
         is_due = any(due_migrations(self._plan, spec.name, it) for it in records)
-        has_new_serdes = any(
-            it != Provenance.of(spec.key_serde, spec.value_serde, it.version)
-            for it in records
-            if it is not None
-        )
+        now = provenance_in(self._plan, spec)
+        is_rollback = any(it.version > now.version for it in records if it)
+        has_new_serdes = any(it._replace(version=now.version) != now for it in records if it)
         partitions = self._topics.partitions_of([self._topics.in_kafka(spec.changelog_topic)])
-        needs_all = is_due or has_new_serdes
+        needs_all = is_due or is_rollback or has_new_serdes
         most = self._share_of(partitions) if needs_all else _SAMPLE_OFFSETS
         tails, is_whole = self._read(self._admin.starts(partitions), most)
         entries: dict[int, ChangelogEntries] = {
@@ -309,7 +306,10 @@ class _Check:
         if is_whole and not any(entries.values()) and not (is_in_use and partitions):
             note(Verdict.STARTS_EMPTY)
         elif needs_all and not is_whole:
-            change = "a migration is due" if is_due else "its serdes have changed"
+            if is_rollback:
+                change = "it has had a migration that the topology lacks"
+            else:
+                change = "a migration is due" if is_due else "its serdes have changed"
             tried = sum(map(len, entries.values()))
             note(Verdict.NOT_CHECKED, f"{change}, and only its latest {tried:,} entries were tried")
         elif is_due:

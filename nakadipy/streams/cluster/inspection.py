@@ -23,9 +23,8 @@ from nakadipy.streams.errors import StateError
 from nakadipy.streams.runtime.in_process import InProcessRun
 from nakadipy.streams.runtime.plan import Plan, Subtopology
 from nakadipy.streams.runtime.progress import Progress, combined, read_progress, resume_time
-from nakadipy.streams.runtime.upgrades import due_migrations, recorded_provenance
+from nakadipy.streams.runtime.upgrades import provenance_in, recorded_provenance
 from nakadipy.streams.serdes.naming import STRING
-from nakadipy.streams.state.provenance import Provenance
 from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.streams.state.stores import Store
 from nakadipy.streams.state.task_state import Folders, TaskState
@@ -153,9 +152,12 @@ class _Copier:
             found.append(progress := read_progress(combined(texts)))
             if (recorded := recorded_provenance(progress.marks, spec.name)) is None:
                 continue
-            reason = recorded.conflict_with(Provenance.of(spec.key_serde, spec.value_serde))
-            if due_migrations(self._plan, spec.name, recorded):
+            now = provenance_in(self._plan, spec)
+            reason = recorded.conflict_with(now)
+            if recorded.version < now.version:
                 reason = "a migration is due"
+            elif recorded.version > now.version:
+                reason = f"it has had migration {recorded.version}, which this topology lacks"
             if reason:
                 raise StateError(
                     f"store {spec.name!r} was written by another version of the program: {reason}. "

@@ -78,10 +78,11 @@ class Upgrade:
         Returns whether it is known to have been written in another way so far.
         """
         state, recorded = self.task.state, self._record_of(spec)
-        version = recorded.version if recorded else 0
         due = due_migrations(self.plan, spec.name, recorded)
-        now = Provenance.of(spec.key_serde, spec.value_serde, due[-1].version if due else version)
+        now = provenance_in(self.plan, spec)
         if now != recorded and not is_empty(state.stores[spec.name]):
+            if recorded and recorded.version > now.version:
+                raise _rollback_refusal(spec.name, recorded.version)
             if due:
                 self._migrate(spec, due, recorded)
             else:
@@ -174,7 +175,8 @@ class Upgrade:
             raise StateError(
                 f"store {name!r} has lost its offsets, and with them the record of its migrations. "
                 "Remove them from the program for good, or they would be applied again, and give "
-                "it the serdes that fit what it now holds"
+                "it the serdes that fit what it now holds. If you have moved the offsets of only "
+                "some partitions, move those of the others too, if only by 0"
             )
         if spec.changelog is not None and not self.is_atomic:
             raise StateError(
@@ -275,6 +277,12 @@ def recorded_provenance(marks: Mapping[str, int], store: str) -> Provenance | No
     return None if number is None else Provenance.from_number(number)
 
 
+def provenance_in(plan: Plan, spec: StoreSpec) -> Provenance:
+    """Returns the record that a store has once this plan has adopted it."""
+    version = max((each.version for each in plan.migrations.get(spec.name, ())), default=0)
+    return Provenance.of(spec.key_serde, spec.value_serde, version)
+
+
 def due_migrations(plan: Plan, store: str, recorded: Provenance | None) -> list[Migration]:
     """Returns the migrations that a store with this record has yet to get."""
     version = recorded.version if recorded else 0
@@ -297,6 +305,17 @@ def followed_topics(part: Subtopology) -> set[str]:
     steps = (node for node in part.nodes if isinstance(node, Step))
     followers = (step for step in steps if step.operation.followed_table is not None)
     return {topic for step in followers for topic in topics_fed_by(step, part)}
+
+
+def _rollback_refusal(store: str, version: int) -> StateError:
+    """The serdes cannot show a rollback, since a migration may change only what values mean."""
+    return StateError(
+        f"store {store!r} has had migration {version}, which this version of the program lacks, "
+        "so it would misread the store. Deploy the version that has that migration, and keep "
+        "its call of `migrate`. To go back to earlier logic, add "
+        f"`topology.migrate({store!r}, function, version={version + 1})` with a function that "
+        "converts the values back"
+    )
 
 
 def _feed_mark_of(topic: str) -> str:

@@ -250,7 +250,8 @@ class Topology:
         """Converts what an earlier version of the program has left in a store.
 
         Each task converts its partition when it starts, exactly once, and commits the result with
-        its offsets. Nothing is sent to later steps. The call can stay in the program afterwards.
+        its offsets. Nothing is sent to later steps. Keep the call of a store's latest migration in
+        the program, because a program without it is taken for an earlier version, and is refused.
 
         Args:
             store: The store's name, as `describe` shows it.

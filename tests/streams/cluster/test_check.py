@@ -276,6 +276,7 @@ def test_the_first_release_is_known_by_its_offsets(deployment, kafka, monkeypatc
     assert deployment.verdicts(deployment.check(in_cents(program()))) == {"sums": "migrated"}
     deployment.run(in_cents(program()), ("k", 1))
     assert kafka.read(deployment.out)[-1] == ("k", 101)
+    assert deployment.verdicts(deployment.check(program())) == {"sums": "refused"}
 
 
 def test_a_moved_offset_is_no_obstacle_and_the_windows_are_still_known(deployment, kafka):

@@ -59,6 +59,8 @@ def test_another_instance_refuses_another_serde_and_then_migrates(kafka, launch,
     with pytest.raises(StateError, match="half migrated"):
         launch(in_cents(topics), wait=False, processing_guarantee="at_least_once").join(60)
     assert run(kafka, launch, topics, in_cents(topics), ("k", 7))[-1] == ("k", 1507)
+    with pytest.raises(StateError, match="has had migration 1"):
+        launch(summing(topics, "double"), wait=False).join(60)
 
 
 @pytest.mark.parametrize("has_committed", [False, True])

@@ -219,9 +219,38 @@ def test_each_migration_runs_once_and_in_order(drive):
         return topology.migrate("s", lambda cents: cents + 1, version=3, value_serde="double")
 
     driver = fed(drive, summing("long"), 5)
-    for topology in (latest(), latest(), summing("json"), latest()):
+    only_the_last = summing("json").migrate("s", in_cents, version=3)
+    for topology in (latest(), latest(), only_the_last, latest()):
         driver.restart(topology)
     assert next_result(driver, 0) == 501
+
+
+@pytest.mark.parametrize("versions", [(), (1,)])
+def test_a_rollback_past_a_migration_is_refused_until_one_converts_back(drive, versions):
+    def program(*versions, **options):
+        topology = summing("long", **options)
+        functions = {1: int, 2: in_cents, 3: lambda cents: cents // 100}
+        for version in versions:
+            topology.migrate("s", functions[version], version=version)
+        return topology
+
+    refusal = r"store 's' has had migration 2, .*version=3"
+    with pytest.raises(StateError, match=refusal):
+        fed(drive, program(1, 2), 500).restart(program(*versions))
+    with closing(Database()) as database:
+        central = {"backend": database.open, "changelog": False}
+        fed(drive, program(1, 2, **central), 500).close()
+        with pytest.raises(StateError, match=refusal):
+            drive(program(*versions, **central))
+        assert next_result(drive(program(1, 2, 3, **central)), 1) == 6
+
+
+def test_an_empty_store_is_rolled_back_and_then_migrated_again(drive):
+    driver = fed(drive, summing("long").migrate("s", in_cents, version=1))
+    driver.restart(summing("long"))
+    assert next_result(driver, 5) == 5
+    driver.restart(summing("long").migrate("s", in_cents, version=1))
+    assert next_result(driver, 0) == 500
 
 
 def test_a_new_store_is_never_migrated(drive):
