@@ -14,7 +14,7 @@ from nakadipy.streams.runtime.record_collector import Outgoing, RecordCollector
 from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.serdes.checked import checked_serde
 from nakadipy.streams.serdes.contextual import carrying, context_serde_in
-from nakadipy.streams.serdes.windowed import WindowedKeys
+from nakadipy.streams.serdes.windowed import WindowedKeys, window_bytes
 from nakadipy.support.unrun import require_run
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class SinkWriter:
             partition = f"{this}._partitioned({topic}, {record.key}, {record.value})"
         elif self._windowed:  # so that a key's windows stay together
             place = code.name_of("partition_for", self._collector.partition_for)
-            inner = f"{key}[:-{self._windowed._suffix.size}]"
+            inner = f"{key}[:-{window_bytes(self._windowed)}]"
             partition = f"None if {key} is None else {place}({topic}, {inner})"
         partition = partition and code.assign("partition", partition)
         outgoing = Outgoing(partition, key, value, record.time_ms, headers)

@@ -6,8 +6,8 @@ from typing import Any
 from nakadipy.kafka.errors import SchemaRegistryError
 from nakadipy.streams.errors import SerdeError
 from nakadipy.streams.serdes.inferred import UnnamedJson
-from nakadipy.streams.serdes.plain import Json, Serde, String
-from nakadipy.streams.serdes.windowed import WindowedKeys
+from nakadipy.streams.serdes.plain import Json, Serde, String, json_encoder
+from nakadipy.streams.serdes.windowed import WindowedKeys, text_key_encoder
 from nakadipy.support.text import printable, without_half_pairs
 from nakadipy.support.typed_json import fault_of
 
@@ -50,9 +50,9 @@ class BoundSerde:
             self.decode, self.encode = bytes.decode, str.encode
         elif isinstance(serde, Json) and self._is_json:
             self.decode = serde.decode
-            self.encode = serde._encode if check is None and type(serde) is Json else None
+            self.encode = json_encoder(serde) if check is None and type(serde) is Json else None
         elif type(serde) is WindowedKeys and type(serde.inner) is String and check is None:
-            self.encode = serde._text_encoder()
+            self.encode = text_key_encoder(serde)
         self.role = role
         self.location = location
 

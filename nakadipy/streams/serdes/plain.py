@@ -177,6 +177,11 @@ class Json(Generic[T]):
         return twin
 
 
+def json_encoder(serde: Json) -> Callable[[Any], bytes]:
+    """Returns the call into C with which `serialize` begins. If that fails, use `serialize`."""
+    return serde._encode
+
+
 def is_model(shape: object) -> bool:
     """Returns whether this is a dataclass, msgspec Struct or pydantic model class."""
     return isinstance(shape, type) and (

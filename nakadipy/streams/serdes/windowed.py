@@ -71,9 +71,15 @@ class WindowedKeys(Wrapping):
         """Returns the bytes of the inner key, by which a windowed record is partitioned."""
         return data[: -self._suffix.size]
 
-    def _text_encoder(self) -> Callable[[Windowed[str]], bytes]:
-        """Does what `serialize` does around a text, at a third of the cost."""
-        encode, pack = str.encode, self._suffix.pack
-        if self._size_ms:
-            return lambda value: encode(value.key) + pack(value.start_ms)
-        return lambda value: encode(value.key) + pack(value.end_ms, value.start_ms)
+
+def window_bytes(serde: WindowedKeys) -> int:
+    """Returns how many bytes at the end of each key are its window's."""
+    return serde._suffix.size
+
+
+def text_key_encoder(serde: WindowedKeys) -> Callable[[Windowed[str]], bytes]:
+    """Returns a function that does what `serialize` does for text keys, at a third of the cost."""
+    encode, pack = str.encode, serde._suffix.pack
+    if serde._size_ms:
+        return lambda value: encode(value.key) + pack(value.start_ms)
+    return lambda value: encode(value.key) + pack(value.end_ms, value.start_ms)
