@@ -4,7 +4,7 @@
 kinds of client are built on it: `admin` for topics, offsets and groups, `readers` for consuming,
 and `writer` for producing and for transactions. They take and return the plain types of
 `messages`, and each holds the work-arounds that librdkafka needs, with their reasons. `positions`
-is the largest of those.
+is the largest of those. `runs` groups what a reader gets by partition.
 
 Admin calls try once, and `retries` repeats them while Kafka is unavailable. `extensions` loads the
 user's partitioner and interceptors. `errors`, `messages` and `extra` can be imported without the

@@ -1,4 +1,7 @@
-"""Cuts what librdkafka delivers into runs, so that `map` can take each apart in C."""
+"""Cuts what librdkafka delivers into *runs*, which are consecutive records of one partition.
+
+A run can be taken apart by `map`, in C, which costs much less than a loop over its records.
+"""
 
 from itertools import groupby
 from typing import Any, NamedTuple

@@ -25,9 +25,9 @@ writes its statements into one function (see `code`), and a record is four local
 A `try` costs nothing until it catches, so each step has its own, and an error names that step and
 what it was given. To see the real source, look at a traceback or step into it with a debugger.
 
-A *run* of fused steps ends at an operator that has only a `process` method, at a node with several
-children, and at a stage. There a `Record` is built and a function is called, with which the next
-run begins. So a new operator needs no source of its own, unless it is on many hot paths.
+A *chain* of fused steps ends at an operator that has only a `process` method, at a node with
+several children, and at a stage. There a `Record` is built and a function is called, with which the
+next chain begins. So a new operator needs no source of its own, unless it is on many hot paths.
 
 Three more things make a record cheap. Kafka's messages are converted a batch at a time
 (`kafka.readers`). Numbers that aggregates keep stay decoded until the commit (`state.aggregates`).
@@ -101,7 +101,7 @@ def entrance_of(node: str, step: Writable, failures: FailureHandler) -> Entrance
 
 
 def called(forward: Forward) -> Entrance:
-    """The way into a function, which ends a run."""
+    """The way into a function, which ends a chain of fused steps."""
 
     def write(code: Code, record: Fields) -> None:
         code.add(f"{code.name_of('forward', forward)}({record.record})")

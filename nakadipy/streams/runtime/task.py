@@ -225,10 +225,10 @@ class Task:
         self.needs_commit = True
         if queue[0].offset >= source.sample_at:
             source.sample_at = self._runtime.placement.sample(source.topic, queue)
-        run, read_ahead = self._loops[source.topic]
+        loop, read_ahead = self._loops[source.topic]
         if queue[0].offset >= read_ahead.at:
             read_ahead.look_at(queue)
-        is_time_up, processed = run(deadline, clock)
+        is_time_up, processed = loop(deadline, clock)
         self.processed += processed
         return is_time_up
 
