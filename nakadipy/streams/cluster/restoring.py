@@ -85,17 +85,19 @@ class Restorer:
             raise TopicError(f"changelog {changed[0]!r} was deleted or resized while in use")
         starts, ends = admin.starts(wanted), admin.ends(wanted)
         for tp, (state, spec) in wanted.items():
-            state.end_load(spec.name)  # one that a rebalance has cut short
+            state.bulk_loader.end(spec.name)  # one that a rebalance has cut short
             offset = self._usable_offset(state, spec, tp, range(starts[tp], ends[tp] + 1))
             is_headless = offset < starts[tp]
             offset = max(offset, starts[tp])
-            is_bulk = ends[tp] - offset >= _LONG_RESTORE_OFFSETS and state.can_load(spec.name)
+            is_long = ends[tp] - offset >= _LONG_RESTORE_OFFSETS
+            is_bulk = is_long and state.bulk_loader.can_load(spec.name)
             self._tails[tp] = _Tail(state, spec, offset, ends[tp], is_headless, is_bulk)
         self._assign()
 
     def stop(self) -> None:
         for tail in self._tails.values():
-            tail.state.flush_load(tail.spec.name)  # it may be queried before it is followed again
+            # It may be queried before it is followed again.
+            tail.state.bulk_loader.start_flush(tail.spec.name)
         if self._tails or self.is_cut_off:
             self._tails = {}
             self._assign()
@@ -120,8 +122,8 @@ class Restorer:
         loads = [tail for tail in self._tails.values() if tail.is_bulk]
         done = [tail for tail in loads if tail.offset >= tail.target]
         for tail in done:
-            if len(done) == len(loads) or not tail.state.is_flushing(tail.spec.name):
-                tail.state.end_load(tail.spec.name)
+            if len(done) == len(loads) or not tail.state.bulk_loader.is_flushing(tail.spec.name):
+                tail.state.bulk_loader.end(tail.spec.name)
                 tail.is_bulk = False
 
     def take_complete(self) -> list[TaskState]:
@@ -156,13 +158,13 @@ class Restorer:
             tail.first_time_ms = time_in_changelog_key(keys[0])
         if batch.until <= tail.offset:
             return
-        state, name = tail.state, tail.spec.name
-        tail.is_bulk = tail.is_bulk and tail.offset < tail.target and state.can_load(name)
+        state, name, loader = tail.state, tail.spec.name, tail.state.bulk_loader
+        tail.is_bulk = tail.is_bulk and tail.offset < tail.target and loader.can_load(name)
         tail.offset = batch.until
         if tail.is_bulk:
-            state.load(name, keys, values, batch.until)
+            loader.load(name, keys, values, batch.until)
             if tail.offset >= tail.target:
-                state.flush_load(name)
+                loader.start_flush(name)
         else:
             state.restore(name, list(zip(keys, values, strict=True)), batch.until)
         self._status.counts["restored_records"] += len(keys)

@@ -9,8 +9,10 @@ A write passes through these layers, from the outside in:
 - `write_buffer` holds every write in memory until the commit.
 - `backend` is where committed entries live: memory, RocksDB (`rocks`), or the user's own.
 
-`specs` declares stores, and `task_state` opens, restores and saves those of one task. `queries`
-reads across partitions, and `committed` lets it do so from other threads.
+`specs` declares stores, and `task_state` opens, restores and saves those of one task.
+`changelog_values` has the form of their values in a changelog, and `bulk_load` restores a long
+changelog quickly. `queries` reads across partitions, and `committed` lets it do so from other
+threads.
 
 `versions` keeps a versioned table in two of these stores.
 

@@ -2,28 +2,22 @@
 
 import math
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from itertools import chain, islice
-from operator import itemgetter
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 from nakadipy.kafka import extra
 from nakadipy.service import open_files
 from nakadipy.service.logs import get_logger
 from nakadipy.streams.errors import StateError, StreamsError
 from nakadipy.streams.state.backend import Backend, BackendFactory, MemoryBackend
+from nakadipy.streams.state.bulk_load import BulkLoader
+from nakadipy.streams.state.changelog_values import for_changelog, from_changelog, kind_of
 from nakadipy.streams.state.committed import SharedBackend
-from nakadipy.streams.state.layouts import (
-    FORMAT,
-    ChangelogEntries,
-    KeyValueLayout,
-    TaskTime,
-    other_format,
-    other_kind,
-)
+from nakadipy.streams.state.layouts import FORMAT, ChangelogEntries, KeyValueLayout, TaskTime
 from nakadipy.streams.state.memory_budget import MemoryBudget
 from nakadipy.streams.state.prefetching import Prefetcher
 from nakadipy.streams.state.specs import StoreSpec
@@ -32,11 +26,6 @@ from nakadipy.streams.state.write_buffer import WriteBuffer, backend_failure
 from nakadipy.support import clock
 from nakadipy.support.text import printable
 
-if TYPE_CHECKING:
-    from nakadipy.streams.state.rocks import RocksBackend
-
-# A changelog's keys do not show what wrote them, so the upper half of its values' first byte does.
-_KINDS = ("key-value", "window", "session", "window with duplicates")
 _WIPE_ENTRIES = 10_000
 _EXPIRED_IN_A_COMMIT = 20_000
 _FILES_BESIDE_TABLES = 6
@@ -92,14 +81,14 @@ class TaskState:
         self.specs = {spec.name: spec for spec in specs}
         self.partition = partition
         self.stores: dict[str, Store] = {}
+        self.queried: set[str] = set()
+        """The stores of which `committed` has given out a view."""
+        self.bulk_loader = BulkLoader(self, folders.root)
         self._folders = folders
         self._is_global = is_global
         self._write_buffers: dict[str, WriteBuffer] = {}
         self._backends: dict[str, Backend] = {}
         self._for_queries: dict[str, SharedBackend] = {}
-        self._loading: dict[str, int] = {}
-        """The offset of each store that is in the middle of a `load`."""
-        self._queried: set[str] = set()
         try:
             for name in self.specs:
                 self._open(name)
@@ -132,9 +121,16 @@ class TaskState:
 
     def committed(self, name: str) -> Store:
         """Returns a view of a store without its unsaved writes, which any thread may read."""
-        self._queried.add(name)
+        self.queried.add(name)
         spec = self.specs[name]
         return STORE_CLASSES[spec.kind](spec, WriteBuffer(name, self._for_queries[name]), self.time)
+
+    def write_buffers_of(self, names: tuple[str, ...]) -> list[WriteBuffer]:
+        """The present buffers of those of these stores that are the task's own."""
+        return [buffer for name, buffer in self._write_buffers.items() if name in names]
+
+    def is_in_rocksdb(self, name: str) -> bool:
+        return _backend_of(self.specs[name], self._folders) == "rocksdb"
 
     def note(self, name: str, label: str) -> str | None:
         """Returns one of a store's notes, or None if it is not set."""
@@ -154,62 +150,20 @@ class TaskState:
         """Returns the first offset of its changelog that the store does not reflect yet."""
         return int(self.note(name, "offset") or 0)
 
+    def set_restored_until(self, name: str, until: int) -> None:
+        """Notes that offset. It is saved in one write with the store's next changes."""
+        self.set_note(name, "offset", str(until))
+        self.set_note(name, "saved", str(clock.now_ms()))
+
     def restore(self, name: str, entries: ChangelogEntries, until: int) -> None:
         """Applies and saves records of a store's changelog. `until` is the offset after them."""
-        self.end_load(name)
+        self.bulk_loader.end(name)
         layout = self.stores[name].layout
-        layout.restore(_from_changelog(self.specs[name], entries))
+        layout.restore(from_changelog(self.specs[name], entries))
         # What a TTL ends is left to the running task, because only that can log the deletion.
         if not isinstance(layout, KeyValueLayout):
             layout.take_changes(_EXPIRED_IN_A_COMMIT + len(entries))
         self._save(name, until)
-
-    def can_load(self, name: str) -> bool:
-        """Returns whether a store can be restored by `load`.
-
-        It must be in RocksDB, and have just one entry there for each record. Nor may anybody have
-        queried it, because each read in the middle of a load sorts a whole memtable.
-        """
-        spec = self.specs[name]
-        is_plain = spec.kind == "key-value" and not spec.retention_ms
-        is_rocksdb = _backend_of(spec, self._folders) == "rocksdb"
-        return is_plain and is_rocksdb and name not in self._queried
-
-    def load(self, name: str, keys: list[bytes], values: list[bytes | None], until: int) -> None:
-        """A faster `restore` of very many records, for a store that `can_load`.
-
-        Until `end_load`, reads are very slow, and a crash may set the store and its offset back
-        together.
-        """
-        _check_logged(self.specs[name], values)
-        if name not in self._loading:
-            self._reopen(name, for_bulk_load=True)
-        self._loading[name], backend = until, self._rocksdb(name)
-        entries = zip([b"D" + key for key in keys], values, strict=True)
-        self._note_offset(name, until)
-        self._write_buffers[name].save(
-            lambda notes: backend.write_in_order(chain(notes.items(), entries))
-        )
-
-    def flush_load(self, name: str) -> None:
-        """Begins to put on disk what `load` has got. Reads are fast again once that is done."""
-        if name in self._loading:
-            self._rocksdb(name).start_flush()
-
-    def is_flushing(self, name: str) -> bool:
-        """Returns whether `end_load` would have to wait for `flush_load`."""
-        return name in self._loading and self._rocksdb(name).is_flushing
-
-    def end_load(self, name: str) -> None:
-        """Puts on disk what `load` has got, if anything, and makes the store fit for use."""
-        if (until := self._loading.pop(name, None)) is None:
-            return
-        self._reopen(name, for_bulk_load=False)
-        if self.restored_until(name) != until:  # going on would leave a gap in the store
-            raise StateError(
-                f"store {name!r} could not be written to disk after its restore. Check that "
-                f"{self._folders.root} has room; the next start resumes the restore"
-            )
 
     def take_changes(
         self, share: float
@@ -223,7 +177,7 @@ class TaskState:
             most = math.ceil(_EXPIRED_IN_A_COMMIT * share / len(self.specs))
             changes = self.stores[name].layout.take_changes(most + self._unsaved_in(name))
             if changes and spec.changelog is not None:
-                yield spec, _for_changelog(spec, changes)
+                yield spec, for_changelog(spec, changes)
 
     def restamp_after(self, horizon_ms: int, now_ms: int) -> None:
         """Takes faulty timestamps off the rows, which would pass them on with each update."""
@@ -262,7 +216,7 @@ class TaskState:
 
     def wipe(self, name: str) -> None:
         """Empties a store, so that it can be restored from the start."""
-        self._loading.pop(name, None)
+        self.bulk_loader.forget(name)
         self._for_queries[name].close()
         remove_whole(_folder_of(name, self.partition, self._folders))
         backend = self._open(name)
@@ -271,27 +225,25 @@ class TaskState:
             backend.write(dict.fromkeys(key for key, _ in page))
         self._start_write_buffer(name)
 
-    def close(self) -> None:
-        """Closes the backends. Unsaved writes are dropped."""
-        self._loading.clear()
-        with ExitStack() as stack:
-            for backend in self._for_queries.values():
-                stack.callback(backend.close)
+    def reopen(self, name: str, open_again: Callable[[], Backend]) -> None:
+        """Saves a store and closes its backend, and goes on with the one that `open_again` gives.
 
-    def _rocksdb(self, name: str) -> "RocksBackend":
-        return cast("RocksBackend", self._backends[name])
-
-    def _reopen(self, name: str, *, for_bulk_load: bool) -> None:
-        """RocksDB takes its kind of memtable only when it is opened."""
+        Queries wait meanwhile, and do not fail.
+        """
         self._write_buffers[name].save()
-        backend = self._rocksdb(name)
         try:
-            self._backends[name] = self._for_queries[name].reopen(
-                lambda: backend.opened_again(for_bulk_load=for_bulk_load)
-            )
+            self._backends[name] = self._for_queries[name].reopen(open_again)
         except Exception as error:
             raise backend_failure(name, error) from error
         self._start_write_buffer(name)
+
+    def close(self) -> None:
+        """Closes the backends. Unsaved writes are dropped."""
+        for name in self.specs:
+            self.bulk_loader.forget(name)
+        with ExitStack() as stack:
+            for backend in self._for_queries.values():
+                stack.callback(backend.close)
 
     def _open(self, name: str) -> Backend:
         spec = self.specs[name]
@@ -300,15 +252,11 @@ class TaskState:
         self._for_queries[name] = SharedBackend(backend)
         return backend
 
-    def write_buffers_of(self, names: tuple[str, ...]) -> list[WriteBuffer]:
-        """The present buffers of those of these stores that are the task's own."""
-        return [buffer for name, buffer in self._write_buffers.items() if name in names]
-
     def _start_write_buffer(self, name: str) -> None:
         spec = self.specs[name]
         backend: Any = self._backends[name]
-        is_rocksdb = _backend_of(spec, self._folders) == "rocksdb"
-        write_buffer = WriteBuffer(name, backend, Prefetcher(backend) if is_rocksdb else None)
+        prefetcher = Prefetcher(backend) if self.is_in_rocksdb(name) else None
+        write_buffer = WriteBuffer(name, backend, prefetcher)
         _check_format(spec, write_buffer)
         self._write_buffers[name] = write_buffer
         self.stores[name] = STORE_CLASSES[spec.kind](spec, write_buffer, self.time)
@@ -318,12 +266,8 @@ class TaskState:
 
     def _save(self, name: str, until: int | None) -> None:
         if until is not None:
-            self._note_offset(name, until)
+            self.set_restored_until(name, until)
         self._write_buffers[name].save()
-
-    def _note_offset(self, name: str, until: int) -> None:
-        self.set_note(name, "offset", str(until))
-        self.set_note(name, "saved", str(clock.now_ms()))
 
 
 def remove_whole(folder: Path) -> None:
@@ -384,42 +328,8 @@ def _open_rocksdb(name: str, partition: int, folders: Folders, is_restorable: bo
     return RocksBackend(folder, folders.budget, is_restorable=True)
 
 
-def _kind(spec: StoreSpec) -> str:
-    return f"{spec.kind} with duplicates" if spec.duplicates else spec.kind
-
-
-def _for_changelog(
-    spec: StoreSpec, changes: Mapping[bytes, bytes | None]
-) -> Mapping[bytes, bytes | None]:
-    """Adds the kind of store to the first byte of each value."""
-    if not (kind := _KINDS.index(_kind(spec))):
-        return changes
-    first = bytes([kind << 4 | FORMAT])
-    return {key: stored and first + stored[1:] for key, stored in changes.items()}
-
-
-def _from_changelog(spec: StoreSpec, entries: ChangelogEntries) -> ChangelogEntries:
-    """Undoes `_for_changelog`."""
-    _check_logged(spec, [logged for _, logged in entries])
-    if not _KINDS.index(_kind(spec)):
-        return entries
-    plain = bytes([FORMAT])
-    return [(key, logged and plain + logged[1:]) for key, logged in entries]
-
-
-def _check_logged(spec: StoreSpec, values: list[bytes | None]) -> None:
-    """Refuses a changelog's values of another format or kind now, not when their keys are read."""
-    if not all(values) and b"" in values:
-        raise other_format()
-    for first in set(map(itemgetter(0), filter(None, values))):
-        if first & 0x0F != FORMAT:
-            raise other_format()
-        if first >> 4 != _KINDS.index(_kind(spec)):
-            raise other_kind(spec.name)
-
-
 def _check_format(spec: StoreSpec, write_buffer: WriteBuffer) -> None:
-    ours = f"{_kind(spec)} {FORMAT}".encode()
+    ours = f"{kind_of(spec)} {FORMAT}".encode()
     if (found := write_buffer.get(b"Mformat")) is None:
         write_buffer.put(b"Mformat", ours)
     elif found != ours:

@@ -8,7 +8,7 @@ import pytest
 
 from nakadipy.streams import AppState, StateError, StreamsBuilder, Tumbling
 from nakadipy.streams.state.backend import MemoryBackend
-from nakadipy.streams.state.task_state import TaskState
+from nakadipy.streams.state.bulk_load import BulkLoader
 from tests.helpers.streams import ms
 from tests.helpers.waiting import wait_until
 
@@ -202,7 +202,7 @@ def test_a_standby_that_was_loaded_in_bulk_goes_on_following(kafka, launch, in_b
 
 def test_a_rebalance_in_the_middle_of_a_bulk_load_loses_nothing(kafka, launch, monkeypatch):
     monkeypatch.setattr("nakadipy.streams.cluster.restoring._LONG_RESTORE_OFFSETS", 100)
-    counting, load, hurry = Counting(kafka, 2), TaskState.load, threading.Event()
+    counting, load, hurry = Counting(kafka, 2), BulkLoader.load, threading.Event()
     for partition in range(2):
         in_small_batches(counting, partition)
 
@@ -210,7 +210,7 @@ def test_a_rebalance_in_the_middle_of_a_bulk_load_loses_nothing(kafka, launch, m
         hurry.wait(0.5)
         load(*arguments)
 
-    monkeypatch.setattr(TaskState, "load", load_slowly)
+    monkeypatch.setattr(BulkLoader, "load", load_slowly)
     first = launch(counting.topology(), wait=False, kafka_consumer=SMALL_FETCHES)
     wait_until(lambda: first.metrics().restored_records, timeout=60)
     second = launch(counting.topology(), wait=False)

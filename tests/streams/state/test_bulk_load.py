@@ -50,7 +50,7 @@ def test_any_mix_of_loads_and_restores_gives_what_restores_give(tmp_path, seed):
             for part in slices_of_changelog(seed):
                 restore(plain, *part)
                 if chance.random() < 0.85:
-                    mixed.load("s", *part)
+                    mixed.bulk_loader.load("s", *part)
                 else:
                     restore(mixed, *part)
             assert held(mixed) == held(plain)
@@ -64,13 +64,13 @@ def test_a_crash_sets_the_entries_and_the_offset_back_together(tmp_path):
     with opened(tmp_path / "plain") as plain, opened(tmp_path / "live") as live:
         for part in parts[:20]:
             restore(plain, *part)
-            live.load("s", *part)
-        live.flush_load("s")
-        wait_until(lambda: not live.is_flushing("s"))
+            live.bulk_loader.load("s", *part)
+        live.bulk_loader.start_flush("s")
+        wait_until(lambda: not live.bulk_loader.is_flushing("s"))
         for part in parts[20:]:
-            live.load("s", *part)
+            live.bulk_loader.load("s", *part)
         shutil.copytree(tmp_path / "live", tmp_path / "during")
-        live.end_load("s")
+        live.bulk_loader.end("s")
         shutil.copytree(tmp_path / "live", tmp_path / "after")
         with opened(tmp_path / "during") as crashed:
             assert held(crashed) == held(plain)
@@ -88,28 +88,28 @@ def test_a_load_that_did_not_reach_the_disk_is_an_error(tmp_path, monkeypatch):
         shutil.rmtree(tmp_path / "s")
 
     with opened(tmp_path) as state:
-        state.load("s", [b"k"], [ONE], 1)
+        state.bulk_loader.load("s", [b"k"], [ONE], 1)
         with monkeypatch.context() as patch:
             patch.setattr(RocksBackend, "close", close_and_lose)
             with pytest.raises(StateError, match="could not be written to disk"):
-                state.end_load("s")
+                state.bulk_loader.end("s")
 
 
 def test_a_query_reads_on_across_a_load_and_rules_out_the_next(tmp_path):
     with opened(tmp_path) as state:
-        assert state.can_load("s")
-        state.load("s", [b"k"], [ONE], 1)
+        assert state.bulk_loader.can_load("s")
+        state.bulk_loader.load("s", [b"k"], [ONE], 1)
         view = state.committed("s")
         during = view.get("k")
-        state.end_load("s")
-        assert (during, view.get("k"), state.can_load("s")) == (1, 1, False)
+        state.bulk_loader.end("s")
+        assert (during, view.get("k"), state.bulk_loader.can_load("s")) == (1, 1, False)
 
 
 def test_a_store_that_is_wiped_in_the_middle_of_a_load_is_empty(tmp_path):
     with opened(tmp_path) as state:
-        state.load("s", [b"k"], [ONE], 1)
+        state.bulk_loader.load("s", [b"k"], [ONE], 1)
         state.wipe("s")
-        state.end_load("s")
+        state.bulk_loader.end("s")
         assert held(state) == (0, [])
 
 
@@ -120,7 +120,7 @@ def test_a_store_that_is_wiped_in_the_middle_of_a_load_is_empty(tmp_path):
 def test_a_value_of_another_format_or_kind_is_refused(tmp_path, value, message):
     with opened(tmp_path) as state:
         with pytest.raises(StateError, match=message):
-            state.load("s", [b"a", b"b", b"c"], [ONE, None, value], 3)
+            state.bulk_loader.load("s", [b"a", b"b", b"c"], [ONE, None, value], 3)
         assert held(state) == (0, [])
 
 
@@ -135,4 +135,4 @@ def test_a_value_of_another_format_or_kind_is_refused(tmp_path, value, message):
 )
 def test_a_store_with_an_index_or_without_rocksdb_is_not_loaded_in_bulk(tmp_path, spec):
     with opened(tmp_path, spec) as state:
-        assert not state.can_load("s")
+        assert not state.bulk_loader.can_load("s")
