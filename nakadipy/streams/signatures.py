@@ -78,11 +78,18 @@ def taking(function: Callable[..., Any], step: str, *names: str) -> Callable[...
     return function
 
 
+def is_async(function: object) -> bool:
+    """Whether it shows, without a call, that the function is async."""
+    return any(
+        inspect.iscoroutinefunction(it) or inspect.isasyncgenfunction(it)
+        for it in (function, type(function).__call__)
+    )
+
+
 def refuse_async(function: object, step: str) -> None:
     """Raises if it shows, without a call, that the function is async."""
-    for each in (function, type(function).__call__):
-        if inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each):
-            raise TopologyError(f"{step} cannot await {_name(function)}; give it a plain function")
+    if is_async(function):
+        raise TopologyError(f"{step} cannot await {_name(function)}; give it a plain function")
 
 
 def _signature(function: object, step: str, forms: str) -> inspect.Signature | None:

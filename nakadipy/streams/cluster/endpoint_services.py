@@ -81,7 +81,7 @@ def _stands_by(health: Health) -> bool:
 def _with_classes(endpoint: Endpoint, plan: Plan) -> Endpoint:
     if not isinstance(endpoint, SourceEndpoint):
         return endpoint
-    nodes = (node for part in (*plan.subtopologies, *plan.global_stores) for node in part.nodes)
+    nodes = (node for part in plan.parts for node in part.nodes)
     serdes = (
         it.value_serde for it in nodes if isinstance(it, Source) and endpoint.topic in it.topics
     )

@@ -53,8 +53,8 @@ def copies_of(
 def _copies_of(
     application_id: str, plan: Plan, settings: StreamsAppSettings, name: str, key: str | None
 ) -> Iterator[tuple[int, Store]]:
-    parts, spec = (*plan.global_stores, *plan.subtopologies), plan.stores[name]
-    part = next(it for it in parts if any(store.name == name for store in it.stores))
+    spec = plan.stores[name]
+    part = next(it for it in plan.parts if any(store.name == name for store in it.stores))
     if part.number >= 0 and spec.changelog is None:
         raise StateError(
             f"store {name!r} has no changelog, so Kafka has nothing of it. Query it in the running "

@@ -28,18 +28,13 @@ from nakadipy.streams.endpoints import SinkEndpoint
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.operators import operations
 from nakadipy.streams.operators.batches import ForeachBatch
-from nakadipy.streams.operators.concurrent import (
-    MOST_CONCURRENCY,
-    CallConcurrently,
-    ConcurrentStep,
-    is_async,
-)
+from nakadipy.streams.operators.concurrent import MOST_CONCURRENCY, CallConcurrently, ConcurrentStep
 from nakadipy.streams.records import K, Record, V
 from nakadipy.streams.runtime.plan import Partitioner
 from nakadipy.streams.runtime.processor import Processor
 from nakadipy.streams.serdes.inferred import for_output
 from nakadipy.streams.serdes.naming import SerdeLike
-from nakadipy.streams.signatures import UserFunction, taking, user_function
+from nakadipy.streams.signatures import UserFunction, is_async, taking, user_function
 from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.streams.topology.topology import processor_node, sink_node
 from nakadipy.streams.transducers.stack import Transducer

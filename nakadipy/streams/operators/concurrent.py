@@ -13,7 +13,7 @@ from nakadipy.streams.records import Record, as_items, detached
 from nakadipy.streams.runtime.call_pools import PooledCall
 from nakadipy.streams.runtime.failures import failure_text
 from nakadipy.streams.runtime.operator import NodeContext, Operation, Operator
-from nakadipy.streams.signatures import UserFunction
+from nakadipy.streams.signatures import UserFunction, is_async
 from nakadipy.support.unrun import Use
 
 ConcurrentStep: TypeAlias = Literal["map_values", "flat_map_values", "foreach"]
@@ -153,14 +153,6 @@ class OverlappingOperator(InTurnOperator):
             self._pool.release(call)
         else:
             raise call.error
-
-
-def is_async(function: object) -> bool:
-    """Whether it shows, without a call, that the function is async."""
-    return any(
-        inspect.iscoroutinefunction(it) or inspect.isasyncgenfunction(it)
-        for it in (function, type(function).__call__)
-    )
 
 
 def _identity(key: object) -> Hashable:

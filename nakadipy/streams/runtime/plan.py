@@ -134,6 +134,11 @@ class Plan:
     """What errors call each node: the user's file and line, and the name that the user gave it."""
 
     @property
+    def parts(self) -> tuple[Subtopology, ...]:
+        """All its sub-topologies, with those that fill the global stores last."""
+        return *self.subtopologies, *self.global_stores
+
+    @property
     def has_watermarks(self) -> bool:
         if self.watermarks is not None:
             return self.watermarks
@@ -144,20 +149,18 @@ class Plan:
 
     @property
     def stores(self) -> dict[str, StoreSpec]:
-        parts = (*self.subtopologies, *self.global_stores)
-        return {spec.name: spec for part in parts for spec in part.stores}
+        return {spec.name: spec for part in self.parts for spec in part.stores}
 
     @property
     def input_topics(self) -> list[str]:
         """The topics that are read, except for the internal ones."""
-        parts = (*self.subtopologies, *self.global_stores)
-        topics = dict.fromkeys(topic for part in parts for topic in part.sources)
+        topics = dict.fromkeys(topic for part in self.parts for topic in part.sources)
         return [topic for topic in topics if topic not in self.internal_topics]
 
     @property
     def endpoints(self) -> dict[str, Endpoint]:
         """The endpoints, by the topology's name for their topic."""
-        nodes = [node for part in (*self.subtopologies, *self.global_stores) for node in part.nodes]
+        nodes = [node for part in self.parts for node in part.nodes]
         found = (node.endpoint for node in nodes if not isinstance(node, Step))
         of_tables = (it.endpoint for it in nodes if isinstance(it, Source) and it.feeds_table)
         # A stream may share its topic with a global table, whose needs then decide.
@@ -171,7 +174,7 @@ class Plan:
         Changelogs and dead letters are bytes. An unknown topic raises `TopologyError`, unless a
         function of the user's could have named it.
         """
-        parts = (*self.subtopologies, *self.global_stores)
+        parts = self.parts
         sinks = [sink for part in parts for sink in part.sinks]
         computed = [sink for sink in sinks if not isinstance(sink.topic, str)]
         known = dict.fromkeys(

@@ -17,7 +17,7 @@ from nakadipy.streams.serdes.bound import BoundSerde
 from nakadipy.streams.serdes.checked import rebound
 from nakadipy.streams.serdes.contextual import InTopic, Place, context_serde_in
 from nakadipy.streams.serdes.plain import Wrapping
-from nakadipy.streams.serdes.schemas import SchemaSerde
+from nakadipy.streams.serdes.schemas import SchemaSerde, fault_as_writer
 from nakadipy.streams.signatures import refuse_async
 from nakadipy.streams.state.specs import StoreSpec
 
@@ -127,8 +127,7 @@ def _placing(topic: str, use: Any, *, writes: bool = True, meets_in: str | None 
         where = f"the {'key' if place.is_key else 'value'}_serde of {place.topic or 'a sink'}"
         refuse_async(inner.serialize, where)
         refuse_async(inner.deserialize, where)
-        is_writer = writes and isinstance(inner, SchemaSerde)
-        if is_writer and (fault := inner._fault_as_writer(is_key=place.is_key)):  # type: ignore[attr-defined]
+        if writes and (fault := fault_as_writer(inner, is_key=place.is_key)):
             raise TopologyError(f"{type(inner).__name__}, {where}, {fault}")
         return replace(serde, place=place)
 

@@ -346,6 +346,11 @@ class JsonSchema(SchemaSerde[T]):
         return msgspec.json.decode(data[_PREFIX_BYTES:])
 
 
+def fault_as_writer(serde: ContextSerde, *, is_key: bool) -> str | None:
+    """Says why a Schema Registry's serde cannot write keys, or values, if it cannot."""
+    return serde._fault_as_writer(is_key=is_key) if isinstance(serde, SchemaSerde) else None
+
+
 def _fields(value: object) -> Any:
     if isinstance(value, pydantic.BaseModel):
         return value.model_dump(by_alias=True)

@@ -16,7 +16,6 @@ from operator import attrgetter
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from nakadipy.streams.records import LAST_TIME, NO_TIME, Windowed
-from nakadipy.streams.state.codec import Loaded
 from nakadipy.streams.state.layouts import (
     STAMP_BYTES,
     WindowEntry,
@@ -52,12 +51,6 @@ class TimestampedKeyValueStore:
     def __init__(self, store: KeyValueStore[Any, Any]) -> None:
         self.codec = store.codec
         self._layout = store.layout
-
-    def get(self, key: bytes) -> Loaded:
-        return self.codec.load(self._layout.get(key))
-
-    def put(self, key: bytes, value: Any, timestamp_ms: int) -> None:
-        self._layout.put(key, self.codec.dump(value, timestamp_ms))
 
     def replace(self, key: Any, value: Any, timestamp_ms: int, *, wants_old: bool) -> Any:
         """Writes a table's row, and returns its previous value if `wants_old`."""
@@ -96,9 +89,6 @@ class TimestampedWindowStore:
         self.codec = store.codec
         self._layout = store.layout
         self._window_of = store.window_of
-
-    def get(self, key: bytes, start_ms: int) -> Loaded:
-        return self.codec.load(self._layout.get(key, start_ms))
 
     def put(self, key: bytes, start_ms: int, value: Any, timestamp_ms: int) -> None:
         self._layout.put(key, start_ms, 0, self.codec.dump(value, timestamp_ms))

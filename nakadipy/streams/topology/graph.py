@@ -187,8 +187,7 @@ def _folded(name: str) -> str:
 
 def _check_serdes(plan: Plan) -> None:
     """Refuses a serde that is async."""
-    parts = (*plan.subtopologies, *plan.global_stores)
-    nodes = (node for part in parts for node in part.nodes if not isinstance(node, Step))
+    nodes = (node for part in plan.parts for node in part.nodes if not isinstance(node, Step))
     users: list[Source | Sink | StoreSpec] = [*nodes, *plan.stores.values()]
     for user in users:
         label = f"store {user.name!r}" if isinstance(user, StoreSpec) else plan.labels[user.name]
@@ -199,10 +198,11 @@ def _check_serdes(plan: Plan) -> None:
 
 def _check_endpoints(plan: Plan) -> None:
     """Refuses a name that is an endpoint in one place, and a topic or other endpoint in another."""
-    parts = (*plan.subtopologies, *plan.global_stores)
     uses: list[tuple[object, object]] = [(name, None) for name in plan.policies.dead_letter_topics]
-    uses += ((name, source.endpoint) for part in parts for name, source in part.sources.items())
-    uses += ((sink.topic, sink.endpoint) for part in parts for sink in part.sinks)
+    uses += (
+        (name, source.endpoint) for part in plan.parts for name, source in part.sources.items()
+    )
+    uses += ((sink.topic, sink.endpoint) for part in plan.parts for sink in part.sinks)
     for topic, endpoint in plan.endpoints.items():
         if any(name == topic and used != endpoint for name, used in uses):
             raise TopologyError(
@@ -213,10 +213,9 @@ def _check_endpoints(plan: Plan) -> None:
 
 def _check_own_topics(plan: Plan) -> None:
     """Refuses a source, sink or dead letter of the user's on a repartition topic or a changelog."""
-    parts = (*plan.subtopologies, *plan.global_stores)
-    written = [sink.topic for part in parts for sink in part.sinks]
+    written = [sink.topic for part in plan.parts for sink in part.sinks]
     written += plan.policies.dead_letter_topics
-    used = [*written, *(topic for part in parts for topic in part.sources)]
+    used = [*written, *(topic for part in plan.parts for topic in part.sources)]
     taken = [topic for topic in plan.internal_topics if used.count(topic) > 2]
     taken += [spec.changelog_topic for spec in plan.stores.values() if spec.changelog_topic in used]
     if taken:
