@@ -10,7 +10,8 @@ from confluent_kafka import Consumer, TopicPartition
 
 from nakadipy.kafka.errors import TransactionLostError
 from nakadipy.kafka.writer import Writer
-from nakadipy.streams import StateError, StreamsBuilder
+from nakadipy.streams import StateError, StreamsAppSettings, StreamsBuilder
+from nakadipy.streams.cluster.inspection import copies_of
 from nakadipy.streams.runtime import progress
 from tests.helpers.waiting import wait_until
 
@@ -61,6 +62,9 @@ def test_another_instance_refuses_another_serde_and_then_migrates(kafka, launch,
     assert run(kafka, launch, topics, in_cents(topics), ("k", 7))[-1] == ("k", 1507)
     with pytest.raises(StateError, match="has had migration 1"):
         launch(summing(topics, "double"), wait=False).join(60)
+    settings = StreamsAppSettings(kafka_bootstrap_servers=kafka.address)
+    with pytest.raises(StateError, match="has had migration 1"):
+        next(copies_of(kafka.name, summing(topics, "double").plan(), settings, "s"))
 
 
 @pytest.mark.parametrize("has_committed", [False, True])
