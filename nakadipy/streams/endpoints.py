@@ -12,8 +12,11 @@ if TYPE_CHECKING:
     from nakadipy.streams.serdes.plain import Serde
 
 CopyProgress: TypeAlias = Callable[[int], Mapping[str, int]]
-"""Takes a survey's number. For each partition of a source outside Kafka, it returns the number of
-the newest survey before which all that had been published there is in Kafka. Raises `NakadiError`.
+"""Says how far a source outside Kafka has been copied into it. It may raise `NakadiError`.
+
+It is given the number of the present survey, which `runtime.watermarks` explains. For each of the
+source's partitions, it returns the number of the newest survey that the partition has caught up
+with: all that had been published there before that survey is now in Kafka.
 """
 
 

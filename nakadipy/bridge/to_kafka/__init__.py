@@ -3,7 +3,9 @@
 `bridge` puts the parts together, and `context` is what they share. Before each stream, `routes`
 looks up each event type's topic. The `dispatcher` makes each batch into records (`record_batches`,
 with `conversion` and `keys`), and passes them to its partition's `partition_writer`, which writes
-them to Kafka and only then commits them to Nakadi.
+them to Kafka and only then commits them to Nakadi. `row_keys` chooses the key for a table or a
+compacted topic. `transaction_sizes` keeps the writers within a quota, and `producer_files` within
+the limit of open files.
 
 Exactly once rests on storing the batch's cursor in the same Kafka transaction as its records.
 `protocol` has what is stored and what follows from it, and `cursor_log` reads and writes that

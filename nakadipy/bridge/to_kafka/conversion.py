@@ -69,7 +69,11 @@ class Columns:
 
 
 class Converter:
-    """`replaced_timestamps` counts the events whose `occurred_at` could not be used."""
+    """Makes the columns for batches of one event type.
+
+    Attributes:
+        replaced_timestamps: How many events had an `occurred_at` that could not be used.
+    """
 
     def __init__(self, event_type: str, rule: KeyRule) -> None:
         self.replaced_timestamps = 0

@@ -43,8 +43,9 @@ class _StreamWriters:
     def put(self, batch: RecordBatch, target: Target) -> None:
         """Pass the batch to its writer, and return once there is room for another.
 
-        Writers gather batches for the commit interval. They are told to hurry when half of the
-        window or of the buffer has arrived, so that the other half can arrive during their commit.
+        Writers gather batches for the commit interval. They are told to hurry once the new batches
+        fill half of the uncommitted limit or of the buffer, so that the other half can arrive
+        during their commit.
         """
         settings, writer = self._bridge.settings, self._writer_of(batch, target)
         with self._room:

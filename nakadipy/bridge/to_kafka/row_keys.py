@@ -104,9 +104,11 @@ def row_key_rule(bridge: BridgeContext, admin: Admin, topic: RowTopic) -> KeyRul
             advice=f"{advice}, or for a new topic key='metadata.partition_compaction_key'",
         )
         return watched
-    if not any(found == key != row for found, key, row in sample):
+    # Only an event whose two keys differ shows which of them its record was given.
+    telling = [(found, key, row) for found, key, row in sample if key != row]
+    if not any(found == key for found, key, _ in telling):
         return COMPACTION_KEY
-    if any(found == row != key for found, key, row in sample):
+    if any(found == row for found, _, row in telling):
         raise topic.refusal("and in part by its compaction key")
     for _, key, row in sample:
         watched.watch(key, row)

@@ -21,7 +21,9 @@ def as_event(
     needs_metadata: bool,
     is_derived: bool,
 ) -> bytes:
-    """What is no JSON object stays as it is, for the publisher to reject.
+    """Returns a record's value as an event, with the metadata that it lacks.
+
+    What is no JSON object stays as it is, for the publisher to reject.
 
     If it `is_derived`, the eid of a consumed event becomes its parent: several results may stem
     from that one event, and readers would take them for duplicates.

@@ -177,10 +177,8 @@ class ReverseLoop:
             self._pace(len(messages), time.monotonic() - began, reader.max_poll_secs)
         # The marker at a partition's end has the next offset to read, and a record its own.
         reached = {
-            (item.topic, item.partition): item.offset + 1
-            if isinstance(item, Message)
-            else item.offset
-            for item in items
+            (it.topic, it.partition): it.offset + 1 if isinstance(it, Message) else it.offset
+            for it in items
         }
         moved = {at: to for at, to in reached.items() if to != self._positions.get(at)}
         if moved:

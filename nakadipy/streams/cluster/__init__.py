@@ -8,12 +8,12 @@ The processing thread runs the `loop`. In each turn, the loop reads from the con
 the `record_collector`. A task starts once `restoring` has brought its stores up to their
 changelogs, and `mismatch` has found that they fit its offsets. `global_stores` follow whole topics,
 outside the group. After each turn, the `reporter` updates the `status`, from which health and
-metrics are read.
+metrics are read. `commit_pace` and `slow_start` keep transactions small when they must be.
 
 A second thread does the `housekeeping`: it purges repartition topics, and works out the standby
 tasks by the rules in `assignment`. Under watermarks, a third is the `surveyor`. Any thread may make
-`queries`. All of them ask Kafka through
-`admin`, know topics by `topics`, and keep their files in the `folder`.
+`queries`. All of them ask Kafka through `admin`, know topics by `topics`, and keep their files in
+the `folder`. `registry` is their connection to the Schema Registry.
 
 `endpoint_services` run beside the instance for sources and sinks outside Kafka, and `reset` deletes
 what an application has left behind. `check` says what a start would do, without starting.

@@ -280,18 +280,18 @@ class _Check:
     def _check_store(
         self, spec: StoreSpec, progress: list[str | None]
     ) -> dict[int, ChangelogEntries]:
-        """Note what a store's record shows, and return the end of each partition's changelog.
+        """Note what a store's provenance shows, and return the end of each partition's changelog.
 
         A changelog's end has only entries that the store still holds, whereas its beginning may
         have some that a migration has since replaced.
         """
         note = partial(self._note, "store", spec.name)
         resumed = [read_progress(text) for text in progress]
-        records = {recorded_provenance(it.marks, spec.name) for it in resumed}
-        is_due = any(due_migrations(self._plan, spec.name, it) for it in records)
+        recorded = {recorded_provenance(it.marks, spec.name) for it in resumed}
+        is_due = any(due_migrations(self._plan, spec.name, it) for it in recorded)
         now = provenance_in(self._plan, spec)
-        is_rollback = any(it.version > now.version for it in records if it)
-        has_new_serdes = any(it._replace(version=now.version) != now for it in records if it)
+        is_rollback = any(it.version > now.version for it in recorded if it)
+        has_new_serdes = any(it._replace(version=now.version) != now for it in recorded if it)
         partitions = self._topics.partitions_of([self._topics.in_kafka(spec.changelog_topic)])
         needs_all = is_due or is_rollback or has_new_serdes
         most = self._share_of(partitions) if needs_all else _SAMPLE_OFFSETS
@@ -316,7 +316,7 @@ class _Check:
             note(Verdict.MIGRATED, f"to version {self._plan.migrations[spec.name][-1].version}")
         elif has_new_serdes:
             note(Verdict.KEPT, _NEW_SERDES)
-        elif records == {None}:
+        elif recorded == {None}:
             note(
                 Verdict.KEPT, "nothing records which serdes wrote it, so a change can go unnoticed"
             )

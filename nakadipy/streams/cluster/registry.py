@@ -61,7 +61,9 @@ class RegistryConnection:
         def give_up(reason: str) -> NoReturn:
             raise SchemaRegistryError(reason)
 
-        return cls(settings, on_wait=give_up, on_slow=str, sleep=time.sleep, is_read_only=True)
+        return cls(
+            settings, on_wait=give_up, on_slow=lambda _: None, sleep=time.sleep, is_read_only=True
+        )
 
     def attached_to(self, plan: Plan, application_id: str) -> Plan:
         """Returns the plan as it must be on Kafka, with Kafka's names and this registry.

@@ -53,7 +53,7 @@ class StreamJoinOperator(Operator):
         self._clock = context.clock(clock_name)
         # Kafka Streams gives a record no grace if the clock is past its window when it comes. The
         # result then depends on the order of arrival, which watermarks are to rule out.
-        self._patience_ms = own.ahead_ms + (0 if context.task.flow is None else grace_ms)
+        self._waits_ms = own.ahead_ms + (0 if context.task.flow is None else grace_ms)
         self._store = JoinStore(context.store(own.store))
         self._others = JoinStore(context.store(other.store))
         self._waiting = {
@@ -88,7 +88,7 @@ class StreamJoinOperator(Operator):
             self.context.drop_late(record, now_ms, needed_ms)  # it still meets what has not expired
         if self._emit_matches(record, key) or not self._own.unmatched:
             return
-        if time_ms + self._patience_ms < now_ms:
+        if time_ms + self._waits_ms < now_ms:
             self.forward(alone)
         else:
             self._waiting[self._own].put(key, time_ms, sequence, stored)

@@ -34,6 +34,9 @@ _MOST_RESULTS = 10_000
 _LONGEST_MS = 1000
 _SHARE_OF_TRANSACTION = 1 / 3
 
+NEVER: Callable[[], bool] = bool
+"""The `is_time_up` of a slice without a deadline: `bool()` is False, and is quick to call."""
+
 
 @dataclass(slots=True)
 class WindowScan:
@@ -68,22 +71,22 @@ class Slices:
         self.headers: Headers = ()
         self.may_cut = True
         self.on_cut: Callable[[], None] = lambda: None
-        self._patience_ms: float | None = None
+        self._first_slice_ms: float | None = None
         self._wall_clock = wall_clock
-        self._is_time_up: Callable[[], bool] = bool
+        self._is_time_up: Callable[[], bool] = NEVER
 
     def keep_order_within(self, transaction_timeout_ms: int) -> None:
         """Lets the first slice of a closing use a good part of a transaction."""
-        self._patience_ms = transaction_timeout_ms * _SHARE_OF_TRANSACTION
+        self._first_slice_ms = transaction_timeout_ms * _SHARE_OF_TRANSACTION
 
     def take(self, due: Iterator[T], headers: Headers) -> Iterator[T]:
         """Yields from `due` until the slice is over. The step keeps the iterator for the next."""
         if self.is_cut:
             return
-        if self._patience_ms is None or self.is_closing:
+        if self._first_slice_ms is None or self.is_closing:
             most, until_ms = _MOST_RESULTS, self._wall_clock() + _LONGEST_MS
         else:
-            most, until_ms = sys.maxsize, self._wall_clock() + int(self._patience_ms)
+            most, until_ms = sys.maxsize, self._wall_clock() + int(self._first_slice_ms)
         for count, result in enumerate(due, 1):
             yield result
             is_over = count >= most or self._wall_clock() >= until_ms or self._is_time_up()
@@ -102,6 +105,6 @@ class Slices:
         """Runs one more slice. It is the last unless a step is cut short again."""
         self.is_cut, self._is_time_up = False, is_time_up
         move_clocks()
-        self.is_closing, self._is_time_up = self.is_cut, bool
+        self.is_closing, self._is_time_up = self.is_cut, NEVER
         if not self.is_closing:
             self.headers = ()

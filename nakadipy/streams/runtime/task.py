@@ -39,7 +39,7 @@ from nakadipy.streams.runtime.punctuation import Schedules
 from nakadipy.streams.runtime.record_collector import RecordCollector
 from nakadipy.streams.runtime.retrying import WhileWaiting
 from nakadipy.streams.runtime.sinks import SinkWriter
-from nakadipy.streams.runtime.slices import Slices
+from nakadipy.streams.runtime.slices import NEVER, Slices
 from nakadipy.streams.runtime.stages import Stages, is_concurrent
 from nakadipy.streams.runtime.timekeeper import Timekeeper
 from nakadipy.streams.runtime.upgrades import Upgrade
@@ -258,7 +258,7 @@ class Task:
         """Whether results are due that did not fit into one slice. See `slices`."""
         return self._slices.is_closing
 
-    def close_slice(self, is_time_up: Callable[[], bool] = bool) -> None:
+    def close_slice(self, is_time_up: Callable[[], bool] = NEVER) -> None:
         """Emits more of what is due, for as long as a slice lasts or until the time is up."""
         self.needs_commit = True
         if self._stages is not None and self._stages.cut_by:

@@ -4,7 +4,7 @@ Its marks say what that version was. They are committed with the offsets, in the
 has the stores' changes, so whatever is done here happens exactly once. The first release carries
 marks on without reading them, and wrote none of these:
 
-- `all form` says that the task keeps the other marks. Without it, all is taken to be as it was.
+- `all form` says that the task keeps the other marks. Without it, nothing counts as changed.
 - `<checksum of a store's name> form` is that store's `Provenance`.
 - `<checksum of a topic's name> feed` is 1 while all changes of a table go to that internal topic,
   and 0 once a version has run that did not send them.
@@ -29,7 +29,7 @@ from nakadipy.streams.state.provenance import Provenance, entries_of, is_empty, 
 from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.streams.state.stores import KeyValueStore
 
-_ENTRIES_WITHOUT_RECORD = 100
+_ENTRIES_WITHOUT_PROVENANCE = 100
 _RESET = "run `nakadipy streams reset` to rebuild the state from the input"
 
 
@@ -69,7 +69,7 @@ class Upgrade:
         self._update_marks()
 
     def new_stores(self) -> set[str]:
-        """Returns the stores of which the task has no record. Ask before any is adopted."""
+        """Returns the stores whose provenance the task lacks. Ask before any is adopted."""
         return {it.name for it in self.part.stores if _mark_of(it.name) not in self.task.metadata}
 
     def adopt(self, spec: StoreSpec) -> bool:
@@ -77,7 +77,7 @@ class Upgrade:
 
         Returns whether it is known to have been written in another way so far.
         """
-        state, recorded = self.task.state, self._record_of(spec)
+        state, recorded = self.task.state, self._provenance_of(spec)
         due = due_migrations(self.plan, spec.name, recorded)
         now = provenance_in(self.plan, spec)
         if now != recorded and not is_empty(state.stores[spec.name]):
@@ -128,10 +128,10 @@ class Upgrade:
     def _steps(self) -> Mapping[str, Step]:
         return {node.name: node for node in self.part.nodes if isinstance(node, Step)}
 
-    def _record_of(self, spec: StoreSpec) -> Provenance | None:
+    def _provenance_of(self, spec: StoreSpec) -> Provenance | None:
         if spec.changelog is not None:
             return recorded_provenance(self.task.metadata, spec.name)
-        # It is saved apart from the offsets, and so must its record be.
+        # The store is saved apart from the offsets, so it keeps its provenance itself.
         number = self.task.state.note(spec.name, provenance.NOTE)
         return None if number is None else Provenance.from_number(int(number))
 
@@ -139,7 +139,8 @@ class Upgrade:
         store = self.task.state.stores[spec.name]
         if recorded is None:
             # The change may be an old one, with which the first release has been running.
-            if doubt := misreading(spec, store, has_new_keys=False, most=_ENTRIES_WITHOUT_RECORD):
+            most = _ENTRIES_WITHOUT_PROVENANCE
+            if doubt := misreading(spec, store, has_new_keys=False, most=most):
                 get_logger().warning(
                     "a store may have been written with other serdes",
                     store=spec.name,
@@ -169,9 +170,9 @@ class Upgrade:
 
     def _migrate(self, spec: StoreSpec, due: list[Migration], recorded: Provenance | None) -> None:
         name, first, store = spec.name, due[0], self.task.state.stores[spec.name]
-        # Only the first release commits offsets without a record of its stores.
-        is_released = self.has_offsets and HAS_FORMS not in self.task.metadata
-        if spec.changelog is not None and recorded is None and not is_released:
+        # Only the first release commits offsets without its stores' provenance.
+        is_of_first_release = self.has_offsets and HAS_FORMS not in self.task.metadata
+        if spec.changelog is not None and recorded is None and not is_of_first_release:
             raise StateError(
                 f"store {name!r} has lost its offsets, and with them the record of its migrations. "
                 "Remove them from the program for good, or they would be applied again, and give "
@@ -183,7 +184,8 @@ class Upgrade:
                 f"a crash could leave store {name!r} half migrated. Start once with "
                 "NAKADION_PROCESSING_GUARANTEE=exactly_once"
             )
-        if checksum(name) in self.task.slices.emitted:  # a count, by the order of today's keys
+        # The windows that were emitted are known only by a count, in the order of the old keys.
+        if checksum(name) in self.task.slices.emitted:
             raise StateError(
                 f"store {name!r} cannot be migrated while its windows are half closed. Run the "
                 "earlier version of the program until its final results have all come"
@@ -278,13 +280,13 @@ def recorded_provenance(marks: Mapping[str, int], store: str) -> Provenance | No
 
 
 def provenance_in(plan: Plan, spec: StoreSpec) -> Provenance:
-    """Returns the record that a store has once this plan has adopted it."""
+    """Returns the provenance that a store has once this plan has adopted it."""
     version = max((each.version for each in plan.migrations.get(spec.name, ())), default=0)
     return Provenance.of(spec.key_serde, spec.value_serde, version)
 
 
 def due_migrations(plan: Plan, store: str, recorded: Provenance | None) -> list[Migration]:
-    """Returns the migrations that a store with this record has yet to get."""
+    """Returns the migrations that a store of this provenance has yet to get."""
     version = recorded.version if recorded else 0
     return [each for each in plan.migrations.get(store, ()) if each.version > version]
 

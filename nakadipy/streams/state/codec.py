@@ -41,9 +41,8 @@ class Codec:
     def dump(self, value: Any, timestamp_ms: int) -> bytes | None:
         """Encodes a value with its timestamp. None stays None, which deletes."""
         data = self._values.dump(value)
-        if (
-            self._must_read_back
-        ):  # only reading checks the type, and by then the state would be lost
+        # Only reading checks the type, and at the next read the old value would be gone.
+        if self._must_read_back:
             self._values.load(data)
         return None if data is None else STAMP.pack(FORMAT, timestamp_ms) + data
 

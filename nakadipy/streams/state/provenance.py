@@ -1,4 +1,4 @@
-"""The record of what wrote a store, and the check that today's serdes read it rightly."""
+"""A store's provenance, which says what wrote it, and the check that today's serdes read it."""
 
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -14,7 +14,7 @@ from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.streams.state.stores import Store
 
 NOTE = "provenance"
-"""The label of the note that has the record, in a store without a changelog."""
+"""The label of the note that has the provenance, in a store without a changelog."""
 LAST_VERSION = 1023
 
 _BITS = (4, 4, 16, 20, 9, 10)
@@ -57,7 +57,7 @@ class Provenance(NamedTuple):
         return sum(field << sum(_BITS[:at]) for at, field in enumerate(self))
 
     def conflict_with(self, new: "Provenance") -> str | None:
-        """Says why the new serdes cannot be right, if the records alone show that."""
+        """Says why the new serdes cannot be right, if that shows without reading any entry."""
         for role, was, now in (("key", self.keys, new.keys), ("value", self.values, new.values)):
             if was != now:
                 return f"its {role}_serde was {_family_name(was)}, and is now {_family_name(now)}"

@@ -97,7 +97,8 @@ class Flow:
             (stream, table)
             for step in steps
             for other in steps
-            if step.kind == "look-up" != other.kind and set(other.stores) & set(step.stores)
+            if step.kind == "look-up" and other.kind != "look-up"
+            if set(other.stores) & set(step.stores)
             for stream in self.inputs_of[step.name]
             for table in self.inputs_of[other.name]
         }

@@ -78,7 +78,9 @@ class Limits:
         seen, lowest = self._seen_by_survey[clock], Watermark(LAST_TIME, "")
         for topic in topics:
             for own_ms, survey, name in self._origins[topic]:
-                if own_ms < lowest.time_ms > (time_ms := max(own_ms, seen.at(survey))):
+                if own_ms >= lowest.time_ms:
+                    continue
+                if (time_ms := max(own_ms, seen.at(survey))) < lowest.time_ms:
                     lowest = Watermark(time_ms, self._describe(topic, name))
         return lowest
 
