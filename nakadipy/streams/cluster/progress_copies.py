@@ -49,6 +49,7 @@ class ProgressCopier:
     def send(self, writer: Writer, checkpoints: Iterable[Checkpoint]) -> None:
         """Call it after all else of the transaction has been sent."""
         if not self._is_atomic:  # a copy could outlive a result that it takes for emitted
+            self._outdate_copies(writer, checkpoints)
             return
         # If nothing was written, nothing shows that a clock has moved, and the last copy will do.
         # Otherwise `advance_on_idle` would fill the changelogs of an idle application.
@@ -60,6 +61,19 @@ class ProgressCopier:
                 writer.send_all(logs[0], {_COPY_KEY: None}, now_ms, ((_HEADER, progress.encode()),))
                 for tp in logs:
                     writer.send_all(tp, {_SEAL_KEY: None}, now_ms)
+
+    def _outdate_copies(self, writer: Writer, checkpoints: Iterable[Checkpoint]) -> None:
+        """Breaks the seals of the tasks with migrations, once, even if they write nothing else.
+
+        After its offsets were moved, such a program has to drop its migrations. An idle task whose
+        copy was still valid would refuse that as a rollback, and then no program could start.
+        """
+        migrated = self._topics.plan.migrations.keys()
+        for task, _, _ in checkpoints:
+            if task not in self._copied and not migrated.isdisjoint(task.state.specs):
+                self._copied.add(task)
+                for tp in self._changelogs_of(task):
+                    writer.send_all(tp, {_COPY_KEY: None}, clock.now_ms())
 
     def _changelogs_of(self, task: Task) -> list[TopicPartition]:
         """The task's changelogs, or none if it can do without its progress.

@@ -67,6 +67,13 @@ def test_another_instance_refuses_another_serde_and_then_migrates(kafka, launch,
         next(copies_of(kafka.name, summing(topics, "double").plan(), settings, "s"))
 
 
+def test_an_idle_task_lets_its_migrations_go_once_its_offset_was_moved(kafka, launch, topics):
+    run(kafka, launch, topics, in_cents(topics), ("k", 7))
+    assert launch(in_cents(topics), processing_guarantee="at_least_once").close(40)
+    kafka.commit(kafka.name, topics[0], 1)
+    assert run(kafka, launch, topics, summing(topics, "double"), ("k", 1))[-1] == ("k", 8)
+
+
 @pytest.mark.parametrize("has_committed", [False, True])
 def test_a_store_of_the_first_release_is_migrated_once_although_the_commit_fails(
     kafka, launch, topics, monkeypatch, has_committed
