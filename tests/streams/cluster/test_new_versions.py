@@ -10,7 +10,8 @@ from confluent_kafka import Consumer, TopicPartition
 
 from nakadipy.kafka.errors import TransactionLostError
 from nakadipy.kafka.writer import Writer
-from nakadipy.streams import StateError, StreamsBuilder
+from nakadipy.streams import StateError, StreamsAppSettings, StreamsBuilder
+from nakadipy.streams.cluster.inspection import copies_of
 from nakadipy.streams.runtime import progress
 from tests.helpers.waiting import wait_until
 
@@ -59,6 +60,18 @@ def test_another_instance_refuses_another_serde_and_then_migrates(kafka, launch,
     with pytest.raises(StateError, match="half migrated"):
         launch(in_cents(topics), wait=False, processing_guarantee="at_least_once").join(60)
     assert run(kafka, launch, topics, in_cents(topics), ("k", 7))[-1] == ("k", 1507)
+    with pytest.raises(StateError, match="has had migration 1"):
+        launch(summing(topics, "double"), wait=False).join(60)
+    settings = StreamsAppSettings(kafka_bootstrap_servers=kafka.address)
+    with pytest.raises(StateError, match="has had migration 1"):
+        next(copies_of(kafka.name, summing(topics, "double").plan(), settings, "s"))
+
+
+def test_an_idle_task_lets_its_migrations_go_once_its_offset_was_moved(kafka, launch, topics):
+    run(kafka, launch, topics, in_cents(topics), ("k", 7))
+    assert launch(in_cents(topics), processing_guarantee="at_least_once").close(40)
+    kafka.commit(kafka.name, topics[0], 1)
+    assert run(kafka, launch, topics, summing(topics, "double"), ("k", 1))[-1] == ("k", 8)
 
 
 @pytest.mark.parametrize("has_committed", [False, True])
