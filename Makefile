@@ -3,23 +3,24 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: kafka demo test test-quick lint docs fuzz soak soak-short soak-consumer soak-keys soak-streams soak-bridge soak-backlog soak-cluster pipeline bench record-streams clean
+.PHONY: kafka demo test test-quick bytecode lint docs fuzz soak soak-short soak-consumer soak-keys soak-streams soak-bridge soak-backlog soak-cluster pipeline bench record-streams clean
 
 demo: $(VENV)/.runtime
 	@$(BIN)/nakadipy run examples.flight_delays:FlightDelays --local examples/data/flights.jsonl.gz
 
 # Most tests wait more than they compute, so there are more workers than a small machine has cores.
-# Without bytecode, each worker and each of the tests' processes would compile all that it imports.
-PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest
+test: bytecode
+	$(BIN)/python -m pytest --numprocesses 8 --dist loadfile --no-loadscope-reorder -m "not soak"
 
-test: $(VENV)/.dev
-	$(PYTEST) --numprocesses 8 --dist loadfile --no-loadscope-reorder -m "not soak"
+test-quick: bytecode
+	$(BIN)/python -m pytest --numprocesses 4 --quick
 
-test-quick: $(VENV)/.dev
-	$(PYTEST) --numprocesses 4 --quick
+soak-short: bytecode
+	$(BIN)/python -m pytest --numprocesses 3 -m soak
 
-soak-short: $(VENV)/.dev
-	$(PYTEST) --numprocesses 3 -m soak
+# Where Python may not write bytecode, each process that a test starts would compile the package.
+bytecode: $(VENV)/.dev
+	@$(BIN)/python -m compileall -q nakadipy dev
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -14,7 +14,7 @@ from dev.kafka_broker import Broker
 from nakadipy import NakadiClient, NakadiError, Settings
 from nakadipy.local import LocalNakadi
 from nakadipy.settings import base
-from tests.helpers.command import Command
+from tests.helpers.command import ROOT, Command
 from tests.helpers.kafka import Kafka
 from tests.helpers.orders import Orders
 from tests.helpers.scripted import SUBSCRIPTION, Script, ScriptedNakadi, problem
@@ -62,12 +62,16 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(autouse=True)
-def _isolated(monkeypatch, tmp_path):
+def _isolated(monkeypatch, request, tmp_path):
     """No variable or .env of the developer's reaches a test, and no thread outlives one."""
     for name in os.environ:
         if name.upper().startswith("NAKADION_") or name.upper().endswith("_PROXY"):
             monkeypatch.delenv(name)
     monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)  # some tests run a pytest of their own
+    # Bytecode would hide a change that a test makes to its program within the same second.
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    if not request.node.get_closest_marker("soak"):
+        monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/helpers/startup"), prepend=os.pathsep)
     monkeypatch.chdir(tmp_path)
     base._warn_once.cache_clear()
     yield

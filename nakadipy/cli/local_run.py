@@ -84,7 +84,8 @@ def _local_settings(url: str) -> Settings:
         fixed["dead_letter_path"] = _DEFAULT_DEAD_LETTERS
         log.info(f"any dead letters go to {_DEFAULT_DEAD_LETTERS}")
     return Settings(
-        **fixed, batch_limit=settings.batch_limit or min(_DEFAULT_BATCH_LIMIT, settings.window)
+        **fixed,
+        batch_limit=settings.batch_limit or min(_DEFAULT_BATCH_LIMIT, settings.uncommitted_limit),
     )
 
 
@@ -128,7 +129,7 @@ class _Feeder:
         hold_secs = client.settings.commit_timeout / 2
         if not ticks:
             hold_secs = min(hold_secs, _HOLD_SECS_WITHOUT_TICKS)
-        self._holding = HoldTimeout(client.settings.window, hold_secs)
+        self._holding = HoldTimeout(client.settings.uncommitted_limit, hold_secs)
         self._progress = _ProgressBar()
         self._lock = threading.Lock()
         self._client_ended = False
@@ -172,7 +173,7 @@ class _Feeder:
                 f"the run ends after {committed:,} committed events, because the handler "
                 "holds events back without committing them. After CONTINUE_NO_CHECKPOINT, call "
                 "info.checkpoint() from on_tick, or before NAKADION_MAX_UNCOMMITTED_EVENTS "
-                f"({self._client.settings.window:,}) are held and in on_stop"
+                f"({self._client.settings.uncommitted_limit:,}) are held and in on_stop"
             )
         for feed in self._feeds:
             if feed.error is not None:
@@ -188,7 +189,7 @@ class _Feeder:
         settings = self._client.settings
         try:
             while not (self._client_ended or self._nothing_more_to_do):
-                feed.step(settings.window + 2 * (settings.batch_limit or 1), _STEP_SECS)
+                feed.step(settings.uncommitted_limit + 2 * (settings.batch_limit or 1), _STEP_SECS)
                 with self._lock:
                     self._take_stock()
         except BaseException as error:

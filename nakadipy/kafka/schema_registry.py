@@ -249,7 +249,8 @@ class RemoteRegistry(Registry):
 def _secrets_in(properties: Mapping[str, str]) -> list[str]:
     secrets = [value for name, value in properties.items() if _SECRETS.fullmatch(name)]
     password = properties.get("basic.auth.user.info", "").partition(":")[2]
-    return [secret for secret in (*secrets, password) if secret]
+    # Longest first: hiding a secret that is part of another would leave the rest of that one.
+    return sorted(filter(None, (*secrets, password)), key=len, reverse=True)
 
 
 def _is_hollow(answer: object) -> bool:

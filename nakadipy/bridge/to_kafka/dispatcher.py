@@ -53,7 +53,8 @@ class _StreamWriters:
         writer.inbox.put(batch)
         self._unhurried.add(writer)
         self._unhurried_share += max(
-            len(batch.values) / settings.window, batch.size / settings.worker_buffer_bytes
+            len(batch.values) / settings.uncommitted_limit,
+            batch.size / settings.worker_buffer_bytes,
         )
         if self._unhurried_share >= 0.5:
             for waiting in self._unhurried:

@@ -115,7 +115,9 @@ class PartitionWriter:
         if not batches:
             return None
         settings = self._bridge.settings
-        is_behind = self._session.ledger.uncommitted > settings.window * _SHARE_WHEN_BEHIND
+        is_behind = (
+            self._session.ledger.uncommitted > settings.uncommitted_limit * _SHARE_WHEN_BEHIND
+        )
         interval = settings.commit_interval_secs(is_behind=is_behind)
         return max(0, batches[0].arrived_at + interval - time.monotonic())
 
