@@ -10,12 +10,19 @@ import hypothesis
 
 from dev.fuzz import (
     avro_batches,
+    avro_events,
     batches,
     broker_api,
     broker_http,
+    dead_letters,
     event_files,
     framing,
+    histories,
+    progress,
+    schema_registry,
     store_keys,
+    typed_json,
+    typed_text,
 )
 from dev.fuzz.inputs import Check
 
@@ -27,6 +34,13 @@ TARGETS: dict[str, list[Check]] = {
     "avro-batches": avro_batches.CHECKS,
     "event-files": event_files.CHECKS,
     "store-keys": store_keys.CHECKS,
+    "avro-events": avro_events.CHECKS,
+    "dead-letters": dead_letters.CHECKS,
+    "histories": histories.CHECKS,
+    "progress": progress.CHECKS,
+    "schema-registry": schema_registry.CHECKS,
+    "typed-json": typed_json.CHECKS,
+    "typed-text": typed_text.CHECKS,
 }
 _FIRST_TURN, _LONGEST_TURN = 5, 500
 _SHRINK_SECS = 10
