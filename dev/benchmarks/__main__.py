@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from dev import maven
-from dev.benchmarks import calls, collect, keys, threads, watermarks
+from dev.benchmarks import calls, collect, deploys, keys, threads, watermarks
 from dev.benchmarks.consumer import chart, jvm
 from dev.benchmarks.consumer.cases import CASES
 from dev.benchmarks.consumer.report import report
@@ -19,6 +19,7 @@ def main() -> None:
         "consumer": _consumer,
         "threads": lambda options: threads.run(options.rounds),
         "keys": lambda options: keys.run(options.rounds, options.only),
+        "deploys": lambda options: deploys.run(options.rounds, options.only),
         "streams": _streams,
         "collect": lambda options: collect.run(options.rounds, options.only),
         "calls": _calls,
