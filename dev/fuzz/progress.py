@@ -80,6 +80,7 @@ def a_copy_counts_only_under_a_seal(data: bytes, last_key: bytes) -> None:
     tail = [_tombstone(_COPY_KEY, ("nakadipy-progress", data)), _tombstone(last_key)]
     with suppress(StateError):
         copied = copied_progress([tail, []])
+        read_progress(copied)
         assert (copied or "").encode() == (data if last_key == _SEAL_KEY else b"")
 
 
