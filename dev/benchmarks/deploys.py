@@ -24,18 +24,18 @@ from dev.benchmarks.backlogs import PADDING, backlog, broker
 from dev.benchmarks.harness import Spread, print_table
 
 PARTITIONS = 4
-BACKLOG_EVENTS_EACH = 500
-LIVE_EVENTS_PER_SEC = 20
+BACKLOG_EVENTS_EACH = 750
+LIVE_EVENTS_PER_SEC = 10
 WARM_UP_SECS = 5
 OVERLAP_SECS = 2
 """How long both processes of a rolling deploy run, as if a probe had to find the new one ready."""
-STAGGER_SECS = 3
+STAGGER_SECS = 2.5
 GIVE_UP_SECS = 100
 MOST_ROUNDS = 3
 
-KILL, STOP, ROLLING = "SIGKILL, then start", "SIGTERM, then start", "start, then SIGTERM"
+STOP, ROLLING, KILL = "SIGTERM, then start", "Rolling", "SIGKILL, then start"
 BACKLOG, LIVE = "backlog", "live"
-WORKERS = {"sequential": {}, "concurrent": {"NAKADION_USE_CONCURRENT_WORKER": "true"}}
+WORKERS = {"Sequential": {}, "Concurrent": {"NAKADION_USE_CONCURRENT_WORKER": "true"}}
 
 _ROOT = Path(__file__).parents[2]
 
@@ -55,17 +55,22 @@ class Call(NamedTuple):
 
 
 def run(rounds: int, only: re.Pattern[str]) -> None:
-    # Those that wait longest come first, so that the others run meanwhile.
-    every = map(Case._make, itertools.product((KILL, STOP, ROLLING), WORKERS, (BACKLOG, LIVE)))
-    cases = [case for case in every if only.search(", ".join(case))]
+    rows = [
+        it for it in itertools.product((STOP, ROLLING, KILL), WORKERS) if only.search(" ".join(it))
+    ]
+    cases = [Case(*row, traffic) for row in rows for traffic in (LIVE, BACKLOG)]
     pauses = defaultdict(list)
     with broker() as url, ThreadPoolExecutor(len(cases) * MOST_ROUNDS or 1) as pool:
-        for case, _ in itertools.product(cases, range(min(rounds, MOST_ROUNDS))):
+        for case in cases * min(rounds, MOST_ROUNDS):
             pauses[case].append(pool.submit(_measure, url, case))
             time.sleep(STAGGER_SECS)
+
+    def cell(case: Case) -> str:
+        return f"{Spread.of(pause.result() for pause in pauses[case]):.0f}"
+
     print_table(
-        ("Deploy", "Worker", "Traffic", "Longest pause of a partition, in seconds"),
-        ([*case, f"{Spread.of(it.result() for it in pauses[case]):.1f}"] for case in cases),
+        ("Deploy", "Worker", "Pause on live traffic, in seconds", "On a backlog"),
+        ([*row, cell(Case(*row, LIVE)), cell(Case(*row, BACKLOG))] for row in rows),
     )
 
 

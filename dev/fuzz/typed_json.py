@@ -32,9 +32,9 @@ def _outcome(serde: BoundSerde, data: bytes) -> tuple[str, object]:
 def an_unread_value_fares_as_a_decoded_one(data: bytes) -> None:
     unread, in_full = _outcome(_UNREAD, data), _outcome(_IN_FULL, data)
     if isinstance(unread[1], Undecoded):
-        assert unread[1].data == data
         # The manual names this one difference.
-        assert in_full[0] == "taken" or "out of range" in str(in_full[1])
+        is_too_large = in_full[0] == "refused" and "out of range" in str(in_full[1])
+        assert is_too_large or in_full == ("taken", _IN_FULL.load(unread[1].data))
     else:
         assert unread == in_full
 
