@@ -5,6 +5,7 @@ the `str` of a float, so JSON with a longer number is given to it as Python valu
 that number is a float that remembers its text.
 """
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
@@ -14,9 +15,9 @@ import msgspec
 import pydantic
 
 # In the JSON's outline, a number that may be too long has 16 digits in a row, or an exponent of
-# three. Searching for those takes a tenth of the time of a regular expression.
+# three or more. Searching for fixed bytes takes a tenth of the time of a regular expression.
 _OUTLINE = bytes.maketrans(b"123456789.E+-}] \t\r\n", b"0000000000eee,,,,,,")
-_LARGE_EXPONENT = b"e000,"
+_THREE_LAST_DIGITS, _LARGE_EXPONENT = b"000,", re.compile(rb"e000+,")
 _SIXTEEN_DIGITS = b"0" * 16
 
 
@@ -69,7 +70,9 @@ def exact_validator(adapter: "pydantic.TypeAdapter[Any]") -> Callable[[Any], Any
     def validate(data: Any) -> Any:
         text = bytes(data)
         outline = text.translate(_OUTLINE)
-        if outline.find(_SIXTEEN_DIGITS) >= 0 or outline.find(_LARGE_EXPONENT) >= 0:
+        if outline.find(_SIXTEEN_DIGITS) >= 0 or (
+            outline.find(_THREE_LAST_DIGITS) >= 0 and _LARGE_EXPONENT.search(outline)
+        ):
             return _validate_long(adapter, text)
         return validate_json(text)
 

@@ -55,7 +55,10 @@ def test_a_handler_gets_exact_values(consume, model, outer):
 @pytest.mark.parametrize("model", models(value=Decimal | None)[:4])
 @pytest.mark.parametrize(
     "number",
-    [LONG, "-0.1000000000000000000001", "9007199254740993e0", "1e400", "1E-400", "1" * 30, "0.1"],
+    [
+        *(LONG, "-0.1000000000000000000001", "9007199254740993e0", "1" * 30, "0.1"),
+        *("1e400", "1E-400", "1e1000", "1e-1000", "1e-0400"),
+    ],
 )
 def test_a_decimal_has_every_digit(model, number):
     assert member(read(model, f'{{"value": {number} }}'), "value") == Decimal(number)

@@ -125,4 +125,6 @@ def copied_progress(tails: Iterable[Sequence[Message]]) -> str | None:
     # There are several if a new version has joined two tasks into one.
     copies = [records[0] for records in written if records[0].key == _COPY_KEY]
     copies.sort(key=lambda copy: copy.timestamp_ms, reverse=True)
-    return combined((dict(copy.headers).get(_HEADER) or b"").decode() for copy in copies)
+    # Bytes that are not UTF-8 are kept, so that reading the progress refuses them.
+    headers = (dict(copy.headers).get(_HEADER) or b"" for copy in copies)
+    return combined(header.decode(errors="surrogateescape") for header in headers)

@@ -160,7 +160,7 @@ class StartOffsets:
         return noted
 
     def _decoded(self, data: bytes | None) -> _Note:
-        with suppress(msgspec.DecodeError):
+        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
             if (note := msgspec.json.decode(data or b"", type=_Note)).format == _FORMAT:
                 return note
         raise StateError(

@@ -143,7 +143,7 @@ def read_progress(text: str | None) -> Progress:
         packed = msgspec.json.decode(text, type=_Packed)
         data = zlib.decompress(packed.zlib) if packed.format == _PACKED_FORMAT else text
         progress = msgspec.json.decode(data, type=Progress)
-    except (msgspec.DecodeError, zlib.error):
+    except (msgspec.DecodeError, zlib.error, UnicodeError, RecursionError):
         progress = None
     if progress is None or progress.format != FORMAT:
         raise StateError(
