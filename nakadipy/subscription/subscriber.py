@@ -97,12 +97,13 @@ class Subscriber(Service):
         stuck_at = self._context.checks.cuts.explanation()
         if stuck_at and health.state in (State.CONNECTING, State.CONSUMING):
             return replace(health, consuming=False, state=State.STUCK, detail=stuck_at)
-        held = self._loop.held_partitions.explanation
-        if held and health.state in _EXPLAINED_BY_HELD_PARTITIONS:
-            # A stream that has partitions of its own is consuming, whatever the others do.
-            if health.state is State.CONSUMING and session and session.silent_since is not None:
+        held = self._loop.held_partitions
+        if (explanation := held.explanation) and health.state in _EXPLAINED_BY_HELD_PARTITIONS:
+            # A stream that has partitions of its own is consuming, even before its first line.
+            is_silent = session is not None and session.silent_since is not None
+            if health.state is State.CONSUMING and is_silent and held.leaves_us_none:
                 health = replace(health, consuming=False, state=State.WAITING_FOR_PARTITIONS)
-            return replace(health, detail=held)
+            return replace(health, detail=explanation)
         return health
 
     def _failure(self) -> BaseException | None:

@@ -34,6 +34,18 @@ def test_after_a_failure_on_a_backlog_the_next_run_says_why_it_waits(
 
 
 @pytest.mark.slow
+def test_a_quiet_stream_is_consuming_while_another_waits_for_a_full_batch(orders, start, logs):
+    made = orders([0], [1])
+    settings = made.where | {"batch_limit": 10, "batch_flush_timeout_secs": 30}
+    first = start(Recorder(), **settings)
+    wait_until(lambda: first.health().stream_id)
+    second = start(Recorder(), **settings | {"lag_interval_secs": 15})
+    logs.wait_for("partitions are held by another stream")
+    health = second.health()
+    assert (health.state, health.consuming) == ("consuming", True)
+
+
+@pytest.mark.slow
 def test_a_run_until_caught_up_can_be_followed_by_another_at_once(orders, start):
     made, handler = orders([0]), Recorder()
     settings = made.where | {"batch_limit": 10, "until_caught_up": True}
@@ -67,6 +79,7 @@ def test_a_stream_is_watched_only_while_it_could_be_an_ended_consumers(now, chan
     held.suspect({"old"}, now=0)
     assert look(held, 1) is None
     assert "within about 57 s" in look(held, 3)
+    assert held.leaves_us_none
     assert look(held, now, **change) is None
     held.suspect({"old"}, now)
     assert held.look_at == float("inf")

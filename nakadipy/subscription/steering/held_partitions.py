@@ -2,8 +2,9 @@
 
 Nakadi cannot be told that a consumer has gone. If events were outstanding, it keeps the consumer's
 stream, with its share of the partitions, until the commit timeout. The statistics list that stream
-like any other, and the only sign is that it commits nothing. A slow consumer looks the same until
-its next commit, so this module only informs, and the client acts on none of it.
+like any other, and the only sign is that it commits nothing. A consumer that is slow, or whose
+batch has yet to fill, looks the same until its next commit. So this module only informs, and the
+client acts on none of it.
 """
 
 import math
@@ -40,11 +41,13 @@ class HeldPartitions:
     Attributes:
         look_at: When `observe` should next be called. Infinite if no stream is being watched.
         explanation: Which partitions are held and for how much longer, or None if none are.
+        leaves_us_none: Whether this client's streams had no partition at the last look.
     """
 
     def __init__(self, commit_timeout: float) -> None:
         self.look_at = math.inf
         self.explanation: str | None = None
+        self.leaves_us_none = False
         self._commit_timeout = commit_timeout
         self._listed: Set[str] = set()
         self._suspects: dict[str, _Suspect] = {}
@@ -79,6 +82,7 @@ class HeldPartitions:
                 elif before is not None:
                     held += behind
                     timeout_at = max(timeout_at, suspect.timeout_at)
+        self.leaves_us_none = assignment is not None and assignment.streams.isdisjoint(ours)
         self.explanation = _explain(held, timeout_at - now) if held else None
         self.look_at = now + _LOOK_SECS if self._suspects else math.inf
 
