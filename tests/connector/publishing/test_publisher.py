@@ -91,7 +91,7 @@ def test_giving_up_accounts_for_every_event_taken(server, connector, refusal, ca
 
 
 def test_a_token_that_has_worked_is_waited_for(server, connector, monkeypatch):
-    monkeypatch.setattr("nakadipy.connector.http.retries._START_UP_PATIENCE_SECS", 0)
+    monkeypatch.setattr("nakadipy.connector.http.retries._START_UP_RETRY_SECS", 0)
     server.others.answer(reply(200), problem(401), problem(401))
     assert Publisher(ORDERS, connector, max_batch_events=1).publish(numbered(2)) == 2
 
