@@ -8,8 +8,8 @@ from itertools import accumulate
 
 EVENT_TYPE = "order.placed"
 EVENT_BYTES = 500
-# More than two of a bridge's windows. A cursor then names only one of the outstanding batches, and
-# the client does not drop the second lap as batches that Nakadi has sent twice.
+# More than twice a bridge's uncommitted limit. A cursor then names only one of the outstanding
+# batches, and the client does not drop the second lap as batches that Nakadi has sent twice.
 _EVENTS_PER_LAP = 96_000
 _CHUNK_BYTES = 32 * 1024
 _GZIP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"

@@ -17,8 +17,8 @@ import org.zalando.fahrschein.http.api.ContentEncoding;
 import org.zalando.fahrschein.http.simple.SimpleRequestFactory;
 
 /**
- * Counts events as maps. Arguments: URL, subscription, batch limit, window. Each line of input asks
- * for a sample: the seconds to wait, and the seconds to measure.
+ * Counts events as maps. Arguments: URL, subscription, batch limit, uncommitted limit. Each line of
+ * input asks for a sample: the seconds to wait, and the seconds to measure.
  */
 public class Peer {
     public static void main(String[] args) throws Exception {
