@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 from nakadipy.streams.checks import unknown
@@ -174,17 +175,7 @@ class Plan:
         Changelogs and dead letters are bytes. An unknown topic raises `TopologyError`, unless a
         function of the user's could have named it.
         """
-        parts = self.parts
-        sinks = [sink for part in parts for sink in part.sinks]
-        computed = [sink for sink in sinks if not isinstance(sink.topic, str)]
-        known = dict.fromkeys(
-            (spec.changelog_topic for spec in self.stores.values()), (BYTES, BYTES)
-        )
-        known |= dict.fromkeys(self.policies.dead_letter_topics, (BYTES, BYTES))
-        known |= {s.topic: (s.key_serde, s.value_serde) for s in sinks if isinstance(s.topic, str)}
-        known |= {
-            t: (s.key_serde, s.value_serde) for part in parts for t, s in part.sources.items()
-        }
+        known, computed = self._topic_serdes
         if topic not in known and not computed and not self.policies.are_computed:
             raise unknown(topic, known, "topic")
         # If computed sinks differ in a serde, nothing tells which of them wrote this topic.
@@ -198,6 +189,21 @@ class Plan:
         keys = in_topic(keys, Place(name, True, "sink"))
         values = in_topic(for_values(value_serde, values), Place(name, False, "sink"))
         return BoundSerde(keys, "key", location), BoundSerde(values, "value", location)
+
+    @cached_property
+    def _topic_serdes(self) -> tuple[dict[str, tuple[Serde[Any], Serde[Any]]], list[Sink]]:
+        """The serdes of each named topic, and the sinks that compute their topic's name."""
+        parts = self.parts
+        sinks = [sink for part in parts for sink in part.sinks]
+        known: dict[str, tuple[Serde[Any], Serde[Any]]] = dict.fromkeys(
+            (spec.changelog_topic for spec in self.stores.values()), (BYTES, BYTES)
+        )
+        known |= dict.fromkeys(self.policies.dead_letter_topics, (BYTES, BYTES))
+        known |= {s.topic: (s.key_serde, s.value_serde) for s in sinks if isinstance(s.topic, str)}
+        known |= {
+            t: (s.key_serde, s.value_serde) for part in parts for t, s in part.sources.items()
+        }
+        return known, [sink for sink in sinks if not isinstance(sink.topic, str)]
 
     def task_counts(self, partitions: Mapping[str, int]) -> dict[int, int]:
         """Returns each sub-topology's number of tasks, given the input topics' partitions.

@@ -108,7 +108,8 @@ def test_sasl_over_tls_and_acls_work_and_a_refusal_ends_it_with_its_cause(comman
             "check", nakadi_host="", kafka_sasl_password=PASSWORD, **variables
         )
         assert (without_acls.code, "answers" in without_acls.out) == (0, True), without_acls.out
-        variables["nakadi_host"] = nakadi.url
+        # The run that fails may leave a stream behind, which Nakadi keeps for a commit timeout.
+        variables |= {"nakadi_host": nakadi.url, "commit_timeout_secs": 10}
         for name in ("orders", "copies"):
             definition = EventTypeDefinition(name=name, owning_application="shop")
             nakadi.connector().event_types.create(definition)

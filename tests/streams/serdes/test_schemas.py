@@ -325,6 +325,9 @@ def test_an_application_needs_fit_settings_and_shows_no_password(monkeypatch):
     assert "hunter2" not in f"{settings!r} {caught.value}"
     with pytest.raises(SettingsError, match="Unrecognized properties: colour"):
         app(schema_registry={"colour": "red"})
+    # The error repeats the name "hunter2", which is one secret and begins with the other.
+    with pytest.raises(SettingsError, match=r"b\.secret, \*\*\*$"):
+        app(schema_registry={"a.secret": "hunt", "b.secret": "hunter2", "hunter2": "x"})
 
 
 @pytest.mark.parametrize(

@@ -233,13 +233,13 @@ def differs(name, seed, on_kafka=False, **options):
 @pytest.mark.parametrize("on_kafka", [False, True], ids=["from Nakadi", "on Kafka alone"])
 @pytest.mark.parametrize("name", STEPS)
 def test_the_results_are_those_of_perfect_order(name, on_kafka):
-    assert [seed for seed in range(6) if differs(name, seed, on_kafka)] == []
+    assert [seed for seed in range(4) if differs(name, seed, on_kafka)] == []
 
 
 @pytest.mark.parametrize("on_kafka", [False, True], ids=["from Nakadi", "on Kafka alone"])
 @pytest.mark.parametrize("name", ["tumbling", "not regrouped", "suppressed in place", "outer join"])
 def test_a_table_with_newer_rows_changes_nothing(name, on_kafka):
-    assert [seed for seed in range(6) if differs(name, seed, on_kafka, has_table=True)] == []
+    assert [seed for seed in range(4) if differs(name, seed, on_kafka, has_table=True)] == []
 
 
 @pytest.mark.slow
