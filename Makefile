@@ -3,14 +3,15 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: kafka demo test test-quick bytecode lint docs fuzz soak soak-short soak-consumer soak-keys soak-streams soak-bridge soak-backlog soak-cluster pipeline bench record-streams clean
+.PHONY: kafka demo test test-quick bytecode jars lint docs fuzz soak soak-short soak-consumer soak-keys soak-streams soak-bridge soak-backlog soak-cluster pipeline bench record-streams clean
 
 demo: $(VENV)/.runtime
 	@$(BIN)/nakadipy run examples.flight_delays:FlightDelays --local examples/data/flights.jsonl.gz
 
 # Most tests wait more than they compute, so there are more workers than a small machine has cores.
-test: bytecode
-	$(BIN)/python -m pytest --numprocesses 8 --dist loadfile --no-loadscope-reorder -m "not soak"
+test:
+	@$(MAKE) --no-print-directory --jobs 2 bytecode jars
+	$(BIN)/python -m pytest --numprocesses 9 --dist loadfile --no-loadscope-reorder -m "not soak"
 
 test-quick: bytecode
 	$(BIN)/python -m pytest --numprocesses 4 --quick
@@ -18,9 +19,14 @@ test-quick: bytecode
 soak-short: bytecode
 	$(BIN)/python -m pytest --numprocesses 3 -m soak
 
-# Where Python may not write bytecode, each process that a test starts would compile the package.
+# Otherwise every worker would compile the tests, and every process that they start the package.
+# If a test cannot be collected, the run itself reports it.
 bytecode: $(VENV)/.dev
 	@$(BIN)/python -m compileall -q nakadipy dev
+	@PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --collect-only >/dev/null || true
+
+jars: $(VENV)/.created
+	@$(BIN)/python -m dev.maven dev/kafka_broker dev/schema_registry
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

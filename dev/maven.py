@@ -1,4 +1,7 @@
-"""Jars for the peers that run on the JVM."""
+"""Jars for the peers that run on the JVM.
+
+They are fetched when they are first needed. `python -m dev.maven FOLDER...` fetches them ahead.
+"""
 
 import shutil
 import subprocess
@@ -19,3 +22,8 @@ def class_path(folder: Path) -> str:
         subprocess.run(command, check=True, stdout=sys.stderr)
         listed.touch()
     return listed.read_text()
+
+
+if __name__ == "__main__" and is_available():
+    for name in sys.argv[1:]:
+        class_path(Path(name).resolve())
