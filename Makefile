@@ -17,7 +17,7 @@ test-quick: bytecode
 	$(BIN)/python -m pytest --numprocesses 4 --quick
 
 soak-short: bytecode
-	$(BIN)/python -m pytest --numprocesses 3 -m soak
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m soak
 
 # Otherwise every worker would compile the tests, and every process that they start the package.
 # If a test cannot be collected, the run itself reports it.

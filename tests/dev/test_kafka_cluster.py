@@ -8,7 +8,7 @@ from nakadipy.streams import AppState, StreamsApp, StreamsAppSettings, StreamsBu
 from tests.helpers.kafka import Kafka, numbered
 from tests.helpers.waiting import wait_until
 
-pytestmark = pytest.mark.timeout(400)
+pytestmark = [pytest.mark.soak, pytest.mark.timeout(400)]
 
 
 @pytest.fixture(scope="module")

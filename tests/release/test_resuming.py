@@ -118,7 +118,9 @@ def test_an_application_goes_on_exactly_where_it_was(kafka, load, tmp_path, logs
         programs.send(kafka, "orders", programs.orders(50, 100))
         wait_until(lambda: app.join(0) or programs.rows(app) == recorded["final rows"], 60, 0.05)
     assert programs.outputs(kafka) == recorded["final outputs"]
-    assert {line.get("reason") for line in logs.problems} == {"dead_lettered", "late"}
+    # A busy broker can add a warning that the restore is waiting for it.
+    problems = [line for line in logs.problems if line["event"] != "waiting for Kafka"]
+    assert {line.get("reason") for line in problems} == {"dead_lettered", "late"}
 
 
 def test_both_bridges_go_on_exactly_where_they_were(kafka, load):

@@ -123,7 +123,7 @@ def decode_events(
     # Raised out here, because pydantic's error quotes the event, which may be confidential.
     raise EventDecodeError(
         f"event {index + 1} of {len(raw_events)} in the batch at {cursor} "
-        f"does not fit the event type: {reason}",
+        f"does not fit the event class: {reason}",
         cursor,
         index,
         bytes(raw_events[index]),

@@ -9,7 +9,7 @@ from dev.soak.streams.fleet import Fleet
 from dev.soak.streams.run import Outcome, judge
 from dev.soak.streams.topics import Topics
 
-pytestmark = pytest.mark.timeout(240)
+pytestmark = [pytest.mark.soak, pytest.mark.timeout(240)]
 
 USUAL_TIMEOUTS = {
     "kafka_consumer_session_timeout_ms": 20_000,
