@@ -178,7 +178,7 @@ def _judge(
     if fault is None:
         bridge.policy.succeeded(batch.receipt.progress.key)
     else:
-        message = f"event {index} of the batch at {cursor} cannot go to Kafka: {fault}"
+        message = f"event {index + 1} of the batch at {cursor} cannot go to Kafka: {fault}"
         error = EventRefusedError(message)
         error.__cause__ = fault.__cause__
         raw = bytes(batch.events[index])

@@ -155,6 +155,7 @@ def test_an_event_that_cannot_go_to_kafka_becomes_a_dead_letter(site, tmp_path, 
     (letter,) = map(DeadLetter.from_json, path.read_bytes().splitlines())
     assert (json.loads(letter.raw)["n"], letter.index) == (2, 2)
     assert FAULTS[fault] in letter.error
+    assert "event 3 of the batch" in letter.error  # messages count from 1, as the consumer's do
     assert ("AttributeError" in letter.traceback) if fault == "raising" else not letter.traceback
     assert (site.numbers(), metrics.records, metrics.dead_lettered_events) == ([0, 1, 3, 4], 4, 1)
 
