@@ -1,5 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
+# Most tests wait more than they compute, so there are more workers than a small machine has cores.
+WORKERS ?= 9
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
@@ -8,10 +10,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 demo: $(VENV)/.runtime
 	@$(BIN)/nakadipy run examples.flight_delays:FlightDelays --local examples/data/flights.jsonl.gz
 
-# Most tests wait more than they compute, so there are more workers than a small machine has cores.
 test:
 	@$(MAKE) --no-print-directory --jobs 2 bytecode jars
-	$(BIN)/python -m pytest --numprocesses 9 --dist loadfile --no-loadscope-reorder -m "not soak"
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder -m "not soak"
 
 test-quick: bytecode
 	$(BIN)/python -m pytest --numprocesses 4 --quick
