@@ -20,8 +20,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from dev import ROOT
 from dev.benchmarks.backlogs import PADDING, backlog, broker
 from dev.benchmarks.harness import Spread, print_table
+from dev.benchmarks.traffic import sending
 
 PARTITIONS = 4
 BACKLOG_EVENTS_EACH = 750
@@ -36,8 +38,6 @@ MOST_ROUNDS = 3
 STOP, ROLLING, KILL = "SIGTERM, then start", "Rolling", "SIGKILL, then start"
 BACKLOG, LIVE = "backlog", "live"
 WORKERS = {"Sequential": {}, "Concurrent": {"NAKADION_USE_CONCURRENT_WORKER": "true"}}
-
-_ROOT = Path(__file__).parents[2]
 
 
 class Case(NamedTuple):
@@ -133,7 +133,7 @@ class _Consumer:
                     "run",
                     "dev.benchmarks.deployed:Reporting",
                 ],
-                env=os.environ | variables | {"PYTHONPATH": str(_ROOT)},
+                env=os.environ | variables | {"PYTHONPATH": str(ROOT)},
                 stdout=output,
                 stderr=log,
             )
@@ -167,23 +167,16 @@ def _live_traffic(url: str, subscription_id: str) -> Iterator[None]:
     """Publishes to the subscription's partitions in turn, until the block is left."""
     from nakadipy import HttpConnector, Publisher, Settings
 
-    over = threading.Event()
-
-    def publish() -> None:
+    def publish(stop: threading.Event) -> None:
         with HttpConnector(Settings(nakadi_host=url)) as connector:
             [name] = connector.subscriptions.get(subscription_id).event_types
             publisher = Publisher(connector.event_types.get(name), connector)
             for partition in itertools.cycle(map(str, range(PARTITIONS))):
-                if over.wait(1 / LIVE_EVENTS_PER_SEC):
+                if stop.wait(1 / LIVE_EVENTS_PER_SEC):
                     return
                 publisher.publish(
                     [{"n": 0, "padding": PADDING, "metadata": {"partition": partition}}]
                 )
 
-    with ThreadPoolExecutor(1) as pool:
-        publishing = pool.submit(publish)
-        try:
-            yield
-        finally:
-            over.set()
-        publishing.result()
+    with sending(publish):
+        yield

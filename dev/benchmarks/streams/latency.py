@@ -4,13 +4,13 @@ import itertools
 import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
 from dev.benchmarks.streams import inputs
 from dev.benchmarks.streams.contenders import PARTITIONS
+from dev.benchmarks.traffic import sending
 
 RATE = 1000
 _WARM_UP_SECS, _SPAN_SECS, _PATIENCE_SECS = 1, 6, 30
@@ -19,9 +19,8 @@ _WARM_UP_SECS, _SPAN_SECS, _PATIENCE_SECS = 1, 6, 30
 @contextmanager
 def steady_input(address: str, topic: str) -> Iterator[None]:
     """Send `RATE` flights a second, each stamped with the time of its sending."""
-    stop = threading.Event()
 
-    def send() -> None:
+    def send(stop: threading.Event) -> None:
         own = {"linger.ms": 1, "partitioner": "murmur2_random", "enable.idempotence": True}
         producer, began = Producer({"bootstrap.servers": address} | own), time.monotonic()
         for number, (key, value) in enumerate(inputs.keyed_flights()):
@@ -31,13 +30,8 @@ def steady_input(address: str, topic: str) -> Iterator[None]:
             producer.poll(0)
         producer.flush(_PATIENCE_SECS)
 
-    with ThreadPoolExecutor(1) as pool:
-        sending = pool.submit(send)
-        try:
-            yield
-        finally:
-            stop.set()
-            sending.result()
+    with sending(send):
+        yield
 
 
 def p99_ms(address: str, output: str) -> float:
