@@ -28,17 +28,23 @@ class Attempts:
     """Judges and retries the failures of one batch.
 
     Each way of retrying raises the last error when it gives up, or `Stopped` if a stop comes
-    between two attempts.
+    between two attempts. `on_retry` is called whenever a retry is logged.
     """
 
     def __init__(
-        self, context: ClientContext, job: Job, backoff: Backoff, rate_limit: RateLimit | None
+        self,
+        context: ClientContext,
+        job: Job,
+        backoff: Backoff,
+        rate_limit: RateLimit | None,
+        on_retry: Callable[[], object],
     ) -> None:
         self._context = context
         self._session = job.session
         self._event_type = job.batch.cursor.event_type
         self._backoff = backoff
         self._rate_limit = rate_limit
+        self._on_retry = on_retry
 
     def may_follow_refusal(self, error: BaseException) -> bool:
         """Whether the error may be due to a refused `checkpoint()`, and not to the batch.
@@ -143,6 +149,7 @@ class Attempts:
 
         def announce(failed: FailedAttempt) -> None:
             self._count(failed)
+            self._on_retry()
             fields = traceback_field(failed.error) if shows_traceback and failed.number == 1 else {}
             report_retry(context, key, self._session, announcement, failed, fields)
 

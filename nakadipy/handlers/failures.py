@@ -10,6 +10,7 @@ from nakadipy.support.text import printable
 SETTING_ASIDE_ADVICE = (
     "Nothing was committed past it. NAKADION_ON_ERROR=dead_letter would set bad events aside."
 )
+RECOVERED = "the handler succeeds again"
 _MAX_SUMMARY_CHARS = 500
 
 

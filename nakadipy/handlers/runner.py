@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nakadipy.dead_letters.policy import ErrorPolicy, FailedEvent, Redeliver
 from nakadipy.errors import HandlerError, StreamGoneError, UnparsableBatchError
@@ -10,7 +10,7 @@ from nakadipy.handlers.actions import carry_out
 from nakadipy.handlers.attempts import BATCH_FAILED, Attempts
 from nakadipy.handlers.bisection import ALL_SET_ASIDE, Bisection
 from nakadipy.handlers.calling import StartedHandler
-from nakadipy.handlers.failures import SETTING_ASIDE_ADVICE, lost_its_stream
+from nakadipy.handlers.failures import RECOVERED, SETTING_ASIDE_ADVICE, lost_its_stream
 from nakadipy.handlers.rate_limit import RateLimit
 from nakadipy.model import AfterBatchAction
 from nakadipy.monitoring.metrics import EndReason
@@ -21,6 +21,7 @@ from nakadipy.service.stop import Stopped
 from nakadipy.subscription.context import ClientContext
 from nakadipy.subscription.job import Job
 from nakadipy.subscription.late_commits import LateCommits
+from nakadipy.subscription.ledger import PartitionKey
 from nakadipy.subscription.session import StreamSession
 
 _UNSETTLED = (Redeliver, Stopped)
@@ -37,6 +38,8 @@ class Runner:
     policy: ErrorPolicy
     late_commits: LateCommits
     rate_limit: RateLimit | None
+    # By partition and not by batch, because an outage may outlast the stream.
+    _failing: set[PartitionKey] = field(default_factory=set, init=False)
 
     def run(self, job: Job, handler: StartedHandler) -> None:
         """Run one batch, unless its stream no longer starts any. What it raises ends the client."""
@@ -72,7 +75,18 @@ class Runner:
         return not handler.per_event and self.late_commits.takes(job)
 
     def _attempts_of(self, job: Job) -> Attempts:
-        return Attempts(self.context, job, self.policy.backoff, self.rate_limit)
+        on_retry = functools.partial(self._failing.add, job.receipt.progress.key)
+        return Attempts(self.context, job, self.policy.backoff, self.rate_limit, on_retry)
+
+    def _succeeded(self, job: Job) -> None:
+        self.policy.succeeded(job.receipt.progress.key)
+        if self._failing:
+            self._log_recovery(job)
+
+    def _log_recovery(self, job: Job) -> None:
+        if (key := job.receipt.progress.key) in self._failing:
+            self._failing.discard(key)
+            job.session.log.info(RECOVERED, cursor=str(job.batch.cursor))
 
     def _settle(self, job: Job, handler: StartedHandler) -> None:
         session = job.session
@@ -91,7 +105,7 @@ class Runner:
         except HandlerError as raised:
             first_error = raised  # handled below, so that later errors are not chained to it
         else:
-            self.policy.succeeded(job.receipt.progress.key)
+            self._succeeded(job)
             self._act(action, job)
             return
         attempts, events = self._attempts_of(job), len(job.batch.raw_events)
@@ -131,11 +145,14 @@ class Runner:
                 raise
             last_error = error
         else:
-            policy.succeeded(job.receipt.progress.key)
+            self._succeeded(job)
             self._act(action, job)
             return
         bisection = Bisection(self.context, handler, policy, attempts, job)
-        self._act(bisection.run(last_error), job, stop=bisection.stop_asked)
+        action = bisection.run(last_error)
+        if action is not ALL_SET_ASIDE:
+            self._log_recovery(job)
+        self._act(action, job, stop=bisection.stop_asked)
 
     def _act(self, action: object, job: Job, *, stop: bool = False) -> None:
         """`stop` says that a part of the batch answered `STOP`, whatever the whole comes to."""

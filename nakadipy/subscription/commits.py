@@ -58,7 +58,9 @@ class CommitSender:
                 before_wait=self._report_retry,
             )
         finally:
-            self._context.troubles.pop(self, None)
+            trouble = self._context.troubles.pop(self, None)
+        if trouble is not None:
+            self._log.info("commits succeed again")
         for result in results:
             if result.outdated:
                 self._log.info("commit was outdated", cursor=str(result.cursor))

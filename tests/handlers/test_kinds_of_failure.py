@@ -53,15 +53,17 @@ def service(request):
 
 
 @pytest.mark.parametrize("on_error", ["stop", "skip"])
-def test_an_outage_is_waited_out(orders, start, service, on_error):
+def test_an_outage_is_waited_out(orders, start, service, logs, on_error):
     is_down, backlog = True, orders(range(100), range(100, 200))
     handler = service.handler(raising(Retry("the warehouse is down"), lambda n: is_down))
     client = start(handler, **backlog.where, batch_limit=10, on_error=on_error)
     wait_until(lambda: len(service.calls) > 15)
     health = client.health()
     assert (health.state, "the warehouse is down" in health.detail) == (State.RETRYING, True)
+    assert not logs.saying("the handler succeeds again")
     is_down = False
     backlog.wait_until_committed()
+    assert 1 <= len(logs.saying("the handler succeeds again")) <= 2  # a batch handler's partitions
     metrics, failures = client.metrics(), len(service.calls) - 200
     assert (service.done, metrics.skipped_events) == (set(range(200)), 0)
     assert metrics.handler_errors == metrics.handler_retries == {"orders": {"retry": failures}}
@@ -133,6 +135,7 @@ def test_other_errors_in_a_row_are_taken_for_an_outage(orders, start, service, l
     is_down = False
     backlog.wait_until_committed()
     assert (service.done, client.metrics().skipped_events) == (set(range(10, 30)), 10)
+    assert len(logs.saying("the handler succeeds again")) == 1
 
 
 @pytest.mark.parametrize(
@@ -175,6 +178,19 @@ def test_a_stop_ends_a_wait(orders, start, service):
 
 
 @pytest.mark.slow
+def test_no_retry_begins_after_a_stop_even_if_it_is_due(orders, start, service):
+    def act(n, info):
+        if len(service.calls) == 5:
+            wait_until(lambda: time.monotonic() > service.times[4] + 0.05)  # the others fall due
+            wait_until(lambda: clients)[0].stop()
+        raise Retry(after=0)
+
+    backlog, clients = orders([1], [2], [3]), []
+    clients.append(start(service.handler(act), **backlog.where, max_workers=1))
+    assert clients[0].join(20)
+    assert len(service.calls) == 5
+
+
 def test_a_wait_past_the_commit_timeout_is_not_cut_short(orders, start, service):
     backlog = orders([1])
     act = raising(Retry(after=2.5), lambda n: len(service.calls) == 1)

@@ -36,7 +36,7 @@ def test_nakadis_troubles_leave_it_live_and_ready_and_say_why(
     assert [name for name, on in port.samples("state", by="state").items() if on] == [state]
 
 
-def test_a_failing_batch_or_commit_shows_for_as_long_as_it_lasts(server, start, port):
+def test_a_failing_batch_or_commit_shows_for_as_long_as_it_lasts(server, start, port, logs):
     server.streams.answer(stream(line(1)))
     server.commits.answer(then=problem(503, "storage is down"))
     handler = Recorder(then=ValueError("database is down"))
@@ -47,6 +47,7 @@ def test_a_failing_batch_or_commit_shows_for_as_long_as_it_lasts(server, start, 
     assert port.statuses == (200, 200)
     server.commits.answer(then=reply(204))
     assert port.wait_for_state("consuming") is None
+    wait_until(lambda: logs.saying("commits succeed again"))
     assert port.samples("consuming") == {"0": 1}
     assert port.get("/health/live").json()["clients"][0]["stream_id"] == "stream-1"
 

@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 
 from nakadipy.dead_letters.policy import TOO_MANY_FAILURES, ErrorPolicy, FailedEvent
 from nakadipy.errors import HandlerError
-from nakadipy.handlers.failures import SETTING_ASIDE_ADVICE, is_exit
+from nakadipy.handlers.failures import RECOVERED, SETTING_ASIDE_ADVICE, is_exit
 from nakadipy.handlers.per_event.work import Outcome, Run
 from nakadipy.monitoring.health import State
 from nakadipy.monitoring.tracebacks import traceback_field
@@ -30,11 +30,16 @@ class EventRetries:
         self._retrying: dict[Run, Outcome] = {}
         # In an outage every key fails, which could be thousands of lines a second.
         self._throttle = LogThrottle(_LOG_EVERY_SECS)
+        self._recovery_throttle = LogThrottle(_LOG_EVERY_SECS)
+        self._has_warned = False
 
     def succeeded(self, run: Run) -> None:
         partition = run.delivery.job.receipt.progress.key
         self._policy.succeeded(partition)
         self._successes[partition].append(run.started_at)
+        retried = self._retrying.get(run)
+        if retried is not None and retried.is_done and len(self._retrying) == 1:
+            self._log_recovery()
 
     def judge(self, run: Run, error: BaseException, now: float) -> FailedEvent | None:
         """Return the event if it is to be set aside. Otherwise its retry is timed.
@@ -101,6 +106,7 @@ class EventRetries:
         self._retrying[run] = outcome
         self._context.counters.count_handler_retry(event_type, error.kind)
         if self._throttle.due((announcement, event_type, type(error.__cause__).__name__)):
+            self._has_warned = True
             is_news = outcome.attempts == 1 and error.kind != "retry"
             job.session.log.warning(
                 announcement,
@@ -110,6 +116,12 @@ class EventRetries:
                 retrying_events=len(self._retrying),
                 **(traceback_field(error) if is_news else {}),
             )
+
+    def _log_recovery(self) -> None:
+        if self._has_warned and self._recovery_throttle.due():
+            self._context.log.info(RECOVERED)
+            self._has_warned = False
+            self._throttle.reset()  # or this would be the log's last word during the next outage
 
     def _show(self) -> None:
         if (oldest := next(iter(self._retrying.values()), None)) is None:

@@ -2,7 +2,8 @@
 
 A batch can only be committed whole, and only after those before it. So at a stop, the batches that
 have begun are finished, together with all earlier ones, or else the next process would repeat what
-is done of them. Nothing waits for a retry, and nothing starts that could not be committed.
+is done of them. Nothing waits for a retry, and nothing starts that could not be committed. After a
+stop, no retry starts at all, because in an outage each one could last as long as a timeout.
 """
 
 import math
@@ -44,6 +45,7 @@ class StreamWork:
     is_retained: bool = False
     may_have_obsolete: bool = False
     _over_at: float = math.inf
+    _is_stopping: bool = False
 
     def remove(self, delivery: Delivery) -> None:
         self.deliveries.remove(delivery)
@@ -52,8 +54,9 @@ class StreamWork:
 
     def review(self, context: ClientContext, now: float) -> None:
         """Move on to the phase that the client and the stream now call for."""
-        before, session = self.phase, self.session
-        is_ending = context.stop.requested or not session.state.starts_batches
+        before, session = (self.phase, self._is_stopping), self.session
+        self._is_stopping = context.stop.requested
+        is_ending = self._is_stopping or not session.state.starts_batches
         if is_ending and self.phase is Phase.WORKING:
             self.phase, self._over_at = Phase.WINDING_DOWN, now + _WIND_DOWN_SECS
             for delivery in self.deliveries:
@@ -61,15 +64,17 @@ class StreamWork:
         is_futile = context.failure is not None or session.has_expired()
         if is_futile or now >= self._over_at or (is_ending and context.is_paused):
             self.phase = Phase.OVER
-        self.may_have_obsolete |= self.phase is not before
+        self.may_have_obsolete |= (self.phase, self._is_stopping) != before
 
     def is_obsolete(self, run: Run, now: float) -> bool:
         if self.phase is not Phase.WINDING_DOWN:
             return self.phase is Phase.OVER
         receipt = run.delivery.job.receipt
         is_needed = receipt.through <= self.begun.get(receipt.progress, 0)
-        must_wait = run.outcome.retry_at > now and not run.outcome.is_done
-        return receipt.is_blocked or must_wait or not is_needed
+        outcome = run.outcome
+        needs_retry = outcome.retry_at > 0 and not outcome.is_done
+        may_retry = outcome.retry_at <= now and not self._is_stopping
+        return receipt.is_blocked or not is_needed or (needs_retry and not may_retry)
 
     def _note_if_begun(self, delivery: Delivery) -> None:
         receipt = delivery.job.receipt
