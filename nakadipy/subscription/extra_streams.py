@@ -16,6 +16,8 @@ from nakadipy.subscription.slot import StreamSlot
 from nakadipy.subscription.state import NextStep
 
 _PAUSE_AFTER_TROUBLE_SECS = 5.0
+# A main stream whose last commit hangs must not use up the others' time to send theirs.
+_MAIN_HEAD_START_SECS = 1.0
 
 
 class ExtraStreams:
@@ -36,6 +38,7 @@ class ExtraStreams:
         self._not_before = -math.inf
         self.is_opening = self._is_stopping = False
         self._may_close = threading.Event()
+        self._main_has_closed = threading.Event()
 
     @property
     def may_open(self) -> bool:
@@ -62,10 +65,12 @@ class ExtraStreams:
             has_stopped_reading.wait()
 
     def begin_closing(self) -> None:
-        """Have every stream send its last commit and hang up, all at the same time."""
+        """Have every stream send its last commit and hang up, just after the main stream does."""
         self._may_close.set()
 
     def join(self) -> None:
+        """Wait for every stream to end. Call it once the main stream has been left."""
+        self._main_has_closed.set()
         for thread in self._threads:
             thread.join()
 
@@ -84,6 +89,7 @@ class ExtraStreams:
             has_stopped_reading.set()
             if slot.is_filled:
                 self._may_close.wait()
+                self._main_has_closed.wait(_MAIN_HEAD_START_SECS)
                 with context.failing_on_error():
                     slot.vacate()
 

@@ -369,18 +369,22 @@ class StreamSession:
             self._finish_parting()
 
     def begin_stop(self) -> bool:
-        """Withhold commits from now on, if that may free the slot sooner. Says whether it does.
+        """Withhold commits if that may free the partitions sooner, and say whether it is to part.
 
         It takes no lock, because a signal handler may call it.
         """
-        ledger, machine = self.ledger, self._machine
+        ledger, machine, now = self.ledger, self._machine, time.monotonic()
         machine.withheld_until = -math.inf
+        if self._context.failure is not None:
+            return False
+        if self.plan.is_extra and self._in_background:
+            machine.await_main_stream(now)
+            return False
         has_backlog = ledger.received >= self.plan.uncommitted_limit and ledger.uncommitted > 0
         # Its keep-alive limit frees such a stream for certain, whereas parting can fail.
         is_dropped_anyway = self.plan.is_releasable and self.partition_count == 1
-        may_part = self._keeps_reserve and not is_dropped_anyway and self._context.failure is None
-        if may_part and has_backlog:
-            machine.part(time.monotonic())
+        if self._keeps_reserve and has_backlog and not is_dropped_anyway:
+            machine.part(now)
         return self._is_withholding
 
     def send_last_commit(

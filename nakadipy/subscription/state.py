@@ -67,6 +67,11 @@ connection stays open until the last commit, and there are two ways to leave a b
   background commits on a backlog leave the newest two in *reserve*. Should a server not drop the
   stream, its partitions are free after the commit timeout, as they would have been anyway.
 
+At a stop, Nakadi must drop the main stream before any extra one. Otherwise it gives the extra
+stream's partition to the main stream, which then misses its keep-alive limit and holds both
+partitions. A releasable stream is dropped a fixed time after its last commit. So an extra stream
+withholds its commits at a stop, and sends them only when the main stream has been left.
+
 `ledger` keeps the counts behind the first three rules. Only `session` changes a `StreamMachine`.
 """
 
@@ -88,6 +93,7 @@ _QUIET_PROOF_SECS = 0.5
 _LONG_LIFE_SECS = 60.0
 _KEEP_ALIVE_SLACK_SECS = 0.5
 _CLOSING_SECS = 0.5
+_RELEASE_MARGIN_SECS = 1.0
 _RESEND_SECS = 10.0
 _MOST_FIRST_BATCHES = 2000
 _REFILL_SECS = 0.3
@@ -356,6 +362,12 @@ class StreamMachine:
         self.is_parting = True
         self._withhold(self._plan.commit_timeout, now)
 
+    def await_main_stream(self, now: float) -> None:
+        """Withhold an extra stream's commits, but not for so long that Nakadi would close it."""
+        if not self._is_ending:
+            closes_at = self._last_sent_at + self._plan.release_secs
+            self._withhold(closes_at - _RELEASE_MARGIN_SECS - now, now)
+
     def _withhold(self, secs: float, now: float) -> None:
         if self.state is StreamState.OPEN:
             timeout = self._plan.commit_timeout
@@ -427,7 +439,7 @@ class StreamMachine:
         """Since when nothing has been outstanding. Infinite while something is."""
         if self.ledger.uncommitted or self.ledger.closing:
             return math.inf
-        return max(self._events_came_at, self._committed_at)
+        return self._last_sent_at
 
     def secs_until_parting(self, now: float) -> float | None:
         """When to hang up ahead of the last commit, or None if the commit must come first.
@@ -449,8 +461,7 @@ class StreamMachine:
 
     def wants_orderly_close(self, now: float) -> bool:
         """Whether Nakadi's next write is to succeed, as it does unless the connection is reset."""
-        last_sent_at = max(self._events_came_at, self._committed_at)
-        has_two_to_go = now - last_sent_at < self._plan.release_secs - self._plan.flush_secs
+        has_two_to_go = now - self._last_sent_at < self._plan.release_secs - self._plan.flush_secs
         return self._plan.is_releasable and has_two_to_go
 
     def awaits_refill(self, now: float, *, has_arrived: bool) -> bool:
@@ -509,6 +520,11 @@ class StreamMachine:
         committed = self.ledger.committed > 0 or self._has_caught_up
         idled = not self._events and bool(self._keep_alives_in_a_row) and age >= _QUIET_PROOF_SECS
         return committed or idled or age >= _LONG_LIFE_SECS
+
+    @property
+    def _last_sent_at(self) -> float:
+        """When Nakadi last had events to send, which on a backlog it has after every commit."""
+        return max(self._events_came_at, self._committed_at)
 
     @property
     def _is_connected(self) -> bool:

@@ -7,14 +7,12 @@ import time
 import pytest
 
 from nakadipy import AfterBatchAction
-from nakadipy.local import LocalNakadi
 from tests.helpers.backlogs import Waiting, assert_each_once_and_in_order, concurrently
 from tests.helpers.handlers import Recorder
-from tests.helpers.orders import Orders
 from tests.helpers.scripted import line, stream
 from tests.helpers.waiting import wait_until
 
-# The commit timeout is Nakadi's 60 s throughout, so a shorter wait was not ended by that.
+# The commit timeout is Nakadi's 60 s throughout, so no wait here can be ended by that.
 WITHOUT_A_TRIAL = {"lag_interval_secs": 0}
 
 
@@ -45,33 +43,47 @@ def test_a_stop_under_live_traffic_commits_the_running_batch(orders, start, work
     ],
 )
 def test_after_a_stop_on_a_backlog_the_next_process_goes_on(
-    start, seconds, batch_limit, partitions, settings
+    orders, start, seconds, batch_limit, partitions, settings
 ):
-    """Freeing a partition early is a race with Nakadi's writes, which a busy machine can lose."""
+    made = orders(*[range(20_000 if seconds == 0 else 3000)] * partitions)
+    settings = concurrently(made, batch_limit=batch_limit, **settings)
+    first, second = Waiting(seconds), Waiting(0)
+    client = start(first, **settings)
+    first.wait_for(2000 if seconds == 0 else 4 * batch_limit)
+    if seconds and "max_streams" not in settings:
+        wait_until(lambda: len(first.threads) == partitions)
+    client.stop()
+    assert client.join(20)
+    assert client.metrics().committed_events == len(first.finished)
+    assert made.lag > 0
+    start(second, **settings | {"max_uncommitted_events": 1000, "batch_limit": 100})
+    wait_until(lambda: len(second.threads) == partitions, 15, progress=second.finished.__len__)
+    assert_each_once_and_in_order(first, second)
 
-    def goes_on_soon():
-        with LocalNakadi() as nakadi:
-            made = Orders(nakadi, *[range(20_000 if seconds == 0 else 3000)] * partitions)
-            given = concurrently(made, batch_limit=batch_limit, **settings)
-            first, second = Waiting(seconds), Waiting(0)
-            client = start(first, **given)
-            first.wait_for(2000 if seconds == 0 else 4 * batch_limit)
-            if seconds and "max_streams" not in given:
-                wait_until(lambda: len(first.threads) == partitions)
-            client.stop()
-            assert client.join(20)
-            assert client.metrics().committed_events == len(first.finished)
-            assert made.lag > 0
-            stopped_at = time.monotonic()
-            client = start(second, **given | {"max_uncommitted_events": 1000, "batch_limit": 100})
-            wait_until(lambda: len(second.threads) == partitions, 90)
-            waited_secs = time.monotonic() - stopped_at
-            client.stop()
-            assert client.join(20)
-        assert_each_once_and_in_order(first, second)
-        return waited_secs < 20
 
-    assert goes_on_soon() or goes_on_soon()
+@pytest.mark.slow
+def test_the_next_process_goes_on_although_the_main_streams_batch_finished_last(orders, start):
+    made, first, second = orders(*[range(3000)] * 4), Waiting(0.2), Waiting(0)
+    settings, main_ids, at_their_last = concurrently(made, batch_limit=10), [], set()
+
+    def handle(events, info):
+        if main_ids:
+            at_their_last.add(info.stream_id)
+            info.wait_for_stop(20)
+            if info.stream_id in main_ids:
+                time.sleep(0.5)  # a slower batch than the extra streams'
+        return first(events, info)
+
+    client = start(handle, **settings)
+    wait_until(lambda: len(first.threads) == 4 and client.metrics().streams == 4)
+    main_ids.append(client.health().stream_id)
+    wait_until(lambda: len(at_their_last) == 4)
+    client.stop()
+    assert client.join(20)
+    assert client.metrics().committed_events == len(first.finished)
+    start(second, **settings | {"max_uncommitted_events": 1000, "batch_limit": 100})
+    wait_until(lambda: len(second.threads) == 4, 15, progress=second.finished.__len__)
+    assert_each_once_and_in_order(first, second)
 
 
 @pytest.mark.slow
