@@ -447,7 +447,7 @@ class StreamMachine:
         Two keep-alives that met the closed connection would cost that commit, so this looks for a
         moment at which none is due.
         """
-        is_ready = self.has_enough_to_part and self.is_at_limit
+        is_ready = self.is_parting and self.has_enough_to_part and self.is_at_limit
         if not (is_ready and self._is_connected and now < self.withheld_until):
             return None
         period, margin = self._plan.flush_secs, max(_SAFE_MARGIN_SECS, 3 * self._commit_secs)
