@@ -6,7 +6,7 @@ import msgspec
 from pydantic import SecretStr
 
 from nakadipy.cli.problems import Problems
-from nakadipy.settings import KafkaSettings, Settings, SettingsGroup
+from nakadipy.settings import KafkaSettings, Settings, SettingsGroup, StreamsAppSettings
 from nakadipy.settings.kafka import Properties, property_variable
 from nakadipy.settings.monitoring import MonitoringSettings
 from nakadipy.settings.sources import OTHER_SPELLINGS, PREFIX, Variable
@@ -29,11 +29,13 @@ def load_groups(
     present = {name for name, value in values.items() if value}
     uses_kafka = any(name.startswith("kafka_") for name in present)
     # A stream application may have nothing to do with Nakadi.
-    nakadis = Settings.model_fields.keys() - MonitoringSettings.model_fields.keys()
-    uses_nakadi = not uses_kafka or given is not None or bool(present & nakadis)
+    nakadi_names = Settings.model_fields.keys() - MonitoringSettings.model_fields.keys()
+    uses_nakadi = not uses_kafka or given is not None or bool(present & nakadi_names)
     problems, named = Problems(), {} if given is None else {"subscription_id": given}
     nakadi = problems.load(Settings, **named) if uses_nakadi else None
     kafka = problems.load(KafkaSettings) if uses_kafka else None
+    if uses_kafka and "application_id" in present:
+        problems.load(StreamsAppSettings)  # only for its faults
     problems.raise_if_any()
     return nakadi, kafka
 

@@ -14,6 +14,10 @@ NO_SUBSCRIPTION = (
     "no subscription: give --subscription, or set NAKADION_SUBSCRIPTION_ID, or both "
     "NAKADION_OWNING_APPLICATION and NAKADION_EVENT_TYPES"
 )
+_NOTE_FOR_STREAM_APPLICATION = (
+    ". A stream application needs none of these to run, because it creates its own "
+    "subscriptions. Find their ids for --subscription with: nakadipy subscriptions list"
+)
 
 
 def connect(subscription_id: str | None = None) -> "HttpConnector":
@@ -46,7 +50,8 @@ def find_subscription(connector: "HttpConnector") -> str | None:
     if settings.subscription_id is not None:
         return str(settings.subscription_id)
     if not (settings.owning_application and settings.event_types):
-        raise SettingsError([NO_SUBSCRIPTION + _note_for_stream_application()])
+        note = _NOTE_FOR_STREAM_APPLICATION if has_application_id() else ""
+        raise SettingsError([NO_SUBSCRIPTION + note])
     candidates = connector.subscriptions.list(
         owning_application=settings.owning_application, event_types=settings.event_types
     )
@@ -57,18 +62,12 @@ def find_subscription(connector: "HttpConnector") -> str | None:
     return next((item.id for item in matches), None)
 
 
-def _note_for_stream_application() -> str:
-    """Return more advice if the settings are those of a stream application."""
-    from nakadipy.settings import Settings
+def has_application_id() -> bool:
+    """Say whether `NAKADION_APPLICATION_ID` is set, which only a stream application reads."""
+    from nakadipy.settings import StreamsAppSettings
     from nakadipy.settings.sources import Sources
 
-    variables = Sources(Settings, {}).variables
-    if not any(item.setting == "application_id" and item.value for item in variables):
-        return ""
-    return (
-        ". A stream application needs none of these to run, because it creates its own "
-        "subscriptions. Find their ids for --subscription with: nakadipy subscriptions list"
-    )
+    return "application_id" in Sources(StreamsAppSettings, {}).chosen_variables()
 
 
 def description(settings: "ConnectorSettings") -> str:

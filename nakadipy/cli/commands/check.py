@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 import typer
 
 from nakadipy.cli.exits import BAD_USAGE, exit_code_for, plain_errors, remedy_for
-from nakadipy.cli.finding import description, find_subscription
+from nakadipy.cli.finding import description, find_subscription, has_application_id
 from nakadipy.cli.options import Json, SubscriptionOption, examples
 from nakadipy.cli.output import console, counted, print_json, print_table, say
 from nakadipy.errors import ClientError, InvalidResponseError, NakadiError, SettingsError
@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from nakadipy.connector import HttpConnector
     from nakadipy.settings import KafkaSettings, Settings
 
-_NAKADI_CHECKS = ("host", "token", "subscription", "slots")
+_SUBSCRIPTION_CHECKS = ("subscription", "slots")
+_NAKADI_CHECKS = ("host", "token", *_SUBSCRIPTION_CHECKS)
+_OWN_SUBSCRIPTIONS = "a stream application creates its own subscriptions"
 
 
 app = typer.Typer()
@@ -32,7 +34,7 @@ def check(subscription: SubscriptionOption = None, as_json: Json = False) -> Non
     """Try the settings out, and show those that are set.
 
     It tries host, token, subscription and free slots, and Kafka's brokers if a NAKADION_KAFKA_*
-    variable is set. It changes nothing on the servers.
+    variable is set. A stream application needs no subscription. It changes nothing on the servers.
     """
     with plain_errors():
         raise typer.Exit(check_all(subscription, as_json))
@@ -70,7 +72,8 @@ def check_all(given: str | None, as_json: bool) -> int:
     groups = [group for group in (nakadi, kafka) if group is not None]
     shown = [item for group in groups for item in effective_settings(group, given, variables)]
     with console(err=True).status("Waiting for the servers"):  # shows only on a terminal
-        findings, code = _try_nakadi(nakadi)
+        is_stream_application = kafka is not None and has_application_id()
+        findings, code = _try_nakadi(nakadi, is_stream_application)
         if kafka is not None:
             finding, kafka_code = _try_kafka(kafka)
             findings, code = [*findings, finding], max(code, kafka_code)
@@ -83,11 +86,15 @@ def check_all(given: str | None, as_json: bool) -> int:
     return code
 
 
-def _try_nakadi(settings: "Settings | None") -> tuple[list[_Finding], int]:
+def _try_nakadi(
+    settings: "Settings | None", is_stream_application: bool
+) -> tuple[list[_Finding], int]:
     if settings is None:
         reason = "NAKADION_NAKADI_HOST is not set"
         return [_Finding(name, "skipped", reason) for name in _NAKADI_CHECKS], 0
-    trials = _Trials(settings)
+    # A consumer may share the settings, so even half a description of a subscription is checked.
+    mentions_one = settings.subscription_id or settings.owning_application or settings.event_types
+    trials = _Trials(settings, skips_subscription=is_stream_application and not mentions_one)
     return list(trials.run()), trials.code
 
 
@@ -145,9 +152,10 @@ class _Trials:
     passed, so those after a failure are skipped.
     """
 
-    def __init__(self, settings: "Settings") -> None:
+    def __init__(self, settings: "Settings", *, skips_subscription: bool) -> None:
         self.code = 0
         self._settings = settings
+        self._skips_subscription = skips_subscription
         self._subscription_id: str | None = None
         self._is_open = False
         self._warnings: list[_Finding] = []
@@ -160,6 +168,8 @@ class _Trials:
     def _try(self, name: str, trial: Callable[["HttpConnector"], str]) -> _Finding:
         from nakadipy.connector import HttpConnector
 
+        if self._skips_subscription and name in _SUBSCRIPTION_CHECKS:
+            return _Finding(name, "skipped", _OWN_SUBSCRIPTIONS)
         if self.code:
             return _Finding(name, "skipped", "")
         # Without a token, so that a fault of the token is not laid on the host.

@@ -54,10 +54,56 @@ def test_the_results_come_first_and_only_json_lists_the_defaults(check, orders, 
     assert err == ""
 
 
+@pytest.fixture
+def stream_application(command, nakadi, broker_address):
+    command.write(
+        ".env",
+        f"""
+        NAKADION_NAKADI_HOST={nakadi.url}
+        NAKADION_KAFKA_BOOTSTRAP_SERVERS={broker_address}
+        NAKADION_APPLICATION_ID=revenue
+        """,
+    )
+
+
+def test_a_stream_application_needs_no_subscription(check, stream_application):
+    code, report = check()
+    assert (code, report["ok"]) == (0, True)
+    assert [item["status"] for item in report["checks"]] == ["ok", "ok", "skipped", "skipped", "ok"]
+    reason = "a stream application creates its own subscriptions"
+    assert report["checks"][2:4] == [
+        {"name": name, "status": "skipped", "detail": reason, "remedy": None}
+        for name in ("subscription", "slots")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("settings", "code"),
+    [
+        ({"owning_application": "shop"}, 2),
+        ({"event_types": "orders"}, 2),
+        ({"application_id": ""}, 2),
+        ({"kafka_bootstrap_servers": ""}, 2),
+        ({"subscription_id": SUBSCRIPTION}, 1),
+    ],
+    ids=["no event types", "no owner", "a consumer", "no Kafka", "an unknown id"],
+)
+def test_an_application_id_excuses_no_faulty_subscription(
+    check, stream_application, settings, code
+):
+    found, report = check(**settings)
+    assert (found, report["checks"][2]["status"]) == (code, "failed")
+
+
+def test_a_stream_applications_own_settings_must_be_valid(check, stream_application):
+    with pytest.raises(SettingsError, match="NAKADION_APPLICATION_ID"):
+        check(application_id="shop revenue")
+
+
 def test_a_stream_application_is_told_how_to_find_its_subscription(check, nakadi):
     _, report = check(nakadi_host=nakadi.url)
     assert "stream application" not in report["checks"][2]["detail"]
-    _, report = check(application_id="revenue")
+    _, report = check(application_id="revenue", owning_application="shop")
     assert report["checks"][2]["detail"].endswith("nakadipy subscriptions list")
 
 
