@@ -210,10 +210,15 @@ def _place(letter: "DeadLetter") -> str:
 
 
 def _reason(letter: "DeadLetter") -> str:
-    """The letter's error, without the opening words that say where its event was."""
+    """The letter's error, without the opening words that say where its event was.
+
+    A stored letter has its error only as text, so the words are found by the place that ends them.
+    An error of any other form is returned whole.
+    """
     place = str(letter.cursor) if letter.cursor else f"offset {letter.index}"
     # No colon may come before the place, or it is a part of the user's own message.
     reason = re.sub(rf"^[^:]*{re.escape(place)}:? ", "", letter.error)
+    # Python writes an exception's module before its class, as in shop.db.Timeout.
     return re.sub(rf"^[\w.]+\.(?={re.escape(letter.error_kind)}\b)", "", reason)
 
 

@@ -1,5 +1,6 @@
 import json
-from dataclasses import replace
+import queue
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -8,11 +9,17 @@ from nakadipy import (
     DeadLetter,
     DeadLetterEventType,
     DeadLetterFile,
+    EventHandler,
     EventTypeDefinition,
+    Handler,
     Publisher,
+    Reject,
     data_change_event,
 )
+from nakadipy.bridge import Bridge, BridgeSettings, ReverseBridge
 from tests.helpers.command import ROOT
+from tests.helpers.scripted import line, stream
+from tests.helpers.waiting import wait_until
 
 RELEASED = ROOT / "tests" / "data" / "dead-letters-format-1.jsonl"
 LETTERS = list(map(DeadLetter.from_json, RELEASED.read_bytes().splitlines()))
@@ -49,18 +56,71 @@ def test_a_letter_is_listed_if_it_passes_every_filter(command, filters, expected
     assert (listed.code, eids) == (0, list(map(eid, expected)))
 
 
-def test_a_list_gives_each_reason_without_the_place(command):
-    ours, bridged = LETTERS[1], LETTERS[3]
-    at = f"the batch at {ours.cursor}"
-    cases = [
-        (ours, f"the handler failed on event 2 of {at}: shop.db.KeyError: 'a'", "KeyError: 'a'"),
-        (ours, f"event 2 of 3 in {at} does not fit: no `n`", "does not fit: no `n`"),
-        (ours, f"on_tick failed: {at} is odd", f"on_tick failed: {at} is odd"),
-        (bridged, "totals rejects the record at topic t, partition 2, offset 17: big", "big"),
-    ]
-    DeadLetterFile("dead").write([replace(letter, error=error) for letter, error, _ in cases])
+def listed_reasons(command):
     lines = command.run("dead-letters", "list", "dead").out.splitlines()[1:]
-    assert [line.split(maxsplit=3)[3] for line in lines] == [reason for *_, reason in cases]
+    return [row.split(maxsplit=3)[3] for row in lines]
+
+
+@dataclass
+class Numbered:
+    n: int
+
+
+class Failing(Handler[Numbered]):
+    def handle(self, events, info):
+        raise queue.Full("no room")
+
+
+class Rejecting(EventHandler[dict]):
+    def handle(self, event, info):
+        raise Reject("no address")
+
+
+def test_a_list_gives_a_consumers_reasons_without_the_place(command, server, start):
+    policy = {"on_error": "dead_letter", "dead_letter_path": "dead", "handler_max_attempts": 1}
+    broken = line(3, [{"n": 7}]).replace(b":7}", b":007}")
+    server.streams.answer(stream(line(1, [{"n": 1}]), line(2, [{"n": "two"}]), broken))
+    client = start(Failing(), **policy)
+    server.wait_for_commit(3)
+    client.stop()
+    assert client.join(30)
+    server.streams.answer(stream(line(4)))
+    start(Rejecting(), **policy)
+    server.wait_for_commit(4, "stream-2")
+    # Here the place is a part of the user's own message, which must stay whole.
+    quoting = f"on_tick failed: the batch at {LETTERS[1].cursor} is odd"
+    DeadLetterFile("dead").write([replace(LETTERS[1], error=quoting)])
+
+    assert [reason.split(": ")[0] for reason in listed_reasons(command)] == [
+        "Full",
+        "does not fit the event class",
+        "is not a batch",
+        "Reject",
+        "on_tick failed",
+    ]
+
+
+def test_a_list_gives_the_bridges_reasons_without_the_place(command, nakadi, admin, kafka):
+    topic = kafka.topic("orders")
+    kafka.send(topic, [("k", [1])])
+    nakadi.create_event_type(topic)
+    nakadi.publish(topic, [{"n": 1}])
+    settings = BridgeSettings(
+        nakadi_host=nakadi.url,
+        subscription_id=admin.subscriptions.create("shop", topic, read_from="begin").id,
+        kafka_bootstrap_servers=kafka.address,
+        bridge_topics=[f"{topic}={topic}"],
+        bridge_key="id",
+        on_error="dead_letter",
+        dead_letter_path="dead",
+    )
+    for kind in (Bridge, ReverseBridge):
+        with kind(settings=settings) as bridge:
+            wait_until(lambda: bridge.metrics().dead_lettered_events, 60)
+
+    to_kafka, to_nakadi = listed_reasons(command)
+    assert to_kafka == "cannot go to Kafka: its key field id is missing"
+    assert to_nakadi.startswith("it is not a JSON object")
 
 
 def test_released_letters_are_written_again_as_they_were(command):
