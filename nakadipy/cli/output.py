@@ -47,10 +47,14 @@ def printing_results() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        # Without this, Python would try to flush the output again at exit, and complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard_output()
         if not isinstance(error, BrokenPipeError):
             raise NakadiError(f"cannot write the results: {error.strerror}") from None
+
+
+def discard_output() -> None:
+    """Give up on standard output, which Python would try to flush again at exit, and complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def harmless_json(line: bytes) -> str:

@@ -1,5 +1,6 @@
 import json
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
@@ -25,6 +26,15 @@ def test_a_reset_is_undone_by_an_export(command, nakadi, orders):
     assert [part["replayed"] for part in plan["partitions"]] == [2, 1]
     shown = json.loads(run("show", "--json").out)["cursors"]
     assert [item["unconsumed_events"] for item in shown] == [2, 1]
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs Linux's /dev/full")
+def test_an_export_to_a_full_disk_fails_in_one_line(shell, nakadi, orders):
+    subscription = orders([1])
+    nakadi.reset_cursors(subscription.id, {("orders", "0"): offset(0)})
+    process = shell("nakadipy cursors export > /dev/full", **subscription.where)
+    said = "nakadipy: the disk is full, so the output is incomplete; make room on it\n"
+    assert (process.code, process.err) == (1, said)
 
 
 @pytest.mark.parametrize(
