@@ -45,16 +45,16 @@ def _move_in_nakadi(
 def restore_cursors(given: str | None, file: Path, consent: Consent) -> None:
     """Move the cursors to the offsets that an exported file has."""
     with connected(given) as (connector, subscription_id):
-        wishes = read_export(file, subscription_id)
+        exported = read_export(file, subscription_id)
         partitions = read_partitions(connector, subscription_id)
         # A redrive of Nakadi's gives a subscription cursors of an event type that it does not list.
         stored = {
             f"{it.event_type}:{it.partition}" for it in connector.cursors.get(subscription_id)
         }
-        unlisted = [name for name in wishes if name in stored and name not in partitions]
+        unlisted = [name for name in exported if name in stored and name not in partitions]
         notes = [f"{name} stays where it is: Nakadi allows no reset of it." for name in unlisted]
-        chosen = _chosen(partitions, [name for name in wishes if name not in unlisted])
-        moves = _moves(connector, {part: part.target(wishes[part.name]) for part in chosen})
+        chosen = _chosen(partitions, [name for name in exported if name not in unlisted])
+        moves = _moves(connector, {part: part.target(exported[part.name]) for part in chosen})
         _carry_out(connector, subscription_id, moves, notes, consent, _move_in_nakadi)
 
 
@@ -105,10 +105,10 @@ def read_partitions(connector: HttpConnector, subscription_id: str) -> dict[str,
 
 def _chosen(partitions: Mapping[str, Partition], names: Sequence[str]) -> list[Partition]:
     known = {*partitions, *(part.event_type for part in partitions.values())}
-    if strange := [name for name in names if name not in known]:
-        kind = "partition" if ":" in strange[0] else "event type"
+    if unknown := [name for name in names if name not in known]:
+        kind = "partition" if ":" in unknown[0] else "event type"
         raise SettingsError(
-            [f"the subscription has no {kind} {strange[0]}; it has {', '.join(partitions)}"]
+            [f"the subscription has no {kind} {unknown[0]}; it has {', '.join(partitions)}"]
         )
     return [part for part in partitions.values() if part.name in names or part.event_type in names]
 
@@ -138,7 +138,11 @@ def _moves(connector: HttpConnector, targets: Mapping[Partition, str]) -> list[_
 def _move(
     part: Partition, to: str, before: int | None, after: int | None, held: int | None
 ) -> _PartitionMove:
-    """The counts are of the events through the present position, `to` and the newest offset."""
+    """Plan the move of one partition's cursor to the offset `to`.
+
+    `before`, `after` and `held` count the events through the present position, through `to` and
+    through the newest offset.
+    """
     if (events_between(held, after) or 0) > 0:
         newest = part.span.newest_available_offset
         raise SettingsError([f"{to} is past the end of {part.name}, which is {newest}"])

@@ -49,7 +49,7 @@ def find_subscription(connector: "HttpConnector") -> str | None:
     settings = connector.settings
     if settings.subscription_id is not None:
         return str(settings.subscription_id)
-    if not (settings.owning_application and settings.event_types):
+    if not names_subscription(settings):
         note = _NOTE_FOR_STREAM_APPLICATION if has_application_id() else ""
         raise SettingsError([NO_SUBSCRIPTION + note])
     candidates = connector.subscriptions.list(
@@ -62,6 +62,11 @@ def find_subscription(connector: "HttpConnector") -> str | None:
     return next((item.id for item in matches), None)
 
 
+def names_subscription(settings: "ConnectorSettings") -> bool:
+    """Say whether the settings have a subscription's id, or all that is needed to look one up."""
+    return bool(settings.subscription_id or (settings.owning_application and settings.event_types))
+
+
 def has_application_id() -> bool:
     """Say whether `NAKADION_APPLICATION_ID` is set, which only a stream application reads."""
     from nakadipy.settings import StreamsAppSettings
@@ -71,6 +76,7 @@ def has_application_id() -> bool:
 
 
 def description(settings: "ConnectorSettings") -> str:
+    """Return the application, event types and consumer group of the settings, for a message."""
     return (
         f"{settings.owning_application} to {', '.join(settings.event_types)} "
         f"(consumer group: {settings.consumer_group or 'default'})"

@@ -191,14 +191,14 @@ class _Feeder:
             while not (self._client_ended or self._nothing_more_to_do):
                 feed.step(settings.uncommitted_limit + 2 * (settings.batch_limit or 1), _STEP_SECS)
                 with self._lock:
-                    self._take_stock()
+                    self._check_progress()
         except BaseException as error:
             self._crash = error
         finally:
             self._progress.close()
             self._client.stop()
 
-    def _take_stock(self) -> None:
+    def _check_progress(self) -> None:
         metrics, left = self._client.metrics(), self._left()
         self._progress.show(self._feeds)
         is_stuck = self._holding.is_stuck(
@@ -207,7 +207,8 @@ class _Feeder:
             held=metrics.held_events,
             left=left,
         )
-        self._nothing_more_to_do |= is_stuck or not left
+        if is_stuck or not left:
+            self._nothing_more_to_do = True
 
 
 class _ProgressBar:

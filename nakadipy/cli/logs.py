@@ -10,7 +10,7 @@ from structlog.typing import EventDict, Processor
 from nakadipy.cli.options import LogFormat, LogLevel
 from nakadipy.support.text import printable
 
-_LINES_OWN = ("event", "level", "logger", "timestamp", "exception", "stack")
+_RESERVED_FIELDS = ("event", "level", "logger", "timestamp", "exception", "stack")
 _find_extra = structlog.stdlib.ExtraAdder()
 
 
@@ -25,7 +25,7 @@ class _Stderr(logging.Handler):
 
 
 def configure_logging(log_format: LogFormat, level: LogLevel, **fields: object) -> None:
-    """Also takes in what handlers and libraries log through the standard library.
+    """Send the log to standard error, with what is logged through the standard library.
 
     `fields` are added to every line.
     """
@@ -46,7 +46,7 @@ def configure_logging(log_format: LogFormat, level: LogLevel, **fields: object) 
             sort_keys=False,
             exception_formatter=structlog.dev.plain_traceback,
         )
-        render = [_disarm, console]
+        render = [_escape_controls, console]
     handler = _Stderr()
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
@@ -67,11 +67,12 @@ def _add_extra(logger: logging.Logger, method: str, line: EventDict) -> EventDic
     """Add a standard record's `extra=`, without letting an `event` in it replace the message."""
     extra = _find_extra(logger, method, {"_record": line["_record"]})
     for name in filter(lambda name: name != "_record", extra):
-        line[f"extra_{name}" if name in _LINES_OWN else name] = extra[name]
+        line[f"extra_{name}" if name in _RESERVED_FIELDS else name] = extra[name]
     return line
 
 
-def _disarm(_logger: object, _method: str, line: EventDict) -> EventDict:
+def _escape_controls(_logger: object, _method: str, line: EventDict) -> EventDict:
+    """Keep a field's text from driving the terminal. Only a traceback keeps its line breaks."""
     for key, value in line.items():
         if isinstance(value, str):
             parts = value.split("\n") if key == "exception" else [value]

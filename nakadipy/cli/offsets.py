@@ -17,7 +17,7 @@ from nakadipy.resources import PartitionRange
 # A timeline and a position within it, as in 001-0001-000000000000000041, or the position alone.
 _OFFSET = re.compile(r"([0-9]{3}-[0-9a-f]{4}-|)(-1|[0-9]{1,19})")
 
-Place: TypeAlias = tuple[str, PartitionRange, str | None]
+PartitionOffset: TypeAlias = tuple[str, PartitionRange, str | None]
 """An event type, the range of one of its partitions, and an offset there, if that is known."""
 
 
@@ -39,26 +39,28 @@ def count_events(arithmetic: CursorArithmetic, intervals: Sequence[Interval]) ->
             counts[index] = 0
         elif start is not None and end is not None:
             questions[event_type][index] = (partition, start, end)
-    for event_type, spans in questions.items():
-        answers = _distances(arithmetic, event_type, list(spans.values()))
-        for index, count in zip(spans, answers, strict=True):
+    for event_type, by_index in questions.items():
+        answers = _distances(arithmetic, event_type, list(by_index.values()))
+        for index, count in zip(by_index, answers, strict=True):
             counts[index] = count
     return counts
 
 
 def _distances(
-    arithmetic: CursorArithmetic, event_type: str, spans: Sequence[tuple[str, str, str]]
+    arithmetic: CursorArithmetic, event_type: str, bounds: Sequence[tuple[str, str, str]]
 ) -> Sequence[int | None]:
     try:
-        return arithmetic.distances(event_type, spans)
+        return arithmetic.distances(event_type, bounds)
     except ClientError as error:
-        if len(spans) == 1 or not isinstance(error, RequestError):
-            return [None] * len(spans)
+        if len(bounds) == 1 or not isinstance(error, RequestError):
+            return [None] * len(bounds)
     # One offset that Nakadi cannot place makes it refuse the whole request.
-    return [count for span in spans for count in _distances(arithmetic, event_type, [span])]
+    return [count for one in bounds for count in _distances(arithmetic, event_type, [one])]
 
 
-def events_through(arithmetic: CursorArithmetic, places: Sequence[Place]) -> list[int | None]:
+def events_through(
+    arithmetic: CursorArithmetic, places: Sequence[PartitionOffset]
+) -> list[int | None]:
     """For each place, count the partition's unexpired events through the offset.
 
     The count is negative if events after the offset have expired too.
@@ -103,19 +105,19 @@ class Partition:
         edges = {"begin": BEGIN, "end": self.span.newest_available_offset}
         return self.committed or edges.get(self.read_from)
 
-    def at(self, offset: str | None) -> Place:
+    def at(self, offset: str | None) -> PartitionOffset:
         return self.event_type, self.span, offset
 
-    def target(self, wish: str) -> str:
-        """Return the offset that `wish` means: begin, end, a whole offset, or just its position."""
+    def target(self, text: str) -> str:
+        """Return the offset that `text` means: begin, end, a whole offset, or just its position."""
         newest = self.span.newest_available_offset
-        if wish.lower() in ("begin", "end"):
-            return newest if wish.lower() == "end" else BEGIN
-        if not (found := _OFFSET.fullmatch(wish)):
+        if text.lower() in ("begin", "end"):
+            return newest if text.lower() == "end" else BEGIN
+        if not (found := _OFFSET.fullmatch(text)):
             raise SettingsError(
-                [f"{wish!r} is not begin, end, an offset such as {newest}, {TIME_FORMS}"]
+                [f"{text!r} is not begin, end, an offset such as {newest}, {TIME_FORMS}"]
             )
-        return wish if found[1] else self._in_full(int(wish))
+        return text if found[1] else self._in_full(int(text))
 
     def _in_full(self, number: int) -> str:
         # Nakadi would take the bare number too, but for one of the first timeline that there was.

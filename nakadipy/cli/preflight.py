@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from nakadipy.bridge import NakadiSink, NakadiSource
-from nakadipy.cli.finding import NO_SUBSCRIPTION
+from nakadipy.cli.finding import NO_SUBSCRIPTION, names_subscription
 from nakadipy.cli.problems import Problems
 from nakadipy.dead_letters.choosing import SinkLike, choose_sink
 from nakadipy.errors import SettingsError
@@ -39,10 +39,8 @@ def bridge_replay_settings(subscription_id: str | None) -> KafkaSettings:
     problems = Problems()
     given = {} if subscription_id is None else {"subscription_id": subscription_id}
     nakadi = problems.load(ConnectorSettings, **given)
-    is_named = nakadi.subscription_id or (nakadi.owning_application and nakadi.event_types)
-    if not (
-        is_named or problems.has_refused("subscription_id", "owning_application", "event_types")
-    ):
+    is_noted = problems.has_refused("subscription_id", "owning_application", "event_types")
+    if not (names_subscription(nakadi) or is_noted):
         problems.add(NO_SUBSCRIPTION)
     settings = problems.load(KafkaSettings)
     note_properties(problems, settings)
@@ -81,7 +79,9 @@ def note_properties(problems: Problems, settings: KafkaSettings) -> None:
     offline = settings.model_copy(update={"kafka_bootstrap_servers": ""})
     while refusals := _refusals(offline):
         problems.add(*refusals)
-        rest = {scope: _unnamed(scope, getattr(offline, scope), refusals) for scope in SCOPES}
+        rest = {
+            scope: _without_refused(scope, getattr(offline, scope), refusals) for scope in SCOPES
+        }
         if all(rest[scope] == getattr(offline, scope) for scope in SCOPES):
             return
         offline = offline.model_copy(update=rest)
@@ -97,7 +97,7 @@ def _refusals(offline: KafkaSettings) -> Sequence[str]:
     return ()
 
 
-def _unnamed(scope: str, properties: Properties, refusals: Sequence[str]) -> Properties:
+def _without_refused(scope: str, properties: Properties, refusals: Sequence[str]) -> Properties:
     text = "\n".join(refusals)
     return Properties(
         {

@@ -69,7 +69,7 @@ def bridge(
         if topic or key or subscription or reverse or group:
             raise typer.BadParameter(f"give options after `{context.invoked_subcommand}`")
         return
-    if (key or subscription) if reverse else group:
+    if (group and not reverse) or (reverse and (key or subscription)):
         raise typer.BadParameter("--group needs --reverse, which takes no --key or --subscription")
     _require_extra()
     from nakadipy.bridge import Bridge, ReverseBridge

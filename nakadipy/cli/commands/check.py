@@ -41,7 +41,7 @@ def check(subscription: SubscriptionOption = None, as_json: Json = False) -> Non
 
 
 @dataclass
-class _Finding:
+class _Result:
     """The result of one check."""
 
     name: str
@@ -73,14 +73,14 @@ def check_all(given: str | None, as_json: bool) -> int:
     shown = [item for group in groups for item in effective_settings(group, given, variables)]
     with console(err=True).status("Waiting for the servers"):  # shows only on a terminal
         is_stream_application = kafka is not None and has_application_id()
-        findings, code = _try_nakadi(nakadi, is_stream_application)
+        results, code = _try_nakadi(nakadi, is_stream_application)
         if kafka is not None:
-            finding, kafka_code = _try_kafka(kafka)
-            findings, code = [*findings, finding], max(code, kafka_code)
+            result, kafka_code = _try_kafka(kafka)
+            results, code = [*results, result], max(code, kafka_code)
     if as_json:
-        print_json({"ok": not code, "settings": shown, "checks": findings})
+        print_json({"ok": not code, "settings": shown, "checks": results})
     else:
-        _print_findings(findings)
+        _print_results(results)
         say("")
         _print_settings(shown)
     return code
@@ -88,25 +88,25 @@ def check_all(given: str | None, as_json: bool) -> int:
 
 def _try_nakadi(
     settings: "Settings | None", is_stream_application: bool
-) -> tuple[list[_Finding], int]:
+) -> tuple[list[_Result], int]:
     if settings is None:
         reason = "NAKADION_NAKADI_HOST is not set"
-        return [_Finding(name, "skipped", reason) for name in _NAKADI_CHECKS], 0
+        return [_Result(name, "skipped", reason) for name in _NAKADI_CHECKS], 0
     # A consumer may share the settings, so even half a description of a subscription is checked.
     mentions_one = settings.subscription_id or settings.owning_application or settings.event_types
-    trials = _Trials(settings, skips_subscription=is_stream_application and not mentions_one)
-    return list(trials.run()), trials.code
+    checks = _NakadiChecks(settings, skips_subscription=is_stream_application and not mentions_one)
+    return list(checks.run()), checks.code
 
 
-def _try_kafka(settings: "KafkaSettings") -> tuple[_Finding, int]:
+def _try_kafka(settings: "KafkaSettings") -> tuple[_Result, int]:
     try:
         require_extra(with_stores=False)
         from nakadipy.cli.brokers import try_brokers
 
-        return _Finding("kafka", "ok", try_brokers(settings)), 0
+        return _Result("kafka", "ok", try_brokers(settings)), 0
     except MissingExtraError as error:
         cause, _, remedy = str(error).partition(": ")
-        return _Finding("kafka", "failed", cause, remedy), BAD_USAGE
+        return _Result("kafka", "failed", cause, remedy), BAD_USAGE
     except NakadiError as error:
         return _failure("kafka", error), exit_code_for(error)
 
@@ -126,29 +126,27 @@ def _text(value: object) -> str:
     return "-" if value is None else str(value)
 
 
-def _print_findings(findings: Sequence[_Finding]) -> None:
+def _print_results(results: Sequence[_Result]) -> None:
     rows: list[tuple[str, str, str]] = []
-    for finding in findings:
-        status = (
-            finding.status.upper() if finding.status in ("failed", "warning") else finding.status
-        )
-        rows.append((finding.name, status, finding.detail))
-        if finding.remedy:
-            rows.append(("", "remedy", finding.remedy))
+    for result in results:
+        status = result.status.upper() if result.status in ("failed", "warning") else result.status
+        rows.append((result.name, status, result.detail))
+        if result.remedy:
+            rows.append(("", "remedy", result.remedy))
     print_table(("CHECK", "RESULT", "DETAIL"), rows)
 
 
-def _failure(name: str, error: NakadiError) -> _Finding:
+def _failure(name: str, error: NakadiError) -> _Result:
     if isinstance(error, SettingsError):
-        return _Finding(name, "failed", "; ".join(error.problems), "Correct the settings.")
+        return _Result(name, "failed", "; ".join(error.problems), "Correct the settings.")
     remedy = remedy_for(error) or None
-    return _Finding(name, "failed", str(error).removesuffix(error.remedy).strip(), remedy)
+    return _Result(name, "failed", str(error).removesuffix(error.remedy).strip(), remedy)
 
 
-class _Trials:
+class _NakadiChecks:
     """Tries the host, the token, the subscription and its free slots, in that order.
 
-    Each trial returns a line about what it found, or raises. Each needs the one before it to have
+    Each check returns a line about what it found, or raises. Each needs the one before it to have
     passed, so those after a failure are skipped.
     """
 
@@ -157,44 +155,44 @@ class _Trials:
         self._settings = settings
         self._skips_subscription = skips_subscription
         self._subscription_id: str | None = None
-        self._is_open = False
-        self._warnings: list[_Finding] = []
+        self._needs_no_token = False
+        self._warnings: list[_Result] = []
 
-    def run(self) -> Iterator[_Finding]:
-        trials = (self._host, self._token, self._subscription, self._slots)
-        yield from map(self._try, _NAKADI_CHECKS, trials)
+    def run(self) -> Iterator[_Result]:
+        checks = (self._host, self._token, self._subscription, self._slots)
+        yield from map(self._try, _NAKADI_CHECKS, checks)
         yield from self._warnings
 
-    def _try(self, name: str, trial: Callable[["HttpConnector"], str]) -> _Finding:
+    def _try(self, name: str, attempt: Callable[["HttpConnector"], str]) -> _Result:
         from nakadipy.connector import HttpConnector
 
         if self._skips_subscription and name in _SUBSCRIPTION_CHECKS:
-            return _Finding(name, "skipped", _OWN_SUBSCRIPTIONS)
+            return _Result(name, "skipped", _OWN_SUBSCRIPTIONS)
         if self.code:
-            return _Finding(name, "skipped", "")
+            return _Result(name, "skipped", "")
         # Without a token, so that a fault of the token is not laid on the host.
         provider = (lambda: None) if name == "host" else None
         try:
             with HttpConnector(self._settings, provider) as connector:
-                return _Finding(name, "ok", trial(connector))
+                return _Result(name, "ok", attempt(connector))
         except NakadiError as error:
             self.code = exit_code_for(error)
             return _failure(name, error)
 
     def _host(self, connector: "HttpConnector") -> str:
         try:
-            _knock(connector)
+            _ping(connector)
         except ClientError as error:
-            # By the status, because it may be a gateway that asks. The next trial will tell.
+            # By the status, because it may be a gateway that asks. The next check will tell.
             if error.status not in (401, 403):
                 raise
             return f"{self._settings.nakadi_host} answers, and asks for a token"
-        self._is_open = True
+        self._needs_no_token = True
         return f"{self._settings.nakadi_host} answers"
 
     def _token(self, connector: "HttpConnector") -> str:
-        _knock(connector)
-        return "none is needed" if self._is_open else "accepted"
+        _ping(connector)
+        return "none is needed" if self._needs_no_token else "accepted"
 
     def _subscription(self, connector: "HttpConnector") -> str:
         self._subscription_id = find_subscription(connector)
@@ -218,8 +216,8 @@ class _Trials:
         shared = {
             name: part for name, part in partitions.items() if part.assignment_type != "direct"
         }
-        if strange := [name for name in self._settings.partitions if name not in partitions]:
-            raise SettingsError([f"NAKADION_PARTITIONS: the subscription has no {strange[0]}"])
+        if unknown := [name for name in self._settings.partitions if name not in partitions]:
+            raise SettingsError([f"NAKADION_PARTITIONS: the subscription has no {unknown[0]}"])
         if taken := [name for name in self._settings.partitions if name not in shared]:
             raise _NoSlotError(f"another stream has asked for {', '.join(taken)} by name")
         free = len(shared) - len({part.stream_id for part in shared.values()} - {None})
@@ -228,8 +226,8 @@ class _Trials:
         return f"{free} of {len(partitions)} free"
 
 
-def _dead_letter_warning(policy: str) -> _Finding:
-    return _Finding(
+def _dead_letter_warning(policy: str) -> _Result:
+    return _Result(
         "annotations",
         "warning",
         f"Nakadi's own dead-letter mode is on ({policy}): it skips an event that stays uncommitted "
@@ -246,7 +244,7 @@ class _NoSlotError(NakadiError):
     )
 
 
-def _knock(connector: "HttpConnector") -> None:
+def _ping(connector: "HttpConnector") -> None:
     """Make one cheap request, to see whether Nakadi answers it."""
     connector.api.ask_once(
         _Listing,

@@ -37,6 +37,7 @@ def show(subscription: SubscriptionOption = None, as_json: Json = False) -> None
         ends = [part.at(part.span.newest_available_offset) for part in partitions]
         places = [part.at(part.committed) for part in partitions]
         counts = events_through(CursorArithmetic(connector.api), places + ends)
+    done_counts, held_counts = counts[: len(places)], counts[len(places) :]
     items = [
         {
             "event_type": part.event_type,
@@ -46,7 +47,7 @@ def show(subscription: SubscriptionOption = None, as_json: Json = False) -> None
             "unconsumed_events": events_between(done, held),
             "expired": has_expired(done),
         }
-        for part, done, held in zip(partitions, counts, counts[len(places) :], strict=False)
+        for part, done, held in zip(partitions, done_counts, held_counts, strict=True)
     ]
     if as_json:
         print_json({"subscription_id": subscription_id, "cursors": items})

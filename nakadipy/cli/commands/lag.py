@@ -237,7 +237,9 @@ def _total_row(lags: "Sequence[PartitionLag]") -> list[object]:
 
 def _pace_cells(pace: "Pace") -> list[object]:
     rate = UNKNOWN if pace.rate is None else f"{pace.rate:,.1f}/s"
-    trend = UNKNOWN if pace.trend is None else f"{pace.trend:+,.1f}/s" if pace.trend else "steady"
+    trend = UNKNOWN
+    if pace.trend is not None:
+        trend = f"{pace.trend:+,.1f}/s" if pace.trend else "steady"
     if pace.catch_up_seconds is None:
         return [rate, trend, UNKNOWN if pace.trend is None else "never"]
     return [rate, trend, _duration(pace.catch_up_seconds) if pace.catch_up_seconds else "caught up"]

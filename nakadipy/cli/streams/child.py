@@ -41,7 +41,7 @@ class Job(NamedTuple):
 
 @contextmanager
 def holding_signals() -> Iterator[None]:
-    """Have a child that is started in the block get its signals only once it can handle them."""
+    """Block the stop signals, so that a child started here gets them once it can handle them."""
     if sys.platform == "win32":
         yield
         return

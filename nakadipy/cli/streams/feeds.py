@@ -43,12 +43,15 @@ class InputRecord(NamedTuple):
 
 @dataclass
 class TopicFeed:
-    """One file that feeds an input topic, and the fields that give each record's key and value."""
+    """One file that feeds an input topic, and the fields that give each record's key and value.
+
+    A file with `is_fed_first` is read whole before the others, as a table is loaded before a join.
+    """
 
     topic: str
     path: str
     source: Source
-    is_table: bool
+    is_fed_first: bool
     key_field: str | None
     value_field: str | None
     _count: int = 0
@@ -71,7 +74,7 @@ class TopicFeed:
                 raise EventFileError(f"{self.location(line)}: {error}") from None
             yield record
 
-    def doubts(self) -> Iterator[str]:
+    def warnings(self) -> Iterator[str]:
         """Yield a warning for each thing in the file that may have spoilt the results."""
         if not self._count:
             yield f"{self._name} holds no events"
@@ -163,9 +166,9 @@ def in_order(opened: Sequence[tuple[TopicFeed, EventFile]]) -> Iterator[InputRec
     Reading one stream's file after another would make the second one's records late.
     """
     for feed, file in opened:
-        if feed.is_table:
+        if feed.is_fed_first:
             yield from feed.records(file)
-    streams = [feed.records(file) for feed, file in opened if not feed.is_table]
+    streams = [feed.records(file) for feed, file in opened if not feed.is_fed_first]
     yield from streams[0] if len(streams) == 1 else heapq.merge(*streams, key=_time_to_merge_by)
 
 
@@ -200,13 +203,14 @@ def choose_feeds(
     for text in files:
         topic, path = (None, text) if os.path.lexists(text) else _split(plan, "--local", text)
         topic = topic or _only_topic(plan)
-        is_table = sources[topic].feeds_table or topic in global_topics
-        is_table &= topic not in versioned  # fed first, it would lose its history before any lookup
+        is_fed_first = sources[topic].feeds_table or topic in global_topics
+        if topic in versioned:  # fed first, it would lose its history before any lookup
+            is_fed_first = False
         key, value = (given.get(topic, given.get(None)) for given in (key_fields, value_fields))
         source, endpoint = sources[topic], plan.endpoints.get(topic)
         if isinstance(endpoint, SourceEndpoint):  # the plan's knows whether it feeds a table
             source = replace(source, endpoint=endpoint)
-        feeds.append(TopicFeed(topic, path, source, is_table, key, value))
+        feeds.append(TopicFeed(topic, path, source, is_fed_first, key, value))
     if sum(feed.path == _STANDARD_INPUT for feed in feeds) > 1:
         raise SettingsError(["only one --local can be standard input"])
     return sorted(feeds, key=lambda feed: feed.topic not in versioned)  # they win ties in time

@@ -18,7 +18,7 @@ from nakadipy.errors import EventFileError
 from nakadipy.service.signals import stop_on_signals
 from nakadipy.streams import StreamsError
 from nakadipy.streams.runtime.in_process import InProcessRun
-from nakadipy.streams.runtime.plan import Plan
+from nakadipy.streams.runtime.plan import Plan, Step
 from nakadipy.streams.runtime.retrying import WaitEnded
 from nakadipy.streams.state.versions import EarlierRows
 from nakadipy.support import clock
@@ -50,8 +50,11 @@ def show_local(
     close_windows: bool,
 ) -> None:
     """Run until the files end or a signal comes, and then print a store instead of the results."""
-    output, aside = sys.stdout, redirect_stdout(sys.stderr)  # for what the user's steps print
-    with aside, _running(plan, feeds, partitions, prints=False) as (run, records):
+    output = sys.stdout
+    with (
+        redirect_stdout(sys.stderr),  # for what the user's steps print
+        _running(plan, feeds, partitions, prints=False) as (run, records),
+    ):
         run.feed(records, close_windows)
         run.report(feeds)
         with redirect_stdout(output):
@@ -85,7 +88,7 @@ class _LocalRun:
         self._printer = Printer(plan, prints=prints)
         self._run = InProcessRun(
             plan,
-            self._printer.hear,
+            self._printer.collect,
             clock.now_ms,
             partitions=partitions,
             while_waiting=self._while_waiting,
@@ -119,8 +122,8 @@ class _LocalRun:
     def report(self, feeds: Sequence[TopicFeed]) -> None:
         dropped = self._run.dropped
         for feed in feeds:
-            for doubt in feed.doubts():
-                log.warning(doubt)
+            for warning in feed.warnings():
+                log.warning(warning)
         keyless = dict.fromkeys(feed.topic for feed in feeds if feed.key_field is None)
         if keyless and any("key" in reason for reason in dropped):
             log.warning(f"records of {', '.join(keyless)} have no key; name its field with --key")
@@ -162,7 +165,7 @@ class _LocalRun:
         time_ms = clock.now_ms() if record.timestamp_ms is None else record.timestamp_ms
         self._read[topic] += 1
         self._run.send(topic, None, record.key, record.value, time_ms, record.headers)
-        self._printer.waiting.pop()  # the printer has heard the input record too
+        self._printer.drop_last()  # the run has reported the input record as written too
         try:
             self._run.process()
         except StreamsError as error:
@@ -171,10 +174,11 @@ class _LocalRun:
 
 
 def _waits_for_time(plan: Plan) -> bool:
-    steps = (node.name for part in plan.subtopologies for node in part.nodes)
+    """Say whether the topology may hold results back until its event time advances."""
+    steps = (node for part in plan.subtopologies for node in part.nodes if isinstance(node, Step))
     stores = (it for it in plan.stores.values() if not isinstance(it.value_serde, EarlierRows))
     has_windows = any(spec.kind != "key-value" for spec in stores)
-    return has_windows or any(name.startswith("suppress") for name in steps)
+    return has_windows or any(step.kind == "suppress" for step in steps)
 
 
 def _with_pauses(records: Iterator[InputRecord]) -> Iterator[InputRecord | None]:

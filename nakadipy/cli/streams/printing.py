@@ -19,26 +19,30 @@ from nakadipy.streams.serdes.contextual import carrying
 
 
 class Printer:
-    """Collects the messages for output topics in `hear`, and prints them in `write`.
+    """Collects the messages for output topics in `collect`, and prints them in `write`.
 
-    `hear` is called within a step of the topology. If it printed there, a closed pipe would count
-    as that step's failure, and the error policy might skip it. Without `prints`, it only counts.
+    `collect` is called within a step of the topology. If it printed there, a closed pipe would
+    count as that step's failure, and the error policy might skip it. Without `prints`, the messages
+    are only counted.
     """
 
     def __init__(self, plan: Plan, *, prints: bool) -> None:
         self.prints = prints
         self.counts: Counter[str] = Counter()
-        self.waiting: list[Message] = []
+        self._waiting: list[Message] = []
         changelogs = (spec.changelog_topic for spec in plan.stores.values())
         self._internal = {*plan.internal_topics, *changelogs}
         self._serdes_of = functools.lru_cache(1024)(plan.serdes_of)
 
-    def hear(self, message: Message) -> None:
+    def collect(self, message: Message) -> None:
         if message.topic not in self._internal:
-            self.waiting.append(message)
+            self._waiting.append(message)
+
+    def drop_last(self) -> None:
+        self._waiting.pop()
 
     def write(self) -> None:
-        messages, self.waiting = self.waiting, []
+        messages, self._waiting = self._waiting, []
         for message in messages:
             self.counts[message.topic] += 1
             if self.prints:

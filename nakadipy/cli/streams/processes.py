@@ -1,6 +1,6 @@
 """The parent of `streams run --processes`, which starts one instance in each child.
 
-The parent runs no task. It has a pipe to each `child`, on which it hears that child's health and
+The parent runs no task. It has a pipe to each `child`, on which it receives that child's health and
 metrics, and asks it to stop. A signal would not do for that: a terminal or systemd signals the
 children too, and a second signal makes a process exit without its last commit.
 """

@@ -22,33 +22,33 @@ def reset_app(application: StreamsApp, to: Start | None, consent: Consent) -> No
     facts: dict[str, object] = {"application_id": name, "topics": plan.topics, "folder": local}
     if plan.starts is not None:
         facts["starts"] = {topic: start.offsets for topic, start in plan.starts.items()}
-    exceptions = list(_exceptions(plan, to))
+    later_starts = list(_later_starts(plan, to))
     proposal = Proposal(
         facts,
         ("Delete", "Name"),
         [*rows, ("folder", local)] if local else rows,
         [
             f"On {settings.kafka_bootstrap_servers}, {name} will start with empty stores, "
-            f"and read its inputs from their oldest records{', except:' if exceptions else '.'}",
-            *exceptions,
+            f"and read its inputs from their oldest records{', except:' if later_starts else '.'}",
+            *later_starts,
             "Its output topics stay as they are, and will get those results again.",
         ],
     )
     consent.carry_out(proposal, lambda: reset.carry_out(plan))
 
 
-def _exceptions(plan: ResetPlan, to: Start | None) -> Iterator[str]:
+def _later_starts(plan: ResetPlan, to: Start | None) -> Iterator[str]:
     """A line for each input of which records will be left out."""
     if plan.starts is None:
         for topic, start in plan.own_starts.items():
-            where = _place(start, "the end that it has at the next start")
+            where = _start_text(start, "the end that it has at the next start")
             yield f"  {topic} from {where}, as its start= says"
         return
     for topic, noted in plan.starts.items():
         if noted.offsets:
             offsets = ", ".join(map(str, noted.offsets))
-            yield f"  {topic} from {_place(to, 'its present end')} (offsets {offsets})"
+            yield f"  {topic} from {_start_text(to, 'its present end')} (offsets {offsets})"
 
 
-def _place(start: Start | None, end: str) -> str:
+def _start_text(start: Start | None, end: str) -> str:
     return start.isoformat() if isinstance(start, datetime) else end
