@@ -39,6 +39,7 @@ class Broker:
         self.access = Access()
         self.interference = Interference()
         self.serves_sandbox = False
+        """Whether it also takes the requests that a sandbox diverts from the real Nakadi."""
         self.provided: set[str] = set()
         """The names of the event types that `provide_event_type` has created."""
         self.published: Counter[str] = Counter()
@@ -253,8 +254,9 @@ class Broker:
                 self._check_connections(subscription)
                 subscription.repartition(self._logs_of(name), time.monotonic())
             self.changed.notify_all()
-            for subscription in readers if wait else ():
-                self._await_reset(subscription)
+            if wait:
+                for subscription in readers:
+                    self._await_reset(subscription)
 
     def open_stream(self, subscription_id: str, options: StreamOptions) -> OpenStream:
         with self.changed:

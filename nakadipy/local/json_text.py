@@ -135,19 +135,3 @@ def dumps(value: object) -> str:
 def is_avro(event: bytes) -> bool:
     """Say whether a stored event came as Avro. No other has white space between its tokens."""
     return event == UNREADABLE or BEFORE_AVRO_METADATA + b"{" in event
-
-
-def batch_line(cursor: dict[str, str], events: list[bytes], note: str | None = None) -> bytes:
-    """Return one line of a stream. Without events it is a keep-alive.
-
-    The line breaks off before an unreadable event, and then has no line feed.
-    """
-    parts = [b'{"cursor":', dumps(cursor).encode()]
-    if UNREADABLE in events:
-        written = (event + b"," for event in events[: events.index(UNREADABLE)])
-        return b"".join((*parts, b',"events":[', *written))
-    if events:
-        parts += [b',"events":[', b",".join(events), b"]"]
-    if note is not None:
-        parts += [b',"info":', dumps({"debug": note}).encode()]
-    return b"".join((*parts, b"}\n"))

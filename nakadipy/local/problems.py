@@ -90,3 +90,15 @@ def choice(fields: object, name: str, allowed: Sequence[str]) -> str:
     if value not in allowed:
         raise ProblemError(400, f'Field "{name}" must be one of {", ".join(allowed)}')
     return value
+
+
+def integer(fields: Mapping[str, Any], name: str, default: int, *, bits: int = 32) -> int:
+    """Return a parameter that Nakadi reads as a Java `int`, or with 64 `bits` as a `long`."""
+    value = fields.get(name)
+    try:
+        number = default if value is None else int(value)
+    except (ValueError, TypeError, OverflowError):
+        raise ProblemError(400, f"{name} must be a whole number") from None
+    if abs(number) >= 2 ** (bits - 1):
+        raise ProblemError(400, f"{name} is out of range")
+    return number

@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 
 class _OnGivenLoop(HandlerDriver):
+    """A driver that runs an async handler on a loop of the caller's, and starts none itself."""
+
     def __init__(self, handler: Any, event_class: Any, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
         super().__init__(handler, event_class=event_class)

@@ -57,6 +57,7 @@ class NakadiFixture(LocalNakadi):
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
         self._subscriptions: dict[frozenset[str], tuple[frozenset[str], str]] = {}
+        """By the names that `drain` was given: the event types that it read, and the id."""
         self._connectors: list[HttpConnector] = []
         self._sandbox = sandbox_of(self, spares_own_servers=True)
 
@@ -98,8 +99,9 @@ class NakadiFixture(LocalNakadi):
         texts = [seal(e, needs_metadata=needs_metadata, compacted=True).text for e in events]
         body = b"[%b]" % b",".join(texts)
         batch = self._broker.prepare(event_type, body, uuid.uuid4().hex, partition)
-        for log, item in batch if self._is_placeholder(event_type) else ():
-            item.stored = with_metadata(item.stored, event_type, log.partition)
+        if self._is_placeholder(event_type):
+            for log, item in batch:
+                item.stored = with_metadata(item.stored, event_type, log.partition)
         self._broker.publish(event_type, batch, None)
 
     def settings(self, **values: Any) -> "Settings":
@@ -117,8 +119,8 @@ class NakadiFixture(LocalNakadi):
         from nakadipy.settings import Settings
 
         defaults = {name: field.default for name, field in Settings.model_fields.items()}
-        brisk = {"batch_flush_timeout_secs": 1, "commit_timeout_secs": 5, "handler_max_attempts": 1}
-        given: dict[str, Any] = defaults | brisk | {"nakadi_host": self.url} | values
+        quick = {"batch_flush_timeout_secs": 1, "commit_timeout_secs": 5, "handler_max_attempts": 1}
+        given: dict[str, Any] = defaults | quick | {"nakadi_host": self.url} | values
         given["_env_file"] = None
         return Settings(**given)
 
@@ -218,7 +220,7 @@ class NakadiFixture(LocalNakadi):
                 self._broker.subscription(subscription_id).end_streams()
 
     def _add_metadata(self, subscription_id: str) -> None:
-        """Store it with the events, so that one which comes again has the same eid."""
+        """Add metadata to the stored events, so that one which comes again has the same eid."""
         from nakadipy.testing.metadata import with_metadata
 
         with self._broker.changed:

@@ -39,7 +39,8 @@ def client_for(
 
     factory: Any = arguments.get("handler_factory")
     # What a function makes is only known once the client has called it.
-    if is_function := callable(factory) and not isinstance(get_origin(factory) or factory, type):
+    is_function = callable(factory) and not isinstance(get_origin(factory) or factory, type)
+    if is_function:
         arguments = arguments | {"handler_factory": wraps(factory)(lambda: inspect(factory()))}
     client = NakadiClient(handler, settings=connector.settings, connector=connector, **arguments)
     if not is_function:

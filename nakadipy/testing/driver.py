@@ -50,7 +50,7 @@ class HandlerDriver:
         assert driver.committed == 2
     """
 
-    _loop: asyncio.AbstractEventLoop | None = None
+    _loop: asyncio.AbstractEventLoop | None = None  # set only by `AsyncHandlerDriver`
 
     def __init__(self, handler: Any, *, event_class: Any = None) -> None:
         # Both count events from the start of a partition, as offsets do.

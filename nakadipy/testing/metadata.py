@@ -28,7 +28,10 @@ def with_metadata(
     is_asked_for: bool = False,
     now: datetime | None = None,
 ) -> bytes:
-    """The event with whatever its metadata lacks. What the test has given stays as it is."""
+    """Return the event with the missing fields of its metadata filled in. Given ones stay.
+
+    An event without an eid is changed only if its metadata `is_asked_for`.
+    """
     try:
         members = members_of(event)
         given = {name: value for name, value in metadata_in(members).items() if value is not None}
@@ -54,14 +57,19 @@ def with_metadata(
 
 
 def asks_for_metadata(handler: Any, event_class: Any) -> bool:
-    """Whether it is a router, or is given an `EventInfo`, or has a model with `metadata`."""
-    is_class = isinstance(get_origin(handler) or handler, type)
-    kind = (get_origin(handler) or handler) if is_class else type(handler)
+    """Say whether a handler, or a handler class, is likely to read its events' metadata.
+
+    That is a router, an event handler, or a handler whose event class has the field `metadata`.
+    """
+    origin = get_origin(handler) or handler  # the class of an alias such as `Printer[Order]`
+    is_class = isinstance(origin, type)
+    kind = origin if is_class else type(handler)
     if issubclass(kind, Router | EventHandler):
         return True
     handle = getattr(handler, "handle", handler)
     if not (is_class or isinstance(handler, Handler)) and callable(handle) and takes_events(handle):
         return True
+    # `type_argument` looks at an instance, which knows its generic class by this attribute.
     instance = SimpleNamespace(__orig_class__=handler) if is_class else handler
     model = event_class or type_argument(instance, Handler)
     bases = getattr(get_origin(model) or model, "__mro__", ())

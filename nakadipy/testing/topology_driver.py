@@ -78,7 +78,8 @@ class TopologyTestDriver:
         self._wall_clock_ms = wall_clock_ms
         self._auto_commit = auto_commit
         self._unread: dict[str, list[Message]] = defaultdict(list)
-        self._over: str | None = None
+        self._why_unusable: str | None = None
+        """Why no more can be processed, as words that follow "this driver"."""
         with Sandbox():
             self._run = InProcessRun(
                 topology.plan(),
@@ -328,7 +329,7 @@ class TopologyTestDriver:
 
     def close(self) -> None:
         """Closes the processors and the stores, and deletes the stores' files."""
-        self._over = "is closed"
+        self._why_unusable = "is closed"
         with Sandbox():
             self._run.close()
 
@@ -345,15 +346,22 @@ class TopologyTestDriver:
         with self._running():
             self._write(message)
 
-    def _write(self, it: Message) -> None:
-        self._run.send(it.topic, it.partition, it.key, it.value, it.timestamp_ms, it.headers)
+    def _write(self, message: Message) -> None:
+        self._run.send(
+            message.topic,
+            message.partition,
+            message.key,
+            message.value,
+            message.timestamp_ms,
+            message.headers,
+        )
 
     @contextmanager
     def _running(self) -> Iterator[None]:
         """Wraps a call, and then processes all that follows. An error in either ends the driver."""
-        if self._over:
-            raise StreamsError(f"this driver {self._over}; make a new one")
-        self._over = "has failed, as the application would have"
+        if self._why_unusable:
+            raise StreamsError(f"this driver {self._why_unusable}; make a new one")
+        self._why_unusable = "has failed, as the application would have"
         with Sandbox():  # a step may publish
             if self._run.backlog.topics:
                 self._run.follow_backlog()
@@ -362,4 +370,4 @@ class TopologyTestDriver:
             self._run.tick()
             if self._auto_commit:
                 self._run.commit()
-        self._over = None
+        self._why_unusable = None

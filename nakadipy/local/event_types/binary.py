@@ -2,13 +2,13 @@
 
 import functools
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from nakadipy.local.event_types import partitioning
 from nakadipy.local.event_types.event_type import EventType, Rules
-from nakadipy.local.event_types.publishing import Item
+from nakadipy.local.event_types.publishing import Item, run_step
 from nakadipy.local.json_text import BEFORE_AVRO_METADATA, UNREADABLE
 from nakadipy.local.problems import ProblemError
 from nakadipy.local.schemas.avro import AvroSchema
@@ -46,8 +46,14 @@ def prepare(event_type: EventType, body: bytes, *, flow_id: str, now: str) -> li
         Item("", {"metadata": each["metadata"]}, "publishing", each["metadata"]["partition"])
         for each in envelopes
     ]
-    _run_check(items, lambda item: _check_version(rules, item.metadata))
-    _run_check(items, lambda item: _choose_partition(rules, event_type.logs, item))
+    # Nakadi reports these faults with the step and the status of a write that may work next time.
+    run_step("publishing", items, lambda item: _check_version(rules, item.metadata), status=207)
+    run_step(
+        "publishing",
+        items,
+        lambda item: _choose_partition(rules, event_type.logs, item),
+        status=207,
+    )
     for item, envelope in zip(items, envelopes, strict=True):
         item.stored = _streamed(
             rules.schema(item.metadata["version"]),
@@ -57,19 +63,11 @@ def prepare(event_type: EventType, body: bytes, *, flow_id: str, now: str) -> li
     return items
 
 
-def _run_check(items: list[Item], check: Callable[[Item], str | None]) -> None:
-    for item in items:
-        if failure := check(item):
-            # As in Nakadi, with the status and the step of a write that may work next time.
-            reports = [
-                other.report("failed", failure) if other is item else other.report("aborted")
-                for other in items
-            ]
-            raise ProblemError(207, failure, reports)
-
-
 def _streamed(schema: dict[str, Any], payload: bytes, metadata: dict[str, Any]) -> bytes:
-    """Nakadi first looks at a payload when it streams it, so a bad one is no reason to refuse."""
+    """Return the event as JSON, or `UNREADABLE` if the payload does not fit the schema.
+
+    Nakadi first looks at a payload when it streams it, so a bad one is no reason to refuse.
+    """
     if schema["type"] != "avro_schema":
         return UNREADABLE
     try:
@@ -100,8 +98,9 @@ def _batch_schemas() -> list[AvroSchema]:
         return {"type": "record", "name": name, "fields": listed}
 
     schemas = []
-    for suffix, count in (("", None), ("V0", -1)):
-        metadata = record(f"Metadata{suffix}", dict(list(_METADATA.items())[:count]))
+    without_owner = {name: kind for name, kind in _METADATA.items() if name != "event_owner"}
+    for suffix, fields in (("", _METADATA), ("V0", without_owner)):
+        metadata = record(f"Metadata{suffix}", fields)
         envelope = record(f"Envelope{suffix}", {"metadata": metadata, "payload": "bytes"})
         batch = record(f"PublishingBatch{suffix}", {"events": {"type": "array", "items": envelope}})
         batch["namespace"] = "org.zalando.nakadi.generated.avro"

@@ -24,7 +24,7 @@ class Rules:
 
     definition: Definition
     fault_in: Callable[[dict[str, Any]], str | None]
-    """It judges JSON events, by the newest JSON Schema even if an Avro schema has followed that."""
+    """Checks a JSON event against the newest JSON Schema, even if an Avro schema came later."""
     earlier_schemas: tuple[dict[str, Any], ...] = ()
 
     @property
@@ -34,7 +34,7 @@ class Rules:
 
     @property
     def json_version(self) -> str | None:
-        """The version that JSON events get."""
+        """The version that JSON events get in their metadata, or None if all schemas are Avro."""
         return next((s["version"] for s in self.schemas if s["type"] == "json_schema"), None)
 
     def schema(self, version: str) -> dict[str, Any]:

@@ -39,7 +39,7 @@ class PartitionLog:
         self.oldest = 0
         self.size_bytes = 0
         self.is_pinned = False
-        """Whether retention spares this log, as a feed bounds it itself and must lose nothing."""
+        """Whether retention spares this log. A `FileFeed` sets it, and limits the size itself."""
         self._events: list[bytes] = []
         self._times = array("d")
         self._serials = array("q")
@@ -63,7 +63,7 @@ class PartitionLog:
             self._readers[self.newest] = reader
 
     def rewrite(self, change: Callable[[bytes], bytes]) -> None:
-        """Replace each event in its place, which only a test has reason to do."""
+        """Replace each event with what `change` makes of it. The test fixture adds metadata so."""
         self._events = list(map(change, self._events))
         self.size_bytes = sum(map(len, self._events))
 
@@ -84,7 +84,7 @@ class PartitionLog:
         return [self._events[position - self.oldest] for position in positions]
 
     def last_hidden_after(self, position: int, reader: str) -> int:
-        """Return where the run of hidden events after `position` ends: there, if none follows.
+        """Return the end of the run of hidden events after `position`, or `position` if none is.
 
         A tombstone ends the run, because Nakadi never commits past one by itself.
         """
@@ -102,8 +102,9 @@ class PartitionLog:
         count = max(0, position + 1 - self.oldest)
         self.size_bytes -= sum(map(len, self._events[:count]))
         del self._events[:count], self._times[:count], self._serials[:count]
-        for forgotten in range(self.oldest, position + 1) if self._readers else ():
-            self._readers.pop(forgotten, None)
+        if self._readers:
+            for forgotten in range(self.oldest, position + 1):
+                self._readers.pop(forgotten, None)
         self.oldest += count
 
     def position_of(self, offset: str, status: int = 422) -> int:

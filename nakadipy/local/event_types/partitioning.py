@@ -25,7 +25,7 @@ def choose(definition: dict[str, Any], partitions: Collection[str], event: dict[
 def choose_by_metadata(
     definition: dict[str, Any], partitions: Collection[str], metadata: dict[str, Any]
 ) -> str:
-    """For an Avro event, whose payload Nakadi does not look into."""
+    """Return the partition of an Avro event, whose payload Nakadi does not look into."""
     if definition["partition_strategy"] != "hash":
         return choose(definition, partitions, {"metadata": metadata})
     if not metadata["partition_keys"]:
@@ -58,7 +58,7 @@ def _key_text(event: Any, path: str) -> str:
 
 
 def _names_in(path: str) -> Iterator[str]:
-    """A dot parts names, unless it is in single quotes or escaped. An empty name ends the path."""
+    """Split a path at each dot that is not in single quotes or escaped. An empty name ends it."""
     name, is_quoted, characters = "", False, iter(path)
     for character in characters:
         if character == "\\":

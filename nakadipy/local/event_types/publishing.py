@@ -49,10 +49,10 @@ def prepare(
     `partition` overrides the event type's strategy, which only a test has reason to do.
     """
     rules = event_type.rules
+    items = _items_in(body)
     try:
-        items = [Item(text, event) for text, event in split_batch(body.decode(errors="replace"))]
-        _run_step("validating", items, lambda item: _validate(rules, item))
-        _run_step(
+        run_step("validating", items, lambda item: _validate(rules, item))
+        run_step(
             "partitioning",
             items,
             lambda item: _choose_partition(rules, event_type.logs, partition, item),
@@ -68,10 +68,7 @@ def prepare(
 def prepare_tombstones(event_type: EventType, body: bytes) -> list[Item]:
     """Partition the events of a batch that is to be deleted. No schema applies to them."""
     rules = event_type.rules
-    try:
-        items = [Item(text, event) for text, event in split_batch(body.decode(errors="replace"))]
-    except ValueError as error:
-        raise ProblemError(400, f"{_UNPARSABLE}{error}") from None
+    items = _items_in(body)
     if rules.definition["cleanup_policy"] == "delete":
         reports = [item.report("aborted") for item in items]
         raise ProblemError(422, "Only a compacted event type takes tombstones", reports)
@@ -79,7 +76,7 @@ def prepare_tombstones(event_type: EventType, body: bytes) -> list[Item]:
         if not isinstance(item.metadata.get("partition_compaction_key"), str):
             missing = "partition_compaction_key" if "metadata" in item.event else "metadata"
             raise ProblemError(400, f'{_UNPARSABLE}JSONObject["{missing}"] not found.')
-    _run_step(
+    run_step(
         "partitioning", items, lambda item: _choose_partition(rules, event_type.logs, None, item)
     )
     return items
@@ -97,6 +94,13 @@ def reader_in(header: str | None) -> str | None:
     return readers[0]
 
 
+def _items_in(body: bytes) -> list[Item]:
+    try:
+        return [Item(text, event) for text, event in split_batch(body.decode(errors="replace"))]
+    except ValueError as error:
+        raise ProblemError(400, f"{_UNPARSABLE}{error}") from None
+
+
 def _tag_value(entry: str) -> str:
     name, _, value = entry.partition("=")
     if not value or "=" in value:
@@ -110,7 +114,10 @@ def _tag_value(entry: str) -> str:
     return value
 
 
-def _run_step(name: str, items: list[Item], step: Callable[[Item], str | None]) -> None:
+def run_step(
+    name: str, items: list[Item], step: Callable[[Item], str | None], *, status: int = 422
+) -> None:
+    """Take each item through a step, and refuse the batch at the first fault that it returns."""
     for item in items:
         item.step = name
         if failure := step(item):
@@ -118,7 +125,7 @@ def _run_step(name: str, items: list[Item], step: Callable[[Item], str | None]) 
                 other.report("failed", failure) if other is item else other.report("aborted")
                 for other in items
             ]
-            raise ProblemError(422, failure, reports)
+            raise ProblemError(status, failure, reports)
 
 
 def _validate(rules: Rules, item: Item) -> str | None:

@@ -10,7 +10,7 @@ class Peer:
     """The client's end of a connection, as far as the broker's own socket tells of it."""
 
     def __init__(self, connection: socket.socket) -> None:
-        # A socket object of its own never waits, whatever timeout the writing thread has set.
+        # A duplicate, so that a look never blocks, whatever timeout the writing thread has set.
         self._socket = connection.dup()
         self._socket.setblocking(False)
 

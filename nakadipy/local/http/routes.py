@@ -10,10 +10,10 @@ from nakadipy.local import resource_fields
 from nakadipy.local.broker import Broker
 from nakadipy.local.event_types import cursor_arithmetic, publishing
 from nakadipy.local.http.messages import Request, Response
-from nakadipy.local.problems import ProblemError, optional, required
+from nakadipy.local.problems import ProblemError, integer, optional, required
 from nakadipy.local.subscriptions import definitions
 from nakadipy.local.subscriptions.open_stream import AnyOpenStream
-from nakadipy.local.subscriptions.stream_options import StreamOptions, integer
+from nakadipy.local.subscriptions.stream_options import StreamOptions
 
 Answer: TypeAlias = Response | AnyOpenStream
 _Route: TypeAlias = Callable[..., Answer]
@@ -35,7 +35,7 @@ def answer(broker: Broker, request: Request) -> Answer:
     names = [unquote(name) for name in segments[1::2]]
     shape = "/".join("*" if index % 2 else part for index, part in enumerate(segments))
     if is_diverted:
-        # Such code has left its token behind, and counts on the real Nakadi's event types.
+        # A diverted request has no token, and its sender expects the real Nakadi's event types.
         if (request.method, shape) in (("GET", "event-types/*"), ("POST", "event-types/*/events")):
             broker.provide_event_type(names[0])
     elif shape != "health":

@@ -1,4 +1,4 @@
-"""JSON Schema as Nakadi applies it to an event type and its events.
+"""JSON Schema and Avro, as Nakadi applies them to an event type and its events.
 
 `validation` checks a new schema, and then events against it. It has `documents` add what Nakadi
 adds, such as the metadata, and replaces some of `jsonschema`'s rules with those in `keywords`,

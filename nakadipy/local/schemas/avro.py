@@ -30,7 +30,7 @@ class AvroSchema:
             ) from None
         self.named: dict[str, Any] = {}
         try:
-            document = json.loads(text, object_hook=_with_a_name)
+            document = json.loads(text, object_hook=_refuse_odd_name)
             self.root: Any = fastavro.parse_schema(document, self.named)
             self._check(self.root)
             canonical = fastavro.schema.to_parsing_canonical_form(self.root)
@@ -90,8 +90,8 @@ class AvroSchema:
             self._check(each)
 
 
-def _with_a_name(part: dict[str, Any]) -> dict[str, Any]:
-    """fastavro's own complaint at such a name does not mention it."""
+def _refuse_odd_name(part: dict[str, Any]) -> dict[str, Any]:
+    """Refuse a name that is no string, because fastavro's own error would not mention it."""
     if part.keys() & {"fields", "symbols"} and not isinstance(part.get("name", ""), str):
         raise ValueError(f"A name must be a string, not {json.dumps(part['name'])}")
     return part

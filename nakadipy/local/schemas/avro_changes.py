@@ -13,7 +13,7 @@ _ALSO_READS = {
     "string": ("bytes",),
     "bytes": ("string",),
 }
-_NO_PART_OF_IT = ("doc", "aliases", "__named_schemas", "__fastavro_parsed")
+_IGNORED_KEYS = ("doc", "aliases", "__named_schemas", "__fastavro_parsed")
 
 
 def next_version(old: dict[str, Any], new: dict[str, Any]) -> str:
@@ -23,30 +23,33 @@ def next_version(old: dict[str, Any], new: dict[str, Any]) -> str:
         raise ProblemError(422, "Cannot change from avro_schema to json_schema!")
     if before["type"] == "avro_schema":
         earlier, later = AvroSchema(before["schema"]), AvroSchema(after["schema"])
-        readings = {
+        resolutions = {
             "none": [],
-            "forward": [_Reading(earlier, later)],
-            "compatible": [_Reading(later, earlier), _Reading(earlier, later)],
+            "forward": [_Resolution(earlier, later)],
+            "compatible": [_Resolution(later, earlier), _Resolution(earlier, later)],
         }[new["compatibility_mode"]]
-        if faults := [fault for reading in readings for fault in reading.faults()]:
+        if faults := [fault for each in resolutions for fault in each.faults()]:
             raise ProblemError(422, f"Failed to evolve avro schema due to [{', '.join(faults)}]")
-        if _essence(earlier.root) == _essence(later.root):
+        if _normalised(earlier.root) == _normalised(later.root):
             return str(before["version"])
     return f"{int(before['version'].partition('.')[0]) + 1}.0.0"
 
 
-def _essence(part: Any) -> Any:
+def _normalised(part: Any) -> Any:
+    """Return a schema without the differences that do not make a new version."""
     if isinstance(part, list):
-        return list(map(_essence, part))
+        return list(map(_normalised, part))
     if not isinstance(part, dict):
         return part
-    kept = {name: value for name, value in part.items() if name not in _NO_PART_OF_IT}
+    kept = {name: value for name, value in part.items() if name not in _IGNORED_KEYS}
     if kept.keys() == {"type"}:  # the long way to write a primitive type
         return kept["type"]
-    return {name: value if name == "default" else _essence(value) for name, value in kept.items()}
+    return {
+        name: value if name == "default" else _normalised(value) for name, value in kept.items()
+    }
 
 
-class _Reading:
+class _Resolution:
     """Whether one schema can read all that another writes, by Avro's rules of resolution."""
 
     def __init__(self, reader: AvroSchema, writer: AvroSchema) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 _MOST_EMPTY_ITEMS = 100_000
-"""A null takes no bytes, so a few bytes can stand for an array that fills the memory."""
+"""A limit on items that take no bytes, such as nulls, which could otherwise fill the memory."""
 
 
 class ValueReader:
@@ -59,9 +59,9 @@ class ValueReader:
             case "bytes":
                 return self._take(self._integer(32)).decode("latin-1")
             case "float":
-                return _shown(_shortest(*struct.unpack("<f", self._take(4))))
+                return _as_json(_shortest(*struct.unpack("<f", self._take(4))))
             case "double":
-                return _shown(*struct.unpack("<d", self._take(8)))
+                return _as_json(*struct.unpack("<d", self._take(8)))
             case _:
                 return None
 
@@ -99,12 +99,13 @@ class ValueReader:
             yield from range(abs(count))
 
 
-def _shown(number: float) -> float | str:
+def _as_json(number: float) -> float | str:
+    """Return the number, or for NaN and the infinities, which JSON lacks, its name."""
     return number if math.isfinite(number) else json.dumps(number)
 
 
 def _shortest(single: float) -> float:
-    """Java writes a float with the fewest digits that give it back."""
+    """Round a 32-bit float to the fewest digits that give it back, as Java writes it."""
     shorter = (float(f"{single:.{digits}g}") for digits in range(1, 10))
     return next((each for each in shorter if _as_single(each) == single), single)
 

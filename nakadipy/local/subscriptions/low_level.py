@@ -8,11 +8,11 @@ from typing import Any
 
 from nakadipy.local.event_types.fetching import Fetcher
 from nakadipy.local.event_types.log import PartitionLog, offset_text
-from nakadipy.local.json_text import UNREADABLE, batch_line, dumps
+from nakadipy.local.json_text import UNREADABLE, dumps
 from nakadipy.local.problems import ProblemError, optional
+from nakadipy.local.subscriptions.lines import BYTES_PER_TURN, batch_line
 from nakadipy.local.subscriptions.stream_options import LowLevelOptions
 
-_BYTES_PER_TURN = 256 * 1024
 _NO_SUBSCRIPTION = "low-level"
 """The reader's name. No consumer tag can hold it, so every tagged event is hidden."""
 
@@ -62,14 +62,14 @@ class LowLevelStream:
                     lines += self._send(each, waiting, now)
         return bytes(lines)
 
-    def next_event_at(self) -> float:
+    def next_line_at(self) -> float:
         """Return when the next line falls due if no event comes before."""
         last_line_at = min(each.last_line_at for each in self._partitions.values())
         return min(self._ends_at, last_line_at + self._options.flush_timeout)
 
     def _full_batches(self, now: float) -> bytearray:
         lines = bytearray()
-        while self._events_left and not self._is_cut and len(lines) < _BYTES_PER_TURN:
+        while self._events_left and not self._is_cut and len(lines) < BYTES_PER_TURN:
             polled = self._fetcher.poll({log: each.read for log, each in self._partitions.items()})
             if not polled:
                 break

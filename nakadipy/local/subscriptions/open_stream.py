@@ -71,13 +71,13 @@ class OpenStream:
                 return b""
             lines, self._unsent = self._unsent, b""
             if not lines and not over:
-                self._changed.wait(min(timeout, self._stream.next_event_at() - now))
+                self._changed.wait(min(timeout, self._stream.next_line_at() - now))
             return None if over and not lines else lines
 
     def is_over(self) -> bool:
+        """Apply the timeouts that are due, and say whether the stream has ended."""
         with self._changed:
-            if self._subscription.advance(time.monotonic()):
-                self._changed.notify_all()
+            self._advance()
             return self._stream.state is ServedStreamState.CLOSED
 
     def check_connection(self) -> None:
@@ -94,15 +94,19 @@ class OpenStream:
         with self._changed:
             self.reset()
             self._stream.close_gracefully()
-            self.is_over()
+            self._advance()
 
     def finish(self, timeout: float) -> None:
         """Give up the connection, and keep the stream's clock running until it is over."""
         with self._changed:
             self.reset()
             while not self.is_over():
-                due_in = self._stream.next_event_at() - time.monotonic()
+                due_in = self._stream.next_line_at() - time.monotonic()
                 self._changed.wait(max(_SHORTEST_WAIT_SECS, min(timeout, due_in)))
+
+    def _advance(self) -> None:
+        if self._subscription.advance(time.monotonic()):
+            self._changed.notify_all()
 
     def _lose(self, hangup: Hangup) -> None:
         if not self.is_lost:
@@ -133,7 +137,7 @@ class OpenLowLevelStream:
             now = time.monotonic()
             lines = self._stream.take_lines(now)
             if not lines and not self._stream.is_over:
-                self._changed.wait(min(timeout, self._stream.next_event_at() - now))
+                self._changed.wait(min(timeout, self._stream.next_line_at() - now))
             return lines
 
     def is_over(self) -> bool:

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from nakadipy.local.event_types.log import PartitionKey
-from nakadipy.local.problems import ProblemError, optional, required
+from nakadipy.local.problems import ProblemError, integer, optional, required
 
 _MAX_COMMIT_TIMEOUT = 60
 _MAX_STREAM_TIMEOUT = 4200
-_LONGS = ("batch_timespan", "stream_limit", "stream_timeout", "commit_timeout")
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class StreamOptions:
     @classmethod
     def parse(cls, fields: dict[str, Any]) -> Self:
         batch_limit = integer(fields, "batch_limit", 1)
-        commit_timeout = integer(fields, "commit_timeout", 0)
+        commit_timeout = integer(fields, "commit_timeout", 0, bits=64)
         stream_timeout = _stream_timeout(fields)
         if batch_limit < 1:
             raise ProblemError(422, "batch_limit can't be lower than 1")
@@ -42,8 +41,8 @@ class StreamOptions:
             batch_limit=batch_limit,
             max_uncommitted_events=integer(fields, "max_uncommitted_events", 10),
             flush_timeout=integer(fields, "batch_flush_timeout", 30),
-            timespan=integer(fields, "batch_timespan", 0),
-            stream_limit=max(0, integer(fields, "stream_limit", 0)),
+            timespan=integer(fields, "batch_timespan", 0, bits=64),
+            stream_limit=max(0, integer(fields, "stream_limit", 0, bits=64)),
             stream_timeout=stream_timeout,
             keep_alive_limit=integer(fields, "stream_keep_alive_limit", 0),
             commit_timeout=commit_timeout or _MAX_COMMIT_TIMEOUT,
@@ -69,7 +68,7 @@ class LowLevelOptions:
         options = cls(
             batch_limit=integer(fields, "batch_limit", 1),
             flush_timeout=integer(fields, "batch_flush_timeout", 0) or 30,
-            stream_limit=integer(fields, "stream_limit", 0),
+            stream_limit=integer(fields, "stream_limit", 0, bits=64),
             stream_timeout=_stream_timeout(fields),
             keep_alive_limit=integer(fields, "stream_keep_alive_limit", 0),
         )
@@ -83,18 +82,7 @@ class LowLevelOptions:
 
 
 def _stream_timeout(fields: dict[str, Any]) -> int:
-    asked = integer(fields, "stream_timeout", 0)
+    asked = integer(fields, "stream_timeout", 0, bits=64)
     if 0 < asked <= _MAX_STREAM_TIMEOUT:
         return asked
     return random.randrange(3000, _MAX_STREAM_TIMEOUT)
-
-
-def integer(fields: dict[str, Any], name: str, default: int) -> int:
-    value = fields.get(name)
-    try:
-        number = default if value is None else int(value)
-    except (ValueError, TypeError, OverflowError):
-        raise ProblemError(400, f"{name} must be a whole number") from None
-    if abs(number) >= (2**63 if name in _LONGS else 2**31):
-        raise ProblemError(400, f"{name} is out of range")
-    return number

@@ -19,12 +19,11 @@ from collections.abc import Collection, Sequence
 from enum import Enum, auto
 
 from nakadipy.local.event_types.fetching import Fetcher
-from nakadipy.local.json_text import UNREADABLE, batch_line
+from nakadipy.local.json_text import UNREADABLE
 from nakadipy.local.subscriptions.dead_letter_mode import DeadLetterMode, tracking_note
+from nakadipy.local.subscriptions.lines import BYTES_PER_TURN, batch_line
 from nakadipy.local.subscriptions.slots import Slot
 from nakadipy.local.subscriptions.stream_options import StreamOptions
-
-_BYTES_PER_TURN = 256 * 1024
 
 
 class ServedStreamState(Enum):
@@ -66,6 +65,7 @@ class ServedStream:
         self._writes_left = math.inf
         """How many more writes will succeed. It is finite once the client has gone."""
         self._shutdowns = 0
+        """How often a shutdown was asked for. One starts the closing, and two end the session."""
 
     @property
     def has_client(self) -> bool:
@@ -88,12 +88,12 @@ class ServedStream:
             polled = self._poll(owned)
             self._pass(owned, now)
             self._shut_down_if_asked()
-            if not polled or self._outbox_bytes >= _BYTES_PER_TURN:
+            if not polled or self._outbox_bytes >= BYTES_PER_TURN:
                 break
         lines, self._outbox, self._outbox_bytes = b"".join(self._outbox), [], 0
         return lines
 
-    def next_event_at(self) -> float:
+    def next_line_at(self) -> float:
         """Return when the next line falls due if no event or commit comes before."""
         if self.state is not ServedStreamState.STREAMING:
             return math.inf

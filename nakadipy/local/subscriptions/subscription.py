@@ -1,5 +1,6 @@
 """A subscription: its cursors, its streams, and who owns what."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import compress
 from typing import Any
@@ -324,7 +325,7 @@ class StoredSubscription:
             if slot.owner not in self._streams:
                 slot.give_to(holder, now)
             elif holder is None or holder == slot.owner:
-                slot.next_owner, slot.hand_over_asked_at = None, float("inf")
+                slot.next_owner, slot.hand_over_asked_at = None, math.inf
             else:
                 slot.promise_to(holder, now)
         self._hand_over(now)
