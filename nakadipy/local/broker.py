@@ -97,6 +97,7 @@ class Broker:
             if self._subscriptions_to(name):
                 raise ProblemError(409, f"Can't remove event type {name}, as it has subscriptions")
             del self._store.event_types[name]
+            self.provided.discard(name)
 
     def prepare(
         self, name: str, body: bytes, flow_id: str, partition: str | None = None

@@ -59,9 +59,10 @@ class LocalNakadi:
         self.faults = Faults(self._broker)
         try:
             self._server = Server(host, port, self._broker)
-        except OSError as error:
+        except (OSError, OverflowError) as error:
+            reason = error.strerror if isinstance(error, OSError) else "a port must be 0-65535"
             raise SettingsError(
-                [f"cannot listen on {host} port {port}: {error.strerror}. Choose another"]
+                [f"cannot listen on {host} port {port}: {reason}. Choose another"]
             ) from None
         shown = f"[{host}]" if ":" in host else host
         self.url = f"http://{shown}:{self._server.server_address[1]}"

@@ -209,7 +209,7 @@ class NakadiFixture(LocalNakadi):
         arguments, values = split_options(options)
         subscription_id = values.get("subscription_id") or self._subscription(event_types)
         connector = self.connector(**values | {"subscription_id": subscription_id})
-        lag = functools.partial(self.lag, subscription_id)
+        lag = functools.partial(self._events_left, subscription_id)
         add_metadata = functools.partial(self._add_metadata, subscription_id)
         try:
             client = client_for(handler, connector, arguments, add_metadata)
@@ -218,6 +218,12 @@ class NakadiFixture(LocalNakadi):
             connector.close()
             with self._broker.changed:  # a stream left open would hold up the next run
                 self._broker.subscription(subscription_id).end_streams()
+
+    def _events_left(self, subscription_id: str) -> int:
+        """Return the lag without tombstones, which no handler gets and so none can commit."""
+        with self._broker.changed:
+            subscription = self._broker.subscription(subscription_id)
+            return subscription.lag() - subscription.uncommitted_tombstones()
 
     def _add_metadata(self, subscription_id: str) -> None:
         """Add metadata to the stored events, so that one which comes again has the same eid."""

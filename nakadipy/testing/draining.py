@@ -76,7 +76,10 @@ def _wait(client: NakadiClient, lag: Callable[[], int], timeout: float, hold_sec
     deadline = time.monotonic() + timeout
     holding = HoldTimeout(client.settings.uncommitted_limit, hold_secs)
     while not client.join(_POLL_SECS):
-        now, metrics, left = time.monotonic(), client.metrics(), lag()
+        # The events left are counted on both sides of the metrics. With one count, a commit or a
+        # publish in between could make it seem that the handler holds them all.
+        left_before, metrics, left_after = lag(), client.metrics(), lag()
+        now, left = time.monotonic(), max(left_before, left_after)
         if not left or holding.is_stuck(
             now, committed=metrics.committed_events, held=metrics.held_events, left=left
         ):

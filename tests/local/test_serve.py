@@ -5,6 +5,9 @@ from pathlib import Path
 import pytest
 import requests
 
+from nakadipy import SettingsError
+from nakadipy.local import LocalNakadi
+
 
 def test_serve_takes_its_tokens_from_a_file_and_a_limit(command):
     Path("tokens").write_text("secret-1\n\nsecret-2\n")
@@ -36,3 +39,9 @@ def test_a_broker_without_schemas_does_not_import_the_validator():
         "assert 'jsonschema' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True, timeout=60)
+
+
+@pytest.mark.parametrize("port", [-1, 65536])
+def test_a_port_that_cannot_exist_is_refused(port):
+    with pytest.raises(SettingsError, match=rf"cannot listen on 127.0.0.1 port {port}: .*0-65535"):
+        LocalNakadi(port=port)

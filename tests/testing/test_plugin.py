@@ -1,11 +1,21 @@
 import sys
+import threading
 from dataclasses import dataclass
 
 import pytest
 
-from nakadipy import AfterBatchAction, EventTypeDefinition, Handler, HandlerError, Publisher
+from nakadipy import (
+    AfterBatchAction,
+    EventTypeDefinition,
+    Handler,
+    HandlerError,
+    NakadiClient,
+    Publisher,
+    business_event,
+)
 from nakadipy.testing import NakadiFixture
 from tests.helpers.handlers import Recorder
+from tests.helpers.waiting import wait_until
 
 HOLD = AfterBatchAction.CONTINUE_NO_CHECKPOINT
 
@@ -124,3 +134,54 @@ def test_a_handler_that_publishes_can_be_tested_too(nakadi):
     nakadi.publish("orders", [{"n": 1}])
     nakadi.drain(Invoicing, "orders")
     assert [event["for"] for event in nakadi.events("invoices")] == [1]
+
+
+def test_a_commit_between_two_looks_does_not_pass_for_a_stuck_handler(nakadi, monkeypatch):
+    nakadi.publish("orders", [{"n": n} for n in range(4)])
+    subscription, snapshot = nakadi.subscribe("orders"), NakadiClient.metrics
+    is_overtaken, is_judged = threading.Event(), threading.Event()
+
+    def outdated_metrics(client):
+        metrics = snapshot(client)
+        if is_overtaken.is_set():
+            is_judged.set()
+        elif metrics.held_events == 2:
+            is_overtaken.set()
+            wait_until(lambda: nakadi.lag(subscription) == 1)
+        return metrics
+
+    def commit_late(info):
+        assert is_overtaken.wait(10)
+        info.checkpoint()
+        is_judged.wait(1)
+        return AfterBatchAction.CONTINUE
+
+    monkeypatch.setattr(NakadiClient, "metrics", outdated_metrics)
+    handler = Recorder(HOLD, HOLD, commit_late)
+    assert nakadi.drain(handler, subscription_id=subscription).committed_events == 4
+
+
+def test_a_tombstone_at_the_end_is_not_waited_for(nakadi):
+    connector = nakadi.connector()
+    definition = EventTypeDefinition(
+        name="stock", owning_application="shop", cleanup_policy="compact"
+    )
+    publisher = Publisher(connector.event_types.create(definition), connector)
+    for number in (1, 2):
+        event = business_event({"n": number}, partition_compaction_key=str(number))
+        publisher.publish([event])
+        publisher.delete([event])
+    nakadi.drain(handler := Recorder(), timeout=3)
+    assert handler.seen == [1, 2]
+
+
+def test_an_event_type_that_the_test_creates_anew_is_drained(nakadi):
+    connector = nakadi.connector()
+    with Publisher("invoices") as publisher:
+        publisher.publish([{"n": 1}])
+    connector.event_types.delete("invoices")
+    definition = EventTypeDefinition(name="invoices", owning_application="shop")
+    Publisher(connector.event_types.create(definition), connector).publish([{"n": 2}])
+    nakadi.publish("orders", [{"n": 3}])
+    nakadi.drain(handler := Recorder())
+    assert sorted(handler.seen) == [2, 3]

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from nakadipy.local.event_types.log import PartitionLog, offset_text
-from nakadipy.local.problems import ProblemError, optional, violations
+from nakadipy.local.problems import ProblemError, integer, optional, violations
 
 Logs: TypeAlias = Mapping[str, PartitionLog]
 
@@ -27,7 +27,7 @@ def distances(logs: Logs, queries: Sequence[Any]) -> list[dict[str, Any]]:
 
 def shifted(logs: Logs, items: Sequence[Any]) -> list[dict[str, str]]:
     _check({f"list[{index}]": item for index, item in enumerate(items)})
-    return [_shifted(logs, _cursor(item), optional(item, "shift", int) or 0) for item in items]
+    return [_shifted(logs, _cursor(item), integer(item, "shift", 0, bits=64)) for item in items]
 
 
 def lags(logs: Logs, items: Sequence[Any]) -> list[dict[str, Any]]:

@@ -92,6 +92,9 @@ class PartitionLog:
             position += 1
         return position
 
+    def tombstones_after(self, position: int) -> int:
+        return sum(1 for at, name in self._readers.items() if at > position and name == NO_READER)
+
     def time_of(self, position: int) -> float:
         return self._times[position - self.oldest]
 

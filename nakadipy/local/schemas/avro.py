@@ -34,11 +34,11 @@ class AvroSchema:
             self.root: Any = fastavro.parse_schema(document, self.named)
             self._check(self.root)
             canonical = fastavro.schema.to_parsing_canonical_form(self.root)
+            fingerprint = fastavro.schema.fingerprint(canonical, "CRC-64-AVRO")
         except KeyError as error:
             raise ProblemError(422, f"failed to parse avro schema: {error} is missing") from None
         except Exception as error:  # fastavro's errors have no common base
             raise ProblemError(422, f"failed to parse avro schema {error}") from None
-        fingerprint = fastavro.schema.fingerprint(canonical, "CRC-64-AVRO")
         self.header = HEADER_MARK + bytes.fromhex(fingerprint)
 
     def resolve(self, kind: Any) -> Any:
@@ -77,10 +77,15 @@ class AvroSchema:
             names = [field["name"] for field in kind["fields"]]
             _check_unique("field", names)
             _check_names(kind["name"].rpartition(".")[2], *names)
+            for part in (kind, *kind["fields"]):
+                _check_strings(part, "aliases")
             inner = [field["type"] for field in kind["fields"]]
         elif kind["type"] in ("enum", "fixed"):
             _check_names(kind["name"].rpartition(".")[2])
-            if kind["type"] == "fixed" and (type(kind["size"]) is not int or kind["size"] < 0):
+            _check_strings(kind, "aliases")
+            if kind["type"] == "enum":
+                _check_strings(kind, "symbols")
+            elif type(kind["size"]) is not int or kind["size"] < 0:
                 raise ValueError(f"Invalid fixed size: {kind['size']}")
             return
         else:
@@ -105,6 +110,12 @@ def _check_unique(what: str, names: Iterable[str]) -> None:
     for name, count in Counter(names).items():
         if count > 1:
             raise ValueError(f"Duplicate {what}: {name}")
+
+
+def _check_strings(part: dict[str, Any], key: str) -> None:
+    values = part.get(key, [])
+    if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
+        raise ValueError(f"{key} must be a list of strings, not {json.dumps(values)}")
 
 
 def _check_names(*names: str) -> None:

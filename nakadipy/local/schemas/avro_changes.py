@@ -49,6 +49,11 @@ def _normalised(part: Any) -> Any:
     }
 
 
+def _type_of(kind: dict[str, Any]) -> str:
+    """Return a type's name. An error is a record under another name."""
+    return "record" if kind["type"] == "error" else str(kind["type"])
+
+
 class _Resolution:
     """Whether one schema can read all that another writes, by Avro's rules of resolution."""
 
@@ -69,12 +74,12 @@ class _Resolution:
         elif isinstance(reads, list):
             if all(list(self._compare(branch, writes, at)) for branch in reads):
                 yield "MISSING_UNION_BRANCH", at
-        elif reads["type"] != writes["type"]:
+        elif _type_of(reads) != _type_of(writes):
             if writes["type"] not in _ALSO_READS.get(reads["type"], ()):
                 yield "TYPE_MISMATCH", at
         elif inner := {"array": "items", "map": "values"}.get(reads["type"]):
             yield from self._compare(reads[inner], writes[inner], f"{at}/{inner}")
-        elif reads["type"] in ("record", "enum", "fixed"):
+        elif _type_of(reads) in ("record", "enum", "fixed"):
             yield from self._compare_named(reads, writes, at)
 
     def _compare_named(self, reads: Any, writes: Any, at: str) -> Iterator[tuple[str, str]]:

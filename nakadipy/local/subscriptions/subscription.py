@@ -188,6 +188,10 @@ class StoredSubscription:
         slots = (self.slots or self._first_slots()).values()
         return sum(min(slot.log.count, max(0, slot.log.newest - slot.committed)) for slot in slots)
 
+    def uncommitted_tombstones(self) -> int:
+        slots = (self.slots or self._first_slots()).values()
+        return sum(slot.log.tombstones_after(slot.committed) for slot in slots)
+
     def stats(self, now: float, *, time_lag: bool) -> list[dict[str, Any]]:
         self.advance(now)
         partitions: dict[str, list[dict[str, Any]]] = {}

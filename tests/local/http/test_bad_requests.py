@@ -210,3 +210,11 @@ def test_a_reference_is_never_fetched(api):
         rebased = api.event_type(schema=schema({"id": url, "properties": {"a": {"$ref": "#"}}}))
         assert rebased.publish([{"a": {}}]).status_code == 200
         assert select.select([bait], [], [], 0)[0] == []
+
+
+@pytest.mark.parametrize("shift", [2**63, int("9" * 4300)], ids=["long", "huge"])
+def test_a_shift_beyond_a_long_is_refused(nakadi, api, shift):
+    nakadi.create_event_type("e")
+    cursor = {"partition": "0", "offset": "2", "shift": shift}
+    reply = api.call("POST", "/event-types/e/shifted-cursors", json=[cursor])
+    assert (reply.status_code, reply.json()["detail"]) == (400, "shift is out of range")
