@@ -28,6 +28,7 @@ _STARTS_OF_LONG_BOMS = (codecs.BOM_UTF8[:2], codecs.BOM_UTF32_LE[:2], codecs.BOM
 _NOT_FILLER = re.compile(r"[^\s\ufeff\x1a]")
 _START_OF_BATCH = re.compile(r'\{\s*"cursor"\s*:')
 _MAX_BATCH_CHARS = 64 * 1024 * 1024
+_COST_IN_AN_ARRAY = ". The rest of the array is skipped too, up to a line that starts with '{'"
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -68,6 +69,7 @@ class EventFile:
         self._column_dropped = 0
         self._share_buffered = 0.0
         self._line = 1
+        self._is_in_array = False
 
     @classmethod
     def standard_input(cls) -> Self:
@@ -95,7 +97,9 @@ class EventFile:
     def __iter__(self) -> Iterator[FileEvent]:
         while char := self._peek():
             if char == "[":
+                self._is_in_array = True
                 yield from self._array()
+                self._is_in_array = False
             else:
                 yield from self._record()
 
@@ -106,7 +110,9 @@ class EventFile:
                 yield from self
                 return
             except EventFileError as error:
-                report(error)
+                cost = _COST_IN_AN_ARRAY if self._is_in_array else ""
+                report(EventFileError(f"{error}{cost}"))
+            self._is_in_array = False
             while (found := self._text.find("\n{", self._position)) < 0:
                 self._move_to(max(self._position, len(self._text) - 1))
                 if not self._read_more():

@@ -188,3 +188,12 @@ def test_gzip_is_recognised_in_a_pipe_that_has_only_one_byte_yet():
         with EventFile(Path("pipe"), descriptor=reader) as file:
             assert next(iter(file)) == (1, b"{}")
         rest.join()
+
+
+def test_a_fault_in_an_array_says_that_it_costs_the_rest(tmp_path):
+    path, faults = tmp_path / "events.json", []
+    path.write_text('[{"n":1}, 7, {"n":2}]\n{"n":3}\n[]\n8\n{"n":4}')
+    with EventFile(path) as file:
+        events = [record.event for record in file.despite_faults(faults.append)]
+    assert events == [b'{"n":1}', b'{"n":3}', b'{"n":4}']
+    assert ["rest of the array is skipped" in str(fault) for fault in faults] == [True, False]
