@@ -39,6 +39,7 @@ class Broker:
         self.access = Access()
         self.interference = Interference()
         self.serves_sandbox = False
+        """Whether it also takes the requests that a sandbox diverts from the real Nakadi."""
         self.provided: set[str] = set()
         """The names of the event types that `provide_event_type` has created."""
         self.published: Counter[str] = Counter()
@@ -96,6 +97,7 @@ class Broker:
             if self._subscriptions_to(name):
                 raise ProblemError(409, f"Can't remove event type {name}, as it has subscriptions")
             del self._store.event_types[name]
+            self.provided.discard(name)
 
     def prepare(
         self, name: str, body: bytes, flow_id: str, partition: str | None = None
@@ -253,8 +255,9 @@ class Broker:
                 self._check_connections(subscription)
                 subscription.repartition(self._logs_of(name), time.monotonic())
             self.changed.notify_all()
-            for subscription in readers if wait else ():
-                self._await_reset(subscription)
+            if wait:
+                for subscription in readers:
+                    self._await_reset(subscription)
 
     def open_stream(self, subscription_id: str, options: StreamOptions) -> OpenStream:
         with self.changed:

@@ -1,5 +1,6 @@
 """A subscription: its cursors, its streams, and who owns what."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import compress
 from typing import Any
@@ -187,6 +188,10 @@ class StoredSubscription:
         slots = (self.slots or self._first_slots()).values()
         return sum(min(slot.log.count, max(0, slot.log.newest - slot.committed)) for slot in slots)
 
+    def uncommitted_tombstones(self) -> int:
+        slots = (self.slots or self._first_slots()).values()
+        return sum(slot.log.tombstones_after(slot.committed) for slot in slots)
+
     def stats(self, now: float, *, time_lag: bool) -> list[dict[str, Any]]:
         self.advance(now)
         partitions: dict[str, list[dict[str, Any]]] = {}
@@ -324,7 +329,7 @@ class StoredSubscription:
             if slot.owner not in self._streams:
                 slot.give_to(holder, now)
             elif holder is None or holder == slot.owner:
-                slot.next_owner, slot.hand_over_asked_at = None, float("inf")
+                slot.next_owner, slot.hand_over_asked_at = None, math.inf
             else:
                 slot.promise_to(holder, now)
         self._hand_over(now)
