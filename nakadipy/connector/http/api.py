@@ -19,8 +19,12 @@ from nakadipy.errors import (
     RequestError,
 )
 from nakadipy.service import deadlines
+from nakadipy.service.logs import get_logger
 from nakadipy.service.retries import Backoff, FailedAttempt, retry
 from nakadipy.settings import ConnectorSettings
+from nakadipy.support.clock import LogThrottle
+
+log = get_logger()
 
 T = TypeVar("T")
 
@@ -48,6 +52,7 @@ class Api:
         self.settings = settings
         self.transport = transport
         self._closed = threading.Event()
+        self._throttle = LogThrottle()
 
     def ask(self, shape: type[T], method: str, target: str, action: str, **options: Any) -> T:
         """The reply's body as `shape`. `options` are those of `Transport.send`."""
@@ -82,11 +87,12 @@ class Api:
         final: tuple[type[ClientError], ...] = (),
         *,
         give_up: Callable[[FailedAttempt], bool] = lambda failed: failed.number >= _TRIES,
-        before_wait: Callable[[FailedAttempt], object] = lambda failed: None,
+        before_wait: Callable[[FailedAttempt], object] | None = None,
     ) -> T:
         """Make the request, and retry its transient errors that are not `final`.
 
         Closing the connector ends the retries, and so does the thread's `RequestScope`.
+        `before_wait` takes the place of the warning that a request is being retried.
         """
         proven = self.transport.has_succeeded
         policy = RetryPolicy(self.settings.auth_retry_secs, time.monotonic, proven=proven)
@@ -96,7 +102,7 @@ class Api:
             backoff=Backoff(first=0.2, cap=self.settings.max_backoff_secs),
             sleep=self._sleep,
             give_up=lambda failed: give_up(failed) or not deadlines.allows_retry(failed.wait_secs),
-            before_wait=before_wait,
+            before_wait=before_wait or self._warn_of_retry,
         )
 
     def close(self) -> None:
@@ -110,6 +116,14 @@ class Api:
         except ClientError as error:
             error.remedy = _REMEDIES.get(type(error), error.remedy)
             raise
+
+    def _warn_of_retry(self, failed: FailedAttempt) -> None:
+        """Log the first error of each kind at once, and its repeats only now and again."""
+        # A service that opens a scope knows if the request matters, and reports its failure itself.
+        if deadlines.is_in_scope() or self._closed.is_set():
+            return
+        if self._throttle.due(type(failed.error)):
+            log.warning("a request failed; retrying", error=str(failed.error))
 
     def _sleep(self, seconds: float) -> None:
         if deadlines.wait_for(self._closed, seconds):

@@ -11,6 +11,8 @@ from nakadipy import (
     NoSubscriptionError,
     Settings,
 )
+from nakadipy.service.context import ServiceContext
+from nakadipy.service.deadlines import RequestScope
 from tests.helpers.scripted import cut, problem, reply
 
 STORED = {
@@ -50,6 +52,23 @@ def test_listing_takes_only_the_position_from_a_link(server, connector):
         same | {"token": "T1"},
         same | {"offset": "4"},
     ]
+
+
+def test_retries_draw_one_warning_for_each_kind_of_error(server, connector, logs):
+    server.others.answer(problem(503), problem(503), page("a"), problem(503), cut, page("a"))
+    for _ in range(2):
+        assert len(list(connector.subscriptions.list())) == 1
+    assert [(line["event"], "HTTP 503" in line["error"]) for line in logs.problems] == [
+        ("a request failed; retrying", True),
+        ("a request failed; retrying", False),
+    ]
+
+
+def test_a_service_is_left_to_report_the_failures_of_its_own_requests(server, connector, logs):
+    server.others.answer(problem(503), page("a"))
+    with RequestScope(ServiceContext()):
+        assert len(list(connector.subscriptions.list())) == 1
+    assert logs.problems == []
 
 
 def test_a_link_that_leads_in_a_circle_is_an_error(server, connector):
