@@ -122,7 +122,7 @@ class Api:
         # A service that opens a scope knows if the request matters, and reports its failure itself.
         if deadlines.is_in_scope() or self._closed.is_set():
             return
-        if self._throttle.due(type(failed.error)):
+        if self._throttle.due(type(failed.error).__name__):
             log.warning("a request failed; retrying", error=str(failed.error))
 
     def _sleep(self, seconds: float) -> None:
