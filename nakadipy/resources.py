@@ -166,3 +166,8 @@ class PartitionRange(msgspec.Struct, frozen=True):
     """The offset of the oldest event. A cursor that is reset to it skips that event."""
     newest_available_offset: str
     """The offset of the newest event. After a reset to it, only later events are read."""
+
+
+def is_compacted(definition: EventTypeDefinition) -> bool:
+    """Whether the cleanup policy is `compact` or `compact_and_delete`."""
+    return "compact" in (definition.cleanup_policy or "")

@@ -27,7 +27,7 @@ log = Logger()
 
 
 class Probed(NamedTuple):
-    """One of those whose health makes up a probe's verdict."""
+    """A service or process, whose health counts towards a probe's verdict."""
 
     name: str
     subscription_id: str | None

@@ -122,7 +122,7 @@ class SettingsGroup(BaseSettings):
 
     @classmethod
     def _contradictions(cls, given: Mapping[str, object]) -> Iterator[str]:
-        """Faults in which settings are given together, whether or not their values are valid."""
+        """Faults in the combination of settings that is given, whatever their values."""
         return iter(())
 
     def _cautions(self) -> Iterator[str]:

@@ -7,11 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from nakadipy.errors import SettingsError
 from nakadipy.settings.client import HttpClientSettings, Settings
-from nakadipy.settings.fields import (
-    Texts,
-    comma_separated,
-    described,
-)
+from nakadipy.settings.fields import Texts, comma_separated, described
 from nakadipy.settings.kafka import KafkaSettings
 from nakadipy.support.field_types import Takes
 
@@ -49,7 +45,7 @@ class BridgeSettings(KafkaSettings, Settings):
     If it has neither, records have no key.
     """
 
-    def _rate(self) -> None:
+    def _rate_limit(self) -> None:
         return None
 
     def _cautions(self) -> Iterator[str]:

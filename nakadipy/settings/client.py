@@ -36,7 +36,7 @@ class ConsumerSettings(StreamSettings, WorkerSettings):
     @property
     def uncommitted_limit(self) -> int:
         """The uncommitted limit in force, which `max_events_per_sec` may have lowered."""
-        if (rate := self._rate()) is None:
+        if (rate := self._rate_limit()) is None:
             return super().uncommitted_limit
         events_in_time = int(rate * self.commit_timeout * _RATE_SHARE_OF_TIMEOUT)
         return min(super().uncommitted_limit, max(1, events_in_time))
@@ -55,7 +55,8 @@ class ConsumerSettings(StreamSettings, WorkerSettings):
         parameters = super().stream_parameters()
         return replace(parameters, batch_limit=parameters.batch_limit and self.batch_size)
 
-    def _rate(self) -> float | None:
+    def _rate_limit(self) -> float | None:
+        """The limit in force, in events per second. A bridge has none, whatever the setting."""
         return self.max_events_per_sec
 
     def _derived_uncommitted_limit(self) -> int:

@@ -8,12 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, field_validator
 
 from nakadipy.settings.base import ContradictionError, SettingsGroup
-from nakadipy.settings.fields import (
-    AnyPath,
-    comma_separated,
-    described,
-    lower_case,
-)
+from nakadipy.settings.fields import AnyPath, comma_separated, described, lower_case
 from nakadipy.settings.monitoring import MonitoringSettings
 from nakadipy.settings.sources import PREFIX, Sources, Variable
 from nakadipy.support.field_types import Takes, default
@@ -86,14 +81,14 @@ def _as_text(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _is_properties(value: object) -> Properties:
+def _require_properties(value: object) -> Properties:
     if not isinstance(value, Properties):
         raise ValueError("not properties")
     return value
 
 
 _Properties = Annotated[
-    Properties, PlainValidator(_is_properties), Field(description="a dict of properties")
+    Properties, PlainValidator(_require_properties), Field(description="a dict of properties")
 ]
 Scope = Takes[_Properties, Mapping[str, object]]
 

@@ -3,9 +3,7 @@
 from pydantic import Field
 
 from nakadipy.settings.base import SettingsGroup
-from nakadipy.settings.fields import (
-    Seconds,
-)
+from nakadipy.settings.fields import Seconds
 
 
 class MonitoringSettings(SettingsGroup):

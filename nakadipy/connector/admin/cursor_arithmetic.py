@@ -32,9 +32,9 @@ class CursorArithmetic:
     the oldest event that is left. Nakadi counts positions, so events that have expired or were
     compacted away count too, and it does not check that a position exists yet.
 
-    With `retries`, each request is tried up to six times on a passing fault. Besides the errors of
-    any request, the methods raise `NoEventTypeError`, and `RequestError` if Nakadi cannot place one
-    of the offsets.
+    With `retries`, each request is tried up to six times on a transient error. Besides the errors
+    of any request, the methods raise `NoEventTypeError`, and `RequestError` if Nakadi cannot place
+    one of the offsets.
     """
 
     def __init__(self, api: Api, *, retries: bool = True) -> None:

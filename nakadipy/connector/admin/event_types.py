@@ -27,8 +27,7 @@ class _StoredSchema(msgspec.Struct):
     created_at: datetime | None = None
 
     def parsed(self) -> SchemaVersion:
-        schema = _schema({"schema": {"schema": self.schema}})
-        return SchemaVersion(self.version, schema, self.created_at)
+        return SchemaVersion(self.version, _parse_schema(self.schema), self.created_at)
 
 
 class _SchemaPage(msgspec.Struct):
@@ -38,7 +37,7 @@ class _SchemaPage(msgspec.Struct):
 class EventTypes:
     """The administration of event types, available as `HttpConnector.event_types`.
 
-    Each request is tried up to six times on a passing fault. Besides the errors that a method
+    Each request is tried up to six times on a transient error. Besides the errors that a method
     names, it raises a `ClientError` if the request fails, and a `TokenError` if there is no token.
 
     Example:
@@ -258,8 +257,12 @@ def _canonical(schema: object) -> str:
 
 
 def _schema(stored: dict[str, Any]) -> Any:
+    return _parse_schema(stored["schema"]["schema"])
+
+
+def _parse_schema(text: str) -> Any:
     try:
-        return json.loads(stored["schema"]["schema"])
+        return json.loads(text)
     except (ValueError, RecursionError):  # older versions of Nakadi took more than JSON
         return {}
 

@@ -46,7 +46,7 @@ class _Cursors(msgspec.Struct):
 class Subscriptions:
     """The administration of subscriptions, available as `HttpConnector.subscriptions`.
 
-    Each request is tried up to six times on a passing fault. Besides the errors that a method
+    Each request is tried up to six times on a transient error. Besides the errors that a method
     names, it raises a `ClientError` if the request fails, and a `TokenError` if there is no token.
 
     Example:

@@ -29,7 +29,7 @@ from nakadipy.errors import (
     ServerError,
     SettingsError,
 )
-from nakadipy.resources import EventTypeDefinition, PartitionRange
+from nakadipy.resources import EventTypeDefinition, PartitionRange, is_compacted
 from nakadipy.service.logs import get_logger
 
 # Nakadi gives a write up after 35 s. The rest is for the clocks of its nodes.
@@ -120,7 +120,7 @@ class _Search:
         self._api = api
         self._arithmetic = CursorArithmetic(api, retries=False)  # each step is retried as a whole
         self._event_type = definition.name
-        self._is_compacted = "compact" in (definition.cleanup_policy or "")
+        self._is_compacted = is_compacted(definition)
         self._partition = span.partition
         self._newest = span.newest_available_offset
         self._moment = moment

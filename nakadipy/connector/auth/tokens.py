@@ -2,7 +2,6 @@
 
 import math
 import os
-import random
 import threading
 import time
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from nakadipy.errors import InvalidTokenError, SettingsError, TokenError, TokenU
 from nakadipy.model import Token
 from nakadipy.service import deadlines
 from nakadipy.service.logs import get_logger
+from nakadipy.service.retries import jittered
 from nakadipy.settings import ConnectorSettings
 from nakadipy.support.text import decode_saved_text, without_credentials
 
@@ -110,8 +110,7 @@ class _Pause:
         if now > self.until + 2 * _LONGEST_PAUSE_SECS:
             self._gap = 0.0
         self._gap = min(2 * self._gap or 1.0, _LONGEST_PAUSE_SECS)
-        jittered = random.SystemRandom().uniform(self._gap / 2, self._gap)
-        self.until = now + max(jittered, min(at_least, _LONGEST_RETRY_AFTER_SECS))
+        self.until = now + max(jittered(self._gap), min(at_least, _LONGEST_RETRY_AFTER_SECS))
 
 
 class TokenCache:

@@ -94,7 +94,10 @@ class Comparison:
         remedy: str | None,
         above: frozenset[object],
     ) -> Iterator[Misreading]:
-        """`remedy` is None where values are decoded. `above` ends the walk of a recursive type."""
+        """Yield the misreadings of the value at `path`, and of the values inside it.
+
+        `remedy` is None where values are decoded. `above` ends the walk of a recursive type.
+        """
         choices = shape.alternatives()
         kinds = {each.kind for each in choices}
         for part in branches:

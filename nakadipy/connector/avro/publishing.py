@@ -1,4 +1,4 @@
-"""Publishes sealed events to an Avro event type, and answers for it as Nakadi does for JSON."""
+"""Publishes events to an Avro event type, with a result for each as Nakadi gives for JSON."""
 
 from collections.abc import Sequence
 from decimal import Decimal
@@ -15,7 +15,7 @@ from nakadipy.connector.http.api import Api
 from nakadipy.connector.publishing.posting import post_events
 from nakadipy.errors import SettingsError
 from nakadipy.model import PublishResult
-from nakadipy.resources import EventTypeDefinition, SchemaVersion
+from nakadipy.resources import EventTypeDefinition, SchemaVersion, is_compacted
 from nakadipy.support.text import printable
 
 # Nakadi's limit for a JSON event. It has none for Avro, but fails for ever on what Kafka refuses.
@@ -115,7 +115,11 @@ class AvroSender:
         return list(map(_with_true_step, results))
 
     def _first_that_fits(self, event: bytes) -> dict[str, Any]:
-        """The earlier versions stay in use, or one bad event could turn all good ones bad."""
+        """The event's envelope, written with the newest known version of the schema that it fits.
+
+        The earlier versions stay in use. Otherwise a bad event, which brings in the latest version,
+        could make all the good events that follow it fail.
+        """
         known, misfits = self._versions, []
         for version, schema in known.items():
             try:
@@ -172,8 +176,7 @@ class AvroSender:
             metadata["span_ctx"] = text_of(context)
         if self._key_paths and not metadata.get("partition_keys"):
             metadata["partition_keys"] = [_key_text(event, path) for path in self._key_paths]
-        is_compacted = "compact" in (self._definition.cleanup_policy or "")
-        if is_compacted and "partition_compaction_key" not in metadata:
+        if is_compacted(self._definition) and "partition_compaction_key" not in metadata:
             raise MisfitError("a compacted event type needs `$.metadata.partition_compaction_key`")
         return self._metadata.record(metadata, "$.metadata")
 

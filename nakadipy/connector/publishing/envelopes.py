@@ -34,7 +34,7 @@ class MetadataOptions(TypedDict, total=False):
 
 
 class _HelperMetadata(dict[str, Any]):
-    """A helper's metadata, with what the publisher cannot see in the event itself."""
+    """The metadata that `business_event` or `data_change_event` made, with notes for `seal`."""
 
     random_eid: str | None = None
     """An eid that nobody chose, so that `publish(caused_by=)` may derive one."""
@@ -58,7 +58,8 @@ def business_event(
     Raises:
         ValueError: The payload has `metadata` already, `occurred_at` has no time zone, or the
             cause has no metadata.
-        TypeError: The payload cannot be written as a JSON object, or a keyword is unknown.
+        TypeError: The payload cannot be written as a JSON object, a keyword is unknown, or
+            `parent_eids` is a single id.
 
     Example:
         from nakadipy import business_event
@@ -93,7 +94,8 @@ def data_change_event(
     Raises:
         ValueError: The operation is unknown, `occurred_at` has no time zone, or the cause has no
             metadata.
-        TypeError: The data cannot be written as a JSON object, or a keyword is unknown.
+        TypeError: The data cannot be written as a JSON object, a keyword is unknown, or
+            `parent_eids` is a single id.
 
     Example:
         from nakadipy import data_change_event
@@ -151,7 +153,7 @@ def seal(
             return Sealed(text, None)
         given = metadata_in(members)
     except (TypeError, msgspec.MsgspecError, RecursionError, OverflowError, UnicodeError) as error:
-        raise ValueError(f"it is not a JSON object, or its metadata is none: {error}") from None
+        raise ValueError(f"it or its metadata is not a JSON object: {error}") from None
     metadata = _publishable(given, compacted=compacted)
     if given.get("version") is not None:
         _leave_source(metadata, given["version"], for_avro)
@@ -280,18 +282,21 @@ def _metadata(
         )
     if isinstance(moment := given.get("occurred_at"), datetime) and moment.utcoffset() is None:
         raise ValueError("occurred_at needs a time zone, as in datetime.now(UTC)")
+    if isinstance(given.get("parent_eids"), str | uuid.UUID):
+        raise TypeError("parent_eids takes several ids; for a single one, pass [eid]")
     if given.get("parent_eids") is not None:
         given["parent_eids"] = list(given["parent_eids"])
     if given.get("partition") is not None:
         given["partition"] = str(given["partition"])
     metadata = _HelperMetadata(_fields(_publishable(given, compacted=True), set()))
-    if complaint := next(filter(None, map(unfit_for_avro, classes)), None):
-        metadata.unfit_for_avro = complaint
+    metadata.unfit_for_avro = next(filter(None, map(unfit_for_avro, classes)), None)
     if cause is not None:
         FollowUps(cause).mark(metadata, _decode_members(_encode(payload)))
     elif "eid" not in metadata:
         metadata["eid"] = metadata.random_eid = str(uuid.uuid4())
-    return metadata if vars(metadata) else dict(metadata)
+    if metadata.random_eid is None and metadata.unfit_for_avro is None:
+        return dict(metadata)  # there is no note for `seal`
+    return metadata
 
 
 def _fields(payload: object, classes: set[type]) -> dict[str, Any]:

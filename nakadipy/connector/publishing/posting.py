@@ -25,11 +25,14 @@ def post_events(
     deletes: bool = False,
 ) -> list[PublishResult]:
     """Try once to send `count` events, as JSON objects or as the bytes of an Avro batch."""
+    timeout = api.settings.request_timeout_secs
+    if count:  # an empty request has no write to wait for
+        timeout += _LONGEST_WRITE_SECS
     reply = api.transport.send(
         "POST",
         path("event-types", event_type, "deleted-events" if deletes else "events"),
         action=f"{'delete from' if deletes else 'publish to'} {event_type}",
-        timeout=api.settings.request_timeout_secs + _LONGEST_WRITE_SECS * bool(count),
+        timeout=timeout,
         body=body,
         headers={"Content-Type": "application/avro-binary"} if isinstance(body, bytes) else None,
         kinds={404: NoEventTypeError},

@@ -18,7 +18,7 @@ from nakadipy.connector.publishing.off_loop import PublishingThreads
 from nakadipy.connector.publishing.posting import post_events
 from nakadipy.errors import NakadiError, PublishError, RequestError, ServerError, SettingsError
 from nakadipy.model import PublishResult, Rejection, require_several
-from nakadipy.resources import EventTypeDefinition
+from nakadipy.resources import EventTypeDefinition, is_compacted
 from nakadipy.service.deadlines import raise_if_stopped
 from nakadipy.service.event_loop import EventLoop
 from nakadipy.service.logs import get_logger
@@ -38,6 +38,7 @@ class _Event(NamedTuple):
 
 
 _Step: TypeAlias = list[_Event] | Rejection
+"""The events of one request to send, or a rejection to report."""
 
 
 class _Target(NamedTuple):
@@ -91,7 +92,8 @@ class Publisher:
         max_batch_bytes: The most bytes in one request, before compression. A larger event goes
             alone.
         compress: Whether to gzip requests of 1 KiB or more.
-        retry_for: How long each request is retried.
+        retry_for: How long each request with events is retried. Looking up the event type's name
+            gets six tries instead.
         omit_none: Whether to leave out every field that is None, at any depth, for a schema that
             refuses null. Events that are given as bytes stay as they are. It does not apply to
             Avro.
@@ -99,7 +101,7 @@ class Publisher:
             By default it is the latest, but an event type that began with a JSON Schema gets JSON.
 
     Raises:
-        ValueError: A bound of a request is below 1.
+        ValueError: `max_batch_events` or `max_batch_bytes` is below 1.
         SettingsError: No connector is given, and the environment's settings are faulty.
 
     Example:
@@ -275,7 +277,7 @@ class Publisher:
         try:
             for entries in self._batches(_until_error(events, run), run):
                 run.pending = entries[::-1]
-                self._work_off(run, rejected)
+                self._run_pending(run, rejected)
         finally:
             if follow_ups is not None:
                 follow_ups.give_back(event.eid for event in run.unconfirmed)
@@ -299,13 +301,12 @@ class Publisher:
             )
             avro = self._retrying(choose, self._retry_secs)
             needs_metadata = definition.category != "undefined" or avro is not None
-            compacted = "compact" in (definition.cleanup_policy or "")
-            self._target = _Target(needs_metadata, compacted, avro)
+            self._target = _Target(needs_metadata, is_compacted(definition), avro)
         return self._target
 
     def _target_of_deletions(self) -> _Target:
-        # Nakadi's refusal would look like a passing fault.
-        if "compact" not in (self._look_up().cleanup_policy or ""):
+        # Nakadi's refusal would look like a transient error.
+        if not is_compacted(self._look_up()):
             raise SettingsError(
                 [f"{self.event_type} is not compacted, so it has no keys; its events only expire"]
             )
@@ -344,7 +345,7 @@ class Publisher:
                 batch, size = [], 0
         yield [batch]
 
-    def _work_off(self, run: _Run, rejected: list[Rejection]) -> None:
+    def _run_pending(self, run: _Run, rejected: list[Rejection]) -> None:
         """Send the pending requests and report the pending rejections, in the input's order."""
         while run.pending:
             if isinstance(entry := run.pending[-1], Rejection):

@@ -91,7 +91,7 @@ def read_batches(
     pieces: Iterable[bytes] | None = None,
     decode: DecodeLine | None = None,
 ) -> Iterator[Batch | UnparsableBatchError]:
-    """Yield a batch for each line until the stream closes, or the error of a line that is none.
+    """Yield a batch for each line until the stream closes, or an error if a line is not a batch.
 
     A keep-alive is a batch with no events. A caller that reads the bytes itself gives `pieces`.
     The `log` is warned of expired events.

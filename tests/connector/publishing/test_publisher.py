@@ -197,6 +197,7 @@ def test_the_helpers_build_whole_events():
     [
         (lambda: business_event({}, occurred_at=datetime(2026, 1, 2)), "needs a time zone"),
         (lambda: business_event({}, ied="x"), "ied is not one of eid"),
+        (lambda: business_event({}, parent_eids=str(uuid.uuid4())), r"pass \[eid\]"),
         (lambda: business_event([1]), "a list has no fields"),
         (lambda: business_event({"metadata": {}}), "has metadata already"),
         (lambda: data_change_event("insert", "t", {}), "one of create, update"),
