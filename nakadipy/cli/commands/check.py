@@ -10,7 +10,12 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 import typer
 
 from nakadipy.cli.exits import BAD_USAGE, exit_code_for, plain_errors, remedy_for
-from nakadipy.cli.finding import description, find_subscription, has_application_id
+from nakadipy.cli.finding import (
+    description,
+    find_subscription,
+    has_application_id,
+    names_subscription,
+)
 from nakadipy.cli.options import Json, SubscriptionOption, examples
 from nakadipy.cli.output import console, counted, print_json, print_table, say
 from nakadipy.errors import ClientError, InvalidResponseError, NakadiError, SettingsError
@@ -92,9 +97,8 @@ def _try_nakadi(
     if settings is None:
         reason = "NAKADION_NAKADI_HOST is not set"
         return [_Result(name, "skipped", reason) for name in _NAKADI_CHECKS], 0
-    # A consumer may share the settings, so even half a description of a subscription is checked.
-    mentions_one = settings.subscription_id or settings.owning_application or settings.event_types
-    checks = _NakadiChecks(settings, skips_subscription=is_stream_application and not mentions_one)
+    skips_subscription = is_stream_application and not names_subscription(settings)
+    checks = _NakadiChecks(settings, skips_subscription=skips_subscription)
     return list(checks.run()), checks.code
 
 

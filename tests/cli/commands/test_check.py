@@ -66,8 +66,9 @@ def stream_application(command, nakadi, broker_address):
     )
 
 
-def test_a_stream_application_needs_no_subscription(check, stream_application):
-    code, report = check()
+@pytest.mark.parametrize("settings", [{}, {"owning_application": "shop"}], ids=["plain", "owned"])
+def test_a_stream_application_needs_no_subscription(check, stream_application, settings):
+    code, report = check(**settings)
     assert (code, report["ok"]) == (0, True)
     assert [item["status"] for item in report["checks"]] == ["ok", "ok", "skipped", "skipped", "ok"]
     reason = "a stream application creates its own subscriptions"
@@ -80,13 +81,11 @@ def test_a_stream_application_needs_no_subscription(check, stream_application):
 @pytest.mark.parametrize(
     ("settings", "code"),
     [
-        ({"owning_application": "shop"}, 2),
-        ({"event_types": "orders"}, 2),
         ({"application_id": ""}, 2),
         ({"kafka_bootstrap_servers": ""}, 2),
         ({"subscription_id": SUBSCRIPTION}, 1),
     ],
-    ids=["no event types", "no owner", "a consumer", "no Kafka", "an unknown id"],
+    ids=["a consumer", "no Kafka", "an unknown id"],
 )
 def test_an_application_id_excuses_no_faulty_subscription(
     check, stream_application, settings, code
@@ -103,7 +102,7 @@ def test_a_stream_applications_own_settings_must_be_valid(check, stream_applicat
 def test_a_stream_application_is_told_how_to_find_its_subscription(check, nakadi):
     _, report = check(nakadi_host=nakadi.url)
     assert "stream application" not in report["checks"][2]["detail"]
-    _, report = check(application_id="revenue", owning_application="shop")
+    _, report = check(application_id="revenue")
     assert report["checks"][2]["detail"].endswith("nakadipy subscriptions list")
 
 
