@@ -1,10 +1,12 @@
 """Makes events' keys, timestamps and headers. It does no I/O, and is handed the time."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from math import floor
+from decimal import Decimal
+from math import floor, isfinite
 from operator import attrgetter
 from typing import Any, TypeAlias
 
@@ -199,9 +201,23 @@ def _trace_headers(context: dict[str, Any]) -> RecordHeaders:
 def _whatever_can_be_read(data: EventBytes) -> Any:
     with suppress(*_UNREADABLE):
         return msgspec.json.decode(data)
-    with suppress(*_UNREADABLE):
-        return msgspec.json.decode(without_half_pairs(bytes(data)))
+    # Valid JSON may hold half a surrogate pair, or a number that fits no float or int. msgspec
+    # refuses both, which must not cost the event its key and its time.
+    with suppress(ValueError, ArithmeticError, RecursionError):
+        text = without_half_pairs(bytes(data)).decode()
+        return json.loads(text, parse_float=_float_or_decimal, parse_int=_int_or_decimal)
     return None
+
+
+def _float_or_decimal(text: str) -> float | Decimal:
+    return number if isfinite(number := float(text)) else Decimal(text)
+
+
+def _int_or_decimal(text: str) -> int | Decimal:
+    try:
+        return int(text)
+    except ValueError:  # Python limits the number of digits
+        return Decimal(text)
 
 
 def _overlap_metadata(paths: Sequence[tuple[str, ...]]) -> bool:

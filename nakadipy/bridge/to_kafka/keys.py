@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from types import NoneType
 from typing import Any, TypeAlias
 
 import msgspec
@@ -18,6 +20,7 @@ KeyChoice: TypeAlias = str | Sequence[str] | Callable[[dict[str, Any]], str | by
 KeyChoices: TypeAlias = KeyChoice | Mapping[str, KeyChoice]
 
 _SCALARS = (str, int, float, bool)
+_NO_KEYS: Mapping[type, str] = {NoneType: "null", Decimal: "too large a number"}
 # A quote or a backslash anywhere else in a user's path is part of a name, as in `driver's.id`.
 _USES_QUOTING = re.compile(r"(^|\.)'|\\\.")
 
@@ -140,7 +143,7 @@ def _field(event: Any, path: tuple[str, ...]) -> Any:
     except (KeyError, TypeError):
         raise NoKeyError(f"its key field {'.'.join(path)} is missing") from None
     if type(event) not in _SCALARS:
-        what = "null" if event is None else "an object or an array"
+        what = _NO_KEYS.get(type(event), "an object or an array")
         raise NoKeyError(f"its key field {'.'.join(path)} is {what}")
     return event
 

@@ -2,6 +2,7 @@ import json
 from datetime import datetime
 
 import msgspec
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -88,3 +89,13 @@ def test_a_batch_becomes_the_records_that_its_events_become_one_by_one(events, k
     expected = [record for event in events for record in records(in_turn, [event])]
     assert records(at_once, list(map(msgspec.Raw, events))) == expected
     assert at_once.replaced_timestamps == in_turn.replaced_timestamps
+
+
+@pytest.mark.parametrize("number", ["1e999", "9" * 5000], ids=["float", "int"])
+def test_a_number_that_is_too_large_matters_only_in_the_key_field(number):
+    metadata = '{"eid":"e","occurred_at":"1970-01-01T00:00:01Z"}'
+    event = f'{{"metadata":{metadata},"id":7,"rate":0.5,"sum":{number}}}'.encode()
+    ((key, time_ms, headers, reason),) = records(Converter("o", key_rule(["id", "rate"])), [event])
+    assert (key, time_ms, dict(headers)["nakadi-eid"], reason) == (b"[7,0.5]", 1000, b"e", "")
+    ((*_, reason),) = records(Converter("o", key_rule("sum")), [event])
+    assert reason == "its key field sum is too large a number"
