@@ -6,6 +6,8 @@ the client. It raises `ValueError` for an unknown schema id, which is the record
 `SchemaRegistryError` for everything else.
 """
 
+import base64
+import json
 import re
 import zlib
 from collections.abc import Callable, Hashable, Mapping
@@ -30,6 +32,8 @@ _DEFAULTS = {"timeout": 10.0, "max.retries": 0}
 _NUMBERS = re.compile(r"timeout|cache\..*|.*\.ms|max\.retries")
 _SECRETS = re.compile(r".*(secret|password|token|user\.info)")
 _NO_SUBJECT, _NO_VERSION, _NO_SCHEMA = 40401, 40402, 40403
+_SCHEMA_IDS = range(2**32)
+"""A record has four bytes for the id."""
 _MAX_REASON_CHARS = 500
 
 
@@ -247,17 +251,30 @@ class RemoteRegistry(Registry):
 
 
 def _secrets_in(properties: Mapping[str, str]) -> list[str]:
-    secrets = [value for name, value in properties.items() if _SECRETS.fullmatch(name)]
-    password = properties.get("basic.auth.user.info", "").partition(":")[2]
+    """Each secret, in each form in which a server may echo it and the client then quote it."""
+    secrets = {value for name, value in properties.items() if _SECRETS.fullmatch(name)}
+    login = properties.get("basic.auth.user.info", "")
+    secrets |= {login.partition(":")[2], base64.b64encode(_bytes_of(login)).decode().rstrip("=")}
+    secrets |= {json.dumps(secret)[1:-1] for secret in secrets}
+    # The client quotes a reply by its `repr`, which escapes apostrophes only in some replies.
+    quoted = {repr(b'"' + _bytes_of(secret))[3:-1] for secret in secrets}
+    secrets |= quoted | {text.replace("\\'", "'") for text in quoted}
     # Longest first: hiding a secret that is part of another would leave the rest of that one.
-    return sorted(filter(None, (*secrets, password)), key=len, reverse=True)
+    return sorted(filter(None, secrets), key=len, reverse=True)
+
+
+def _bytes_of(secret: str) -> bytes:
+    return secret.encode(errors="replace")  # the error of a strict encoding would quote a part
 
 
 def _is_hollow(answer: object) -> bool:
     """Whether the client has made its answer of some JSON that is not a registry's."""
     if isinstance(answer, RegisteredSchema):
-        return answer.schema_id is None
-    return answer.schema_str is None if isinstance(answer, Schema) else not isinstance(answer, list)
+        return type(answer.schema_id) is not int or answer.schema_id not in _SCHEMA_IDS
+    if isinstance(answer, Schema):
+        text, kind = answer.schema_str, answer.schema_type
+        return not (text and isinstance(text, str) and isinstance(kind, str | None))
+    return not isinstance(answer, list)
 
 
 def _unknown(name: int | str) -> ValueError:
