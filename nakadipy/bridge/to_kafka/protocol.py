@@ -75,7 +75,7 @@ def decoded(data: bytes | None) -> StoredCursor:
     try:
         if msgspec.json.decode(data, type=_Version).format == FORMAT:
             return msgspec.json.decode(data, type=StoredCursor)
-    except (msgspec.MsgspecError, UnicodeError):
+    except (msgspec.MsgspecError, UnicodeError, RecursionError):
         pass
     raise NakadiError(
         f"a stored cursor is not in cursor format {FORMAT}. If a later nakadipy wrote it, upgrade"

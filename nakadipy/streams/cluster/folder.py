@@ -128,7 +128,7 @@ class StateFolder:
 
 
 def _read_id(described: Path) -> str:
-    with suppress(msgspec.DecodeError):
+    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
         instance = msgspec.json.decode(described.read_bytes(), type=_InstanceFile)
         if instance.format == _FORMAT and instance.id.isalnum():
             return instance.id

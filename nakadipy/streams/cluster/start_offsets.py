@@ -10,7 +10,7 @@ empty. Nor can two instances that start together agree on them, whereas a topic 
 the first note on an input counts, until `streams reset --to` adds one that replaces all before it.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import closing, suppress
 from datetime import datetime
 
@@ -154,19 +154,7 @@ class StartOffsets:
         span = range(admin.starts([tp])[tp], admin.ends([tp])[tp])
         with closing(LogReader(self._clients, f"{self._topics.application_id}-starts")) as reader:
             records = read_tails(reader, {tp: span})[tp].records
-        noted: dict[str, TopicStart] = {}
-        for note in (self._decoded(record.value) for record in records):
-            noted = note.topics if note.is_reset else note.topics | noted
-        return noted
-
-    def _decoded(self, data: bytes | None) -> _Note:
-        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-            if (note := msgspec.json.decode(data or b"", type=_Note)).format == _FORMAT:
-                return note
-        raise StateError(
-            f"topic {self.topic!r} has a record that is not in format {_FORMAT}. If a later "
-            "nakadipy wrote it, upgrade; otherwise run `nakadipy streams reset` without --to"
-        )
+        return noted_starts((record.value for record in records), self.topic)
 
     def _write(self, note: _Note) -> None:
         config = {**self._clients.settings.kafka_topic, **_KEPT_FOR_EVER}
@@ -178,3 +166,22 @@ class StartOffsets:
                 writer.commit()
             except TransactionLostError as error:  # writing a note twice does no harm
                 raise KafkaUnavailableError(str(error)) from None
+
+
+def noted_starts(notes: Iterable[bytes | None], topic: str) -> dict[str, TopicStart]:
+    """The start that counts for each input, given the values of the notes' topic in their order."""
+    noted: dict[str, TopicStart] = {}
+    for data in notes:
+        note = _decoded(data, topic)
+        noted = note.topics if note.is_reset else note.topics | noted
+    return noted
+
+
+def _decoded(data: bytes | None, topic: str) -> _Note:
+    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+        if (note := msgspec.json.decode(data or b"", type=_Note)).format == _FORMAT:
+            return note
+    raise StateError(
+        f"topic {topic!r} has a record that is not in format {_FORMAT}. If a later "
+        "nakadipy wrote it, upgrade; otherwise run `nakadipy streams reset` without --to"
+    )
