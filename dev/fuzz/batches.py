@@ -20,7 +20,8 @@ _OBJECTS = st.dictionaries(_TEXTS, json_values(_TEXTS), max_size=2)
 @st.composite
 def _lines(draw: st.DrawFn) -> bytes:
     members = [("cursor", _CURSOR), ("events", draw(st.lists(_OBJECTS, max_size=3)))]
-    members += [("info", draw(_OBJECTS))] * draw(st.booleans())
+    if draw(st.booleans()):
+        members.append(("info", draw(_OBJECTS)))
     separators = draw(one_of((",", ":"), (" , ", " : ")))
     return json.dumps(dict(draw(st.permutations(members))), separators=separators).encode()
 

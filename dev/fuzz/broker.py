@@ -14,7 +14,7 @@ TIMEOUT_SECS = 10
 
 @contextmanager
 def watched_broker() -> Iterator[LocalNakadi]:
-    """Has the event type `e`. Fails if the broker logs anything or prints a traceback."""
+    """A broker with the event type `e`. The case fails if it logs or prints anything."""
     with structlog.testing.capture_logs() as logs, redirect_stderr(io.StringIO()) as printed:
         try:
             with LocalNakadi() as nakadi:

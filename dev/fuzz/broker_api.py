@@ -1,4 +1,4 @@
-"""The embedded broker's API: queries, definitions, schemas and batches."""
+"""The embedded broker's API: queries, definitions, schemas, cursors and batches."""
 
 import json
 from contextlib import closing, suppress
@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 from hypothesis import strategies as st
 
 from dev.fuzz.broker import TIMEOUT_SECS, port_of, watched_broker
-from dev.fuzz.inputs import check, damaged, json_values, one_of
+from dev.fuzz.inputs import check, damaged, damaged_json, json_values, one_of
 from nakadipy.local import LocalNakadi
 
 _UUID = "00000000-0000-0000-0000-000000000000"
@@ -113,9 +113,13 @@ _SETTINGS = st.fixed_dictionaries(
 _DRAFTS = one_of({}, *({"$schema": f"http://json-schema.org/draft-0{n}/schema#"} for n in (6, 7)))
 
 
-def _call(nakadi: LocalNakadi, method: str, target: str, body: object = None) -> int:
+def _call(
+    nakadi: LocalNakadi, method: str, target: str, body: object = None, cursors: bytes = b""
+) -> int:
     data = body if isinstance(body, bytes | None) else json.dumps(body).encode()
     headers = {"Content-Type": "application/json", "X-Nakadi-StreamId": _UUID}
+    if cursors:
+        headers["X-Nakadi-Cursors"] = b" ".join(cursors.split()).decode("latin-1")
     with closing(HTTPConnection("127.0.0.1", port_of(nakadi), timeout=TIMEOUT_SECS)) as client:
         client.request(method, target, data, headers)
         with client.getresponse() as reply:
@@ -153,10 +157,8 @@ def calls_get_json_below_500(calls: list[tuple[str, str, Any]], reset: dict[str,
 def schemas_judge_any_event(
     settings: dict[str, Any], draft: dict[str, str], schemas: list[Any], values: list[Any]
 ) -> None:
-    enriched = settings["category"] != "undefined"
-    definition = (
-        _EVENT_TYPE | settings | {"enrichment_strategies": ["metadata_enrichment"] * enriched}
-    )
+    strategies = [] if settings["category"] == "undefined" else ["metadata_enrichment"]
+    definition = _EVENT_TYPE | settings | {"enrichment_strategies": strategies}
     metadata = {"metadata": {"eid": _UUID, "occurred_at": "2024-01-01T00:00:00Z"}}
     with watched_broker() as nakadi:
         exists = False
@@ -185,6 +187,40 @@ def a_batch_is_stored_as_json_reads_it(body: bytes) -> None:
     assert status != 200 or stored == expected
 
 
+def damaged_cursors_get_json_below_500(operation: str, body: bytes, header: bytes) -> None:
+    with watched_broker() as nakadi:
+        nakadi.publish("e", [{}, {}])
+        _call(nakadi, "POST", f"/event-types/e/{operation}", body)
+        _call(nakadi, "GET", "/event-types/e/events?stream_limit=1", cursors=header)
+
+
+def a_damaged_avro_schema_gets_json_below_500(text: bytes) -> None:
+    sound, schema = (
+        {"type": "avro_schema", "schema": it}
+        for it in (json.dumps(_AVRO), text.decode(errors="replace"))
+    )
+    definition = _EVENT_TYPE | _BUSINESS
+    with watched_broker() as nakadi:
+        assert _call(nakadi, "POST", "/event-types", definition | {"schema": sound}) == 201
+        _call(nakadi, "POST", "/event-types/t/schemas/latest/compatibility-check", schema)
+        _call(nakadi, "POST", "/event-types/t/schemas", schema)
+        _call(nakadi, "POST", "/event-types", definition | {"name": "u", "schema": schema})
+
+
+_BUSINESS = {"category": "business", "enrichment_strategies": ["metadata_enrichment"]}
+_AVRO = {
+    "type": "record",
+    "name": "Order",
+    "fields": [
+        {"name": "next", "type": ["null", "Order"], "default": None, "aliases": ["then"]},
+        {"name": "state", "type": {"type": "enum", "name": "State", "symbols": ["NEW"]}},
+        {"name": "pair", "type": {"type": "fixed", "name": "Pair", "size": 2}},
+        {"name": "counts", "type": {"type": "map", "values": "long"}, "default": {}},
+    ],
+}
+_POSITION = {"partition": "0", "offset": "001-0001-000000000000000000"}
+# Each operation on cursors finds its own fields in it.
+_QUESTION = _POSITION | {"shift": 1, "initial_cursor": _POSITION, "final_cursor": _POSITION}
 _BATCHES = st.builds(
     lambda events, indent: json.dumps(events, indent=indent).encode(),
     st.lists(st.dictionaries(_NAMES, json_values(one_of("a b", '\\" ', "]", "é"))), max_size=3),
@@ -201,4 +237,11 @@ CHECKS = [
         st.lists(_VALUES, max_size=2),
     ),
     check(a_batch_is_stored_as_json_reads_it, damaged(_BATCHES)),
+    check(
+        damaged_cursors_get_json_below_500,
+        one_of("cursor-distances", "shifted-cursors", "cursors-lag"),
+        damaged_json(st.just([_QUESTION])),
+        damaged_json(st.just([_POSITION])),
+    ),
+    check(a_damaged_avro_schema_gets_json_below_500, damaged_json(st.just(_AVRO))),
 ]

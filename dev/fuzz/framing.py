@@ -60,7 +60,8 @@ def gzip_matches_the_standard_library(wire: bytes, cuts: list[int]) -> None:
             raise
         return
     # zlib is stricter about a header's flags and about padding.
-    assert b"".join(parts) == expected if is_whole else expected.startswith(b"".join(parts))
+    content = b"".join(parts)
+    assert content == (expected if is_whole else expected[: len(content)])
 
 
 def lines_match_split(body: bytes, cuts: list[int]) -> None:

@@ -12,15 +12,21 @@ from dev.fuzz import (
     avro_batches,
     avro_events,
     batches,
+    bridge_records,
     broker_api,
     broker_http,
     dead_letters,
     event_files,
     framing,
     histories,
+    nakadi_replies,
     progress,
+    registry_replies,
+    saved_files,
     schema_registry,
     store_keys,
+    stored_notes,
+    token_replies,
     typed_json,
     typed_text,
 )
@@ -41,6 +47,12 @@ TARGETS: dict[str, list[Check]] = {
     "schema-registry": schema_registry.CHECKS,
     "typed-json": typed_json.CHECKS,
     "typed-text": typed_text.CHECKS,
+    "stored-notes": stored_notes.CHECKS,
+    "saved-files": saved_files.CHECKS,
+    "token-replies": token_replies.CHECKS,
+    "registry-replies": registry_replies.CHECKS,
+    "nakadi-replies": nakadi_replies.CHECKS,
+    "bridge-records": bridge_records.CHECKS,
 }
 _FIRST_TURN, _LONGEST_TURN = 5, 500
 _SHRINK_SECS = 10
@@ -58,10 +70,13 @@ class _TimeIsUp(BaseException):
     """Not an `Exception`, which hypothesis would take for a finding."""
 
 
-def run(target: str, seconds: float, seed: int, on_case: Callable[[], object] = int) -> int:
-    """The number of cases that passed. Each check gets one short turn however little time is left.
+def run(
+    target: str, seconds: float, seed: int, on_case: Callable[[], object] = lambda: None
+) -> int:
+    """Fuzz a target, and return how many cases passed, or raise `FindingError`.
 
-    A seed fixes the cases and their order; the time only says where they stop.
+    Each check gets one short turn however little time is left. A seed fixes the cases and their
+    order; the time only says where they stop.
     """
     deadline, cases = time.monotonic() + seconds, 0
     for turn in itertools.count():

@@ -84,8 +84,11 @@ def another_message_of_the_file_is_refused(index: int, text: str) -> None:
     try:
         read = serde.load(data)
     except SerdeError as error:
-        read = f"written as the message {_MESSAGES[index]}" in str(error)
-    assert read == (value if _MESSAGES[index] == "StringValue" else True)
+        read = str(error)
+    if _MESSAGES[index] == "StringValue":
+        assert read == value
+    else:
+        assert f"written as the message {_MESSAGES[index]}" in str(read)
 
 
 def _as_text(members: list[Any], noise: str, path: str = "M") -> str:

@@ -33,7 +33,7 @@ def _write_buffer() -> WriteBuffer:
     return WriteBuffer("fuzzed", MemoryBackend())
 
 
-def a_timeline_is_a_sorted_dict(writes: list[Any], retention_ms: int, low: int, high: int) -> None:
+def windows_are_a_sorted_dict(writes: list[Any], retention_ms: int, low: int, high: int) -> None:
     write_buffer = _write_buffer()
     written = WindowLayout(write_buffer, retention_ms)
     restored = WindowLayout(_write_buffer(), retention_ms)
@@ -51,12 +51,12 @@ def a_timeline_is_a_sorted_dict(writes: list[Any], retention_ms: int, low: int, 
         (*at, value) for at, value in model.items() if value is not None and at[1] > gone
     )
     wanted = [entry for entry in alive if low <= entry[1] <= high]
-    for timeline in (written, restored):
-        assert list(timeline.by_time(low, high)) == sorted(wanted, key=lambda entry: entry[1])
+    for windows in (written, restored):
+        assert list(windows.by_time(low, high)) == sorted(wanted, key=lambda entry: entry[1])
         for (key, time_ms, rank), value in model.items():
-            assert timeline.get(key, time_ms, rank) == (value if time_ms > gone else None)
+            assert windows.get(key, time_ms, rank) == (value if time_ms > gone else None)
             newest_first = [entry for entry in reversed(wanted) if entry[0] == key]
-            assert list(timeline.of_key(key, low, high, reverse=True)) == newest_first
+            assert list(windows.of_key(key, low, high, reverse=True)) == newest_first
 
 
 def rows_are_a_sorted_dict(
@@ -92,10 +92,10 @@ def a_damaged_changelog_is_a_state_error(entries: ChangelogEntries, notes: bytes
         rows.take_changes()
         list(rows.scan(b"", None, False))
     with suppress(StateError):
-        timeline = WindowLayout(_write_buffer(), LAST_TIME)
-        timeline.restore(entries)
-        timeline.take_changes()
-        assert timeline.keeps(LAST_TIME)  # or the store would drop all that it is given
+        windows = WindowLayout(_write_buffer(), LAST_TIME)
+        windows.restore(entries)
+        windows.take_changes()
+        assert windows.keeps(LAST_TIME)  # or the store would drop all that it is given
     with suppress(StateError):
         write_buffer = _write_buffer()
         write_buffer.put(b"Mclock", notes)
@@ -164,7 +164,7 @@ _LOGGED = st.tuples(
 )
 
 CHECKS = [
-    check(a_timeline_is_a_sorted_dict, _WRITES, _SPANS, one_of(-1, 0) | _TIMES, _TIMES),
+    check(windows_are_a_sorted_dict, _WRITES, _SPANS, one_of(-1, 0) | _TIMES, _TIMES),
     check(rows_are_a_sorted_dict, _WRITES, st.none() | _SPANS, _KEYS, _KEYS),
     check(a_damaged_changelog_is_a_state_error, st.lists(_LOGGED, max_size=3), _TIME_AND_RANK),
     check(windowed_keys_come_back, one_of(None, 1, 1000), _KEYS, _TIMES, _TIME_AND_RANK),
