@@ -5,7 +5,6 @@ changelog's records as they come, and at its end goes back to the usual options.
 explains those options, and what a crash in the middle leaves behind.
 """
 
-import weakref
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -24,14 +23,14 @@ class BulkLoader:
 
     Args:
         root: The folder of the stores, which an error names.
+        loaded_until: The changelog offset of each store that is in the middle of a load. It belongs
+            to the state, which drops the entry of a store that it wipes or closes.
     """
 
-    def __init__(self, state: "TaskState", root: Path) -> None:
-        # The state has this loader. A cycle would keep its stores in memory after it is closed.
-        self._state: TaskState = weakref.proxy(state)
+    def __init__(self, state: "TaskState", root: Path, loaded_until: dict[str, int]) -> None:
+        self._state = state
         self._root = root
-        self._loaded_until: dict[str, int] = {}
-        """The changelog offset of each store that is in the middle of a load."""
+        self._loaded_until = loaded_until
 
     def can_load(self, name: str) -> bool:
         """Returns whether a store can be restored by `load`.
@@ -78,10 +77,6 @@ class BulkLoader:
                 f"store {name!r} could not be written to disk after its restore. Check that "
                 f"{self._root} has room; the next start resumes the restore"
             )
-
-    def forget(self, name: str) -> None:
-        """Gives up any load of a store whose backend is about to be closed."""
-        self._loaded_until.pop(name, None)
 
     def _reopen(self, name: str, *, for_bulk_load: bool) -> None:
         """RocksDB takes its kind of memtable only when it is opened."""

@@ -83,7 +83,7 @@ class TaskState:
         self.stores: dict[str, Store] = {}
         self.queried: set[str] = set()
         """The stores of which `committed` has given out a view."""
-        self.bulk_loader = BulkLoader(self, folders.root)
+        self._loaded_until: dict[str, int] = {}
         self._folders = folders
         self._is_global = is_global
         self._write_buffers: dict[str, WriteBuffer] = {}
@@ -96,6 +96,11 @@ class TaskState:
         except BaseException:
             self.close()
             raise
+
+    @property
+    def bulk_loader(self) -> BulkLoader:
+        # Keeping it would make a cycle, and so hold the stores in memory after they are closed.
+        return BulkLoader(self, self._folders.root, self._loaded_until)
 
     @property
     def logged(self) -> list[StoreSpec]:
@@ -216,7 +221,7 @@ class TaskState:
 
     def wipe(self, name: str) -> None:
         """Empties a store, so that it can be restored from the start."""
-        self.bulk_loader.forget(name)
+        self._loaded_until.pop(name, None)
         self._for_queries[name].close()
         remove_whole(_folder_of(name, self.partition, self._folders))
         backend = self._open(name)
@@ -239,8 +244,7 @@ class TaskState:
 
     def close(self) -> None:
         """Closes the backends. Unsaved writes are dropped."""
-        for name in self.specs:
-            self.bulk_loader.forget(name)
+        self._loaded_until.clear()
         with ExitStack() as stack:
             for backend in self._for_queries.values():
                 stack.callback(backend.close)
