@@ -17,7 +17,8 @@ from nakadipy.streams.runtime.plan import Source, Start
 from nakadipy.streams.runtime.processor import Processor
 from nakadipy.streams.serdes.naming import SerdeLike
 from nakadipy.streams.state.specs import BackendChoice, Changelog, StoreSpec
-from nakadipy.streams.topology.topology import Topology, only_topic, source_node
+from nakadipy.streams.topology.nodes import only_topic, source_node
+from nakadipy.streams.topology.topology import Topology
 
 
 class StreamsBuilder:

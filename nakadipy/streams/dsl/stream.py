@@ -36,7 +36,7 @@ from nakadipy.streams.serdes.inferred import for_output
 from nakadipy.streams.serdes.naming import SerdeLike
 from nakadipy.streams.signatures import UserFunction, is_async, taking, user_function
 from nakadipy.streams.state.specs import StoreSpec
-from nakadipy.streams.topology.topology import processor_node, sink_node
+from nakadipy.streams.topology.nodes import processor_node, sink_node
 from nakadipy.streams.transducers.stack import Transducer
 from nakadipy.streams.windows import JoinWindow
 

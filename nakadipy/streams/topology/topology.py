@@ -1,17 +1,16 @@
-"""`Topology`, the low-level API, and the makers of nodes that it shares with the DSL."""
+"""`Topology`, the low-level API."""
 
 import functools
-import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Any, Literal, Self
 
-from nakadipy.streams.checks import at_least, checked_name, millis, one_of, unknown
-from nakadipy.streams.endpoints import Endpoint, SinkEndpoint, SourceEndpoint
+from nakadipy.streams.checks import at_least, millis, one_of, unknown
+from nakadipy.streams.endpoints import SinkEndpoint, SourceEndpoint
 from nakadipy.streams.errors import TopologyError
 from nakadipy.streams.runtime.failures import ErrorClasses, Policies, Policy, error_classes
-from nakadipy.streams.runtime.plan import Partitioner, Plan, Sink, Source, Start, Step
+from nakadipy.streams.runtime.plan import Partitioner, Plan, Start, Step
 from nakadipy.streams.runtime.processor import Process, Processor
 from nakadipy.streams.runtime.stages import levels_of
 from nakadipy.streams.serdes.naming import JSON, STATE_JSON, SerdeLike, for_keys, for_values
@@ -22,8 +21,14 @@ from nakadipy.streams.state.provenance import LAST_VERSION, contents_serde
 from nakadipy.streams.state.specs import StoreSpec
 from nakadipy.streams.topology.describing import as_mermaid, as_text
 from nakadipy.streams.topology.graph import Graph
-
-Names = str | Iterable[str]
+from nakadipy.streams.topology.nodes import (
+    Names,
+    as_tuple,
+    checked_supplier,
+    processor_node,
+    sink_node,
+    source_node,
+)
 
 
 class Topology:
@@ -231,7 +236,7 @@ class Topology:
         serdes = key_serde or store.key_serde, value_serde or as_stored
         source = source_node(f"{store.name}-source", topic, *serdes, timestamp)
         source = replace(source, feeds_table=supplier is None)
-        make = _checked_supplier(supplier or functools.partial(_Mirror, store.name))
+        make = checked_supplier(supplier or functools.partial(_Mirror, store.name))
         process = Process(UserFunction(make, arity=0))
         step = Step(store.name, "process", (source.name,), process, (store.name,))
         self.graph.add_global(store, source, step)
@@ -311,7 +316,7 @@ class Topology:
         return plan
 
     def _parents(self, names: Names) -> tuple[str, ...]:
-        parents = _several(names)
+        parents = as_tuple(names)
         for name in parents:
             if getattr(self.graph.nodes.get(name), "is_internal", False):
                 raise TopologyError(
@@ -330,113 +335,3 @@ class _Mirror(Processor):
     def process(self, key: Any, value: Any) -> None:
         if key is not None:
             self.context.store(self._store).put(key, value)
-
-
-def source_node(
-    name: str,
-    topics: Names | SourceEndpoint,
-    key_serde: SerdeLike | None,
-    value_serde: SerdeLike | None,
-    timestamp: Callable[..., Any] | None,
-    start: Start = "earliest",
-) -> Source:
-    """Checks a source's arguments, and makes its node."""
-    extract = None if timestamp is None else user_function(timestamp, "timestamp")
-    serdes = for_keys(key_serde), for_values(value_serde)
-    _check_start(start, topics)
-    if isinstance(topics, SourceEndpoint):
-        return Source(name, (topics.topic,), *serdes, extract, endpoint=topics)
-    if any(isinstance(topic, Endpoint) for topic in _several(topics)):
-        raise TopologyError(
-            "a stream reads topics, or one source such as a NakadiSource; merge several"
-        )
-    return Source(name, _several(topics), *serdes, extract, start=start)
-
-
-def _check_start(start: object, topics: object) -> None:
-    if not isinstance(start, datetime):
-        if not isinstance(start, str) or start not in ("earliest", "latest"):
-            raise TopologyError(
-                f"start is {start!r}; make it 'earliest', 'latest' or a datetime with a time zone"
-            )
-    elif start.utcoffset() is None:
-        raise TopologyError(f"start is {start}, which has no time zone; give it a tzinfo")
-    elif start > datetime.now(UTC):
-        raise TopologyError(
-            f"start is {start}, which is in the future, so no offset stands for it yet; "
-            "use 'latest' and a filter"
-        )
-    if start != "earliest" and isinstance(topics, SourceEndpoint):
-        raise TopologyError(
-            f"a {type(topics).__name__} takes no start, because its subscription decides where it "
-            "begins. Set NAKADION_READ_FROM=end, or create the subscription and move it with "
-            "`nakadipy cursors reset --to TIME` before the first start"
-        )
-
-
-def only_topic(topic: str | SourceEndpoint) -> str:
-    """Returns the name of a table's single topic."""
-    return (
-        topic.topic if isinstance(topic, SourceEndpoint) else checked_name(topic, "a table's topic")
-    )
-
-
-def sink_node(
-    name: str,
-    parents: tuple[str, ...],
-    topic: str | SinkEndpoint | Callable[..., str],
-    key_serde: SerdeLike | None,
-    value_serde: SerdeLike | None,
-    partitioner: Partitioner | None,
-) -> Sink:
-    """Checks a sink's arguments, and makes its node."""
-    if partitioner is not None:
-        taking(partitioner, "partitioner", "key", "value", "partitions")
-    serdes = for_keys(key_serde), for_values(value_serde)
-    if isinstance(topic, SinkEndpoint):
-        return Sink(name, parents, topic.topic, *serdes, partitioner, topic)
-    chosen = user_function(topic, "to") if callable(topic) else checked_name(topic, "a topic")
-    return Sink(name, parents, chosen, *serdes, partitioner)
-
-
-def processor_node(
-    graph: Graph,
-    name: str,
-    supplier: Callable[[], Processor],
-    parents: tuple[str, ...],
-    stores: Sequence[StoreSpec | str],
-    *,
-    keeps_key: bool = False,
-) -> Step:
-    """Checks a processor, adds to the graph the stores whose specs it lists, and makes its node."""
-    _checked_supplier(supplier)
-    sample: Any = supplier if isinstance(supplier, type) else supplier()
-    if not issubclass(sample if isinstance(sample, type) else type(sample), Processor):
-        raise TopologyError(f"{name} needs a subclass of Processor, or a function that makes one")
-    listed = [*_listed(sample.stores), *_listed(stores)]
-    names = tuple(store if isinstance(store, str) else graph.add_store(store) for store in listed)
-    process = Process(UserFunction(supplier, arity=0), keeps_key)
-    return Step(name, "process", parents, process, names)
-
-
-def _checked_supplier(supplier: Callable[[], Processor]) -> Callable[[], Processor]:
-    if isinstance(supplier, Processor):
-        raise TopologyError(
-            f"each task needs a {type(supplier).__name__} of its own; pass the class, or a lambda "
-            "that makes one"
-        )
-    if isinstance(supplier, type) and issubclass(supplier, Processor):
-        if inspect.isabstract(supplier):
-            raise TopologyError(f"{supplier.__name__} needs a method process(self, key, value)")
-        taking(supplier.process, f"{supplier.__name__}.process", "self", "key", "value")
-        taking(supplier.init, f"{supplier.__name__}.init", "self", "context")
-        taking(supplier.before_commit, f"{supplier.__name__}.before_commit", "self")
-    return taking(supplier, "making a processor")
-
-
-def _listed(stores: Any) -> Sequence[StoreSpec | str]:
-    return [stores] if isinstance(stores, str | StoreSpec) else stores
-
-
-def _several(names: Names) -> tuple[str, ...]:
-    return tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
