@@ -10,7 +10,6 @@ import inspect
 import re
 import textwrap
 from collections.abc import Iterator
-from pathlib import Path
 
 from docutils import nodes
 from sphinx.application import Sphinx
@@ -18,13 +17,14 @@ from sphinx.util.inspect import signature, stringify_signature
 from sphinx.util.typing import stringify_annotation
 
 import nakadipy
+from dev import ROOT
 from dev.docs import docstrings
 from nakadipy.connector.admin.event_types import EventTypes
 from nakadipy.connector.admin.subscriptions import Cursors, Subscriptions
 from nakadipy.settings import SettingsGroup
 
 _MARKER = re.compile(r"^<!-- api: ([\w.]+) -->$", re.MULTILINE)
-_SURFACE = (Path(__file__).parents[2] / "tests" / "public_surface.txt").read_text()
+_SURFACE = (ROOT / "tests" / "public_surface.txt").read_text()
 # Users reach these classes only through an attribute, so that is where their methods are listed.
 _PARTS = {
     "nakadipy.HttpConnector.event_types": EventTypes,

@@ -10,6 +10,9 @@ two, `checked` decides what follows, and `templates` restores the types of an in
 `forms` tells whether a serde would misread what an earlier one wrote.
 
 `contextual` has the serdes that are told their topic, and `schemas` those of a Schema Registry.
+
+Users get and extend these classes, so an underscore on a member keeps it out of the public API, and
+not from the other modules here.
 """
 
 from nakadipy.streams.serdes.exact import Exact
