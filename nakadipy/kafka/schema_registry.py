@@ -7,7 +7,6 @@ the client. It raises `ValueError` for an unknown schema id, which is the record
 """
 
 import base64
-import json
 import re
 import zlib
 from collections.abc import Callable, Hashable, Mapping
@@ -22,7 +21,7 @@ from nakadipy.kafka.errors import SchemaRegistryError
 from nakadipy.service.abandonable import AbandonableCall
 from nakadipy.service.retries import Backoff, retry
 from nakadipy.settings.kafka import StreamsAppSettings
-from nakadipy.support.text import printable, without_credentials
+from nakadipy.support.text import printable, without_credentials, without_secrets
 
 T = TypeVar("T")
 
@@ -245,26 +244,15 @@ class RemoteRegistry(Registry):
         return _UnavailableError(said)
 
     def _safe(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "***")
-        return printable(without_credentials(text), _MAX_REASON_CHARS)
+        hidden = without_credentials(without_secrets(text, self._secrets))
+        return printable(hidden, _MAX_REASON_CHARS)
 
 
 def _secrets_in(properties: Mapping[str, str]) -> list[str]:
-    """Each secret, in each form in which a server may echo it and the client then quote it."""
-    secrets = {value for name, value in properties.items() if _SECRETS.fullmatch(name)}
+    secrets = [value for name, value in properties.items() if _SECRETS.fullmatch(name)]
     login = properties.get("basic.auth.user.info", "")
-    secrets |= {login.partition(":")[2], base64.b64encode(_bytes_of(login)).decode().rstrip("=")}
-    secrets |= {json.dumps(secret)[1:-1] for secret in secrets}
-    # The client quotes a reply by its `repr`, which escapes apostrophes only in some replies.
-    quoted = {repr(b'"' + _bytes_of(secret))[3:-1] for secret in secrets}
-    secrets |= quoted | {text.replace("\\'", "'") for text in quoted}
-    # Longest first: hiding a secret that is part of another would leave the rest of that one.
-    return sorted(filter(None, secrets), key=len, reverse=True)
-
-
-def _bytes_of(secret: str) -> bytes:
-    return secret.encode(errors="replace")  # the error of a strict encoding would quote a part
+    in_header = base64.b64encode(login.encode(errors="replace")).decode().rstrip("=")
+    return [*secrets, login.partition(":")[2], in_header]
 
 
 def _is_hollow(answer: object) -> bool:

@@ -4,6 +4,7 @@ import difflib
 import json
 import re
 from collections.abc import Iterable, Sequence
+from urllib.parse import quote, quote_plus
 
 _MOST_LISTED = 8
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
@@ -38,6 +39,26 @@ def printable(text: str, limit: int | None = None) -> str:
 def without_credentials(text: str) -> str:
     """Hide the user and password of every URL in the text."""
     return _URL_CREDENTIALS.sub("***@", text)
+
+
+def without_secrets(text: str, secrets: Iterable[str]) -> str:
+    """Hide each secret, in every form in which a server may echo it and a library then quote it."""
+    forms = {form for secret in secrets for form in _forms_of(secret) if form}
+    # Longest first: hiding a secret that is part of another would leave the rest of that one.
+    for form in sorted(forms, key=len, reverse=True):
+        text = text.replace(form, "***")
+    return text
+
+
+def _forms_of(secret: str) -> set[str]:
+    data = secret.encode(errors="replace")  # the error of a strict encoding would quote a part
+    echoed = {secret, json.dumps(secret)[1:-1], quote(data, safe=""), quote_plus(data)}
+    as_bytes = [form.encode(errors="replace") for form in echoed]
+    echoed.add(data.decode("latin-1"))  # as in a status line
+    # A `repr` escapes apostrophes only if the text around them has a double quote.
+    quoted = {repr(b'"' + form)[3:-1] for form in as_bytes}
+    quoted |= {repr('"' + form)[2:-1] for form in echoed}
+    return echoed | quoted | {form.replace("\\'", "'") for form in quoted}
 
 
 def first_few(items: Sequence[str]) -> str:

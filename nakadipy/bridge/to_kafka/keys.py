@@ -11,7 +11,7 @@ import msgspec
 
 from nakadipy.connector.admin.key_fields import key_paths, names_in
 from nakadipy.errors import SettingsError
-from nakadipy.resources import EventTypeDefinition
+from nakadipy.resources import EventTypeDefinition, is_compacted
 from nakadipy.support.text import printable
 from nakadipy.support.unrun import require_run
 
@@ -118,10 +118,6 @@ def own_key_rule(definition: EventTypeDefinition) -> KeyRule:
     if definition.partition_strategy == "hash":
         return KeyRule(paths)
     return _OptionalKey(paths, otherwise=otherwise)
-
-
-def is_compacted(definition: EventTypeDefinition) -> bool:
-    return "compact" in (definition.cleanup_policy or "")
 
 
 def compaction_key_if_any(event: Any) -> bytes | None:

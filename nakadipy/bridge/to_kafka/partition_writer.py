@@ -134,7 +134,8 @@ class PartitionWriter:
         for _ in batches:
             waiting.popleft()
         self._waiting_since = math.inf
-        self._bridge.troubles.pop(self, None)
+        if self._bridge.troubles.pop(self, None) is not None:
+            self._session.log.info("the wait for Kafka is over")
         self._bridge.count("transactions")
         self._bridge.count("records", sum(len(it.values) - len(it.set_aside) for it in batches))
         self._done(sum(batch.size for batch in batches))

@@ -7,13 +7,14 @@ from typing import Self
 from nakadipy.bridge.to_kafka.context import BridgeContext
 from nakadipy.bridge.to_kafka.conversion import Converter
 from nakadipy.bridge.to_kafka.cursor_log import CursorLog
-from nakadipy.bridge.to_kafka.keys import COMPACTION_KEY, KeyRule, is_compacted, own_key_rule
+from nakadipy.bridge.to_kafka.keys import COMPACTION_KEY, KeyRule, own_key_rule
 from nakadipy.bridge.to_kafka.row_keys import RowTopic, row_key_rule
 from nakadipy.errors import SettingsError
 from nakadipy.kafka.admin import Admin
 from nakadipy.kafka.retries import until_answered
 from nakadipy.model import SubscriptionId
 from nakadipy.monitoring.health import State
+from nakadipy.resources import is_compacted
 from nakadipy.service.waiting import Waiter
 from nakadipy.streams.checks import is_name
 from nakadipy.streams.records import LAST_TIME

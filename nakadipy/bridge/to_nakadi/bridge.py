@@ -133,6 +133,7 @@ class ResultsBridge(ReverseBridge):
             return False
         connector, name = self._connector, str(self.name)
         try:
+            # Retried twice over, to outlast a restart of Nakadi: this failure ends the application.
             return is_avro(connector.api.retry(lambda: connector.event_types.get(name)).schema)
         except (ClientError, TokenError) as error:
             raise StreamsError(f"cannot find out if {name} is an Avro type: {error}") from None

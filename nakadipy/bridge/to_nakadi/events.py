@@ -7,7 +7,7 @@ import msgspec
 
 from nakadipy.connector.publishing.envelopes import members_of, metadata_in
 from nakadipy.kafka.messages import Message
-from nakadipy.resources import EventTypeDefinition
+from nakadipy.resources import EventTypeDefinition, is_compacted
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _NAMESPACE = uuid.UUID("7c1f0d52-6a3b-4c0e-9d57-2f4e8b1a6c93")
@@ -43,7 +43,7 @@ def as_event(
     metadata.setdefault("eid", uuid.uuid5(_NAMESPACE, place))
     if 0 <= message.timestamp_ms < 253_402_300_800_000:  # the year 10000
         metadata.setdefault("occurred_at", _EPOCH + timedelta(milliseconds=message.timestamp_ms))
-    if "compact" in (definition.cleanup_policy or "") and message.key is not None:
+    if is_compacted(definition) and message.key is not None:
         metadata.setdefault("partition_compaction_key", _as_text(message.key))
     return msgspec.json.encode({**members, "metadata": metadata})
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import parse_qs, quote, quote_plus, urlencode
+from urllib.parse import parse_qs, quote, urlencode
 
 from pydantic import SecretStr
 
@@ -28,7 +28,7 @@ from nakadipy.errors import (
 from nakadipy.model import Token
 from nakadipy.settings import ConnectorSettings
 from nakadipy.settings.connector import check_token_url
-from nakadipy.support.text import decode_saved_text
+from nakadipy.support.text import decode_saved_text, without_secrets
 
 _MAX_BYTES = 64 * 1024
 _CHECK_URL = "Check that NAKADION_OAUTH_TOKEN_URL is the token endpoint."
@@ -231,15 +231,11 @@ class OAuthToken:
 
     def _safe(self, text: str, secret: str, *others: str) -> str:
         """The server's words, without any form of a secret that it may have echoed."""
-        hidden = {_basic(self._client_id, secret).rstrip("=")}
+        login = _basic(self._client_id, secret).rstrip("=")
         # Any of them may be a password. Hiding one as short as "1" would only garble the text.
         extra = (it for values in self._form_fields.values() for it in values if len(it) > 3)
-        for plain in (secret, *others, *extra, *(token.reveal() for token in self._recent_tokens)):
-            hidden |= {plain, quote(plain, safe=""), quote_plus(plain)}
-            hidden |= {json.dumps(plain)[1:-1], repr(plain)[1:-1]}
-        for form in sorted(filter(None, hidden), key=len, reverse=True):
-            text = text.replace(form, "***")
-        return safe_text(text, None)
+        tokens = (token.reveal() for token in self._recent_tokens)
+        return safe_text(without_secrets(text, (login, secret, *others, *extra, *tokens)), None)
 
     def _error(self, reason: str, remedy: str) -> NakadiError:
         error = TokenUnavailableError(f"cannot get a token from {self._shown_url}: {reason}")

@@ -101,7 +101,9 @@ class Housekeeping:
     def _look_at_group(self) -> None:
         topics = self._topics
         members = self._admin.members(topics.application_id)
-        self._status.outage = None
+        if self._status.outage is not None:
+            self._status.outage = None
+            get_logger().info("Kafka answers again")
         counts = {
             subtopology.number: topics.task_counts[subtopology.number]
             for subtopology in topics.plan.subtopologies

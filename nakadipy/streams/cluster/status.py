@@ -54,6 +54,7 @@ class Status:
         self._context = context
         self._on_state_change = on_state_change
         self._state_lock = threading.RLock()
+        self._logged_wait_for: str | None = None
         self._step: Call | None = None
         self._waiting_since: float | None = None
         self._throttle = LogThrottle(_REPEAT_SECS)
@@ -94,6 +95,10 @@ class Status:
         self._show(state, detail)
         self._waiting_since = None
         self._throttle.reset()
+        whom = self._logged_wait_for
+        if whom is not None and state is State.CONSUMING and self.outage is None:
+            self._logged_wait_for = None
+            self._context.log.info(f"the wait for {whom} is over")
 
     def waiting(self, state: State, reason: str, whom: str = "Kafka") -> None:
         """Report each round of a wait for a server. A wait that lasts is logged.
@@ -109,6 +114,7 @@ class Status:
         if self.stop.has_waited(grace_secs, since=self._waiting_since):
             raise Stopped(reason)
         if now - self._waiting_since >= _QUIET_SECS and self._throttle.due():
+            self._logged_wait_for = whom
             self._context.log.warning(f"waiting for {whom}", reason=reason)
 
     @property

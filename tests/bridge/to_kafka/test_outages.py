@@ -6,6 +6,7 @@ from prometheus_client import CollectorRegistry
 from dev.kafka_broker import Broker, reserve_port
 from nakadipy import State
 from nakadipy.bridge import ReverseBridge
+from nakadipy.kafka.writer import Writer
 from tests.helpers.kafka import Kafka
 from tests.helpers.refusing import RefusingRelay
 from tests.helpers.waiting import wait_until
@@ -45,6 +46,23 @@ def test_while_kafka_is_down_it_waits_in_bounded_memory_and_says_so(site, broker
     for service in (bridge, back):
         service.stop()
         assert service.join(30)
+
+
+def test_the_end_of_a_wait_for_kafka_is_logged(site, logs, monkeypatch):
+    commit = Writer.commit
+
+    def slow_commit(writer, *arguments):
+        wait_until(lambda: writer._on_wait("no answer") or logs.saying("waiting for Kafka"))
+        return commit(writer, *arguments)
+
+    site.create().number(0)
+    bridge = site.start()
+    site.await_drained(bridge)
+    logs.lines.clear()
+    monkeypatch.setattr(Writer, "commit", slow_commit)
+    site.number(1)
+    logs.wait_for("the wait for Kafka is over")
+    assert site.numbers() == [0, 1]
 
 
 def test_no_stream_is_opened_before_kafka_answers_and_a_stop_ends_the_wait(site, logs):

@@ -157,6 +157,11 @@ def test_a_wrong_secret_ends_the_client_with_its_remedy(issuer, start, logs):
     assert "hunter2" not in f"{logs.lines} {client.settings!r}"
 
 
+def test_half_a_surrogate_pair_in_a_refusal_does_not_hide_its_cause(issuer):
+    body = rb'{"error": "invalid_scope", "access_token": "\ud800"}'
+    assert failure(issuer, reply(400, body)).startswith("HTTP 400: invalid_scope")
+
+
 def test_a_secret_is_hidden_in_every_form_in_which_it_was_sent(issuer):
     echo = f"{SECRET} {quote_plus(SECRET)} {BASIC} granted"
     body = {"error": "invalid_scope", "error_description": echo, "access_token": "granted"}

@@ -103,7 +103,7 @@ def test_a_processor_that_hangs_as_it_closes_ends_liveness(builder, source, laun
     assert hang.ends_liveness_of(app).detail.startswith("the shutdown has been running")
 
 
-def test_a_commit_that_waits_for_kafka_stays_live(builder, source, launch, monkeypatch):
+def test_a_commit_that_waits_for_kafka_stays_live(builder, source, launch, monkeypatch, logs):
     waiting, answered, commit = threading.Event(), threading.Event(), Writer.commit
 
     def slow_commit(writer, *arguments):
@@ -119,8 +119,10 @@ def test_a_commit_that_waits_for_kafka_stays_live(builder, source, launch, monke
     past_the_limit = time.monotonic() + 1.5
     wait_until(lambda: not app.health().live or time.monotonic() > past_the_limit)
     health = app.health()
+    logs.wait_for("waiting for Kafka")
     answered.set()
     assert health == Health(True, True, False, State.COMMIT_FAILING, "no answer")
+    logs.wait_for("the wait for Kafka is over")
 
 
 def test_an_application_that_was_stopped_is_live_but_not_ready(builder, source, launch):
