@@ -1,6 +1,7 @@
 """Fuzzes each target for a while, prints any finding, and exits with 1 if there was one."""
 
 import argparse
+import logging
 import random
 import signal
 import sys
@@ -20,6 +21,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument("--target", choices=TARGETS, action="append", help="default: all")
     options = parser.parse_args()
+    logging.getLogger("nakadipy").setLevel(logging.ERROR)  # warnings would bury the findings
     signal.signal(signal.SIGALRM, _hung)
     failed = False
     for name in options.target or TARGETS:

@@ -1,4 +1,7 @@
-"""Nakadi's answers to the admin calls, and its problems. No error may show the token."""
+"""Nakadi's answers to the admin calls and to a look for tombstones, and its problems.
+
+No error may show the token.
+"""
 
 import json
 from collections.abc import Callable
@@ -10,6 +13,7 @@ from hypothesis import strategies as st
 from dev.fuzz.inputs import check, damaged_json, one_of
 from dev.fuzz.server import quoting, replying, response
 from nakadipy import ClientError, ConnectorSettings, HttpConnector
+from nakadipy.subscription.catch_up.tombstones import without_events
 
 _TOKEN = "Zq7token"
 _ID = "038fc871-1d2c-4e2e-aa29-1579e8f2e71f"
@@ -30,6 +34,7 @@ _SUBSCRIPTION = {"id": _ID, "owning_application": "a", "event_types": ["e"], "cr
 _PAGE = {"items": [_SUBSCRIPTION], "_links": {"next": {"href": "/subscriptions?offset=1"}}}
 _CURSOR = {"event_type": "e", "partition": "0", "offset": "1", "cursor_token": "t"}
 _STATS = {"event_type": "e", "partitions": [{"partition": "0", "state": "unassigned"}]}
+_BATCH = {"cursor": {"partition": "0", "offset": "2"}, "events": [{}]}
 _PROBLEM = {"title": "Not Found", "status": 404, "detail": f"nothing for {_TOKEN}"}
 # Each call, with a sound answer to it.
 _CALLS: dict[str, tuple[Callable[[HttpConnector], object], Any]] = {
@@ -41,6 +46,7 @@ _CALLS: dict[str, tuple[Callable[[HttpConnector], object], Any]] = {
     "subscriptions": (lambda it: list(it.subscriptions.list()), _PAGE),
     "stats": (lambda it: it.subscriptions.stats(_ID), {"items": [_STATS]}),
     "cursors": (lambda it: it.cursors.get(_ID), {"items": [_CURSOR]}),
+    "tombstones": (lambda it: without_events(it, "e", {"0": "1"}, 0), _BATCH),
 }
 _LAST_PAGE = response(200, b'{"items": []}')
 
@@ -48,7 +54,7 @@ _LAST_PAGE = response(200, b'{"items": []}')
 def _outcome(call: str, reply: bytes) -> object:
     """The result or error of a call that gets this reply first, and sound ones from then on."""
     ask, answer = _CALLS[call]
-    replies, sound = iter([reply]), response(200, json.dumps(answer).encode())
+    replies, sound = iter([reply]), response(200, json.dumps(answer).encode() + b"\n")
     with replying(lambda path: _LAST_PAGE if "offset=1" in path else next(replies, sound)) as url:
         settings = ConnectorSettings(
             nakadi_host=url, access_token_fixed=_TOKEN, max_backoff_secs=0.001
@@ -62,7 +68,7 @@ def _outcome(call: str, reply: bytes) -> object:
 
 def a_damaged_answer_is_a_client_error_or_a_result(case: tuple[str, bytes]) -> None:
     call, body = case
-    outcome = _outcome(call, response(200, body))
+    outcome = _outcome(call, response(200, body + b"\n"))
     if isinstance(outcome, ClientError):
         assert body != json.dumps(_CALLS[call][1]).encode(), outcome
         assert str(outcome).isprintable(), outcome

@@ -15,6 +15,7 @@ from dev.fuzz import (
     bridge_records,
     broker_api,
     broker_http,
+    client_ids,
     dead_letters,
     event_files,
     framing,
@@ -53,6 +54,7 @@ TARGETS: dict[str, list[Check]] = {
     "registry-replies": registry_replies.CHECKS,
     "nakadi-replies": nakadi_replies.CHECKS,
     "bridge-records": bridge_records.CHECKS,
+    "client-ids": client_ids.CHECKS,
 }
 _FIRST_TURN, _LONGEST_TURN = 5, 500
 _SHRINK_SECS = 10
