@@ -177,8 +177,7 @@ def test_a_stop_ends_a_wait(orders, start, service):
     assert (client.join(20), service.calls, backlog.lag) == (True, [1], 1)
 
 
-@pytest.mark.slow
-def test_no_retry_begins_after_a_stop_even_if_it_is_due(orders, start, service):
+def test_no_retry_begins_after_a_stop_even_if_it_is_due(orders, start, service, logs):
     def act(n, info):
         if len(service.calls) == 5:
             wait_until(lambda: time.monotonic() > service.times[4] + 0.05)  # the others fall due
@@ -189,11 +188,27 @@ def test_no_retry_begins_after_a_stop_even_if_it_is_due(orders, start, service):
     clients.append(start(service.handler(act), **backlog.where, max_workers=1))
     assert clients[0].join(20)
     assert len(service.calls) == 5
+    assert logs.saying("it will come again")
 
 
-def test_a_wait_past_the_commit_timeout_is_not_cut_short(orders, start, service):
+def test_the_end_of_each_outage_is_logged(orders, start, service, logs):
+    backlog = orders([1])
+    act = raising(Retry(), lambda n: service.calls.count(n) == 1)
+    start(service.handler(act), **backlog.where)
+    backlog.wait_until_committed()
+    backlog.publish([2])
+    backlog.wait_until_committed()
+    about_retries = [
+        line["event"].split()[-1] for line in logs.lines if "stream" not in line["event"]
+    ]
+    assert about_retries == ["retrying", "again"] * 2
+
+
+@pytest.mark.slow
+def test_a_wait_past_the_commit_timeout_is_not_cut_short(orders, start, service, logs):
     backlog = orders([1])
     act = raising(Retry(after=2.5), lambda n: len(service.calls) == 1)
     start(service.handler(act), **backlog.where, commit_timeout_secs=1, max_backoff_secs=0.2)
     backlog.wait_until_committed()
     assert (len(service.times), service.times[1] - service.times[0] >= 2.5) == (2, True)
+    assert len(logs.saying("the handler succeeds again")) == 1

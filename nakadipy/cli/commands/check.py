@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 _SUBSCRIPTION_CHECKS = ("subscription", "slots")
 _NAKADI_CHECKS = ("host", "token", *_SUBSCRIPTION_CHECKS)
-_OWN_SUBSCRIPTIONS = "a stream application creates its own subscriptions"
+_OWN_SUBSCRIPTIONS = "a stream application (NAKADION_APPLICATION_ID) subscribes by itself"
 
 
 app = typer.Typer()

@@ -25,7 +25,6 @@ class InlineEvents:
     def __init__(self, runner: Runner) -> None:
         self.wake_at = math.inf
         self._context = context = runner.context
-        self._policy = runner.policy
         self._has_rate_limit = runner.rate_limit is not None
         self._intake = Intake(context, may_overtake_keyless=runner.policy.sets_aside)
         self._scheduler = Scheduler(context, runner.policy, runner.rate_limit)
@@ -56,7 +55,7 @@ class InlineEvents:
                 return False
             delivery.runs_left -= 1
             if run.has_succeeded:
-                self._policy.succeeded(delivery.job.receipt.progress.key)
+                scheduler.succeeded_directly(run)
         scheduler.acknowledge(delivery)
         return True
 

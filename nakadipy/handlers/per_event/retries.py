@@ -15,6 +15,7 @@ from nakadipy.support.clock import LogThrottle
 from nakadipy.support.text import printable
 
 _EVENT_FAILED = "an event failed; retrying"
+_FAILED_AT_STOP = "an event failed during the stop; it will come again"
 _LOG_EVERY_SECS = 5.0
 _MOST_SUCCESSES = 256
 
@@ -30,16 +31,23 @@ class EventRetries:
         self._retrying: dict[Run, Outcome] = {}
         # In an outage every key fails, which could be thousands of lines a second.
         self._throttle = LogThrottle(_LOG_EVERY_SECS)
-        self._recovery_throttle = LogThrottle(_LOG_EVERY_SECS)
+        self._outage_throttle = LogThrottle(_LOG_EVERY_SECS)
         self._has_warned = False
 
     def succeeded(self, run: Run) -> None:
         partition = run.delivery.job.receipt.progress.key
         self._policy.succeeded(partition)
         self._successes[partition].append(run.started_at)
-        retried = self._retrying.get(run)
-        if retried is not None and retried.is_done and len(self._retrying) == 1:
-            self._log_recovery()
+        self.log_recovery()
+
+    def log_recovery(self) -> None:
+        """After a success, tell the log if the retries that it has warned of are over."""
+        if self._has_warned and all(outcome.is_done for outcome in self._retrying.values()):
+            self._context.log.info(RECOVERED)
+            self._has_warned = False
+            # The next outage is news again, unless they follow each other so fast as to be a flood.
+            if self._outage_throttle.due():
+                self._throttle.reset()
 
     def judge(self, run: Run, error: BaseException, now: float) -> FailedEvent | None:
         """Return the event if it is to be set aside. Otherwise its retry is timed.
@@ -104,6 +112,10 @@ class EventRetries:
         outcome.retry_at = now + wait_secs
         outcome.trouble = f"{announcement}: {printable(error.message)}"
         self._retrying[run] = outcome
+        if self._context.stop.requested:
+            if self._throttle.due(_FAILED_AT_STOP):
+                job.session.log.warning(_FAILED_AT_STOP, error=printable(error.message))
+            return
         self._context.counters.count_handler_retry(event_type, error.kind)
         if self._throttle.due((announcement, event_type, type(error.__cause__).__name__)):
             self._has_warned = True
@@ -116,12 +128,6 @@ class EventRetries:
                 retrying_events=len(self._retrying),
                 **(traceback_field(error) if is_news else {}),
             )
-
-    def _log_recovery(self) -> None:
-        if self._has_warned and self._recovery_throttle.due():
-            self._context.log.info(RECOVERED)
-            self._has_warned = False
-            self._throttle.reset()  # or this would be the log's last word during the next outage
 
     def _show(self) -> None:
         if (oldest := next(iter(self._retrying.values()), None)) is None:

@@ -82,6 +82,11 @@ class Scheduler:
             self._lanes.add(run)
         self.settle([started])
 
+    def succeeded_directly(self, run: Run) -> None:
+        """Note the success of a run that was made without being added."""
+        self._policy.succeeded(run.delivery.job.receipt.progress.key)
+        self._retries.log_recovery()
+
     def release_when_done(self, session: StreamSession) -> None:
         """Release a retained session, as soon as none of its batches is left."""
         if (work := self._streams.get(session)) is None:

@@ -71,7 +71,7 @@ def test_a_stream_application_needs_no_subscription(check, stream_application, s
     code, report = check(**settings)
     assert (code, report["ok"]) == (0, True)
     assert [item["status"] for item in report["checks"]] == ["ok", "ok", "skipped", "skipped", "ok"]
-    reason = "a stream application creates its own subscriptions"
+    reason = "a stream application (NAKADION_APPLICATION_ID) subscribes by itself"
     assert report["checks"][2:4] == [
         {"name": name, "status": "skipped", "detail": reason, "remedy": None}
         for name in ("subscription", "slots")
