@@ -120,7 +120,7 @@ def test_a_list_gives_the_bridges_reasons_without_the_place(command, nakadi, adm
 
     to_kafka, to_nakadi = listed_reasons(command)
     assert to_kafka == "cannot go to Kafka: its key field id is missing"
-    assert to_nakadi.startswith("it is not a JSON object")
+    assert to_nakadi.startswith("it or its metadata is not a JSON object")
 
 
 def test_released_letters_are_written_again_as_they_were(command):
