@@ -401,11 +401,20 @@ class StreamSession:
                     time.sleep(wait)
                     hang_up(True)
             self.flush()
-            awaits_refill = self._machine.awaits_refill
-            while wait is None and awaits_refill(time.monotonic(), has_arrived=has_arrived()):
-                time.sleep(_POLL_SECS)
+            if wait is None:
+                self._await_refill(has_arrived)
         finally:
             hang_up(not self._machine.wants_orderly_close(time.monotonic()))
+
+    def _await_refill(self, has_arrived: Callable[[], bool]) -> None:
+        arrived_at = None
+        while True:
+            now = time.monotonic()
+            if arrived_at is None and has_arrived():
+                arrived_at = now
+            if not self._machine.awaits_refill(now, arrived_at=arrived_at):
+                return
+            time.sleep(_POLL_SECS)
 
     def retain(self) -> None:
         """Keep taking commits until the matching `release`."""

@@ -464,15 +464,19 @@ class StreamMachine:
         has_two_to_go = now - self._last_sent_at < self._plan.release_secs - self._plan.flush_secs
         return self._plan.is_releasable and has_two_to_go
 
-    def awaits_refill(self, now: float, *, has_arrived: bool) -> bool:
+    def awaits_refill(self, now: float, *, arrived_at: float | None) -> bool:
         """Whether Nakadi may have yet to write the events that the last commit has let in.
 
         If that one write failed, it would keep the stream. Left to its keep-alives, it drops it.
-        `has_arrived` says whether anything has come since the reading ended.
+        `arrived_at` is when unread bytes were first seen. Nakadi sometimes begins seconds late, and
+        the rest of its write must still succeed.
         """
         has_more = self._plan.backlog > self._events and not self.is_at_limit
-        secs = _REFILL_SECS if has_arrived else _LATE_REFILL_SECS
-        return has_more and self._is_connected and now < self._committed_at + secs
+        if arrived_at is None:
+            until = self._committed_at + _LATE_REFILL_SECS
+        else:
+            until = max(self._committed_at, arrived_at) + _REFILL_SECS
+        return has_more and self._is_connected and now < until
 
     def has_expired(self, now: float) -> bool:
         """Whether the stream's partitions may be another consumer's by now."""

@@ -117,3 +117,12 @@ def test_a_stream_that_is_given_back_commits_a_moment_after_its_last_keep_alive(
         due_after_keep_alives.append(stream.commit_due_at)
     assert due_after_keep_alives == [17, 8.5]
     assert stream.explain_end(None).reason == "keep_alive_limit"
+
+
+@pytest.mark.parametrize(("arrived_at", "until"), [(9, 10.3), (12, 12.3), (None, 12.5)])
+def test_a_refill_gets_time_to_be_written_also_if_it_begins_late(arrived_at, until):
+    plan = StreamPlan(StreamParameters(max_uncommitted_events=100), is_releasable=True, backlog=500)
+    stream = StreamMachine(plan, Ledger(commit_timeout=60, uncommitted_limit=100), now=0)
+    stream.note_commit(began_at=10, now=10)
+    assert stream.awaits_refill(until - 0.01, arrived_at=arrived_at)
+    assert not stream.awaits_refill(until + 0.01, arrived_at=arrived_at)
