@@ -16,7 +16,7 @@ from nakadipy.kafka.timeouts import AdaptiveTimeout
 from nakadipy.service.logs import get_logger
 from nakadipy.settings.kafka import SCOPES, Callback, KafkaSettings
 from nakadipy.support.clock import LogThrottle
-from nakadipy.support.text import printable
+from nakadipy.support.text import printable, without_secrets
 
 T = TypeVar("T")
 Role = Literal["admin", "consumer", "producer"]
@@ -150,9 +150,8 @@ class Clients:
         self.acknowledgement_timeout = AdaptiveTimeout(least_secs=14.0, first_secs=14.0)
         self.throttling = Throttling()
         self._complaint: tuple[str, float] | None = None
-        secrets = (s for scope in SCOPES for s in getattr(settings, scope).secrets if len(s) > 2)
-        # The longest first, or masking a user's name would expose the rest of a password with it.
-        self._secrets = sorted(secrets, key=len, reverse=True)
+        secrets = (secret for scope in SCOPES for secret in getattr(settings, scope).secrets)
+        self._secrets = [secret for secret in secrets if len(secret) > 2]
         self._throttle = LogThrottle(_REPEAT_SECS)
         if problems := [*_overrides(settings), *_topic_problems(settings.kafka_topic)]:
             raise SettingsError(problems)
@@ -268,8 +267,7 @@ class Clients:
     def describe(self, error: object) -> str:
         """The text of an error, without secrets, and with its remedy if one is known."""
         text = error.str() if isinstance(error, Code) else str(error)
-        for secret in self._secrets:
-            text = text.replace(secret, "***")
+        text = without_secrets(text, self._secrets)
         remedy = _REMEDIES.get(error.code()) if isinstance(error, Code) else None
         return f"{printable(text, 500).rstrip('.')}. {remedy}" if remedy else printable(text, 500)
 

@@ -369,8 +369,9 @@ class StreamSession:
             self._finish_parting()
 
     def begin_stop(self) -> bool:
-        """Withhold commits if that may free the partitions sooner, and say whether it is to part.
+        """Withhold commits at a stop, if that may free the partitions sooner.
 
+        Returns whether the client will part from this stream, and so must read on to its limit.
         It takes no lock, because a signal handler may call it.
         """
         ledger, machine, now = self.ledger, self._machine, time.monotonic()
@@ -378,7 +379,7 @@ class StreamSession:
         if self._context.failure is not None:
             return False
         if self.plan.is_extra and self._in_background:
-            machine.await_main_stream(now)
+            machine.withhold_for_main_stream(now)
             return False
         has_backlog = ledger.received >= self.plan.uncommitted_limit and ledger.uncommitted > 0
         # Its keep-alive limit frees such a stream for certain, whereas parting can fail.

@@ -362,7 +362,7 @@ class StreamMachine:
         self.is_parting = True
         self._withhold(self._plan.commit_timeout, now)
 
-    def await_main_stream(self, now: float) -> None:
+    def withhold_for_main_stream(self, now: float) -> None:
         """Withhold an extra stream's commits, but not for so long that Nakadi would close it."""
         if not self._is_ending:
             closes_at = self._last_sent_at + self._plan.release_secs

@@ -92,7 +92,7 @@ class Publisher:
         max_batch_bytes: The most bytes in one request, before compression. A larger event goes
             alone.
         compress: Whether to gzip requests of 1 KiB or more.
-        retry_for: How long each request with events is retried. Looking up the event type's name
+        retry_for: How long each request with events is retried. The look-up of the event type
             gets six tries instead.
         omit_none: Whether to leave out every field that is None, at any depth, for a schema that
             refuses null. Events that are given as bytes stay as they are. It does not apply to

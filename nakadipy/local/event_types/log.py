@@ -63,7 +63,7 @@ class PartitionLog:
             self._readers[self.newest] = reader
 
     def rewrite(self, change: Callable[[bytes], bytes]) -> None:
-        """Replace each event with what `change` makes of it. The test fixture adds metadata so."""
+        """Replace each event with what `change` makes of it, as a test does to add metadata."""
         self._events = list(map(change, self._events))
         self.size_bytes = sum(map(len, self._events))
 
@@ -84,9 +84,10 @@ class PartitionLog:
         return [self._events[position - self.oldest] for position in positions]
 
     def last_hidden_after(self, position: int, reader: str) -> int:
-        """Return the end of the run of hidden events after `position`, or `position` if none is.
+        """Return where the run of hidden events after `position` ends.
 
-        A tombstone ends the run, because Nakadi never commits past one by itself.
+        That is `position` itself if none follows. A tombstone ends the run, because Nakadi never
+        commits past one by itself.
         """
         while self._readers.get(position + 1, reader) not in (reader, NO_READER):
             position += 1
