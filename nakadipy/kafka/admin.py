@@ -22,14 +22,15 @@ from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError
 from nakadipy.kafka.messages import TopicPartition
 from nakadipy.kafka.readers import Committed
 from nakadipy.service.logs import get_logger
-from nakadipy.service.retries import Backoff, retry
 
 _TIMEOUT_SECS = 3.0
 _CHANGE_TIMEOUT_SECS = 20.0
 _CONNECT_PAUSE_SECS = 0.05
 _REFUSALS = frozenset({Code._ALL_BROKERS_DOWN, Code._AUTHENTICATION, Code._SSL})
 _SAFE_REPLICAS = 3
-_NEW_TOPIC_BACKOFF = Backoff(first=0.02, cap=0.1)
+_TOPIC_PAUSE_SECS = 0.1
+# If one of three brokers lags, all these requests go to that one about once in 60,000 times.
+_ASKS_FOR_UNKNOWN_TOPIC = 10
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Member:
 
 
 class Admin:
-    """An admin client. Any thread may use it, and each method tries once.
+    """An admin client. Any thread may use it, and no method repeats a request that has failed.
 
     A method raises `KafkaUnavailableError` if another try may succeed, and `KafkaError` if not.
     The first request waits for the connection too, for up to `Clients.connect_secs`.
@@ -80,21 +81,19 @@ class Admin:
 
     def topics(self, names: Collection[str]) -> dict[str, TopicInfo]:
         """Describe those of these topics that exist."""
-        if not names:
-            return {}
-        asked = self._client.describe_topics(
-            TopicCollection(list(names)), request_timeout=self._timeout()
-        )
-        found = self._results("describe topic", asked, Code.UNKNOWN_TOPIC_OR_PART)
-        return {name: _topic_info(description) for name, description in found.items()}
+        return self._describe(names)
+
+    def expected_topics(self, names: Collection[str]) -> dict[str, TopicInfo]:
+        """Like `topics`, for a caller to whom a missing topic is a fault.
+
+        It waits a few seconds for the missing ones, because Kafka may confirm that it has created
+        a topic before any broker has heard of it.
+        """
+        return self._topics_when(names, lambda found: found.keys() == set(names), _TIMEOUT_SECS)
 
     def shows_topic(self, name: str) -> bool:
         """Whether a topic exists, and this user may describe it."""
-        asked = self._client.describe_topics(
-            TopicCollection([name]), request_timeout=self._timeout()
-        )
-        hidden = Code.UNKNOWN_TOPIC_OR_PART, Code.TOPIC_AUTHORIZATION_FAILED
-        return bool(self._results("describe topic", asked, *hidden))
+        return bool(self._describe([name], Code.TOPIC_AUTHORIZATION_FAILED))
 
     def topic_names(self) -> list[str]:
         """The names of all topics that this user may describe."""
@@ -152,23 +151,21 @@ class Admin:
             return found[name]
         self.create(name, partitions, config)
         get_logger().info("topic created", topic=name)
-        try:
-            return retry(
-                lambda: self.topics([name])[name],
-                on=(KeyError,),  # the broker that was asked has not heard of it yet
-                backoff=_NEW_TOPIC_BACKOFF,
-                sleep=time.sleep,
-                give_up=lambda failed: time.monotonic() - failed.first_began_at > _TIMEOUT_SECS,
-            )
-        except KeyError:
-            raise KafkaUnavailableError(f"Kafka does not show the new topic {name!r} yet") from None
+        if found := self.expected_topics([name]):
+            return found[name]
+        raise KafkaUnavailableError(f"Kafka does not show the new topic {name!r} yet")
 
     def delete(self, names: Collection[str]) -> None:
+        """Delete topics, and give the brokers time to hear of it.
+
+        An application that starts next would otherwise take the old topics for its own.
+        """
         if names:
             asked = self._client.delete_topics(
                 list(names), request_timeout=self._timeout(_CHANGE_TIMEOUT_SECS)
             )
             self._results("delete topic", asked, Code.UNKNOWN_TOPIC_OR_PART)
+            self._topics_when(names, lambda found: not found, _CHANGE_TIMEOUT_SECS)
 
     def starts(self, partitions: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
         """The first offset that each partition still holds."""
@@ -287,6 +284,38 @@ class Admin:
         (cluster,) = self._results("describe", {"the cluster": asked}).values()
         return [node.id for node in cluster.nodes]
 
+    def _describe(self, names: Collection[str], *hidden: int) -> dict[str, TopicInfo]:
+        """Describe the topics that some broker knows, leaving out those with a `hidden` error code.
+
+        Each request goes to a broker that Kafka picks at random, and one that lags behind the
+        controller does not know a new topic. So a topic that is said to be unknown is asked for
+        again.
+        """
+        found: dict[str, TopicInfo] = {}
+        unknown = list(names)
+        for _ in range(_ASKS_FOR_UNKNOWN_TOPIC):
+            if not unknown:
+                break
+            asked = self._client.describe_topics(
+                TopicCollection(unknown), request_timeout=self._timeout()
+            )
+            described = self._results("describe topic", asked, Code.UNKNOWN_TOPIC_OR_PART, *hidden)
+            found |= {name: _topic_info(description) for name, description in described.items()}
+            unknown = [name for name, answer in asked.items() if _says_unknown_topic(answer)]
+        return found
+
+    def _topics_when(
+        self,
+        names: Collection[str],
+        is_settled: Callable[[dict[str, TopicInfo]], bool],
+        most_secs: float,
+    ) -> dict[str, TopicInfo]:
+        """Describe topics until the answer is settled, or the time is up, and return the last."""
+        deadline = time.monotonic() + most_secs
+        while not is_settled(found := self.topics(names)) and time.monotonic() < deadline:
+            time.sleep(_TOPIC_PAUSE_SECS)
+        return found
+
     def _safer_replication(self) -> dict[str, str]:
         """Settings for a topic that outlives a broker, or none if the defaults are as good."""
         brokers = self._brokers()
@@ -365,6 +394,11 @@ class Admin:
             client.poll(0)  # serves its log and its errors
             del client  # or the traceback of an error would keep it alive after `close`
         return results
+
+
+def _says_unknown_topic(answer: Future[Any]) -> bool:
+    error = answer.exception()
+    return error is not None and error.args[0].code() == Code.UNKNOWN_TOPIC_OR_PART
 
 
 def _topic_info(description: Any) -> TopicInfo:

@@ -145,7 +145,7 @@ class ReverseLoop:
             if self._owns_topics:
                 config = {**self._settings.kafka_topic} | KEEPS_OLD_RECORDS
                 return admin.ensure(topic, None, config).id
-            if found := admin.topics([topic]).get(topic):
+            if found := admin.expected_topics([topic]).get(topic):
                 return found.id
         raise TopicError(f"Kafka has no topic {topic!r}; create it, or correct its name")
 
@@ -226,7 +226,7 @@ class ReverseLoop:
             # The client is kept, because each new one logs in, and may fetch a token for that.
             stop = self._context.stop
             self._admin = self._admin or Admin(self._clients, _CLIENT_ID, lambda: stop.requested)
-            gone = self._event_types.keys() - self._admin.topics(self._event_types).keys()
+            gone = self._event_types.keys() - self._admin.expected_topics(self._event_types).keys()
             if self._owns_topics and not gone:
                 self._admin.delete_before(self._positions)
         except KafkaUnavailableError as error:

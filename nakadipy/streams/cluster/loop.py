@@ -294,7 +294,7 @@ class Loop:
         names = {topic for topic, _ in self.reader.vanished}
         self.reader.vanished.clear()
         with suppress(KafkaUnavailableError):
-            if gone := names - self._admin.current.topics(names).keys():
+            if gone := names - self._admin.current.expected_topics(names).keys():
                 raise TopicError(f"topic {min(gone)!r} was deleted while it was being read")
 
     def _join_group(self) -> None:

@@ -80,7 +80,7 @@ class Restorer:
             for spec in state.logged
         }
         names = {topic for topic, _ in wanted}
-        found = admin.topics(names)
+        found = admin.expected_topics(names)
         if changed := [name for name in names if found.get(name) != topics.found[name]]:
             raise TopicError(f"changelog {changed[0]!r} was deleted or resized while in use")
         starts, ends = admin.starts(wanted), admin.ends(wanted)

@@ -104,7 +104,9 @@ class Topics:
     def find_inputs(self, admin: Admin) -> list[str]:
         """Look up the topics of inputs and endpoints, and return the inputs that Kafka lacks."""
         names = {topic: self.in_kafka(topic) for topic in self.plan.input_topics}
-        inputs = admin.topics({*names.values(), *self._of_endpoints.values()})
+        of_endpoints = set(self._of_endpoints.values())  # their bridges may not have run yet
+        inputs = admin.expected_topics({*names.values()} - of_endpoints)
+        inputs |= admin.topics(of_endpoints)
         self.found |= inputs
         return [topic for topic, name in names.items() if name not in inputs]
 

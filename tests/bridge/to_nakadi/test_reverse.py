@@ -8,6 +8,7 @@ from nakadipy import DeadLetter, NoEventTypeError, SettingsError, State
 from nakadipy.bridge import EventRefusedError, ReverseBridge
 from nakadipy.kafka.admin import Admin
 from nakadipy.streams import TopicError
+from tests.helpers.lagging import all_but_every, lag_behind
 from tests.helpers.waiting import failure_of, wait_until
 
 SCHEMA = {"properties": {"n": {"type": "integer"}}}
@@ -137,6 +138,16 @@ def test_half_of_a_surrogate_pair_does_not_cost_a_record_its_lasting_eid(site):
     start(site, group=f"{site.name}-1")
     start(site, group=f"{site.name}-2")
     assert len({event["metadata"]["eid"] for event in events(site, 2)}) == 1
+
+
+def test_a_topic_that_a_lagging_broker_denies_is_neither_missing_nor_deleted(site, monkeypatch):
+    monkeypatch.setattr("nakadipy.bridge.to_nakadi.loop._HOUSEKEEPING_SECS", 0)
+    lag_behind(monkeypatch, all_but_every(16))
+    bridge = start(site)
+    for count in (1, 2):  # it looks at its topics in between
+        site.kafka.send(site.name, [("k", {"n": count})])
+        wait_until(lambda n=count: bridge.join(0) or bridge.metrics().published_events == n, 60)
+    assert [event["n"] for event in events(site, 2)] == [1, 2]
 
 
 def test_an_idle_bridge_does_not_log_in_anew_for_each_look_at_its_topics(site, monkeypatch):
