@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from confluent_kafka import (
+    ConsumerGroupState,
     ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaException,
@@ -81,7 +82,7 @@ class Admin:
 
     def topics(self, names: Collection[str]) -> dict[str, TopicInfo]:
         """Describe those of these topics that exist."""
-        return self._describe(names)
+        return self._describe_topics(names)
 
     def expected_topics(self, names: Collection[str]) -> dict[str, TopicInfo]:
         """Like `topics`, for a caller to whom a missing topic is a fault.
@@ -93,7 +94,7 @@ class Admin:
 
     def shows_topic(self, name: str) -> bool:
         """Whether a topic exists, and this user may describe it."""
-        return bool(self._describe([name], Code.TOPIC_AUTHORIZATION_FAILED))
+        return bool(self._describe_topics([name], Code.TOPIC_AUTHORIZATION_FAILED))
 
     def topic_names(self) -> list[str]:
         """The names of all topics that this user may describe."""
@@ -200,17 +201,22 @@ class Admin:
 
     def members(self, group: str) -> list[Member]:
         """The members of a group. A group that does not exist has none."""
-        asked = self._client.describe_consumer_groups([group], request_timeout=self._timeout())
-        found = self._results("describe group", asked, Code.GROUP_ID_NOT_FOUND)
-        return [
-            Member(
-                member.client_id,
-                (not member.group_instance_id, member.group_instance_id or member.member_id),
-                tuple((it.topic, it.partition) for it in member.assignment.topic_partitions),
-            )
-            for description in found.values()
-            for member in description.members
-        ]
+        description = self._describe_group(group)
+        return [] if description is None else _members_of(description)
+
+    def unassigned(self, group: str, topics: Collection[str]) -> list[str] | None:
+        """Those of these topics with a partition that no member has, or None during a rebalance.
+
+        A group's leader deals out the partitions that its coordinator knows. If that broker lags,
+        a new topic or partition is left out, and librdkafka never makes up for that by itself.
+        """
+        found = self.topics(topics)
+        description = self._describe_group(group)
+        if description is None or description.state != ConsumerGroupState.STABLE:
+            return None
+        existing = {(name, n) for name, topic in found.items() for n in range(topic.partitions)}
+        assigned = {tp for member in _members_of(description) for tp in member.partitions}
+        return sorted({name for name, _ in existing - assigned})
 
     def committed(
         self, group: str, partitions: Iterable[TopicPartition] | None = None
@@ -284,7 +290,12 @@ class Admin:
         (cluster,) = self._results("describe", {"the cluster": asked}).values()
         return [node.id for node in cluster.nodes]
 
-    def _describe(self, names: Collection[str], *hidden: int) -> dict[str, TopicInfo]:
+    def _describe_group(self, group: str) -> Any:
+        """The description of a group, or None if it does not exist."""
+        asked = self._client.describe_consumer_groups([group], request_timeout=self._timeout())
+        return self._results("describe group", asked, Code.GROUP_ID_NOT_FOUND).get(group)
+
+    def _describe_topics(self, names: Collection[str], *hidden: int) -> dict[str, TopicInfo]:
         """Describe the topics that some broker knows, leaving out those with a `hidden` error code.
 
         Each request goes to a broker that Kafka picks at random, and one that lags behind the
@@ -394,6 +405,17 @@ class Admin:
             client.poll(0)  # serves its log and its errors
             del client  # or the traceback of an error would keep it alive after `close`
         return results
+
+
+def _members_of(description: Any) -> list[Member]:
+    return [
+        Member(
+            member.client_id,
+            (not member.group_instance_id, member.group_instance_id or member.member_id),
+            tuple((it.topic, it.partition) for it in member.assignment.topic_partitions),
+        )
+        for member in description.members
+    ]
 
 
 def _says_unknown_topic(answer: Future[Any]) -> bool:

@@ -1,10 +1,15 @@
-"""Stands in for a broker that lags behind the controller, in the look-ups of topics."""
+"""Stands in for a broker that lags behind the controller, and so does not know a new topic."""
 
 from collections import Counter
 from concurrent.futures import Future
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
+
+from tests.helpers.refusing import RefusingRelay, frames_of
+
+_METADATA = 3
+_JOIN_GROUP = 11
 
 
 def lag_behind(monkeypatch, answers_look_up, knows=None):
@@ -39,3 +44,18 @@ def _answer(description):
     else:
         answer.set_result(description)
     return answer
+
+
+class LaggingCoordinator(RefusingRelay):
+    """A way to a real broker, which denies the topic when a group's leader first deals it out."""
+
+    def _requests(self, client):
+        has_joined = False
+        for frame in frames_of(client):
+            kind = int.from_bytes(frame[4:6])
+            has_joined |= kind == _JOIN_GROUP
+            if has_joined and kind == _METADATA and self._topic in frame and not self.has_refused:
+                self.has_refused = True
+                yield frame.replace(self._topic, self._misspelt)
+            else:
+                yield frame

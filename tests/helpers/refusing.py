@@ -46,7 +46,7 @@ class RefusingRelay:
             back.join()
 
     def _requests(self, client):
-        frames = _frames(client)
+        frames = frames_of(client)
         for frame in frames:
             if self.has_refused or not self._is_write(frame):
                 yield frame
@@ -61,11 +61,11 @@ class RefusingRelay:
         return int.from_bytes(frame[4:6]) == _PRODUCE and self._topic in frame
 
     def _answers(self, broker):
-        for frame in _frames(broker):
+        for frame in frames_of(broker):
             yield frame.replace(*self._advertised).replace(self._misspelt, self._topic)
 
 
-def _frames(connection):
+def frames_of(connection):
     while size := connection.recv(4, socket.MSG_WAITALL):
         yield size + connection.recv(int.from_bytes(size), socket.MSG_WAITALL)
 

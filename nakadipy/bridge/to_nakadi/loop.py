@@ -156,7 +156,7 @@ class ReverseLoop:
         """
         self._positions.clear()
         with closing(GroupReader(self._clients, _CLIENT_ID, self._group)) as reader:
-            reader.join(publishers, reader.resume, self._positions.clear, self._positions.clear)
+            self._join_group(reader)
             self._context.phase = State.CONSUMING, None
             while not self._context.stop.requested:
                 self._copy_one_read(reader, publishers)
@@ -165,7 +165,11 @@ class ReverseLoop:
                     for partition, offset in self._positions.items()
                 }
                 if self._housekeeping.due():
-                    self._check_and_purge_topics()
+                    self._check_and_purge_topics(reader)
+
+    def _join_group(self, reader: GroupReader) -> None:
+        forget = self._positions.clear
+        reader.join(self._event_types, reader.resume, forget, forget)
 
     def _copy_one_read(self, reader: GroupReader, publishers: Mapping[str, TopicPublisher]) -> None:
         items = reader.read(self._read_size, _READ_SECS)
@@ -220,15 +224,17 @@ class ReverseLoop:
         self._positions |= offsets
         self._context.phase = State.CONSUMING, None
 
-    def _check_and_purge_topics(self) -> None:
+    def _check_and_purge_topics(self, reader: GroupReader) -> None:
         """Without this request, a Kafka that is down would look like a quiet topic."""
         try:
             # The client is kept, because each new one logs in, and may fetch a token for that.
             stop = self._context.stop
             self._admin = self._admin or Admin(self._clients, _CLIENT_ID, lambda: stop.requested)
             gone = self._event_types.keys() - self._admin.expected_topics(self._event_types).keys()
-            if self._owns_topics and not gone:
-                self._admin.delete_before(self._positions)
+            if not gone:
+                self._claim_unassigned(self._admin, reader)
+                if self._owns_topics:
+                    self._admin.delete_before(self._positions)
         except KafkaUnavailableError as error:
             self._drop_admin()  # it would go on asking a leader that is gone
             self._await_kafka(self._clients.explained(error))
@@ -238,6 +244,13 @@ class ReverseLoop:
             self._context.phase = State.CONSUMING, None
             if gone:
                 raise TopicError(f"topic {min(gone)!r} was deleted while it was being read")
+
+    def _claim_unassigned(self, admin: Admin, reader: GroupReader) -> None:
+        if topics := admin.unassigned(self._group, self._event_types):
+            self._context.log.warning(
+                "the group has left partitions unassigned; joining it again", topics=topics
+            )
+            self._join_group(reader)
 
     def _drop_admin(self) -> None:
         if self._admin is not None:

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 from nakadipy.kafka.errors import KafkaError, KafkaUnavailableError
 from nakadipy.kafka.messages import TopicPartition
@@ -22,7 +23,8 @@ class Housekeeping:
     """Watches the group, and deletes what has been processed from the repartition topics.
 
     Asking for the group's members serves two ends: they determine the standby tasks, and a request
-    that gets no answer shows that Kafka is down.
+    that gets no answer shows that Kafka is down. After a rebalance, it also checks that every
+    partition has gone to some member.
 
     Attributes:
         standbys: The tasks whose stores this instance should keep up to date, or None from a
@@ -50,6 +52,9 @@ class Housekeeping:
         self._processed: dict[TopicPartition, int] = {}
         self._purged: dict[TopicPartition, int] = {}
         self._purged_at = time.monotonic()
+        self._rebalances = 0
+        self._last_check: tuple[int, list[str]] = 0, []
+        """The number of the rebalance that was last checked, and its `unassigned`."""
         self._throttle = LogThrottle(_REPEAT_SECS)
         self._wake = threading.Event()
         self._closed = False
@@ -59,7 +64,14 @@ class Housekeeping:
         """Begin the rounds. The topics must have been prepared."""
         self._thread.start()
 
+    @property
+    def unassigned(self) -> list[str]:
+        """The inputs of which the latest rebalance is known to have left a partition out."""
+        rebalance, topics = self._last_check
+        return topics if rebalance == self._rebalances else []
+
     def note_rebalance(self) -> None:
+        self._rebalances += 1
         if self._standby_replicas:
             self.standbys = None
             self._wake.set()
@@ -80,11 +92,14 @@ class Housekeeping:
 
     def _run(self) -> None:
         while True:
-            self._wake.wait(_ROUND_SECS)
+            is_woken = self._wake.wait(_ROUND_SECS)
             self._wake.clear()
             if self._closed:
                 return
             self._attempt(self._look_at_group)
+            # A check can lead to a rebalance, so one right after each could keep the group busy.
+            if not is_woken and self._status.outage is None:
+                self._attempt(self._check_assignment)
             if time.monotonic() - self._purged_at >= _PURGE_SECS:
                 self._attempt(self._purge)
 
@@ -112,6 +127,16 @@ class Housekeeping:
         self.standbys = standby_tasks(members, self._client_id, counts, self._standby_replicas)
         if self.standbys:
             self.standby_progress = self._progress_of(self.standbys)
+
+    def _check_assignment(self) -> None:
+        rebalance, (checked, _) = self._rebalances, self._last_check
+        if rebalance == checked:
+            return
+        group, sources = self._topics.application_id, self._topics.sources
+        with suppress(KafkaUnavailableError):  # any broker may be asked, so this shows no outage
+            topics = self._admin.ask_once(lambda admin: admin.unassigned(group, sources))
+            if topics is not None:
+                self._last_check = rebalance, topics
 
     def _progress_of(self, tasks: set[TaskKey]) -> dict[TaskKey, str | None]:
         topics = self._topics

@@ -173,6 +173,7 @@ class Loop:
             raise
 
     def _turn(self) -> None:
+        self._claim_unassigned()
         # Reading one record keeps the membership alive while work is left from the last turn.
         # Overlapping calls need the keys of many partitions, so reading then runs ahead.
         most = 1 if self._has_backlog and not self._overlaps_calls else _READ_RECORDS
@@ -296,6 +297,15 @@ class Loop:
         with suppress(KafkaUnavailableError):
             if gone := names - self._admin.current.expected_topics(names).keys():
                 raise TopicError(f"topic {min(gone)!r} was deleted while it was being read")
+
+    def _claim_unassigned(self) -> None:
+        """Have the partitions dealt out again, if the last rebalance has left some out."""
+        if self._tasks.assigned is not None and (topics := self._housekeeping.unassigned):
+            get_logger().warning(
+                "the group has left partitions unassigned; joining it again", topics=topics
+            )
+            self._housekeeping.note_rebalance()
+            self._join_group()
 
     def _join_group(self) -> None:
         if topics := self._tasks.source_topics:

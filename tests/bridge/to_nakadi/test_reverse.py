@@ -1,6 +1,7 @@
 import json
 import time
 from collections import Counter
+from contextlib import closing
 
 import pytest
 
@@ -8,7 +9,7 @@ from nakadipy import DeadLetter, NoEventTypeError, SettingsError, State
 from nakadipy.bridge import EventRefusedError, ReverseBridge
 from nakadipy.kafka.admin import Admin
 from nakadipy.streams import TopicError
-from tests.helpers.lagging import all_but_every, lag_behind
+from tests.helpers.lagging import LaggingCoordinator, all_but_every, lag_behind
 from tests.helpers.waiting import failure_of, wait_until
 
 SCHEMA = {"properties": {"n": {"type": "integer"}}}
@@ -148,6 +149,17 @@ def test_a_topic_that_a_lagging_broker_denies_is_neither_missing_nor_deleted(sit
         site.kafka.send(site.name, [("k", {"n": count})])
         wait_until(lambda n=count: bridge.join(0) or bridge.metrics().published_events == n, 60)
     assert [event["n"] for event in events(site, 2)] == [1, 2]
+
+
+def test_a_topic_that_the_group_leaves_out_is_read_after_all(site, monkeypatch, logs):
+    monkeypatch.setattr("nakadipy.bridge.to_nakadi.loop._HOUSEKEEPING_SECS", 0.5)
+    site.kafka.send(site.name, [("k", {"n": 1})])
+    with closing(LaggingCoordinator(site.kafka.address, site.name)) as relay:
+        bridge = start(site, kafka_bootstrap_servers=relay.address)
+        assert [event["n"] for event in events(site, 1)] == [1]
+        bridge.stop()
+        assert bridge.join(30)
+    assert logs.saying("left partitions unassigned")[0]["topics"] == [site.name]
 
 
 def test_an_idle_bridge_does_not_log_in_anew_for_each_look_at_its_topics(site, monkeypatch):

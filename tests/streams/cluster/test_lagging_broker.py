@@ -1,10 +1,12 @@
 """One broker of a cluster can be slow to hear that a topic has been created or deleted."""
 
+from contextlib import closing
+
 from confluent_kafka import TopicCollection
 
 from nakadipy.streams import StreamsAppSettings
 from nakadipy.streams.cluster.reset import Reset
-from tests.helpers.lagging import all_but_every, lag_behind
+from tests.helpers.lagging import LaggingCoordinator, all_but_every, lag_behind
 
 
 def reset(kafka, builder, state_dir, to=None):
@@ -47,3 +49,15 @@ def test_a_start_after_a_reset_is_not_shown_the_deleted_changelog(
     reset(kafka, builder, tmp_path)
     launch(builder)
     assert kafka.await_records(out, 1) == [("k", 1)]
+
+
+def test_an_input_that_the_group_leaves_out_is_read_after_all(kafka, launch, builder, logs):
+    first, second, out = kafka.topic("first"), kafka.topic("second", 2), kafka.topic("out")
+    for number, source in enumerate((first, second)):
+        kafka.send(source, [("k", number)])
+        builder.stream(source).to(out)
+    with closing(LaggingCoordinator(kafka.address, second)) as relay:
+        app = launch(builder, kafka_bootstrap_servers=relay.address)
+        assert kafka.await_records(out, 2) == [("k", 0), ("k", 1)]
+        assert app.close(40)
+    assert [line["topics"] for line in logs.saying("left partitions unassigned")] == [[second]]
