@@ -32,6 +32,7 @@ _SAFE_REPLICAS = 3
 _TOPIC_PAUSE_SECS = 0.1
 # If one of three brokers lags, all these requests go to that one about once in 60,000 times.
 _ASKS_FOR_UNKNOWN_TOPIC = 10
+_LOOKS_FOR_DELETED_TOPIC = 10
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Admin:
         self._brokers()
 
     def topics(self, names: Collection[str]) -> dict[str, TopicInfo]:
-        """Describe those of these topics that exist."""
+        """Describe those of these topics that exist, or that a lagging broker still shows."""
         return self._describe_topics(names)
 
     def expected_topics(self, names: Collection[str]) -> dict[str, TopicInfo]:
@@ -90,7 +91,10 @@ class Admin:
         It waits a few seconds for the missing ones, because Kafka may confirm that it has created
         a topic before any broker has heard of it.
         """
-        return self._topics_when(names, lambda found: found.keys() == set(names), _TIMEOUT_SECS)
+        deadline = time.monotonic() + _TIMEOUT_SECS
+        while (found := self.topics(names)).keys() != set(names) and time.monotonic() < deadline:
+            time.sleep(_TOPIC_PAUSE_SECS)
+        return found
 
     def shows_topic(self, name: str) -> bool:
         """Whether a topic exists, and this user may describe it."""
@@ -166,7 +170,7 @@ class Admin:
                 list(names), request_timeout=self._timeout(_CHANGE_TIMEOUT_SECS)
             )
             self._results("delete topic", asked, Code.UNKNOWN_TOPIC_OR_PART)
-            self._topics_when(names, lambda found: not found, _CHANGE_TIMEOUT_SECS)
+            self._wait_until_unknown(names)
 
     def starts(self, partitions: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
         """The first offset that each partition still holds."""
@@ -204,8 +208,8 @@ class Admin:
         description = self._describe_group(group)
         return [] if description is None else _members_of(description)
 
-    def unassigned(self, group: str, topics: Collection[str]) -> list[str] | None:
-        """Those of these topics with a partition that no member has, or None during a rebalance.
+    def unassigned(self, group: str, topics: Collection[str]) -> list[str]:
+        """Those of these topics with a partition that no member has, or none during a rebalance.
 
         A group's leader deals out the partitions that its coordinator knows. If that broker lags,
         a new topic or partition is left out, and librdkafka never makes up for that by itself.
@@ -213,7 +217,7 @@ class Admin:
         found = self.topics(topics)
         description = self._describe_group(group)
         if description is None or description.state != ConsumerGroupState.STABLE:
-            return None
+            return []
         existing = {(name, n) for name, topic in found.items() for n in range(topic.partitions)}
         assigned = {tp for member in _members_of(description) for tp in member.partitions}
         return sorted({name for name, _ in existing - assigned})
@@ -315,17 +319,15 @@ class Admin:
             unknown = [name for name, answer in asked.items() if _says_unknown_topic(answer)]
         return found
 
-    def _topics_when(
-        self,
-        names: Collection[str],
-        is_settled: Callable[[dict[str, TopicInfo]], bool],
-        most_secs: float,
-    ) -> dict[str, TopicInfo]:
-        """Describe topics until the answer is settled, or the time is up, and return the last."""
-        deadline = time.monotonic() + most_secs
-        while not is_settled(found := self.topics(names)) and time.monotonic() < deadline:
+    def _wait_until_unknown(self, names: Collection[str]) -> None:
+        """Wait, for a limited time, until several looks in a row have found none of the topics.
+
+        One look is not enough, because in a long wait some will miss the broker that lags.
+        """
+        deadline, empty_looks = time.monotonic() + _CHANGE_TIMEOUT_SECS, 0
+        while empty_looks < _LOOKS_FOR_DELETED_TOPIC and time.monotonic() < deadline:
             time.sleep(_TOPIC_PAUSE_SECS)
-        return found
+            empty_looks = 0 if self.topics(names) else empty_looks + 1
 
     def _safer_replication(self) -> dict[str, str]:
         """Settings for a topic that outlives a broker, or none if the defaults are as good."""

@@ -109,7 +109,10 @@ def misfit(topics: Topics, admin: InstanceAdmin) -> KafkaError:
             f"the group dealt out partitions that do not fit the topology, because {grown[0]!r} "
             "has gained partitions. Give the topics that are read with it as many, and start again"
         )
-    return OtherTopologyError("an instance with another topology has joined the group")
+    return OtherTopologyError(
+        "the group has dealt out only some of a task's inputs. An instance with another topology "
+        "has joined it, or a broker has not heard of a new topic yet"
+    )
 
 
 def _outline_of(topics: Topics) -> str:

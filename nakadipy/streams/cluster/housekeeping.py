@@ -23,8 +23,8 @@ class Housekeeping:
     """Watches the group, and deletes what has been processed from the repartition topics.
 
     Asking for the group's members serves two ends: they determine the standby tasks, and a request
-    that gets no answer shows that Kafka is down. After a rebalance, it also checks that every
-    partition has gone to some member.
+    that gets no answer shows that Kafka is down. It also checks that every input partition has
+    gone to some member.
 
     Attributes:
         standbys: The tasks whose stores this instance should keep up to date, or None from a
@@ -98,7 +98,7 @@ class Housekeeping:
                 return
             self._attempt(self._look_at_group)
             # A check can lead to a rebalance, so one right after each could keep the group busy.
-            if not is_woken and self._status.outage is None:
+            if self._rebalances and not is_woken and self._status.outage is None:
                 self._attempt(self._check_assignment)
             if time.monotonic() - self._purged_at >= _PURGE_SECS:
                 self._attempt(self._purge)
@@ -129,14 +129,12 @@ class Housekeeping:
             self.standby_progress = self._progress_of(self.standbys)
 
     def _check_assignment(self) -> None:
-        rebalance, (checked, _) = self._rebalances, self._last_check
-        if rebalance == checked:
-            return
+        """Each round checks anew, because a lagging broker may have answered the last one."""
+        rebalance = self._rebalances
         group, sources = self._topics.application_id, self._topics.sources
         with suppress(KafkaUnavailableError):  # any broker may be asked, so this shows no outage
             topics = self._admin.ask_once(lambda admin: admin.unassigned(group, sources))
-            if topics is not None:
-                self._last_check = rebalance, topics
+            self._last_check = rebalance, topics
 
     def _progress_of(self, tasks: set[TaskKey]) -> dict[TaskKey, str | None]:
         topics = self._topics

@@ -170,6 +170,11 @@ class LocalInstance:
         # This comes before any offset is read, because it ends a transaction that a crash left
         # open, and Kafka gives no offsets while a transaction's are pending.
         self._collector.start()
-        admin.retry(lambda: self._mismatch.check_before_joining(self._loop.reader.committed))
+        admin.retry(self._check_state)
         admin.retry(self._start_offsets.fix)
         self.global_stores.load()
+
+    def _check_state(self) -> None:
+        # A lagging broker may have shown a deleted topic, whose offsets would never be answered.
+        self._topics.require_unchanged(self.admin.current, self._topics.internal.values())
+        self._mismatch.check_before_joining(self._loop.reader.committed)

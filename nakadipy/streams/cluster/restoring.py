@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import compress
 
-from nakadipy.kafka.errors import TopicError
 from nakadipy.kafka.messages import TopicPartition
 from nakadipy.kafka.readers import LogReader, RestoreBatch
 from nakadipy.service.logs import get_logger
@@ -79,10 +78,7 @@ class Restorer:
             for state in states
             for spec in state.logged
         }
-        names = {topic for topic, _ in wanted}
-        found = admin.expected_topics(names)
-        if changed := [name for name in names if found.get(name) != topics.found[name]]:
-            raise TopicError(f"changelog {changed[0]!r} was deleted or resized while in use")
+        topics.require_unchanged(admin, {topic for topic, _ in wanted})
         starts, ends = admin.starts(wanted), admin.ends(wanted)
         for tp, (state, spec) in wanted.items():
             state.bulk_loader.end(spec.name)  # one that a rebalance has cut short

@@ -1,7 +1,7 @@
 """The application's topics: their names in Kafka, and what the internal ones must be like."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from nakadipy.kafka.admin import Admin, TopicInfo
@@ -160,6 +160,12 @@ class Topics:
         for output in (*sinks, *self.plan.policies.dead_letter_topics):
             if isinstance(output, str) and output not in self.internal:
                 self.prepare_output(admin, self.in_kafka(output))
+
+    def require_unchanged(self, admin: Admin, names: Collection[str]) -> None:
+        """Raise `TopicError` unless these internal topics are still the ones that were prepared."""
+        found = admin.expected_topics(names)
+        if changed := [name for name in names if found.get(name) != self.found[name]]:
+            raise TopicError(f"internal topic {changed[0]!r} was deleted or resized while in use")
 
     def prepare_output(self, admin: Admin, name: str) -> None:
         self.found[name] = admin.ensure(name, None, {**_ANY_TIME, **self._app_wide})
