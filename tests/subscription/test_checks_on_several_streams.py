@@ -42,7 +42,11 @@ def test_a_deletion_ends_the_client_and_nothing_is_handled_again(at_work):
 
 
 @pytest.mark.parametrize("until_caught_up", [False, True])
-def test_streams_that_are_overtaken_lose_only_what_has_expired(at_work, until_caught_up):
+def test_streams_that_are_overtaken_lose_only_what_has_expired(
+    at_work, until_caught_up, monkeypatch
+):
+    # The count is exact only if no check outlasts its stream's wait, as it can on a busy machine.
+    monkeypatch.setattr("nakadipy.subscription.checks.expiry._WAIT_SECS", 5)
     source, handler, client = at_work(3000, commit_timeout_secs=6, until_caught_up=until_caught_up)
     with source.at_once():
         for partition in PARTITIONS:

@@ -201,6 +201,27 @@ def test_what_the_last_owner_committed_after_a_survey_is_no_loss(orders, start, 
     assert losses(logs) == [("0", 3), ("1", 4)]
 
 
+@pytest.mark.slow
+def test_a_loss_that_a_commit_hides_from_a_slow_survey_draws_a_warning(
+    orders, start, gateway, logs
+):
+    source = orders(range(10), range(10), range(10))
+    source.skip_to_the_end()
+    for partition, expired in enumerate((0, 4, 13)):  # only the last has lost any
+        source.publish(range(10, 20), partition)
+        source.expire(expired, partition)
+
+    def cursors(exchange):
+        if exchange.asked.method == "GET":
+            source.wait_until_committed()
+        return gateway.forward(exchange)
+
+    gateway.answers["/cursors"] = cursors
+    start(Recorder(), batch_flush_timeout_secs=1, **source.where | {"nakadi_host": gateway.url})
+    warning = logs.wait_for("may have expired")
+    assert (warning["partition"], logs.problems) == ("2", [warning])
+
+
 def test_many_partitions_share_one_survey(orders, start, gateway):
     source = orders(*[[n] for n in range(8)])
     start(Recorder(), batch_flush_timeout_secs=1, **source.where | {"nakadi_host": gateway.url})
@@ -215,6 +236,14 @@ def test_a_survey_that_fails_holds_up_no_partition(orders, start, gateway, logs,
     start(Recorder(), batch_flush_timeout_secs=1, **source.where | {"nakadi_host": gateway.url})
     source.wait_until_committed(timeout=6)  # a second for each partition would take longer
     assert logs.problems == []
+
+
+def test_a_loss_that_a_keep_alive_and_then_a_batch_tell_of_is_counted_once(server, start):
+    note = f"Stream started; {NOTE.format(12)}"
+    closing = line(19, [], note="Stream timeout reached")
+    server.streams.answer(stream(line(19, [], note=note), closing), stream(line(20, note=note)))
+    client = start(Recorder(AfterBatchAction.STOP))
+    assert (client.join(20), client.metrics().expired_events) == (True, 12)
 
 
 def test_a_connector_of_ones_own_has_nakadis_note_counted_once_and_is_asked_nothing(

@@ -33,9 +33,22 @@ if TYPE_CHECKING:
 
 _WAIT_SECS = 1.0
 _FRESH_SECS = 1.0
+_OFFSET_DIGITS = 18
 # Nakadi's own words, so that a handler has to know only one form.
 _NOTE = "skipped events due to retention time passed, count: {}"
 _COUNT = re.compile(r"retention[^;]*count: (\d{1,19})")
+
+
+def number_in(offset: str) -> int:
+    """The count at the end of an offset, or -1 if it has another form.
+
+    Offsets are opaque, so this number only says what to ask Nakadi and what to report. It never
+    decides what is handled or committed.
+    """
+    try:
+        return int(offset[-_OFFSET_DIGITS:])
+    except ValueError:
+        return -1
 
 
 @dataclass
@@ -56,6 +69,13 @@ class Arrival:
     is_checked: bool = False
     must_be_withheld: bool = False
 
+    @property
+    def start(self) -> str:
+        """A name for where the line begins, which a keep-alive shares with the batch after it."""
+        if (number := number_in(self.offset)) < 0:
+            return self.offset
+        return f"{self.offset[:-_OFFSET_DIGITS]}{number - self.events}"
+
 
 @dataclass(frozen=True)
 class _Survey:
@@ -67,6 +87,7 @@ class _Survey:
     has_failed: bool = False
     stored: dict[PartitionKey, str] = field(default_factory=dict)
     expired: dict[PartitionKey, int] = field(default_factory=dict)
+    oldest: dict[PartitionKey, str] = field(default_factory=dict)
 
     def serves(self, arrival: Arrival) -> bool:
         # A rare gap gets a survey of its own. Where gaps are usual, they share one each second.
@@ -75,13 +96,21 @@ class _Survey:
         is_fresh = self.ended_at >= arrival.at - _FRESH_SECS
         return is_fresh and self.began_at >= arrival.stream_opened_at
 
+    def came_too_late_for(self, arrival: Arrival) -> bool:
+        """Whether the batch began at the oldest event left, as after a loss, and is committed."""
+        stored, oldest = self.stored.get(arrival.key, ""), self.oldest.get(arrival.key, "")
+        if not arrival.events or oldest[:-_OFFSET_DIGITS] != arrival.offset[:-_OFFSET_DIGITS]:
+            return False
+        first = number_in(arrival.offset) - arrival.events + 1
+        return 0 < first <= min(number_in(oldest), number_in(stored))
+
 
 @dataclass(frozen=True)
 class _Loss:
     events: int
     stored: str | None
     """The offset after which they were lost, if that is known."""
-    line_offset: str | None
+    line_start: str | None
 
     def events_beyond(self, earlier: "_Loss | None") -> int:
         """Until a commit passes a loss, each new stream finds it again, and it may have grown."""
@@ -90,7 +119,7 @@ class _Loss:
         if self.stored and earlier.stored:
             is_same = self.stored == earlier.stored
         else:
-            is_same = self.line_offset == earlier.line_offset
+            is_same = self.line_start == earlier.line_start
         return self.events - earlier.events if is_same else self.events
 
 
@@ -175,15 +204,20 @@ class ExpiryCheck:
             self._queue.run(lambda: self._renew_survey(lookups, arrival))
         survey, count = self._survey_of(arrival.key), _COUNT.search(note)
         stored = survey.stored.get(arrival.key) if survey.serves(arrival) else None
-        self._report(
-            arrival.key, _Loss(int(count[1]) if count else 1, stored, arrival.offset), note
-        )
+        self._report(arrival.key, _Loss(int(count[1]) if count else 1, stored, arrival.start), note)
 
     def _look(self, lookups: Lookups, arrival: Arrival) -> None:
         self._renew_survey(lookups, arrival)
         survey = self._survey_of(arrival.key)
         if arrival.key in survey.expired:
             self._measure_loss(lookups, arrival, survey)
+        elif survey.came_too_late_for(arrival):
+            self._context.log.warning(
+                "events may have expired before they were read; Nakadi answered too late to tell",
+                event_type=arrival.key[0],
+                partition=arrival.key[1],
+                oldest_offset=survey.oldest[arrival.key],
+            )
         arrival.is_checked = not survey.has_failed
 
     def _measure_loss(self, lookups: Lookups, arrival: Arrival, survey: _Survey) -> None:
@@ -200,7 +234,7 @@ class ExpiryCheck:
                 start, expired = offset, max(0, expired - delivered)
         # Events that the stream had fetched before they expired are delivered all the same.
         skipped = lookups.distances({key: (start, arrival.offset)})[key] - arrival.events
-        loss = _Loss(min(expired, skipped), start, arrival.offset)
+        loss = _Loss(min(expired, skipped), start, arrival.start)
         # This comes first, because a keep-alive may have passed the expired events already. Nakadi
         # moves the offset in those to the oldest event whenever the stream's partitions change.
         if skipped > expired and self._withholds(arrival, loss, skipped - expired):
@@ -234,12 +268,15 @@ class ExpiryCheck:
         event_type, began_at = arrival.key[0], time.monotonic()
         stored: dict[PartitionKey, str] = {}
         expired: dict[PartitionKey, int] = {}
+        oldest: dict[PartitionKey, str] = {}
         has_failed = True
         try:
             # Nakadi can add an event type of its own to a stream, which the client may not view.
             if event_type in lookups.definition(arrival.subscription_id).event_types:
                 offsets = lookups.stored(arrival.subscription_id)  # first, before any commit
-                expired = lookups.expired_after(offsets, lookups.ranges(event_type))
+                ranges = lookups.ranges(event_type)
+                expired = lookups.expired_after(offsets, ranges)
+                oldest = {key: span.oldest_available_offset for key, span in ranges.items()}
                 stored = offsets
                 if arrival.follows_gap and lookups.cleanup_policy(event_type) == "compact":
                     self.never_expiring.add(event_type)
@@ -247,7 +284,7 @@ class ExpiryCheck:
             self._surveyed.add(event_type)
         finally:  # a failure serves the other partitions too, or each would wait for its own
             self._surveys[event_type] = _Survey(
-                began_at, time.monotonic(), arrival.follows_gap, has_failed, stored, expired
+                began_at, time.monotonic(), arrival.follows_gap, has_failed, stored, expired, oldest
             )
 
     def _report(self, key: PartitionKey, loss: _Loss, note: str) -> None:

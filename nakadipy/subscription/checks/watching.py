@@ -15,7 +15,7 @@ from nakadipy.model import StreamId, SubscriptionId
 from nakadipy.monitoring.metrics import EndReason
 from nakadipy.subscription.checks.cuts import Cut, CutCheck
 from nakadipy.subscription.checks.deletion import DeletionCheck
-from nakadipy.subscription.checks.expiry import Arrival, ExpiryCheck
+from nakadipy.subscription.checks.expiry import Arrival, ExpiryCheck, number_in
 from nakadipy.subscription.checks.lookups import Lookups, partition_name
 from nakadipy.subscription.ledger import PartitionKey
 from nakadipy.subscription.state import Ending
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from nakadipy.subscription.session import StreamSession
 
 _HEAD_BYTES = 4200
-_OFFSET_DIGITS = 18
 _NO_LINE = (None, 0)
 _UNANNOUNCED = (EndReason.CONNECTION_LOST, EndReason.CLOSED_BY_SERVER)
 _SHORT_LIFE_SECS = 15  # a stream that lasts longer was more likely cut by a proxy, for being idle
@@ -87,12 +86,8 @@ class StreamChecks:
         """
         offset = batch.cursor.offset
         previous_offset, previous_number = self._last_lines.get(key, _NO_LINE)
-        # Offsets are opaque, so this number only says when to ask Nakadi, and decides nothing.
         # Asking about every batch would cost a request each. Offsets of another form show no gaps.
-        try:
-            number = int(offset[-_OFFSET_DIGITS:])
-        except ValueError:
-            number = -1
+        number = number_in(offset)
         self._last_lines[key] = offset, number
         if previous_offset is None or (batch.note and reports_expired_events(batch.note)):
             self._arrive(key, batch, previous_offset, follows_gap=False)
