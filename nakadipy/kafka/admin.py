@@ -86,10 +86,10 @@ class Admin:
         return self._describe_topics(names)
 
     def expected_topics(self, names: Collection[str]) -> dict[str, TopicInfo]:
-        """Like `topics`, for a caller to whom a missing topic is a fault.
+        """Describe topics that should exist, and wait a few seconds for any that are missing.
 
-        It waits a few seconds for the missing ones, because Kafka may confirm that it has created
-        a topic before any broker has heard of it.
+        Kafka may confirm that it has created a topic before any broker has heard of it. A topic
+        that is still missing after the wait is left out.
         """
         deadline = time.monotonic() + _TIMEOUT_SECS
         while (found := self.topics(names)).keys() != set(names) and time.monotonic() < deadline:

@@ -13,7 +13,7 @@ _JOIN_GROUP = 11
 
 
 def lag_behind(monkeypatch, answers_look_up, knows=None):
-    """Let it answer some of each topic's look-ups in the real broker's place.
+    """Have a lagging broker answer some of each topic's look-ups in the real broker's place.
 
     Args:
         answers_look_up: Says which, given the look-up's number, which counts from 1.

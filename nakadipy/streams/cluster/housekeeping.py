@@ -66,7 +66,7 @@ class Housekeeping:
 
     @property
     def unassigned(self) -> list[str]:
-        """The inputs of which the latest rebalance is known to have left a partition out."""
+        """The input topics with a partition that the latest rebalance gave to no member."""
         rebalance, topics = self._last_check
         return topics if rebalance == self._rebalances else []
 
@@ -129,7 +129,10 @@ class Housekeeping:
             self.standby_progress = self._progress_of(self.standbys)
 
     def _check_assignment(self) -> None:
-        """Each round checks anew, because a lagging broker may have answered the last one."""
+        """Look for input partitions that no member has.
+
+        Every round looks again, because a lagging broker may have given the last answer.
+        """
         rebalance = self._rebalances
         group, sources = self._topics.application_id, self._topics.sources
         with suppress(KafkaUnavailableError):  # any broker may be asked, so this shows no outage

@@ -18,7 +18,8 @@ _FAILURES_UNTIL_NOTABLE = 3
 class CheckQueue:
     """Runs checks of one kind in turn, on a thread that lives only while there are any.
 
-    A check that outlasts its caller's wait still runs to its end. Any thread may use the queue.
+    A check that outlasts its caller's wait goes on until it ends or the client stops. Any thread
+    may use the queue.
 
     Args:
         subject: Completes the log's "the check for ... failed".

@@ -71,7 +71,10 @@ class Arrival:
 
     @property
     def start(self) -> str:
-        """A name for where the line begins, which a keep-alive shares with the batch after it."""
+        """The position before the line's first event, in a form that serves only to compare lines.
+
+        A keep-alive and the batch that follows it have the same start.
+        """
         if (number := number_in(self.offset)) < 0:
             return self.offset
         return f"{self.offset[:-_OFFSET_DIGITS]}{number - self.events}"
