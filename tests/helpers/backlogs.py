@@ -16,6 +16,7 @@ class Waiting:
         self.finished = []
         self.threads = defaultdict(set)
         self.streams = defaultdict(set)
+        self.finished_on = Counter()
         self.running = set()
         self.most_at_once = 0
         self.overlaps = 0
@@ -33,6 +34,7 @@ class Waiting:
         with self._lock:
             self.running.discard(partition)
             self.finished += [(partition, event["n"]) for event in events]
+            self.finished_on[info.stream_id] += len(events)
         return AfterBatchAction.CONTINUE
 
     def wait_for(self, events, timeout=20):

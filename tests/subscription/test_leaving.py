@@ -12,8 +12,14 @@ from tests.helpers.handlers import Recorder
 from tests.helpers.scripted import line, stream
 from tests.helpers.waiting import wait_until
 
-# The commit timeout is Nakadi's 60 s throughout, so no wait here can be ended by that.
+# Unless a test sets it, the commit timeout is Nakadi's 60 s, so no wait here can be ended by that.
 WITHOUT_A_TRIAL = {"lag_interval_secs": 0}
+
+
+def main_stream_id(logs):
+    """The id of the newest main stream. The line of an extra stream names its partition."""
+    ids = [line["stream_id"] for line in logs.saying("stream opened") if "partition" not in line]
+    return ids[-1] if ids else None
 
 
 @pytest.mark.slow
@@ -43,13 +49,20 @@ def test_a_stop_under_live_traffic_commits_the_running_batch(orders, start, work
     ],
 )
 def test_after_a_stop_on_a_backlog_the_next_process_goes_on(
-    orders, start, seconds, batch_limit, partitions, settings
+    orders, start, logs, seconds, batch_limit, partitions, settings
 ):
     made = orders(*[range(20_000 if seconds == 0 else 3000)] * partitions)
     settings = concurrently(made, batch_limit=batch_limit, **settings)
     first, second = Waiting(seconds), Waiting(0)
     client = start(first, **settings)
-    first.wait_for(2000 if seconds == 0 else 4 * batch_limit)
+    if seconds:
+        first.wait_for(4 * batch_limit)
+    else:
+        # On a busy machine the trial finds even this handler slow, and extra streams go first. A
+        # main stream that has only just opened cannot be left quickly, as the next test shows.
+        wait_until(
+            lambda: first.finished_on[main_stream_id(logs)] >= 2000, progress=first.finished.__len__
+        )
     if seconds and "max_streams" not in settings:
         wait_until(lambda: len(first.threads) == partitions)
     client.stop()
@@ -58,6 +71,30 @@ def test_after_a_stop_on_a_backlog_the_next_process_goes_on(
     assert made.lag > 0
     start(second, **settings | {"max_uncommitted_events": 1000, "batch_limit": 100})
     wait_until(lambda: len(second.threads) == partitions, 15, progress=second.finished.__len__)
+    assert_each_once_and_in_order(first, second)
+
+
+@pytest.mark.slow
+def test_a_stop_before_two_batches_are_finished_costs_a_commit_timeout_but_no_event(
+    orders, start, logs
+):
+    made, first, second = orders(range(3000)), Waiting(0), Waiting(0)
+    settings = concurrently(made, batch_limit=10, max_streams=1)
+    began = threading.Event()
+
+    def finish_at_the_stop(events, info):
+        began.set()
+        info.wait_for_stop(20)
+        return first(events, info)
+
+    client = start(finish_at_the_stop, **settings, commit_timeout_secs=10)
+    wait_until(began.is_set)
+    client.stop()
+    assert client.join(20)
+    assert client.metrics().committed_events == len(first.finished) == 10
+    start(second, **settings)
+    assert "orders:0" in logs.wait_for("partitions are held by another stream")["detail"]
+    second.wait_for(2990)
     assert_each_once_and_in_order(first, second)
 
 
