@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from nakadipy.service.stderr_guard import StderrGuard
+from nakadipy.support.queues import get_within
 
 T = TypeVar("T")
 
@@ -52,7 +53,7 @@ def next_item(news: queue.SimpleQueue[T]) -> T:
     while True:
         # A signal that lands on another thread is handled only once this one wakes.
         with suppress(queue.Empty):
-            return news.get(timeout=0.25)
+            return get_within(news, 0.25)
 
 
 def _restore_handlers() -> None:

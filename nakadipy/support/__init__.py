@@ -6,5 +6,6 @@ its fields. `clock` gives the time and throttles repeated log lines. `lazy` lets
 its public names when they are first used. `logs` finds the program's log, and `sandbox` keeps tests
 and local runs away from the real Nakadi. `field_types` tells type checkers what a field takes.
 `unrun` notices a user's function that returns a coroutine or generator which nobody will run, and
-`numpy_scalars` turns numpy's values into Python's.
+`numpy_scalars` turns numpy's values into Python's. `queues` waits on a `SimpleQueue` with a
+timeout.
 """

@@ -218,6 +218,11 @@ class SimpleQueue:
     def qsize(self):
         return len(self._items)
 
+    def get_nowait(self):
+        if not self._items:
+            raise queue.Empty
+        return self._items.popleft()
+
     def get(self, timeout=None):
         if not self._scheduler.block(lambda: self._items, timeout):
             raise queue.Empty

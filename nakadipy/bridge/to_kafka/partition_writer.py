@@ -27,6 +27,7 @@ from nakadipy.monitoring.metrics import EndReason
 from nakadipy.service.retries import retry
 from nakadipy.service.stop import GRACE_SECS, Stopped
 from nakadipy.subscription.session import StreamSession
+from nakadipy.support.queues import get_within
 
 _SHARE_WHEN_BEHIND = 0.1
 _QUIET_SECS = 2
@@ -100,7 +101,7 @@ class PartitionWriter:
         while not self._is_finishing:
             wait = 0 if is_hurried else self._time_left(batches)
             try:
-                item = self.inbox.get(timeout=wait)
+                item = get_within(self.inbox, wait)
             except queue.Empty:
                 if wait == 0:
                     break

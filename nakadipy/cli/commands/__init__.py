@@ -4,10 +4,10 @@ A command's file has its options and its work, and offers them as a Typer `app`.
 command's function is its `--help` text.
 
 Every start imports all of these files, so their top level imports only what loads quickly: the
-standard library, `nakadipy.errors`, `nakadipy.kafka.extra`, `nakadipy.support.text`, and `consent`,
-`exits`, `finding`, `letter_options`, `options` and `output` from `nakadipy.cli`. Whatever needs
-requests, pydantic, structlog, rich or msgspec is imported inside the function that uses it, because
-those take several times as long as all the rest of `--help`.
+standard library, `nakadipy.errors`, `nakadipy.kafka.extra`, `queues` and `text` from
+`nakadipy.support`, and `consent`, `exits`, `finding`, `letter_options`, `options` and `output` from
+`nakadipy.cli`. Whatever needs requests, pydantic, structlog, rich or msgspec is imported inside the
+function that uses it, because those take several times as long as all the rest of `--help`.
 """
 
 from typing import Annotated

@@ -28,6 +28,7 @@ from nakadipy.errors import (
     TokenError,
     UnauthorizedError,
 )
+from nakadipy.support.queues import get_within
 
 if TYPE_CHECKING:
     from nakadipy.connector import Batch, HttpConnector
@@ -140,7 +141,7 @@ def _report_leftovers(connector: "HttpConnector") -> None:
 def _wait(endings: queue.SimpleQueue[object]) -> object:
     while not _output_is_closed():
         with suppress(queue.Empty):
-            return endings.get(timeout=_STEP_SECS)
+            return get_within(endings, _STEP_SECS)
     return None
 
 

@@ -24,6 +24,7 @@ from nakadipy.monitoring.processes import Reporter
 from nakadipy.service.lifecycle import when_ended
 from nakadipy.service.signals import stop_on_signals
 from nakadipy.streams import TopologyError
+from nakadipy.support.queues import get_within
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _PR_SET_PDEATHSIG = 1
@@ -85,7 +86,7 @@ def _run(job: Job, number: int, parent: Connection, stops: queue.SimpleQueue[obj
             if reporter is not None:
                 parent.send(reporter.report())
             with suppress(queue.Empty):
-                stops.get(timeout=_REPORT_SECS)
+                get_within(stops, _REPORT_SECS)
                 application.stop()
 
 

@@ -20,6 +20,7 @@ from nakadipy.service.event_loop import LoopClosed
 from nakadipy.subscription.context import running_for
 from nakadipy.subscription.job import Job
 from nakadipy.subscription.session import StreamSession
+from nakadipy.support.queues import get_within
 
 _Message: TypeAlias = list[Run] | Run | StreamSession | None
 """A new batch, a run that has come back, a stream that has ended, or the client's end."""
@@ -138,7 +139,7 @@ class EventPool:
     def _messages(self) -> list[_Message]:
         wait = max(0, self._scheduler.wake_at - time.monotonic())
         try:
-            first = self._inbox.get(timeout=None if wait == math.inf else wait)
+            first = get_within(self._inbox, None if wait == math.inf else wait)
         except queue.Empty:
             return []
         return [first, *(self._inbox.get() for _ in range(self._inbox.qsize()))]

@@ -1,0 +1,21 @@
+"""A wait on a `SimpleQueue` that is sure to end in time."""
+
+from queue import Empty, SimpleQueue
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def get_within(items: SimpleQueue[T], seconds: float | None) -> T:
+    """`items.get(timeout=seconds)`, for a queue that only one thread takes from.
+
+    Before Python 3.13, that call can wait for ever. After an item has been taken, the next `get`
+    begins by taking the queue's lock back, and then works out how much time is left. If the timeout
+    has passed by then, the result is negative, which means no limit. A `get` that does not wait
+    takes the lock back safely, so one goes first.
+    """
+    try:
+        return items.get_nowait()
+    except Empty:
+        pass
+    return items.get(timeout=seconds)
