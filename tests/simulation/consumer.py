@@ -126,6 +126,7 @@ class Consumer:
 
     def stop(self):
         """A stop ends the client within a minute, however its requests fare."""
+        self.scheduler.process = self  # a stop can start a timer
         self.client.stop()
         for _ in range(60):
             self.run()

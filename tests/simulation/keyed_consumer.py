@@ -42,7 +42,7 @@ class ObedientWithKeys(EventHandler):
             consumer.last_failures[key, position] = error = FAILURES[answer]()
             raise error
         consumer.cluster.made_safe(key, [position], stream_id)
-        consumer.event_is_done(key, position, info.attempt)
+        consumer.event_is_done(key, position, consumer.final_attempt(stream_id, info.attempt))
 
 
 class KeyedConsumer(Consumer):
@@ -86,6 +86,16 @@ class KeyedConsumer(Consumer):
         self._done_on[key, position] = stream_id
         done.pop(position, None)
         self.running.add(lane)
+
+    def final_attempt(self, stream_id, attempt):
+        """The number of a successful attempt, or None if a further attempt may follow it.
+
+        Once another consumer has been seen, the client repeats finished events. It goes on counting
+        the attempts of one whose call was still running when the next stream came.
+        """
+        sessions = self.client._context.sessions
+        is_outdated = stream_id not in {session.stream_id for session in sessions.current}
+        return None if is_outdated and sessions.others_seen_at >= 0 else attempt
 
     def event_is_done(self, key, position, attempt):
         self._done[key][position] = attempt
