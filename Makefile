@@ -12,13 +12,13 @@ demo: $(VENV)/.runtime
 
 test:
 	@$(MAKE) --no-print-directory --jobs 2 bytecode jars
-	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder -m "not soak"
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder -m "not soak" $(ARGS)
 
 test-quick: bytecode
 	$(BIN)/python -m pytest --numprocesses 4 --quick
 
 soak-short: bytecode
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m soak
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m soak $(ARGS)
 
 # Otherwise every worker would compile the tests, and every process that they start the package.
 # If a test cannot be collected, the run itself reports it.

@@ -1,9 +1,10 @@
 import functools
 import gc
 import os
+import sys
 import threading
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import hypothesis
 import pytest
@@ -15,6 +16,7 @@ from nakadipy import NakadiClient, NakadiError, Settings
 from nakadipy.local import LocalNakadi
 from nakadipy.settings import base
 from tests.helpers.command import ROOT, Command
+from tests.helpers.fork_server import ForkServer
 from tests.helpers.kafka import Kafka
 from tests.helpers.orders import Orders
 from tests.helpers.scripted import SUBSCRIPTION, Script, ScriptedNakadi, problem
@@ -38,6 +40,11 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="leave out Kafka and the slow tests")
+    parser.addoption(
+        "--thorough",
+        action="store_true",
+        help="start a new interpreter for every command, and try more random cases",
+    )
 
 
 def pytest_collection_modifyitems(config, items):
@@ -61,6 +68,13 @@ def pytest_collection_finish():
     gc.freeze()  # so that no collection walks through thousands of tests in the middle of one
 
 
+def set_up_child_pythons(monkeypatch, is_soak=False):
+    # Bytecode would hide a change that a test makes to its program within the same second.
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    if not is_soak:
+        monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/helpers/startup"), prepend=os.pathsep)
+
+
 @pytest.fixture(autouse=True)
 def _isolated(monkeypatch, request, tmp_path):
     """No variable or .env of the developer's reaches a test, and no thread outlives one."""
@@ -68,10 +82,7 @@ def _isolated(monkeypatch, request, tmp_path):
         if name.upper().startswith("NAKADION_") or name.upper().endswith("_PROXY"):
             monkeypatch.delenv(name)
     monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)  # some tests run a pytest of their own
-    # Bytecode would hide a change that a test makes to its program within the same second.
-    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
-    if not request.node.get_closest_marker("soak"):
-        monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/helpers/startup"), prepend=os.pathsep)
+    set_up_child_pythons(monkeypatch, is_soak=request.node.get_closest_marker("soak"))
     monkeypatch.chdir(tmp_path)
     base._warn_once.cache_clear()
     yield
@@ -161,9 +172,26 @@ def orders(nakadi):
     return functools.partial(Orders, nakadi)
 
 
+@pytest.fixture(scope="session")
+def thorough(request):
+    return request.config.getoption("thorough")
+
+
+@pytest.fixture(scope="session")
+def fork_server(thorough):
+    if thorough or sys.platform != "linux":  # macOS's own libraries do not survive a fork
+        yield None
+        return
+    with pytest.MonkeyPatch.context() as patch:
+        set_up_child_pythons(patch)
+        server = ForkServer(os.environ | {"PYTHONUNBUFFERED": ""})
+    with closing(server):
+        yield server
+
+
 @pytest.fixture
-def command(tmp_path):
-    with Command(tmp_path) as runner:
+def command(tmp_path, fork_server):
+    with Command(tmp_path, fork_server) as runner:
         yield runner
 
 

@@ -14,17 +14,21 @@ EXECUTABLE = str(Path(sys.executable).parent / "nakadipy")
 
 
 class Process:
-    def __init__(self, arguments, folder, variables, name, terminal):
+    def __init__(self, arguments, folder, variables, name, terminal, forks):
         self._out, self._err = folder / f"{name}.out", folder / f"{name}.err"
+        variables = os.environ | {"PYTHONUNBUFFERED": ""} | variables
         with self._out.open("w") as out, self._err.open("w") as err:
-            self.popen = subprocess.Popen(
-                arguments,
-                cwd=folder,
-                env=os.environ | {"PYTHONUNBUFFERED": ""} | variables,
-                stdin=subprocess.DEVNULL,
-                stdout=out,
-                stderr=terminal or err,
-            )
+            if forks and forks.serves(variables) and arguments[0] == EXECUTABLE and not terminal:
+                self.popen = forks.start(arguments, folder, variables, self._out, self._err)
+            else:
+                self.popen = subprocess.Popen(
+                    arguments,
+                    cwd=folder,
+                    env=variables,
+                    stdin=subprocess.DEVNULL,
+                    stdout=out,
+                    stderr=terminal or err,
+                )
 
     @property
     def out(self):
@@ -47,8 +51,9 @@ class Process:
 
 
 class Command:
-    def __init__(self, folder):
+    def __init__(self, folder, forks=None):
         self.folder = folder
+        self._forks = forks
         self._processes = []
 
     def __enter__(self):
@@ -66,7 +71,8 @@ class Command:
         variables = {f"NAKADION_{name.upper()}": str(value) for name, value in settings.items()}
         name = f"process-{len(self._processes)}"
         arguments = [program, *map(str, arguments)]
-        process = Process(arguments, self.folder, variables | (env or {}), name, terminal)
+        variables |= env or {}
+        process = Process(arguments, self.folder, variables, name, terminal, self._forks)
         self._processes.append(process)
         return process
 

@@ -269,12 +269,12 @@ def simulate(machine, examples):
 
 
 @pytest.mark.timeout(600)
-def test_the_promises_hold():
-    simulate(TwoConsumers, 100)
-    assert TwoConsumers.moments_with_several_streams > 30
+def test_the_promises_hold(thorough):
+    simulate(TwoConsumers, examples := 100 if thorough else 40)
+    assert TwoConsumers.moments_with_several_streams > 0.3 * examples
 
 
 @pytest.mark.timeout(600)
-def test_the_promises_hold_for_each_key():
-    simulate(TwoConsumersWithKeys, 60)
-    assert min(SEEN[what] for what in ("overlap", "retry", "spared")) > 10
+def test_the_promises_hold_for_each_key(thorough):
+    simulate(TwoConsumersWithKeys, examples := 60 if thorough else 25)
+    assert min(SEEN[what] for what in ("overlap", "retry", "spared")) > examples / 6

@@ -77,8 +77,8 @@ def as_table(records):
 
 
 @pytest.mark.parametrize("name", RESTARTABLE)
-def test_restarts_change_nothing(name):
-    for run in (0, 3):
+def test_restarts_change_nothing(name, thorough):
+    for run in (0, 3) if thorough else (3,):
         replay(name, run, restart_every=7)
 
 

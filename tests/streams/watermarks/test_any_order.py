@@ -229,17 +229,22 @@ def differs(name, seed, on_kafka=False, **options):
     return in_any_order(name, events, on_kafka, rng, **options) != expected
 
 
+@pytest.fixture
+def seeds(thorough):
+    return range(4 if thorough else 2)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("on_kafka", [False, True], ids=["from Nakadi", "on Kafka alone"])
 @pytest.mark.parametrize("name", STEPS)
-def test_the_results_are_those_of_perfect_order(name, on_kafka):
-    assert [seed for seed in range(4) if differs(name, seed, on_kafka)] == []
+def test_the_results_are_those_of_perfect_order(name, on_kafka, seeds):
+    assert [seed for seed in seeds if differs(name, seed, on_kafka)] == []
 
 
 @pytest.mark.parametrize("on_kafka", [False, True], ids=["from Nakadi", "on Kafka alone"])
 @pytest.mark.parametrize("name", ["tumbling", "not regrouped", "suppressed in place", "outer join"])
-def test_a_table_with_newer_rows_changes_nothing(name, on_kafka):
-    assert [seed for seed in range(4) if differs(name, seed, on_kafka, has_table=True)] == []
+def test_a_table_with_newer_rows_changes_nothing(name, on_kafka, seeds):
+    assert [seed for seed in seeds if differs(name, seed, on_kafka, has_table=True)] == []
 
 
 @pytest.mark.slow
@@ -290,6 +295,6 @@ def promise_what_has_been_seen(monkeypatch):
         (promise_what_has_been_seen, "tumbling"),
     ],
 )
-def test_a_broken_rule_is_noticed(monkeypatch, fault, name):
+def test_a_broken_rule_is_noticed(monkeypatch, fault, name, seeds):
     fault(monkeypatch)
-    assert any(differs(name, seed) for seed in range(4))
+    assert any(differs(name, seed) for seed in seeds)
