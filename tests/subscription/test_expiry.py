@@ -222,6 +222,28 @@ def test_a_loss_that_a_commit_hides_from_a_slow_survey_draws_a_warning(
     assert (warning["partition"], logs.problems) == ("2", [warning])
 
 
+@pytest.mark.slow
+def test_so_does_one_that_lies_before_a_keep_alive(orders, start, gateway, logs):
+    source = orders(range(10), range(10))
+    source.skip_to_the_end()
+    source.publish([10], 0)
+    source.publish(range(10, 20), 1)
+    source.expire(20, 1)
+
+    def cursors(exchange):
+        if exchange.asked.method == "GET" and not is_published:
+            wait_until(lambda: client.metrics().keep_alives >= 2)
+            is_published.append(source.publish([20], 1))
+            source.wait_until_committed()
+        return gateway.forward(exchange)
+
+    gateway.answers["/cursors"], is_published = cursors, []
+    where = source.where | {"nakadi_host": gateway.url}
+    client = start(Recorder(), batch_flush_timeout_secs=1, **where)
+    warning = logs.wait_for("may have expired")
+    assert (warning["partition"], logs.problems) == ("1", [warning])
+
+
 def test_many_partitions_share_one_survey(orders, start, gateway):
     source = orders(*[[n] for n in range(8)])
     start(Recorder(), batch_flush_timeout_secs=1, **source.where | {"nakadi_host": gateway.url})
@@ -238,12 +260,15 @@ def test_a_survey_that_fails_holds_up_no_partition(orders, start, gateway, logs,
     assert logs.problems == []
 
 
-def test_a_loss_that_a_keep_alive_and_then_a_batch_tell_of_is_counted_once(server, start):
-    note = f"Stream started; {NOTE.format(12)}"
+@pytest.mark.parametrize("more", [0, 2], ids=["the same", "grown"])
+def test_a_loss_that_a_keep_alive_and_then_a_batch_tell_of_is_counted_once(server, start, more):
+    first, second = (f"Stream started; {NOTE.format(count)}" for count in (12, 12 + more))
     closing = line(19, [], note="Stream timeout reached")
-    server.streams.answer(stream(line(19, [], note=note), closing), stream(line(20, note=note)))
+    server.streams.answer(
+        stream(line(19, [], note=first), closing), stream(line(20 + more, note=second))
+    )
     client = start(Recorder(AfterBatchAction.STOP))
-    assert (client.join(20), client.metrics().expired_events) == (True, 12)
+    assert (client.join(20), client.metrics().expired_events) == (True, 12 + more)
 
 
 def test_a_connector_of_ones_own_has_nakadis_note_counted_once_and_is_asked_nothing(

@@ -69,15 +69,14 @@ class Arrival:
     is_checked: bool = False
     must_be_withheld: bool = False
 
-    @property
-    def start(self) -> str:
-        """The position before the line's first event, in a form that serves only to compare lines.
+    def position_before(self, lost: int) -> str:
+        """Where a loss of that many events before this line began, in a form only for comparing.
 
-        A keep-alive and the batch that follows it have the same start.
+        A loss keeps that position as it grows, whether a keep-alive or a batch tells of it.
         """
         if (number := number_in(self.offset)) < 0:
             return self.offset
-        return f"{self.offset[:-_OFFSET_DIGITS]}{number - self.events}"
+        return f"{self.offset[:-_OFFSET_DIGITS]}{number - self.events - lost}"
 
 
 @dataclass(frozen=True)
@@ -100,9 +99,9 @@ class _Survey:
         return is_fresh and self.began_at >= arrival.stream_opened_at
 
     def came_too_late_for(self, arrival: Arrival) -> bool:
-        """Whether the batch began at the oldest event left, as after a loss, and is committed."""
+        """Whether the stream went on from the oldest event left, and a commit has passed that."""
         stored, oldest = self.stored.get(arrival.key, ""), self.oldest.get(arrival.key, "")
-        if not arrival.events or oldest[:-_OFFSET_DIGITS] != arrival.offset[:-_OFFSET_DIGITS]:
+        if oldest[:-_OFFSET_DIGITS] != arrival.offset[:-_OFFSET_DIGITS]:
             return False
         first = number_in(arrival.offset) - arrival.events + 1
         return 0 < first <= min(number_in(oldest), number_in(stored))
@@ -113,7 +112,8 @@ class _Loss:
     events: int
     stored: str | None
     """The offset after which they were lost, if that is known."""
-    line_start: str | None
+    position: str | None
+    """The `position_before` the line that showed the loss, if a line did."""
 
     def events_beyond(self, earlier: "_Loss | None") -> int:
         """Until a commit passes a loss, each new stream finds it again, and it may have grown."""
@@ -122,7 +122,7 @@ class _Loss:
         if self.stored and earlier.stored:
             is_same = self.stored == earlier.stored
         else:
-            is_same = self.line_start == earlier.line_start
+            is_same = self.position == earlier.position
         return self.events - earlier.events if is_same else self.events
 
 
@@ -207,7 +207,8 @@ class ExpiryCheck:
             self._queue.run(lambda: self._renew_survey(lookups, arrival))
         survey, count = self._survey_of(arrival.key), _COUNT.search(note)
         stored = survey.stored.get(arrival.key) if survey.serves(arrival) else None
-        self._report(arrival.key, _Loss(int(count[1]) if count else 1, stored, arrival.start), note)
+        lost = int(count[1]) if count else 1
+        self._report(arrival.key, _Loss(lost, stored, arrival.position_before(lost)), note)
 
     def _look(self, lookups: Lookups, arrival: Arrival) -> None:
         self._renew_survey(lookups, arrival)
@@ -237,7 +238,8 @@ class ExpiryCheck:
                 start, expired = offset, max(0, expired - delivered)
         # Events that the stream had fetched before they expired are delivered all the same.
         skipped = lookups.distances({key: (start, arrival.offset)})[key] - arrival.events
-        loss = _Loss(min(expired, skipped), start, arrival.start)
+        lost = min(expired, skipped)
+        loss = _Loss(lost, start, arrival.position_before(lost))
         # This comes first, because a keep-alive may have passed the expired events already. Nakadi
         # moves the offset in those to the oldest event whenever the stream's partitions change.
         if skipped > expired and self._withholds(arrival, loss, skipped - expired):
