@@ -49,8 +49,12 @@ def test_a_stop_under_live_traffic_commits_the_running_batch(orders, start, work
     ],
 )
 def test_after_a_stop_on_a_backlog_the_next_process_goes_on(
-    orders, start, logs, seconds, batch_limit, partitions, settings
+    orders, start, logs, monkeypatch, seconds, batch_limit, partitions, settings
 ):
+    if not seconds:
+        # Nakadi keeps a stream that is left just one batch before the end of what it has polled.
+        # This handler stops at a random place, so the end is moved out of its reach.
+        monkeypatch.setattr("nakadipy.local.event_types.fetching._EVENTS_PER_POLL", 5000)
     made = orders(*[range(20_000 if seconds == 0 else 3000)] * partitions)
     settings = concurrently(made, batch_limit=batch_limit, **settings)
     first, second = Waiting(seconds), Waiting(0)
