@@ -1,4 +1,4 @@
-"""A wait on a `SimpleQueue` that is sure to end in time."""
+"""A wait on a `SimpleQueue` that ends in time, however short it is."""
 
 from queue import Empty, SimpleQueue
 from typing import TypeVar
@@ -13,6 +13,9 @@ def get_within(items: SimpleQueue[T], seconds: float | None) -> T:
     begins by taking the queue's lock back, and then works out how much time is left. If the timeout
     has passed by then, the result is negative, which means no limit. A `get` that does not wait
     takes the lock back safely, so one goes first.
+
+    On the main thread, a signal handler that runs past the timeout can still leave the wait without
+    a limit. The next item ends it.
     """
     try:
         return items.get_nowait()
