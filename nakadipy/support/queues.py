@@ -7,12 +7,12 @@ T = TypeVar("T")
 
 
 def get_within(items: SimpleQueue[T], seconds: float | None) -> T:
-    """`items.get(timeout=seconds)`, for a queue that only one thread takes from.
+    """Take the next item, or raise `Empty` after `seconds`. Only one thread may take items.
 
-    Before Python 3.13, that call can wait for ever. After an item has been taken, the next `get`
-    begins by taking the queue's lock back, and then works out how much time is left. If the timeout
-    has passed by then, the result is negative, which means no limit. A `get` that does not wait
-    takes the lock back safely, so one goes first.
+    Before Python 3.13, `items.get(timeout=seconds)` can wait for ever. After an item has been
+    taken, the next `get` begins by taking the queue's lock back, and then works out how much time
+    is left. If the timeout has passed by then, the result is negative, which means no limit. A
+    `get` that does not wait takes the lock back safely, so one goes first.
 
     On the main thread, a signal handler that runs past the timeout can still leave the wait without
     a limit. The next item ends it.

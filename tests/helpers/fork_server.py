@@ -23,7 +23,11 @@ _READ_AT_STARTUP = ("PYTHON", "LANG", "LC_")
 
 
 class ForkServer:
-    """The tests' end of the server. It serves commands that have these variables for Python."""
+    """Starts the server's process, and asks it for forks.
+
+    Python reads some environment variables only as it starts. So the server `serves` only commands
+    whose values for those are the same as in `variables`.
+    """
 
     def __init__(self, variables):
         self._startup = _read_at_startup(variables)

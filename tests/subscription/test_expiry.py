@@ -223,21 +223,24 @@ def test_a_loss_that_a_commit_hides_from_a_slow_survey_draws_a_warning(
 
 
 @pytest.mark.slow
-def test_so_does_one_that_lies_before_a_keep_alive(orders, start, gateway, logs):
+def test_a_hidden_loss_before_a_keep_alive_draws_a_warning(orders, start, gateway, logs):
     source = orders(range(10), range(10))
     source.skip_to_the_end()
     source.publish([10], 0)
     source.publish(range(10, 20), 1)
     source.expire(20, 1)
+    is_published = False
 
     def cursors(exchange):
+        nonlocal is_published
         if exchange.asked.method == "GET" and not is_published:
             wait_until(lambda: client.metrics().keep_alives >= 2)
-            is_published.append(source.publish([20], 1))
+            source.publish([20], 1)
+            is_published = True
             source.wait_until_committed()
         return gateway.forward(exchange)
 
-    gateway.answers["/cursors"], is_published = cursors, []
+    gateway.answers["/cursors"] = cursors
     where = source.where | {"nakadi_host": gateway.url}
     client = start(Recorder(), batch_flush_timeout_secs=1, **where)
     warning = logs.wait_for("may have expired")

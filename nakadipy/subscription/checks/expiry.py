@@ -70,9 +70,10 @@ class Arrival:
     must_be_withheld: bool = False
 
     def position_before(self, lost: int) -> str:
-        """Where a loss of that many events before this line began, in a form only for comparing.
+        """The position of the last event before a loss of `lost` events that ends at this line.
 
-        A loss keeps that position as it grows, whether a keep-alive or a batch tells of it.
+        It is no offset that Nakadi would accept, and serves only to recognise a loss again. It
+        stays the same as the loss grows, whether a keep-alive or a batch reports that.
         """
         if (number := number_in(self.offset)) < 0:
             return self.offset
@@ -99,7 +100,11 @@ class _Survey:
         return is_fresh and self.began_at >= arrival.stream_opened_at
 
     def came_too_late_for(self, arrival: Arrival) -> bool:
-        """Whether the stream went on from the oldest event left, and a commit has passed that."""
+        """Whether a commit may have hidden a loss before the survey read the stored cursors.
+
+        That is so if the stream went on from the oldest event that is left, as it does after a
+        loss, and that event has been committed since.
+        """
         stored, oldest = self.stored.get(arrival.key, ""), self.oldest.get(arrival.key, "")
         if oldest[:-_OFFSET_DIGITS] != arrival.offset[:-_OFFSET_DIGITS]:
             return False
